@@ -1,0 +1,115 @@
+#include "kernels/cpu/cpu.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "kernels/cpu/guarded.hpp"
+#include "kernels/cpu/machine.hpp"
+#include "kernels/cpu/run_block.hpp"
+#include "kernels/cpu/segment.hpp"
+#include "kernels/launcher.hpp"
+#include "kernels/layout/copy.hpp"
+
+namespace gpucoll {
+namespace {
+
+/// Work is done by the time a call returns, so streams are always empty.
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(int device)
+      : info_{{static_cast<uint8_t>(device)}, kMultiprocessors, true, true} {}
+
+  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+  [[nodiscard]] bool alive() const override { return true; }
+
+  Storage allocate(uint64_t bytes) override {
+    const std::shared_ptr<void> memory(guarded::allocate(bytes), guarded::release);
+    return {memory, guarded::backing(memory.get())};
+  }
+
+  void zero(std::byte* memory, uint64_t bytes) override { std::memset(memory, 0, bytes); }
+
+  void upload(std::byte* to, std::span<const std::byte> from, Stream /*stream*/) override {
+    std::ranges::copy(from, to);
+  }
+
+  Storage allocate_pinned(uint64_t bytes) override { return allocate(bytes); }
+  Storage pin(std::byte* host, uint64_t /*bytes*/) override { return {Storage(), host}; }
+
+  IpcHandle share(const Allocation& allocation) override {
+    return Segment::handle_of(guarded::segment_id(allocation));
+  }
+
+  Storage map(const IpcHandle& handle) override {
+    return Segment::attach(Segment::id_in(handle), 0).memory;
+  }
+
+  /// Blocks run one after another. That is sound because each gives way when it has to wait.
+  void launch(Program& program, Stream /*stream*/) override {
+    launcher_.prepare(program);
+    program.patience_ns = std::min(program.patience_ns, kPatienceNs);
+    for (uint32_t block = 0; block < program.channels; ++block) {
+      CpuMachine machine(block, program.channels);
+      run_block(machine, program, shared_);
+    }
+  }
+
+  Outcome poll() override { return launcher_.poll(); }
+
+  void copy(std::span<const Transfer> transfers, Stream /*stream*/) override {
+    for (const Transfer& transfer : transfers) copy_on_host(transfer);
+  }
+
+  std::unique_ptr<Marker> mark(Stream /*stream*/) override { return nullptr; }
+  std::unique_ptr<Marker> mark_default_stream() override { return nullptr; }
+
+ private:
+  static constexpr int kMultiprocessors = 16;
+  static constexpr uint32_t kPatienceNs = 2000;
+
+  DeviceInfo info_;
+  Mailbox mailbox_{};
+  Ledger ledger_{};
+  Launcher launcher_{&mailbox_, &ledger_};
+  SharedMemory shared_{};
+};
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(bool guarded_only, int device) : guarded_only_(guarded_only), device_(device) {}
+
+  Allocation locate(const void* address) const override {
+    const Allocation allocation = guarded::locate(address);
+    if (allocation.on_device() || guarded_only_) return allocation;
+    return {.bytes = UINTPTR_MAX, .context = guarded::kContext};
+  }
+
+  [[nodiscard]] std::unique_ptr<Device> open(uintptr_t /*context*/) const override {
+    return std::make_unique<CpuDevice>(device_);
+  }
+
+  void adopt_thread() const override {}
+
+ private:
+  bool guarded_only_;
+  int device_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cpu_backend(bool guarded_only, int device) {
+  return std::make_unique<CpuBackend>(guarded_only, device);
+}
+
+void copy_on_host(const Transfer& transfer) {
+  if (transfer.from.spread || transfer.to.spread) {
+    CpuMachine machine(0, 1);
+    CopyState state;
+    return copy(machine, transfer, state);
+  }
+  std::memcpy(reinterpret_cast<void*>(transfer.to.origin + transfer.begin),
+              reinterpret_cast<const void*>(transfer.from.origin + transfer.begin),
+              transfer.end - transfer.begin);
+}
+
+}  // namespace gpucoll

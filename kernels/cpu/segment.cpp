@@ -1,0 +1,56 @@
+#include "kernels/cpu/segment.hpp"
+
+#include <sys/shm.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <system_error>
+
+#include "kernels/error.hpp"
+
+namespace gpucoll {
+namespace {
+
+Error failure(const char* function, int code) {
+  return Error(Error::Kind::system, function, " failed: ", std::generic_category().message(code));
+}
+
+Segment own(int id, void* address, int code) {
+  if (reinterpret_cast<intptr_t>(address) == -1) throw failure("shmat", code);
+  return {id, Storage(static_cast<std::byte*>(address), [](std::byte* owned) { shmdt(owned); })};
+}
+
+}  // namespace
+
+Segment Segment::create(uint64_t bytes) {
+  const int id = shmget(IPC_PRIVATE, bytes, IPC_CREAT | SHM_NORESERVE | S_IRUSR | S_IWUSR);
+  if (id < 0) throw failure("shmget", errno);
+  void* address = shmat(id, nullptr, 0);
+  const int code = errno;
+  shmctl(id, IPC_RMID, nullptr);
+  return own(id, address, code);
+}
+
+Segment Segment::attach(int id, uint64_t bytes) {
+  shmid_ds status{};
+  if (shmctl(id, IPC_STAT, &status) != 0) throw failure("shmctl", errno);
+  if (status.shm_perm.cuid != geteuid() || status.shm_segsz < bytes) throw failure("shmat", EACCES);
+  void* address = shmat(id, nullptr, 0);
+  return own(id, address, errno);
+}
+
+IpcHandle Segment::handle_of(int id) {
+  IpcHandle handle{};
+  std::memcpy(handle.data(), &id, sizeof id);
+  return handle;
+}
+
+int Segment::id_in(const IpcHandle& handle) {
+  int id = 0;
+  std::memcpy(&id, handle.data(), sizeof id);
+  return id;
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,302 @@
+// One CUDA context: gpucoll's kernels, streams and memory in it.
+
+#include <algorithm>
+#include <bit>
+#include <new>
+
+#include "kernels/cuda/cuda.hpp"
+#include "kernels/cuda/driver.hpp"
+#include "kernels/launcher.hpp"
+
+/// The kernels, as nvcc compiled them.
+extern "C" const unsigned long long gpucoll_fatbin[];
+
+namespace gpucoll {
+namespace {
+
+CUdeviceptr device_pointer(const void* address) { return reinterpret_cast<CUdeviceptr>(address); }
+std::byte* address_of(CUdeviceptr pointer) { return reinterpret_cast<std::byte*>(pointer); }
+
+/// A context, and a small allocation in it whose disappearance shows that the context has gone.
+/// After cudaDeviceReset the handle may name a new context, in which nothing of ours may be freed.
+class Context {
+ public:
+  Context(const Driver& driver, CUcontext handle) : driver(driver), handle_(handle) {
+    const ContextScope scope = enter();
+    GPUCOLL_CU(driver, cuMemAlloc, &ledger_, sizeof(Ledger));
+    id_ = current_id();
+  }
+
+  ~Context() {
+    release([&] { driver.cuMemFree(ledger_); });
+  }
+
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+
+  [[nodiscard]] ContextScope enter() const { return {driver, handle_}; }
+  [[nodiscard]] bool alive() const { return current_id() == id_; }
+  [[nodiscard]] Ledger* ledger() const { return reinterpret_cast<Ledger*>(ledger_); }
+
+  template <class Release>
+  void release(Release release) const {
+    if (!alive()) return;
+    const ContextScope scope = enter();
+    release();
+  }
+
+  const Driver& driver;
+
+ private:
+  [[nodiscard]] uint64_t current_id() const {
+    uint64_t id = 0;
+    CUpointer_attribute name = CU_POINTER_ATTRIBUTE_BUFFER_ID;
+    void* value = &id;
+    return driver.cuPointerGetAttributes(1, &name, &value, ledger_) == CUDA_SUCCESS ? id : 0;
+  }
+
+  CUcontext handle_;
+  CUdeviceptr ledger_ = 0;
+  uint64_t id_ = 0;
+};
+
+/// Owns a handle of a context, and releases it there unless the context has gone.
+template <class T, class Release>
+std::shared_ptr<T> own(const std::shared_ptr<const Context>& context, T* handle, Release release) {
+  return {handle, [=](T* owned) { context->release([&] { release(context->driver, owned); }); }};
+}
+
+class Event final : public Marker {
+ public:
+  Event(const std::shared_ptr<const Context>& context, CUstream stream) : context_(*context) {
+    CUevent event = nullptr;
+    GPUCOLL_CU(context_.driver, cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
+    event_ = own(context, event, [](const Driver& cu, CUevent e) { cu.cuEventDestroy(e); });
+    GPUCOLL_CU(context_.driver, cuEventRecord, event, stream);
+  }
+
+  bool passed() override {
+    const ContextScope scope = context_.enter();
+    const CUresult result = context_.driver.cuEventQuery(event_.get());
+    if (result != CUDA_ERROR_NOT_READY) context_.driver.check(result, "cuEventQuery");
+    return result == CUDA_SUCCESS;
+  }
+
+ private:
+  const Context& context_;
+  std::shared_ptr<CUevent_st> event_;
+};
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(const Driver& driver, CUcontext handle)
+      : cu_(driver),
+        context_(std::make_shared<Context>(driver, handle)),
+        mailbox_(allocate_pinned(sizeof(Mailbox))),
+        launcher_(new (mailbox_.get()) Mailbox{}, context_->ledger()) {
+    const ContextScope scope = context_->enter();
+    describe();
+    load_kernels();
+    streams_ = {make_stream(CU_STREAM_DEFAULT), make_stream(CU_STREAM_NON_BLOCKING)};
+    zero(reinterpret_cast<std::byte*>(context_->ledger()), sizeof(Ledger));
+  }
+
+  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+  [[nodiscard]] bool alive() const override { return context_->alive(); }
+
+  Storage allocate(uint64_t bytes) override {
+    const ContextScope scope = context_->enter();
+    CUdeviceptr memory = 0;
+    GPUCOLL_CU(cu_, cuMemAlloc, &memory, bytes);
+    return own(context_, address_of(memory),
+               [](const Driver& cu, std::byte* owned) { cu.cuMemFree(device_pointer(owned)); });
+  }
+
+  void zero(std::byte* memory, uint64_t bytes) override {
+    const ContextScope scope = context_->enter();
+    GPUCOLL_CU(cu_, cuMemsetD8Async, device_pointer(memory), 0, bytes, handle(Stream::free));
+    GPUCOLL_CU(cu_, cuStreamSynchronize, handle(Stream::free));
+  }
+
+  void upload(std::byte* to, std::span<const std::byte> from, Stream stream) override {
+    const ContextScope scope = context_->enter();
+    GPUCOLL_CU(cu_, cuMemcpyHtoDAsync, device_pointer(to), from.data(), from.size(),
+               handle(stream));
+  }
+
+  Storage allocate_pinned(uint64_t bytes) override {
+    const ContextScope scope = context_->enter();
+    void* memory = nullptr;
+    GPUCOLL_CU(cu_, cuMemHostAlloc, &memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP);
+    return own(context_, static_cast<std::byte*>(memory),
+               [](const Driver& cu, std::byte* owned) { cu.cuMemFreeHost(owned); });
+  }
+
+  Storage pin(std::byte* host, uint64_t bytes) override {
+    const ContextScope scope = context_->enter();
+    GPUCOLL_CU(cu_, cuMemHostRegister, host, bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
+    const Storage registration = own(
+        context_, host, [](const Driver& cu, std::byte* owned) { cu.cuMemHostUnregister(owned); });
+    CUdeviceptr view = 0;
+    GPUCOLL_CU(cu_, cuMemHostGetDevicePointer, &view, host, 0);
+    return {registration, address_of(view)};
+  }
+
+  IpcHandle share(const Allocation& allocation) override {
+    const ContextScope scope = context_->enter();
+    CUipcMemHandle handle;
+    GPUCOLL_CU(cu_, cuIpcGetMemHandle, &handle, allocation.base);
+    return std::bit_cast<IpcHandle>(handle);
+  }
+
+  Storage map(const IpcHandle& handle) override {
+    const ContextScope scope = context_->enter();
+    CUdeviceptr memory = 0;
+    GPUCOLL_CU(cu_, cuIpcOpenMemHandle, &memory, std::bit_cast<CUipcMemHandle>(handle),
+               CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+    return own(context_, address_of(memory), [](const Driver& cu, std::byte* owned) {
+      cu.cuIpcCloseMemHandle(device_pointer(owned));
+    });
+  }
+
+  void launch(Program& program, Stream stream) override {
+    launcher_.prepare(program);
+    running_on_ = stream;
+    polls_ = 0;
+    start(program.legs > 0 ? burst_kernel_ : executors_[static_cast<int>(program.protocol)],
+          program.channels, 1, program.threads, &program, stream);
+  }
+
+  Outcome poll() override {
+    const Outcome outcome = launcher_.poll();
+    // A kernel that has faulted will never report. Only the driver knows, and it is slow to ask.
+    if (outcome == Outcome::running && ++polls_ % kPollsPerHealthCheck == 0) {
+      const ContextScope scope = context_->enter();
+      busy(handle(running_on_));
+    }
+    return outcome;
+  }
+
+  void copy(std::span<const Transfer> transfers, Stream stream) override {
+    while (!transfers.empty()) {
+      TransferBatch batch{};
+      const size_t count = std::min<size_t>(transfers.size(), TransferBatch::kCapacity);
+      uint64_t units = 1;
+      for (size_t i = 0; i < count; ++i) {
+        batch.transfers[i] = transfers[i];
+        units = std::max(units, (transfers[i].end - transfers[i].begin) / transfers[i].unit);
+      }
+      const uint64_t blocks = std::min<uint64_t>(ceil_div(units, kCopyUnitsPerBlock), 1U << 16);
+      start(copy_kernel_, blocks, count, TransferBatch::kThreads, &batch, stream);
+      transfers = transfers.subspan(count);
+    }
+  }
+
+  std::unique_ptr<Marker> mark(Stream stream) override {
+    const ContextScope scope = context_->enter();
+    return std::make_unique<Event>(context_, handle(stream));
+  }
+
+  std::unique_ptr<Marker> mark_default_stream() override {
+    const ContextScope scope = context_->enter();
+    if (!busy(CU_STREAM_LEGACY)) return nullptr;
+    return std::make_unique<Event>(context_, CU_STREAM_LEGACY);
+  }
+
+ private:
+  static constexpr uint32_t kPollsPerHealthCheck = 1U << 14;
+  static constexpr uint64_t kCopyUnitsPerBlock = uint64_t{4} * TransferBatch::kThreads;
+  /// CU_DEVICE_ATTRIBUTE_MPS_ENABLED, which headers before CUDA 12.3 lack.
+  static constexpr int kMpsEnabled = 133;
+
+  [[nodiscard]] CUstream handle(Stream stream) const {
+    return streams_[static_cast<int>(stream)].get();
+  }
+
+  bool busy(CUstream stream) const {
+    const CUresult result = cu_.cuStreamQuery(stream);
+    if (result != CUDA_ERROR_NOT_READY) cu_.check(result, "cuStreamQuery");
+    return result != CUDA_SUCCESS;
+  }
+
+  void start(CUfunction kernel, unsigned columns, unsigned rows, unsigned threads, void* parameter,
+             Stream stream) {
+    const ContextScope scope = context_->enter();
+    GPUCOLL_CU(cu_, cuLaunchKernel, kernel, columns, rows, 1, threads, 1, 1, 0, handle(stream),
+               &parameter, nullptr);
+  }
+
+  void describe() {
+    CUdevice device = 0;
+    CUuuid uuid;
+    int mps = 0;
+    GPUCOLL_CU(cu_, cuCtxGetDevice, &device);
+    GPUCOLL_CU(cu_, cuDeviceGetUuid_v2, &uuid, device);
+    GPUCOLL_CU(cu_, cuDeviceGetAttribute, &info_.multiprocessors,
+               CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
+    // An older driver refuses this query, and time slicing is the safe assumption.
+    cu_.cuDeviceGetAttribute(&mps, static_cast<CUdevice_attribute>(kMpsEnabled), device);
+    info_.uuid = std::bit_cast<decltype(info_.uuid)>(uuid);
+    info_.concurrent = mps != 0;
+    info_.whole_lines = on_nvlink(device);
+  }
+
+  /// Whether this GPU sees others, and has NVLink to them all. Only NVLink has native atomics.
+  [[nodiscard]] bool on_nvlink(CUdevice device) const {
+    int count = 0;
+    GPUCOLL_CU(cu_, cuDeviceGetCount, &count);
+    for (int ordinal = 0; ordinal < count; ++ordinal) {
+      CUdevice other = 0;
+      int native = 0;
+      GPUCOLL_CU(cu_, cuDeviceGet, &other, ordinal);
+      if (other == device) continue;
+      GPUCOLL_CU(cu_, cuDeviceGetP2PAttribute, &native,
+                 CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED, device, other);
+      if (native == 0) return false;
+    }
+    return count > 1;
+  }
+
+  void load_kernels() {
+    CUmodule module = nullptr;
+    GPUCOLL_CU(cu_, cuModuleLoadData, &module, gpucoll_fatbin);
+    module_ = own(context_, module, [](const Driver& cu, CUmodule m) { cu.cuModuleUnload(m); });
+    executors_ = {kernel("gpucoll_simple"), kernel("gpucoll_ll"), kernel("gpucoll_ll128")};
+    burst_kernel_ = kernel("gpucoll_burst");
+    copy_kernel_ = kernel("gpucoll_copy");
+  }
+
+  /// Looking a kernel up also loads it. A lazy load later would wait for running kernels.
+  CUfunction kernel(const char* name) const {
+    CUfunction function = nullptr;
+    GPUCOLL_CU(cu_, cuModuleGetFunction, &function, module_.get(), name);
+    return function;
+  }
+
+  [[nodiscard]] std::shared_ptr<CUstream_st> make_stream(unsigned flags) const {
+    CUstream stream = nullptr;
+    GPUCOLL_CU(cu_, cuStreamCreate, &stream, flags);
+    return own(context_, stream, [](const Driver& cu, CUstream s) { cu.cuStreamDestroy(s); });
+  }
+
+  const Driver& cu_;
+  std::shared_ptr<const Context> context_;
+  Storage mailbox_;
+  Launcher launcher_;
+  DeviceInfo info_{};
+  std::shared_ptr<CUmod_st> module_;
+  std::array<CUfunction, kProtocols> executors_{};
+  CUfunction burst_kernel_ = nullptr;
+  CUfunction copy_kernel_ = nullptr;
+  std::array<std::shared_ptr<CUstream_st>, 2> streams_;
+  Stream running_on_ = Stream::ordered;
+  uint32_t polls_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_cuda_device(const Driver& driver, CUcontext context) {
+  return std::make_unique<CudaDevice>(driver, context);
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,87 @@
+// The CUDA driver, loaded at run time so that gpucoll also loads where there is none.
+// gpucoll never initialises it: before the application has, no memory is device memory.
+#pragma once
+
+#include <cuda.h>
+
+#define GPUCOLL_DRIVER_FUNCTIONS(X) \
+  X(cuCtxGetCurrent)                \
+  X(cuCtxGetDevice)                 \
+  X(cuCtxPopCurrent)                \
+  X(cuCtxPushCurrent)               \
+  X(cuDeviceGet)                    \
+  X(cuDeviceGetAttribute)           \
+  X(cuDeviceGetCount)               \
+  X(cuDeviceGetP2PAttribute)        \
+  X(cuDeviceGetUuid_v2)             \
+  X(cuDevicePrimaryCtxRelease)      \
+  X(cuDevicePrimaryCtxGetState)     \
+  X(cuDevicePrimaryCtxRetain)       \
+  X(cuEventCreate)                  \
+  X(cuEventDestroy)                 \
+  X(cuEventQuery)                   \
+  X(cuEventRecord)                  \
+  X(cuGetErrorName)                 \
+  X(cuIpcCloseMemHandle)            \
+  X(cuIpcGetMemHandle)              \
+  X(cuIpcOpenMemHandle)             \
+  X(cuLaunchKernel)                 \
+  X(cuMemAlloc)                     \
+  X(cuMemFree)                      \
+  X(cuMemFreeHost)                  \
+  X(cuMemHostAlloc)                 \
+  X(cuMemHostGetDevicePointer)      \
+  X(cuMemHostRegister)              \
+  X(cuMemHostUnregister)            \
+  X(cuMemcpyHtoDAsync)              \
+  X(cuMemsetD8Async)                \
+  X(cuModuleGetFunction)            \
+  X(cuModuleLoadData)               \
+  X(cuModuleUnload)                 \
+  X(cuPointerGetAttributes)         \
+  X(cuStreamCreate)                 \
+  X(cuStreamDestroy)                \
+  X(cuStreamQuery)                  \
+  X(cuStreamSynchronize)            \
+  X(cuThreadExchangeStreamCaptureMode)
+
+/// Calls a driver function, and throws an `Error` that names it if it fails.
+#define GPUCOLL_CU(driver, function, ...) (driver).check((driver).function(__VA_ARGS__), #function)
+
+namespace gpucoll {
+
+struct Driver {
+  // cuda.h maps each name to its current version, such as cuMemAlloc_v2, and members follow suit.
+#define GPUCOLL_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(*-macro-parentheses)
+  GPUCOLL_DRIVER_FUNCTIONS(GPUCOLL_DECLARE)
+#undef GPUCOLL_DECLARE
+
+  /// Null on a machine without a driver.
+  static const Driver* load();
+
+  void check(CUresult result, const char* function) const;
+};
+
+/// Makes a context current for a while, and leaves the caller's as it was.
+class ContextScope {
+ public:
+  ContextScope(const Driver& driver, CUcontext context) : driver_(driver) {
+    CUcontext current = nullptr;
+    driver.cuCtxGetCurrent(&current);
+    pushed_ = current != context && driver.cuCtxPushCurrent(context) == CUDA_SUCCESS;
+  }
+
+  ~ContextScope() {
+    CUcontext popped = nullptr;
+    if (pushed_) driver_.cuCtxPopCurrent(&popped);
+  }
+
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+
+ private:
+  const Driver& driver_;
+  bool pushed_;
+};
+
+}  // namespace gpucoll

@@ -1,0 +1,137 @@
+// The CUDA machine: how a thread block loads, stores, orders and votes.
+// `kernels/cpu/machine.hpp` states what each operation must guarantee.
+#pragma once
+
+#include <cuda/atomic>
+
+#include "kernels/layout/transfer.hpp"
+
+namespace gpucoll {
+
+struct CudaMachine {
+  struct LinePart {
+    Pack pack;
+  };
+
+  static constexpr uint32_t kFlagMask = UINT32_MAX;
+  static constexpr uint32_t kCopyThreads = TransferBatch::kThreads;
+
+  __device__ uint32_t thread() const { return threadIdx.x; }
+  __device__ uint32_t threads() const { return blockDim.x; }
+  __device__ uint32_t block() const { return blockIdx.x; }
+  __device__ uint32_t blocks() const { return gridDim.x; }
+
+  __device__ void barrier() const { __syncthreads(); }
+  __device__ bool all(bool vote) const { return __syncthreads_and(vote); }
+  __device__ bool warp_all(bool vote) const { return __all_sync(kWholeWarp, vote); }
+
+  // Addresses reach these from shared memory, where the compiler loses sight of their space.
+  __device__ Pack load(const std::byte* from) const {
+    Pack pack;
+    asm volatile("ld.global.L1::no_allocate.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(pack.low), "=l"(pack.high)
+                 : "l"(from));
+    return pack;
+  }
+
+  __device__ void store(std::byte* to, Pack pack) const {
+    asm volatile("st.global.v2.u64 [%0], {%1, %2};" : : "l"(to), "l"(pack.low), "l"(pack.high));
+  }
+
+  __device__ uint32_t load_word(const std::byte* from) const {
+    return __ldca(reinterpret_cast<const uint32_t*>(from));
+  }
+
+  __device__ void store_word(std::byte* to, uint32_t word) const {
+    __stwb(reinterpret_cast<uint32_t*>(to), word);
+  }
+
+  __device__ Pack load_words(const std::byte* from) const {
+    Pack pack;
+    asm volatile("ld.volatile.global.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(pack.low), "=l"(pack.high)
+                 : "l"(from));
+    return pack;
+  }
+
+  __device__ void store_words(std::byte* to, Pack pack) const {
+    asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};"
+                 :
+                 : "l"(to), "l"(pack.low), "l"(pack.high));
+  }
+
+  // A line is whole only if its eight lanes access it in one instruction, so the warp converges.
+  __device__ LinePart load_line(const std::byte* line, uint32_t lane) const {
+    __syncwarp();
+    return {load_words(line + lane * sizeof(Pack))};
+  }
+
+  __device__ void store_line(std::byte* line, uint32_t lane, Pack pack) const {
+    __syncwarp();
+    store_words(line + lane * sizeof(Pack), pack);
+  }
+
+  __device__ bool line_may_hold(const LinePart& part, uint32_t lane, uint64_t flag) const {
+    return lane != 7 || part.pack.high == flag;
+  }
+
+  __device__ uint64_t load_acquire(const uint64_t* counter) const {
+    return shared(counter).load(cuda::memory_order_acquire);
+  }
+
+  __device__ void store_release(uint64_t* counter, uint64_t value) const {
+    shared(counter).store(value, cuda::memory_order_release);
+  }
+
+  // Credits need no fence here. The reads that a credit follows have delivered their values by the
+  // barrier before it, and a GPU issues no store ahead of the branch on the credit that allows it.
+  __device__ uint64_t load_credit(const uint64_t* counter) const {
+    return shared(counter).load(cuda::memory_order_relaxed);
+  }
+
+  __device__ void store_credit(uint64_t* counter, uint64_t value) const {
+    shared(counter).store(value, cuda::memory_order_relaxed);
+  }
+
+  /// Results in this GPU's own memory are visible to every later kernel, copy and peer once they
+  /// reach its L2, which is what the device-scope fence waits for.
+  __device__ void flush(bool system) const {
+    if (system) {
+      cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_system);
+    } else {
+      cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_device);
+    }
+  }
+
+  __device__ uint32_t fetch_add(uint32_t* word, uint32_t value) const {
+    return atomicAdd(word, value);
+  }
+
+  /// Pairs with the host's acquire in `Launcher::poll`. Every block has flushed by now.
+  __device__ void report(uint32_t* status, uint32_t value) const {
+    shared(status).store(value, cuda::memory_order_relaxed);
+  }
+
+  __device__ bool aborted(const uint32_t* word) const {
+    return shared(word).load(cuda::memory_order_relaxed) != 0;
+  }
+
+  __device__ uint64_t now_ns() const {
+    uint64_t time;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+    return time;
+  }
+
+  __device__ uint32_t log2(uint32_t power) const { return 31 - __clz(static_cast<int>(power)); }
+  __device__ void relax() const {}
+
+ private:
+  static constexpr unsigned kWholeWarp = 0xffffffff;
+
+  template <class T>
+  static __device__ cuda::atomic_ref<T, cuda::thread_scope_system> shared(const T* word) {
+    return cuda::atomic_ref<T, cuda::thread_scope_system>(*const_cast<T*>(word));
+  }
+};
+
+}  // namespace gpucoll

@@ -1,0 +1,108 @@
+// What the layers above need of a machine: its memory, and a way to launch the kernels on it.
+// Failures throw `Error`. Calls on one `Device` must not overlap.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <span>
+#include <thread>
+#include <vector>
+
+#include "kernels/layout/transfer.hpp"
+#include "kernels/plan/program.hpp"
+
+namespace gpucoll {
+
+/// Memory at an address that kernels can use, released with its last owner.
+using Storage = std::shared_ptr<std::byte>;
+
+/// Lets another process on this node map an allocation.
+using IpcHandle = std::array<std::byte, 64>;
+
+/// The allocation that an address lies in.
+struct Allocation {
+  uint64_t id = 0;  ///< never used twice in a process, unlike an address
+  uintptr_t base = 0;
+  uint64_t bytes = 0;
+  uintptr_t context = 0;  ///< names the `Device` that it belongs to; zero for host memory
+  intptr_t alias = 0;     ///< what to add to an address in it before a kernel gets it
+  bool shareable = false;
+  bool migrates = false;  ///< its pages may lie outside the device
+
+  [[nodiscard]] bool on_device() const { return context != 0; }
+  [[nodiscard]] bool holds(uintptr_t begin, uintptr_t end) const {
+    return begin >= base && end <= base + bytes;
+  }
+};
+
+struct DeviceInfo {
+  std::array<uint8_t, 16> uuid;
+  int multiprocessors;
+  bool concurrent;   ///< kernels of several processes can run on it at the same time
+  bool whole_lines;  ///< its links to the other GPUs do not tear 128-byte lines
+};
+
+enum class Stream {
+  ordered,  ///< runs after what the application has put on the default stream
+  free,
+};
+
+/// A point in a stream. It must not outlive its device.
+class Marker {
+ public:
+  virtual ~Marker() = default;
+  virtual bool passed() = 0;
+};
+
+inline void wait_for(const std::unique_ptr<Marker>& marker) {
+  while (marker && !marker->passed()) std::this_thread::yield();
+}
+
+class Device {
+ public:
+  enum class Outcome { running, yielded, finished };
+
+  virtual ~Device() = default;
+
+  [[nodiscard]] virtual const DeviceInfo& info() const = 0;
+  /// False once the application has reset the device or destroyed the context.
+  [[nodiscard]] virtual bool alive() const = 0;
+
+  /// Shareable device memory, uninitialised.
+  virtual Storage allocate(uint64_t bytes) = 0;
+  /// Returns once the memory is zero.
+  virtual void zero(std::byte* memory, uint64_t bytes) = 0;
+  /// Copies from ordinary host memory, ahead of whatever is launched on `stream` next.
+  virtual void upload(std::byte* to, std::span<const std::byte> from, Stream stream) = 0;
+  /// Host memory that kernels reach at the same address.
+  virtual Storage allocate_pinned(uint64_t bytes) = 0;
+  /// Makes existing host memory reachable for kernels.
+  virtual Storage pin(std::byte* host, uint64_t bytes) = 0;
+
+  virtual IpcHandle share(const Allocation& allocation) = 0;
+  virtual Storage map(const IpcHandle& handle) = 0;
+
+  /// Starts or resumes a program. There is one at a time.
+  virtual void launch(Program& program, Stream stream) = 0;
+  virtual Outcome poll() = 0;
+
+  virtual void copy(std::span<const Transfer> transfers, Stream stream) = 0;
+
+  /// Marks the end of the work that is on a stream now. Null if that is known to be done.
+  virtual std::unique_ptr<Marker> mark(Stream stream) = 0;
+  /// The same for the application's default stream.
+  virtual std::unique_ptr<Marker> mark_default_stream() = 0;
+};
+
+/// The process's view of all of its devices. Thread-safe.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  [[nodiscard]] virtual Allocation locate(const void* address) const = 0;
+  [[nodiscard]] virtual std::unique_ptr<Device> open(uintptr_t context) const = 0;
+  /// Called once by a thread of gpucoll's own, so that its calls do not disturb the application's.
+  virtual void adopt_thread() const = 0;
+};
+
+}  // namespace gpucoll

@@ -1,0 +1,37 @@
+// How a block waits for a peer, and how it leaves.
+#pragma once
+
+#include "kernels/plan/program.hpp"
+
+namespace gpucoll {
+
+/// Polls until a condition holds, or the program's patience runs out.
+template <class Machine, class Condition>
+GPUCOLL_INLINE bool await(Machine& machine, const Program& program, Condition holds) {
+  for (uint64_t deadline = 0; !holds(); machine.relax()) {
+    const uint64_t now = machine.now_ns();
+    if (deadline == 0) deadline = now + program.patience_ns;
+    if (now > deadline) return false;
+  }
+  return true;
+}
+
+/// A block's last act: saves where it stopped. The last block to leave tells the host. Were each to
+/// write there, a hundred of them would take 4 us.
+template <class Machine>
+GPUCOLL_INLINE void leave(Machine& machine, const Program& program, const Cursor& cursor) {
+  machine.barrier();
+  if (machine.thread() != 0) return;
+  Ledger& ledger = *program.ledger;
+  ledger.cursors[machine.block()] = cursor;
+  machine.flush(program.flush_system);
+  uint32_t left = cursor.phase == Cursor::Phase::done ? 1 : 1 + Ledger::kYielded;
+  if (machine.blocks() > 1) {
+    left += machine.fetch_add(&ledger.left, left);
+    if (left % Ledger::kYielded != machine.blocks()) return;
+    ledger.left = 0;
+  }
+  machine.report(&program.mailbox->status, program.launch * 2 + (left < Ledger::kYielded ? 1 : 0));
+}
+
+}  // namespace gpucoll

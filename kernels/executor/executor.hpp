@@ -1,0 +1,189 @@
+// Runs one channel of a program: one thread block on the GPU, one call on the CPU.
+//
+// Block b takes every b-th chunk of each step, and talks only to block b of its peers. It starts a
+// chunk only when the chunk can finish. If that takes longer than the program's patience, it saves
+// a cursor and exits, and the host launches it again.
+#pragma once
+
+#include "kernels/executor/await.hpp"
+#include "kernels/protocol/chunk.hpp"
+
+namespace gpucoll {
+
+/// A block's shared memory.
+struct BlockState {
+  /// A link's counters, while the block runs.
+  struct Tally {
+    uint64_t sent;
+    uint64_t received;
+    uint64_t freed;  ///< as last read: a lower bound
+    uint64_t meetings;
+  };
+
+  Pack body[Program::kInlinePacks];
+  Tally tally[kMaxRanks];
+  std::byte* address[kMaxStepOperands];
+  uint64_t ticket[kMaxStepOperands];
+};
+
+template <class Machine, class Wire>
+class Executor {
+ public:
+  GPUCOLL_INLINE Executor(Machine& machine, const Program& program, BlockState& state)
+      : machine_(machine), program_(program), state_(state), channel_(machine.block()) {}
+
+  GPUCOLL_INLINE void run() {
+    Cursor cursor = program_.resume ? program_.ledger->cursors[channel_] : Cursor{};
+    load_state();
+    advance(cursor);
+    save_state(cursor);
+  }
+
+ private:
+  using Phase = Cursor::Phase;
+  static constexpr int kWire = static_cast<int>(Wire::kProtocol);
+
+  GPUCOLL_INLINE void advance(Cursor& cursor) {
+    if (cursor.phase == Phase::greet) {
+      if (program_.greets) greet();
+      cursor.phase = Phase::await_greeting;
+    }
+    if (cursor.phase == Phase::await_greeting) {
+      if (program_.greets && !await_greetings()) return;
+      cursor.phase = Phase::steps;
+    }
+    if (cursor.phase == Phase::steps) {
+      for (; cursor.lap < program_.rounds; ++cursor.lap, cursor.step = 0) {
+        for (; cursor.step < program_.steps; ++cursor.step) {
+          if (!run_chunk(steps_[cursor.step], cursor.lap)) return;
+        }
+      }
+      cursor.phase = Phase::done;
+    }
+  }
+
+  /// Runs this channel's chunk of a step in one round. Returns false, with nothing changed, if a
+  /// peer is not ready in time.
+  GPUCOLL_INLINE bool run_chunk(const BoundStep step, uint32_t round) {
+    if (round < step.lag) return true;
+    const uint32_t turn = channel_ + (channel_ < step.shift ? program_.channels : 0) - step.shift;
+    const uint64_t offset =
+        (uint64_t{round - step.lag} * program_.channels + turn) * program_.chunk_bytes;
+    if (offset >= step.bytes) return true;
+
+    const BoundOperand* operands = operands_ + step.first_operand;
+    const int count = step.sources + step.destinations;
+    bool ready = true;
+    for (int i = machine_.thread(); i < count && ready; i += machine_.threads()) {
+      ready = resolve(i, operands[i], i < step.sources, offset);
+    }
+    if (!machine_.all(ready)) return false;
+
+    for (int i = machine_.thread(); i < count; i += machine_.threads()) {
+      if (state_.ticket[i] == 0) continue;
+      BlockState::Tally& tally = state_.tally[operands[i]];
+      (i < step.sources ? tally.received : tally.sent) = state_.ticket[i];
+    }
+    const uint64_t left = step.bytes - offset;
+    const auto bytes =
+        static_cast<uint32_t>(left < program_.chunk_bytes ? left : program_.chunk_bytes);
+    const Chunk chunk{state_.address,   state_.ticket,           step.sources, count, bytes,
+                      program_.reducer, &program_.mailbox->abort};
+    if (!machine_.all(Wire::move(machine_, chunk))) return false;
+
+    for (int i = machine_.thread(); i < count; i += machine_.threads()) {
+      if (state_.ticket[i] == 0) continue;
+      ChannelEnd& remote = links_[operands[i]].remote[channel_];
+      if (i < step.sources) {
+        machine_.store_credit(&remote.freed[kWire], state_.ticket[i]);
+      } else {
+        Wire::publish(machine_, remote, state_.ticket[i]);
+      }
+    }
+    return true;
+  }
+
+  /// Finds an operand's address for this chunk, and waits until it holds data or has room.
+  GPUCOLL_INLINE bool resolve(int index, BoundOperand operand, bool is_source, uint64_t offset) {
+    if (operand >= kMaxRanks) {
+      state_.address[index] = reinterpret_cast<std::byte*>(operand + offset);
+      state_.ticket[index] = 0;
+      return true;
+    }
+    const Link& link = links_[operand];
+    const ChannelEnd& local = link.local[channel_];
+    BlockState::Tally& tally = state_.tally[operand];
+    const uint64_t ticket = (is_source ? tally.received : tally.sent) + 1;
+    std::byte* slot = (is_source ? link.inbound : link.outbound) +
+                      (uint64_t{channel_} * kFifoSlots + ticket % kFifoSlots) * program_.slot_bytes;
+    state_.address[index] = slot;
+    state_.ticket[index] = ticket;
+
+    if (is_source)
+      return await(machine_, program_,
+                   [&] { return Wire::can_receive(machine_, local, slot, ticket); });
+    return ticket <= tally.freed + kFifoSlots || await(machine_, program_, [&] {
+             tally.freed = machine_.load_credit(&local.freed[kWire]);
+             return ticket <= tally.freed + kFifoSlots;
+           });
+  }
+
+  /// Tells every peer that this block has begun. There is nothing to release: whatever filled the
+  /// buffers ended before this kernel began.
+  GPUCOLL_INLINE void greet() {
+    for (uint32_t i = machine_.thread(); i < program_.links; i += machine_.threads()) {
+      machine_.store_credit(&links_[i].remote[channel_].arrivals, ++state_.tally[i].meetings);
+    }
+  }
+
+  GPUCOLL_INLINE bool await_greetings() {
+    bool met = true;
+    for (uint32_t i = machine_.thread(); i < program_.links && met; i += machine_.threads()) {
+      const uint64_t* arrivals = &links_[i].local[channel_].arrivals;
+      // Pairs with `greet` on the peer.
+      met = await(machine_, program_,
+                  [&] { return machine_.load_credit(arrivals) >= state_.tally[i].meetings; });
+    }
+    return machine_.all(met);
+  }
+
+  GPUCOLL_INLINE void load_state() {
+    const Pack* given = program_.spilled_body ? program_.spilled_body : program_.body;
+    for (uint32_t i = machine_.thread(); i < program_.links; i += machine_.threads()) {
+      const ChannelEnd& end = reinterpret_cast<const Link*>(given)[i].local[channel_];
+      state_.tally[i] = {end.sent[kWire], end.received[kWire],
+                         machine_.load_credit(&end.freed[kWire]), end.meetings};
+    }
+    if (!program_.spilled_body) {
+      // From the last thread down, so that other warps than those above do it.
+      for (uint32_t i = machine_.threads() - 1 - machine_.thread(); i < program_.body_packs;
+           i += machine_.threads()) {
+        state_.body[i] = given[i];
+      }
+    }
+    links_ = reinterpret_cast<const Link*>(program_.spilled_body ? given : state_.body);
+    steps_ = reinterpret_cast<const BoundStep*>(links_ + program_.links);
+    operands_ = reinterpret_cast<const BoundOperand*>(steps_ + program_.steps);
+    machine_.barrier();
+  }
+
+  GPUCOLL_INLINE void save_state(const Cursor& cursor) {
+    for (uint32_t i = machine_.thread(); i < program_.links; i += machine_.threads()) {
+      ChannelEnd& end = links_[i].local[channel_];
+      end.sent[kWire] = state_.tally[i].sent;
+      end.received[kWire] = state_.tally[i].received;
+      end.meetings = state_.tally[i].meetings;
+    }
+    leave(machine_, program_, cursor);
+  }
+
+  Machine& machine_;
+  const Program& program_;
+  BlockState& state_;
+  const uint32_t channel_;
+  const Link* links_ = nullptr;
+  const BoundStep* steps_ = nullptr;
+  const BoundOperand* operands_ = nullptr;
+};
+
+}  // namespace gpucoll

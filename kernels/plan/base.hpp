@@ -1,0 +1,48 @@
+// What host and device code both start from: function annotations, limits, rounding.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#ifdef __CUDACC__
+#define GPUCOLL_ANYWHERE __host__ __device__
+#define GPUCOLL_INLINE __device__ __forceinline__
+#define GPUCOLL_OUTLINE static __device__ __noinline__
+#define GPUCOLL_UNROLL _Pragma("unroll")
+#define GPUCOLL_NO_UNROLL _Pragma("unroll 1")
+#else
+#define GPUCOLL_ANYWHERE
+#define GPUCOLL_INLINE inline
+#define GPUCOLL_OUTLINE inline
+#define GPUCOLL_UNROLL
+#define GPUCOLL_NO_UNROLL
+#endif
+
+namespace gpucoll {
+
+inline constexpr uint64_t kKiB = 1024;
+inline constexpr uint64_t kMiB = 1024 * kKiB;
+
+/// The largest team that runs on kernels. Larger ones are staged.
+inline constexpr int kMaxRanks = 64;
+inline constexpr int kMaxChannels = 256;
+
+GPUCOLL_ANYWHERE constexpr uint64_t ceil_div(uint64_t value, uint64_t divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+constexpr uint64_t round_up(uint64_t value, uint64_t multiple) {
+  return ceil_div(value, multiple) * multiple;
+}
+
+constexpr uint64_t round_down(uint64_t value, uint64_t multiple) {
+  return value / multiple * multiple;
+}
+
+/// Sixteen bytes: the unit in which kernels load, reduce and store.
+struct alignas(16) Pack {
+  uint64_t low;
+  uint64_t high;
+};
+
+}  // namespace gpucoll

@@ -1,0 +1,125 @@
+// A plan: one rank's part in a collective, as a list of steps.
+//
+// Every step reads its sources, reduces them in the order given if there are several, and writes
+// the result to each destination. The executor cuts steps into chunks and runs the whole list once
+// per chunk, so the number of steps does not depend on the size of the message.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "kernels/plan/base.hpp"
+
+namespace gpucoll {
+
+/// How data flows. Several MPI collectives share a pattern.
+enum class Pattern : uint8_t {
+  allreduce,       ///< one input block, one output block
+  reduce,          ///< one input block; one output block at the root
+  bcast,           ///< one input block at the root, one output block elsewhere
+  allgather,       ///< one input block, an output block per rank
+  reduce_scatter,  ///< an input block per rank, one output block
+  scan,            ///< one input block, one output block
+  exscan,          ///< like scan, with no output block at rank 0
+  exchange,        ///< the k-th input block for a peer is its k-th output block from this rank
+  scatter,         ///< an exchange in which only the root sends
+  accumulate,      ///< no peers: the input block is reduced into the output block
+};
+
+/// A contiguous part of a rank's input or output.
+struct Block {
+  uint64_t offset;
+  uint64_t bytes;
+  int peer;  ///< the other end in an exchange
+};
+
+struct Buffers {
+  std::span<const Block> input;
+  std::span<const Block> output;
+};
+
+/// One collective, as every rank of its team sees it.
+struct Task {
+  Pattern pattern;
+  int root;
+  std::span<const Buffers> ranks;
+
+  [[nodiscard]] int size() const { return static_cast<int>(ranks.size()); }
+};
+
+struct Operand {
+  enum class Kind : uint8_t { input, output, fifo };
+
+  Kind kind;
+  int rank;         ///< whose buffer, or the other end of the FIFO
+  uint64_t offset;  ///< into the buffer
+  int port;         ///< which of the FIFOs that end at the receiver this is
+
+  static Operand input(int rank, uint64_t offset) { return {Kind::input, rank, offset, 0}; }
+  static Operand output(int rank, uint64_t offset) { return {Kind::output, rank, offset, 0}; }
+  static Operand fifo(int peer, int port) { return {Kind::fifo, peer, 0, port}; }
+};
+
+struct Step {
+  uint64_t bytes;
+  uint32_t first_operand;
+  uint8_t sources;
+  uint8_t destinations;
+  uint8_t lag;  ///< runs this many chunks behind, so that it finds its data already there
+  /// Over FIFOs, steps of different stripes begin on different channels, so that short ones run
+  /// side by side. It is below the number of ranks, and the same at both ends of a FIFO.
+  uint8_t stripe;
+  bool chained;  ///< on mapped buffers: must see each chunk after the previous step has
+};
+
+struct Plan {
+  std::vector<Step> steps;
+  std::vector<Operand> operands;
+  /// Peers whose buffers this rank touches, or that touch its own. Empty in a plan over FIFOs.
+  std::vector<int> partners;
+
+  void clear() {
+    steps.clear();
+    operands.clear();
+    partners.clear();
+  }
+
+  /// Begins a step. Name all of its sources, then its destinations.
+  Plan& step(uint64_t bytes, int lag = 0) {
+    steps.push_back(
+        {bytes, static_cast<uint32_t>(operands.size()), 0, 0, static_cast<uint8_t>(lag), 0, false});
+    return *this;
+  }
+
+  Plan& from(const Operand& source) {
+    operands.push_back(source);
+    ++steps.back().sources;
+    return *this;
+  }
+
+  Plan& to(const Operand& destination) {
+    operands.push_back(destination);
+    ++steps.back().destinations;
+    return *this;
+  }
+
+  Plan& stripe(int stripe) {
+    steps.back().stripe = stripe;
+    return *this;
+  }
+
+  Plan& chained() {
+    steps.back().chained = true;
+    return *this;
+  }
+
+  [[nodiscard]] std::span<const Operand> sources(const Step& step) const {
+    return std::span(operands).subspan(step.first_operand, step.sources);
+  }
+
+  [[nodiscard]] std::span<const Operand> destinations(const Step& step) const {
+    return std::span(operands).subspan(step.first_operand + step.sources, step.destinations);
+  }
+};
+
+}  // namespace gpucoll

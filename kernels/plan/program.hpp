@@ -1,0 +1,134 @@
+// A program: a plan bound to addresses and links. It is the executor kernel's one parameter.
+#pragma once
+
+#include "kernels/plan/base.hpp"
+#include "kernels/plan/reducer.h"
+
+namespace gpucoll {
+
+enum class Protocol : uint8_t { simple, ll, ll128 };
+inline constexpr int kProtocols = 3;
+
+inline constexpr uint32_t kFifoSlots = 4;
+inline constexpr int kMaxThreads = 512;
+inline constexpr int kMaxStepOperands = 2 * kMaxRanks;
+
+/// Slot sizes of the two flag-carrying protocols, and the payload that fits in them.
+inline constexpr uint32_t kLlSlotBytes = 16 * kKiB;
+inline constexpr uint32_t kLlChunkBytes = kLlSlotBytes / 2;
+inline constexpr uint32_t kLl128SlotBytes = 32 * kKiB;
+inline constexpr uint32_t kLl128ChunkBytes = kLl128SlotBytes / 128 * 120;
+
+struct Reducer {
+  uint8_t element = GPUCOLL_NO_ELEMENT;
+  uint8_t op = GPUCOLL_NO_OPERATOR;
+
+  friend bool operator==(Reducer, Reducer) = default;
+};
+
+/// One end of one channel of a link. All counters start at zero, only grow, and outlive launches.
+struct ChannelEnd {
+  // Written by the peer.
+  alignas(64) uint64_t published;  ///< Simple chunks that it has put in this end's FIFO
+  uint64_t arrivals;               ///< meetings that it has come to
+  uint64_t freed[kProtocols];      ///< chunks from this end that it has consumed
+
+  // Private to this end.
+  alignas(64) uint64_t meetings;
+  uint64_t sent[kProtocols];
+  uint64_t received[kProtocols];
+};
+
+/// Memory to write and memory to poll: all that the executor knows of a transport.
+struct Link {
+  ChannelEnd* local;   ///< an array, by channel
+  ChannelEnd* remote;  ///< the peer's `local`
+  std::byte* inbound;  ///< slots, by channel, in this rank's memory
+  std::byte* outbound;
+};
+
+struct BoundStep {
+  uint64_t bytes;
+  uint32_t first_operand;
+  uint8_t sources;
+  uint8_t destinations;
+  uint8_t lag;
+  uint8_t shift;  ///< the channel that takes the step's first chunk
+};
+
+/// An address or, below `kMaxRanks`, the index of a link.
+using BoundOperand = uintptr_t;
+
+/// In a burst, all that passes between this rank and one other, or within itself.
+struct Leg {
+  Link link;
+  const std::byte* from;
+  std::byte* into;  ///< null if an earlier leg reduces what this one receives
+  uint32_t sent_bytes;
+  uint32_t received_bytes;
+  uint32_t reduces;  ///< how many legs, from this one on, make up what it stores
+
+  [[nodiscard]] GPUCOLL_INLINE bool is_own() const { return link.local == nullptr; }
+};
+
+inline constexpr int kMaxLegs = 16;
+/// The most packs that a block of a burst takes in, from all legs together.
+inline constexpr uint32_t kBurstPacks = 1024;
+
+/// Where a block stopped when its patience ran out.
+struct Cursor {
+  enum class Phase : uint32_t { greet, await_greeting, steps, done };
+
+  Phase phase;
+  uint32_t lap;  ///< the round
+  uint32_t step;
+};
+
+/// Device memory in which the blocks of a launch leave word.
+struct Ledger {
+  static constexpr uint32_t kYielded = 1U << 16;
+
+  uint32_t left;  ///< one for each block that has left, and `kYielded` more if it had not finished
+  Cursor cursors[kMaxChannels];
+};
+
+/// Host memory through which a launch and the CPU signal to each other.
+struct Mailbox {
+  /// Twice the number of the last launch that has ended, plus one if all its blocks had finished.
+  uint32_t status;
+  alignas(64) uint32_t abort;
+};
+
+struct alignas(16) Program {
+  static constexpr size_t kInlinePacks = 74;
+
+  /// Legs; or links, then steps, then operands. A body that does not fit here lies at
+  /// `spilled_body`.
+  Pack body[kInlinePacks];
+  const Pack* spilled_body;
+  uint32_t body_packs;
+  uint32_t legs;
+  uint32_t links;
+  uint32_t steps;
+
+  uint32_t rounds;
+  uint32_t chunk_bytes;
+  uint32_t slot_bytes;
+  uint32_t patience_ns;  ///< how long a block waits for a peer before it saves a cursor and exits
+  uint16_t channels;
+  uint16_t threads;
+  Reducer reducer;
+  Protocol protocol;
+  bool greets;        ///< no memory of a peer is touched until that peer's kernel has started
+  bool flush_system;  ///< the results do not all lie in this GPU's own memory
+
+  // Set by the launcher.
+  bool resume;
+  uint32_t launch;
+  Ledger* ledger;
+  Mailbox* mailbox;
+};
+
+static_assert(kMaxLegs * sizeof(Leg) <= sizeof(Program::body));
+
+}  // namespace gpucoll

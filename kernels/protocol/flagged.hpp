@@ -1,0 +1,109 @@
+// What LL and LL128 share: flags travel inside the data, so a receiver polls the slot itself and
+// nobody pays for a fence.
+//
+// A thread's share of a slot is a frame: two 16-byte accesses. The `Format` says where a frame
+// lies, which packs of the chunk it carries, and where its flags are.
+#pragma once
+
+#include "kernels/protocol/chunk.hpp"
+#include "kernels/reduce/reduce.hpp"
+
+namespace gpucoll {
+
+template <class Format>
+struct Flagged {
+  static constexpr Protocol kProtocol = Format::kProtocol;
+
+  /// A sender that has begun a chunk finishes it without waiting for any kernel that has not begun
+  /// its own. So once the first flag is here, polling for the others cannot deadlock.
+  template <class Machine>
+  static GPUCOLL_INLINE bool can_receive(Machine& machine, const ChannelEnd& /*local*/,
+                                         const std::byte* slot, uint64_t ticket) {
+    return Format::begun(machine, slot, ticket);
+  }
+
+  template <class Machine>
+  static GPUCOLL_INLINE void publish(Machine& /*machine*/, ChannelEnd& /*remote*/,
+                                     uint64_t /*ticket*/) {}
+
+  /// Returns false if the launch was aborted.
+  template <class Machine>
+  static GPUCOLL_INLINE bool move(Machine& machine, const Chunk& chunk) {
+    const uint32_t frames = Format::frames(chunk.bytes);
+    for (uint32_t frame = machine.thread(); frame < frames; frame += machine.threads()) {
+      Pack result[Format::kPacks] = {};
+      GPUCOLL_NO_UNROLL
+      for (int first = 0; first < chunk.sources; first += kBatch) {
+        if (!accumulate(machine, chunk, frame, first, result)) return false;
+      }
+      GPUCOLL_NO_UNROLL
+      for (int d = chunk.sources; d < chunk.operands; ++d) {
+        if (chunk.ticket[d] != 0) {
+          Format::send(machine, chunk.address[d], frame, chunk.ticket[d], result);
+          continue;
+        }
+        GPUCOLL_UNROLL
+        for (int p = 0; p < Format::kPacks; ++p) {
+          store_any(machine, chunk.address[d], Format::offset(frame, p), chunk.bytes, result[p]);
+        }
+      }
+    }
+    Format::scrub(machine, chunk, frames);
+    return true;
+  }
+
+ private:
+  static constexpr int kBatch = 4;
+  static constexpr uint32_t kPollsPerAbortCheck = 4096;
+
+  /// Reduces one frame of up to `kBatch` sources into `result`. All loads are issued before any
+  /// flag is looked at, so the batch costs one trip to memory.
+  template <class Machine>
+  static GPUCOLL_INLINE bool accumulate(Machine& machine, const Chunk& chunk, uint32_t frame,
+                                        int first, Pack (&result)[Format::kPacks]) {
+    typename Machine::LinePart loaded[kBatch][2] = {};
+    for (uint32_t polls = 1;; ++polls) {
+      GPUCOLL_UNROLL
+      for (int s = 0; s < kBatch; ++s) {
+        if (first + s < chunk.sources) fetch(machine, chunk, frame, first + s, loaded[s]);
+      }
+      bool arrived = true;
+      GPUCOLL_UNROLL
+      for (int s = 0; s < kBatch; ++s) {
+        if (first + s >= chunk.sources || chunk.ticket[first + s] == 0) continue;
+        arrived &= Format::arrived(machine, frame, chunk.ticket[first + s], loaded[s]);
+      }
+      if (Format::agree(machine, arrived)) break;
+      if (polls % kPollsPerAbortCheck == 0 &&
+          !Format::agree(machine, !machine.aborted(chunk.abort))) {
+        return false;
+      }
+      machine.relax();
+    }
+
+    GPUCOLL_UNROLL
+    for (int s = 0; s < kBatch; ++s) {
+      if (first + s >= chunk.sources) break;
+      if (chunk.ticket[first + s] != 0) Format::strip_flags(frame, loaded[s]);
+      GPUCOLL_UNROLL
+      for (int p = 0; p < Format::kPacks; ++p) {
+        const Pack pack = loaded[s][p].pack;
+        result[p] = first + s == 0 ? pack : reduce(chunk.reducer, result[p], pack);
+      }
+    }
+    return true;
+  }
+
+  template <class Machine>
+  static GPUCOLL_INLINE void fetch(Machine& machine, const Chunk& chunk, uint32_t frame, int source,
+                                   typename Machine::LinePart (&parts)[2]) {
+    const std::byte* address = chunk.address[source];
+    if (chunk.ticket[source] != 0) return Format::fetch(machine, address, frame, parts);
+    GPUCOLL_UNROLL
+    for (int p = 0; p < Format::kPacks; ++p) {
+      parts[p].pack = load_any(machine, address, Format::offset(frame, p), chunk.bytes);
+    }
+  }
+};
+
+}  // namespace gpucoll

@@ -1,0 +1,108 @@
+// Simple: a slot holds bare data, and a counter stored after it says that it is there.
+// Steps on mapped buffers run here too, as chunks with no slot among their operands.
+#pragma once
+
+#include "kernels/protocol/chunk.hpp"
+#include "kernels/reduce/reduce.hpp"
+
+namespace gpucoll {
+
+struct Simple {
+  static constexpr Protocol kProtocol = Protocol::simple;
+
+  template <class Machine>
+  static GPUCOLL_INLINE bool can_receive(Machine& machine, const ChannelEnd& local,
+                                         const std::byte* /*slot*/, uint64_t ticket) {
+    return machine.load_acquire(&local.published) >= ticket;  // pairs with `publish`
+  }
+
+  /// Called after a barrier, so the release covers the whole block's stores to the slot.
+  template <class Machine>
+  static GPUCOLL_INLINE void publish(Machine& machine, ChannelEnd& remote, uint64_t ticket) {
+    machine.store_release(&remote.published, ticket);
+  }
+
+  template <class Machine>
+  static GPUCOLL_INLINE bool move(Machine& machine, const Chunk& chunk) {
+    uintptr_t address_bits = 0;
+    for (int i = 0; i < chunk.operands; ++i) {
+      address_bits |= reinterpret_cast<uintptr_t>(chunk.address[i]);
+    }
+    const uint32_t body = address_bits % sizeof(Pack) == 0 ? chunk.bytes & ~15U : 0;
+
+    // A short chunk takes the shortest code, which it finds in no cache. Each other shape keeps 8
+    // or 16 loads per thread in flight, however many sources there are.
+    if (body <= machine.threads() * sizeof(Pack)) {
+      sweep<4, 1, true>(machine, chunk, 0, body);
+    } else if (chunk.sources == 1) {
+      sweep<1, 8, true>(machine, chunk, 0, body);
+    } else if (chunk.sources == 2) {
+      sweep<2, 4, true>(machine, chunk, 0, body);
+    } else if (chunk.sources <= 4) {
+      sweep<4, 4, true>(machine, chunk, 0, body);
+    } else {
+      sweep<8, 2, true>(machine, chunk, 0, body);
+    }
+    sweep<2, 4, false>(machine, chunk, body, chunk.bytes);
+    return true;
+  }
+
+ private:
+  /// Moves bytes [begin, end). A thread takes `kPacks` packs from `kSources` sources at a time.
+  template <int kSources, int kPacks, bool kAligned, class Machine>
+  static GPUCOLL_INLINE void sweep(Machine& machine, const Chunk& chunk, uint32_t begin,
+                                   uint32_t end) {
+    const uint32_t stride = machine.threads() * sizeof(Pack);
+    for (uint32_t at = begin + machine.thread() * sizeof(Pack); at < end; at += stride * kPacks) {
+      Pack result[kPacks] = {};
+      GPUCOLL_NO_UNROLL
+      for (int first = 0; first < chunk.sources; first += kSources) {
+        Pack loaded[kSources][kPacks] = {};
+        GPUCOLL_UNROLL
+        for (int s = 0; s < kSources; ++s) {
+          if (first + s >= chunk.sources) break;
+          load<kAligned>(machine, chunk.address[first + s], at, stride, end, loaded[s]);
+        }
+        GPUCOLL_UNROLL
+        for (int s = 0; s < kSources; ++s) {
+          if (first + s >= chunk.sources) break;
+          GPUCOLL_UNROLL
+          for (int p = 0; p < kPacks; ++p) {
+            const bool begins = kSources == 1 || first + s == 0;
+            result[p] = begins ? loaded[s][p] : reduce(chunk.reducer, result[p], loaded[s][p]);
+          }
+        }
+      }
+      GPUCOLL_NO_UNROLL
+      for (int d = chunk.sources; d < chunk.operands; ++d) {
+        store<kAligned>(machine, chunk.address[d], at, stride, end, result);
+      }
+    }
+  }
+
+  template <bool kAligned, int kPacks, class Machine>
+  static GPUCOLL_INLINE void load(Machine& machine, const std::byte* buffer, uint32_t at,
+                                  uint32_t stride, uint32_t end, Pack (&packs)[kPacks]) {
+    GPUCOLL_UNROLL
+    for (int p = 0; p < kPacks; ++p, at += stride) {
+      if (at < end) {
+        packs[p] = kAligned ? machine.load(buffer + at) : load_any(machine, buffer, at, end);
+      }
+    }
+  }
+
+  template <bool kAligned, int kPacks, class Machine>
+  static GPUCOLL_INLINE void store(Machine& machine, std::byte* buffer, uint32_t at,
+                                   uint32_t stride, uint32_t end, const Pack (&packs)[kPacks]) {
+    GPUCOLL_UNROLL
+    for (int p = 0; p < kPacks; ++p, at += stride) {
+      if constexpr (!kAligned) {
+        store_any(machine, buffer, at, end, packs[p]);
+      } else if (at < end) {
+        machine.store(buffer + at, packs[p]);
+      }
+    }
+  }
+};
+
+}  // namespace gpucoll
