@@ -1,0 +1,26 @@
+// A transport makes memory that this rank's kernels poll and a peer's kernels write.
+#pragma once
+
+#include "kernels/device.hpp"
+
+namespace gpucoll {
+
+enum class TransportKind : uint8_t { p2p, shm };
+inline constexpr int kTransportKinds = 2;
+
+class Transport {
+ public:
+  struct Window {
+    Storage memory;
+    IpcHandle handle;
+  };
+
+  virtual ~Transport() = default;
+
+  /// Zeroed.
+  virtual Window create(uint64_t bytes) = 0;
+  /// Opens what another process created.
+  virtual Storage open(const IpcHandle& handle, uint64_t bytes) = 0;
+};
+
+}  // namespace gpucoll
