@@ -1,0 +1,45 @@
+/* What the component's files share. */
+#ifndef MCA_COLL_GPUCOLL_H
+#define MCA_COLL_GPUCOLL_H
+
+#include "compat.h"
+#include "engine/bridge.h"
+
+/* gpucoll on one communicator. */
+typedef struct {
+  mca_coll_base_module_t super;
+  ompi_communicator_t* comm;
+  struct gpucoll_team* team;
+  mca_coll_base_comm_coll_t stock; /* what the communicator would use without gpucoll */
+} mca_coll_gpucoll_module_t;
+
+OBJ_CLASS_DECLARATION(mca_coll_gpucoll_module_t);
+
+/* coll_gpucoll_abi.c */
+bool mca_coll_gpucoll_fits_library(void);
+
+/* coll_gpucoll_params.c. Returns false if a value is bad. */
+bool mca_coll_gpucoll_register_settings(const mca_base_component_t* component,
+                                        struct gpucoll_settings* settings);
+
+/* coll_gpucoll_collectives.c */
+void mca_coll_gpucoll_fill_slots(mca_coll_base_module_t* module);
+int mca_coll_gpucoll_call_stock(void* module, const struct gpucoll_args* args, void** request);
+
+/* coll_gpucoll_module.c */
+mca_coll_base_module_t* mca_coll_gpucoll_module_create(void);
+
+/* coll_gpucoll_comm.c */
+extern const struct gpucoll_comm_services mca_coll_gpucoll_comm_services;
+int mca_coll_gpucoll_publish_address(struct gpucoll_address* address);
+
+/* coll_gpucoll_datatype.c */
+extern const struct gpucoll_type_services mca_coll_gpucoll_type_services;
+void mca_coll_gpucoll_datatypes_close(void);
+
+/* coll_gpucoll_request.c */
+extern const struct gpucoll_request_services mca_coll_gpucoll_request_services;
+int mca_coll_gpucoll_requests_open(void);
+void mca_coll_gpucoll_requests_close(void);
+
+#endif

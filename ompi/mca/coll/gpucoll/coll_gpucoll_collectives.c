@@ -1,0 +1,156 @@
+/* Between Open MPI's 67 function signatures and the engine's one, in both directions.
+ *
+ * Each kind of argument list is spelt three ways: as PARAMETERS, as the FIELDS of a
+ * `gpucoll_args`, and as the ARGUMENTS read back from one. Every list ends in a comma. */
+
+#include "coll_gpucoll.h"
+
+typedef struct ompi_datatype_t* Type;
+
+/* clang-format off */
+#define SEND_PARAMETERS const void* sbuf, int scount, Type stype,
+#define SEND_FIELDS .send = {.buffer = (void*)sbuf, .count = scount, .type = stype},
+#define SEND_ARGUMENTS send->buffer, send->count, send->type,
+
+#define RECV_PARAMETERS void* rbuf, int rcount, Type rtype,
+#define RECV_FIELDS .recv = {.buffer = rbuf, .count = rcount, .type = rtype},
+#define RECV_ARGUMENTS recv->buffer, recv->count, recv->type,
+
+#define SENDV_PARAMETERS const void* sbuf, const int* scounts, const int* sdisps, Type stype,
+#define SENDV_FIELDS .send = {(void*)sbuf, .type = stype, .counts = scounts, .displacements = sdisps},
+#define SENDV_ARGUMENTS send->buffer, send->counts, send->displacements, send->type,
+
+#define RECVV_PARAMETERS void* rbuf, const int* rcounts, const int* rdisps, Type rtype,
+#define RECVV_FIELDS .recv = {rbuf, .type = rtype, .counts = rcounts, .displacements = rdisps},
+#define RECVV_ARGUMENTS recv->buffer, recv->counts, recv->displacements, recv->type,
+
+/* Alltoallw and Neighbor_alltoallw differ in the width of their displacements. */
+#define TYPED_PARAMETERS(Displacement)                                                 \
+  const void* sbuf, const int* scounts, const Displacement* sdisps, const Type* stypes, \
+  void* rbuf, const int* rcounts, const Displacement* rdisps, const Type* rtypes,
+#define TYPED_FIELDS(field)                                                                  \
+  .send = {(void*)sbuf, .counts = scounts, .field = sdisps, .types = (void* const*)stypes}, \
+  .recv = {rbuf, .counts = rcounts, .field = rdisps, .types = (void* const*)rtypes},
+#define TYPED_ARGUMENTS(field)                                        \
+  send->buffer, send->counts, send->field, (const Type*)send->types, \
+  recv->buffer, recv->counts, recv->field, (const Type*)recv->types,
+
+#define W_PARAMETERS TYPED_PARAMETERS(int)
+#define W_FIELDS TYPED_FIELDS(displacements)
+#define W_ARGUMENTS TYPED_ARGUMENTS(displacements)
+
+#define WIDE_W_PARAMETERS TYPED_PARAMETERS(MPI_Aint)
+#define WIDE_W_FIELDS TYPED_FIELDS(wide_displacements)
+#define WIDE_W_ARGUMENTS TYPED_ARGUMENTS(wide_displacements)
+
+#define REDUCE_PARAMETERS const void* sbuf, void* rbuf, int count, Type type, ompi_op_t* op,
+#define REDUCE_FIELDS                                  \
+  .send = {(void*)sbuf, .count = count, .type = type}, \
+  .recv = {rbuf, .count = count, .type = type}, .op = op,
+#define REDUCE_ARGUMENTS send->buffer, recv->buffer, send->count, send->type, args->op,
+
+#define REDUCEV_PARAMETERS const void* sbuf, void* rbuf, const int* counts, Type type, ompi_op_t* op,
+#define REDUCEV_FIELDS                                   \
+  .send = {(void*)sbuf, .type = type, .counts = counts}, \
+  .recv = {rbuf, .count = counts[ompi_comm_rank(comm)], .type = type}, .op = op,
+#define REDUCEV_ARGUMENTS send->buffer, recv->buffer, send->counts, send->type, args->op,
+
+#define ROOT_PARAMETERS int root,
+#define ROOT_FIELDS .root = root,
+#define ROOT_ARGUMENTS args->root,
+
+#define NONE_PARAMETERS
+#define NONE_FIELDS
+#define NONE_ARGUMENTS
+
+#define SIGNATURES(X)                            \
+  X(allgather,            SEND,    RECV,  NONE) \
+  X(allgatherv,           SEND,    RECVV, NONE) \
+  X(allreduce,            REDUCE,  NONE,  NONE) \
+  X(alltoall,             SEND,    RECV,  NONE) \
+  X(alltoallv,            SENDV,   RECVV, NONE) \
+  X(alltoallw,            W,       NONE,  NONE) \
+  X(barrier,              NONE,    NONE,  NONE) \
+  X(bcast,                RECV,    NONE,  ROOT) \
+  X(exscan,               REDUCE,  NONE,  NONE) \
+  X(gather,               SEND,    RECV,  ROOT) \
+  X(gatherv,              SEND,    RECVV, ROOT) \
+  X(reduce,               REDUCE,  NONE,  ROOT) \
+  X(reduce_scatter,       REDUCEV, NONE,  NONE) \
+  X(reduce_scatter_block, REDUCE,  NONE,  NONE) \
+  X(scan,                 REDUCE,  NONE,  NONE) \
+  X(scatter,              SEND,    RECV,  ROOT) \
+  X(scatterv,             SENDV,   RECV,  ROOT) \
+  X(neighbor_allgather,   SEND,    RECV,  NONE) \
+  X(neighbor_allgatherv,  SEND,    RECVV, NONE) \
+  X(neighbor_alltoall,    SEND,    RECV,  NONE) \
+  X(neighbor_alltoallv,   SENDV,   RECVV, NONE) \
+  X(neighbor_alltoallw,   WIDE_W,  NONE,  NONE)
+/* clang-format on */
+
+static int enter(mca_coll_base_module_t* module, const struct gpucoll_args* args,
+                 ompi_request_t** request) {
+  return gpucoll_call(((mca_coll_gpucoll_module_t*)module)->team, args, (void**)request);
+}
+
+#define ALL(what, a, b, c) a##_##what b##_##what c##_##what
+
+#define DEFINE_ENTRIES(name, a, b, c)                                                              \
+  static int name(ALL(PARAMETERS, a, b, c) ompi_communicator_t* comm,                              \
+                  mca_coll_base_module_t* module) {                                                \
+    (void)comm;                                                                                    \
+    const struct gpucoll_args args = {gpucoll_##name,                                              \
+                                      ALL(FIELDS, a, b, c).form = GPUCOLL_BLOCKING};               \
+    return enter(module, &args, NULL);                                                             \
+  }                                                                                                \
+  static int i##name(ALL(PARAMETERS, a, b, c) ompi_communicator_t* comm, ompi_request_t** request, \
+                     mca_coll_base_module_t* module) {                                             \
+    (void)comm;                                                                                    \
+    const struct gpucoll_args args = {gpucoll_##name,                                              \
+                                      ALL(FIELDS, a, b, c).form = GPUCOLL_NONBLOCKING};            \
+    return enter(module, &args, request);                                                          \
+  }                                                                                                \
+  static int name##_init(ALL(PARAMETERS, a, b, c) ompi_communicator_t* comm, ompi_info_t* info,    \
+                         ompi_request_t** request, mca_coll_base_module_t* module) {               \
+    (void)comm;                                                                                    \
+    const struct gpucoll_args args = {                                                             \
+        gpucoll_##name, ALL(FIELDS, a, b, c).form = GPUCOLL_PERSISTENT, .info = info};             \
+    return enter(module, &args, request);                                                          \
+  }
+
+SIGNATURES(DEFINE_ENTRIES)
+
+static int reduce_local(REDUCE_PARAMETERS mca_coll_base_module_t* module) {
+  const struct gpucoll_args args = {gpucoll_reduce_local, REDUCE_FIELDS.form = GPUCOLL_BLOCKING};
+  return enter(module, &args, NULL);
+}
+
+void mca_coll_gpucoll_fill_slots(mca_coll_base_module_t* module) {
+#define FILL(name)                \
+  module->coll_##name = name;     \
+  module->coll_i##name = i##name; \
+  module->coll_##name##_init = name##_init;
+  GPUCOLL_COLLECTIVES(FILL)
+  module->coll_reduce_local = reduce_local;
+}
+
+int mca_coll_gpucoll_call_stock(void* module, const struct gpucoll_args* args, void** request) {
+  ompi_communicator_t* comm = ((mca_coll_gpucoll_module_t*)module)->comm;
+  const mca_coll_base_comm_coll_t* stock = &((mca_coll_gpucoll_module_t*)module)->stock;
+  const struct gpucoll_side* send = &args->send;
+  const struct gpucoll_side* recv = &args->recv;
+  ompi_request_t** result = (ompi_request_t**)request;
+
+#define STOCK(slot, ...) stock->coll_##slot(__VA_ARGS__, stock->coll_##slot##_module)
+#define CALL(name, a, b, c)                                                                  \
+  case gpucoll_##name:                                                                       \
+    switch (args->form) {                                                                    \
+      case GPUCOLL_BLOCKING: return STOCK(name, ALL(ARGUMENTS, a, b, c) comm);               \
+      case GPUCOLL_NONBLOCKING: return STOCK(i##name, ALL(ARGUMENTS, a, b, c) comm, result); \
+      default: return STOCK(name##_init, ALL(ARGUMENTS, a, b, c) comm, args->info, result);  \
+    }
+  switch (args->collective) {
+    SIGNATURES(CALL)
+    default: return stock->coll_reduce_local(REDUCE_ARGUMENTS stock->coll_reduce_local_module);
+  }
+}

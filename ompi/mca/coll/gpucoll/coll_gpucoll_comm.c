@@ -1,0 +1,78 @@
+/* What the engine asks about a communicator: its processes, their addresses, its topology. */
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "coll_gpucoll.h"
+
+static char address_key[] = "coll.gpucoll.address";
+
+static ompi_communicator_t* comm_of(void* module) {
+  return ((mca_coll_gpucoll_module_t*)module)->comm;
+}
+
+/* The exchange in MPI_Init carries it, so setting a team up later takes no message. */
+int mca_coll_gpucoll_publish_address(struct gpucoll_address* address) {
+  int status = OMPI_SUCCESS;
+  OPAL_MODEX_SEND_STRING(status, GPUCOLL_NODE_SCOPE, address_key, address, sizeof *address);
+  return status;
+}
+
+static uint64_t member(void* module, int rank) {
+  const opal_process_name_t name = ompi_group_get_proc_name(comm_of(module)->c_local_group, rank);
+  return (uint64_t)name.jobid << 32 | name.vpid;
+}
+
+static bool find_address(void* module, int rank, struct gpucoll_address* address) {
+  opal_proc_t* proc = &ompi_comm_peer_lookup(comm_of(module), rank)->super;
+  if (proc->proc_name.jobid != OPAL_PROC_MY_NAME.jobid ||
+      !OPAL_PROC_ON_LOCAL_NODE(proc->proc_flags)) {
+    return false;
+  }
+  int status = OMPI_SUCCESS;
+  uint8_t* bytes = NULL;
+  size_t size = 0;
+  OPAL_MODEX_RECV_STRING(status, address_key, &proc->proc_name, &bytes, &size);
+  const bool found = status == OMPI_SUCCESS && bytes != NULL && size == sizeof *address;
+  if (found) memcpy(address, bytes, size);
+  free(bytes);
+  return found;
+}
+
+static void degrees(void* module, int* sources, int* destinations, bool* cartesian) {
+  ompi_communicator_t* comm = comm_of(module);
+  *cartesian = OMPI_COMM_IS_CART(comm);
+  if (*cartesian) {
+    PMPI_Cartdim_get(comm, sources);
+    *destinations = *sources *= 2;
+  } else if (OMPI_COMM_IS_GRAPH(comm)) {
+    PMPI_Graph_neighbors_count(comm, ompi_comm_rank(comm), sources);
+    *destinations = *sources;
+  } else {
+    int weighted = 0;
+    PMPI_Dist_graph_neighbors_count(comm, sources, destinations, &weighted);
+  }
+}
+
+static void neighbors(void* module, int* sources, int* destinations) {
+  ompi_communicator_t* comm = comm_of(module);
+  int in = 0;
+  int out = 0;
+  bool cartesian = false;
+  degrees(module, &in, &out, &cartesian);
+  if (OMPI_COMM_IS_DIST_GRAPH(comm)) {
+    const mca_topo_base_comm_dist_graph_2_2_0_t* graph = comm->c_topo->mtc.dist_graph;
+    for (int i = 0; i < in; ++i) sources[i] = graph->in[i];
+    for (int i = 0; i < out; ++i) destinations[i] = graph->out[i];
+    return;
+  }
+  if (cartesian) {
+    for (int i = 0; i < in; i += 2) PMPI_Cart_shift(comm, i / 2, 1, &sources[i], &sources[i + 1]);
+  } else if (in > 0) {
+    PMPI_Graph_neighbors(comm, ompi_comm_rank(comm), in, sources);
+  }
+  for (int i = 0; i < in; ++i) destinations[i] = sources[i];
+}
+
+const struct gpucoll_comm_services mca_coll_gpucoll_comm_services = {
+    member, find_address, degrees, neighbors, mca_coll_gpucoll_call_stock};

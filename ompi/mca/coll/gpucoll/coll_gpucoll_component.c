@@ -1,0 +1,109 @@
+/* The component: what Open MPI loads, opens and asks for modules. */
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "coll_gpucoll.h"
+
+static struct gpucoll_settings settings;
+static struct gpucoll_services services;
+static bool settings_valid;
+static bool engine_open;
+
+static int register_component(void);
+
+static void retain(void* object) { OBJ_RETAIN(object); }
+static void release(void* object) { OBJ_RELEASE(object); }
+static void progress(void) { opal_progress(); }
+
+/* `--mca coll gpucoll` names no other component, but every communicator needs the stock ones. So
+ * open them as if all but gpucoll had been asked for, and add them to the framework's list. */
+static int open_stock_components(void) {
+  static char all_others[] = "^gpucoll";
+  mca_base_framework_t* coll = &ompi_coll_base_framework;
+  if (coll->framework_selection == NULL || strcmp(coll->framework_selection, "gpucoll") != 0) {
+    return OMPI_SUCCESS;
+  }
+  mca_base_framework_t others = *coll;
+  others.framework_selection = all_others;
+  OBJ_CONSTRUCT(&others.framework_components, opal_list_t);
+  OBJ_CONSTRUCT(&others.framework_failed_components, opal_list_t);
+  int status = mca_base_framework_components_register(&others, MCA_BASE_REGISTER_DEFAULT);
+  if (status == OMPI_SUCCESS) {
+    status = mca_base_framework_components_open(&others, MCA_BASE_OPEN_DEFAULT);
+  }
+  /* At the front, where the loop that is opening gpucoll has been already. */
+  opal_list_join(&coll->framework_components, opal_list_get_first(&coll->framework_components),
+                 &others.framework_components);
+  OBJ_DESTRUCT(&others.framework_components);
+  OPAL_LIST_DESTRUCT(&others.framework_failed_components);
+  return status;
+}
+
+static int open_engine(void) {
+  services = (struct gpucoll_services){.type = mca_coll_gpucoll_type_services,
+                                       .comm = mca_coll_gpucoll_comm_services,
+                                       .request = mca_coll_gpucoll_request_services,
+                                       .retain = retain,
+                                       .release = release,
+                                       .progress = progress,
+                                       .in_place = MPI_IN_PLACE,
+                                       .root = MPI_ROOT,
+                                       .proc_null = MPI_PROC_NULL,
+                                       .usage_error = MPI_ERR_ARG,
+                                       .other_error = MPI_ERR_OTHER};
+  const struct gpucoll_job job = {(int)OPAL_PROC_MY_NAME.vpid, opal_process_info.my_local_rank,
+                                  (int)opal_process_info.num_local_peers + 1};
+  struct gpucoll_address address;
+  memset(&address, 0, sizeof address);
+  if (!gpucoll_open(&services, &settings, &job, &address)) return OMPI_ERROR;
+  engine_open = true;
+  opal_progress_register(gpucoll_progress);
+  const int status = mca_coll_gpucoll_requests_open();
+  return status != OMPI_SUCCESS ? status : mca_coll_gpucoll_publish_address(&address);
+}
+
+static int open_component(void) {
+  /* To go on without gpucoll would be to crash later, on the first device buffer. */
+  if (!settings_valid) exit(EXIT_FAILURE);
+  const int status = open_stock_components();
+  return status != OMPI_SUCCESS || settings.priority < 0 ? status : open_engine();
+}
+
+static int close_component(void) {
+  if (!engine_open) return OMPI_SUCCESS;
+  engine_open = false;
+  opal_progress_unregister(gpucoll_progress);
+  gpucoll_close();
+  mca_coll_gpucoll_requests_close();
+  mca_coll_gpucoll_datatypes_close();
+  return OMPI_SUCCESS;
+}
+
+static int init_query(bool progress_threads, bool mpi_threads) {
+  (void)progress_threads;
+  (void)mpi_threads;
+  return engine_open ? OMPI_SUCCESS : OMPI_ERR_NOT_AVAILABLE;
+}
+
+static mca_coll_base_module_t* comm_query(ompi_communicator_t* comm, int* priority) {
+  (void)comm;
+  *priority = settings.priority;
+  return mca_coll_gpucoll_module_create();
+}
+
+__attribute__((visibility("default"))) mca_coll_base_component_t mca_coll_gpucoll_component = {
+    .collm_version = {GPUCOLL_COLL_VERSION, .mca_component_name = "gpucoll",
+                      .mca_component_major_version = GPUCOLL_MAJOR_VERSION,
+                      .mca_component_minor_version = GPUCOLL_MINOR_VERSION,
+                      .mca_open_component = open_component, .mca_close_component = close_component,
+                      .mca_register_component_params = register_component},
+    .collm_init_query = init_query,
+    .collm_comm_query = comm_query};
+
+static int register_component(void) {
+  if (!mca_coll_gpucoll_fits_library()) return OMPI_ERR_NOT_AVAILABLE;
+  settings_valid =
+      mca_coll_gpucoll_register_settings(&mca_coll_gpucoll_component.collm_version, &settings);
+  return OMPI_SUCCESS;
+}

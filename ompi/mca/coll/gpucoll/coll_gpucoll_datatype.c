@@ -1,0 +1,155 @@
+/* What the engine asks about datatypes and operations. */
+
+#include "coll_gpucoll.h"
+
+static int note_key = MPI_KEYVAL_INVALID;
+
+static void layout(void* type, struct gpucoll_layout* result) {
+  const opal_datatype_t* datatype = &((const ompi_datatype_t*)type)->super;
+  result->size = datatype->size;
+  result->extent = datatype->ub - datatype->lb;
+  result->true_lower_bound = datatype->true_lb;
+  result->true_extent = datatype->true_ub - datatype->true_lb;
+  result->dense = (datatype->flags & OPAL_DATATYPE_FLAG_CONTIGUOUS) != 0 &&
+                  result->true_extent == (int64_t)result->size;
+}
+
+static void walk(void* type, void (*visit)(void*, int64_t, uint64_t), void* context) {
+  enum { BATCH = 256 };
+  opal_convertor_t* convertor = opal_convertor_create((int32_t)opal_local_arch, 0);
+  /* On a null buffer, addresses come out as offsets. */
+  opal_convertor_prepare_for_send(convertor, &((ompi_datatype_t*)type)->super, 1, NULL);
+  for (int done = 0; done == 0;) {
+    struct iovec stretches[BATCH];
+    uint32_t count = BATCH;
+    size_t bytes = 0;
+    done = opal_convertor_raw(convertor, stretches, &count, &bytes);
+    for (uint32_t i = 0; i < count; ++i) {
+      visit(context, (intptr_t)stretches[i].iov_base, stretches[i].iov_len);
+    }
+  }
+  OBJ_RELEASE(convertor);
+}
+
+static int drop_note(MPI_Datatype type, int key, void* note, void* extra) {
+  (void)type;
+  (void)key;
+  (void)extra;
+  gpucoll_drop_note(note);
+  return MPI_SUCCESS;
+}
+
+static void* find_note(void* type) {
+  void* note = NULL;
+  int found = 0;
+  if (note_key != MPI_KEYVAL_INVALID) PMPI_Type_get_attr(type, note_key, &note, &found);
+  return found ? note : NULL;
+}
+
+static bool attach_note(void* type, void* note) {
+  /* They are short, and outlive the engine. */
+  if (ompi_datatype_is_predefined(type)) return false;
+  if (note_key == MPI_KEYVAL_INVALID) {
+    PMPI_Type_create_keyval(MPI_TYPE_NULL_COPY_FN, drop_note, &note_key, NULL);
+  }
+  return PMPI_Type_set_attr(type, note_key, note) == MPI_SUCCESS;
+}
+
+void mca_coll_gpucoll_datatypes_close(void) { note_key = MPI_KEYVAL_INVALID; }
+
+static enum gpucoll_element by_size(size_t bytes, enum gpucoll_element of_1,
+                                    enum gpucoll_element of_2, enum gpucoll_element of_4,
+                                    enum gpucoll_element of_8) {
+  switch (bytes) {
+    case 1: return of_1;
+    case 2: return of_2;
+    case 4: return of_4;
+    case 8: return of_8;
+    default: return GPUCOLL_NO_ELEMENT;
+  }
+}
+
+/* Follows Open MPI's own table, so that a type means on the GPU what it means on the host. */
+static enum gpucoll_element element_of(const ompi_datatype_t* type) {
+  const enum gpucoll_element none = GPUCOLL_NO_ELEMENT;
+  const size_t bytes = type->super.size;
+  switch (ompi_op_ddt_map[type->id]) {
+    case OMPI_OP_BASE_TYPE_INT8_T:
+    case OMPI_OP_BASE_TYPE_INT16_T:
+    case OMPI_OP_BASE_TYPE_INT32_T:
+    case OMPI_OP_BASE_TYPE_INT64_T:
+    case OMPI_OP_BASE_TYPE_LONG:
+    case OMPI_OP_BASE_TYPE_INTEGER:
+    case OMPI_OP_BASE_TYPE_INTEGER1:
+    case OMPI_OP_BASE_TYPE_INTEGER2:
+    case OMPI_OP_BASE_TYPE_INTEGER4:
+    case OMPI_OP_BASE_TYPE_INTEGER8:
+      return by_size(bytes, GPUCOLL_I8, GPUCOLL_I16, GPUCOLL_I32, GPUCOLL_I64);
+    case OMPI_OP_BASE_TYPE_UINT8_T:
+    case OMPI_OP_BASE_TYPE_UINT16_T:
+    case OMPI_OP_BASE_TYPE_UINT32_T:
+    case OMPI_OP_BASE_TYPE_UINT64_T:
+    case OMPI_OP_BASE_TYPE_UNSIGNED_LONG:
+    case OMPI_OP_BASE_TYPE_LOGICAL:
+    case OMPI_OP_BASE_TYPE_BOOL:
+    case OMPI_OP_BASE_TYPE_BYTE:
+      return by_size(bytes, GPUCOLL_U8, GPUCOLL_U16, GPUCOLL_U32, GPUCOLL_U64);
+#ifdef GPUCOLL_HAVE_SHORT_FLOAT
+    case OMPI_OP_BASE_TYPE_SHORT_FLOAT:
+#endif
+    case OMPI_OP_BASE_TYPE_FLOAT:
+    case OMPI_OP_BASE_TYPE_DOUBLE:
+    case OMPI_OP_BASE_TYPE_REAL:
+    case OMPI_OP_BASE_TYPE_REAL2:
+    case OMPI_OP_BASE_TYPE_REAL4:
+    case OMPI_OP_BASE_TYPE_REAL8:
+    case OMPI_OP_BASE_TYPE_DOUBLE_PRECISION:
+      return by_size(bytes, none, GPUCOLL_F16, GPUCOLL_F32, GPUCOLL_F64);
+#ifdef GPUCOLL_HAVE_SHORT_FLOAT
+    case OMPI_OP_BASE_TYPE_C_SHORT_FLOAT_COMPLEX: return GPUCOLL_COMPLEX_F16;
+#endif
+    case OMPI_OP_BASE_TYPE_C_FLOAT_COMPLEX: return GPUCOLL_COMPLEX_F32;
+    case OMPI_OP_BASE_TYPE_C_DOUBLE_COMPLEX: return GPUCOLL_COMPLEX_F64;
+    case OMPI_OP_BASE_TYPE_2REAL:
+    case OMPI_OP_BASE_TYPE_2DOUBLE_PRECISION:
+      return by_size(bytes / 2, none, none, GPUCOLL_PAIR_F32_F32, GPUCOLL_PAIR_F64_F64);
+    case OMPI_OP_BASE_TYPE_SHORT_INT:
+    case OMPI_OP_BASE_TYPE_2INT:
+    case OMPI_OP_BASE_TYPE_LONG_INT:
+      return by_size(bytes - sizeof(int), none, GPUCOLL_PAIR_I16_I32, GPUCOLL_PAIR_I32_I32,
+                     GPUCOLL_PAIR_I64_I32);
+    case OMPI_OP_BASE_TYPE_2INTEGER: return bytes == 8 ? GPUCOLL_PAIR_I32_I32 : none;
+    case OMPI_OP_BASE_TYPE_FLOAT_INT: return GPUCOLL_PAIR_F32_I32;
+    case OMPI_OP_BASE_TYPE_DOUBLE_INT: return GPUCOLL_PAIR_F64_I32;
+    default: return none;
+  }
+}
+
+static enum gpucoll_operator operator_of(const ompi_op_t* op) {
+  switch (op->o_f_to_c_index) {
+    case OMPI_OP_BASE_FORTRAN_SUM: return GPUCOLL_SUM;
+    case OMPI_OP_BASE_FORTRAN_PROD: return GPUCOLL_PROD;
+    case OMPI_OP_BASE_FORTRAN_MIN: return GPUCOLL_MIN;
+    case OMPI_OP_BASE_FORTRAN_MAX: return GPUCOLL_MAX;
+    case OMPI_OP_BASE_FORTRAN_LAND: return GPUCOLL_LAND;
+    case OMPI_OP_BASE_FORTRAN_LOR: return GPUCOLL_LOR;
+    case OMPI_OP_BASE_FORTRAN_LXOR: return GPUCOLL_LXOR;
+    case OMPI_OP_BASE_FORTRAN_BAND: return GPUCOLL_BAND;
+    case OMPI_OP_BASE_FORTRAN_BOR: return GPUCOLL_BOR;
+    case OMPI_OP_BASE_FORTRAN_BXOR: return GPUCOLL_BXOR;
+    case OMPI_OP_BASE_FORTRAN_MINLOC: return GPUCOLL_MINLOC;
+    case OMPI_OP_BASE_FORTRAN_MAXLOC: return GPUCOLL_MAXLOC;
+    default: return GPUCOLL_NO_OPERATOR;
+  }
+}
+
+static bool reducer(void* op, void* type, enum gpucoll_element* element,
+                    enum gpucoll_operator* reduction) {
+  if (!ompi_op_is_intrinsic(op) || !ompi_datatype_is_predefined(type)) return false;
+  *element = element_of(type);
+  *reduction = operator_of(op);
+  return *element != GPUCOLL_NO_ELEMENT && *reduction != GPUCOLL_NO_OPERATOR;
+}
+
+const struct gpucoll_type_services mca_coll_gpucoll_type_services = {layout, walk, find_note,
+                                                                     attach_note, reducer};

@@ -1,0 +1,61 @@
+/* The module: takes a communicator's collectives over, and keeps the ones that it had. */
+
+#include <string.h>
+
+#include "coll_gpucoll.h"
+
+#define ALL_FORMS(name) SLOT(name) SLOT(i##name) SLOT(name##_init)
+#define ALL_SLOTS GPUCOLL_COLLECTIVES(ALL_FORMS) SLOT(reduce_local)
+
+static void construct(mca_coll_gpucoll_module_t* module) {
+  module->comm = NULL;
+  module->team = NULL;
+  memset(&module->stock, 0, sizeof module->stock);
+}
+
+static void release_stock(mca_coll_base_module_t* stock) {
+  if (stock != NULL) OBJ_RELEASE(stock);
+}
+
+static void destruct(mca_coll_gpucoll_module_t* module) {
+  gpucoll_team_destroy(module->team);
+#define SLOT(name) release_stock(module->stock.coll_##name##_module);
+  ALL_SLOTS
+#undef SLOT
+}
+
+OBJ_CLASS_INSTANCE(mca_coll_gpucoll_module_t, mca_coll_base_module_t, construct, destruct);
+
+static bool retain_stock(mca_coll_base_module_t* stock) {
+  if (stock != NULL) OBJ_RETAIN(stock);
+  return stock != NULL;
+}
+
+/* Modules are enabled from the lowest priority up, so the communicator has the stock ones now. */
+static int enable(mca_coll_base_module_t* base, ompi_communicator_t* comm) {
+  mca_coll_gpucoll_module_t* module = (mca_coll_gpucoll_module_t*)base;
+  module->comm = comm;
+  module->stock = *comm->c_coll;
+#define SLOT(name) \
+  if (!retain_stock(module->stock.coll_##name##_module)) base->coll_##name = NULL;
+  ALL_SLOTS
+#undef SLOT
+
+  struct gpucoll_comm shape = {
+      .handle = module,
+      .object = comm,
+      .rank = ompi_comm_rank(comm),
+      .size = ompi_comm_size(comm),
+      .remote_size = OMPI_COMM_IS_INTER(comm) ? ompi_comm_remote_size(comm) : 0};
+  gpucoll_context_id(comm, shape.id);
+  module->team = gpucoll_team_create(&shape);
+  return module->team != NULL ? OMPI_SUCCESS : OMPI_ERR_OUT_OF_RESOURCE;
+}
+
+mca_coll_base_module_t* mca_coll_gpucoll_module_create(void) {
+  mca_coll_gpucoll_module_t* module = OBJ_NEW(mca_coll_gpucoll_module_t);
+  if (module == NULL) return NULL;
+  module->super.coll_module_enable = enable;
+  mca_coll_gpucoll_fill_slots(&module->super);
+  return &module->super;
+}

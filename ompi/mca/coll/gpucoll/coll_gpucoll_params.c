@@ -1,0 +1,129 @@
+/* The MCA parameters. */
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "coll_gpucoll.h"
+
+enum { DEFAULT_PRIORITY = 95, MOST_CHANNELS = 256 };
+
+static const mca_base_var_enum_value_t backends[] = {{GPUCOLL_BACKEND_CUDA, "cuda"},
+                                                     {GPUCOLL_BACKEND_CPU, "cpu"},
+                                                     {GPUCOLL_BACKEND_GUARDED, "guarded"},
+                                                     {0, NULL}};
+
+static const mca_base_var_enum_value_t algorithms[] = {{GPUCOLL_ALGORITHM_AUTO, "auto"},
+                                                       {GPUCOLL_ALGORITHM_RING, "ring"},
+                                                       {GPUCOLL_ALGORITHM_TREE, "tree"},
+                                                       {GPUCOLL_ALGORITHM_DIRECT, "direct"},
+                                                       {0, NULL}};
+
+static const mca_base_var_enum_value_t protocols[] = {{GPUCOLL_PROTOCOL_AUTO, "auto"},
+                                                      {GPUCOLL_PROTOCOL_SIMPLE, "simple"},
+                                                      {GPUCOLL_PROTOCOL_LL, "ll"},
+                                                      {GPUCOLL_PROTOCOL_LL128, "ll128"},
+                                                      {0, NULL}};
+
+static const mca_base_var_enum_value_t sharings[] = {{GPUCOLL_SHARING_AUTO, "auto"},
+                                                     {GPUCOLL_SHARING_CONCURRENT, "concurrent"},
+                                                     {GPUCOLL_SHARING_TIME_SLICED, "time_sliced"},
+                                                     {0, NULL}};
+
+static const mca_base_var_enum_value_t faults[] = {{GPUCOLL_FAULT_NONE, "none"},
+                                                   {GPUCOLL_FAULT_MAP, "map"},
+                                                   {GPUCOLL_FAULT_MAP_AND_PIN, "map_and_pin"},
+                                                   {0, NULL}};
+
+/* Open MPI's own flags heed case. */
+static const mca_base_var_enum_value_t flags[] = {{0, "false"},    {1, "true"},    {0, "no"},
+                                                  {1, "yes"},      {0, "off"},     {1, "on"},
+                                                  {0, "disabled"}, {1, "enabled"}, {0, NULL}};
+
+struct parameter {
+  const char* name;
+  void* storage;
+  mca_base_var_info_lvl_t level;
+  const char* help;
+  const mca_base_var_enum_value_t* choices;
+  int most; /* if not zero, the value must lie between zero and this */
+};
+
+/* Open MPI's own message goes through mpirun, which loses it if the job ends at once. */
+static void name_valid_values(const struct parameter* parameter) {
+  char* list = NULL;
+  size_t size = 0;
+  FILE* stream = open_memstream(&list, &size);
+  for (const mca_base_var_enum_value_t* choice = parameter->choices;
+       choice != NULL && choice->string != NULL; ++choice) {
+    fprintf(stream, "%s%s", choice == parameter->choices ? "" : ", ", choice->string);
+  }
+  if (parameter->choices == NULL) fputs("whole numbers", stream);
+  if (parameter->most != 0) fprintf(stream, " from 0 to %d", parameter->most);
+  fclose(stream);
+  fprintf(stderr, "gpucoll: coll_gpucoll_%s has a bad value. Valid values: %s.\n", parameter->name,
+          list);
+  free(list);
+}
+
+static bool register_one(const mca_base_component_t* component, const struct parameter* parameter) {
+  mca_base_var_enum_t* choices = NULL;
+  if (parameter->choices != NULL) {
+    mca_base_var_enum_create(parameter->name, parameter->choices, &choices);
+  }
+  const int index = mca_base_component_var_register(
+      component, parameter->name, parameter->help, MCA_BASE_VAR_TYPE_INT, choices, 0, 0,
+      parameter->level, MCA_BASE_VAR_SCOPE_READONLY, parameter->storage);
+  if (choices != NULL) OBJ_RELEASE(choices);
+  const int value = *(const int*)parameter->storage;
+  const bool valid =
+      index >= 0 && (parameter->most == 0 || (value >= 0 && value <= parameter->most));
+  if (!valid) name_valid_values(parameter);
+  return valid;
+}
+
+bool mca_coll_gpucoll_register_settings(const mca_base_component_t* component,
+                                        struct gpucoll_settings* settings) {
+  *settings = (struct gpucoll_settings){.priority = DEFAULT_PRIORITY, .zero_copy = true};
+  const struct parameter parameters[] = {
+      {"priority", &settings->priority, OPAL_INFO_LVL_2,
+       .help = "Priority among the coll components. gpucoll must have the highest, and passes "
+               "host buffers to the next. A negative value turns it off."},
+      {"backend", &settings->backend, OPAL_INFO_LVL_3,
+       "What runs the kernels. cuda: the GPU. cpu: the CPU, which treats every buffer as a device "
+       "buffer. guarded: the CPU, on the guarded memory of gpucoll's tests only.",
+       .choices = backends},
+      {"algorithm", &settings->algorithm, OPAL_INFO_LVL_4,
+       "The algorithm, for the collectives that have it. The others use direct.",
+       .choices = algorithms},
+      {"protocol", &settings->protocol, OPAL_INFO_LVL_4,
+       "How a receiver knows that data has arrived. ll128 becomes ll on links that may tear a "
+       "128-byte line.",
+       .choices = protocols},
+      {"zero_copy", &settings->zero_copy, OPAL_INFO_LVL_4,
+       "Whether peers may map the application's buffers, which makes large messages faster.",
+       .choices = flags},
+      {"channels", &settings->channels, OPAL_INFO_LVL_5,
+       "The most thread blocks that a rank's kernel uses. 0: as many as help.",
+       .most = MOST_CHANNELS},
+      {"gpu_sharing", &settings->gpu_sharing, OPAL_INFO_LVL_5,
+       "How ranks on one GPU share it. concurrent: under MPS. time_sliced: without. auto: ask the "
+       "driver.",
+       .choices = sharings},
+      {"verbose", &settings->verbose, OPAL_INFO_LVL_2,
+       .help = "Above 0, print the topology and each choice to standard error."},
+      {"stats", &settings->stats, OPAL_INFO_LVL_2,
+       "Whether rank 0 prints at MPI_Finalize how many calls took each path.", .choices = flags},
+      {"cpu_devices", &settings->cpu_devices, OPAL_INFO_LVL_9,
+       "For the CPU backends: the number of devices that a node's ranks share. 0: one each.",
+       .most = 1024},
+      {"fault", &settings->fault, OPAL_INFO_LVL_9,
+       "For tests: make this rank fail to map its peers' device memory, or their pinned memory "
+       "too.",
+       .choices = faults},
+  };
+  bool valid = true;
+  for (size_t i = 0; i < sizeof parameters / sizeof parameters[0]; ++i) {
+    valid = register_one(component, &parameters[i]) && valid;
+  }
+  return valid;
+}

@@ -1,0 +1,57 @@
+/* Open MPI's internal headers, and all that differs between its versions. */
+#ifndef MCA_COLL_GPUCOLL_COMPAT_H
+#define MCA_COLL_GPUCOLL_COMPAT_H
+
+#include "ompi_config.h"
+/* The others need ompi_config.h first. */
+#include "mpi.h"
+#include "ompi/communicator/communicator.h"
+#include "ompi/constants.h"
+#include "ompi/datatype/ompi_datatype.h"
+#include "ompi/errhandler/errcode-internal.h"
+#include "ompi/mca/coll/base/base.h"
+#include "ompi/mca/coll/base/coll_base_util.h"
+#include "ompi/mca/coll/coll.h"
+#include "ompi/mca/topo/topo.h"
+#include "ompi/op/op.h"
+#include "ompi/proc/proc.h"
+#include "ompi/request/request.h"
+#include "opal/datatype/opal_convertor.h"
+#include "opal/runtime/opal.h"
+#include "opal/runtime/opal_progress.h"
+#include "opal/util/proc.h"
+
+#if OMPI_MAJOR_VERSION == 4 && OMPI_MINOR_VERSION == 1
+
+#include "opal/mca/pmix/pmix.h"
+
+/* Open MPI 5 lacks these. They are weak so that it can load this build, and be told why not to. */
+#pragma weak opal_pmix
+#pragma weak opal_value_t_class
+
+#define GPUCOLL_COLL_VERSION MCA_COLL_BASE_VERSION_2_0_0
+#define GPUCOLL_NODE_SCOPE OPAL_PMIX_LOCAL
+
+static inline void gpucoll_context_id(const ompi_communicator_t* comm, uint64_t id[2]) {
+  id[0] = 0;
+  id[1] = comm->c_contextid;
+}
+
+#elif OMPI_MAJOR_VERSION == 5 && OMPI_MINOR_VERSION == 0
+
+#include "opal/mca/pmix/pmix-internal.h"
+
+#define GPUCOLL_COLL_VERSION MCA_COLL_BASE_VERSION_2_4_0
+#define GPUCOLL_NODE_SCOPE PMIX_LOCAL
+#define GPUCOLL_HAVE_SHORT_FLOAT
+
+static inline void gpucoll_context_id(const ompi_communicator_t* comm, uint64_t id[2]) {
+  id[0] = comm->c_contextid.cid_base;
+  id[1] = comm->c_contextid.cid_sub.u64;
+}
+
+#else
+#error "gpucoll needs Open MPI 4.1 or 5.0"
+#endif
+
+#endif

@@ -1,0 +1,139 @@
+#include "engine/binder.hpp"
+
+#include <array>
+#include <cstring>
+
+#include "engine/legs.hpp"
+
+namespace gpucoll {
+namespace {
+
+class Binder {
+ public:
+  Binder(const Plan& plan, const Route& route, Addresses& addresses)
+      : plan_(plan), route_(route), addresses_(addresses) {
+    link_of_.fill(kNoLink);
+    steps_.reserve(plan.steps.size());
+    operands_.reserve(plan.operands.size());
+  }
+
+  std::vector<Pack> bind(Program& program) {
+    if (route_.greets) {
+      for (const int partner : plan_.partners) link_to(partner);
+    }
+    for (const Step& step : plan_.steps) add_step(step);
+
+    program.links = link_count_;
+    program.steps = steps_.size();
+    program.rounds = rounds_;
+    program.threads = threads();
+    return write_body(program);
+  }
+
+ private:
+  static constexpr uint8_t kNoLink = UINT8_MAX;
+
+  void add_step(const Step& step) {
+    if (step.bytes == 0) return;
+    BoundStep bound{step.bytes, static_cast<uint32_t>(operands_.size()), step.sources, 0, step.lag,
+                    0};
+    for (const Operand& source : plan_.sources(step)) operands_.push_back(resolve(source, true));
+    for (const Operand& destination : plan_.destinations(step)) {
+      const BoundOperand operand = resolve(destination, false);
+      const bool onto_itself =
+          step.sources == 1 && operand >= kMaxRanks && operand == operands_[bound.first_operand];
+      if (onto_itself) continue;
+      operands_.push_back(operand);
+      ++bound.destinations;
+    }
+    if (bound.destinations == 0) return operands_.resize(bound.first_operand);
+
+    const uint64_t chunks = ceil_div(step.bytes, route_.chunk_bytes);
+    if (route_.zero_copy()) {
+      // No FIFO ties a chunk to a channel, so short steps can run side by side.
+      bound.shift = step.chained && !steps_.empty() ? steps_.back().shift : next_shift_;
+      next_shift_ = (bound.shift + chunks) % route_.channels;
+    } else {
+      bound.shift = step.stripe % route_.stripes * route_.channels / route_.stripes;
+    }
+    rounds_ = std::max<uint32_t>(rounds_, ceil_div(chunks, route_.channels) + step.lag);
+    steps_.push_back(bound);
+  }
+
+  BoundOperand resolve(const Operand& operand, bool is_source) {
+    if (operand.kind != Operand::Kind::fifo) return addresses_.base(operand) + operand.offset;
+    const uint8_t index = link_to(operand.rank);
+    if (route_.protocol == Protocol::simple) {
+      const uint64_t port_bytes = uint64_t{kFifoSlots} * route_.channels * route_.slot_bytes();
+      (is_source ? ports_[index].inbound : ports_[index].outbound) = operand.port * port_bytes;
+    }
+    return index;
+  }
+
+  uint8_t link_to(int peer) {
+    if (link_of_[peer] == kNoLink) {
+      // A greeting needs only the counters, which come with LL's slots.
+      const Protocol slots = route_.zero_copy() ? Protocol::ll : route_.protocol;
+      links_[link_count_] = addresses_.link(peer, slots);
+      ports_[link_count_] = {};
+      link_of_[peer] = link_count_++;
+    }
+    return link_of_[peer];
+  }
+
+  /// One for each pack of a chunk, in whole warps.
+  [[nodiscard]] uint16_t threads() const {
+    const uint64_t packs = route_.chunk_bytes / sizeof(Pack);
+    return std::clamp<uint64_t>(round_up(packs, 32), 128, kMaxThreads);
+  }
+
+  std::vector<Pack> write_body(Program& program) {
+    for (uint8_t i = 0; i < link_count_; ++i) {
+      links_[i].inbound += ports_[i].inbound;
+      links_[i].outbound += ports_[i].outbound;
+    }
+    const std::array parts = {std::as_bytes(std::span(links_).first(link_count_)),
+                              std::as_bytes(std::span(steps_)),
+                              std::as_bytes(std::span(operands_))};
+    program.body_packs =
+        ceil_div(parts[0].size() + parts[1].size() + parts[2].size(), sizeof(Pack));
+    std::vector<Pack> spilled(program.body_packs > Program::kInlinePacks ? program.body_packs : 0);
+    auto* next = reinterpret_cast<std::byte*>(spilled.empty() ? program.body : spilled.data());
+    for (const std::span<const std::byte> part : parts) next = std::ranges::copy(part, next).out;
+    return spilled;
+  }
+
+  /// Where a link's Simple slots lie in the two bulk windows.
+  struct Ports {
+    uint64_t inbound;
+    uint64_t outbound;
+  };
+
+  const Plan& plan_;
+  const Route& route_;
+  Addresses& addresses_;
+  std::array<uint8_t, kMaxRanks> link_of_;
+  std::array<Link, kMaxRanks> links_;
+  std::array<Ports, kMaxRanks> ports_;
+  uint8_t link_count_ = 0;
+  std::vector<BoundStep> steps_;
+  std::vector<BoundOperand> operands_;
+  uint32_t rounds_ = 0;
+  uint8_t next_shift_ = 0;
+};
+
+}  // namespace
+
+std::vector<Pack> bind(const Plan& plan, const Route& route, int rank, Addresses& addresses,
+                       Program& program) {
+  program.legs = program.links = program.steps = 0;
+  program.chunk_bytes = route.chunk_bytes;
+  program.slot_bytes = route.slot_bytes();
+  program.channels = route.channels;
+  program.protocol = route.protocol;
+  program.greets = route.greets;
+  if (route.legs > 0 && bind_legs(plan, route, rank, addresses, program)) return {};
+  return Binder(plan, route, addresses).bind(program);
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,23 @@
+// Binds a plan to addresses and links, which makes it a program.
+#pragma once
+
+#include "tuning/route.hpp"
+
+namespace gpucoll {
+
+class Addresses {
+ public:
+  virtual ~Addresses() = default;
+
+  /// What the offset of an input or output operand counts from.
+  virtual uintptr_t base(const Operand& operand) = 0;
+  /// The link to a peer, with the slots of `protocol`.
+  virtual Link link(int peer, Protocol protocol) = 0;
+};
+
+/// Fills in all that follows from the plan and the route. A body that is too long for the program
+/// is returned, and the caller puts it where kernels can read it.
+std::vector<Pack> bind(const Plan& plan, const Route& route, int rank, Addresses& addresses,
+                       Program& program);
+
+}  // namespace gpucoll

@@ -1,0 +1,131 @@
+#include "engine/board.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <random>
+
+#include "engine/hash.hpp"
+#include "kernels/error.hpp"
+
+namespace gpucoll {
+namespace {
+
+/// Equal for processes of one user, under one kernel, in one IPC namespace.
+uint64_t identify_host() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  struct stat ipc {};
+  stat("/proc/self/ns/ipc", &ipc);
+  return mix(mix(std::hash<std::string>{}(boot), ipc.st_ino), mix(geteuid(), sizeof(Page)));
+}
+
+uint64_t draw_nonce() {
+  std::random_device random;
+  return std::uniform_int_distribution<uint64_t>()(random);
+}
+
+}  // namespace
+
+Board::Board(const gpucoll_settings& settings)
+    : segment_(Segment::create(sizeof(Page))),
+      address_{identify_host(), draw_nonce(), segment_.id} {
+  own().nonce = address_.nonce;
+  own().settings = settings;
+}
+
+Page& Board::attach(const gpucoll_address& address) {
+  if (address.nonce == address_.nonce) return own();
+  auto found = peers_.find(address.nonce);
+  if (found == peers_.end()) {
+    const Segment segment = Segment::attach(address.segment, sizeof(Page));
+    if (reinterpret_cast<const Page*>(segment.memory.get())->nonce != address.nonce) {
+      throw Error(Error::Kind::system, "a peer's shared memory has gone");
+    }
+    found = peers_.emplace(address.nonce, segment).first;
+  }
+  return *reinterpret_cast<Page*>(found->second.memory.get());
+}
+
+Group& Board::group(uint64_t key) {
+  if (const auto found = groups_.find(key); found != groups_.end()) return *found->second;
+  Page& page = own();
+  const uint32_t count = page.group_count.load(std::memory_order_relaxed);
+  if (count == Page::kGroups) {
+    throw Error(Error::Kind::usage, "a process has had more than ", count,
+                " different communicators");
+  }
+  page.groups[count].key = key;
+  page.group_count.store(count + 1, std::memory_order_release);  // pairs with `find_group`
+  return *(groups_[key] = &page.groups[count]);
+}
+
+const Group* Board::find_group(const Page& page, uint64_t key) {
+  for (uint32_t i = page.group_count.load(std::memory_order_acquire); i-- > 0;) {
+    if (page.groups[i].key == key) return &page.groups[i];
+  }
+  return nullptr;
+}
+
+Post& Board::draft() {
+  Page& page = own();
+  if (free_posts_.empty()) reclaim_posts();
+  if (!free_posts_.empty()) {
+    Post& post = page.posts[free_posts_.back()];
+    free_posts_.pop_back();
+    return post;
+  }
+  const uint32_t count = page.post_count.load(std::memory_order_relaxed);
+  if (count == Page::kPosts) {
+    throw Error(Error::Kind::usage, "more than ", count,
+                " communicators and persistent requests have a collective pending");
+  }
+  page.post_count.store(count + 1, std::memory_order_relaxed);
+  return page.posts[count];
+}
+
+void Board::publish(const Post& post, uint64_t tag) const {
+  own().tags[index_of(post)].store(tag, std::memory_order_release);  // pairs with `find_post`
+}
+
+void Board::retire(const Post& post, uint32_t receipts) {
+  retired_posts_.push_back({index_of(post), receipts});
+}
+
+void Board::reclaim_posts() {
+  Page& page = own();
+  std::erase_if(retired_posts_, [&](const Retired& retired) {
+    Post& post = page.posts[retired.index];
+    // Pairs with the peers' receipts, which follow their last reads.
+    if (post.receipts.load(std::memory_order_acquire) < retired.receipts) return false;
+    page.tags[retired.index].store(0, std::memory_order_relaxed);
+    for (auto& vote : post.votes) vote.store(0, std::memory_order_relaxed);
+    post.outcome.store(Post::Outcome::running, std::memory_order_relaxed);
+    post.receipts.store(0, std::memory_order_relaxed);
+    free_posts_.push_back(retired.index);
+    return true;
+  });
+}
+
+Post* Board::find_post(Page& page, uint64_t tag) {
+  const uint32_t count = page.post_count.load(std::memory_order_relaxed);
+  for (uint32_t i = 0; i < count; ++i) {
+    if (page.tags[i].load(std::memory_order_acquire) == tag) return &page.posts[i];
+  }
+  return nullptr;
+}
+
+int Board::add_card(const DeviceInfo& device) const {
+  Page& page = own();
+  const uint32_t count = page.card_count.load(std::memory_order_relaxed);
+  if (count == Page::kCards) {
+    throw Error(Error::Kind::usage, "a process has had more than ", count, " CUDA contexts");
+  }
+  page.cards[count].key = mix(page.nonce, count);
+  page.cards[count].device = device;
+  page.card_count.store(count + 1, std::memory_order_release);  // pairs with `for_each_peer_card`
+  return static_cast<int>(count);
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,60 @@
+// The board: this process's page, and those of the peers that it has met.
+#pragma once
+
+#include "engine/page.hpp"
+#include "kernels/cpu/segment.hpp"
+
+namespace gpucoll {
+
+class Board {
+ public:
+  explicit Board(const gpucoll_settings& settings);
+
+  [[nodiscard]] const gpucoll_address& address() const { return address_; }
+  [[nodiscard]] Page& own() const { return *reinterpret_cast<Page*>(segment_.memory.get()); }
+  Page& attach(const gpucoll_address& address);
+
+  /// Groups are never removed. A rank on host buffers may have finished its last call and freed
+  /// the communicator before a peer looks, and a later communicator with the key counts on.
+  Group& group(uint64_t key);
+  /// Null until the peer has made it.
+  static const Group* find_group(const Page& page, uint64_t key);
+
+  /// A blank post, which peers cannot find until it is published.
+  Post& draft();
+  void publish(const Post& post, uint64_t tag) const;
+  /// Frees a post once it has this many receipts.
+  void retire(const Post& post, uint32_t receipts);
+  static Post* find_post(Page& page, uint64_t tag);
+
+  /// Lists a new endpoint, and returns the index of its card.
+  int add_card(const DeviceInfo& device) const;
+
+  /// Calls `visit(card)` for each endpoint of the other processes.
+  template <class Visit>
+  void for_each_peer_card(Visit visit) const {
+    for (const auto& [nonce, segment] : peers_) {
+      const Page& page = *reinterpret_cast<const Page*>(segment.memory.get());
+      const uint32_t count = page.card_count.load(std::memory_order_acquire);
+      for (const Card& card : std::span(page.cards, count)) visit(card);
+    }
+  }
+
+ private:
+  struct Retired {
+    uint32_t index;
+    uint32_t receipts;
+  };
+
+  [[nodiscard]] uint32_t index_of(const Post& post) const { return &post - own().posts; }
+  void reclaim_posts();
+
+  Segment segment_;
+  gpucoll_address address_;
+  std::unordered_map<uint64_t, Segment> peers_;
+  std::unordered_map<uint64_t, Group*> groups_;
+  std::vector<uint32_t> free_posts_;
+  std::vector<Retired> retired_posts_;
+};
+
+}  // namespace gpucoll

@@ -1,0 +1,95 @@
+// The engine's C entry points. No exception passes them.
+
+#include "engine/bridge.h"
+
+#include <iostream>
+
+#include "engine/engine.hpp"
+#include "engine/log.hpp"
+
+struct gpucoll_team {
+  std::shared_ptr<gpucoll::Team> team;
+};
+
+namespace {
+
+using gpucoll::Engine;
+using gpucoll::Request;
+
+// Not a smart pointer: a job that exits without MPI_Finalize must not wait for CUDA at exit.
+Engine* engine = nullptr;
+
+template <class Action>
+int guarded(Action action) {
+  try {
+    return action();
+  } catch (const std::exception& error) {
+    return engine->process().report(error);
+  }
+}
+
+void print(const gpucoll::Statistics::Table& table) {
+  for (const auto& [key, totals] : table) {
+    std::cout << "gpucoll: " << key.first << ' ' << key.second << " calls=" << totals.calls
+              << " bytes=" << totals.bytes;
+    if (totals.zero_copy_calls > 0) std::cout << " zero_copy=" << totals.zero_copy_calls;
+    std::cout << '\n';
+  }
+  std::cout.flush();
+}
+
+}  // namespace
+
+Engine* Engine::instance() { return engine; }
+
+bool gpucoll_open(const gpucoll_services* services, const gpucoll_settings* settings,
+                  const gpucoll_job* job, gpucoll_address* address) {
+  try {
+    engine = new Engine(*services, *settings, *job);
+  } catch (const std::exception& error) {
+    gpucoll::say("rank ", job->rank, " cannot start: ", error.what());
+    return false;
+  }
+  if (settings->verbose > 0 && job->rank_on_node == 0 && !engine->process().backend) {
+    gpucoll::say("rank ", job->rank, " has no CUDA support, so all its buffers are host memory");
+  }
+  *address = engine->process().board.address();
+  return true;
+}
+
+void gpucoll_close() {
+  if (engine == nullptr) return;
+  if (engine->process().job.rank == 0) print(engine->process().statistics.take());
+  delete std::exchange(engine, nullptr);
+}
+
+gpucoll_team* gpucoll_team_create(const gpucoll_comm* comm) {
+  gpucoll_team* team = nullptr;
+  guarded([&] {
+    const std::lock_guard lock(engine->process().mutex);
+    team = new gpucoll_team{std::make_shared<gpucoll::Team>(engine->process(), *comm)};
+    return 0;
+  });
+  return team;
+}
+
+void gpucoll_team_destroy(gpucoll_team* team) { delete team; }
+
+int gpucoll_call(gpucoll_team* team, const gpucoll_args* args, void** request) {
+  return guarded([&] { return engine->call(team->team, *args, request); });
+}
+
+int gpucoll_request_start(gpucoll_request* request) {
+  return guarded([&] {
+    engine->start(*reinterpret_cast<Request*>(request));
+    return 0;
+  });
+}
+
+void gpucoll_request_destroy(gpucoll_request* request) {
+  engine->destroy(reinterpret_cast<Request*>(request));
+}
+
+int gpucoll_progress() { return engine->progress(); }
+
+void gpucoll_drop_note(void* note) { gpucoll::Datatype::drop_note(note); }

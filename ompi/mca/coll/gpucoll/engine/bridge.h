@@ -1,0 +1,183 @@
+/* All that the component and the engine know of each other.
+ *
+ * The engine never includes an Open MPI header. Communicators, datatypes, operations and requests
+ * are opaque to it, and it reaches Open MPI only through `gpucoll_services`, and only on threads
+ * that are inside an MPI call. */
+#ifndef GPUCOLL_ENGINE_BRIDGE_H
+#define GPUCOLL_ENGINE_BRIDGE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "kernels/plan/reducer.h"
+#include "tuning/settings.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The collectives that come in all three forms. */
+#define GPUCOLL_COLLECTIVES(X) \
+  X(allgather)                 \
+  X(allgatherv)                \
+  X(allreduce)                 \
+  X(alltoall)                  \
+  X(alltoallv)                 \
+  X(alltoallw)                 \
+  X(barrier)                   \
+  X(bcast)                     \
+  X(exscan)                    \
+  X(gather)                    \
+  X(gatherv)                   \
+  X(reduce)                    \
+  X(reduce_scatter)            \
+  X(reduce_scatter_block)      \
+  X(scan)                      \
+  X(scatter)                   \
+  X(scatterv)                  \
+  X(neighbor_allgather)        \
+  X(neighbor_allgatherv)       \
+  X(neighbor_alltoall)         \
+  X(neighbor_alltoallv)        \
+  X(neighbor_alltoallw)
+
+#define GPUCOLL_ENUMERATOR(name) gpucoll_##name,
+enum gpucoll_collective { GPUCOLL_COLLECTIVES(GPUCOLL_ENUMERATOR) gpucoll_reduce_local };
+#undef GPUCOLL_ENUMERATOR
+
+enum gpucoll_form { GPUCOLL_BLOCKING, GPUCOLL_NONBLOCKING, GPUCOLL_PERSISTENT };
+
+/* The send or the receive arguments of a call. What a collective lacks is zero. */
+struct gpucoll_side {
+  void* buffer;
+  int count;
+  void* type;
+  const int* counts;
+  const int* displacements;
+  const ptrdiff_t* wide_displacements;
+  void* const* types;
+};
+
+struct gpucoll_args {
+  enum gpucoll_collective collective;
+  enum gpucoll_form form;
+  struct gpucoll_side send;
+  struct gpucoll_side recv; /* also Bcast's one buffer */
+  void* op;
+  int root;
+  void* info;
+};
+
+struct gpucoll_comm {
+  void* handle; /* what the services take as `comm` */
+  void* object; /* retaining it keeps the handle alive */
+  int rank;
+  int size;
+  int remote_size; /* zero for an intracommunicator */
+  /* The same on all members, and different for any two live communicators of a process. */
+  uint64_t id[2];
+};
+
+struct gpucoll_layout {
+  uint64_t size;
+  int64_t extent;
+  int64_t true_lower_bound;
+  int64_t true_extent;
+  bool dense; /* one element is one stretch of memory */
+};
+
+/* What a process tells the others on its node during MPI_Init. */
+struct gpucoll_address {
+  uint64_t host; /* equal where processes can attach each other's segments */
+  uint64_t nonce;
+  int segment;
+};
+
+/* Calls on datatypes and operations. */
+struct gpucoll_type_services {
+  void (*layout)(void* type, struct gpucoll_layout* layout);
+  /* Visits the stretches of one element, in the order in which they are sent. */
+  void (*walk)(void* type, void (*visit)(void* context, int64_t offset, uint64_t bytes),
+               void* context);
+  /* A note lives as long as its type, and then goes to `gpucoll_drop_note`. */
+  void* (*note)(void* type);
+  bool (*attach_note)(void* type, void* note);
+  /* False if no kernel does this reduction. */
+  bool (*reducer)(void* op, void* type, enum gpucoll_element* element,
+                  enum gpucoll_operator* reduction);
+};
+
+/* Calls on communicators. */
+struct gpucoll_comm_services {
+  uint64_t (*member)(void* comm, int rank); /* names a process */
+  /* False for a process of another node or job, or one that runs without gpucoll. */
+  bool (*address)(void* comm, int rank, struct gpucoll_address* address);
+  void (*degrees)(void* comm, int* sources, int* destinations, bool* cartesian);
+  /* MPI_PROC_NULL comes out negative. */
+  void (*neighbors)(void* comm, int* sources, int* destinations);
+  /* Runs the call on the component that would have had it without gpucoll. */
+  int (*stock)(void* comm, const struct gpucoll_args* args, void** request);
+};
+
+struct gpucoll_request;
+
+/* Calls on MPI requests. */
+struct gpucoll_request_services {
+  /* A request for the application. With no `request` behind it, it has nothing to do. */
+  void* (*create)(void* comm, struct gpucoll_request* request, bool persistent);
+  void (*complete)(void* handle, int error);
+  /* For a stock component's requests. */
+  int (*start)(void* handle);
+  bool (*test)(void* handle, int* error);
+  void (*destroy)(void* handle);
+};
+
+struct gpucoll_services {
+  struct gpucoll_type_services type;
+  struct gpucoll_comm_services comm;
+  struct gpucoll_request_services request;
+  void (*retain)(void* object);
+  void (*release)(void* object);
+  void (*progress)(void);
+
+  const void* in_place; /* MPI_IN_PLACE */
+  int root;             /* MPI_ROOT */
+  int proc_null;        /* MPI_PROC_NULL */
+  int usage_error;      /* MPI_ERR_ARG */
+  int other_error;      /* MPI_ERR_OTHER */
+};
+
+struct gpucoll_job {
+  int rank;
+  int rank_on_node;
+  int ranks_on_node;
+};
+
+struct gpucoll_team;
+
+/* `services` and `settings` must last until `gpucoll_close`. Says why if it returns false. */
+bool gpucoll_open(const struct gpucoll_services* services, const struct gpucoll_settings* settings,
+                  const struct gpucoll_job* job, struct gpucoll_address* address);
+void gpucoll_close(void);
+
+/* Neither waits nor communicates. Says why if it returns null. */
+struct gpucoll_team* gpucoll_team_create(const struct gpucoll_comm* comm);
+void gpucoll_team_destroy(struct gpucoll_team* team);
+
+/* Every collective in every form. Returns an MPI error code. */
+int gpucoll_call(struct gpucoll_team* team, const struct gpucoll_args* args, void** request);
+
+int gpucoll_request_start(struct gpucoll_request* request);
+void gpucoll_request_destroy(struct gpucoll_request* request);
+
+/* Returns the number of requests that it completed. */
+int gpucoll_progress(void);
+
+void gpucoll_drop_note(void* note);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

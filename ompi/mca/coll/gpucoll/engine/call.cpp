@@ -1,0 +1,304 @@
+#include "engine/call.hpp"
+
+#include "algorithms/algorithms.hpp"
+#include "kernels/error.hpp"
+
+namespace gpucoll {
+
+std::string name_of(gpucoll_collective collective, gpucoll_form form) {
+#define GPUCOLL_NAME(name) #name,
+  constexpr std::array kNames = {GPUCOLL_COLLECTIVES(GPUCOLL_NAME) "reduce_local"};
+  return text(form == GPUCOLL_NONBLOCKING ? "i" : "", kNames.at(collective),
+              form == GPUCOLL_PERSISTENT ? "_init" : "");
+}
+
+std::string Signature::describe() const {
+  constexpr std::array kOperators = {"sum",  "prod", "min", "max",  "land",   "lor",
+                                     "lxor", "band", "bor", "bxor", "minloc", "maxloc"};
+  constexpr std::array kElements = {
+      "int8",          "int16",          "int32",        "int64",   "uint8",    "uint16",
+      "uint32",        "uint64",         "half",         "float",   "double",   "half complex",
+      "float complex", "double complex", "short-int",    "int-int", "long-int", "float-int",
+      "double-int",    "float-float",    "double-double"};
+  std::string result = name_of(static_cast<gpucoll_collective>(collective), GPUCOLL_BLOCKING);
+  if (bytes != 0) result += text(" of ", bytes, " bytes");
+  if (reducer.op != GPUCOLL_NO_OPERATOR) {
+    result += text(", ", kOperators.at(reducer.op), " on ", kElements.at(reducer.element));
+  }
+  return root != 0 ? text(result, ", root ", root) : result;
+}
+
+template <class Visit>
+bool Call::any_piece(const Side& side, Visit visit) const {
+  const gpucoll_side& given = side.given;
+  Piece piece;
+  uint64_t elements_before = 0;
+  for (int i = 0; i < side.pieces; ++i) {
+    piece.count = given.counts != nullptr ? given.counts[i] : given.count;
+    void* type = given.types != nullptr ? given.types[i] : given.type;
+    // The type of an empty piece may be MPI_DATATYPE_NULL, or not a type at all.
+    if (piece.count != 0 && type != piece.type) {
+      piece.type = type;
+      services_.type.layout(type, &piece.layout);
+    }
+    auto offset = static_cast<int64_t>(elements_before);
+    if (given.displacements != nullptr) offset = given.displacements[i];
+    if (given.wide_displacements != nullptr) offset = given.wide_displacements[i];
+    if (given.types == nullptr) offset *= piece.layout.extent;
+    piece.origin = reinterpret_cast<uintptr_t>(given.buffer) + offset;
+    if (visit(i, piece)) return true;
+    elements_before += piece.count;
+  }
+  return false;
+}
+
+Call::Call(const gpucoll_services& services, const Backend* backend, const Shape& shape,
+           const gpucoll_args& args)
+    : services_(services),
+      backend_(backend),
+      shape_(shape),
+      args_(args),
+      send_{args.send},
+      recv_{args.recv},
+      in_place_(args.send.buffer == services.in_place) {
+  read_arguments();
+  if (in_place_) take_input_from_recv();
+  locate(send_);
+  locate(recv_);
+}
+
+void Call::read_arguments() {
+  const gpucoll_comm& comm = shape_.comm;
+  const int peers = comm.remote_size > 0 ? comm.remote_size : comm.size;
+  const auto set = [&](Pattern pattern, size_t sent, size_t received) {
+    pattern_ = pattern;
+    send_.pieces = static_cast<int>(sent);
+    recv_.pieces = static_cast<int>(received);
+  };
+  switch (args_.collective) {
+    case gpucoll_barrier: return;
+    case gpucoll_allreduce: return set(Pattern::allreduce, 1, 1);
+    case gpucoll_scan: return set(Pattern::scan, 1, 1);
+    case gpucoll_exscan: return set(Pattern::exscan, 1, 1);
+    case gpucoll_reduce_local: return set(Pattern::accumulate, 1, 1);
+    case gpucoll_allgather:
+    case gpucoll_allgatherv: return set(Pattern::allgather, 1, peers);
+    case gpucoll_reduce_scatter:
+    case gpucoll_reduce_scatter_block: return set(Pattern::reduce_scatter, comm.size, 1);
+    case gpucoll_alltoall:
+    case gpucoll_alltoallv:
+    case gpucoll_alltoallw: return set(Pattern::exchange, peers, peers);
+    case gpucoll_neighbor_allgather:
+    case gpucoll_neighbor_allgatherv:
+      return set(Pattern::exchange, shape_.destinations.empty() ? 0 : 1, shape_.sources.size());
+    case gpucoll_neighbor_alltoall:
+    case gpucoll_neighbor_alltoallv:
+    case gpucoll_neighbor_alltoallw:
+      return set(Pattern::exchange, shape_.destinations.size(), shape_.sources.size());
+    default: return read_rooted();
+  }
+}
+
+void Call::read_rooted() {
+  const gpucoll_comm& comm = shape_.comm;
+  const bool inter = comm.remote_size > 0;
+  const bool is_root = args_.root == (inter ? services_.root : comm.rank);
+  // In an intercommunicator, the root's own group has no share of the data.
+  const int share = inter && (is_root || args_.root == services_.proc_null) ? 0 : 1;
+  const int all_shares = !is_root ? 0 : inter ? comm.remote_size : comm.size;
+  switch (args_.collective) {
+    case gpucoll_bcast:
+      pattern_ = Pattern::bcast;
+      in_place_ = is_root;
+      send_ = {args_.recv, is_root ? 1 : 0};
+      recv_.pieces = is_root ? 0 : share;
+      break;
+    case gpucoll_reduce:
+      pattern_ = Pattern::reduce;
+      send_.pieces = share;
+      recv_.pieces = is_root ? 1 : 0;
+      break;
+    case gpucoll_gather:
+    case gpucoll_gatherv:
+      send_.pieces = in_place_ ? 0 : share;
+      recv_.pieces = all_shares;
+      in_place_ = false;
+      break;
+    default:
+      pattern_ = Pattern::scatter;
+      send_.pieces = all_shares;
+      recv_.pieces = args_.recv.buffer == services_.in_place ? 0 : share;
+  }
+  in_place_ = in_place_ && is_root;
+}
+
+void Call::take_input_from_recv() {
+  if (pattern_ == Pattern::exchange) {
+    send_.given = recv_.given;
+  } else if (pattern_ == Pattern::allgather) {
+    any_piece(recv_, [&](int index, const Piece& piece) {
+      send_.given = {};
+      send_.given.buffer = reinterpret_cast<void*>(piece.origin);
+      send_.given.count = static_cast<int>(piece.count);
+      send_.given.type = piece.type;
+      return index == shape_.comm.rank;
+    });
+  } else {
+    send_.given.buffer = recv_.given.buffer;
+  }
+}
+
+/// The driver is asked once for each of a call's usual two allocations.
+Allocation Call::home_of(const Piece& piece) const {
+  const uintptr_t address = piece.first_byte();
+  for (const Side* side : {&send_, &recv_}) {
+    if (side->home.id != 0 && side->home.holds(address, address + 1)) return side->home;
+  }
+  return backend_->locate(reinterpret_cast<const void*>(address));
+}
+
+/// Pieces of one type lie in one kind of memory. With a type each, they may lie anywhere.
+void Call::locate(Side& side) {
+  any_piece(side, [&](int /*index*/, const Piece& piece) {
+    if (piece.bytes() == 0) return false;
+    has_bytes_ = true;
+    if (backend_ == nullptr) return true;
+    const Allocation home = home_of(piece);
+    if (home.on_device()) {
+      if (!side.home.on_device()) side.home = home;
+      if (context_ == 0) context_ = home.context;
+      spans_contexts_ = spans_contexts_ || home.context != context_;
+    }
+    return side.given.types == nullptr;
+  });
+}
+
+/// Whether each rank can tell from its own arguments how much all of them move.
+bool Call::regular() const {
+  const gpucoll_collective collective = args_.collective;
+  return !is_exchange(pattern_) || collective == gpucoll_alltoall || collective == gpucoll_gather ||
+         collective == gpucoll_scatter;
+}
+
+bool Call::vacuous() const { return !has_bytes_ && shape_.comm.remote_size == 0 && regular(); }
+
+bool Call::idle() const {
+  if (args_.collective == gpucoll_barrier || !is_exchange(pattern_)) return false;
+  const auto sends = [&](int index, const Piece& piece) {
+    if (piece.bytes() == 0) return false;
+    if (!sends_one_piece_to_all()) return receiver_of(index) >= 0;
+    return std::ranges::any_of(shape_.destinations, [](int peer) { return peer >= 0; });
+  };
+  const auto receives = [&](int index, const Piece& piece) {
+    return piece.bytes() != 0 && sender_of(index) >= 0;
+  };
+  return !any_piece(send_, sends) && !any_piece(recv_, receives);
+}
+
+bool Call::sends_one_piece_to_all() const {
+  return args_.collective == gpucoll_neighbor_allgather ||
+         args_.collective == gpucoll_neighbor_allgatherv;
+}
+
+int Call::receiver_of(int piece) const {
+  if (is_neighborhood(args_.collective)) return shape_.destinations[piece];
+  if (args_.collective == gpucoll_gather || args_.collective == gpucoll_gatherv) return args_.root;
+  return piece == shape_.comm.rank && args_.recv.buffer == services_.in_place ? kNobody : piece;
+}
+
+int Call::sender_of(int piece) const {
+  if (is_neighborhood(args_.collective)) return shape_.sources[piece];
+  if (pattern_ == Pattern::scatter) return args_.root;
+  const bool gathers = args_.collective == gpucoll_gather || args_.collective == gpucoll_gatherv;
+  const bool stays = gathers && args_.send.buffer == services_.in_place;
+  return piece == shape_.comm.rank && stays ? kNobody : piece;
+}
+
+Reducer Call::reducer() const {
+  gpucoll_element element = GPUCOLL_NO_ELEMENT;
+  gpucoll_operator op = GPUCOLL_NO_OPERATOR;
+  if (args_.op == nullptr || !services_.type.reducer(args_.op, args_.send.type, &element, &op)) {
+    return {};
+  }
+  return {static_cast<uint8_t>(element), static_cast<uint8_t>(op)};
+}
+
+bool Call::has_kernel() const { return args_.op == nullptr || reducer() != Reducer{}; }
+
+uint64_t Call::total_bytes(const Side& side) const {
+  uint64_t total = 0;
+  any_piece(side, [&](int /*index*/, const Piece& piece) {
+    total += piece.bytes();
+    return false;
+  });
+  return total;
+}
+
+uint64_t Call::bytes() const { return std::max(total_bytes(send_), total_bytes(recv_)); }
+
+Signature Call::signature() const {
+  uint64_t size = regular() ? bytes() : 0;
+  if (is_exchange(pattern_) && std::max(send_.pieces, recv_.pieces) > 1) size /= shape_.comm.size;
+  return {size, args_.root, static_cast<uint8_t>(args_.collective), reducer()};
+}
+
+Range Call::range(const Side& side) const {
+  Range range;
+  any_piece(side, [&](int /*index*/, const Piece& piece) {
+    range.include(piece.range());
+    return false;
+  });
+  return range;
+}
+
+std::vector<Piece> Call::collect(const Side& side) const {
+  std::vector<Piece> pieces;
+  pieces.reserve(side.pieces);
+  std::shared_ptr<Datatype> datatype;
+  any_piece(side, [&](int /*index*/, const Piece& found) {
+    Piece& piece = pieces.emplace_back(found);
+    if (piece.bytes() == 0) return false;
+    const bool own_type = side.given.types != nullptr;
+    piece.home = own_type && backend_ != nullptr ? home_of(piece) : side.home;
+    if (piece.contiguous()) return false;
+    if (own_type || !datatype) datatype = Datatype::of(services_.type, piece.type);
+    piece.datatype = datatype;
+    return false;
+  });
+  return pieces;
+}
+
+namespace {
+
+/// In an exchange, both ends leave out what is empty, so the rest still pair up in order.
+void drop_unsent(std::vector<Piece>& pieces) {
+  std::erase_if(pieces, [](const Piece& piece) { return piece.peer < 0 || piece.bytes() == 0; });
+}
+
+}  // namespace
+
+std::vector<Piece> Call::inputs() const {
+  std::vector<Piece> pieces = collect(send_);
+  if (!is_exchange(pattern_)) return pieces;
+  if (sends_one_piece_to_all() && !pieces.empty()) {
+    pieces.resize(shape_.destinations.size(), Piece(pieces.front()));
+  }
+  for (int i = 0; i < std::ssize(pieces); ++i) pieces[i].peer = receiver_of(i);
+  drop_unsent(pieces);
+  return pieces;
+}
+
+std::vector<Piece> Call::outputs() const {
+  if (pattern_ == Pattern::exscan && shape_.comm.rank == 0) return {};
+  std::vector<Piece> pieces = collect(recv_);
+  if (!is_exchange(pattern_)) return pieces;
+  for (int i = 0; i < std::ssize(pieces); ++i) pieces[i].peer = sender_of(i);
+  // What is sent downwards comes from above. It shows where both neighbours are the same rank.
+  if (is_neighborhood(args_.collective) && shape_.cartesian) {
+    for (size_t i = 0; i < pieces.size(); i += 2) std::swap(pieces[i], pieces[i + 1]);
+  }
+  drop_unsent(pieces);
+  return pieces;
+}
+
+}  // namespace gpucoll

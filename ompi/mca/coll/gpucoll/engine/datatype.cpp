@@ -1,0 +1,80 @@
+#include "engine/datatype.hpp"
+
+#include <mutex>
+
+namespace gpucoll {
+
+using Note = std::shared_ptr<Datatype>;
+
+std::shared_ptr<Datatype> Datatype::of(const gpucoll_type_services& services, void* type) {
+  static std::mutex mutex;  // or two threads might replace each other's notes
+  const std::lock_guard lock(mutex);
+  if (const void* note = services.note(type)) return *static_cast<const Note*>(note);
+
+  auto datatype = std::make_shared<Datatype>();
+  const auto visit = [](void* self, int64_t offset, uint64_t bytes) {
+    static_cast<Datatype*>(self)->append(offset, bytes);
+  };
+  services.walk(type, visit, datatype.get());
+  datatype->fold_open_stretch();
+  datatype->fold_rows();
+
+  auto* note = new Note(datatype);
+  if (!services.attach_note(type, note)) drop_note(note);
+  return datatype;
+}
+
+void Datatype::drop_note(void* note) { delete static_cast<Note*>(note); }
+
+void Datatype::append(int64_t offset, uint64_t bytes) {
+  if (offset != open_offset_ + static_cast<int64_t>(open_bytes_)) {
+    fold_open_stretch();
+    open_offset_ = offset;
+  }
+  open_bytes_ += bytes;
+}
+
+void Datatype::fold_open_stretch() {
+  if (open_bytes_ == 0) return;
+  Run* last = runs_.empty() || runs_.back().bytes != open_bytes_ ? nullptr : &runs_.back();
+  if (last != nullptr && last->count == 1) last->stride = open_offset_ - last->offset;
+  if (last != nullptr &&
+      open_offset_ == last->offset + static_cast<int64_t>(last->count) * last->stride) {
+    ++last->count;
+  } else {
+    runs_.push_back({open_offset_, open_bytes_, 1, 0, 1, 0, packed_bytes_});
+  }
+  address_bits_ |= open_offset_ | open_bytes_;
+  packed_bytes_ += open_bytes_;
+  open_bytes_ = 0;
+}
+
+void Datatype::fold_rows() {
+  std::vector<Run> folded;
+  for (const Run& run : runs_) {
+    Run* last = folded.empty() ? nullptr : &folded.back();
+    const bool alike = last != nullptr && last->bytes == run.bytes && last->count == run.count &&
+                       last->stride == run.stride;
+    if (alike && last->rows == 1) last->row_stride = run.offset - last->offset;
+    if (alike && run.offset == last->offset + static_cast<int64_t>(last->rows) * last->row_stride) {
+      ++last->rows;
+    } else {
+      folded.push_back(run);
+    }
+  }
+  runs_ = std::move(folded);
+}
+
+const Run* Datatype::runs_on(Device& device, uint64_t key) {
+  Storage& table = tables_[key];
+  if (!table) {
+    const std::span bytes = std::as_bytes(runs());
+    const Storage memory = device.allocate(bytes.size());
+    device.upload(memory.get(), bytes, Stream::free);
+    wait_for(device.mark(Stream::free));
+    table = memory;
+  }
+  return reinterpret_cast<const Run*>(table.get());
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,220 @@
+#include "engine/engine.hpp"
+
+namespace gpucoll {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+/// A small collective is over by then, and is not delayed by the system calls in Open MPI's
+/// progress.
+constexpr std::chrono::microseconds kTimeBeforeProgress(40);
+
+/// How long a start stays to see its kernel launched: a few percent of the kernel's time, or as
+/// long as a hasty call needs to hear from punctual peers. After that the helper takes over, which
+/// costs tens of microseconds.
+std::chrono::nanoseconds linger_for(uint64_t bytes, bool hasty) {
+  constexpr uint64_t kBytesPerNanosecond = 2048;
+  constexpr uint64_t kHastyNs = 8'000;
+  constexpr uint64_t kLongestNs = 25'000;
+  return std::chrono::nanoseconds(hasty ? kHastyNs
+                                        : std::min(bytes / kBytesPerNanosecond, kLongestNs));
+}
+
+}  // namespace
+
+template <class Done>
+void Engine::wait_until(Done done) {
+  for (std::optional<Clock::time_point> start;;) {
+    {
+      const std::lock_guard lock(process_.mutex);
+      advance_all();
+      attended_ = true;
+      if (done()) return;
+    }
+    const Clock::time_point now = Clock::now();
+    if (!start) start = now;
+    if (now - *start > kTimeBeforeProgress) process_.services.progress();
+  }
+}
+
+bool Engine::advance_all() {
+  bool progressed = false;
+  std::erase_if(operations_, [&](Operation* operation) {
+    progressed |= operation->advance();
+    return operation->rests();
+  });
+  return progressed;
+}
+
+int Engine::call(const std::shared_ptr<Team>& team, const gpucoll_args& args, void** handle) {
+  const gpucoll_services& services = process_.services;
+  const bool blocking = args.form == GPUCOLL_BLOCKING;
+  if (blocking && team->inside_stock) return services.comm.stock(team->handle(), &args, nullptr);
+
+  const Call call(services, process_.backend.get(), team->shape_for(args.collective), args);
+  if (!call.vacuous()) return blocking ? run_blocking(*team, call) : begin(team, call, handle);
+  if (!blocking) {
+    *handle = services.request.create(team->handle(), nullptr, args.form == GPUCOLL_PERSISTENT);
+  }
+  return 0;
+}
+
+int Engine::run_blocking(Team& team, const Call& call) {
+  if (call.context() == 0 && !call.idle()) {
+    // MPI_Reduce_local comes on MPI_COMM_SELF from any thread, and nobody is listening there.
+    if (team.size() > 1) team.lane(GPUCOLL_BLOCKING).skip();
+    return run_stock(team, call, call.args());
+  }
+
+  Operation operation(process_, team, call);
+  {
+    const std::lock_guard lock(process_.mutex);
+    operation.enter(call, operations_.empty());
+    operations_.push_back(&operation);
+    ensure_helper();
+  }
+  wait_until([&] {
+    if (!operation.rests()) return false;
+    if (operation.state() == Operation::State::finished && process_.settings.stats) {
+      process_.count(call.args(), call.bytes(), operation.route());
+    }
+    operation.leave();
+    return true;
+  });
+  if (operation.state() != Operation::State::stock) return operation.error();
+
+  std::optional<Staging> staging;
+  if (call.context() != 0) staging.emplace(process_, call, operation.copy_stream()).load();
+  const int error = run_stock(team, call, staging ? staging->args() : call.args());
+  if (staging && error == 0) staging->store();
+  return error != 0 ? error : operation.error();
+}
+
+int Engine::run_stock(Team& team, const Call& call, const gpucoll_args& args) {
+  const bool collective = args.collective != gpucoll_reduce_local;
+  if (collective && team.backlog > 0) wait_until([&] { return team.backlog == 0; });
+  if (process_.settings.stats) process_.count(args, call.bytes(), call.context() != 0);
+
+  if (team.size() > 1) team.inside_stock = true;
+  const int error = process_.services.comm.stock(team.handle(), &args, nullptr);
+  if (team.size() > 1) team.inside_stock = false;
+  return error;
+}
+
+int Engine::begin(const std::shared_ptr<Team>& team, const Call& call, void** handle) {
+  const gpucoll_services& services = process_.services;
+  const gpucoll_args& args = call.args();
+  std::unique_lock lock(process_.mutex, std::defer_lock);
+  if (call.context() == 0 && !call.idle() && team->backlog == 0) {
+    lock.lock();
+    team->lane(args.form).skip();
+    lock.unlock();
+    if (process_.settings.stats) process_.count(args, call.bytes(), false);
+    return services.comm.stock(team->handle(), &args, handle);
+  }
+
+  auto owned = std::make_unique<Request>(process_, team, call);
+  {
+    const std::lock_guard entering(process_.mutex);
+    owned->operation().enter(call, operations_.empty());
+  }
+  Request& request = *owned.release();
+  request.handle = *handle =
+      services.request.create(team->handle(), reinterpret_cast<gpucoll_request*>(&request),
+                              args.form == GPUCOLL_PERSISTENT);
+  lock.lock();
+  operations_.push_back(&request.operation());
+  set_going(request, lock);
+  return 0;
+}
+
+void Engine::start(Request& request) {
+  std::unique_lock lock(process_.mutex);
+  Operation& operation = request.operation();
+  const bool rested = operation.rests();
+  request.start(operations_.empty());
+  if (rested && !operation.rests()) operations_.push_back(&operation);
+  set_going(request, lock);
+}
+
+void Engine::set_going(Request& request, std::unique_lock<std::mutex>& lock) {
+  if (!std::exchange(request.listed, true)) requests_.push_back(&request);
+  has_requests_.store(true, std::memory_order_relaxed);
+  ensure_helper();
+
+  Operation& operation = request.operation();
+  const auto deadline = Clock::now() + linger_for(request.bytes(), operation.hasty());
+  do {
+    advance_all();
+  } while (operation.state() == Operation::State::agreeing && Clock::now() < deadline);
+  operation.detach();
+  const bool goes_to_stock = operation.state() == Operation::State::stock;
+  if (helper_ && !operation.rests()) helper_->alert();
+  lock.unlock();
+  if (goes_to_stock) progress();
+}
+
+void Engine::destroy(Request* request) {
+  // Only a persistent request that was never started can still be waiting for its peers' `_init`.
+  wait_until([&] { return !request->listed; });
+  delete request;
+}
+
+int Engine::progress() {
+  if (!has_requests_.load(std::memory_order_relaxed)) return 0;
+  // Starting a stock component may run progress again.
+  if (polling_.exchange(true, std::memory_order_acquire)) return 0;
+  std::unique_lock lock(process_.mutex);
+  advance_all();
+  attended_ = true;
+  polled_ = requests_;
+  lock.unlock();
+
+  for (Request* request : polled_) request->poll();
+
+  std::vector<std::pair<void*, int>> completed;
+  lock.lock();
+  std::erase_if(requests_, [&](Request* request) {
+    std::optional<int> result;
+    if (!request->settle(result)) return false;
+    if (result) completed.emplace_back(request->handle, *result);
+    request->listed = false;
+    return true;
+  });
+  has_requests_.store(!requests_.empty(), std::memory_order_relaxed);
+  lock.unlock();
+  polling_.store(false, std::memory_order_release);
+
+  for (const auto& [handle, error] : completed) process_.services.request.complete(handle, error);
+  return static_cast<int>(completed.size());
+}
+
+void Engine::ensure_helper() {
+  // An idle rank has no endpoint, and yet its peers need its vote.
+  if (helper_ || !process_.backend || (!process_.has_endpoints() && requests_.empty())) return;
+  helper_.emplace(Helper::Duties{[this] { process_.backend->adopt_thread(); },
+                                 [this] { return help(); }, [this] { tidy(); }});
+}
+
+Helper::Finding Engine::help() {
+  const std::unique_lock lock(process_.mutex, std::try_to_lock);
+  if (!lock) return Helper::Finding::attended;
+  if (operations_.empty() || requests_.empty()) return Helper::Finding::idle;
+  const bool attended = std::exchange(attended_, false);
+  const bool progressed = advance_all();
+  if (attended) return Helper::Finding::attended;
+  return progressed ? Helper::Finding::progressed : Helper::Finding::stuck;
+}
+
+void Engine::tidy() {
+  // Declared first, so that it is released after the mutex: that waits for running kernels.
+  std::vector<Storage> garbage;
+  const std::lock_guard lock(process_.mutex);
+  try {
+    process_.tidy(garbage);
+  } catch (const std::exception&) {
+    // The driver is shutting down or a context is broken. The next call, if any, reports it.
+  }
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,53 @@
+// The engine: takes each call from the component, and keeps all pending ones moving.
+#pragma once
+
+#include "engine/helper.hpp"
+#include "engine/request.hpp"
+
+namespace gpucoll {
+
+class Engine {
+ public:
+  Engine(const gpucoll_services& services, const gpucoll_settings& settings, const gpucoll_job& job)
+      : process_(services, settings, job) {}
+
+  /// The one that the component has opened, or null.
+  static Engine* instance();
+
+  Process& process() { return process_; }
+
+  /// Returns an MPI error code, or throws.
+  int call(const std::shared_ptr<Team>& team, const gpucoll_args& args, void** handle);
+  void start(Request& request);
+  void destroy(Request* request);
+  /// Open MPI's progress callback.
+  int progress();
+
+ private:
+  int run_blocking(Team& team, const Call& call);
+  int run_stock(Team& team, const Call& call, const gpucoll_args& args);
+  int begin(const std::shared_ptr<Team>& team, const Call& call, void** handle);
+  void set_going(Request& request, std::unique_lock<std::mutex>& lock);
+
+  /// Polls, with Open MPI's progress running, until `done` is true. It holds the mutex for that.
+  template <class Done>
+  void wait_until(Done done);
+  bool advance_all();
+
+  void ensure_helper();
+  Helper::Finding help();
+  void tidy();
+
+  Process process_;
+  // Under the process's mutex.
+  std::vector<Operation*> operations_;
+  std::vector<Request*> requests_;
+  bool attended_ = false;
+
+  std::atomic<bool> has_requests_ = false;
+  std::atomic<bool> polling_ = false;
+  std::vector<Request*> polled_;  ///< belongs to whoever set `polling_`
+  std::optional<Helper> helper_;
+};
+
+}  // namespace gpucoll

@@ -1,0 +1,88 @@
+// A call's way on kernels: post, agree, wait for its turn, launch until done, unpack.
+// No method waits. All need the process's mutex.
+#pragma once
+
+#include "engine/agreement.hpp"
+#include "engine/preparation.hpp"
+
+namespace gpucoll {
+
+class Flight {
+ public:
+  enum class Decision { pending, kernels, stock };
+
+  /// `endpoint` is null on an idle rank.
+  Flight(Process& process, Team& team, const Call& call, std::shared_ptr<Endpoint> endpoint,
+         Buffer input, Buffer output);
+  ~Flight();
+  Flight(const Flight&) = delete;
+  Flight& operator=(const Flight&) = delete;
+
+  /// Shows the call to the peers. A persistent one is then only prepared, not run.
+  void post(const Agreement::Turn& turn, bool may_be_ordered);
+  /// Begins another run of a persistent call.
+  void repost();
+
+  Decision agree();
+  /// True when the result is in the user's buffer.
+  bool run();
+
+  [[nodiscard]] const Route& route() const { return executable_.route; }
+  [[nodiscard]] bool launched() const { return phase_ >= Phase::executing; }
+
+  /// Whether work goes behind the default stream. If not, the caller has seen that stream drain.
+  bool ordered = false;
+
+ private:
+  enum class Phase {
+    gather,
+    prepare,
+    vote,
+    tally,
+    queued,
+    executing,
+    await_visitors,
+    unpack,
+    done
+  };
+
+  void describe_buffers(bool time_sliced);
+  Decision read_posts();
+  void prepare();
+  [[nodiscard]] bool opens_by_vote() const { return route().zero_copy() && !route().greets; }
+  void open_buffers();
+  [[nodiscard]] bool exposes_input() const;
+  [[nodiscard]] bool packs_before_vote() const;
+  bool marker_passed();
+  void vote();
+  Decision conclude(const Agreement::Tally& tally);
+  void warn_of(const Agreement::Tally& tally);
+
+  void launch(bool resume);
+  bool visitors_finished();
+  void finish_kernel(Post::Outcome outcome);
+  [[nodiscard]] Stream stream() const;
+
+  Process& process_;
+  Team& team_;
+  const std::shared_ptr<Endpoint> endpoint_;
+  const Signature signature_;
+  const Pattern pattern_;
+  const gpucoll_form form_;
+  const bool overwrites_input_;  ///< in a way that peers which map the input would notice
+  Buffer input_;
+  Buffer output_;
+
+  Phase phase_ = Phase::done;
+  uint64_t tag_ = 0;
+  std::optional<Agreement> agreement_;
+  std::shared_ptr<const Roster> roster_;
+  Verdict fallback_ = Verdict::ready;
+  Verdict verdict_ = Verdict::ready;
+  std::string reason_;
+  bool prepared_ = false;
+  Executable executable_;
+  std::unique_ptr<Marker> marker_;
+};
+
+}  // namespace gpucoll

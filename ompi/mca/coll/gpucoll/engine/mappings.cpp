@@ -1,0 +1,62 @@
+#include "engine/mappings.hpp"
+
+#include <algorithm>
+
+#include "kernels/error.hpp"
+
+namespace gpucoll {
+
+std::optional<uint32_t> Exports::offer(Device& device, const Allocation& allocation, bool urgent) {
+  Entry& entry = entries_.try_emplace(allocation.id, Entry{allocation.base, 0, {}}).first->second;
+  if (entry.index || (++entry.uses < kUsesBeforeMapping && !urgent)) return entry.index;
+
+  // A peer must drop what used to lie at this address before it maps what lies there now.
+  sweep();
+  const std::span exports(page_.exports);
+  const auto place = std::ranges::find_if(
+      exports, [](const Export& e) { return e.allocation.load(std::memory_order_relaxed) == 0; });
+  if (place == exports.end()) return std::nullopt;
+  try {
+    place->handle = device.share(allocation);
+  } catch (const Error&) {
+    entry.uses = 0;
+    return std::nullopt;  // FIFOs need no handle
+  }
+  // Peers learn of it from a post, whose publication orders these stores.
+  place->allocation.store(allocation.id, std::memory_order_relaxed);
+  entry.index = place - exports.begin();
+  return entry.index;
+}
+
+void Exports::sweep() {
+  std::erase_if(entries_, [&](const auto& item) {
+    const auto& [id, entry] = item;
+    if (backend_.locate(reinterpret_cast<const void*>(entry.base)).id == id) return false;
+    if (entry.index) page_.exports[*entry.index].allocation.store(0, std::memory_order_relaxed);
+    return true;
+  });
+}
+
+const Storage& Imports::open(const Page& owner, const Offer& offer) {
+  const Export& source = owner.exports[offer.export_index % Page::kExports];
+  const auto found = entries_.find(&source);
+  if (found != entries_.end() && found->second.allocation == offer.allocation) {
+    return found->second.memory;
+  }
+  std::vector<Storage> stale;
+  sweep(stale);
+  stale.clear();
+  Storage memory = device_.map(source.handle);
+  return (entries_[&source] = {offer.allocation, std::move(memory)}).memory;
+}
+
+void Imports::sweep(std::vector<Storage>& garbage) {
+  std::erase_if(entries_, [&](const auto& item) {
+    const auto& [source, entry] = item;
+    if (source->allocation.load(std::memory_order_relaxed) == entry.allocation) return false;
+    garbage.push_back(entry.memory);
+    return true;
+  });
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,54 @@
+// Zero-copy's two caches: the allocations that this process lets its peers map, and the peers'
+// that it has mapped. Both go by allocation id, since an address may be reused at any moment.
+#pragma once
+
+#include "engine/page.hpp"
+
+namespace gpucoll {
+
+class Exports {
+ public:
+  Exports(const Backend& backend, Page& page) : backend_(backend), page_(page) {}
+
+  /// Counts a use of a shareable allocation. Returns its index in the page once it has been used
+  /// enough to earn back its mappings, or at once if `urgent`.
+  std::optional<uint32_t> offer(Device& device, const Allocation& allocation, bool urgent);
+
+  /// Withdraws what has been freed. Its memory comes back only when the peers have unmapped it.
+  void sweep();
+
+ private:
+  static constexpr int kUsesBeforeMapping = 3;
+
+  struct Entry {
+    uintptr_t base;
+    int uses;
+    std::optional<uint32_t> index;
+  };
+
+  const Backend& backend_;
+  Page& page_;
+  std::unordered_map<uint64_t, Entry> entries_;
+};
+
+class Imports {
+ public:
+  explicit Imports(Device& device) : device_(device) {}
+
+  /// The start of the allocation behind an offer.
+  const Storage& open(const Page& owner, const Offer& offer);
+
+  /// Gives up the mappings that their owners have withdrawn.
+  void sweep(std::vector<Storage>& garbage);
+
+ private:
+  struct Entry {
+    uint64_t allocation;
+    Storage memory;
+  };
+
+  Device& device_;
+  std::unordered_map<const Export*, Entry> entries_;
+};
+
+}  // namespace gpucoll

@@ -1,0 +1,149 @@
+#include "engine/operation.hpp"
+
+#include "engine/log.hpp"
+
+namespace gpucoll {
+namespace {
+
+/// How far agreement may run ahead of the kernels. Each such call holds a post.
+constexpr int kMostAirborne = 4;
+/// The most that a nonblocking call moves while the application's next kernel waits for it.
+constexpr uint64_t kShortBytes = 4 * kMiB;
+
+}  // namespace
+
+Operation::Operation(Process& process, Team& team, const Call& call)
+    : process_(process),
+      team_(team),
+      lane_(team.lane(call.args().form)),
+      form_(call.args().form),
+      started_(form_ != GPUCOLL_PERSISTENT),
+      copy_stream_(form_ == GPUCOLL_BLOCKING || call.spans_contexts() ? Stream::ordered
+                                                                      : Stream::free) {
+  if ((call.context() == 0 && !call.idle()) || call.spans_contexts() || !call.has_kernel()) return;
+  const bool padded = call.args().op != nullptr;
+  buffers_.emplace(Buffer(call.inputs(), padded), Buffer(call.outputs(), padded));
+  if (std::max(buffers_->first.blocks(), buffers_->second.blocks()) > Post::kMaxBlocks) {
+    buffers_.reset();
+  }
+}
+
+void Operation::enter(const Call& call, bool alone) {
+  if (call.context() != 0) endpoint_ = process_.endpoint(call.home());
+  short_ = form_ != GPUCOLL_BLOCKING && call.bytes() <= kShortBytes;
+
+  if (buffers_ && team_.connect() && team_.fallback < Verdict::no_kernels) {
+    try {
+      flight_.emplace(process_, team_, call, call.idle() ? nullptr : endpoint_,
+                      std::move(buffers_->first), std::move(buffers_->second));
+    } catch (const Error& error) {
+      // There was no memory for a packed copy. Staging needs none on the device.
+      if (process_.settings.verbose > 0) say("rank ", process_.job.rank, ": ", error.what());
+    }
+  } else if (buffers_ && !team_.conflict().empty()) {
+    error_ = process_.report(Error(Error::Kind::usage, team_.conflict()));
+  }
+  if (form_ == GPUCOLL_BLOCKING && flight_) flight_->ordered = true;
+  if (form_ == GPUCOLL_NONBLOCKING) follow_default_stream(alone && flight_);
+  number_ = lane_.issued++;
+  if (form_ != GPUCOLL_BLOCKING) ++team_.backlog;
+}
+
+void Operation::follow_default_stream(bool may_hasten) {
+  hasty_ = may_hasten && short_;
+  if (hasty_) {
+    flight_->ordered = true;
+  } else if (endpoint_) {
+    default_stream_ = endpoint_->device().mark_default_stream();
+  }
+}
+
+void Operation::detach() {
+  if (!std::exchange(hasty_, false)) return;
+  if (flight_) flight_->ordered = false;
+  if (!rests() && !(state() == State::running && flight_->launched())) follow_default_stream(false);
+}
+
+bool Operation::default_stream_drained() {
+  if (default_stream_ && !default_stream_->passed()) return false;
+  default_stream_.reset();
+  return true;
+}
+
+void Operation::start(bool alone) {
+  const bool prepared = state() == State::dormant || state() == State::finished;
+  follow_default_stream(alone && prepared);
+  started_ = true;
+  if (prepared) state_ = State::rearming;
+}
+
+bool Operation::advance() {
+  const State first = state_.load(std::memory_order_relaxed);
+  State state = first;
+  try {
+    for (State next = step(state); next != state; next = step(state)) state = next;
+  } catch (const std::exception& error) {
+    if (state == State::running) --lane_.airborne;
+    state = fail(error);
+  }
+  if (state != first) state_.store(state, std::memory_order_release);
+  return state != first;
+}
+
+Operation::State Operation::step(State state) {
+  if (state >= State::dormant || !default_stream_drained()) return state;
+  switch (state) {
+    case State::queued:
+      return lane_.decided == number_ && lane_.airborne < kMostAirborne ? announce() : state;
+    case State::rearming: flight_->repost(); return State::agreeing;
+    case State::draining: return State::stock;
+    case State::agreeing: return decide(flight_->agree());
+    case State::running:
+      if (!flight_->run()) return state;
+      --lane_.airborne;
+      return State::finished;
+    default: return state;
+  }
+}
+
+Operation::State Operation::announce() {
+  try {
+    if (flight_)
+      flight_->post({lane_.index, number_},
+                    form_ == GPUCOLL_BLOCKING || (form_ == GPUCOLL_PERSISTENT ? short_ : hasty_));
+  } catch (const Error& error) {
+    if (error.kind() == Error::Kind::usage) error_ = process_.report(error);
+    flight_.reset();
+  }
+  lane_.announce(number_);
+  return flight_ ? State::agreeing : decide(Flight::Decision::stock);
+}
+
+Operation::State Operation::decide(Flight::Decision decision) {
+  if (decision == Flight::Decision::pending) return State::agreeing;
+  const bool first = !std::exchange(decided_, true);
+  if (first) ++lane_.decided;
+  if (decision == Flight::Decision::stock) {
+    flight_.reset();
+    stock_number_ = lane_.stock_issued++;
+    detach();
+    return State::draining;
+  }
+  if (first && form_ != GPUCOLL_BLOCKING) --team_.backlog;
+  if (first && form_ == GPUCOLL_PERSISTENT) return started_ ? State::rearming : State::dormant;
+  ++lane_.airborne;
+  return State::running;
+}
+
+Operation::State Operation::fail(const std::exception& error) {
+  error_ = process_.report(error);
+  flight_.reset();
+  if (!std::exchange(decided_, true)) {
+    lane_.announce(number_);
+    ++lane_.decided;
+    if (form_ != GPUCOLL_BLOCKING) --team_.backlog;
+  }
+  return State::failed;
+}
+
+}  // namespace gpucoll

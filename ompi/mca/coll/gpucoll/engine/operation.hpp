@@ -1,0 +1,84 @@
+// An operation: a call's place in its team's sequence, from its start until it has run on kernels
+// or is known to belong to a stock component. Any thread may advance it, under the process's mutex.
+#pragma once
+
+#include "engine/flight.hpp"
+
+namespace gpucoll {
+
+class Operation {
+ public:
+  enum class State {
+    queued,
+    rearming,  ///< a persistent call that has been started
+    agreeing,
+    running,
+    draining,  ///< bound for stock, once the default stream has drained
+    // In these it rests.
+    dormant,  ///< a persistent call that is prepared for kernels
+    finished,
+    stock,
+    failed,
+  };
+
+  /// On a thread inside MPI, without the mutex.
+  Operation(Process& process, Team& team, const Call& call);
+
+  /// Takes the next number in the lane. It is `alone` if no other call is pending in the process.
+  void enter(const Call& call, bool alone);
+  /// Starts a persistent call, whether or not its path is known yet.
+  void start(bool alone);
+
+  /// Asking whether the default stream has drained takes microseconds. So a short nonblocking call
+  /// that is alone does not ask, and tries to launch behind that stream before its start returns.
+  [[nodiscard]] bool hasty() const { return hasty_; }
+  /// Ends that attempt. What the application launches from now on is not waited for.
+  void detach();
+
+  /// Returns whether it got any further.
+  bool advance();
+  /// Gives back what it holds. It must rest.
+  void leave() { flight_.reset(); }
+
+  /// Needs no mutex, and nor does what follows, once it rests.
+  [[nodiscard]] State state() const { return state_.load(std::memory_order_acquire); }
+  [[nodiscard]] bool rests() const { return state() >= State::dormant; }
+  /// An MPI error code. A call may have one and yet go to stock, so that no peer is left waiting.
+  [[nodiscard]] int error() const { return error_; }
+  /// Its place among the lane's calls that go to stock.
+  [[nodiscard]] uint64_t stock_number() const { return stock_number_; }
+  /// Where to copy on: `free` if the application's default stream has been waited for.
+  [[nodiscard]] Stream copy_stream() const { return copy_stream_; }
+  [[nodiscard]] const Route& route() const { return flight_->route(); }
+  /// On the stock path, a persistent call's start leaves this to be waited for.
+  std::unique_ptr<Marker> take_marker() { return std::move(default_stream_); }
+
+ private:
+  State step(State state);
+  State announce();
+  State decide(Flight::Decision decision);
+  State fail(const std::exception& error);
+  bool default_stream_drained();
+  void follow_default_stream(bool may_hasten);
+
+  Process& process_;
+  Team& team_;
+  Lane& lane_;
+  const gpucoll_form form_;
+  std::optional<std::pair<Buffer, Buffer>> buffers_;
+  std::shared_ptr<Endpoint> endpoint_;
+  std::unique_ptr<Marker> default_stream_;
+  std::optional<Flight> flight_;
+
+  std::atomic<State> state_ = State::queued;
+  uint64_t number_ = 0;
+  uint64_t stock_number_ = 0;
+  bool decided_ = false;
+  bool started_;
+  bool short_ = false;
+  bool hasty_ = false;
+  Stream copy_stream_;
+  int error_ = 0;
+};
+
+}  // namespace gpucoll

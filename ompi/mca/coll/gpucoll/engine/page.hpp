@@ -1,0 +1,107 @@
+// A page: the shared memory in which one process tells the others on its node what it is doing.
+// Only its owner writes to it, but for the receipts on its posts. It starts out zero.
+#pragma once
+
+#include "engine/call.hpp"
+#include "transports/fabric.hpp"
+
+namespace gpucoll {
+
+/// An endpoint, as its peers see it.
+struct Card {
+  uint64_t key;
+  DeviceInfo device;
+  std::atomic<bool> gone;
+  Directory directories[kTransportKinds];
+};
+
+/// An allocation that peers may map. They unmap it when `allocation` changes.
+struct Export {
+  std::atomic<uint64_t> allocation;
+  IpcHandle handle;
+};
+
+/// A communicator's two sequences of calls: blocking, and the rest.
+struct Group {
+  uint64_t key;
+  std::atomic<uint64_t> announced[2];
+};
+
+/// What a rank says of an attempt to prepare a call. The greatest of all ranks' holds.
+enum class Verdict : uint8_t {
+  ready,
+  again,  ///< it needs something that a peer publishes in this very attempt
+  // The next three also hold for the team's later calls.
+  no_zero_copy,
+  no_peer_memory,
+  no_kernels,
+  stock,
+};
+
+/// Where the blocks of a rank's input or output count from.
+struct Offer {
+  uint64_t allocation;  ///< zero if peers may not map it
+  uint64_t offset;
+  uint32_t export_index;
+  uint32_t blocks;
+};
+
+/// One rank's side of one call on device buffers.
+struct alignas(64) Post {
+  static constexpr uint32_t kMaxBlocks = 256;
+  static constexpr int kMaxAttempts = 8;
+  static constexpr int kIdle = -1;
+
+  enum class Outcome : uint32_t { running, finished, failed };
+
+  Signature signature;
+  int card;          ///< or `kIdle`
+  uint16_t sharers;  ///< processes that are known to use its GPU
+  Verdict fallback;  ///< the worst that this rank's team has come to
+  bool expects_time_slicing;
+  bool ordered;  ///< it may launch behind its default stream, without having waited for that
+
+  // Rewritten in the first attempt if time slicing was not expected.
+  bool packed;  ///< its input is a copy
+  Offer input;
+  Offer output;
+  Block blocks[2 * kMaxBlocks];  ///< the input's, then the output's
+
+  /// By attempt: a time in the run queue's order, times 256, plus a verdict. Zero until cast.
+  alignas(64) std::atomic<uint64_t> votes[kMaxAttempts];
+  alignas(64) std::atomic<Outcome> outcome;    ///< of a kernel that touches others' buffers
+  alignas(64) std::atomic<uint32_t> receipts;  ///< ranks that will not read it again
+
+  void prefetch() const {
+    const auto* lines = reinterpret_cast<const char*>(this);
+    for (int i = 0; i < 4; ++i) __builtin_prefetch(lines + i * 64);
+  }
+
+  [[nodiscard]] bool idle() const { return card == kIdle; }
+  [[nodiscard]] Buffers buffers() const {
+    return {{blocks, input.blocks}, {blocks + input.blocks, output.blocks}};
+  }
+};
+
+/// Large, but only what is touched takes memory.
+struct Page {
+  static constexpr uint32_t kCards = 256;
+  static constexpr uint32_t kExports = 4096;
+  static constexpr uint32_t kGroups = 1U << 20;
+  static constexpr uint32_t kPosts = 4096;
+
+  uint64_t nonce;
+  gpucoll_settings settings;
+  std::atomic<uint32_t> card_count;
+  std::atomic<uint32_t> group_count;
+  std::atomic<uint32_t> post_count;  ///< no post from here on was ever used
+
+  /// Names the call that each post is for. Zero if it is free.
+  alignas(64) std::atomic<uint64_t> tags[kPosts];
+  Post posts[kPosts];
+  Export exports[kExports];
+  Card cards[kCards];
+  Group groups[kGroups];
+};
+
+}  // namespace gpucoll

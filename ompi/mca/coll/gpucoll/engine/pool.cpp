@@ -1,0 +1,47 @@
+#include "engine/pool.hpp"
+
+#include <bit>
+
+#include "kernels/error.hpp"
+
+namespace gpucoll {
+namespace {
+
+/// Four sizes to each power of two: buffers are reused, and at most a fifth of one is wasted.
+uint64_t size_class(uint64_t bytes) {
+  const uint64_t least = std::max(bytes, 64 * kKiB);
+  return round_up(least, std::bit_floor(least) / 4);
+}
+
+}  // namespace
+
+Storage Pool::take(Kind kind, uint64_t bytes) {
+  const uint64_t size = size_class(bytes);
+  for (Entry& entry : entries_) {
+    if (entry.bytes != size || entry.kind != kind || !entry.idle()) continue;
+    entry.idle_trims = 0;
+    return entry.memory;
+  }
+  const auto allocate = [&] {
+    return kind == Kind::device ? device_.allocate(size) : device_.allocate_pinned(size);
+  };
+  Storage memory;
+  try {
+    memory = allocate();
+  } catch (const Error&) {
+    std::erase_if(entries_, [](const Entry& entry) { return entry.idle(); });
+    memory = allocate();
+  }
+  entries_.push_back({memory, size, kind, 0});
+  return memory;
+}
+
+void Pool::trim(int calls, std::vector<Storage>& garbage) {
+  for (Entry& entry : entries_) {
+    entry.idle_trims = entry.idle() ? entry.idle_trims + 1 : 0;
+    if (entry.idle_trims >= calls) garbage.push_back(std::move(entry.memory));
+  }
+  std::erase_if(entries_, [](const Entry& entry) { return !entry.memory; });
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,85 @@
+// A team: gpucoll's side of a communicator. It owns no device memory, so it costs almost nothing.
+#pragma once
+
+#include "engine/process.hpp"
+#include "engine/roster.hpp"
+
+namespace gpucoll {
+
+/// A sequence of calls that all ranks make in the same order. They are agreed on one by one.
+struct Lane {
+  int index;
+  std::atomic<uint64_t>* announced;  ///< calls that this rank has shown on the board
+  uint64_t issued;                   ///< calls that have a number
+  uint64_t decided;                  ///< calls whose path is known
+  int airborne = 0;                  ///< calls that are agreed on and not finished
+
+  // Stock components, too, need their calls in order.
+  uint64_t stock_issued = 0;
+  uint64_t stock_started = 0;
+
+  /// Shows the peers that this rank has come to a call. If they find no post, it will go to stock.
+  void announce(uint64_t number) const { announced->store(number + 1, std::memory_order_release); }
+
+  /// All that a call on host memory does, when no call is ahead of it.
+  void skip() {
+    announce(issued++);
+    ++decided;
+  }
+};
+
+class Team {
+ public:
+  Team(Process& process, const gpucoll_comm& comm);
+
+  [[nodiscard]] void* handle() const { return shape_.comm.handle; }
+  [[nodiscard]] void* object() const { return shape_.comm.object; }
+  [[nodiscard]] int rank() const { return shape_.comm.rank; }
+  [[nodiscard]] int size() const { return shape_.comm.size; }
+  [[nodiscard]] uint64_t key() const { return key_; }
+  const Shape& shape_for(gpucoll_collective collective);
+
+  /// Blocking calls have their own lane. MPI_Comm_idup makes nonblocking ones behind the
+  /// application's back, at moments that differ from rank to rank.
+  Lane& lane(gpucoll_form form) { return lanes_[form == GPUCOLL_BLOCKING ? 0 : 1]; }
+
+  /// Whether all members can reach each other's pages. All that ask get the same answer.
+  bool connect();
+  /// The setting on which members differ, described. Empty if there is none.
+  [[nodiscard]] const std::string& conflict() const { return conflict_; }
+  [[nodiscard]] Page& page(int rank) const { return *members_[rank].page; }
+  /// Whether a member has come to call `number` of a lane.
+  bool has_announced(int rank, int lane, uint64_t number);
+
+  /// The roster for the ranks behind these posts. It is made anew only when they change.
+  const std::shared_ptr<const Roster>& roster(std::span<Post* const> posts);
+  [[nodiscard]] bool was_time_sliced() const { return roster_ && roster_->time_sliced(); }
+
+  Verdict fallback = Verdict::ready;
+  /// Nonblocking calls that may yet have to start on a stock component.
+  std::atomic<int> backlog = 0;
+  /// Set during a blocking call to a stock component, which may call collectives itself.
+  bool inside_stock = false;
+
+ private:
+  struct Member {
+    Page* page;
+    const Group* group;
+  };
+
+  [[nodiscard]] bool may_use_board() const;
+  Group& join_group();
+
+  Process& process_;
+  Shape shape_;
+  bool knows_neighbors_ = false;
+  uint64_t key_ = 0;
+  Group private_group_{};
+  std::array<Lane, 2> lanes_{};
+  std::optional<bool> connected_;
+  std::vector<Member> members_;
+  std::string conflict_;
+  std::shared_ptr<const Roster> roster_;
+};
+
+}  // namespace gpucoll
