@@ -1,0 +1,286 @@
+#!/usr/bin/env python3
+"""Times gpucoll and its installed peers with gpucoll-perf, and prints the ratios.
+
+Options that are not listed here, such as -b, -e, -f, -n and --form, go to gpucoll-perf.
+"""
+
+import argparse
+import contextlib
+import json
+import math
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+
+OURS = "gpucoll"
+MPI_PEERS = ("stock", "ucc")
+NOT_OURS = ("--mca", "coll", "^gpucoll")
+NCCL_BLOCKS = (16, 32, 64)
+
+
+@dataclass(frozen=True)
+class Contender:
+    """One way to run the benchmark. Of several with one name, the quickest counts in each cell."""
+
+    name: str
+    mpirun_options: Sequence[str]
+    perf_options: Sequence[str] = ()
+
+
+@dataclass(frozen=True, order=True)
+class Cell:
+    collective: str
+    ranks: int
+    bytes: int
+
+
+@dataclass
+class Results:
+    times_us: dict[Cell, dict[str, float]] = field(default_factory=dict)
+    libraries: dict[str, str] = field(default_factory=dict)
+    failures: list[tuple[str, str]] = field(default_factory=list)
+    machine: Json = field(default_factory=dict)
+
+    def add(self, name: str, report: Json) -> None:
+        self.libraries[name] = report["library"]
+        for row in report["results"]:
+            cell = Cell(row["collective"], report["ranks"], row["bytes"])
+            if row["wrong"]:
+                self.failures.append((name, f"wrong results in {cell}"))
+            else:
+                times = self.times_us.setdefault(cell, {})
+                times[name] = min(times.get(name, math.inf), row["time_us"])
+
+    def ratio(self, cell: Cell) -> float | None:
+        times = self.times_us[cell]
+        peers = [time for name, time in times.items() if name != OURS]
+        return min(peers) / times[OURS] if peers and OURS in times else None
+
+    def share_of_limit(self, cell: Cell) -> float | None:
+        """On one GPU, an Allreduce must read and write each rank's buffer once."""
+        rate: float | None = self.machine.get("copy_bytes_per_us")
+        time = self.times_us[cell].get(OURS)
+        if cell.collective != "allreduce" or not rate or not time:
+            return None
+        return 2 * cell.ranks * cell.bytes / rate / time
+
+
+def output_of(*command: str) -> str:
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def run_perf(
+    contender: Contender, ranks: int, options: Sequence[str], timeout: int
+) -> tuple[Json | None, str | None]:
+    """Returns the report as far as the job got, and what it printed if it failed."""
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "report.json")
+        command = ["mpirun", "-n", str(ranks), "--timeout", str(timeout)]
+        command += [*contender.mpirun_options, "gpucoll-perf", *contender.perf_options]
+        command += [*options, "--json", str(report)]
+        job = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+        )
+        failure = f"status {job.returncode}\n{job.stderr}" if job.returncode else None
+        try:
+            return json.loads(report.read_text()), failure
+        except (FileNotFoundError, json.JSONDecodeError):
+            return None, failure or "no report"
+
+
+def survey_machine(args: argparse.Namespace, options: Sequence[str]) -> Json:
+    def copy(*sizes: str) -> Json:
+        given = ["--host"] if "--host" in options else []
+        report, failure = run_perf(
+            Contender("copy", NOT_OURS), 1, [*given, "-c", "copy", *sizes], args.timeout
+        )
+        if failure or not report:
+            sys.exit(f"gpucoll-compare: gpucoll-perf does not run: {failure}")
+        return report
+
+    report = copy("-b", "8", "-e", "8")
+    machine = {key: report[key] for key in ("memory", "gpus", "multiprocessors")}
+    if machine["gpus"] == 1:
+        # The slope between two sizes leaves out the cost of the call.
+        small, large = copy("-b", "256M", "-e", "1G", "-f", "4")["results"]
+        moved = 2 * (large["bytes"] - small["bytes"])
+        machine["copy_bytes_per_us"] = moved / (large["time_us"] - small["time_us"])
+    return machine
+
+
+def find_mpi_peers(on_gpu: bool) -> list[Contender]:
+    info = output_of("ompi_info", "--all", "--parsable")
+    stock = list(NOT_OURS)
+    if on_gpu and "mpi_built_with_cuda_support:value:true" not in info:
+        return []
+    if on_gpu:
+        stock += ["--mca", "opal_cuda_support", "1"]
+    if on_gpu and "mca:pml:ucx:" in info:
+        stock += ["--mca", "pml", "ucx", "--mca", "pml_ucx_tls", "any"]
+        stock += ["--mca", "pml_ucx_devices", "any"]
+    ucc = [*stock, "--mca", "coll_ucc_enable", "1", "--mca", "coll_ucc_priority", "100"]
+    has_ucc = on_gpu and "mca:coll:ucc:" in info
+    return [Contender("stock", stock), *([Contender("ucc", ucc)] if has_ucc else [])]
+
+
+def nccl_contenders(library: str, ranks: int, machine: Json) -> list[Contender]:
+    def nccl(*variables: str) -> Contender:
+        exports = [word for variable in variables for word in ("-x", variable)]
+        return Contender("nccl", [*NOT_OURS, *exports], ["--nccl", library])
+
+    sharers = math.ceil(ranks / machine["gpus"])
+    if sharers == 1:
+        return [nccl()]
+    # The blocks of all ranks on a GPU must be resident together.
+    most = machine["multiprocessors"] // sharers
+    return [
+        nccl("NCCL_MULTI_RANK_GPU_ENABLE=1", f"NCCL_MIN_CTAS={blocks}", f"NCCL_MAX_CTAS={blocks}")
+        for blocks in [blocks for blocks in NCCL_BLOCKS if blocks <= most] or [max(most, 1)]
+    ]
+
+
+def list_collectives(args: argparse.Namespace, options: Sequence[str]) -> list[str]:
+    return output_of("gpucoll-perf", *options, "-c", args.collective, "--list").split()
+
+
+def measure(
+    contender: Contender,
+    ranks: int,
+    args: argparse.Namespace,
+    options: Sequence[str],
+    results: Results,
+) -> None:
+    """A job that dies costs only the rest of the collective that it was in."""
+    left = list_collectives(args, [*contender.perf_options, *options])
+    while left:
+        print(f"{contender.name}, {ranks} ranks: {','.join(left)}", file=sys.stderr, flush=True)
+        report, failure = run_perf(contender, ranks, [*options, "-c", ",".join(left)], args.timeout)
+        if report:
+            results.add(contender.name, report)
+        finished = len(report["finished"]) if report else 0
+        if failure:
+            place = left[finished] if finished < len(left) else "the end of the job"
+            results.failures.append((contender.name, f"{place}, {ranks} ranks: {failure}"))
+        left = left[finished + 1 :] if report else []
+
+
+@contextlib.contextmanager
+def private_mps() -> Iterator[None]:
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(CUDA_MPS_PIPE_DIRECTORY=folder, CUDA_MPS_LOG_DIRECTORY=folder)
+        subprocess.run(["nvidia-cuda-mps-control", "-d"], check=True)
+        try:
+            yield
+        finally:
+            subprocess.run(["nvidia-cuda-mps-control"], input=b"quit\n", check=False)
+
+
+def compare(args: argparse.Namespace, options: Sequence[str], results: Results) -> None:
+    machine = results.machine = survey_machine(args, options)
+    if args.nccl and not machine["gpus"]:
+        sys.exit("gpucoll-compare: --nccl needs a GPU")
+    peers = find_mpi_peers(machine["gpus"] > 0)
+    if args.peers is not None:
+        if missing := set(args.peers) - {peer.name for peer in peers}:
+            names = " or ".join(sorted(missing))
+            sys.exit(f"gpucoll-compare: this Open MPI has no {names} for {machine['memory']}")
+        peers = [peer for peer in peers if peer.name in args.peers]
+    for ranks in args.ranks:
+        nccl = nccl_contenders(args.nccl, ranks, machine) if args.nccl else []
+        for contender in [Contender(OURS, ["--mca", "coll", OURS]), *peers, *nccl]:
+            measure(contender, ranks, args, options, results)
+
+
+def print_tables(results: Results) -> None:
+    def column(value: float | None, style: str) -> str:
+        return f"{'-' if value is None else format(value, style):>11}"
+
+    names = list(results.libraries)
+    print(f"# {results.machine['memory']}", *dict.fromkeys(results.libraries.values()), sep=", ")
+    if rate := results.machine.get("copy_bytes_per_us"):
+        print(f"# All ranks share one GPU, which copies {rate / 1e6:.3f} TB/s, reads plus writes.")
+    print("# Times are in us. The ratio is the best peer's time over gpucoll's.")
+    tables: dict[tuple[str, int], list[Cell]] = {}
+    for cell in sorted(results.times_us):
+        tables.setdefault((cell.collective, cell.ranks), []).append(cell)
+    for (collective, ranks), cells in tables.items():
+        print(f"\n{collective}, {ranks} ranks")
+        print(*(f"{title:>11}" for title in ("bytes", *names, "ratio", "of limit")))
+        for cell in cells:
+            times = (column(results.times_us[cell].get(name), ".1f") for name in names)
+            ratio, share = results.ratio(cell), results.share_of_limit(cell)
+            print(f"{cell.bytes:>11}", *times, column(ratio, ".2f"), column(share, ".0%"))
+        if ratios := list(filter(None, map(results.ratio, cells))):
+            mean = statistics.geometric_mean(ratios)
+            print(f"geometric mean {mean:.2f}, lowest {min(ratios):.2f}")
+    for name, failure in results.failures:
+        print(f"\n{name} failed: {failure}")
+
+
+def as_json(results: Results, mps: bool) -> Json:
+    return {
+        "machine": results.machine,
+        "private_mps": mps,
+        "libraries": results.libraries,
+        "cells": [
+            {**asdict(cell), "time_us": times, "ratio": results.ratio(cell)}
+            for cell, times in sorted(results.times_us.items())
+        ],
+        "failures": [{"library": name, "message": text} for name, text in results.failures],
+    }
+
+
+def rank_counts(text: str) -> list[int]:
+    if not all(word.strip().isdecimal() and int(word) > 0 for word in text.split(",")):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of positive numbers, like 2,4,8")
+    return [int(word) for word in text.split(",")]
+
+
+def peer_names(text: str) -> list[str]:
+    names = [word.strip() for word in text.lower().split(",") if word.strip() != "none"]
+    if not set(names) <= set(MPI_PEERS):
+        raise argparse.ArgumentTypeError(f"valid values: {', '.join(MPI_PEERS)}, none")
+    return names
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("-c", "--collective", default="allreduce", help="collectives, with commas, or all")
+    add("--ranks", type=rank_counts, default=[2, 4, 8], help="numbers of ranks (default: 2,4,8)")
+    add("--peers", type=peer_names, help="of stock and ucc, or none (default: those installed)")
+    add("--nccl", metavar="LIBNCCL", help="also time this libnccl.so")
+    add("--mps", action="store_true", help="run under an MPS daemon of its own")
+    add("--timeout", type=int, default=600, help="seconds after which mpirun ends a job")
+    add("-J", "--json", type=Path, help="also write the results to this file")
+    args, options = parser.parse_known_args()
+
+    results = Results()
+    try:
+        # These two refuse bad options and a bad file name before anything is measured.
+        list_collectives(args, [*options, *(["--nccl", args.nccl] if args.nccl else [])])
+        if args.json:
+            args.json.open("a").close()
+        with private_mps() if args.mps else contextlib.nullcontext():
+            compare(args, options, results)
+    except (OSError, subprocess.CalledProcessError) as error:
+        print(f"gpucoll-compare: {error}", file=sys.stderr)
+        return 1
+    finally:
+        if results.times_us or results.failures:
+            print_tables(results)
+            if args.json:
+                args.json.write_text(json.dumps(as_json(results, args.mps), indent=2) + "\n")
+    return int(any(name == OURS for name, _ in results.failures))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,72 @@
+// The collectives that gpucoll-perf times: how each is called, and what it must produce.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "tools/forms.hpp"
+
+namespace gpucoll::perf {
+
+/// One rank's arguments. All blocks have `count` elements, and lie one after another.
+struct Arguments {
+  int rank;
+  int ranks;
+  int root;
+  MPI_Comm comm;
+  void* input;
+  void* output;
+  int count;
+  uint64_t block_bytes;
+  MPI_Datatype type;
+  MPI_Op op;
+  MPI_Datatype input_block;  ///< one block, as a datatype
+  MPI_Datatype output_block;
+  void (*copy)(void* to, const void* from, size_t bytes);  ///< for this kind of memory
+
+  // By peer, for the v and w collectives.
+  std::vector<int> counts;
+  std::vector<int> displacements;
+  std::vector<int> byte_displacements;
+  std::vector<MPI_Aint> wide_displacements;
+  std::vector<MPI_Datatype> types;
+};
+
+/// An output block is the reduction of input block `block` of ranks [first, end). If there are no
+/// such ranks, it is not looked at.
+struct Origin {
+  int first;
+  int end;
+  int block;
+};
+
+/// How many blocks a buffer has.
+enum class Blocks { one, per_rank, per_neighbor };
+
+/// How a buffer's blocks lie: in a row, or as the square tiles of a matrix with one tile's height.
+enum class Layout { contiguous, tiles, transposed_tiles };
+
+struct Collective {
+  std::string_view name;
+  Blocks input;
+  Blocks output;
+  /// Turns algorithm bandwidth into bus bandwidth, as nccl-tests defines them.
+  double (*bus_factor)(double ranks);
+  Origin (*origin)(const Arguments& arguments, int block);
+  int (*call)(const Arguments& arguments, Form form, MPI_Request* request);
+  Layout input_layout = Layout::contiguous;
+  Layout output_layout = Layout::contiguous;
+
+  /// Such a one has only a blocking form.
+  [[nodiscard]] bool local() const { return name == "reduce_local" || name == "copy"; }
+};
+
+std::span<const Collective> all_collectives();
+
+/// Where the neighbourhood collectives run: each rank receives from the one before it and the one
+/// after, and sends to them in the opposite order.
+MPI_Comm make_ring(int rank, int ranks);
+
+}  // namespace gpucoll::perf

@@ -1,0 +1,69 @@
+// What gpucoll-perf asks of the CUDA runtime. A build without CUDA has no GPU.
+#pragma once
+
+#include <memory>
+#include <stdexcept>
+#include <string>
+
+#ifdef GPUCOLL_WITH_CUDA
+#include <cuda_runtime_api.h>
+#endif
+
+namespace gpucoll::perf::gpu {
+
+/// What a node has. By default, no GPU.
+struct Inventory {
+  std::string memory = "host memory";  ///< or the name of this rank's GPU
+  int gpus = 0;
+  int multiprocessors = 0;
+};
+
+#ifdef GPUCOLL_WITH_CUDA
+
+inline void check(cudaError_t error) {
+  if (error != cudaSuccess) throw std::runtime_error(cudaGetErrorString(error));
+}
+
+/// Makes a context on one of the node's GPUs, if it has any.
+inline Inventory select(int rank_on_node) {
+  int count = 0;
+  if (cudaGetDeviceCount(&count) != cudaSuccess || count == 0) return {};
+  cudaDeviceProp properties{};
+  check(cudaSetDevice(rank_on_node % count));
+  check(cudaGetDeviceProperties(&properties, rank_on_node % count));
+  return {properties.name, count, properties.multiProcessorCount};
+}
+
+inline std::shared_ptr<void> allocate(size_t bytes) {
+  void* memory = nullptr;
+  check(cudaMalloc(&memory, bytes));
+  return {memory, cudaFree};
+}
+
+inline void copy(void* to, const void* from, size_t bytes) {
+  check(cudaMemcpy(to, from, bytes, cudaMemcpyDefault));
+  check(cudaDeviceSynchronize());
+}
+
+inline std::shared_ptr<void> make_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  return {stream, cudaStreamDestroy};
+}
+
+inline void synchronize(void* stream) {
+  check(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)));
+}
+
+#else
+
+[[noreturn]] inline void refuse() { throw std::logic_error("this build has no CUDA support"); }
+inline Inventory select(int /*rank_on_node*/) { return {}; }
+inline std::shared_ptr<void> allocate(size_t /*bytes*/) { refuse(); }
+inline void copy(void* /*to*/, const void* /*from*/, size_t /*bytes*/) { refuse(); }
+inline std::shared_ptr<void> make_stream() { refuse(); }
+inline void synchronize(void* /*stream*/) { refuse(); }
+
+#endif
+
+}  // namespace gpucoll::perf::gpu

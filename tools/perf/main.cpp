@@ -1,0 +1,168 @@
+// gpucoll-perf: times collectives. It makes plain MPI calls, so mpirun's options say whose.
+
+#include <algorithm>
+#include <iostream>
+#include <numeric>
+#include <utility>
+
+#include "kernels/error.hpp"
+#include "tools/perf/gpu.hpp"
+#include "tools/perf/nccl.hpp"
+#include "tools/perf/report.hpp"
+#include "tools/perf/workload.hpp"
+
+namespace gpucoll::perf {
+namespace {
+
+/// Takes the seconds for which the host is to compute between a call's start and its end.
+using Run = std::function<void(double)>;
+
+void compute_for(double seconds) {
+  for (const double end = MPI_Wtime() + seconds; MPI_Wtime() < end;) {
+  }
+}
+
+/// Each call follows a barrier, and takes as long as its slowest rank. Returns the times in order
+/// of size. The calls come in growing batches, and no batch starts after `most_seconds`.
+std::vector<double> time_calls(const Run& run, size_t most_calls, double most_seconds,
+                               double compute_seconds) {
+  constexpr size_t kFirstBatch = 3;
+  std::vector<double> seconds;
+  while (seconds.size() < most_calls &&
+         std::reduce(seconds.begin(), seconds.end()) <= most_seconds) {
+    const size_t done = seconds.size();
+    seconds.resize(std::clamp(2 * done, std::min(kFirstBatch, most_calls), most_calls));
+    const std::span batch = std::span(seconds).subspan(done);
+    for (double& elapsed : batch) {
+      MPI_Barrier(MPI_COMM_WORLD);
+      const double start = MPI_Wtime();
+      run(compute_seconds);
+      elapsed = MPI_Wtime() - start;
+    }
+    MPI_Allreduce(MPI_IN_PLACE, batch.data(), static_cast<int>(batch.size()), MPI_DOUBLE, MPI_MAX,
+                  MPI_COMM_WORLD);
+  }
+  std::ranges::sort(seconds);
+  return seconds;
+}
+
+double median(const std::vector<double>& sorted) { return sorted[sorted.size() / 2]; }
+
+Row measure(const Collective& collective, const Options& options, const std::optional<Nccl>& nccl,
+            Workload& workload) {
+  const Arguments& arguments = workload.arguments();
+  const Form form = collective.local() ? Form::blocking : options.form;
+  MPI_Request request = MPI_REQUEST_NULL;
+  if (form == Form::persistent) collective.call(arguments, form, &request);
+  Run run = [&](double compute_seconds) {
+    form == Form::persistent ? MPI_Start(&request) : collective.call(arguments, form, &request);
+    if (compute_seconds > 0) compute_for(compute_seconds);
+    // NOLINTNEXTLINE(*MPI-Checker): it cannot see the call that made the request
+    if (form != Form::blocking) MPI_Wait(&request, MPI_STATUS_IGNORE);
+  };
+  if (nccl) run = [call = nccl->bind(collective.name, arguments)](double) { call(); };
+
+  const auto time = [&](int calls, double compute_seconds) {
+    workload.poison();
+    return time_calls(run, calls, options.seconds, compute_seconds);
+  };
+  time(options.warmup, 0);
+  const std::vector<double> seconds = time(options.iterations, 0);
+  Row row{std::string(collective.name),
+          workload.bytes(),
+          arguments.count,
+          median(seconds),
+          static_cast<int>(seconds.size()),
+          collective.bus_factor(arguments.ranks),
+          workload.count_wrong(),
+          std::nullopt};
+  if (options.overlap) {
+    const double together = median(time(options.iterations, row.seconds));
+    row.overlap = std::clamp(2 - together / row.seconds, 0.0, 1.0);
+    row.wrong += workload.count_wrong();
+  }
+  if (form == Form::persistent) MPI_Request_free(&request);
+  MPI_Allreduce(MPI_IN_PLACE, &row.wrong, 1, MPI_UINT64_T, MPI_SUM, MPI_COMM_WORLD);
+  return row;
+}
+
+std::string mpi_version() {
+  std::string version(MPI_MAX_LIBRARY_VERSION_STRING, '\0');
+  int length = 0;
+  MPI_Get_library_version(version.data(), &length);
+  return version.substr(0, std::min<size_t>(length, version.find(',')));
+}
+
+/// What cannot be run, in words. Empty if all can.
+std::string objection(const Options& options, int ranks) {
+  if (options.root >= ranks) return text("the root must be below the number of ranks, ", ranks);
+  if (options.nccl.empty()) return {};
+  if (options.host) return "--nccl needs a GPU";
+  const auto missing = std::ranges::find_if_not(options.collectives, Nccl::has);
+  return missing == options.collectives.end() ? "" : "NCCL has no " + *missing;
+}
+
+/// Returns whether all results were right.
+bool sweep(const Options& options, const gpu::Inventory& node, int rank, int ranks) {
+  std::optional<Nccl> nccl;
+  if (!options.nccl.empty()) nccl.emplace(options, rank, ranks);
+  std::optional<Report> report;
+  if (rank == 0) report.emplace(options, nccl ? nccl->version() : mpi_version(), node, ranks);
+  MPI_Comm ring = make_ring(rank, ranks);
+  bool right = true;
+  for (const std::string& name : options.collectives) {
+    const Collective& collective = *std::ranges::find(all_collectives(), name, &Collective::name);
+    MPI_Comm comm = collective.output == Blocks::per_neighbor ? ring : MPI_COMM_WORLD;
+    uint64_t last_bytes = 0;
+    for (uint64_t bytes = options.min_bytes; bytes <= options.max_bytes; bytes *= options.factor) {
+      Workload workload(collective, options, comm, bytes);
+      if (std::exchange(last_bytes, workload.bytes()) == workload.bytes()) continue;
+      const Row row = measure(collective, options, nccl, workload);
+      right = right && row.wrong == 0;
+      if (report) report->add(row);
+    }
+    if (report) report->finish(name);
+  }
+  MPI_Comm_free(&ring);
+  return right;
+}
+
+int run(int argc, char** argv) {
+  // Before MPI_Init, since UCC looks for a context there.
+  const char* rank_on_node = std::getenv("OMPI_COMM_WORLD_LOCAL_RANK");
+  const int local_rank = rank_on_node != nullptr ? std::stoi(rank_on_node) : 0;
+  Options options;
+  if (const auto status = parse(argc, argv, local_rank == 0, options)) {
+    // mpirun ends the job at the first failure, which must not come before the message.
+    return local_rank == 0 ? *status : EXIT_SUCCESS;
+  }
+  if (options.list) {
+    for (const std::string& name : options.collectives) std::cout << name << '\n';
+    return EXIT_SUCCESS;
+  }
+  const gpu::Inventory node = options.host ? gpu::Inventory{} : gpu::select(local_rank);
+  options.host = node.gpus == 0;
+
+  MPI_Init(&argc, &argv);
+  int rank = 0;
+  int ranks = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+  std::string failure = objection(options, ranks);
+  if (failure.empty() && !sweep(options, node, rank, ranks)) failure = "some results were wrong";
+  if (rank == 0 && !failure.empty()) std::cerr << "gpucoll-perf: " << failure << '\n';
+  MPI_Finalize();
+  return failure.empty() ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+}  // namespace
+}  // namespace gpucoll::perf
+
+int main(int argc, char** argv) {
+  try {
+    return gpucoll::perf::run(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "gpucoll-perf: " << error.what() << '\n';
+    return EXIT_FAILURE;
+  }
+}

@@ -1,0 +1,87 @@
+#include "tools/perf/nccl.hpp"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+
+#include "kernels/error.hpp"
+#include "tools/perf/gpu.hpp"
+
+namespace gpucoll::perf {
+namespace {
+
+// NCCL 2's binary interface, by `Element` and `Operator`. With it, no NCCL is needed to build.
+constexpr std::array kTypes = {2, 4, 7, 8};
+constexpr std::array kOperators = {0, 3, 2};
+using UniqueId = std::array<char, 128>;
+
+}  // namespace
+
+template <class Signature>
+Signature* Nccl::function(const char* name) const {
+  void* symbol = dlsym(library_, name);
+  if (symbol == nullptr) throw std::runtime_error(dlerror());
+  return reinterpret_cast<Signature*>(symbol);
+}
+
+Nccl::Nccl(const Options& options, int rank, int ranks)
+    : library_(dlopen(std::filesystem::absolute(options.nccl).c_str(), RTLD_NOW)),
+      type_(kTypes.at(static_cast<int>(options.element))),
+      op_(kOperators.at(static_cast<int>(options.op))) {
+  if (library_ == nullptr) throw std::runtime_error(dlerror());
+  stream_ = gpu::make_stream();
+  UniqueId id{};
+  if (rank == 0) check(function<int(UniqueId*)>("ncclGetUniqueId")(&id));
+  MPI_Bcast(id.data(), id.size(), MPI_CHAR, 0, MPI_COMM_WORLD);
+  void* comm = nullptr;
+  check(function<int(void**, int, UniqueId, int)>("ncclCommInitRank")(&comm, ranks, id, rank));
+  comm_ = {comm, function<int(void*)>("ncclCommDestroy")};
+}
+
+void Nccl::check(int result) const {
+  if (result == 0) return;
+  throw std::runtime_error(text("NCCL: ", function<const char*(int)>("ncclGetErrorString")(result),
+                                ". ", function<const char*(void*)>("ncclGetLastError")(nullptr)));
+}
+
+std::string Nccl::version() const {
+  int code = 0;
+  check(function<int(int*)>("ncclGetVersion")(&code));
+  return text("NCCL ", code / 10000, '.', code / 100 % 100, '.', code % 100);
+}
+
+bool Nccl::has(std::string_view collective) {
+  constexpr std::array kNames = {"allreduce", "reduce", "bcast",   "reduce_scatter_block",
+                                 "allgather", "gather", "scatter", "alltoall"};
+  return std::ranges::count(kNames, collective) > 0;
+}
+
+template <class... Parameters>
+std::function<void()> Nccl::bind_call(const char* name, Parameters... parameters) const {
+  return [=, this, enqueue = function<int(Parameters..., void*, void*)>(name)] {
+    check(enqueue(parameters..., comm_.get(), stream_.get()));
+    gpu::synchronize(stream_.get());
+  };
+}
+
+std::function<void()> Nccl::bind(std::string_view collective, const Arguments& arguments) const {
+  const auto call = [&](const char* name, auto... more) {
+    return bind_call(name, arguments.input, arguments.output, static_cast<size_t>(arguments.count),
+                     type_, more...);
+  };
+  if (collective == "allreduce") return call("ncclAllReduce", op_);
+  if (collective == "reduce") return call("ncclReduce", op_, arguments.root);
+  if (collective == "reduce_scatter_block") return call("ncclReduceScatter", op_);
+  if (collective == "allgather") return call("ncclAllGather");
+  if (collective == "gather") return call("ncclGather", arguments.root);
+  if (collective == "scatter") return call("ncclScatter", arguments.root);
+  if (collective == "alltoall") return call("ncclAlltoAll");
+  // In place, as MPI's is.
+  void* buffer = arguments.rank == arguments.root ? arguments.input : arguments.output;
+  return bind_call("ncclBcast", buffer, static_cast<size_t>(arguments.count), type_,
+                   arguments.root);
+}
+
+}  // namespace gpucoll::perf

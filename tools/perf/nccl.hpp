@@ -1,0 +1,38 @@
+// An installed NCCL, loaded by its path, as the peer to compare with.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "tools/perf/collectives.hpp"
+#include "tools/perf/options.hpp"
+
+namespace gpucoll::perf {
+
+class Nccl {
+ public:
+  /// Collective over MPI_COMM_WORLD.
+  Nccl(const Options& options, int rank, int ranks);
+
+  [[nodiscard]] static bool has(std::string_view collective);
+  /// Such as "NCCL 2.30.7".
+  [[nodiscard]] std::string version() const;
+  /// A function that runs the collective and waits for it.
+  [[nodiscard]] std::function<void()> bind(std::string_view collective,
+                                           const Arguments& arguments) const;
+
+ private:
+  template <class... Parameters>
+  std::function<void()> bind_call(const char* name, Parameters... parameters) const;
+  template <class Signature>
+  Signature* function(const char* name) const;
+  void check(int result) const;
+
+  void* library_;
+  int type_;
+  int op_;
+  std::shared_ptr<void> stream_;
+  std::shared_ptr<void> comm_;
+};
+
+}  // namespace gpucoll::perf

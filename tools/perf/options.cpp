@@ -1,0 +1,89 @@
+#include "tools/perf/options.hpp"
+
+#include <CLI/CLI.hpp>
+
+#include "tools/perf/collectives.hpp"
+#include "tools/perf/nccl.hpp"
+
+namespace gpucoll::perf {
+namespace {
+
+/// MPI's counts and displacements are `int`s.
+constexpr uint64_t kMostBytes = uint64_t{1} << 30;
+
+template <class T>
+void add_choice(CLI::App& app, const std::string& name, T& value, const std::string& help,
+                const std::vector<std::string>& choices) {
+  const auto store = [&value, choices](const std::string& given) {
+    value = static_cast<T>(std::ranges::find(choices, given) - choices.begin());
+  };
+  app.add_option_function<std::string>(name, store, help)
+      ->transform(CLI::IsMember(choices, CLI::ignore_case))
+      ->default_str(choices[static_cast<int>(value)]);
+}
+
+void add_size(CLI::App& app, const std::string& name, uint64_t& bytes, const std::string& help) {
+  app.add_option(name, bytes, help)
+      ->check(CLI::Range(uint64_t{1}, kMostBytes))
+      ->transform(CLI::AsSizeValue(false).description(""))
+      ->type_name("SIZE");
+}
+
+}  // namespace
+
+std::optional<int> parse(int argc, char** argv, bool talkative, Options& options) {
+  std::vector<std::string> names;
+  for (const Collective& collective : all_collectives()) names.emplace_back(collective.name);
+  std::vector<std::string> choices = names;
+  choices.emplace_back("all");
+
+  CLI::App app("Times MPI collectives, or NCCL's, and checks their results. Start it with mpirun.");
+  app.option_defaults()->always_capture_default();
+  app.add_option("-c,--collective", options.collectives, "Collectives, separated by commas")
+      ->delimiter(',')
+      ->transform(CLI::IsMember(choices, CLI::ignore_case));
+  add_size(app, "-b,--minbytes", options.min_bytes, "First size of a rank's larger buffer: 8, 64K");
+  add_size(app, "-e,--maxbytes", options.max_bytes, "Last size, up to 1G");
+  app.add_option("-f,--stepfactor", options.factor, "Factor between sizes")
+      ->check(CLI::Range(2, 1 << 30));
+  app.add_option("-n,--iters", options.iterations, "Timed calls per size")
+      ->check(CLI::Range(1, 10'000'000));
+  app.add_option("-w,--warmup_iters", options.warmup, "Untimed calls before them")
+      ->check(CLI::Range(0, 10'000'000));
+  app.add_option("--seconds", options.seconds, "Stop either kind of call after about this long")
+      ->check(CLI::Range(0.0, 1e6));
+  app.add_option("-r,--root", options.root, "The root")->check(CLI::Range(0, 1 << 30));
+  add_choice(app, "-d,--datatype", options.element, "Element type",
+             {"int32", "int64", "float", "double"});
+  add_choice(app, "-o,--op", options.op, "Reduction", {"sum", "min", "max"});
+  add_choice(app, "--form", options.form, "How MPI is called",
+             {"blocking", "nonblocking", "persistent"});
+  app.add_flag("--overlap", options.overlap, "Also measure how much host computation hides a call");
+  app.add_flag("--host", options.host, "Use host memory, as on a machine without a GPU");
+  app.add_option("--nccl", options.nccl, "Time this libnccl.so instead of MPI")
+      ->check(CLI::ExistingFile)
+      ->excludes("--form", "--host", "--overlap");
+  app.add_option("-J,--json", options.json, "Also write the results to this file");
+  app.add_flag("--list", options.list, "Only name the chosen collectives that can be timed");
+
+  try {
+    app.parse(argc, argv);
+    if (options.min_bytes > options.max_bytes) throw CLI::ValidationError("-b is larger than -e");
+    if (options.overlap && options.form == Form::blocking) {
+      throw CLI::ValidationError("--overlap needs --form nonblocking or persistent");
+    }
+  } catch (const CLI::ParseError& error) {
+    return talkative ? app.exit(error) : error.get_exit_code();
+  }
+  const bool all = std::ranges::count(options.collectives, "all") > 0;
+  if (all) {
+    std::erase(names, "copy");
+    options.collectives = names;
+  }
+  if (!options.nccl.empty() && (all || options.list)) {
+    std::erase_if(options.collectives, std::not_fn(Nccl::has));
+  }
+  return std::nullopt;
+}
+
+}  // namespace gpucoll::perf

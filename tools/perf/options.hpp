@@ -1,0 +1,38 @@
+// gpucoll-perf's command line.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tools/forms.hpp"
+
+namespace gpucoll::perf {
+
+enum class Element { int32, int64, float32, float64 };
+enum class Operator { sum, min, max };
+
+struct Options {
+  std::vector<std::string> collectives{"allreduce"};
+  uint64_t min_bytes = 8;
+  uint64_t max_bytes = uint64_t{32} << 20;
+  int factor = 2;
+  int iterations = 50;
+  int warmup = 5;
+  double seconds = 1;
+  int root = 0;
+  Element element = Element::float32;
+  Operator op = Operator::sum;
+  Form form = Form::blocking;
+  bool host = false;
+  bool overlap = false;
+  bool list = false;
+  std::string nccl;
+  std::string json;
+};
+
+/// Returns an exit status if the program is to stop. Only a `talkative` rank says why.
+std::optional<int> parse(int argc, char** argv, bool talkative, Options& options);
+
+}  // namespace gpucoll::perf

@@ -1,0 +1,170 @@
+#include "tools/perf/workload.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+
+#include "tools/perf/gpu.hpp"
+
+namespace gpucoll::perf {
+namespace {
+
+/// Data repeats after a prime number of elements, so that a misplaced chunk shows.
+constexpr int kPeriod = 1021;
+
+/// Small and whole, so that every type sums it exactly, in any order.
+int input_value(int rank, int block, int index) {
+  return (index * (rank + 3) + 17 * rank + 101 * block) % kPeriod;
+}
+
+int reduced_value(const Origin& origin, Operator op, int index) {
+  int result = input_value(origin.first, origin.block, index);
+  for (int rank = origin.first + 1; rank < origin.end; ++rank) {
+    const int value = input_value(rank, origin.block, index);
+    result = op == Operator::sum   ? result + value
+             : op == Operator::min ? std::min(result, value)
+                                   : std::max(result, value);
+  }
+  return result;
+}
+
+template <class Value>
+void fill(std::byte* to, uint64_t bytes, Element element, Value value) {
+  const auto fill_with = [&]<class T>(T) {
+    const std::span elements(reinterpret_cast<T*>(to), bytes / sizeof(T));
+    for (size_t i = 0; i < elements.size(); ++i) {
+      elements[i] =
+          i < kPeriod ? static_cast<T>(value(static_cast<int>(i))) : elements[i - kPeriod];
+    }
+  };
+  switch (element) {
+    case Element::int32: return fill_with(int32_t{});
+    case Element::int64: return fill_with(int64_t{});
+    case Element::float32: return fill_with(float{});
+    case Element::float64: return fill_with(double{});
+  }
+}
+
+void copy_on_host(void* to, const void* from, size_t bytes) { std::memcpy(to, from, bytes); }
+
+}  // namespace
+
+Workload::Workload(const Collective& collective, const Options& options, MPI_Comm comm,
+                   uint64_t bytes)
+    : collective_(collective), options_(options) {
+  Arguments& a = arguments_;
+  a.comm = comm;
+  a.root = options.root;
+  a.copy = options.host ? copy_on_host : gpu::copy;
+  a.type = std::array{MPI_INT32_T, MPI_INT64_T, MPI_FLOAT, MPI_DOUBLE}.at(
+      static_cast<int>(options.element));
+  a.op = std::array{MPI_SUM, MPI_MIN, MPI_MAX}.at(static_cast<int>(options.op));
+  MPI_Comm_rank(comm, &a.rank);
+  MPI_Comm_size(comm, &a.ranks);
+  MPI_Type_size(a.type, &element_bytes_);
+
+  const int most_blocks = std::max(blocks(collective.input), blocks(collective.output));
+  a.count = std::max(1, static_cast<int>(bytes / most_blocks / element_bytes_));
+  const int side = static_cast<int>(std::sqrt(a.count));
+  if (collective.input_layout != Layout::contiguous) a.count = side * side;
+  a.block_bytes = static_cast<uint64_t>(a.count) * element_bytes_;
+  a.input_block = make_block_type(collective.input_layout, side);
+  a.output_block = make_block_type(collective.output_layout, side);
+  for (int block = 0; block < most_blocks; ++block) {
+    a.counts.push_back(a.count);
+    a.displacements.push_back(block * a.count);
+    a.byte_displacements.push_back(block * a.count * element_bytes_);
+    a.wide_displacements.push_back(a.byte_displacements.back());
+    a.types.push_back(a.type);
+  }
+
+  input_ = allocate(collective.input);
+  output_ = allocate(collective.output);
+  a.input = input_.get();
+  a.output = output_.get();
+
+  const int count = blocks(collective.input);
+  std::vector<std::byte> packed(count * block_bytes());
+  for (int block = 0; block < count; ++block) {
+    generate({a.rank, a.rank + 1, block}, &packed[block * block_bytes()]);
+  }
+  std::vector<std::byte> laid_out(packed.size());
+  int position = 0;
+  MPI_Unpack(packed.data(), static_cast<int>(packed.size()), &position, laid_out.data(), count,
+             a.input_block, MPI_COMM_SELF);
+  a.copy(a.input, laid_out.data(), laid_out.size());
+}
+
+Workload::~Workload() {
+  MPI_Type_free(&arguments_.input_block);
+  MPI_Type_free(&arguments_.output_block);
+}
+
+int Workload::blocks(Blocks kind) const {
+  return kind == Blocks::one ? 1 : kind == Blocks::per_rank ? arguments_.ranks : 2;
+}
+
+uint64_t Workload::bytes() const { return arguments_.counts.size() * block_bytes(); }
+
+MPI_Datatype Workload::make_block_type(Layout layout, int side) const {
+  const MPI_Aint element = element_bytes_;
+  const MPI_Aint row = element * side * arguments_.ranks;
+  MPI_Datatype block = MPI_DATATYPE_NULL;
+  if (layout == Layout::contiguous) {
+    MPI_Type_contiguous(arguments_.count, arguments_.type, &block);
+  } else {
+    const bool transposed = layout == Layout::transposed_tiles;
+    MPI_Datatype line = MPI_DATATYPE_NULL;
+    MPI_Datatype tile = MPI_DATATYPE_NULL;
+    MPI_Type_create_hvector(side, 1, transposed ? row : element, arguments_.type, &line);
+    MPI_Type_create_hvector(side, 1, transposed ? element : row, line, &tile);
+    MPI_Type_create_resized(tile, 0, side * element, &block);
+    MPI_Type_free(&line);
+    MPI_Type_free(&tile);
+  }
+  MPI_Type_commit(&block);
+  return block;
+}
+
+std::shared_ptr<void> Workload::allocate(Blocks kind) const {
+  const uint64_t bytes = blocks(kind) * block_bytes();
+  return options_.host ? std::make_shared<std::byte[]>(bytes) : gpu::allocate(bytes);
+}
+
+void Workload::generate(const Origin& origin, std::byte* block) const {
+  fill(block, block_bytes(), options_.element,
+       [&](int index) { return reduced_value(origin, options_.op, index); });
+}
+
+void Workload::poison() {
+  std::vector<std::byte> poison(blocks(collective_.output) * block_bytes());
+  fill(poison.data(), poison.size(), options_.element, [](int /*index*/) { return -1; });
+  arguments_.copy(output_.get(), poison.data(), poison.size());
+}
+
+uint64_t Workload::count_wrong() const {
+  const int count = blocks(collective_.output);
+  std::vector<std::byte> laid_out(count * block_bytes());
+  std::vector<std::byte> packed(laid_out.size());
+  arguments_.copy(laid_out.data(), output_.get(), laid_out.size());
+  int position = 0;
+  MPI_Pack(laid_out.data(), count, arguments_.output_block, packed.data(),
+           static_cast<int>(packed.size()), &position, MPI_COMM_SELF);
+
+  uint64_t wrong = 0;
+  std::byte* const expected = laid_out.data();
+  for (int block = 0; block < count; ++block) {
+    const Origin origin = collective_.origin(arguments_, block);
+    if (origin.first == origin.end) continue;
+    generate(origin, expected);
+    const std::byte* actual = &packed[block * block_bytes()];
+    if (std::memcmp(actual, expected, block_bytes()) == 0) continue;
+    for (uint64_t at = 0; at < block_bytes(); at += element_bytes_) {
+      wrong += std::memcmp(actual + at, expected + at, element_bytes_) != 0 ? 1 : 0;
+    }
+  }
+  return wrong;
+}
+
+}  // namespace gpucoll::perf

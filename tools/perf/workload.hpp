@@ -1,0 +1,43 @@
+// One collective at one size: its buffers, its arguments, and the check of its result.
+#pragma once
+
+#include <memory>
+
+#include "tools/perf/collectives.hpp"
+#include "tools/perf/options.hpp"
+
+namespace gpucoll::perf {
+
+class Workload {
+ public:
+  /// The larger buffer has about `bytes`: whole elements, and at least one in each block.
+  Workload(const Collective& collective, const Options& options, MPI_Comm comm, uint64_t bytes);
+  ~Workload();
+  Workload(const Workload&) = delete;
+  Workload& operator=(const Workload&) = delete;
+
+  [[nodiscard]] const Arguments& arguments() const { return arguments_; }
+  [[nodiscard]] uint64_t bytes() const;
+
+  /// Fills the output with a value that no result has.
+  void poison();
+  /// The number of this rank's output elements that are wrong.
+  [[nodiscard]] uint64_t count_wrong() const;
+
+ private:
+  [[nodiscard]] int blocks(Blocks kind) const;
+  [[nodiscard]] uint64_t block_bytes() const { return arguments_.block_bytes; }
+  [[nodiscard]] MPI_Datatype make_block_type(Layout layout, int side) const;
+  [[nodiscard]] std::shared_ptr<void> allocate(Blocks kind) const;
+  /// Writes the block that comes from `origin`, packed.
+  void generate(const Origin& origin, std::byte* block) const;
+
+  const Collective& collective_;
+  const Options& options_;
+  int element_bytes_ = 0;
+  Arguments arguments_{};
+  std::shared_ptr<void> input_;
+  std::shared_ptr<void> output_;
+};
+
+}  // namespace gpucoll::perf
