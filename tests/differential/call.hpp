@@ -1,0 +1,70 @@
+// A random collective call, as one rank makes it.
+#pragma once
+
+#include <optional>
+
+#include "tests/differential/communicators.hpp"
+#include "tests/differential/reductions.hpp"
+#include "tests/differential/side.hpp"
+#include "tools/forms.hpp"
+
+namespace gpucoll::test {
+
+struct RandomCall;
+
+/// A side, and the buffer argument that goes with it.
+struct Operands {
+  const Side& side;
+  void* buffer;
+};
+
+struct Collective {
+  /// Who sends what to whom.
+  enum class Flow { reduction, reduce_scatter, bcast, gather, scatter, allgather, alltoall };
+
+  const char* name;
+  Flow flow;
+  Listing listing;
+  int (*invoke)(const RandomCall& call, Operands send, Operands recv, Form form,
+                MPI_Request* request);
+
+  [[nodiscard]] bool is(std::string_view other) const { return name == other; }
+  [[nodiscard]] bool is_neighborhood() const { return std::string_view(name).starts_with("neigh"); }
+};
+
+struct RandomCall {
+  /// `shared` draws alike on all ranks, and `own` does not. A block has up to `most_bytes`.
+  /// `stock_may_run_it` keeps clear of what Open MPI's own collectives get wrong.
+  RandomCall(Draw& shared, Draw& own, int most_bytes, bool stock_may_run_it);
+
+  Collective collective;
+  Form form;
+  /// Large, on plain device memory and repeated, all of which zero-copy needs.
+  bool invites_zero_copy;
+  Communicator comm;
+  std::optional<Reduction> reduction;
+  int root = 0;
+  bool is_root = false;
+
+  Types types;
+  Side send;
+  Side recv;
+  bool send_in_place = false;
+  bool recv_in_place = false;
+  /// Of a reduction: the elements of the receive buffer that hold its result.
+  int result_count = 0;
+  /// Whether a byte is sure to leave or reach this rank.
+  bool moves_data = false;
+
+  [[nodiscard]] std::string describe() const;
+  /// As the statistics have it.
+  [[nodiscard]] std::string name() const;
+
+ private:
+  int draw_count(Draw& shared, int most) const;
+  void draw_root(Draw& shared);
+  void draw_reduction_sides(Draw& shared, int most_bytes);
+  void draw_moved_sides(Draw& shared, Draw& own, MPI_Datatype base, int most_bytes);
+};
+
+}  // namespace gpucoll::test

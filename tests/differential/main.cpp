@@ -1,0 +1,87 @@
+// The differential test: random collectives on device memory must match the stock component's on
+// host memory, in every byte of both buffers, gaps and guards included.
+
+#include <mpi.h>
+
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "kernels/error.hpp"
+#include "tests/differential/trial.hpp"
+#include "tests/support/gpu.hpp"
+#include "tests/support/memory.hpp"
+#include "tests/support/probe.hpp"
+
+namespace gpucoll::test {
+namespace {
+
+struct Options {
+  uint64_t seed = 1;
+  uint64_t first = 0;
+  uint64_t cases = 1000;
+  int most_bytes = 256 << 10;
+  bool verbose = false;
+};
+
+std::string repeat_command(const Options& options, const char* program, uint64_t number) {
+  int ranks = 0;
+  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+  std::string command = text("mpirun -n ", ranks, " --mca coll gpucoll");
+  for (const char* name : {"backend", "cpu_devices", "gpu_sharing", "fault"}) {
+    const char* value = std::getenv(text("OMPI_MCA_coll_gpucoll_", name).c_str());
+    if (value != nullptr) command += text(" --mca coll_gpucoll_", name, ' ', value);
+  }
+  return text(command, ' ', program, " --seed ", options.seed, " --most-bytes ", options.most_bytes,
+              " --first ", number, " --cases 1");
+}
+
+/// Returns whether all cases passed.
+bool run(const Options& options, const char* program) {
+  int rank = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  std::array<int, 4> totals{};  // cases that failed, ran on kernels, did so zero-copy, were staged
+  for (uint64_t number = options.first; number < options.first + options.cases; ++number) {
+    const Outcome outcome = run_trial(options.seed, number, options.most_bytes, options.verbose);
+    if (!outcome.failure.empty()) std::cerr << text("case ", number, ": ", outcome.failure, '\n');
+    std::array<int, 4> seen = {!outcome.failure.empty(), outcome.path == "kernels",
+                               outcome.zero_copy, outcome.path == "staged"};
+    MPI_Allreduce(MPI_IN_PLACE, seen.data(), seen.size(), MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+    std::ranges::transform(totals, seen, totals.begin(), std::plus());
+    if (seen[0] != 0 && rank == 0) {
+      std::cerr << text("To repeat: ", repeat_command(options, program, number), '\n');
+    }
+  }
+  if (rank == 0) {
+    std::cout << (totals[0] == 0 ? "ok" : "not ok") << " - " << options.cases
+              << " random cases: " << totals[0] << " failed; " << totals[1] << " on kernels, "
+              << totals[2] << " of them zero-copy; " << totals[3] << " staged" << std::endl;
+  }
+  return totals[0] == 0;
+}
+
+}  // namespace
+}  // namespace gpucoll::test
+
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): it ends the job
+  gpucoll::test::Options options;
+  CLI::App app("Compares random collectives on device memory with the stock component's.");
+  app.add_option("--seed", options.seed);
+  app.add_option("--first", options.first, "The number of the first case");
+  app.add_option("--cases", options.cases);
+  app.add_option("--most-bytes", options.most_bytes, "Per block")->check(CLI::Range(4096, 1 << 24));
+  app.add_flag("--verbose", options.verbose, "Name each case before it runs");
+  CLI11_PARSE(app, argc, argv);
+
+  // The oracle is coll/basic. coll/tuned hangs when ranks pass different datatypes, and op/avx
+  // saturates short integers.
+  setenv("OMPI_MCA_coll_tuned_priority", "0", 0);
+  setenv("OMPI_MCA_op", "^avx", 0);
+  MPI_Init(&argc, &argv);
+#ifdef GPUCOLL_WITH_CUDA
+  if (gpucoll::test::on_gpu()) gpucoll::test::gpu::select_device();
+#endif
+  const bool passed = gpucoll::test::run(options, argv[0]);
+  gpucoll::test::take_statistics();
+  MPI_Finalize();
+  return passed ? EXIT_SUCCESS : EXIT_FAILURE;
+}

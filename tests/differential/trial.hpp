@@ -1,0 +1,18 @@
+// One case: a random call on random kinds of memory, against the stock component on host memory.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace gpucoll::test {
+
+struct Outcome {
+  std::string failure;  ///< empty if this rank has seen none
+  std::string path;     ///< "kernels", "staged", "stock", or empty if this rank did nothing
+  bool zero_copy = false;
+};
+
+/// Collective over MPI_COMM_WORLD.
+Outcome run_trial(uint64_t seed, uint64_t number, int most_bytes, bool verbose);
+
+}  // namespace gpucoll::test

@@ -1,0 +1,65 @@
+// What the tests under mpirun share. Unless one says otherwise, rank r contributes r + 1.
+#pragma once
+
+#include <gtest/gtest.h>
+#include <mpi.h>
+
+#include <algorithm>
+
+#include "tests/support/memory.hpp"
+#include "tests/support/probe.hpp"
+
+namespace gpucoll::test {
+
+class MpiTest : public testing::Test {
+ protected:
+  MpiTest() : given_(settings()) {
+    MPI_Comm_dup(MPI_COMM_WORLD, &world);
+    MPI_Comm_rank(world, &rank);
+    MPI_Comm_size(world, &ranks);
+    own = static_cast<float>(rank + 1);
+    sum = static_cast<float>(ranks) * static_cast<float>(ranks + 1) / 2;
+    settings().stats = true;
+    take_statistics();
+  }
+
+  ~MpiTest() override {
+    if (world != MPI_COMM_NULL) MPI_Comm_free(&world);
+    settings() = given_;
+    take_statistics();
+  }
+
+  /// The kinds of path that a collective has taken since the last look.
+  static std::string path(const std::string& collective) {
+    return kinds_of(take_statistics(), collective);
+  }
+
+  /// Sums on kernels, and checks the result.
+  static void expect_allreduce(MPI_Comm comm, int count = 1, Memory kind = Memory::device) {
+    int place = 0;
+    int size = 0;
+    MPI_Comm_rank(comm, &place);
+    MPI_Comm_size(comm, &size);
+    const Array<int> send(count, place + 1, kind);
+    const Array<int> recv(count, -1, kind);
+    take_statistics();
+    MPI_Allreduce(send.data(), recv.data(), count, MPI_INT, MPI_SUM, comm);
+    EXPECT_EQ(path("allreduce"), "kernels");
+    EXPECT_EQ(recv.read(), std::vector(count, size * (size + 1) / 2));
+  }
+
+  MPI_Comm world = MPI_COMM_NULL;  ///< a new one for each test
+  int rank = 0;
+  int ranks = 0;
+  float own = 0;
+  float sum = 0;
+
+ private:
+  gpucoll_settings given_;
+};
+
+inline void wait(MPI_Request& request) {
+  MPI_Wait(&request, MPI_STATUS_IGNORE);  // NOLINT(*MPI-Checker): it does not follow references
+}
+
+}  // namespace gpucoll::test

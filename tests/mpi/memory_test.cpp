@@ -1,0 +1,141 @@
+// Kinds of memory, and its coming and going.
+
+#include "tests/mpi/fixture.hpp"
+#include "tests/mpi/usage.hpp"
+
+namespace gpucoll::test {
+namespace {
+
+constexpr int kMiB = 1 << 20;
+
+class Memories : public MpiTest {
+ protected:
+  void expect_sum(Memory from, Memory to, const std::string& expected_path) {
+    const Array<float> send(1000, own, from);
+    const Array<float> recv(1000, 0, to);
+    MPI_Allreduce(send.data(), recv.data(), 1000, MPI_FLOAT, MPI_SUM, world);
+    EXPECT_EQ(recv.read(), std::vector(1000, sum));
+    EXPECT_EQ(path("allreduce"), expected_path) << name_of(from) << " to " << name_of(to);
+  }
+
+  /// Returns how many of four calls on the same large buffer were zero-copy.
+  uint64_t count_zero_copies() {
+    const Array<float> buffer(kMiB, 0);
+    for (int call = 0; call < 4; ++call) {
+      buffer.fill(own);
+      MPI_Allreduce(MPI_IN_PLACE, buffer.data(), kMiB, MPI_FLOAT, MPI_SUM, world);
+      EXPECT_TRUE(buffer.read() == std::vector(kMiB, sum));
+    }
+    uint64_t count = 0;
+    for (const auto& [key, totals] : take_statistics()) count += totals.zero_copy_calls;
+    return count;
+  }
+};
+
+TEST_F(Memories, EveryDeviceKindStaysOnKernels) {
+  for (const Memory kind : kDeviceKinds) {
+    expect_allreduce(world, 1, kind);
+    expect_allreduce(world, kMiB, kind);
+  }
+  expect_sum(kDeviceKinds.at(rank % 4), kDeviceKinds.at((rank + 1) % 4), "kernels");
+}
+
+TEST_F(Memories, HostAndPinnedMemoryGoToStock) {
+  expect_sum(Memory::host, Memory::host, "stock");
+  expect_sum(Memory::pinned, Memory::pinned, "stock");
+}
+
+TEST_F(Memories, RanksMayDiffer) {
+  const Memory kind = rank == 0 ? Memory::host : Memory::device;
+  expect_sum(kind, kind, rank == 0 ? "stock" : "staged");
+  expect_allreduce(world);
+}
+
+TEST_F(Memories, SendAndReceiveBuffersMayDiffer) {
+  expect_sum(Memory::host, Memory::device, "kernels");
+  expect_sum(Memory::device, Memory::pinned, "kernels");
+}
+
+TEST_F(Memories, AReusedBufferBecomesZeroCopy) { EXPECT_GE(count_zero_copies(), 2); }
+
+TEST_F(Memories, ABufferAtAnOldAddressHasNewData) {
+  expect_allreduce(world, kMiB);
+  const int64_t before = settled_device_bytes(world);
+  for (int size = 1; size <= 12; ++size) {
+    const int count = size * kMiB / 2;
+    const Array<int> buffer(count, 0);
+    for (int value = 4 * size; value < 4 * size + 4; ++value) {
+      if (rank == 0) buffer.fill(value);
+      MPI_Bcast(buffer.data(), count, MPI_INT, 0, world);
+      EXPECT_TRUE(buffer.read() == std::vector(count, value));
+    }
+  }
+  EXPECT_EQ(path("bcast"), "kernels");
+  EXPECT_LE(settled_device_bytes(world) - before, int64_t{ranks} * 40 * kMiB);
+}
+
+TEST_F(Memories, FreedMemoryComesBackWithinASecond) {
+  count_zero_copies();
+  const int64_t before = settled_device_bytes(world);
+  {
+    const Array<char> buffer(size_t{64} * kMiB, 1);
+    for (int call = 0; call < 4; ++call) MPI_Bcast(buffer.data(), 64 * kMiB, MPI_CHAR, 0, world);
+    EXPECT_GE(device_bytes(world) - before, int64_t{ranks} * 64 * kMiB);
+  }
+  EXPECT_LT(settled_device_bytes(world) - before, 48 * kMiB);
+}
+
+class Fallbacks : public Memories {};
+
+TEST_F(Fallbacks, PinnedHostMemoryServesPeersThatCannotMapEachOther) {
+  settings().fault = rank == 1 ? GPUCOLL_FAULT_MAP : GPUCOLL_FAULT_NONE;
+  testing::internal::CaptureStderr();
+  MPI_Comm second = MPI_COMM_NULL;
+  MPI_Comm_dup(world, &second);
+  // Ranks that take turns need no link unless they are told to use one.
+  settings().algorithm = GPUCOLL_ALGORITHM_RING;
+  expect_allreduce(world);
+  settings().algorithm = GPUCOLL_ALGORITHM_AUTO;
+  EXPECT_EQ(count_zero_copies(), 0);
+  expect_allreduce(second);
+  MPI_Comm_free(&second);
+  const std::string said = testing::internal::GetCapturedStderr();
+  EXPECT_EQ(std::ranges::count(said, '\n'), rank == 1 ? 1 : 0) << said;
+  EXPECT_EQ(said.find("pinned host memory") != std::string::npos, rank == 1);
+}
+
+TEST_F(Fallbacks, StagingServesPeersThatCanShareNothing) {
+  settings().fault = rank == 0 ? GPUCOLL_FAULT_MAP_AND_PIN : GPUCOLL_FAULT_NONE;
+  testing::internal::CaptureStderr();
+  expect_sum(Memory::device, Memory::device, "staged");
+  expect_sum(Memory::device, Memory::device, "staged");
+  EXPECT_EQ(testing::internal::GetCapturedStderr().find("staged") != std::string::npos, rank == 0);
+}
+
+class Huge : public MpiTest {};
+
+/// Only the ends of each rank's share are written and looked at.
+TEST_F(Huge, AllgatherBeyond4GiB) {
+  const size_t share = (size_t{4100} * kMiB / ranks + 3) / 4 * 4;
+  const std::shared_ptr<void> memory = allocate(share * ranks, Memory::device);
+  auto* const bytes = static_cast<char*>(memory.get());
+  for (int call = 0; call < 3; ++call) {
+    for (const size_t end : {size_t{0}, share - 1}) {
+      const char mark = static_cast<char>(10 * call + rank + 1);
+      copy_bytes(bytes + rank * share + end, &mark, 1);
+    }
+    MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, bytes, static_cast<int>(share / 4), MPI_INT,
+                  world);
+    for (int peer = 0; peer < ranks; ++peer) {
+      for (const size_t end : {size_t{0}, share - 1}) {
+        char mark = 0;
+        copy_bytes(&mark, bytes + peer * share + end, 1);
+        EXPECT_EQ(mark, 10 * call + peer + 1);
+      }
+    }
+  }
+  EXPECT_EQ(path("allgather"), "kernels");
+}
+
+}  // namespace
+}  // namespace gpucoll::test

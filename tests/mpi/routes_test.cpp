@@ -1,0 +1,90 @@
+// Every algorithm with every protocol, on each of the five core collectives that admits it.
+
+#include <numeric>
+
+#include "tests/mpi/fixture.hpp"
+
+namespace gpucoll::test {
+namespace {
+
+constexpr std::array kAlgorithms = {"auto", "ring", "tree", "direct"};
+constexpr std::array kProtocols = {"auto", "simple", "ll", "ll128"};
+
+/// Element `index` of the sum over ranks [first, end).
+std::vector<int> pattern(int first, int end, int count, int start = 0) {
+  std::vector<int> values(count);
+  for (int rank = first; rank < end; ++rank) {
+    for (int i = 0; i < count; ++i) values[i] += (start + i) % 65521 * (rank + 1) + rank;
+  }
+  return values;
+}
+
+class Routes : public MpiTest, public testing::WithParamInterface<std::tuple<int, int>> {
+ protected:
+  void SetUp() override { std::tie(settings().algorithm, settings().protocol) = GetParam(); }
+
+  /// `call(send, recv)` must turn this rank's `count` inputs into `expected`, on the chosen path.
+  template <class Call>
+  void check(const std::string& name, bool has_tree, int count, const std::vector<int>& expected,
+             Call call) {
+    const Array<int> send(pattern(rank, rank + 1, count));
+    const Array<int> recv(expected.size(), -1);
+    call(send.data(), recv.data());
+    EXPECT_TRUE(recv.read() == expected) << name << " of " << count;
+    const auto [algorithm, protocol] = GetParam();
+    const bool direct = algorithm == GPUCOLL_ALGORITHM_TREE && !has_tree;
+    EXPECT_EQ(
+        paths_of(take_statistics(), name),
+        std::string(direct ? "direct" : kAlgorithms.at(algorithm)) + '/' + kProtocols.at(protocol));
+  }
+};
+
+TEST_P(Routes, GiveRightResults) {
+  for (const int count : {1, 1000, 300'007}) {
+    const int root = count % ranks;
+    check("allreduce", true, count, pattern(0, ranks, count),
+          [&](int* send, int* recv) { MPI_Allreduce(send, recv, count, MPI_INT, MPI_SUM, world); });
+    check("reduce", true, count, rank == root ? pattern(0, ranks, count) : std::vector(count, -1),
+          [&](int* send, int* recv) {
+            MPI_Reduce(send, recv, count, MPI_INT, MPI_SUM, root, world);
+          });
+    check("bcast", true, count,
+          rank == root ? std::vector(count, -1) : pattern(root, root + 1, count),
+          [&](int* send, int* recv) {
+            MPI_Bcast(rank == root ? send : recv, count, MPI_INT, root, world);
+          });
+    check("reduce_scatter_block", false, count * ranks, pattern(0, ranks, count, rank * count),
+          [&](int* send, int* recv) {
+            MPI_Reduce_scatter_block(send, recv, count, MPI_INT, MPI_SUM, world);
+          });
+    std::vector<int> all;
+    for (int peer = 0; peer < ranks; ++peer) {
+      std::ranges::copy(pattern(peer, peer + 1, count), std::back_inserter(all));
+    }
+    check("allgather", false, count, all, [&](int* send, int* recv) {
+      MPI_Allgather(send, count, MPI_INT, recv, count, MPI_INT, world);
+    });
+  }
+}
+
+TEST_P(Routes, GiveAllRanksTheSameBits) {
+  constexpr int kCount = 100'000;
+  std::vector<float> values(kCount);
+  for (int i = 0; i < kCount; ++i) values[i] = 1 / (own + static_cast<float>(i)) - 0.3F * own;
+  const Array<float> buffer(values);
+  MPI_Allreduce(MPI_IN_PLACE, buffer.data(), kCount, MPI_FLOAT, MPI_SUM, world);
+  EXPECT_EQ(path("allreduce"), "kernels");
+  values = buffer.read();
+  MPI_Bcast(values.data(), kCount, MPI_FLOAT, 0, world);
+  EXPECT_TRUE(buffer.read() == values);
+}
+
+INSTANTIATE_TEST_SUITE_P(Every, Routes,
+                         testing::Combine(testing::Range(1, 4), testing::Range(1, 4)),
+                         [](const auto& info) {
+                           return std::string(kAlgorithms.at(std::get<0>(info.param))) + '_' +
+                                  kProtocols.at(std::get<1>(info.param));
+                         });
+
+}  // namespace
+}  // namespace gpucoll::test

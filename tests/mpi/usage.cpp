@@ -1,0 +1,66 @@
+#include "tests/mpi/usage.hpp"
+
+#include <malloc.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <thread>
+
+#include "tests/support/gpu.hpp"
+#include "tests/support/memory.hpp"
+
+namespace gpucoll::test {
+namespace {
+
+/// The CPU backends' device memory: the System V segments that this process made.
+int64_t segment_bytes() {
+  std::ifstream table("/proc/sysvipc/shm");
+  int64_t total = 0;
+  for (std::string line; std::getline(table, line);) {
+    std::string skipped;
+    int64_t bytes = 0;
+    pid_t creator = 0;
+    std::istringstream(line) >> skipped >> skipped >> skipped >> bytes >> creator;
+    total += creator == getpid() ? bytes : 0;
+  }
+  return total;
+}
+
+int64_t own_share(MPI_Comm comm) {
+#ifdef GPUCOLL_WITH_CUDA
+  if (on_gpu()) {
+    int ranks = 0;
+    int gpus = 0;
+    size_t free = 0;
+    size_t total = 0;
+    MPI_Comm_size(comm, &ranks);
+    gpu::check(cudaGetDeviceCount(&gpus));
+    gpu::check(cudaMemGetInfo(&free, &total));
+    return static_cast<int64_t>(total - free) * std::min(gpus, ranks) / ranks;
+  }
+#endif
+  static_cast<void>(comm);
+  return segment_bytes();
+}
+
+int64_t total_after(std::chrono::seconds delay, MPI_Comm comm) {
+  MPI_Barrier(comm);
+  std::this_thread::sleep_for(delay);
+  int64_t bytes = own_share(comm);
+  MPI_Allreduce(MPI_IN_PLACE, &bytes, 1, MPI_INT64_T, MPI_SUM, comm);
+  return bytes;
+}
+
+}  // namespace
+
+int64_t device_bytes(MPI_Comm comm) { return total_after({}, comm); }
+int64_t settled_device_bytes(MPI_Comm comm) { return total_after(std::chrono::seconds(1), comm); }
+
+int64_t open_descriptors() {
+  return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/fd"));
+}
+
+int64_t heap_bytes() { return static_cast<int64_t>(mallinfo2().uordblks); }
+
+}  // namespace gpucoll::test

@@ -1,0 +1,41 @@
+// The tests' own use of CUDA.
+#pragma once
+
+#ifdef GPUCOLL_WITH_CUDA
+
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+
+#include <stdexcept>
+#include <string>
+
+#include "tests/support/memory.hpp"
+
+/// Calls a function of the driver, which a machine without a GPU could not link against.
+#define CUDA_DRIVER(name, ...)                                   \
+  gpucoll::test::gpu::check(reinterpret_cast<decltype(&(name))>( \
+      gpucoll::test::gpu::driver_function(CUDA_NAME_OF(name)))(__VA_ARGS__))
+#define CUDA_NAME_OF(name) #name
+
+namespace gpucoll::test::gpu {
+
+/// Takes a result of the runtime or the driver.
+inline void check(int result) {
+  if (result != 0) throw std::runtime_error("CUDA error " + std::to_string(result));
+}
+
+void* driver_function(const char* name);
+
+/// Spreads a node's ranks over its GPUs.
+void select_device();
+std::shared_ptr<void> allocate(size_t bytes, Memory kind);
+void copy(void* to, const void* from, size_t bytes);
+
+/// On the default stream: a kernel that waits, then stores `value`.
+void launch_slow_fill(float* to, float value, int milliseconds);
+/// A kernel that nothing else launches, so that this has to load it.
+void launch_unloaded_kernel();
+
+}  // namespace gpucoll::test::gpu
+
+#endif

@@ -1,0 +1,81 @@
+# shellcheck shell=bash
+# Runs jobs for a test script, in the build folder, and reports in the Test Anything Protocol.
+
+set -uo pipefail
+# shellcheck source=/dev/null
+. ./env.sh
+# shellcheck source=scripts/local-mpi.sh
+. "$(dirname "${BASH_SOURCE[0]}")/../../scripts/local-mpi.sh"
+
+scratch=$(mktemp -d)
+output=$scratch/output
+results=0
+mps_started=
+finish() {
+  echo "1..$results"
+  [[ -z $mps_started ]] || echo quit | nvidia-cuda-mps-control
+  rm -rf "$scratch"
+}
+trap finish EXIT
+
+report() {
+  echo "$@"
+  results=$((results + 1))
+}
+
+# Until this is called, jobs run without MPS.
+export CUDA_MPS_PIPE_DIRECTORY=$scratch CUDA_MPS_LOG_DIRECTORY=$scratch
+start_mps() { nvidia-cuda-mps-control -d && mps_started=yes; }
+
+skip() { report "ok - $1 # SKIP $2"; }
+
+# Runs a command, and keeps what it prints in $output.
+capture() {
+  timeout -k 5 "${GPUCOLL_TEST_TIMEOUT:-600}" "$@" >"$output" 2>&1 </dev/null
+  status=$?
+  awk '{ print "  | " $0 }' "$output"
+  return "$status"
+}
+
+# Usage: suite LABEL COMMAND...  Passes on the results that a test program prints.
+suite() {
+  local label=$1 line before=$results
+  shift
+  capture "$@"
+  while read -r line; do
+    report "${line/ - / - $label: }"
+  done < <(grep -aE '^(not )?ok - ' "$output")
+  grep -a '^# ' "$output"
+  if ((status != 0 || results == before)) && ! grep -aq '^not ok' "$output"; then
+    report "not ok - $label: ended with status $status after $((results - before)) results"
+  fi
+}
+
+# Usage: expect succeeds|fails LABEL PATTERN... -- COMMAND...
+# The command must end that way, in time, and print a line for each extended regular expression.
+# After a leading !, it must print none.
+expect() {
+  local ending=$1 label=$2 patterns=() verdict=ok pattern
+  shift 2
+  while [[ $1 != -- ]]; do
+    patterns+=("$1")
+    shift
+  done
+  shift
+  capture "$@"
+  case $ending:$status in
+    succeeds:0) ;;
+    succeeds:* | fails:0 | fails:12[4-9] | fails:13?) verdict="not ok" ;;
+  esac
+  for pattern in "${patterns[@]}"; do
+    if grep -aqE -- "${pattern#!}" "$output"; then
+      [[ $pattern != !* ]] || verdict="not ok"
+    else
+      [[ $pattern == !* ]] || verdict="not ok"
+    fi
+  done
+  report "$verdict - $label"
+}
+
+# shellcheck disable=SC2034  # for the test scripts
+gpucoll=(mpirun --mca coll gpucoll)

@@ -1,0 +1,43 @@
+#!/usr/bin/env python3
+"""Stands in for mpirun and ompi_info on a node with one GPU, with times that are known."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+if Path(sys.argv[0]).name == "ompi_info":
+    aware = os.environ.get("CUDA_AWARE", "true")
+    print(f"mca:mpi:base:param:mpi_built_with_cuda_support:value:{aware}\nmca:coll:ucc:version")
+    sys.exit()
+
+
+def value(option):
+    return sys.argv[sys.argv.index(option) + 1]
+
+
+blocks = [int(word.split("=")[1]) for word in sys.argv if word.startswith("NCCL_MAX_CTAS=")]
+if blocks:
+    library, time = "nccl", 32000 / blocks[0]
+elif "coll_ucc_enable" in sys.argv:
+    library, time = "ucc", 800
+else:
+    library, time = ("stock", 9000) if "^gpucoll" in sys.argv else ("gpucoll", 400)
+
+report = {"library": library, "ranks": int(value("-n")), "memory": "Pretend GPU", "gpus": 1}
+report |= {"multiprocessors": 132, "finished": [], "results": []}
+died = False
+for collective in value("-c").split(","):
+    died = os.environ.get("DIES") == f"{library} {collective}"
+    wrong = int(os.environ.get("WRONG") == f"{library} {collective}")
+    rows = [(10**8, time)]
+    if collective == "copy":
+        rows = [(size, 50 + size / 10**6) for size in (2**28, 2**30)]
+    for size, micros in [] if died else rows:
+        row = {"collective": collective, "bytes": size, "time_us": micros, "wrong": wrong}
+        report["results"].append(row)
+    if died:
+        break
+    report["finished"].append(collective)
+Path(value("--json")).write_text(json.dumps(report))
+sys.exit("out of memory" if died else 0)

@@ -1,0 +1,40 @@
+#include "tests/support/probe.hpp"
+
+#include <set>
+
+#include "engine/engine.hpp"
+
+namespace gpucoll::test {
+namespace {
+
+Process& process() {
+  if (Engine::instance() == nullptr) throw std::runtime_error("Open MPI has not loaded gpucoll");
+  return Engine::instance()->process();
+}
+
+std::string join(const Statistics::Table& table, const std::string& collective, bool coarse) {
+  std::set<std::string> paths;
+  for (const auto& [key, totals] : table) {
+    const bool on_kernels = key.second.find('/') != std::string::npos;
+    if (key.first == collective) paths.insert(coarse && on_kernels ? "kernels" : key.second);
+  }
+  std::string joined;
+  for (const std::string& path : paths) joined += (joined.empty() ? "" : "+") + path;
+  return joined;
+}
+
+}  // namespace
+
+gpucoll_settings& settings() { return const_cast<gpucoll_settings&>(process().settings); }
+
+Statistics::Table take_statistics() { return process().statistics.take(); }
+
+std::string paths_of(const Statistics::Table& table, const std::string& collective) {
+  return join(table, collective, false);
+}
+
+std::string kinds_of(const Statistics::Table& table, const std::string& collective) {
+  return join(table, collective, true);
+}
+
+}  // namespace gpucoll::test

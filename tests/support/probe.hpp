@@ -1,0 +1,23 @@
+// A test's view into the gpucoll that Open MPI has loaded: its settings, and the paths calls took.
+#pragma once
+
+#include <string>
+
+#include "engine/statistics.hpp"
+#include "tuning/settings.h"
+
+namespace gpucoll::test {
+
+/// Needs MPI_Init. A change must be made on all ranks, while no call is pending.
+gpucoll_settings& settings();
+
+/// What has been counted since this was last called.
+Statistics::Table take_statistics();
+
+/// The paths that a collective, such as "iallreduce", took: "ring/ll", or "staged+stock".
+std::string paths_of(const Statistics::Table& table, const std::string& collective);
+
+/// The same, with "kernels" for all that name an algorithm.
+std::string kinds_of(const Statistics::Table& table, const std::string& collective);
+
+}  // namespace gpucoll::test

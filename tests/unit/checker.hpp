@@ -1,0 +1,20 @@
+// Proves a set of plans right, by running them on symbols instead of bytes.
+//
+// Ranks that block on bounded FIFOs form a Kahn network: if one order of execution ends with a
+// result, every order ends with that result. Plans on mapped buffers must not race at all.
+#pragma once
+
+#include <string>
+
+#include "tests/unit/problem.hpp"
+
+namespace gpucoll::test {
+
+inline constexpr int kMostCheckedRanks = 1024;
+
+/// Returns the first fault in words, or nothing. It looks for a deadlock, a chunk that is left in a
+/// FIFO or taken for another, two senders on a port, a race, a contribution that is missing or
+/// counted twice, a stray write, and ranks that would round an Allreduce differently.
+std::string find_fault(const Problem& problem, std::span<const Plan> plans, uint64_t chunk_bytes);
+
+}  // namespace gpucoll::test

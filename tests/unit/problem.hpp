@@ -1,0 +1,47 @@
+// A random task, and what it must produce by MPI's definitions. No algorithm's code is involved.
+#pragma once
+
+#include "kernels/plan/plan.hpp"
+#include "tests/support/draw.hpp"
+
+namespace gpucoll::test {
+
+inline constexpr std::array kPatterns = {
+    Pattern::allreduce, Pattern::reduce,         Pattern::bcast,
+    Pattern::allgather, Pattern::reduce_scatter, Pattern::scan,
+    Pattern::exscan,    Pattern::exchange,       Pattern::scatter};
+
+/// An output block is the reduction of what ranks [first, end) have at `offset` of their inputs.
+struct Origin {
+  int first;
+  int end;
+  uint64_t offset;
+};
+
+class Problem {
+ public:
+  /// Blocks have up to `most_bytes`, in multiples of `unit`. With `in_place`, a rank's input and
+  /// output may be one buffer.
+  Problem(Draw& draw, Pattern pattern, int ranks, uint64_t most_bytes, uint64_t unit,
+          bool in_place);
+  Problem(const Problem&) = delete;
+  Problem& operator=(const Problem&) = delete;
+
+  [[nodiscard]] const Task& task() const { return task_; }
+  [[nodiscard]] Origin origin(int rank, int block) const;
+  [[nodiscard]] bool shares_buffer(int rank) const;
+  [[nodiscard]] uint64_t largest_block_bytes() const;
+  /// Enough for a rank's input, and for its output.
+  [[nodiscard]] uint64_t buffer_bytes(int rank) const;
+
+ private:
+  void draw_edges(Draw& draw, uint64_t most_units, uint64_t unit);
+
+  bool in_place_;
+  std::vector<std::vector<Block>> inputs_;
+  std::vector<std::vector<Block>> outputs_;
+  std::vector<Buffers> buffers_;
+  Task task_;
+};
+
+}  // namespace gpucoll::test
