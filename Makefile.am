@@ -1,0 +1,134 @@
+ACLOCAL_AMFLAGS = -I build-aux -I m4
+
+AM_CPPFLAGS = -I$(srcdir) -I$(srcdir)/ompi/mca/coll/gpucoll
+AM_CFLAGS = -std=gnu11 $(WARNINGS)
+# Kernels read memory in units that have nothing to do with its type.
+AM_CXXFLAGS = -std=c++20 -pthread -fno-strict-aliasing $(WARNINGS)
+NVCC_FLAGS = -std=c++20 -ccbin $(lastword $(CXX)) -I$(srcdir) $(NVCC_ARCH_FLAGS) \
+  $(if $(filter -Werror,$(WARNINGS)),-Werror all-warnings)
+
+bin_PROGRAMS =
+noinst_PROGRAMS =
+noinst_DATA =
+CLEANFILES =
+EXTRA_DIST = LICENSE README.md autogen.sh docs scripts
+
+# The engine and the kernels. It knows nothing of Open MPI's internals.
+lib_LTLIBRARIES = libgpucoll.la
+libgpucoll_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
+libgpucoll_la_CXXFLAGS = $(AM_CXXFLAGS) -fno-semantic-interposition
+libgpucoll_la_LDFLAGS = -Wl,-z,nodelete -Wl,-Bsymbolic-functions
+libgpucoll_la_LIBADD = -ldl
+libgpucoll_la_SOURCES = $(kernel_headers) \
+  kernels/cpu/cpu.cpp kernels/cpu/cpu.hpp kernels/cpu/guarded.cpp kernels/cpu/guarded.hpp \
+  kernels/cpu/machine.hpp kernels/cpu/run_block.hpp kernels/cpu/segment.cpp \
+  kernels/cpu/segment.hpp kernels/cuda/cuda.hpp kernels/device.hpp kernels/error.hpp \
+  kernels/launcher.hpp ompi/mca/coll/gpucoll/algorithms/algorithms.cpp \
+  ompi/mca/coll/gpucoll/algorithms/algorithms.hpp ompi/mca/coll/gpucoll/algorithms/mapped.cpp \
+  ompi/mca/coll/gpucoll/algorithms/mesh.hpp ompi/mca/coll/gpucoll/algorithms/one_shot.cpp \
+  ompi/mca/coll/gpucoll/algorithms/ring.cpp ompi/mca/coll/gpucoll/algorithms/tree.cpp \
+  ompi/mca/coll/gpucoll/algorithms/two_shot.cpp ompi/mca/coll/gpucoll/engine/agreement.cpp \
+  ompi/mca/coll/gpucoll/engine/agreement.hpp ompi/mca/coll/gpucoll/engine/binder.cpp \
+  ompi/mca/coll/gpucoll/engine/binder.hpp ompi/mca/coll/gpucoll/engine/board.cpp \
+  ompi/mca/coll/gpucoll/engine/board.hpp ompi/mca/coll/gpucoll/engine/bridge.cpp \
+  ompi/mca/coll/gpucoll/engine/bridge.h ompi/mca/coll/gpucoll/engine/buffer.cpp \
+  ompi/mca/coll/gpucoll/engine/buffer.hpp ompi/mca/coll/gpucoll/engine/call.cpp \
+  ompi/mca/coll/gpucoll/engine/call.hpp ompi/mca/coll/gpucoll/engine/datatype.cpp \
+  ompi/mca/coll/gpucoll/engine/datatype.hpp ompi/mca/coll/gpucoll/engine/endpoint.cpp \
+  ompi/mca/coll/gpucoll/engine/endpoint.hpp ompi/mca/coll/gpucoll/engine/engine.cpp \
+  ompi/mca/coll/gpucoll/engine/engine.hpp ompi/mca/coll/gpucoll/engine/flight.cpp \
+  ompi/mca/coll/gpucoll/engine/flight.hpp ompi/mca/coll/gpucoll/engine/hash.hpp \
+  ompi/mca/coll/gpucoll/engine/helper.cpp ompi/mca/coll/gpucoll/engine/helper.hpp \
+  ompi/mca/coll/gpucoll/engine/kept_args.hpp ompi/mca/coll/gpucoll/engine/legs.cpp \
+  ompi/mca/coll/gpucoll/engine/legs.hpp ompi/mca/coll/gpucoll/engine/log.hpp \
+  ompi/mca/coll/gpucoll/engine/mappings.cpp ompi/mca/coll/gpucoll/engine/mappings.hpp \
+  ompi/mca/coll/gpucoll/engine/operation.cpp ompi/mca/coll/gpucoll/engine/operation.hpp \
+  ompi/mca/coll/gpucoll/engine/page.hpp ompi/mca/coll/gpucoll/engine/piece.hpp \
+  ompi/mca/coll/gpucoll/engine/pool.cpp ompi/mca/coll/gpucoll/engine/pool.hpp \
+  ompi/mca/coll/gpucoll/engine/preparation.cpp ompi/mca/coll/gpucoll/engine/preparation.hpp \
+  ompi/mca/coll/gpucoll/engine/process.cpp ompi/mca/coll/gpucoll/engine/process.hpp \
+  ompi/mca/coll/gpucoll/engine/request.cpp ompi/mca/coll/gpucoll/engine/request.hpp \
+  ompi/mca/coll/gpucoll/engine/roster.cpp ompi/mca/coll/gpucoll/engine/roster.hpp \
+  ompi/mca/coll/gpucoll/engine/run_queue.hpp ompi/mca/coll/gpucoll/engine/staging.cpp \
+  ompi/mca/coll/gpucoll/engine/staging.hpp ompi/mca/coll/gpucoll/engine/statistics.hpp \
+  ompi/mca/coll/gpucoll/engine/team.cpp ompi/mca/coll/gpucoll/engine/team.hpp \
+  ompi/mca/coll/gpucoll/tuning/route.cpp ompi/mca/coll/gpucoll/tuning/route.hpp \
+  ompi/mca/coll/gpucoll/tuning/settings.h transports/fabric.cpp transports/fabric.hpp \
+  transports/p2p/p2p.hpp transports/shm/shm.hpp transports/transport.hpp
+
+kernel_headers = \
+  kernels/cuda/machine.cuh kernels/executor/await.hpp kernels/executor/burst.hpp \
+  kernels/executor/executor.hpp kernels/layout/copy.hpp kernels/layout/transfer.hpp \
+  kernels/plan/base.hpp kernels/plan/plan.hpp kernels/plan/program.hpp kernels/plan/reducer.h \
+  kernels/protocol/chunk.hpp kernels/protocol/flagged.hpp kernels/protocol/ll.hpp \
+  kernels/protocol/ll128.hpp kernels/protocol/simple.hpp kernels/reduce/elements.hpp \
+  kernels/reduce/reduce.hpp
+
+if WITH_CUDA
+libgpucoll_la_SOURCES += kernels/cuda/backend.cpp kernels/cuda/device.cpp \
+  kernels/cuda/driver.cpp kernels/cuda/driver.hpp
+nodist_libgpucoll_la_SOURCES = kernels/cuda/kernels.fatbin.c
+kernels/cuda/kernels.fatbin: kernels/cuda/kernels.cu $(kernel_headers) Makefile
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(NVCC) $(NVCC_FLAGS) -fatbin -o $@ $<
+kernels/cuda/kernels.fatbin.c: kernels/cuda/kernels.fatbin
+	$(AM_V_GEN)$(BIN2C) --const --type longlong --name gpucoll_fatbin $< >$@
+else
+libgpucoll_la_SOURCES += kernels/cuda/absent.cpp
+endif
+EXTRA_DIST += kernels/cuda/kernels.cu
+CLEANFILES += kernels/cuda/kernels.fatbin kernels/cuda/kernels.fatbin.c
+
+# The component. It stays loaded, since datatypes may outlive it with its attribute on them.
+# Functions are bound lazily, so that the wrong Open MPI can load it and be refused.
+# -R lets it find the library before ldconfig has run.
+component_LTLIBRARIES = mca_coll_gpucoll.la
+mca_coll_gpucoll_la_CPPFLAGS = $(AM_CPPFLAGS) $(VERSION_CPPFLAGS) $(COMPONENT_CPPFLAGS) \
+  -idirafter $(srcdir)/ompi/mca/coll/gpucoll/fallback
+mca_coll_gpucoll_la_CFLAGS = $(AM_CFLAGS) $(COMPONENT_CFLAGS) -fvisibility=hidden
+mca_coll_gpucoll_la_LDFLAGS = -module -avoid-version -R $(libdir) -Wl,-z,nodelete -Wl,-z,lazy
+mca_coll_gpucoll_la_LIBADD = libgpucoll.la $(MPI_LIBS)
+mca_coll_gpucoll_la_SOURCES = \
+  ompi/mca/coll/gpucoll/coll_gpucoll.h ompi/mca/coll/gpucoll/coll_gpucoll_abi.c \
+  ompi/mca/coll/gpucoll/coll_gpucoll_collectives.c ompi/mca/coll/gpucoll/coll_gpucoll_comm.c \
+  ompi/mca/coll/gpucoll/coll_gpucoll_component.c ompi/mca/coll/gpucoll/coll_gpucoll_datatype.c \
+  ompi/mca/coll/gpucoll/coll_gpucoll_module.c ompi/mca/coll/gpucoll/coll_gpucoll_params.c \
+  ompi/mca/coll/gpucoll/coll_gpucoll_request.c ompi/mca/coll/gpucoll/compat.h \
+  ompi/mca/coll/gpucoll/fallback/ompi/mpi/fortran/base/fint_2_int.h
+
+# The library must be in place before the component is linked against it again.
+install_component = install-componentLTLIBRARIES
+$(install_component): install-libLTLIBRARIES
+
+# env.sh, once for the build tree and once for the installation.
+write_env = sed -e 's|@tools[@]|$(1)|; s|@component[@]|$(2)|; s|@stock[@]|$(OMPI_COMPONENT_DIR)|' \
+  -e 's|@mpi[@]|$(addsuffix :,$(filter-out /usr/bin /bin,$(MPI_BINDIR)))|' \
+  -e '$(if $(filter 5.%,$(OMPI_VERSION)),s|@pmix[@]|$(pmix_component_dir)|,/PMI[xX]/d)' $< >$@
+pmix_component_dir = $(firstword $(wildcard $(dir $(OMPI_COMPONENT_DIR))pmix) $(OMPI_COMPONENT_DIR))
+noinst_DATA += env.sh components/mca_coll_gpucoll.so
+pkgdata_DATA = installed/env.sh
+CLEANFILES += env.sh installed/env.sh components/mca_coll_gpucoll.so
+env.sh: scripts/env.sh.in Makefile
+	$(AM_V_GEN)$(call write_env,$(abs_builddir)/tools,$(abs_builddir)/components)
+installed/env.sh: scripts/env.sh.in Makefile
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(call write_env,$(bindir),$(componentdir))
+components/mca_coll_gpucoll.so: mca_coll_gpucoll.la
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(LN_S) -f ../.libs/$(@F) $@
+
+# What a program with device buffers needs, with or without CUDA.
+if WITH_CUDA
+APP_CPPFLAGS = $(MPI_CPPFLAGS) $(CUDA_CPPFLAGS) -DGPUCOLL_WITH_CUDA
+APP_LIBS = $(MPI_LIBS) $(CUDART_LIBS)
+else
+APP_CPPFLAGS = $(MPI_CPPFLAGS)
+APP_LIBS = $(MPI_LIBS)
+endif
+
+include tools/Makefile.am
+include examples/Makefile.am
+include tests/Makefile.am
+
+# Preprocessor flags under which every source file compiles, from the top source folder.
+.PHONY: lint-flags
+lint-flags:
+	@echo -I. -Iompi/mca/coll/gpucoll -idirafter ompi/mca/coll/gpucoll/fallback \
+	  $(VERSION_CPPFLAGS) $(COMPONENT_CPPFLAGS) $(COMPONENT_CFLAGS) $(APP_CPPFLAGS)

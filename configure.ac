@@ -1,0 +1,49 @@
+AC_PREREQ([2.69])
+m4_define([gpucoll_major], [0])
+m4_define([gpucoll_minor], [1])
+AC_INIT([gpucoll], [gpucoll_major.gpucoll_minor])
+AC_CONFIG_SRCDIR([kernels/plan/plan.hpp])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([build-aux m4])
+AC_REQUIRE_AUX_FILE([tap-driver.sh])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+AC_SUBST([VERSION_CPPFLAGS],
+         ["-DGPUCOLL_MAJOR_VERSION=gpucoll_major -DGPUCOLL_MINOR_VERSION=gpucoll_minor"])
+
+AC_PROG_CC
+AC_PROG_CXX
+AC_PROG_LN_S
+LT_INIT([disable-static])
+
+AC_LANG_PUSH([C++])
+gpucoll_given_cxxflags=$CXXFLAGS
+CXXFLAGS="$CXXFLAGS -std=c++20"
+AC_MSG_CHECKING([for C++20])
+AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[#include <atomic>
+                                     #include <bit>]],
+                                   [[int i = std::bit_cast<int>(0.F); std::atomic_ref<int> r(i);]])],
+                  [AC_MSG_RESULT([yes])],
+                  [AC_MSG_ERROR([$CXX cannot compile C++20. Install the package g++, version 12 or later.])])
+GPUCOLL_NEED_HEADER([CLI/CLI.hpp], [libcli11-dev])
+GPUCOLL_NEED_HEADER([nlohmann/json.hpp], [nlohmann-json3-dev])
+AC_ARG_ENABLE([tests], [AS_HELP_STRING([--disable-tests], [do not build the tests, which need GoogleTest])])
+AS_IF([test "x$enable_tests" != xno], [GPUCOLL_NEED_HEADER([gtest/gtest.h], [libgtest-dev])])
+AM_CONDITIONAL([WITH_TESTS], [test "x$enable_tests" != xno])
+CXXFLAGS=$gpucoll_given_cxxflags
+AC_LANG_POP([C++])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+AC_SUBST([WARNINGS], ["-Wall -Wextra"])
+AS_IF([test "x$enable_werror" = xyes], [WARNINGS="$WARNINGS -Werror"])
+
+GPUCOLL_CUDA
+GPUCOLL_OMPI
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT
+
+AC_MSG_NOTICE([
+  Open MPI:   $gpucoll_ompi_version, in $MPI_BINDIR
+  CUDA:       $gpucoll_cuda_summary
+  Component:  installs in $componentdir])

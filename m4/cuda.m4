@@ -1,0 +1,43 @@
+# GPUCOLL_CUDA: finds the toolkit. Sets WITH_CUDA, NVCC, BIN2C, NVCC_ARCH_FLAGS, CUDA_CPPFLAGS, CUDART_LIBS.
+AC_DEFUN([GPUCOLL_CUDA], [
+  AC_ARG_WITH([cuda], [AS_HELP_STRING([--with-cuda@<:@=DIR@:>@],
+    [the CUDA toolkit, 12 or later; --without-cuda builds only the CPU backend])])
+  AC_ARG_WITH([cuda-arch], [AS_HELP_STRING([--with-cuda-arch=LIST],
+    [GPU architectures, such as 90 or sm_80,sm_90 (default: all that nvcc knows from sm_80 on)])])
+
+  gpucoll_cuda_summary="none; only the CPU backend is built"
+  AS_IF([test "x$with_cuda" != xno], [
+    AS_CASE([$with_cuda],
+            [""|yes], [gpucoll_cuda_path="${CUDA_HOME:+$CUDA_HOME/bin:}$PATH:/usr/local/cuda/bin"],
+            [gpucoll_cuda_path="$with_cuda/bin"])
+    AC_PATH_PROG([NVCC], [nvcc], [], [$gpucoll_cuda_path])
+    AS_IF([test -z "$NVCC"], [AC_MSG_ERROR(
+      [nvcc is missing. Install the package cuda-toolkit, or give --with-cuda=DIR or --without-cuda.])])
+
+    gpucoll_cuda_version=$("$NVCC" --version | sed -n 's/.*release \(@<:@0-9.@:>@*\),.*/\1/p')
+    AS_VERSION_COMPARE([$gpucoll_cuda_version], [12.0],
+      [AC_MSG_ERROR([$NVCC is CUDA $gpucoll_cuda_version. Install the package cuda-toolkit, 12 or later.])])
+
+    gpucoll_cuda_home=$(dirname "$(dirname "$(realpath "$NVCC")")")
+    AS_IF([test "$gpucoll_cuda_home" != /usr], [CUDA_CPPFLAGS="-isystem $gpucoll_cuda_home/include"])
+    AC_PATH_PROG([BIN2C], [bin2c], [bin2c], [$gpucoll_cuda_home/bin:$PATH])
+    CUDART_LIBS="-L$gpucoll_cuda_home/lib64 -L$gpucoll_cuda_home/lib -lcudart_static -ldl -lrt"
+
+    gpucoll_known=$("$NVCC" --list-gpu-code | sed 's/sm_//' | sort -n)
+    AS_CASE([$with_cuda_arch],
+            [""|yes], [gpucoll_archs=$(echo "$gpucoll_known" | awk '$[]1 >= 80')],
+            [gpucoll_archs=$(echo "$with_cuda_arch" | tr 'A-Z,; ' 'a-z\n\n\n' | sed 's/sm_//; s/\.//' | sort -nu)])
+    for gpucoll_arch in $gpucoll_archs; do
+      AS_IF([echo "$gpucoll_known" | grep -qxF -e "$gpucoll_arch"], [],
+        [AC_MSG_ERROR([nvcc has no architecture $gpucoll_arch. It knows $(echo $gpucoll_known).])])
+      NVCC_ARCH_FLAGS="$NVCC_ARCH_FLAGS -gencode=arch=compute_$gpucoll_arch,code=sm_$gpucoll_arch"
+    done
+    # PTX for the newest, so that later GPUs can compile their own.
+    NVCC_ARCH_FLAGS="$NVCC_ARCH_FLAGS -gencode=arch=compute_$gpucoll_arch,code=compute_$gpucoll_arch"
+    gpucoll_cuda_summary="$gpucoll_cuda_version, for $(echo $gpucoll_archs)"
+  ])
+  AM_CONDITIONAL([WITH_CUDA], [test "x$with_cuda" != xno])
+  AC_SUBST([NVCC_ARCH_FLAGS])
+  AC_SUBST([CUDA_CPPFLAGS])
+  AC_SUBST([CUDART_LIBS])
+])

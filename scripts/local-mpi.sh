@@ -1,0 +1,10 @@
+# shellcheck shell=bash
+# Lets mpirun start any number of ranks on this machine, for any user, and keeps them off the network.
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader
+
+# Whether there is a GPU that this build can use. It runs in the build folder.
+has_gpu() {
+  [[ -f kernels/cuda/kernels.fatbin ]] && nvidia-smi -L 2>/dev/null | grep -q '^GPU'
+}
