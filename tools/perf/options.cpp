@@ -13,7 +13,8 @@ constexpr uint64_t kMostBytes = uint64_t{1} << 30;
 
 template <class T>
 void add_choice(CLI::App& app, const std::string& name, T& value, const std::string& help,
-                const std::vector<std::string>& choices) {
+                std::span<const char* const> names) {
+  const std::vector<std::string> choices(names.begin(), names.end());
   const auto store = [&value, choices](const std::string& given) {
     value = static_cast<T>(std::ranges::find(choices, given) - choices.begin());
   };
@@ -53,11 +54,9 @@ std::optional<int> parse(int argc, char** argv, bool talkative, Options& options
   app.add_option("--seconds", options.seconds, "Stop either kind of call after about this long")
       ->check(CLI::Range(0.0, 1e6));
   app.add_option("-r,--root", options.root, "The root")->check(CLI::Range(0, 1 << 30));
-  add_choice(app, "-d,--datatype", options.element, "Element type",
-             {"int32", "int64", "float", "double"});
-  add_choice(app, "-o,--op", options.op, "Reduction", {"sum", "min", "max"});
-  add_choice(app, "--form", options.form, "How MPI is called",
-             {"blocking", "nonblocking", "persistent"});
+  add_choice(app, "-d,--datatype", options.element, "Element type", kElementNames);
+  add_choice(app, "-o,--op", options.op, "Reduction", kOperatorNames);
+  add_choice(app, "--form", options.form, "How MPI is called", kFormNames);
   app.add_flag("--overlap", options.overlap, "Also measure how much host computation hides a call");
   app.add_flag("--host", options.host, "Use host memory, as on a machine without a GPU");
   app.add_option("--nccl", options.nccl, "Time this libnccl.so instead of MPI")

@@ -1,6 +1,7 @@
 // gpucoll-perf's command line.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -12,6 +13,11 @@ namespace gpucoll::perf {
 
 enum class Element { int32, int64, float32, float64 };
 enum class Operator { sum, min, max };
+
+// As the command line and the report spell them.
+inline constexpr std::array kElementNames = {"int32", "int64", "float", "double"};
+inline constexpr std::array kOperatorNames = {"sum", "min", "max"};
+inline constexpr std::array kFormNames = {"blocking", "nonblocking", "persistent"};
 
 struct Options {
   std::vector<std::string> collectives{"allreduce"};

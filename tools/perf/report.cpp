@@ -1,26 +1,18 @@
 #include "tools/perf/report.hpp"
 
-#include <array>
 #include <cinttypes>
 #include <cstdio>
 #include <fstream>
 #include <utility>
 
 namespace gpucoll::perf {
-namespace {
-
-constexpr std::array kForms = {"blocking", "nonblocking", "persistent"};
-constexpr std::array kElements = {"int32", "int64", "float", "double"};
-constexpr std::array kOperators = {"sum", "min", "max"};
-
-}  // namespace
 
 Report::Report(const Options& options, const std::string& library, const gpu::Inventory& node,
                int ranks)
     : file_(options.json) {
-  const char* datatype = kElements.at(static_cast<int>(options.element));
-  const char* op = kOperators.at(static_cast<int>(options.op));
-  const char* form = kForms.at(static_cast<int>(options.form));
+  const char* datatype = kElementNames.at(static_cast<int>(options.element));
+  const char* op = kOperatorNames.at(static_cast<int>(options.op));
+  const char* form = kFormNames.at(static_cast<int>(options.form));
   json_ = {{"library", library},
            {"ranks", ranks},
            {"memory", node.memory},
