@@ -36,6 +36,9 @@ inline bool is_exchange(Pattern pattern) {
   return pattern == Pattern::exchange || pattern == Pattern::scatter;
 }
 
+/// Of a zero-copy plan's slices. Coarse, so that a small message is one rank's single step.
+inline constexpr uint64_t kMappedGranule = 4 * kKiB;
+
 /// Part `index` of a block cut into `parts`, at multiples of `granule`. Late parts may be empty.
 inline Block slice(uint64_t bytes, int parts, int index, uint64_t granule = 128) {
   const uint64_t each = round_up(ceil_div(bytes, parts), granule);

@@ -83,18 +83,18 @@ class Mapped {
   }
 
  private:
-  /// Coarse, so that a small message is one rank's single step.
-  static constexpr uint64_t kGranule = 4 * kKiB;
-
   [[nodiscard]] int ahead(int distance) const { return (rank_ + distance) % size_; }
 
-  [[nodiscard]] Block share() const { return slice(message_bytes(task_), size_, rank_, kGranule); }
+  [[nodiscard]] Block share() const {
+    return slice(message_bytes(task_), size_, rank_, kMappedGranule);
+  }
 
   /// The root's link is the busiest. If the root takes no slice, each byte crosses that link once.
   [[nodiscard]] Block share_beside_root() const {
     if (size_ == 2) return share();
     if (rank_ == task_.root) return {};
-    return slice(message_bytes(task_), size_ - 1, rank_ - (rank_ > task_.root ? 1 : 0), kGranule);
+    return slice(message_bytes(task_), size_ - 1, rank_ - (rank_ > task_.root ? 1 : 0),
+                 kMappedGranule);
   }
 
   void reduce_ranks(int end, const Block& part) {

@@ -128,7 +128,7 @@ Route mapped_route(const Situation& situation, int max_channels) {
   route.greets = situation.may_greet;
   const bool beside_root = pattern == Pattern::bcast || pattern == Pattern::reduce;
   const int workers = situation.ranks - (beside_root && situation.ranks > 2 ? 1 : 0);
-  if (sliced) bytes = round_up(ceil_div(bytes, workers), 4 * kKiB);
+  if (sliced) bytes = round_up(ceil_div(bytes, workers), kMappedGranule);
   spread(route, bytes, max_channels, kLargestMappedChunkBytes);
   return route;
 }
