@@ -58,6 +58,8 @@ struct Operand {
   static Operand input(int rank, uint64_t offset) { return {Kind::input, rank, offset, 0}; }
   static Operand output(int rank, uint64_t offset) { return {Kind::output, rank, offset, 0}; }
   static Operand fifo(int peer, int port) { return {Kind::fifo, peer, 0, port}; }
+
+  [[nodiscard]] bool is_fifo() const { return kind == Kind::fifo; }
 };
 
 struct Step {

@@ -106,12 +106,6 @@ class Checker {
 
   [[nodiscard]] int size() const { return static_cast<int>(plans_.size()); }
 
-  [[nodiscard]] int index_of(const Operand& operand) const {
-    const bool apart =
-        operand.kind == Operand::Kind::output && !problem_.shares_buffer(operand.rank);
-    return 2 * operand.rank + (apart ? 1 : 0);
-  }
-
   [[nodiscard]] uint64_t chunks_of(int rank) const {
     uint64_t rounds = 0;
     for (const Step& step : plans_[rank].steps) {
@@ -129,8 +123,8 @@ class Checker {
           const Operand& operand = plan.operands[step.first_operand + i];
           const bool writes = i >= step.sources;
           check_operand(rank, operand, writes);
-          if (operand.kind == Operand::Kind::fifo) continue;
-          accesses[index_of(operand)].push_back(
+          if (operand.is_fifo()) continue;
+          accesses[problem_.buffer_index(operand)].push_back(
               {rank, operand.offset, operand.offset + step.bytes, writes});
         }
       }
@@ -147,7 +141,7 @@ class Checker {
   }
 
   void check_operand(int rank, const Operand& operand, bool writes) {
-    if (operand.kind == Operand::Kind::fifo) {
+    if (operand.is_fifo()) {
       const int sender = writes ? rank : operand.rank;
       const int receiver = writes ? operand.rank : rank;
       require(
@@ -178,27 +172,26 @@ class Checker {
   bool run_chunk(int rank, const Step& step, uint64_t offset) {
     const std::span sources = plans_[rank].sources(step);
     const std::span destinations = plans_[rank].destinations(step);
-    const auto is_fifo = [](const Operand& operand) { return operand.kind == Operand::Kind::fifo; };
     for (const Operand& source : sources) {
-      if (is_fifo(source) && fifos_[{source.rank, rank}].empty()) return false;
+      if (source.is_fifo() && fifos_[{source.rank, rank}].empty()) return false;
     }
     for (const Operand& to : destinations) {
-      if (is_fifo(to) && fifos_[{rank, to.rank}].size() == kFifoSlots) return false;
+      if (to.is_fifo() && fifos_[{rank, to.rank}].size() == kFifoSlots) return false;
     }
 
     const uint64_t bytes = std::min(chunk_bytes_, step.bytes - offset);
     Symbol result{};
     for (const Operand& source : sources) {
-      const Symbol next = is_fifo(source)
-                              ? receive({source.rank, rank}, step.stripe, bytes)
-                              : memories_[index_of(source)].read(source.offset + offset, bytes);
+      const Symbol next = source.is_fifo() ? receive({source.rank, rank}, step.stripe, bytes)
+                                           : memories_[problem_.buffer_index(source)].read(
+                                                 source.offset + offset, bytes);
       result = &source == sources.data() ? next : reduce(result, next);
     }
     for (const Operand& to : destinations) {
-      if (is_fifo(to)) {
+      if (to.is_fifo()) {
         fifos_[{rank, to.rank}].emplace_back(result, step.stripe);
       } else {
-        memories_[index_of(to)].write(to.offset + offset, result);
+        memories_[problem_.buffer_index(to)].write(to.offset + offset, result);
       }
     }
     return true;
@@ -220,7 +213,7 @@ class Checker {
 
   void check_results(int rank) {
     const std::span blocks = problem_.task().ranks[rank].output;
-    Memory& memory = memories_[index_of(Operand::output(rank, 0))];
+    Memory& memory = memories_[problem_.buffer_index(Operand::output(rank, 0))];
     uint64_t end = 0;
     for (int block = 0; block < std::ssize(blocks); ++block) {
       const Origin origin = problem_.origin(rank, block);

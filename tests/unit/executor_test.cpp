@@ -51,9 +51,7 @@ struct Call {
   }
 
   uint16_t* at(std::vector<Words>& all, const Operand& operand) const {
-    const bool apart =
-        operand.kind == Operand::Kind::output && !problem.shares_buffer(operand.rank);
-    const int index = 2 * operand.rank + (apart ? 1 : 0);
+    const int index = problem.buffer_index(operand);
     return &all[index][shifts[index] + operand.offset / 2];
   }
 

@@ -106,6 +106,11 @@ bool Problem::shares_buffer(int rank) const {
          (task_.pattern != Pattern::reduce_scatter || rank == 0);
 }
 
+int Problem::buffer_index(const Operand& operand) const {
+  const bool apart = operand.kind == Operand::Kind::output && !shares_buffer(operand.rank);
+  return 2 * operand.rank + (apart ? 1 : 0);
+}
+
 uint64_t Problem::largest_block_bytes() const {
   uint64_t largest = 0;
   for (const std::vector<Block>& input : inputs_) {

@@ -30,6 +30,8 @@ class Problem {
   [[nodiscard]] const Task& task() const { return task_; }
   [[nodiscard]] Origin origin(int rank, int block) const;
   [[nodiscard]] bool shares_buffer(int rank) const;
+  /// Which buffer an operand lies in, if each rank has two: its input, then its output.
+  [[nodiscard]] int buffer_index(const Operand& operand) const;
   [[nodiscard]] uint64_t largest_block_bytes() const;
   /// Enough for a rank's input, and for its output.
   [[nodiscard]] uint64_t buffer_bytes(int rank) const;

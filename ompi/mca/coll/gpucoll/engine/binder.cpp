@@ -61,7 +61,7 @@ class Binder {
   }
 
   BoundOperand resolve(const Operand& operand, bool is_source) {
-    if (operand.kind != Operand::Kind::fifo) return addresses_.base(operand) + operand.offset;
+    if (!operand.is_fifo()) return addresses_.base(operand) + operand.offset;
     const uint8_t index = link_to(operand.rank);
     if (route_.protocol == Protocol::simple) {
       const uint64_t port_bytes = uint64_t{kFifoSlots} * route_.channels * route_.slot_bytes();

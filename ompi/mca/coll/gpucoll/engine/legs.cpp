@@ -12,7 +12,6 @@ bool bind_legs(const Plan& plan, const Route& route, int rank, Addresses& addres
   const auto address = [&](const Operand& operand) {
     return reinterpret_cast<std::byte*>(addresses.base(operand) + operand.offset);
   };
-  const auto is_fifo = [](const Operand& operand) { return operand.kind == Operand::Kind::fifo; };
   bool once = true;
   const auto set = [&](uint32_t& bytes, const Step& step) {
     once = std::exchange(bytes, step.bytes) == 0 && once;
@@ -22,7 +21,7 @@ bool bind_legs(const Plan& plan, const Route& route, int rank, Addresses& addres
     if (step.bytes == 0) continue;
     const std::span sources = plan.sources(step);
     for (const Operand& destination : plan.destinations(step)) {
-      if (is_fifo(destination)) {
+      if (destination.is_fifo()) {
         set(legs[destination.rank].sent_bytes, step);
         legs[destination.rank].from = address(sources[0]);
         continue;
@@ -32,7 +31,7 @@ bool bind_legs(const Plan& plan, const Route& route, int rank, Addresses& addres
       legs[sources[0].rank].reduces = step.sources;
       for (const Operand& source : sources) {
         set(legs[source.rank].received_bytes, step);
-        if (is_fifo(source)) continue;
+        if (source.is_fifo()) continue;
         legs[rank].sent_bytes = step.bytes;
         legs[rank].from = address(source);
       }
