@@ -181,13 +181,14 @@ class CudaDevice final : public Device {
     while (!transfers.empty()) {
       TransferBatch batch{};
       const size_t count = std::min<size_t>(transfers.size(), TransferBatch::kCapacity);
-      uint64_t units = 1;
+      uint64_t blocks = 1;
       for (size_t i = 0; i < count; ++i) {
-        batch.transfers[i] = transfers[i];
-        units = std::max(units, (transfers[i].end - transfers[i].begin) / transfers[i].unit);
+        const Transfer& transfer = batch.transfers[i] = transfers[i];
+        const uint64_t each = uint64_t{TransferBatch::kThreads} * (transfer.transposes ? 16 : 4);
+        blocks = std::max(blocks, ceil_div(transfer.end - transfer.begin, each * transfer.unit));
       }
-      const uint64_t blocks = std::min<uint64_t>(ceil_div(units, kCopyUnitsPerBlock), 1U << 16);
-      start(copy_kernel_, blocks, count, TransferBatch::kThreads, &batch, stream);
+      start(copy_kernel_, std::min(blocks, kMostCopyBlocks), count, TransferBatch::kThreads, &batch,
+            stream);
       transfers = transfers.subspan(count);
     }
   }
@@ -205,7 +206,7 @@ class CudaDevice final : public Device {
 
  private:
   static constexpr uint32_t kPollsPerHealthCheck = 1U << 14;
-  static constexpr uint64_t kCopyUnitsPerBlock = uint64_t{4} * TransferBatch::kThreads;
+  static constexpr uint64_t kMostCopyBlocks = 1U << 16;
   /// CU_DEVICE_ATTRIBUTE_MPS_ENABLED, which headers before CUDA 12.3 lack.
   static constexpr int kMpsEnabled = 133;
 

@@ -41,7 +41,8 @@ __global__ void __launch_bounds__(kBurstPacks, 1)
   Burst<CudaMachine>(machine, program, state).run();
 }
 
-__global__ void gpucoll_copy(const __grid_constant__ TransferBatch batch) {
+__global__ void __launch_bounds__(TransferBatch::kThreads, 4)
+    gpucoll_copy(const __grid_constant__ TransferBatch batch) {
   __shared__ CopyState state;
   CudaMachine machine;
   copy(machine, batch.transfers[blockIdx.y], state);

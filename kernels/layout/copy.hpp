@@ -9,9 +9,11 @@ namespace gpucoll {
 
 /// A block's shared memory: a square of units, with room that keeps a column off one bank.
 struct CopyState {
-  static constexpr uint32_t kSide = 32;
+  /// Narrow units get a larger square, which keeps more bytes in flight.
+  template <class Unit>
+  static constexpr uint32_t kSide = sizeof(Unit) <= 4 ? 64 : 32;
 
-  Pack tile[kSide * (kSide + 1)];
+  Pack tile[kSide<Pack> * (kSide<Pack> + 1)];
 };
 
 namespace copying {
@@ -72,7 +74,8 @@ GPUCOLL_INLINE void copy_units(Machine& machine, const Transfer& transfer) {
 /// Goes through square tiles, so that on both sides a warp's accesses are contiguous.
 template <class Unit, class Machine>
 GPUCOLL_INLINE void transpose(Machine& machine, const Transfer& transfer, CopyState& state) {
-  constexpr uint32_t kSide = CopyState::kSide;
+  constexpr uint32_t kSide = CopyState::kSide<Unit>;
+  static_assert(sizeof(Unit) * kSide * (kSide + 1) <= sizeof state.tile);
   constexpr uint32_t kEach = kSide * kSide / Machine::kCopyThreads;
   const Run& run = transfer.first_run;
   const uint64_t across = ceil_div(run.count, kSide);
@@ -88,13 +91,19 @@ GPUCOLL_INLINE void transpose(Machine& machine, const Transfer& transfer, CopySt
       const uintptr_t corner =
           place.origin + (place.spread ? run.offset + left * line + top * sizeof(Unit)
                                        : top * line + left * sizeof(Unit));
+      const uint32_t lines = place.spread ? width : height;
+      const uint32_t length = place.spread ? height : width;
+      const uint32_t first_line = machine.thread() / kSide;
+      const uint32_t first_unit = machine.thread() % kSide;
+      const uintptr_t first = corner + first_line * line + first_unit * sizeof(Unit);
       GPUCOLL_UNROLL
       for (uint32_t n = 0; n < kEach; ++n) {
-        const uint32_t i = n * Machine::kCopyThreads + machine.thread();
-        const uint32_t down = place.spread ? i % kSide : i / kSide;
-        const uint32_t right = place.spread ? i / kSide : i % kSide;
-        if (down >= height || right >= width) continue;
-        visit(n, reinterpret_cast<Unit*>(corner + i / kSide * line)[i % kSide],
+        const uint32_t lines_on = n * Machine::kCopyThreads / kSide;
+        const uint32_t units_on = n * Machine::kCopyThreads % kSide;
+        if (first_line + lines_on >= lines || first_unit + units_on >= length) continue;
+        const uint32_t down = place.spread ? first_unit + units_on : first_line + lines_on;
+        const uint32_t right = place.spread ? first_line + lines_on : first_unit + units_on;
+        visit(n, reinterpret_cast<Unit*>(first + lines_on * line)[units_on],
               reinterpret_cast<Unit*>(state.tile)[down * (kSide + 1) + right]);
       }
     };
