@@ -15,29 +15,37 @@ EXTRA_DIST = LICENSE README.md autogen.sh docs scripts
 
 # The engine and the kernels. It knows nothing of Open MPI's internals.
 lib_LTLIBRARIES = libgpucoll.la
-libgpucoll_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
+libgpucoll_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS) $(UCX_CPPFLAGS)
 libgpucoll_la_CXXFLAGS = $(AM_CXXFLAGS) -fno-semantic-interposition
 libgpucoll_la_LDFLAGS = -Wl,-z,nodelete -Wl,-Bsymbolic-functions
-libgpucoll_la_LIBADD = -ldl
+libgpucoll_la_LIBADD = -ldl -lhwloc $(UCX_LIBS)
 libgpucoll_la_SOURCES = $(kernel_headers) \
   kernels/cpu/cpu.cpp kernels/cpu/cpu.hpp kernels/cpu/guarded.cpp kernels/cpu/guarded.hpp \
   kernels/cpu/machine.hpp kernels/cpu/run_block.hpp kernels/cpu/segment.cpp \
   kernels/cpu/segment.hpp kernels/cuda/cuda.hpp kernels/device.hpp kernels/error.hpp \
-  kernels/launcher.hpp ompi/mca/coll/gpucoll/algorithms/algorithms.cpp \
-  ompi/mca/coll/gpucoll/algorithms/algorithms.hpp ompi/mca/coll/gpucoll/algorithms/mapped.cpp \
+  kernels/hash.hpp kernels/launcher.hpp ompi/mca/coll/gpucoll/algorithms/algorithms.cpp \
+  ompi/mca/coll/gpucoll/algorithms/algorithms.hpp ompi/mca/coll/gpucoll/algorithms/bruck.cpp \
+  ompi/mca/coll/gpucoll/algorithms/cluster.cpp ompi/mca/coll/gpucoll/algorithms/cluster.hpp \
+  ompi/mca/coll/gpucoll/algorithms/collnet.cpp ompi/mca/coll/gpucoll/algorithms/double_tree.cpp \
+  ompi/mca/coll/gpucoll/algorithms/doubling.cpp ompi/mca/coll/gpucoll/algorithms/doubling.hpp \
+  ompi/mca/coll/gpucoll/algorithms/gathered.cpp ompi/mca/coll/gpucoll/algorithms/mapped.cpp \
   ompi/mca/coll/gpucoll/algorithms/mesh.hpp ompi/mca/coll/gpucoll/algorithms/one_shot.cpp \
-  ompi/mca/coll/gpucoll/algorithms/ring.cpp ompi/mca/coll/gpucoll/algorithms/tree.cpp \
-  ompi/mca/coll/gpucoll/algorithms/two_shot.cpp ompi/mca/coll/gpucoll/engine/agreement.cpp \
-  ompi/mca/coll/gpucoll/engine/agreement.hpp ompi/mca/coll/gpucoll/engine/binder.cpp \
-  ompi/mca/coll/gpucoll/engine/binder.hpp ompi/mca/coll/gpucoll/engine/board.cpp \
-  ompi/mca/coll/gpucoll/engine/board.hpp ompi/mca/coll/gpucoll/engine/bridge.cpp \
-  ompi/mca/coll/gpucoll/engine/bridge.h ompi/mca/coll/gpucoll/engine/buffer.cpp \
-  ompi/mca/coll/gpucoll/engine/buffer.hpp ompi/mca/coll/gpucoll/engine/call.cpp \
-  ompi/mca/coll/gpucoll/engine/call.hpp ompi/mca/coll/gpucoll/engine/datatype.cpp \
-  ompi/mca/coll/gpucoll/engine/datatype.hpp ompi/mca/coll/gpucoll/engine/endpoint.cpp \
-  ompi/mca/coll/gpucoll/engine/endpoint.hpp ompi/mca/coll/gpucoll/engine/engine.cpp \
-  ompi/mca/coll/gpucoll/engine/engine.hpp ompi/mca/coll/gpucoll/engine/flight.cpp \
-  ompi/mca/coll/gpucoll/engine/flight.hpp ompi/mca/coll/gpucoll/engine/hash.hpp \
+  ompi/mca/coll/gpucoll/algorithms/rails.cpp ompi/mca/coll/gpucoll/algorithms/rails.hpp \
+  ompi/mca/coll/gpucoll/algorithms/ring.cpp ompi/mca/coll/gpucoll/algorithms/rings.cpp \
+  ompi/mca/coll/gpucoll/algorithms/task.hpp ompi/mca/coll/gpucoll/algorithms/tree.cpp \
+  ompi/mca/coll/gpucoll/algorithms/two_shot.cpp ompi/mca/coll/gpucoll/engine/address_book.hpp \
+  ompi/mca/coll/gpucoll/engine/agreement.cpp ompi/mca/coll/gpucoll/engine/agreement.hpp \
+  ompi/mca/coll/gpucoll/engine/balance.hpp ompi/mca/coll/gpucoll/engine/ballot.hpp \
+  ompi/mca/coll/gpucoll/engine/binder.cpp ompi/mca/coll/gpucoll/engine/binder.hpp \
+  ompi/mca/coll/gpucoll/engine/board.cpp ompi/mca/coll/gpucoll/engine/board.hpp \
+  ompi/mca/coll/gpucoll/engine/bridge.cpp ompi/mca/coll/gpucoll/engine/bridge.h \
+  ompi/mca/coll/gpucoll/engine/buffer.cpp ompi/mca/coll/gpucoll/engine/buffer.hpp \
+  ompi/mca/coll/gpucoll/engine/call.cpp ompi/mca/coll/gpucoll/engine/call.hpp \
+  ompi/mca/coll/gpucoll/engine/collnet.cpp ompi/mca/coll/gpucoll/engine/collnet.hpp \
+  ompi/mca/coll/gpucoll/engine/datatype.cpp ompi/mca/coll/gpucoll/engine/datatype.hpp \
+  ompi/mca/coll/gpucoll/engine/endpoint.cpp ompi/mca/coll/gpucoll/engine/endpoint.hpp \
+  ompi/mca/coll/gpucoll/engine/engine.cpp ompi/mca/coll/gpucoll/engine/engine.hpp \
+  ompi/mca/coll/gpucoll/engine/flight.cpp ompi/mca/coll/gpucoll/engine/flight.hpp \
   ompi/mca/coll/gpucoll/engine/helper.cpp ompi/mca/coll/gpucoll/engine/helper.hpp \
   ompi/mca/coll/gpucoll/engine/kept_args.hpp ompi/mca/coll/gpucoll/engine/legs.cpp \
   ompi/mca/coll/gpucoll/engine/legs.hpp ompi/mca/coll/gpucoll/engine/log.hpp \
@@ -47,14 +55,21 @@ libgpucoll_la_SOURCES = $(kernel_headers) \
   ompi/mca/coll/gpucoll/engine/pool.cpp ompi/mca/coll/gpucoll/engine/pool.hpp \
   ompi/mca/coll/gpucoll/engine/preparation.cpp ompi/mca/coll/gpucoll/engine/preparation.hpp \
   ompi/mca/coll/gpucoll/engine/process.cpp ompi/mca/coll/gpucoll/engine/process.hpp \
+  ompi/mca/coll/gpucoll/engine/referendum.cpp ompi/mca/coll/gpucoll/engine/referendum.hpp \
   ompi/mca/coll/gpucoll/engine/request.cpp ompi/mca/coll/gpucoll/engine/request.hpp \
   ompi/mca/coll/gpucoll/engine/roster.cpp ompi/mca/coll/gpucoll/engine/roster.hpp \
   ompi/mca/coll/gpucoll/engine/run_queue.hpp ompi/mca/coll/gpucoll/engine/staging.cpp \
   ompi/mca/coll/gpucoll/engine/staging.hpp ompi/mca/coll/gpucoll/engine/statistics.hpp \
   ompi/mca/coll/gpucoll/engine/team.cpp ompi/mca/coll/gpucoll/engine/team.hpp \
-  ompi/mca/coll/gpucoll/tuning/route.cpp ompi/mca/coll/gpucoll/tuning/route.hpp \
-  ompi/mca/coll/gpucoll/tuning/settings.h transports/fabric.cpp transports/fabric.hpp \
-  transports/p2p/p2p.hpp transports/shm/shm.hpp transports/transport.hpp
+  ompi/mca/coll/gpucoll/tuning/cluster_route.cpp ompi/mca/coll/gpucoll/tuning/route.cpp \
+  ompi/mca/coll/gpucoll/tuning/route.hpp ompi/mca/coll/gpucoll/tuning/settings.h \
+  transports/fabric.cpp transports/fabric.hpp transports/p2p/p2p.hpp transports/shm/shm.hpp \
+  transports/topology/discover.cpp transports/topology/file.cpp transports/topology/locality.cpp \
+  transports/topology/locality.hpp transports/topology/ring_order.cpp \
+  transports/topology/topology.cpp transports/topology/topology.hpp transports/transport.hpp \
+  transports/ucx/network.cpp transports/ucx/network.hpp transports/ucx/proxy.cpp \
+  transports/ucx/proxy.hpp transports/ucx/slots.cpp transports/ucx/slots.hpp \
+  transports/ucx/wire.hpp transports/ucx/worker.hpp
 
 kernel_headers = \
   kernels/cuda/machine.cuh kernels/executor/await.hpp kernels/executor/burst.hpp \
@@ -75,6 +90,11 @@ kernels/cuda/kernels.fatbin.c: kernels/cuda/kernels.fatbin
 else
 libgpucoll_la_SOURCES += kernels/cuda/absent.cpp
 endif
+if WITH_UCX
+libgpucoll_la_SOURCES += transports/ucx/worker.cpp
+else
+libgpucoll_la_SOURCES += transports/ucx/absent.cpp
+endif
 EXTRA_DIST += kernels/cuda/kernels.cu
 CLEANFILES += kernels/cuda/kernels.fatbin kernels/cuda/kernels.fatbin.c
 
@@ -92,7 +112,8 @@ mca_coll_gpucoll_la_SOURCES = \
   ompi/mca/coll/gpucoll/coll_gpucoll_collectives.c ompi/mca/coll/gpucoll/coll_gpucoll_comm.c \
   ompi/mca/coll/gpucoll/coll_gpucoll_component.c ompi/mca/coll/gpucoll/coll_gpucoll_datatype.c \
   ompi/mca/coll/gpucoll/coll_gpucoll_module.c ompi/mca/coll/gpucoll/coll_gpucoll_params.c \
-  ompi/mca/coll/gpucoll/coll_gpucoll_request.c ompi/mca/coll/gpucoll/compat.h \
+  ompi/mca/coll/gpucoll/coll_gpucoll_rail.c ompi/mca/coll/gpucoll/coll_gpucoll_request.c \
+  ompi/mca/coll/gpucoll/compat.h \
   ompi/mca/coll/gpucoll/fallback/ompi/mpi/fortran/base/fint_2_int.h
 
 # The library must be in place before the component is linked against it again.
@@ -106,6 +127,9 @@ write_env = sed -e 's|@tools[@]|$(1)|; s|@component[@]|$(2)|; s|@stock[@]|$(OMPI
 pmix_component_dir = $(firstword $(wildcard $(dir $(OMPI_COMPONENT_DIR))pmix) $(OMPI_COMPONENT_DIR))
 noinst_DATA += env.sh components/mca_coll_gpucoll.so
 pkgdata_DATA = installed/env.sh
+topologiesdir = $(pkgdatadir)/topologies
+dist_topologies_DATA = topologies/nvlink-mesh-4.json topologies/nvswitch-8.json \
+  topologies/pcie-2-sockets.json
 CLEANFILES += env.sh installed/env.sh components/mca_coll_gpucoll.so
 env.sh: scripts/env.sh.in Makefile
 	$(AM_V_GEN)$(call write_env,$(abs_builddir)/tools,$(abs_builddir)/components)
@@ -131,4 +155,5 @@ include tests/Makefile.am
 .PHONY: lint-flags
 lint-flags:
 	@echo -I. -Iompi/mca/coll/gpucoll -idirafter ompi/mca/coll/gpucoll/fallback \
-	  $(VERSION_CPPFLAGS) $(COMPONENT_CPPFLAGS) $(COMPONENT_CFLAGS) $(APP_CPPFLAGS)
+	  $(VERSION_CPPFLAGS) $(COMPONENT_CPPFLAGS) $(COMPONENT_CFLAGS) $(APP_CPPFLAGS) $(UCX_CPPFLAGS) \
+	  $(source_cppflags)

@@ -27,6 +27,7 @@ AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[#include <atomic>
                   [AC_MSG_ERROR([$CXX cannot compile C++20. Install the package g++, version 12 or later.])])
 GPUCOLL_NEED_HEADER([CLI/CLI.hpp], [libcli11-dev])
 GPUCOLL_NEED_HEADER([nlohmann/json.hpp], [nlohmann-json3-dev])
+GPUCOLL_NEED_HEADER([hwloc.h], [libhwloc-dev])
 AC_ARG_ENABLE([tests], [AS_HELP_STRING([--disable-tests], [do not build the tests, which need GoogleTest])])
 AS_IF([test "x$enable_tests" != xno], [GPUCOLL_NEED_HEADER([gtest/gtest.h], [libgtest-dev])])
 AM_CONDITIONAL([WITH_TESTS], [test "x$enable_tests" != xno])
@@ -39,6 +40,7 @@ AS_IF([test "x$enable_werror" = xyes], [WARNINGS="$WARNINGS -Werror"])
 
 GPUCOLL_CUDA
 GPUCOLL_OMPI
+GPUCOLL_UCX
 
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
@@ -46,4 +48,5 @@ AC_OUTPUT
 AC_MSG_NOTICE([
   Open MPI:   $gpucoll_ompi_version, in $MPI_BINDIR
   CUDA:       $gpucoll_cuda_summary
+  UCX:        $gpucoll_ucx_summary
   Component:  installs in $componentdir])

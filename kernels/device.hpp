@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <span>
 #include <thread>
@@ -35,11 +36,25 @@ struct Allocation {
   }
 };
 
+/// A PCI address: domain, bus, device and function.
+using PciAddress = uint64_t;
+
+constexpr PciAddress pci_address(uint64_t domain, uint64_t bus, uint64_t device,
+                                 uint64_t function) {
+  return domain << 16 | bus << 8 | device << 3 | function;
+}
+
+/// Whether a running kernel sees what a NIC has written to device memory.
+enum class RdmaWrites : uint8_t { ordered, need_flush, unordered };
+
 struct DeviceInfo {
   std::array<uint8_t, 16> uuid;
   int multiprocessors;
   bool concurrent;   ///< kernels of several processes can run on it at the same time
   bool whole_lines;  ///< its links to the other GPUs do not tear 128-byte lines
+  RdmaWrites rdma_writes;
+  unsigned ordinal;
+  PciAddress pci;  ///< zero on the CPU backend
 };
 
 enum class Stream {
@@ -81,6 +96,11 @@ class Device {
 
   virtual IpcHandle share(const Allocation& allocation) = 0;
   virtual Storage map(const IpcHandle& handle) = 0;
+
+  /// Runs `work` with the device's context current, for a library that makes CUDA calls.
+  virtual void within(const std::function<void()>& work) = 0;
+  /// Makes the writes that NICs have completed visible to kernels.
+  virtual void flush_rdma_writes() = 0;
 
   /// Starts or resumes a program. There is one at a time.
   virtual void launch(Program& program, Stream stream) = 0;

@@ -1,5 +1,7 @@
+source_cppflags = -DGPUCOLL_SOURCE='"$(abs_top_srcdir)"'
+
 if WITH_TESTS
-check_LTLIBRARIES = tests/libsupport.la
+check_LTLIBRARIES = tests/libsupport.la tests/pretend_nvml.la
 check_PROGRAMS = tests/unit-tests tests/mpi-tests tests/differential-tests
 
 test_cppflags = $(AM_CPPFLAGS) $(APP_CPPFLAGS)
@@ -10,18 +12,24 @@ tests_libsupport_la_SOURCES = \
   tests/support/draw.hpp tests/support/gpu.cpp tests/support/gpu.hpp tests/support/memory.cpp \
   tests/support/memory.hpp tests/support/probe.cpp tests/support/probe.hpp tests/support/tap.hpp
 
+tests_pretend_nvml_la_LDFLAGS = -module -avoid-version -rpath /nowhere
+tests_pretend_nvml_la_SOURCES = tests/support/pretend_nvml.c
+
+tests_unit_tests_CPPFLAGS = $(AM_CPPFLAGS) $(source_cppflags)
 tests_unit_tests_LDFLAGS = -no-install
 tests_unit_tests_LDADD = libgpucoll.la -lgtest
 tests_unit_tests_SOURCES = \
   tests/unit/adversary.cpp tests/unit/adversary.hpp tests/unit/checker.cpp tests/unit/checker.hpp \
-  tests/unit/executor_test.cpp tests/unit/main.cpp tests/unit/plans_test.cpp \
-  tests/unit/problem.cpp tests/unit/problem.hpp tests/unit/run_queue_test.cpp
+  tests/unit/cluster_plans_test.cpp tests/unit/executor_test.cpp tests/unit/main.cpp \
+  tests/unit/plans_test.cpp tests/unit/problem.cpp tests/unit/problem.hpp \
+  tests/unit/run_queue_test.cpp tests/unit/topology_test.cpp
 
 tests_mpi_tests_CPPFLAGS = $(test_cppflags)
 tests_mpi_tests_LDFLAGS = -no-install
 tests_mpi_tests_LDADD = $(test_kernels) $(test_libs) -lgtest
 tests_mpi_tests_DEPENDENCIES = $(test_kernels) tests/libsupport.la libgpucoll.la
 tests_mpi_tests_SOURCES = \
+  tests/mpi/cluster_test.cpp \
   tests/mpi/collectives_test.cpp tests/mpi/communicators_test.cpp tests/mpi/cuda_test.cpp \
   tests/mpi/fixture.hpp tests/mpi/footprint_test.cpp tests/mpi/main.cpp tests/mpi/memory_test.cpp \
   tests/mpi/requests_test.cpp tests/mpi/routes_test.cpp tests/mpi/usage.cpp tests/mpi/usage.hpp
@@ -41,10 +49,11 @@ tests_differential_tests_SOURCES = \
   tests/differential/side.hpp tests/differential/trial.cpp tests/differential/trial.hpp \
   tests/differential/types.cpp tests/differential/types.hpp
 
-TESTS = tests/unit.test tests/cpu.test tests/component.test tests/perf.test tests/compare.test \
-  tests/install.test tests/gpu.test tests/osu.test
+TESTS = tests/unit.test tests/cpu.test tests/cluster.test tests/component.test tests/perf.test \
+  tests/compare.test tests/install.test tests/gpu.test tests/osu.test
 TEST_LOG_DRIVER = $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
 AM_TEST_LOG_DRIVER_FLAGS = --comments
 endif
 
-EXTRA_DIST += $(TESTS) tests/support/jobs.sh tests/support/kernels.cu tests/support/pretend_mpi.py
+EXTRA_DIST += $(TESTS) tests/support/hosts.sh tests/support/jobs.sh tests/support/kernels.cu tests/support/machine.xml \
+  tests/support/pretend_mpi.py

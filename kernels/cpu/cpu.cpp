@@ -17,7 +17,13 @@ namespace {
 class CpuDevice final : public Device {
  public:
   explicit CpuDevice(int device)
-      : info_{{static_cast<uint8_t>(device)}, kMultiprocessors, true, true} {}
+      : info_{{static_cast<uint8_t>(device)},
+              kMultiprocessors,
+              true,
+              true,
+              RdmaWrites::need_flush,
+              static_cast<unsigned>(device),
+              0} {}
 
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
   [[nodiscard]] bool alive() const override { return true; }
@@ -43,6 +49,9 @@ class CpuDevice final : public Device {
   Storage map(const IpcHandle& handle) override {
     return Segment::attach(Segment::id_in(handle), 0).memory;
   }
+
+  void within(const std::function<void()>& work) override { work(); }
+  void flush_rdma_writes() override { std::atomic_thread_fence(std::memory_order_seq_cst); }
 
   /// Blocks run one after another. That is sound because each gives way when it has to wait.
   void launch(Program& program, Stream /*stream*/) override {

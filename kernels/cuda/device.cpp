@@ -159,6 +159,17 @@ class CudaDevice final : public Device {
     });
   }
 
+  void within(const std::function<void()>& work) override {
+    const ContextScope scope = context_->enter();
+    work();
+  }
+
+  void flush_rdma_writes() override {
+    const ContextScope scope = context_->enter();
+    GPUCOLL_CU(cu_, cuFlushGPUDirectRDMAWrites, CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+               CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER);
+  }
+
   void launch(Program& program, Stream stream) override {
     launcher_.prepare(program);
     running_on_ = stream;
@@ -233,8 +244,23 @@ class CudaDevice final : public Device {
     int mps = 0;
     GPUCOLL_CU(cu_, cuCtxGetDevice, &device);
     GPUCOLL_CU(cu_, cuDeviceGetUuid_v2, &uuid, device);
-    GPUCOLL_CU(cu_, cuDeviceGetAttribute, &info_.multiprocessors,
-               CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
+    const auto attribute = [&](CUdevice_attribute name) {
+      int value = 0;
+      GPUCOLL_CU(cu_, cuDeviceGetAttribute, &value, name, device);
+      return value;
+    };
+    info_.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    info_.ordinal = device;
+    info_.pci = pci_address(attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID),
+                            attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID),
+                            attribute(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID), 0);
+    const bool ordered = attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) >=
+                         CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
+    const bool flushes = (attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS) &
+                          CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST) != 0;
+    info_.rdma_writes = ordered   ? RdmaWrites::ordered
+                        : flushes ? RdmaWrites::need_flush
+                                  : RdmaWrites::unordered;
     // An older driver refuses this query, and time slicing is the safe assumption.
     cu_.cuDeviceGetAttribute(&mps, static_cast<CUdevice_attribute>(kMpsEnabled), device);
     info_.uuid = std::bit_cast<decltype(info_.uuid)>(uuid);

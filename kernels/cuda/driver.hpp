@@ -21,6 +21,7 @@
   X(cuEventDestroy)                 \
   X(cuEventQuery)                   \
   X(cuEventRecord)                  \
+  X(cuFlushGPUDirectRDMAWrites)     \
   X(cuGetErrorName)                 \
   X(cuIpcCloseMemHandle)            \
   X(cuIpcGetMemHandle)              \

@@ -21,7 +21,7 @@ struct BlockState {
   };
 
   Pack body[Program::kInlinePacks];
-  Tally tally[kMaxRanks];
+  Tally tally[kMaxLinks];
   std::byte* address[kMaxStepOperands];
   uint64_t ticket[kMaxStepOperands];
 };
@@ -65,10 +65,7 @@ class Executor {
   /// Runs this channel's chunk of a step in one round. Returns false, with nothing changed, if a
   /// peer is not ready in time.
   GPUCOLL_INLINE bool run_chunk(const BoundStep step, uint32_t round) {
-    if (round < step.lag) return true;
-    const uint32_t turn = channel_ + (channel_ < step.shift ? program_.channels : 0) - step.shift;
-    const uint64_t offset =
-        (uint64_t{round - step.lag} * program_.channels + turn) * program_.chunk_bytes;
+    const uint64_t offset = chunk_offset(program_, step, channel_, round);
     if (offset >= step.bytes) return true;
 
     const BoundOperand* operands = operands_ + step.first_operand;
@@ -105,7 +102,7 @@ class Executor {
 
   /// Finds an operand's address for this chunk, and waits until it holds data or has room.
   GPUCOLL_INLINE bool resolve(int index, BoundOperand operand, bool is_source, uint64_t offset) {
-    if (operand >= kMaxRanks) {
+    if (operand >= kMaxLinks) {
       state_.address[index] = reinterpret_cast<std::byte*>(operand + offset);
       state_.ticket[index] = 0;
       return true;

@@ -23,8 +23,10 @@ namespace gpucoll {
 inline constexpr uint64_t kKiB = 1024;
 inline constexpr uint64_t kMiB = 1024 * kKiB;
 
-/// The largest team that runs on kernels. Larger ones are staged.
+/// The most ranks of a team on one node, and the most peers of a rank in one call. Beyond either,
+/// a call is staged.
 inline constexpr int kMaxRanks = 64;
+inline constexpr int kMaxLinks = 256;
 inline constexpr int kMaxChannels = 256;
 
 GPUCOLL_ANYWHERE constexpr uint64_t ceil_div(uint64_t value, uint64_t divisor) {

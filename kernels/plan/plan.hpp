@@ -38,26 +38,18 @@ struct Buffers {
   std::span<const Block> output;
 };
 
-/// One collective, as every rank of its team sees it.
-struct Task {
-  Pattern pattern;
-  int root;
-  std::span<const Buffers> ranks;
-
-  [[nodiscard]] int size() const { return static_cast<int>(ranks.size()); }
-};
-
 struct Operand {
-  enum class Kind : uint8_t { input, output, fifo };
+  enum class Kind : uint8_t { input, output, scratch, fifo };
 
   Kind kind;
   int rank;         ///< whose buffer, or the other end of the FIFO
   uint64_t offset;  ///< into the buffer
-  int port;         ///< which of the FIFOs that end at the receiver this is
+  int port;         ///< which of the FIFOs that end at the receiver this is, on one node
 
   static Operand input(int rank, uint64_t offset) { return {Kind::input, rank, offset, 0}; }
   static Operand output(int rank, uint64_t offset) { return {Kind::output, rank, offset, 0}; }
-  static Operand fifo(int peer, int port) { return {Kind::fifo, peer, 0, port}; }
+  static Operand scratch(int rank, uint64_t offset) { return {Kind::scratch, rank, offset, 0}; }
+  static Operand fifo(int peer, int port = 0) { return {Kind::fifo, peer, 0, port}; }
 
   [[nodiscard]] bool is_fifo() const { return kind == Kind::fifo; }
 };
@@ -69,7 +61,7 @@ struct Step {
   uint8_t destinations;
   uint8_t lag;  ///< runs this many chunks behind, so that it finds its data already there
   /// Over FIFOs, steps of different stripes begin on different channels, so that short ones run
-  /// side by side. It is below the number of ranks, and the same at both ends of a FIFO.
+  /// side by side. It is the same at both ends of a FIFO.
   uint8_t stripe;
   bool chained;  ///< on mapped buffers: must see each chunk after the previous step has
 };
@@ -79,11 +71,13 @@ struct Plan {
   std::vector<Operand> operands;
   /// Peers whose buffers this rank touches, or that touch its own. Empty in a plan over FIFOs.
   std::vector<int> partners;
+  uint64_t scratch_bytes = 0;
 
   void clear() {
     steps.clear();
     operands.clear();
     partners.clear();
+    scratch_bytes = 0;
   }
 
   /// Begins a step. Name all of its sources, then its destinations.
@@ -103,6 +97,20 @@ struct Plan {
     operands.push_back(destination);
     ++steps.back().destinations;
     return *this;
+  }
+
+  /// A step between buffers, or more of the last one if it goes on where that ends.
+  void copy(uint64_t bytes, const Operand& source, const Operand& destination) {
+    const auto goes_on = [&](std::span<const Operand> last, const Operand& next) {
+      return last.size() == 1 && last[0].kind == next.kind &&
+             last[0].offset + steps.back().bytes == next.offset;
+    };
+    if (!steps.empty() && goes_on(sources(steps.back()), source) &&
+        goes_on(destinations(steps.back()), destination)) {
+      steps.back().bytes += bytes;
+    } else if (bytes > 0) {
+      step(bytes).from(source).to(destination);
+    }
   }
 
   Plan& stripe(int stripe) {

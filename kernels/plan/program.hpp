@@ -11,7 +11,7 @@ inline constexpr int kProtocols = 3;
 
 inline constexpr uint32_t kFifoSlots = 4;
 inline constexpr int kMaxThreads = 512;
-inline constexpr int kMaxStepOperands = 2 * kMaxRanks;
+inline constexpr int kMaxStepOperands = 2 * kMaxRanks + 8;  // a node's ranks, and a few beyond
 
 /// Slot sizes of the two flag-carrying protocols, and the payload that fits in them.
 inline constexpr uint32_t kLlSlotBytes = 16 * kKiB;
@@ -56,7 +56,7 @@ struct BoundStep {
   uint8_t shift;  ///< the channel that takes the step's first chunk
 };
 
-/// An address or, below `kMaxRanks`, the index of a link.
+/// An address or, below `kMaxLinks`, the index of a link.
 using BoundOperand = uintptr_t;
 
 /// In a burst, all that passes between this rank and one other, or within itself.
@@ -116,6 +116,7 @@ struct alignas(16) Program {
   uint32_t slot_bytes;
   uint32_t patience_ns;  ///< how long a block waits for a peer before it saves a cursor and exits
   uint16_t channels;
+  uint16_t width;  ///< the channels that one step runs on
   uint16_t threads;
   Reducer reducer;
   Protocol protocol;
@@ -128,6 +129,14 @@ struct alignas(16) Program {
   Ledger* ledger;
   Mailbox* mailbox;
 };
+
+/// Where a channel's chunk of a step begins in a round: at or past its end if there is none.
+GPUCOLL_ANYWHERE inline uint64_t chunk_offset(const Program& program, const BoundStep& step,
+                                              uint32_t channel, uint32_t round) {
+  const uint32_t turn = channel + (channel < step.shift ? program.channels : 0) - step.shift;
+  if (round < step.lag || turn >= program.width) return step.bytes;
+  return (uint64_t{round - step.lag} * program.width + turn) * program.chunk_bytes;
+}
 
 static_assert(kMaxLegs * sizeof(Leg) <= sizeof(Program::body));
 

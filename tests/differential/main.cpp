@@ -27,7 +27,7 @@ std::string repeat_command(const Options& options, const char* program, uint64_t
   int ranks = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
   std::string command = text("mpirun -n ", ranks, " --mca coll gpucoll");
-  for (const char* name : {"backend", "cpu_devices", "gpu_sharing", "fault"}) {
+  for (const char* name : {"backend", "cpu_devices", "gpu_sharing", "fault", "virtual_nodes", "gdr", "p2p_level", "topology_file"}) {
     const char* value = std::getenv(text("OMPI_MCA_coll_gpucoll_", name).c_str());
     if (value != nullptr) command += text(" --mca coll_gpucoll_", name, ' ', value);
   }

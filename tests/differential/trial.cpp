@@ -110,7 +110,7 @@ std::string difference(const char* which, const Side& side, const Bytes& actual,
 void draw_settings(Draw& shared) {
   gpucoll_settings& chosen = settings();
   chosen.stats = true;
-  chosen.algorithm = shared.percent(60) ? 0 : shared.between(1, GPUCOLL_ALGORITHM_DIRECT);
+  chosen.algorithm = shared.percent(40) ? 0 : shared.between(1, GPUCOLL_ALGORITHM_COLLNET_CHAIN);
   chosen.protocol = shared.percent(60) ? 0 : shared.between(1, GPUCOLL_PROTOCOL_LL128);
   chosen.zero_copy = shared.percent(85);
   chosen.channels = shared.percent(80) ? 0 : shared.between(1, 5);

@@ -77,5 +77,7 @@ expect() {
   report "$verdict - $label"
 }
 
+has_ucx() { ldd .libs/libgpucoll.so | grep -q libucp; }
+
 # shellcheck disable=SC2034  # for the test scripts
-gpucoll=(mpirun --mca coll gpucoll)
+gpucoll=(mpirun --mca coll gpucoll) across_nodes='Cluster.*:Collectives.*:Communicators.*:Memories.*:Requests.*'

@@ -27,6 +27,13 @@ std::string join(const Statistics::Table& table, const std::string& collective, 
 
 gpucoll_settings& settings() { return const_cast<gpucoll_settings&>(process().settings); }
 
+Traffic network_traffic() {
+  const std::lock_guard lock(process().mutex);
+  return {process().network->traffic().messages, process().network->traffic().bytes};
+}
+
+uint64_t node_id() { return process().board.address().host; }
+
 Statistics::Table take_statistics() { return process().statistics.take(); }
 
 std::string paths_of(const Statistics::Table& table, const std::string& collective) {

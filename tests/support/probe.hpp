@@ -11,6 +11,17 @@ namespace gpucoll::test {
 /// Needs MPI_Init. A change must be made on all ranks, while no call is pending.
 gpucoll_settings& settings();
 
+struct Traffic {
+  uint64_t messages;
+  uint64_t bytes;
+};
+
+/// All that this process has sent to other nodes.
+Traffic network_traffic();
+
+/// The same for the ranks of one node, real or virtual.
+uint64_t node_id();
+
 /// What has been counted since this was last called.
 Statistics::Table take_statistics();
 

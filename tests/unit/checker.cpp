@@ -1,118 +1,144 @@
 #include "tests/unit/checker.hpp"
 
-#include <bitset>
 #include <deque>
+#include <list>
 #include <map>
+#include <utility>
 
-#include "engine/hash.hpp"
 #include "kernels/error.hpp"
+#include "kernels/hash.hpp"
 #include "kernels/plan/program.hpp"
 
 namespace gpucoll::test {
 namespace {
-
-using Ranks = std::bitset<kMostCheckedRanks>;
 
 template <class... Parts>
 void require(bool holds, const Parts&... fault) {
   if (!holds) throw Error(Error::Kind::usage, fault...);
 }
 
-/// A stretch of bytes: the reduction of what `ranks` had at `offset` of their inputs.
+/// Stands for a rank in sums of ranks. Two different sums are equal once in 2^63.
+uint64_t token_of(int rank) { return mix(0, rank); }
+
+/// A stretch of bytes: the reduction of what some ranks had at `offset` of their inputs.
 struct Symbol {
   uint64_t bytes;
-  Ranks ranks;
+  uint64_t ranks;  ///< the sum of their tokens
   uint64_t offset;
   uint64_t order;  ///< a hash of the order of the operations
+
+  /// Cuts off its first bytes, and returns them.
+  Symbol take(uint64_t head) {
+    const Symbol taken{head, ranks, offset, order};
+    bytes -= head;
+    offset += head;
+    return taken;
+  }
 };
+
+using Symbols = std::vector<Symbol>;
 
 /// A buffer's symbols, by where they begin.
 class Memory {
  public:
-  Memory(uint64_t bytes, const Ranks& ranks, uint64_t order) {
-    symbols_[0] = {bytes, ranks, 0, order};
+  Memory(uint64_t bytes, uint64_t ranks) : bytes_(bytes) {
+    symbols_[0] = {bytes + 1, ranks, 0, ranks};
   }
 
-  /// Calls `visit(position, symbol)` on the symbols that make up a stretch.
-  template <class Visit>
-  void each(uint64_t begin, uint64_t bytes, Visit visit) {
-    cut(begin);
-    cut(begin + bytes);
-    for (auto i = symbols_.find(begin); i != symbols_.end() && i->first < begin + bytes; ++i) {
-      visit(i->first - begin, i->second);
-    }
+  Symbols read(uint64_t begin, uint64_t bytes) {
+    const auto [first, end] = isolate(begin, bytes);
+    Symbols symbols;
+    for (auto i = first; i != end; ++i) symbols.push_back(i->second);
+    return symbols;
   }
 
-  /// Every plan reads only stretches that one step wrote, or that nobody has.
-  Symbol read(uint64_t begin, uint64_t bytes) {
-    Symbol whole{};
-    each(begin, bytes, [&](uint64_t position, const Symbol& part) {
-      if (position == 0) whole = {bytes, part.ranks, part.offset, part.order};
-      require(part.ranks == whole.ranks && part.offset == whole.offset + position,
-              "a step reads what is partly overwritten");
-    });
-    return whole;
-  }
-
-  void write(uint64_t begin, const Symbol& whole) {
-    each(begin, whole.bytes, [&](uint64_t position, Symbol& part) {
-      part = {part.bytes, whole.ranks, whole.offset + position, whole.order};
-    });
+  void write(uint64_t begin, uint64_t bytes, const Symbols& symbols) {
+    const auto [first, end] = isolate(begin, bytes);
+    symbols_.erase(first, end);
+    for (const Symbol& symbol : symbols)
+      symbols_[std::exchange(begin, begin + symbol.bytes)] = symbol;
   }
 
  private:
-  void cut(uint64_t at) {
-    auto& [begin, symbol] = *std::prev(symbols_.upper_bound(at));
-    const uint64_t head = at - begin;
-    require(head <= symbol.bytes, "an access lies beyond its buffer");
-    if (head == 0 || head == symbol.bytes) return;
-    symbols_[at] = {symbol.bytes - head, symbol.ranks, symbol.offset + head, symbol.order};
-    symbol.bytes = head;
+  using Iterator = std::map<uint64_t, Symbol>::iterator;
+
+  std::pair<Iterator, Iterator> isolate(uint64_t begin, uint64_t bytes) {
+    require(begin + bytes <= bytes_, "an access lies beyond its buffer");
+    return {cut(begin), cut(begin + bytes)};
   }
 
+  Iterator cut(uint64_t at) {
+    const auto holder = std::prev(symbols_.upper_bound(at));
+    if (holder->first == at) return holder;
+    Symbol tail = holder->second;
+    holder->second = tail.take(at - holder->first);
+    return symbols_.emplace(at, tail).first;
+  }
+
+  uint64_t bytes_;
   std::map<uint64_t, Symbol> symbols_;
 };
 
+Symbols reduce(Symbols left, Symbols right) {
+  Symbols result;
+  for (size_t l = 0, r = 0; l < left.size(); l += left[l].bytes == 0, r += right[r].bytes == 0) {
+    const uint64_t bytes = std::min(left[l].bytes, right[r].bytes);
+    const Symbol one = left[l].take(bytes);
+    const Symbol other = right[r].take(bytes);
+    require(one.offset == other.offset, "different elements are reduced together");
+    result.push_back(
+        {bytes, one.ranks + other.ranks, one.offset, mix(mix(1, one.order), other.order)});
+  }
+  return result;
+}
+
 class Checker {
  public:
-  Checker(const Problem& problem, std::span<const Plan> plans, uint64_t chunk_bytes)
-      : problem_(problem), plans_(plans), chunk_bytes_(chunk_bytes), done_(plans.size()) {
-    for (int rank = 0; rank < size(); ++rank) {
-      memories_.emplace_back(problem.buffer_bytes(rank), Ranks().set(rank), rank);
-      memories_.emplace_back(problem.buffer_bytes(rank), Ranks(), 0);
+  Checker(const Problem& problem, std::span<const Plan> plans, uint64_t chunk_bytes, int bands)
+      : problem_(problem), plans_(plans), chunk_bytes_(chunk_bytes), bands_(bands), tokens_(1, 0) {
+    for (int rank = 0; rank < problem.task().size; ++rank) {
+      memories_.emplace_back(problem.buffer_bytes(rank), token_of(rank));
+      memories_.emplace_back(problem.buffer_bytes(rank), 0);
+      memories_.emplace_back(plans[rank].scratch_bytes, 0);
+      tokens_.push_back(tokens_.back() + token_of(rank));
+      for (const Step& step : plans[rank].steps)
+        rounds_ = std::max(rounds_, ceil_div(step.bytes, chunk_bytes) + step.lag);
     }
   }
 
   void check() {
     check_accesses();
-    for (bool moved = true; moved;) {
-      moved = false;
-      for (int rank = 0; rank < size(); ++rank) moved |= advance(rank);
+    for (band_ = 0; band_ < bands_; ++band_) {
+      done_.assign(size(), 0);
+      for (int rank = 0; rank < size(); ++rank) awake_.push_back(rank);
+      for (; !awake_.empty(); awake_.pop_front()) advance(awake_.front());
+      for (int rank = 0; rank < size(); ++rank) {
+        require(done_[rank] == chunks_of(rank), "rank ", rank, " waits forever");
+      }
+      for (const auto& [ends, fifo] : fifos_) require(fifo.empty(), "a chunk is never received");
     }
-    for (int rank = 0; rank < size(); ++rank) {
-      require(done_[rank] == chunks_of(rank), "rank ", rank, " waits forever");
-      check_results(rank);
-    }
-    for (const auto& [ends, fifo] : fifos_) require(fifo.empty(), "a chunk is never received");
+    for (int rank = 0; rank < problem_.task().size; ++rank) check_results(rank);
   }
 
  private:
   struct Access {
     int rank;
+    int band;
     uint64_t begin;
     uint64_t end;
     bool writes;
   };
 
+  struct Sent {
+    Symbols symbols;
+    uint64_t bytes;
+    int stripe;
+  };
+
   [[nodiscard]] int size() const { return static_cast<int>(plans_.size()); }
 
-  [[nodiscard]] uint64_t chunks_of(int rank) const {
-    uint64_t rounds = 0;
-    for (const Step& step : plans_[rank].steps) {
-      rounds = std::max(rounds, ceil_div(step.bytes, chunk_bytes_) + step.lag);
-    }
-    return rounds * plans_[rank].steps.size();
-  }
+  [[nodiscard]] uint64_t chunks_of(int rank) const { return rounds_ * plans_[rank].steps.size(); }
+  [[nodiscard]] int band_of(const Step& step) const { return bands_ > 1 ? step.stripe : 0; }
 
   void check_accesses() {
     std::vector<std::vector<Access>> accesses(memories_.size());
@@ -125,7 +151,7 @@ class Checker {
           check_operand(rank, operand, writes);
           if (operand.is_fifo()) continue;
           accesses[problem_.buffer_index(operand)].push_back(
-              {rank, operand.offset, operand.offset + step.bytes, writes});
+              {rank, band_of(step), operand.offset, operand.offset + step.bytes, writes});
         }
       }
     }
@@ -133,8 +159,9 @@ class Checker {
       std::ranges::sort(list, {}, &Access::begin);
       for (auto one = list.begin(); one != list.end(); ++one) {
         for (auto other = one; other != list.end() && other->begin < one->end; ++other) {
-          require(one->rank == other->rank || !(one->writes || other->writes), "ranks ", one->rank,
-                  " and ", other->rank, " race");
+          require((one->rank == other->rank && one->band == other->band) ||
+                      !(one->writes || other->writes),
+                  "ranks ", one->rank, " and ", other->rank, " race");
         }
       }
     }
@@ -142,6 +169,7 @@ class Checker {
 
   void check_operand(int rank, const Operand& operand, bool writes) {
     if (operand.is_fifo()) {
+      if (problem_.task().cluster != nullptr) return;  // where ports go by sender
       const int sender = writes ? rank : operand.rank;
       const int receiver = writes ? operand.rank : rank;
       require(
@@ -150,23 +178,22 @@ class Checker {
           "a port of rank ", receiver, " is in dispute");
       return;
     }
-    require(!writes || operand.kind == Operand::Kind::output, "a step writes to an input");
+    require(!writes || operand.kind != Operand::Kind::input, "a step writes to an input");
     require(operand.rank == rank || (std::ranges::count(plans_[rank].partners, operand.rank) == 1 &&
                                      std::ranges::count(plans_[operand.rank].partners, rank) == 1),
             "rank ", rank, " visits rank ", operand.rank, " unannounced");
   }
 
   /// In the executor's order, until the rank has to wait.
-  bool advance(int rank) {
+  void advance(int rank) {
     const Plan& plan = plans_[rank];
-    const uint64_t before = done_[rank];
     for (const uint64_t all = chunks_of(rank); done_[rank] < all; ++done_[rank]) {
       const Step& step = plan.steps[done_[rank] % plan.steps.size()];
       const uint64_t round = done_[rank] / plan.steps.size();
       const uint64_t offset = (round - step.lag) * chunk_bytes_;
-      if (round >= step.lag && offset < step.bytes && !run_chunk(rank, step, offset)) break;
+      if (band_of(step) != band_ || round < step.lag || offset >= step.bytes) continue;
+      if (!run_chunk(rank, step, offset)) break;
     }
-    return done_[rank] != before;
   }
 
   bool run_chunk(int rank, const Step& step, uint64_t offset) {
@@ -180,66 +207,69 @@ class Checker {
     }
 
     const uint64_t bytes = std::min(chunk_bytes_, step.bytes - offset);
-    Symbol result{};
+    Symbols result;
     for (const Operand& source : sources) {
-      const Symbol next = source.is_fifo() ? receive({source.rank, rank}, step.stripe, bytes)
-                                           : memories_[problem_.buffer_index(source)].read(
-                                                 source.offset + offset, bytes);
+      const Symbols next = source.is_fifo() ? receive({source.rank, rank}, step.stripe, bytes)
+                                            : memories_[problem_.buffer_index(source)].read(
+                                                  source.offset + offset, bytes);
       result = &source == sources.data() ? next : reduce(result, next);
     }
     for (const Operand& to : destinations) {
       if (to.is_fifo()) {
-        fifos_[{rank, to.rank}].emplace_back(result, step.stripe);
+        fifos_[{rank, to.rank}].push_back({result, bytes, step.stripe});
+        awake_.push_back(to.rank);
       } else {
-        memories_[problem_.buffer_index(to)].write(to.offset + offset, result);
+        memories_[problem_.buffer_index(to)].write(to.offset + offset, bytes, result);
       }
     }
     return true;
   }
 
-  Symbol receive(std::pair<int, int> ends, int stripe, uint64_t bytes) {
-    const auto [symbol, sent_on] = fifos_[ends].front();
-    fifos_[ends].pop_front();
-    require(symbol.bytes == bytes && sent_on == stripe, "a chunk is taken for another");
-    return symbol;
-  }
-
-  static Symbol reduce(const Symbol& left, const Symbol& right) {
-    require((left.ranks & right.ranks).none(), "a contribution is counted twice");
-    require(left.offset == right.offset, "different elements are reduced together");
-    return {left.bytes, left.ranks | right.ranks, left.offset,
-            mix(mix(1, left.order), right.order)};
+  Symbols receive(std::pair<int, int> ends, int stripe, uint64_t bytes) {
+    std::list<Sent>& fifo = fifos_[ends];
+    if (fifo.size() == kFifoSlots) awake_.push_back(ends.first);
+    const Sent sent = std::move(fifo.front());
+    fifo.pop_front();
+    require(sent.bytes == bytes && sent.stripe == stripe, "a chunk is taken for another");
+    return sent.symbols;
   }
 
   void check_results(int rank) {
-    const std::span blocks = problem_.task().ranks[rank].output;
+    const std::span blocks = problem_.task().all[rank].output;
     Memory& memory = memories_[problem_.buffer_index(Operand::output(rank, 0))];
     uint64_t end = 0;
     for (int block = 0; block < std::ssize(blocks); ++block) {
-      const Origin origin = problem_.origin(rank, block);
-      const Ranks expected = ~Ranks() >> (kMostCheckedRanks - origin.end + origin.first)
-                                             << origin.first;
-      memory.each(blocks[block].offset, blocks[block].bytes, [&](uint64_t at, const Symbol& found) {
-        require(found.ranks == expected && found.offset == origin.offset + at, "byte ", at,
-                " of block ", block, " is wrong on rank ", rank);
-        if (problem_.task().pattern != Pattern::allreduce) return;
-        require(orders_.try_emplace(at, found.order).first->second == found.order,
-                "ranks reduce in different orders");
-      });
       end = blocks[block].offset + blocks[block].bytes;
+      if (blocks[block].bytes == 0) continue;
+      const Origin origin = problem_.origin(rank, block);
+      uint64_t at = 0;
+      for (const Symbol& found : memory.read(blocks[block].offset, blocks[block].bytes)) {
+        require(found.ranks == tokens_[origin.end] - tokens_[origin.first] &&
+                    found.offset == origin.offset + at,
+                "byte ", at, " of block ", block, " is wrong on rank ", rank);
+        require(problem_.task().pattern != Pattern::allreduce ||
+                    orders_.try_emplace(at, found.order).first->second == found.order,
+                "ranks reduce in different orders");
+        at += found.bytes;
+      }
     }
     if (problem_.shares_buffer(rank)) return;
-    memory.each(end, problem_.buffer_bytes(rank) - end, [&](uint64_t /*at*/, const Symbol& found) {
-      require(found.ranks.none(), "rank ", rank, " is written to past its result");
-    });
+    for (const Symbol& found : memory.read(end, problem_.buffer_bytes(rank) - end)) {
+      require(found.ranks == 0, "rank ", rank, " is written to past its result");
+    }
   }
 
   const Problem& problem_;
   std::span<const Plan> plans_;
   uint64_t chunk_bytes_;
+  int bands_;
+  std::vector<uint64_t> tokens_;  ///< the sum of those of the first n ranks
+  uint64_t rounds_ = 0;
+  int band_ = 0;
   std::vector<uint64_t> done_;
+  std::deque<int> awake_;  ///< ranks that may be able to go on
   std::vector<Memory> memories_;
-  std::map<std::pair<int, int>, std::deque<std::pair<Symbol, int>>> fifos_;
+  std::map<std::pair<int, int>, std::list<Sent>> fifos_;
   std::map<std::pair<int, int>, int> senders_;
   std::map<std::pair<int, int>, int> ports_;
   std::map<uint64_t, uint64_t> orders_;
@@ -247,9 +277,10 @@ class Checker {
 
 }  // namespace
 
-std::string find_fault(const Problem& problem, std::span<const Plan> plans, uint64_t chunk_bytes) {
+std::string find_fault(const Problem& problem, std::span<const Plan> plans, uint64_t chunk_bytes,
+                       int bands) {
   try {
-    Checker(problem, plans, chunk_bytes).check();
+    Checker(problem, plans, chunk_bytes, bands).check();
   } catch (const Error& fault) {
     return fault.what();
   }

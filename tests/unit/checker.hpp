@@ -10,11 +10,11 @@
 
 namespace gpucoll::test {
 
-inline constexpr int kMostCheckedRanks = 1024;
-
 /// Returns the first fault in words, or nothing. It looks for a deadlock, a chunk that is left in a
 /// FIFO or taken for another, two senders on a port, a race, a contribution that is missing or
 /// counted twice, a stray write, and ranks that would round an Allreduce differently.
-std::string find_fault(const Problem& problem, std::span<const Plan> plans, uint64_t chunk_bytes);
+/// Plans beyond the last rank's stand for collnets. With several `bands`, each stripe runs alone.
+std::string find_fault(const Problem& problem, std::span<const Plan> plans, uint64_t chunk_bytes,
+                       int bands = 1);
 
 }  // namespace gpucoll::test

@@ -39,11 +39,11 @@ struct Call {
                           problem.largest_block_bytes(),
                           mappable,
                           true,
-                          {channels, channels, kChannels, kBulkBytes, false, true, true}},
+                          {channels, channels, kChannels, kBulkBytes, 0, false, true, true}},
                          settings);
-    for (int i = 0; i < 2 * ranks; ++i) {
+    for (int i = 0; i < 3 * ranks; ++i) {
       shifts.push_back(draw.percent(60) ? 0 : draw.between(0, 7));
-      Words& buffer = buffers.emplace_back(shifts.back() + problem.buffer_bytes(i / 2) / 2 + 8);
+      Words& buffer = buffers.emplace_back(shifts.back() + problem.buffer_bytes(i / 3) / 2 + 8);
       // Small numbers, like stale flags.
       std::ranges::generate(buffer, [&] { return draw.bits() % 16; });
     }
@@ -57,8 +57,8 @@ struct Call {
 
   std::vector<Words> solve() {
     std::vector<Words> solved = buffers;
-    for (int rank = 0; rank < problem.task().size(); ++rank) {
-      const std::span blocks = problem.task().ranks[rank].output;
+    for (int rank = 0; rank < problem.task().size; ++rank) {
+      const std::span blocks = problem.task().all[rank].output;
       for (int block = 0; block < std::ssize(blocks); ++block) {
         const std::span sum(at(solved, Operand::output(rank, blocks[block].offset)),
                             blocks[block].bytes / 2);
@@ -98,7 +98,7 @@ class Rank final : Addresses {
   void run(Call& call, bool allow_burst) {
     call_ = &call;
     Plan plan;
-    build_plan(call.route.algorithm, call.problem.task(), rank_, plan);
+    build_plan(call.route.algorithm, call.problem.task().of(rank_), plan);
     Route route = call.route;
     if (!allow_burst) route.legs = 0;
     Program program{};

@@ -9,9 +9,9 @@ namespace gpucoll::test {
 namespace {
 
 std::vector<Plan> build(Algorithm algorithm, const Problem& problem) {
-  std::vector<Plan> plans(problem.task().size());
+  std::vector<Plan> plans(problem.task().size);
   for (int rank = 0; rank < std::ssize(plans); ++rank) {
-    build_plan(algorithm, problem.task(), rank, plans[rank]);
+    build_plan(algorithm, problem.task().of(rank), plans[rank]);
   }
   return plans;
 }
@@ -65,8 +65,7 @@ INSTANTIATE_TEST_SUITE_P(Every, Plans,
 
 TEST(LargeTeams, RingAndTreeAreRight) {
   for (const int ranks : {100, 257}) check(Algorithm::ring, ranks, 1'000'003);
-  for (const int ranks : {100, 257, 1023, kMostCheckedRanks})
-    check(Algorithm::tree, ranks, 1'000'003);
+  for (const int ranks : {100, 257, 1023, 4096}) check(Algorithm::tree, ranks, 1'000'003);
 }
 
 template <class Damage>
@@ -85,7 +84,7 @@ TEST(Checker, FindsADeadlock) {
 
 TEST(Checker, FindsAContributionCountedTwice) {
   EXPECT_EQ(fault_after(Algorithm::mapped, [](Plan& plan) { plan.operands[0] = plan.operands[1]; }),
-            "a contribution is counted twice");
+            "byte 20480 of block 0 is wrong on rank 0");
 }
 
 TEST(Checker, FindsAMissingContribution) {

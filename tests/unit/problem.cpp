@@ -3,7 +3,7 @@
 namespace gpucoll::test {
 namespace {
 
-uint64_t end_of(const std::vector<Block>& blocks) {
+uint64_t end_of(std::span<const Block> blocks) {
   return blocks.empty() ? 0 : blocks.back().offset + blocks.back().bytes;
 }
 
@@ -14,39 +14,34 @@ void append(std::vector<Block>& blocks, uint64_t bytes, int peer) {
 }  // namespace
 
 Problem::Problem(Draw& draw, Pattern pattern, int ranks, uint64_t most_bytes, uint64_t unit,
-                 bool in_place)
-    : in_place_(in_place), inputs_(ranks), outputs_(ranks), task_{pattern, 0, {}} {
+                 bool in_place, Blocks blocks)
+    : in_place_(in_place), inputs_(ranks), outputs_(ranks), task_{pattern, 0, ranks, 0, {}} {
   const bool rooted =
       pattern == Pattern::reduce || pattern == Pattern::bcast || pattern == Pattern::scatter;
   const int root = task_.root = rooted ? draw.between(0, ranks - 1) : 0;
   const uint64_t most_units = most_bytes / unit;
   const Block whole{0, most_units * unit, 0};
   const bool even = draw.percent(50);
-  std::vector<Block> shares;
   for (int rank = 0; rank < ranks; ++rank) {
-    append(shares,
-           even               ? whole.bytes
-           : draw.percent(20) ? 0
-                              : draw.bits() % most_units * unit,
-           rank);
+    const bool empty =
+        blocks == Blocks::sparse ? draw.between(0, ranks / 16) > 0 : !even && draw.percent(20);
+    append(shares_, empty ? 0 : even ? whole.bytes : draw.bits() % most_units * unit, rank);
   }
 
   for (int rank = 0; rank < ranks; ++rank) {
     std::vector<Block>& input = inputs_[rank];
     std::vector<Block>& output = outputs_[rank];
-    const Block share{0, shares[rank].bytes, root};
+    const Block share{0, shares_[rank].bytes, root};
     switch (pattern) {
-      case Pattern::exchange: break;
+      case Pattern::exchange:
+        for (int peer = 0; blocks == Blocks::alltoall && peer < ranks; ++peer)
+          append(input, whole.bytes, peer);
+        output = input;
+        break;
       case Pattern::bcast: (rank == root ? input : output) = {whole}; break;
-      case Pattern::allgather:
-        input = {in_place ? shares[rank] : share};
-        output = shares;
-        break;
+      case Pattern::allgather: input = {in_place ? shares_[rank] : share}; break;
       case Pattern::reduce_scatter:
-      case Pattern::scatter:
-        if (pattern == Pattern::reduce_scatter || rank == root) input = shares;
-        output = {share};
-        break;
+      case Pattern::scatter: output = {share}; break;
       default:
         input = {whole};
         if (pattern == Pattern::reduce ? rank == root : pattern != Pattern::exscan || rank > 0) {
@@ -54,9 +49,15 @@ Problem::Problem(Draw& draw, Pattern pattern, int ranks, uint64_t most_bytes, ui
         }
     }
   }
-  if (pattern == Pattern::exchange) draw_edges(draw, most_units, unit);
-  for (int rank = 0; rank < ranks; ++rank) buffers_.push_back({inputs_[rank], outputs_[rank]});
-  task_.ranks = buffers_;
+  if (pattern == Pattern::exchange && blocks != Blocks::alltoall)
+    draw_edges(draw, most_units, unit);
+  for (int rank = 0; rank < ranks; ++rank) {
+    const bool scatters =
+        pattern == Pattern::reduce_scatter || (pattern == Pattern::scatter && rank == root);
+    buffers_.push_back({scatters ? shares_ : inputs_[rank],
+                        pattern == Pattern::allgather ? shares_ : outputs_[rank]});
+  }
+  task_.all = buffers_;
 }
 
 /// In place it is an Alltoallv. Otherwise it is any graph, whose edges may repeat.
@@ -79,15 +80,15 @@ void Problem::draw_edges(Draw& draw, uint64_t most_units, uint64_t unit) {
 }
 
 Origin Problem::origin(int rank, int block) const {
-  const int ranks = task_.size();
+  const int ranks = task_.size;
   const auto from = [&](int sender, const Block& sent) {
     return Origin{sender, sender + 1, sent.offset};
   };
   switch (task_.pattern) {
     case Pattern::bcast: return from(task_.root, inputs_[task_.root][0]);
     case Pattern::allgather: return from(block, inputs_[block][0]);
-    case Pattern::scatter: return from(task_.root, inputs_[task_.root][rank]);
-    case Pattern::reduce_scatter: return {0, ranks, inputs_[rank][rank].offset};
+    case Pattern::scatter: return from(task_.root, shares_[rank]);
+    case Pattern::reduce_scatter: return {0, ranks, shares_[rank].offset};
     case Pattern::scan: return {0, rank + 1, 0};
     case Pattern::exscan: return {0, rank, 0};
     case Pattern::exchange: break;
@@ -107,20 +108,21 @@ bool Problem::shares_buffer(int rank) const {
 }
 
 int Problem::buffer_index(const Operand& operand) const {
+  if (operand.kind == Operand::Kind::scratch) return 3 * operand.rank + 2;
   const bool apart = operand.kind == Operand::Kind::output && !shares_buffer(operand.rank);
-  return 2 * operand.rank + (apart ? 1 : 0);
+  return 3 * operand.rank + (apart ? 1 : 0);
 }
 
 uint64_t Problem::largest_block_bytes() const {
   uint64_t largest = 0;
-  for (const std::vector<Block>& input : inputs_) {
-    for (const Block& block : input) largest = std::max(largest, block.bytes);
+  for (const Buffers& buffers : buffers_) {
+    for (const Block& block : buffers.input) largest = std::max(largest, block.bytes);
   }
   return largest;
 }
 
 uint64_t Problem::buffer_bytes(int rank) const {
-  return std::max(end_of(inputs_[rank]), end_of(outputs_[rank]));
+  return std::max(end_of(buffers_[rank].input), end_of(buffers_[rank].output));
 }
 
 }  // namespace gpucoll::test

@@ -1,7 +1,7 @@
 // A random task, and what it must produce by MPI's definitions. No algorithm's code is involved.
 #pragma once
 
-#include "kernels/plan/plan.hpp"
+#include "algorithms/task.hpp"
 #include "tests/support/draw.hpp"
 
 namespace gpucoll::test {
@@ -20,17 +20,30 @@ struct Origin {
 
 class Problem {
  public:
+  enum class Blocks {
+    any,
+    sparse,    ///< all but a few ranks' shares are empty
+    alltoall,  ///< in an exchange, one of the full size between any two ranks
+  };
+
   /// Blocks have up to `most_bytes`, in multiples of `unit`. With `in_place`, a rank's input and
   /// output may be one buffer.
-  Problem(Draw& draw, Pattern pattern, int ranks, uint64_t most_bytes, uint64_t unit,
-          bool in_place);
+  Problem(Draw& draw, Pattern pattern, int ranks, uint64_t most_bytes, uint64_t unit, bool in_place,
+          Blocks blocks = Blocks::any);
   Problem(const Problem&) = delete;
   Problem& operator=(const Problem&) = delete;
 
+  /// Use `Task::of` for a rank's view.
   [[nodiscard]] const Task& task() const { return task_; }
+  /// Puts its ranks on several nodes.
+  void spread_over(const Cluster& cluster, int bands) {
+    task_.cluster = &cluster;
+    task_.bands = bands;
+  }
+
   [[nodiscard]] Origin origin(int rank, int block) const;
   [[nodiscard]] bool shares_buffer(int rank) const;
-  /// Which buffer an operand lies in, if each rank has two: its input, then its output.
+  /// Which buffer an operand lies in, if each rank has three: input, output and scratch.
   [[nodiscard]] int buffer_index(const Operand& operand) const;
   [[nodiscard]] uint64_t largest_block_bytes() const;
   /// Enough for a rank's input, and for its output.
@@ -40,6 +53,7 @@ class Problem {
   void draw_edges(Draw& draw, uint64_t most_units, uint64_t unit);
 
   bool in_place_;
+  std::vector<Block> shares_;
   std::vector<std::vector<Block>> inputs_;
   std::vector<std::vector<Block>> outputs_;
   std::vector<Buffers> buffers_;

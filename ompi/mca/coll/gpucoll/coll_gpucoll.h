@@ -10,6 +10,7 @@ typedef struct {
   mca_coll_base_module_t super;
   ompi_communicator_t* comm;
   struct gpucoll_team* team;
+  ompi_communicator_t* rail;       /* null until a collnet needs it */
   mca_coll_base_comm_coll_t stock; /* what the communicator would use without gpucoll */
 } mca_coll_gpucoll_module_t;
 
@@ -31,7 +32,11 @@ mca_coll_base_module_t* mca_coll_gpucoll_module_create(void);
 
 /* coll_gpucoll_comm.c */
 extern const struct gpucoll_comm_services mca_coll_gpucoll_comm_services;
-int mca_coll_gpucoll_publish_address(struct gpucoll_address* address);
+int mca_coll_gpucoll_publish_address(const void* address, size_t bytes, bool beyond_node);
+
+/* coll_gpucoll_rail.c */
+int mca_coll_gpucoll_call_stock_on_rail(void* module, const int* ranks, int count,
+                                        const struct gpucoll_args* args);
 
 /* coll_gpucoll_datatype.c */
 extern const struct gpucoll_type_services mca_coll_gpucoll_type_services;

@@ -12,9 +12,10 @@ static ompi_communicator_t* comm_of(void* module) {
 }
 
 /* The exchange in MPI_Init carries it, so setting a team up later takes no message. */
-int mca_coll_gpucoll_publish_address(struct gpucoll_address* address) {
+int mca_coll_gpucoll_publish_address(const void* address, size_t bytes, bool beyond_node) {
   int status = OMPI_SUCCESS;
-  OPAL_MODEX_SEND_STRING(status, GPUCOLL_NODE_SCOPE, address_key, address, sizeof *address);
+  OPAL_MODEX_SEND_STRING(status, beyond_node ? GPUCOLL_JOB_SCOPE : GPUCOLL_NODE_SCOPE, address_key,
+                         (void*)address, bytes);
   return status;
 }
 
@@ -23,20 +24,13 @@ static uint64_t member(void* module, int rank) {
   return (uint64_t)name.jobid << 32 | name.vpid;
 }
 
-static bool find_address(void* module, int rank, struct gpucoll_address* address) {
-  opal_proc_t* proc = &ompi_comm_peer_lookup(comm_of(module), rank)->super;
-  if (proc->proc_name.jobid != OPAL_PROC_MY_NAME.jobid ||
-      !OPAL_PROC_ON_LOCAL_NODE(proc->proc_flags)) {
-    return false;
-  }
+static void* find_address(void* module, int rank, size_t* size) {
+  opal_process_name_t name = ompi_group_get_proc_name(comm_of(module)->c_local_group, rank);
+  if (name.jobid != OPAL_PROC_MY_NAME.jobid) return NULL;
   int status = OMPI_SUCCESS;
   uint8_t* bytes = NULL;
-  size_t size = 0;
-  OPAL_MODEX_RECV_STRING(status, address_key, &proc->proc_name, &bytes, &size);
-  const bool found = status == OMPI_SUCCESS && bytes != NULL && size == sizeof *address;
-  if (found) memcpy(address, bytes, size);
-  free(bytes);
-  return found;
+  OPAL_MODEX_RECV_STRING(status, address_key, &name, &bytes, size);
+  return status == OMPI_SUCCESS ? bytes : NULL;
 }
 
 static void degrees(void* module, int* sources, int* destinations, bool* cartesian) {
@@ -75,4 +69,9 @@ static void neighbors(void* module, int* sources, int* destinations) {
 }
 
 const struct gpucoll_comm_services mca_coll_gpucoll_comm_services = {
-    member, find_address, degrees, neighbors, mca_coll_gpucoll_call_stock};
+    member,
+    find_address,
+    degrees,
+    neighbors,
+    mca_coll_gpucoll_call_stock,
+    mca_coll_gpucoll_call_stock_on_rail};

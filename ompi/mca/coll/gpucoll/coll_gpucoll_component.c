@@ -15,6 +15,7 @@ static int register_component(void);
 static void retain(void* object) { OBJ_RETAIN(object); }
 static void release(void* object) { OBJ_RELEASE(object); }
 static void progress(void) { opal_progress(); }
+static bool thread_multiple(void) { return ompi_mpi_thread_multiple; }
 
 /* `--mca coll gpucoll` names no other component, but every communicator needs the stock ones. So
  * open them as if all but gpucoll had been asked for, and add them to the framework's list. */
@@ -47,20 +48,28 @@ static int open_engine(void) {
                                        .retain = retain,
                                        .release = release,
                                        .progress = progress,
+                                       .thread_multiple = thread_multiple,
                                        .in_place = MPI_IN_PLACE,
                                        .root = MPI_ROOT,
                                        .proc_null = MPI_PROC_NULL,
                                        .usage_error = MPI_ERR_ARG,
                                        .other_error = MPI_ERR_OTHER};
-  const struct gpucoll_job job = {(int)OPAL_PROC_MY_NAME.vpid, opal_process_info.my_local_rank,
-                                  (int)opal_process_info.num_local_peers + 1};
-  struct gpucoll_address address;
-  memset(&address, 0, sizeof address);
-  if (!gpucoll_open(&services, &settings, &job, &address)) return OMPI_ERROR;
+  const struct gpucoll_job job = {.rank = (int)OPAL_PROC_MY_NAME.vpid,
+                                  .size = (int)ompi_process_info.num_procs,
+                                  .rank_on_node = opal_process_info.my_local_rank,
+                                  .ranks_on_node = (int)opal_process_info.num_local_peers + 1,
+                                  .host = opal_process_info.nodename};
+  const void* address = NULL;
+  size_t bytes = 0;
+  const int error = gpucoll_open(&services, &settings, &job, &address, &bytes);
+  if (error == services.usage_error) exit(EXIT_FAILURE); /* as for a bad parameter */
+  if (error != 0) return OMPI_ERROR;
   engine_open = true;
   opal_progress_register(gpucoll_progress);
   const int status = mca_coll_gpucoll_requests_open();
-  return status != OMPI_SUCCESS ? status : mca_coll_gpucoll_publish_address(&address);
+  return status != OMPI_SUCCESS
+             ? status
+             : mca_coll_gpucoll_publish_address(address, bytes, job.size > job.ranks_on_node);
 }
 
 static int open_component(void) {

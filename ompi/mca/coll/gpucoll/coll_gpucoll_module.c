@@ -10,6 +10,7 @@
 static void construct(mca_coll_gpucoll_module_t* module) {
   module->comm = NULL;
   module->team = NULL;
+  module->rail = NULL;
   memset(&module->stock, 0, sizeof module->stock);
 }
 

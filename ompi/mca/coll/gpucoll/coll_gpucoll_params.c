@@ -12,11 +12,16 @@ static const mca_base_var_enum_value_t backends[] = {{GPUCOLL_BACKEND_CUDA, "cud
                                                      {GPUCOLL_BACKEND_GUARDED, "guarded"},
                                                      {0, NULL}};
 
-static const mca_base_var_enum_value_t algorithms[] = {{GPUCOLL_ALGORITHM_AUTO, "auto"},
-                                                       {GPUCOLL_ALGORITHM_RING, "ring"},
-                                                       {GPUCOLL_ALGORITHM_TREE, "tree"},
-                                                       {GPUCOLL_ALGORITHM_DIRECT, "direct"},
-                                                       {0, NULL}};
+static const mca_base_var_enum_value_t algorithms[] = {
+    {GPUCOLL_ALGORITHM_AUTO, "auto"},
+    {GPUCOLL_ALGORITHM_RING, "ring"},
+    {GPUCOLL_ALGORITHM_TREE, "tree"},
+    {GPUCOLL_ALGORITHM_DIRECT, "direct"},
+    {GPUCOLL_ALGORITHM_HIERARCHICAL, "hierarchical"},
+    {GPUCOLL_ALGORITHM_LOGARITHMIC, "logarithmic"},
+    {GPUCOLL_ALGORITHM_COLLNET_DIRECT, "collnet_direct"},
+    {GPUCOLL_ALGORITHM_COLLNET_CHAIN, "collnet_chain"},
+    {0, NULL}};
 
 static const mca_base_var_enum_value_t protocols[] = {{GPUCOLL_PROTOCOL_AUTO, "auto"},
                                                       {GPUCOLL_PROTOCOL_SIMPLE, "simple"},
@@ -29,6 +34,15 @@ static const mca_base_var_enum_value_t sharings[] = {{GPUCOLL_SHARING_AUTO, "aut
                                                      {GPUCOLL_SHARING_TIME_SLICED, "time_sliced"},
                                                      {0, NULL}};
 
+static const mca_base_var_enum_value_t gdr_modes[] = {
+    {GPUCOLL_GDR_AUTO, "auto"}, {GPUCOLL_GDR_ON, "on"}, {GPUCOLL_GDR_OFF, "off"}, {0, NULL}};
+static const mca_base_var_enum_value_t p2p_levels[] = {{GPUCOLL_P2P_NONE, "none"},
+                                                       {GPUCOLL_P2P_NVLINK, "nvlink"},
+                                                       {GPUCOLL_P2P_PCIE_SWITCH, "pcie_switch"},
+                                                       {GPUCOLL_P2P_HOST_BRIDGE, "host_bridge"},
+                                                       {GPUCOLL_P2P_NUMA, "numa"},
+                                                       {GPUCOLL_P2P_SYSTEM, "system"},
+                                                       {0, NULL}};
 static const mca_base_var_enum_value_t faults[] = {{GPUCOLL_FAULT_NONE, "none"},
                                                    {GPUCOLL_FAULT_MAP, "map"},
                                                    {GPUCOLL_FAULT_MAP_AND_PIN, "map_and_pin"},
@@ -81,9 +95,17 @@ static bool register_one(const mca_base_component_t* component, const struct par
   return valid;
 }
 
+static bool register_path(const mca_base_component_t* component, const char* name, char** storage,
+                          const char* help) {
+  return mca_base_component_var_register(component, name, help, MCA_BASE_VAR_TYPE_STRING, NULL, 0,
+                                         0, OPAL_INFO_LVL_5, MCA_BASE_VAR_SCOPE_READONLY,
+                                         storage) >= 0;
+}
+
 bool mca_coll_gpucoll_register_settings(const mca_base_component_t* component,
                                         struct gpucoll_settings* settings) {
-  *settings = (struct gpucoll_settings){.priority = DEFAULT_PRIORITY, .zero_copy = true};
+  *settings = (struct gpucoll_settings){
+      .priority = DEFAULT_PRIORITY, .zero_copy = true, .p2p_level = GPUCOLL_P2P_SYSTEM};
   const struct parameter parameters[] = {
       {"priority", &settings->priority, OPAL_INFO_LVL_2,
        .help = "Priority among the coll components. gpucoll must have the highest, and passes "
@@ -93,7 +115,8 @@ bool mca_coll_gpucoll_register_settings(const mca_base_component_t* component,
        "buffer. guarded: the CPU, on the guarded memory of gpucoll's tests only.",
        .choices = backends},
       {"algorithm", &settings->algorithm, OPAL_INFO_LVL_4,
-       "The algorithm, for the collectives that have it. The others use direct.",
+       "The algorithm, for the collectives that have it. The last four are for communicators on "
+       "several nodes.",
        .choices = algorithms},
       {"protocol", &settings->protocol, OPAL_INFO_LVL_4,
        "How a receiver knows that data has arrived. ll128 becomes ll on links that may tear a "
@@ -109,6 +132,18 @@ bool mca_coll_gpucoll_register_settings(const mca_base_component_t* component,
        "How ranks on one GPU share it. concurrent: under MPS. time_sliced: without. auto: ask the "
        "driver.",
        .choices = sharings},
+      {"p2p_level", &settings->p2p_level, OPAL_INFO_LVL_5,
+       "How far apart two GPUs may be and still use each other's memory. Those beyond use pinned "
+       "host memory.",
+       .choices = p2p_levels},
+      {"gdr", &settings->gdr, OPAL_INFO_LVL_4,
+       "Whether links to other nodes keep their slots in device memory, for GPUDirect RDMA, or in "
+       "pinned host memory. auto: if the GPU's NIC can and is near.",
+       .choices = gdr_modes},
+      {"virtual_nodes", &settings->virtual_nodes, OPAL_INFO_LVL_6,
+       "Split each host's ranks into this many nodes, which talk only through UCX. For tests and "
+       "measurements.",
+       .most = 1024},
       {"verbose", &settings->verbose, OPAL_INFO_LVL_2,
        .help = "Above 0, print the topology and each choice to standard error."},
       {"stats", &settings->stats, OPAL_INFO_LVL_2,
@@ -121,7 +156,11 @@ bool mca_coll_gpucoll_register_settings(const mca_base_component_t* component,
        "too.",
        .choices = faults},
   };
-  bool valid = true;
+  bool valid =
+      register_path(component, "topology_file", &settings->topology_file,
+                    "A file to take the node's topology from, in place of hwloc and NVML.") &&
+      register_path(component, "topology_save", &settings->topology_save,
+                    "A file to which rank 0 writes its node's topology during MPI_Init.");
   for (size_t i = 0; i < sizeof parameters / sizeof parameters[0]; ++i) {
     valid = register_one(component, &parameters[i]) && valid;
   }

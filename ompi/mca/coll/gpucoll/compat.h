@@ -16,6 +16,7 @@
 #include "ompi/op/op.h"
 #include "ompi/proc/proc.h"
 #include "ompi/request/request.h"
+#include "ompi/runtime/mpiruntime.h"
 #include "opal/datatype/opal_convertor.h"
 #include "opal/runtime/opal.h"
 #include "opal/runtime/opal_progress.h"
@@ -31,6 +32,7 @@
 
 #define GPUCOLL_COLL_VERSION MCA_COLL_BASE_VERSION_2_0_0
 #define GPUCOLL_NODE_SCOPE OPAL_PMIX_LOCAL
+#define GPUCOLL_JOB_SCOPE OPAL_PMIX_GLOBAL
 
 static inline void gpucoll_context_id(const ompi_communicator_t* comm, uint64_t id[2]) {
   id[0] = 0;
@@ -43,6 +45,7 @@ static inline void gpucoll_context_id(const ompi_communicator_t* comm, uint64_t 
 
 #define GPUCOLL_COLL_VERSION MCA_COLL_BASE_VERSION_2_4_0
 #define GPUCOLL_NODE_SCOPE PMIX_LOCAL
+#define GPUCOLL_JOB_SCOPE PMIX_GLOBAL
 #define GPUCOLL_HAVE_SHORT_FLOAT
 
 static inline void gpucoll_context_id(const ompi_communicator_t* comm, uint64_t id[2]) {

@@ -1,19 +1,46 @@
 #include "algorithms/algorithms.hpp"
 
+#include <bit>
+
+#include "algorithms/rails.hpp"
+
 namespace gpucoll {
 
+void build_plan(Algorithm algorithm, const Task& task, Plan& plan) {
+  // With no peers there is only one thing to do, and one-shot's plan does it.
+  switch (task.size == 1 ? Algorithm::one_shot : algorithm) {
+    case Algorithm::ring: return build_ring(task, plan);
+    case Algorithm::tree: return build_tree(task, plan);
+    case Algorithm::one_shot: return build_one_shot(task, plan);
+    case Algorithm::two_shot: return build_two_shot(task, plan);
+    case Algorithm::mapped: return build_mapped(task, plan);
+    case Algorithm::rings: return build_rings(task, plan);
+    case Algorithm::hierarchical: return build_on_rails(build_ring, task, plan);
+    case Algorithm::double_tree: return build_on_rails(build_double_tree, task, plan);
+    case Algorithm::doubling: return build_on_rails(build_doubling, task, plan);
+    case Algorithm::bruck: return build_bruck(task, plan);
+    case Algorithm::gathered: return build_gathered(task, plan);
+    case Algorithm::collnet_direct: return build_collnet_direct(task, plan);
+    case Algorithm::collnet_chain: return build_collnet_chain(task, plan);
+  }
+}
+
 bool admits(Algorithm algorithm, Pattern pattern) {
+  const bool one_sum =
+      pattern == Pattern::allreduce || pattern == Pattern::reduce || pattern == Pattern::bcast;
   switch (algorithm) {
+    case Algorithm::one_shot: return true;
+    case Algorithm::mapped: return pattern != Pattern::accumulate;
     case Algorithm::ring:
       return !is_exchange(pattern) && pattern != Pattern::exscan && pattern != Pattern::accumulate;
+    case Algorithm::rings: return !is_exchange(pattern) && pattern != Pattern::accumulate;
+    case Algorithm::hierarchical: return one_sum || has_shares(pattern);
     case Algorithm::tree:
-      return pattern == Pattern::allreduce || pattern == Pattern::reduce ||
-             pattern == Pattern::bcast;
-    case Algorithm::two_shot: return pattern == Pattern::allreduce;
-    case Algorithm::mapped: return pattern != Pattern::accumulate;
-    case Algorithm::one_shot: break;
+    case Algorithm::double_tree: return one_sum;
+    case Algorithm::bruck: return has_shares(pattern);
+    case Algorithm::gathered: return pattern == Pattern::exchange;
+    default: return pattern == Pattern::allreduce;
   }
-  return true;
 }
 
 int count_ports(Algorithm algorithm, int ranks) {
@@ -22,20 +49,25 @@ int count_ports(Algorithm algorithm, int ranks) {
 }
 
 int count_stripes(Algorithm algorithm, Pattern pattern, int ranks) {
-  const bool per_peer =
-      is_exchange(pattern) || pattern == Pattern::allgather || pattern == Pattern::reduce_scatter;
+  const bool per_peer = is_exchange(pattern) || has_shares(pattern);
   return algorithm == Algorithm::two_shot || (algorithm == Algorithm::one_shot && per_peer) ? ranks
                                                                                             : 1;
 }
 
-void build_plan(Algorithm algorithm, const Task& task, int rank, Plan& plan) {
-  // With no peers there is only one thing to do, and one-shot's plan does it.
-  switch (task.size() == 1 ? Algorithm::one_shot : algorithm) {
-    case Algorithm::ring: return build_ring(task, rank, plan);
-    case Algorithm::tree: return build_tree(task, rank, plan);
-    case Algorithm::one_shot: return build_one_shot(task, rank, plan);
-    case Algorithm::two_shot: return build_two_shot(task, rank, plan);
-    case Algorithm::mapped: return build_mapped(task, rank, plan);
+int count_remote_peers(Algorithm algorithm, const Cluster& cluster, int degree) {
+  const int others = cluster.nodes() - 1;
+  const auto rounds = static_cast<int>(std::bit_width<unsigned>(others));
+  switch (algorithm) {
+    case Algorithm::rings: return 2;
+    case Algorithm::hierarchical: return std::min(2, others);
+    case Algorithm::double_tree: return std::min(4, others);
+    case Algorithm::doubling: return std::min(std::max(3, rounds), others);
+    case Algorithm::bruck: return std::min(2 * rounds, others);
+    case Algorithm::gathered:
+      return others * static_cast<int>(1 + ceil_div(cluster.widest(), cluster.rails()));
+    case Algorithm::collnet_direct:
+    case Algorithm::collnet_chain: return 1;
+    default: return degree;
   }
 }
 

@@ -1,9 +1,7 @@
 // The plan builders. Each is a pure function that appends one rank's steps to a plan.
 #pragma once
 
-#include <algorithm>
-
-#include "kernels/plan/plan.hpp"
+#include "algorithms/task.hpp"
 
 namespace gpucoll {
 
@@ -13,62 +11,49 @@ enum class Algorithm : uint8_t {
   one_shot,  ///< direct: every piece of data makes one hop
   two_shot,  ///< direct: reduce-scatter, then allgather
   mapped,    ///< direct, on the peers' own buffers: zero-copy
+  // These need a cluster.
+  rings,         ///< through all ranks, each leaving a node at another rank
+  hierarchical,  ///< on each rail, a ring of nodes
+  double_tree,   ///< on each rail, two trees of nodes
+  doubling,      ///< on each rail, recursive doubling
+  bruck,         ///< Allgather and Reduce_scatter in log N messages
+  gathered,      ///< Alltoall with one message to a rank from each node
+  collnet_direct,
+  collnet_chain,
 };
 
-void build_ring(const Task& task, int rank, Plan& plan);
-void build_tree(const Task& task, int rank, Plan& plan);
-void build_one_shot(const Task& task, int rank, Plan& plan);
-void build_two_shot(const Task& task, int rank, Plan& plan);
-void build_mapped(const Task& task, int rank, Plan& plan);
+void build_ring(const Task& task, Plan& plan);
+void build_tree(const Task& task, Plan& plan);
+void build_one_shot(const Task& task, Plan& plan);
+void build_two_shot(const Task& task, Plan& plan);
+void build_mapped(const Task& task, Plan& plan);
+void build_rings(const Task& task, Plan& plan);
+void build_double_tree(const Task& task, Plan& plan);
+void build_doubling(const Task& task, Plan& plan);
+void build_bruck(const Task& task, Plan& plan);
+void build_gathered(const Task& task, Plan& plan);
+void build_collnet_direct(const Task& task, Plan& plan);
+void build_collnet_chain(const Task& task, Plan& plan);
+
+void build_plan(Algorithm algorithm, const Task& task, Plan& plan);
 
 /// Whether an algorithm has a plan for a pattern.
 bool admits(Algorithm algorithm, Pattern pattern);
 
-/// The most FIFOs that end at one rank.
+/// The most FIFOs that end at one rank, on one node.
 int count_ports(Algorithm algorithm, int ranks);
 
 /// How many stripes the steps of a plan over FIFOs fall into.
 int count_stripes(Algorithm algorithm, Pattern pattern, int ranks);
 
-void build_plan(Algorithm algorithm, const Task& task, int rank, Plan& plan);
-
-inline bool is_exchange(Pattern pattern) {
-  return pattern == Pattern::exchange || pattern == Pattern::scatter;
-}
+/// The most ranks of other nodes that any rank's plan names. `degree` is that of the pattern
+/// itself.
+int count_remote_peers(Algorithm algorithm, const Cluster& cluster, int degree);
 
 /// Of a zero-copy plan's slices. Coarse, so that a small message is one rank's single step.
 inline constexpr uint64_t kMappedGranule = 4 * kKiB;
 
-/// Part `index` of a block cut into `parts`, at multiples of `granule`. Late parts may be empty.
-inline Block slice(uint64_t bytes, int parts, int index, uint64_t granule = 128) {
-  const uint64_t each = round_up(ceil_div(bytes, parts), granule);
-  const uint64_t offset = std::min(bytes, each * index);
-  return {offset, std::min(each, bytes - offset), 0};
-}
-
-/// The size of a collective whose blocks are all the same.
-inline uint64_t message_bytes(const Task& task) { return task.ranks[task.root].input[0].bytes; }
-
-inline Operand input_block(const Task& task, int rank, int block = 0, uint64_t offset = 0) {
-  return Operand::input(rank, task.ranks[rank].input[block].offset + offset);
-}
-
-inline Operand output_block(const Task& task, int rank, int block = 0, uint64_t offset = 0) {
-  return Operand::output(rank, task.ranks[rank].output[block].offset + offset);
-}
-
-/// How many earlier blocks of `blocks` have the same peer as block `index`.
-inline int occurrence(std::span<const Block> blocks, int index) {
-  const auto earlier = blocks.first(index);
-  return static_cast<int>(std::ranges::count(earlier, blocks[index].peer, &Block::peer));
-}
-
-/// The index of the block that is `peer`'s `nth`, or -1.
-inline int find_block(std::span<const Block> blocks, int peer, int nth) {
-  for (size_t i = 0; i < blocks.size(); ++i) {
-    if (blocks[i].peer == peer && nth-- == 0) return static_cast<int>(i);
-  }
-  return -1;
-}
+/// The same for the slices that rails take, so that a small message is one rail's.
+inline constexpr uint64_t kRailGranule = 16 * kKiB;
 
 }  // namespace gpucoll

@@ -12,38 +12,38 @@ namespace {
 
 class Mapped {
  public:
-  Mapped(const Task& task, int rank, Plan& plan)
-      : task_(task), mine_(task.ranks[rank]), plan_(plan), rank_(rank), size_(task.size()) {}
+  Mapped(const Task& task, Plan& plan)
+      : task_(task), mine_(task.own), plan_(plan), rank_(task.rank), size_(task.size) {}
 
   void allreduce() {
     const Block part = share();
     reduce_ranks(size_, part);
-    for (int i = 0; i < size_; ++i) plan_.to(output_block(task_, ahead(i), 0, part.offset));
+    for (int i = 0; i < size_; ++i) plan_.to(output(ahead(i), 0, part.offset));
   }
 
   void reduce() {
     const Block part = share_beside_root();
     reduce_ranks(size_, part);
-    plan_.to(output_block(task_, task_.root, 0, part.offset));
+    plan_.to(output(task_.root, 0, part.offset));
   }
 
   void bcast() {
     const Block part = share_beside_root();
-    plan_.step(part.bytes).from(input_block(task_, task_.root, 0, part.offset));
+    plan_.step(part.bytes).from(input(task_.root, 0, part.offset));
     for (int i = 0; i < size_; ++i) {
-      if (ahead(i) != task_.root) plan_.to(output_block(task_, ahead(i), 0, part.offset));
+      if (ahead(i) != task_.root) plan_.to(output(ahead(i), 0, part.offset));
     }
   }
 
   void allgather() {
-    plan_.step(mine_.input[0].bytes).from(input_block(task_, rank_));
-    for (int i = 0; i < size_; ++i) plan_.to(output_block(task_, ahead(i), rank_));
+    plan_.step(mine_.input[0].bytes).from(input(rank_));
+    for (int i = 0; i < size_; ++i) plan_.to(output(ahead(i), rank_));
   }
 
   void reduce_scatter() {
     plan_.step(mine_.output[0].bytes);
-    for (int peer = 0; peer < size_; ++peer) plan_.from(input_block(task_, peer, rank_));
-    plan_.to(output_block(task_, rank_));
+    for (int peer = 0; peer < size_; ++peer) plan_.from(input(peer, rank_));
+    plan_.to(output(rank_));
   }
 
   /// From the last rank down, so that in place a result overwrites only what is no longer needed.
@@ -51,7 +51,7 @@ class Mapped {
     const Block part = share();
     for (int peer = size_ - 1; peer >= (inclusive ? 0 : 1); --peer) {
       reduce_ranks(inclusive ? peer + 1 : peer, part);
-      plan_.to(output_block(task_, peer, 0, part.offset));
+      plan_.to(output(peer, 0, part.offset));
       if (peer < size_ - 1) plan_.chained();
     }
   }
@@ -62,7 +62,7 @@ class Mapped {
     for (int i = 0; i < blocks; ++i) {
       const int block = (rank_ + i) % blocks;
       const int peer = mine_.input[block].peer;
-      const int match = find_block(task_.ranks[peer].output, rank_, occurrence(mine_.input, block));
+      const int match = find_block(task_.all[peer].output, rank_, occurrence(mine_.input, block));
       if (match >= 0) copy(rank_, block, peer, match);
     }
   }
@@ -70,7 +70,7 @@ class Mapped {
   /// Receivers pull, so that all ranks share the work.
   void scatter() {
     if (mine_.output.empty()) return;
-    const int match = find_block(task_.ranks[task_.root].input, rank_, 0);
+    const int match = find_block(task_.all[task_.root].input, rank_, 0);
     if (match >= 0) copy(task_.root, match, rank_, 0);
   }
 
@@ -83,33 +83,38 @@ class Mapped {
   }
 
  private:
+  [[nodiscard]] Operand input(int rank, int block = 0, uint64_t offset = 0) const {
+    return Operand::input(rank, task_.all[rank].input[block].offset + offset);
+  }
+
+  [[nodiscard]] Operand output(int rank, int block = 0, uint64_t offset = 0) const {
+    return Operand::output(rank, task_.all[rank].output[block].offset + offset);
+  }
+
   [[nodiscard]] int ahead(int distance) const { return (rank_ + distance) % size_; }
 
-  [[nodiscard]] Block share() const {
-    return slice(message_bytes(task_), size_, rank_, kMappedGranule);
-  }
+  [[nodiscard]] Block share() const { return slice(task_.bytes(), size_, rank_, kMappedGranule); }
 
   /// The root's link is the busiest. If the root takes no slice, each byte crosses that link once.
   [[nodiscard]] Block share_beside_root() const {
     if (size_ == 2) return share();
     if (rank_ == task_.root) return {};
-    return slice(message_bytes(task_), size_ - 1, rank_ - (rank_ > task_.root ? 1 : 0),
-                 kMappedGranule);
+    return slice(task_.bytes(), size_ - 1, rank_ - (rank_ > task_.root ? 1 : 0), kMappedGranule);
   }
 
   void reduce_ranks(int end, const Block& part) {
     plan_.step(part.bytes);
-    for (int peer = 0; peer < end; ++peer) plan_.from(input_block(task_, peer, 0, part.offset));
+    for (int peer = 0; peer < end; ++peer) plan_.from(input(peer, 0, part.offset));
   }
 
-  void copy(int sender, int input, int receiver, int output) {
-    const Block& block = task_.ranks[sender].input[input];
+  void copy(int sender, int sent, int receiver, int received) {
+    const Block& block = task_.all[sender].input[sent];
     // A neighbourhood allgather sends one block to all, and need read it only once.
     const bool again = last_copied_ != nullptr && last_copied_->offset == block.offset &&
                        last_copied_->bytes == block.bytes &&
                        plan_.steps.back().destinations < kMaxRanks;
-    if (!again) plan_.step(block.bytes).from(input_block(task_, sender, input));
-    plan_.to(output_block(task_, receiver, output));
+    if (!again) plan_.step(block.bytes).from(input(sender, sent));
+    plan_.to(output(receiver, received));
     last_copied_ = &block;
   }
 
@@ -123,8 +128,8 @@ class Mapped {
 
 }  // namespace
 
-void build_mapped(const Task& task, int rank, Plan& plan) {
-  Mapped mapped(task, rank, plan);
+void build_mapped(const Task& task, Plan& plan) {
+  Mapped mapped(task, plan);
   mapped.add_partners();
   switch (task.pattern) {
     case Pattern::allreduce: return mapped.allreduce();

@@ -7,7 +7,7 @@ namespace gpucoll {
 
 class Mesh {
  public:
-  Mesh(const Task& task, int rank, Plan& plan) : plan_(plan), rank_(rank), size_(task.size()) {}
+  Mesh(const Task& task, Plan& plan) : plan_(plan), rank_(task.rank), size_(task.size) {}
 
   /// Going through peers by distance spreads the ranks over different links at any moment.
   [[nodiscard]] int ahead(int distance) const { return (rank_ + distance) % size_; }

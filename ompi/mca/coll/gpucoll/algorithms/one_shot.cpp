@@ -9,27 +9,27 @@ namespace {
 
 class OneShot {
  public:
-  OneShot(const Task& task, int rank, Plan& plan)
+  OneShot(const Task& task, Plan& plan)
       : task_(task),
-        mine_(task.ranks[rank]),
+        mine_(task.own),
         plan_(plan),
-        mesh_(task, rank, plan),
-        rank_(rank),
-        size_(task.size()) {}
+        mesh_(task, plan),
+        rank_(task.rank),
+        size_(task.size) {}
 
   void allreduce() {
-    plan_.step(message_bytes(task_)).from(input());
+    plan_.step(task_.bytes()).from(input());
     mesh_.to_all_peers();
     reduce_ranks(size_);
   }
 
   void reduce() {
     if (rank_ == task_.root) return reduce_ranks(size_);
-    plan_.step(message_bytes(task_)).from(input()).to(mesh_.to(task_.root));
+    plan_.step(task_.bytes()).from(input()).to(mesh_.to(task_.root));
   }
 
   void scan(bool inclusive) {
-    plan_.step(message_bytes(task_)).from(input());
+    plan_.step(task_.bytes()).from(input());
     for (int peer = rank_ + 1; peer < size_; ++peer) plan_.to(mesh_.to(peer));
     if (inclusive || rank_ > 0) reduce_ranks(inclusive ? rank_ + 1 : rank_);
   }
@@ -43,7 +43,7 @@ class OneShot {
   }
 
   void bcast() {
-    plan_.step(message_bytes(task_));
+    plan_.step(task_.bytes());
     if (rank_ == task_.root) {
       plan_.from(input());
       mesh_.to_all_peers();
@@ -109,8 +109,8 @@ class OneShot {
     return layers;
   }
 
-  [[nodiscard]] Operand input(int block = 0) const { return input_block(task_, rank_, block); }
-  [[nodiscard]] Operand output(int block = 0) const { return output_block(task_, rank_, block); }
+  [[nodiscard]] Operand input(int block = 0) const { return task_.input(block); }
+  [[nodiscard]] Operand output(int block = 0) const { return task_.output(block); }
 
   const Task& task_;
   const Buffers& mine_;
@@ -122,8 +122,8 @@ class OneShot {
 
 }  // namespace
 
-void build_one_shot(const Task& task, int rank, Plan& plan) {
-  OneShot one_shot(task, rank, plan);
+void build_one_shot(const Task& task, Plan& plan) {
+  OneShot one_shot(task, plan);
   switch (task.pattern) {
     case Pattern::allreduce: return one_shot.allreduce();
     case Pattern::reduce: return one_shot.reduce();

@@ -9,19 +9,19 @@ namespace {
 
 class Tree {
  public:
-  Tree(const Task& task, int rank, Plan& plan)
-      : task_(task), plan_(plan), rank_(rank), node_((rank - task.root + size()) % size()) {}
+  Tree(const Task& task, Plan& plan)
+      : task_(task), plan_(plan), node_((task.rank - task.root + size()) % size()) {}
 
   void reduce() {
     gather_subtree();
-    plan_.to(is_root() ? output_block(task_, rank_) : to_parent());
+    plan_.to(is_root() ? task_.output() : to_parent());
   }
 
   void bcast() {
-    plan_.step(message_bytes(task_));
-    plan_.from(is_root() ? input_block(task_, rank_) : from_parent());
+    plan_.step(task_.bytes());
+    plan_.from(is_root() ? task_.input() : from_parent());
     to_children();
-    if (!is_root()) plan_.to(output_block(task_, rank_));
+    if (!is_root()) plan_.to(task_.output());
   }
 
   /// A chunk comes back down later the deeper a rank lies. Meanwhile later chunks go up.
@@ -29,17 +29,17 @@ class Tree {
     gather_subtree();
     if (!is_root()) {
       const int depth = std::bit_width(static_cast<unsigned>(node_ + 1)) - 1;
-      plan_.to(to_parent()).step(message_bytes(task_), 2 * depth).from(from_parent());
+      plan_.to(to_parent()).step(task_.bytes(), 2 * depth).from(from_parent());
     }
     to_children();
-    plan_.to(output_block(task_, rank_));
+    plan_.to(task_.output());
   }
 
  private:
   static constexpr int kParentPort = 2;  // children take ports 0 and 1
 
   void gather_subtree() {
-    plan_.step(message_bytes(task_)).from(input_block(task_, rank_));
+    plan_.step(task_.bytes()).from(task_.input());
     for (int i = 0; i < children(); ++i) plan_.from(Operand::fifo(child(i), i));
   }
 
@@ -47,7 +47,7 @@ class Tree {
     for (int i = 0; i < children(); ++i) plan_.to(Operand::fifo(child(i), kParentPort));
   }
 
-  [[nodiscard]] int size() const { return task_.size(); }
+  [[nodiscard]] int size() const { return task_.size; }
   [[nodiscard]] bool is_root() const { return node_ == 0; }
   [[nodiscard]] int rank_at(int node) const { return (node + task_.root) % size(); }
   [[nodiscard]] int children() const { return std::clamp(size() - 2 * node_ - 1, 0, 2); }
@@ -58,14 +58,13 @@ class Tree {
 
   const Task& task_;
   Plan& plan_;
-  int rank_;
   int node_;
 };
 
 }  // namespace
 
-void build_tree(const Task& task, int rank, Plan& plan) {
-  Tree tree(task, rank, plan);
+void build_tree(const Task& task, Plan& plan) {
+  Tree tree(task, plan);
   switch (task.pattern) {
     case Pattern::reduce: return tree.reduce();
     case Pattern::bcast: return tree.bcast();

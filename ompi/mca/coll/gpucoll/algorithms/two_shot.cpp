@@ -5,12 +5,13 @@
 
 namespace gpucoll {
 
-void build_two_shot(const Task& task, int rank, Plan& plan) {
-  const Mesh mesh(task, rank, plan);
-  const int size = task.size();
-  const auto part = [&](int owner) { return slice(message_bytes(task), size, owner); };
-  const auto input = [&](int owner) { return input_block(task, rank, 0, part(owner).offset); };
-  const auto output = [&](int owner) { return output_block(task, rank, 0, part(owner).offset); };
+void build_two_shot(const Task& task, Plan& plan) {
+  const Mesh mesh(task, plan);
+  const int size = task.size;
+  const int rank = task.rank;
+  const auto part = [&](int owner) { return slice(task.bytes(), size, owner); };
+  const auto input = [&](int owner) { return task.input(0, part(owner).offset); };
+  const auto output = [&](int owner) { return task.output(0, part(owner).offset); };
 
   for (int distance = 1; distance < size; ++distance) {
     const int owner = mesh.ahead(distance);

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "engine/legs.hpp"
+#include "kernels/error.hpp"
 
 namespace gpucoll {
 namespace {
@@ -12,7 +13,6 @@ class Binder {
  public:
   Binder(const Plan& plan, const Route& route, Addresses& addresses)
       : plan_(plan), route_(route), addresses_(addresses) {
-    link_of_.fill(kNoLink);
     steps_.reserve(plan.steps.size());
     operands_.reserve(plan.operands.size());
   }
@@ -31,8 +31,6 @@ class Binder {
   }
 
  private:
-  static constexpr uint8_t kNoLink = UINT8_MAX;
-
   void add_step(const Step& step) {
     if (step.bytes == 0) return;
     BoundStep bound{step.bytes, static_cast<uint32_t>(operands_.size()), step.sources, 0, step.lag,
@@ -41,7 +39,7 @@ class Binder {
     for (const Operand& destination : plan_.destinations(step)) {
       const BoundOperand operand = resolve(destination, false);
       const bool onto_itself =
-          step.sources == 1 && operand >= kMaxRanks && operand == operands_[bound.first_operand];
+          step.sources == 1 && operand >= kMaxLinks && operand == operands_[bound.first_operand];
       if (onto_itself) continue;
       operands_.push_back(operand);
       ++bound.destinations;
@@ -56,29 +54,36 @@ class Binder {
     } else {
       bound.shift = step.stripe % route_.stripes * route_.channels / route_.stripes;
     }
-    rounds_ = std::max<uint32_t>(rounds_, ceil_div(chunks, route_.channels) + step.lag);
+    rounds_ =
+        std::max<uint32_t>(rounds_, ceil_div(chunks, route_.channels / route_.bands) + step.lag);
     steps_.push_back(bound);
+    for (int i = 0; route_.spans_nodes && i < step.sources + step.destinations; ++i) {
+      const Operand& operand = plan_.operands[step.first_operand + i];
+      if (operand.is_fifo()) addresses_.note(operand.rank, i < step.sources, bound);
+    }
   }
 
   BoundOperand resolve(const Operand& operand, bool is_source) {
     if (!operand.is_fifo()) return addresses_.base(operand) + operand.offset;
-    const uint8_t index = link_to(operand.rank);
-    if (route_.protocol == Protocol::simple) {
+    const int index = link_to(operand.rank);
+    if (route_.protocol == Protocol::simple && !route_.spans_nodes) {
       const uint64_t port_bytes = uint64_t{kFifoSlots} * route_.channels * route_.slot_bytes();
       (is_source ? ports_[index].inbound : ports_[index].outbound) = operand.port * port_bytes;
     }
     return index;
   }
 
-  uint8_t link_to(int peer) {
-    if (link_of_[peer] == kNoLink) {
-      // A greeting needs only the counters, which come with LL's slots.
-      const Protocol slots = route_.zero_copy() ? Protocol::ll : route_.protocol;
-      links_[link_count_] = addresses_.link(peer, slots);
-      ports_[link_count_] = {};
-      link_of_[peer] = link_count_++;
-    }
-    return link_of_[peer];
+  int link_to(int peer) {
+    const auto index = static_cast<int>(
+        std::find(peers_.begin(), peers_.begin() + link_count_, peer) - peers_.begin());
+    if (index < link_count_) return index;
+    if (index == kMaxLinks)
+      throw Error(Error::Kind::system, "a rank has more than ", kMaxLinks, " peers");
+    // A greeting needs only the counters, which come with LL's slots.
+    links_[index] = addresses_.link(peer, route_.zero_copy() ? Protocol::ll : route_.protocol);
+    peers_[index] = peer;
+    ports_[index] = {};
+    return link_count_++;
   }
 
   /// One for each pack of a chunk, in whole warps.
@@ -88,7 +93,7 @@ class Binder {
   }
 
   std::vector<Pack> write_body(Program& program) {
-    for (uint8_t i = 0; i < link_count_; ++i) {
+    for (int i = 0; i < link_count_; ++i) {
       links_[i].inbound += ports_[i].inbound;
       links_[i].outbound += ports_[i].outbound;
     }
@@ -112,10 +117,10 @@ class Binder {
   const Plan& plan_;
   const Route& route_;
   Addresses& addresses_;
-  std::array<uint8_t, kMaxRanks> link_of_;
-  std::array<Link, kMaxRanks> links_;
-  std::array<Ports, kMaxRanks> ports_;
-  uint8_t link_count_ = 0;
+  std::array<int, kMaxLinks> peers_;
+  std::array<Link, kMaxLinks> links_;
+  std::array<Ports, kMaxLinks> ports_;
+  int link_count_ = 0;
   std::vector<BoundStep> steps_;
   std::vector<BoundOperand> operands_;
   uint32_t rounds_ = 0;
@@ -130,6 +135,7 @@ std::vector<Pack> bind(const Plan& plan, const Route& route, int rank, Addresses
   program.chunk_bytes = route.chunk_bytes;
   program.slot_bytes = route.slot_bytes();
   program.channels = route.channels;
+  program.width = route.channels / route.bands;
   program.protocol = route.protocol;
   program.greets = route.greets;
   if (route.legs > 0 && bind_legs(plan, route, rank, addresses, program)) return {};

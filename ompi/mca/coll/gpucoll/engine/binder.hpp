@@ -12,7 +12,10 @@ class Addresses {
   /// What the offset of an input or output operand counts from.
   virtual uintptr_t base(const Operand& operand) = 0;
   /// The link to a peer, with the slots of `protocol`.
+  /// Across nodes, they are this link's alone.
   virtual Link link(int peer, Protocol protocol) = 0;
+  /// Is told of each step that receives from a peer or sends to it, across nodes.
+  virtual void note(int /*peer*/, bool /*receives*/, const BoundStep& /*step*/) {}
 };
 
 /// Fills in all that follows from the plan and the route. A body that is too long for the program

@@ -6,19 +6,19 @@
 #include <fstream>
 #include <random>
 
-#include "engine/hash.hpp"
 #include "kernels/error.hpp"
+#include "kernels/hash.hpp"
 
 namespace gpucoll {
 namespace {
 
-/// Equal for processes of one user, under one kernel, in one IPC namespace.
-uint64_t identify_host() {
+/// Equal for processes of one node and user, under one kernel, in one IPC namespace.
+uint64_t identify_host(const std::string& node) {
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   struct stat ipc {};
   stat("/proc/self/ns/ipc", &ipc);
-  return mix(mix(std::hash<std::string>{}(boot), ipc.st_ino), mix(geteuid(), sizeof(Page)));
+  return mix(mix(std::hash<std::string>{}(boot + node), ipc.st_ino), mix(geteuid(), sizeof(Page)));
 }
 
 uint64_t draw_nonce() {
@@ -28,14 +28,13 @@ uint64_t draw_nonce() {
 
 }  // namespace
 
-Board::Board(const gpucoll_settings& settings)
+Board::Board(const std::string& node)
     : segment_(Segment::create(sizeof(Page))),
-      address_{identify_host(), draw_nonce(), segment_.id} {
+      address_{identify_host(node), draw_nonce(), segment_.id} {
   own().nonce = address_.nonce;
-  own().settings = settings;
 }
 
-Page& Board::attach(const gpucoll_address& address) {
+Page& Board::attach(const PageAddress& address) {
   if (address.nonce == address_.nonce) return own();
   auto found = peers_.find(address.nonce);
   if (found == peers_.end()) {
@@ -59,6 +58,12 @@ Group& Board::group(uint64_t key) {
   page.groups[count].key = key;
   page.group_count.store(count + 1, std::memory_order_release);  // pairs with `find_group`
   return *(groups_[key] = &page.groups[count]);
+}
+
+bool Board::has_announced(uint64_t key, int lane, uint64_t number) const {
+  const auto found = groups_.find(key);
+  return found != groups_.end() &&
+         found->second->announced[lane & 1].load(std::memory_order_acquire) > number;
 }
 
 const Group* Board::find_group(const Page& page, uint64_t key) {
@@ -102,6 +107,7 @@ void Board::reclaim_posts() {
     page.tags[retired.index].store(0, std::memory_order_relaxed);
     for (auto& vote : post.votes) vote.store(0, std::memory_order_relaxed);
     post.outcome.store(Post::Outcome::running, std::memory_order_relaxed);
+    post.results.store(0, std::memory_order_relaxed);
     post.receipts.store(0, std::memory_order_relaxed);
     free_posts_.push_back(retired.index);
     return true;
@@ -116,7 +122,7 @@ Post* Board::find_post(Page& page, uint64_t tag) {
   return nullptr;
 }
 
-int Board::add_card(const DeviceInfo& device) const {
+int Board::add_card(const DeviceInfo& device, const Site& site) const {
   Page& page = own();
   const uint32_t count = page.card_count.load(std::memory_order_relaxed);
   if (count == Page::kCards) {
@@ -124,6 +130,7 @@ int Board::add_card(const DeviceInfo& device) const {
   }
   page.cards[count].key = mix(page.nonce, count);
   page.cards[count].device = device;
+  page.cards[count].site = site;
   page.card_count.store(count + 1, std::memory_order_release);  // pairs with `for_each_peer_card`
   return static_cast<int>(count);
 }

@@ -6,17 +6,25 @@
 
 namespace gpucoll {
 
+struct PageAddress {
+  uint64_t host;  ///< equal where processes are of one node, and can attach each other's segments
+  uint64_t nonce;
+  int segment;
+};
+
 class Board {
  public:
-  explicit Board(const gpucoll_settings& settings);
+  explicit Board(const std::string& node);
 
-  [[nodiscard]] const gpucoll_address& address() const { return address_; }
+  [[nodiscard]] const PageAddress& address() const { return address_; }
   [[nodiscard]] Page& own() const { return *reinterpret_cast<Page*>(segment_.memory.get()); }
-  Page& attach(const gpucoll_address& address);
+  Page& attach(const PageAddress& address);
 
   /// Groups are never removed. A rank on host buffers may have finished its last call and freed
   /// the communicator before a peer looks, and a later communicator with the key counts on.
   Group& group(uint64_t key);
+  /// Whether this process has come to a call of a group's lane.
+  [[nodiscard]] bool has_announced(uint64_t key, int lane, uint64_t number) const;
   /// Null until the peer has made it.
   static const Group* find_group(const Page& page, uint64_t key);
 
@@ -28,7 +36,7 @@ class Board {
   static Post* find_post(Page& page, uint64_t tag);
 
   /// Lists a new endpoint, and returns the index of its card.
-  int add_card(const DeviceInfo& device) const;
+  int add_card(const DeviceInfo& device, const Site& site) const;
 
   /// Calls `visit(card)` for each endpoint of the other processes.
   template <class Visit>
@@ -50,7 +58,7 @@ class Board {
   void reclaim_posts();
 
   Segment segment_;
-  gpucoll_address address_;
+  PageAddress address_;
   std::unordered_map<uint64_t, Segment> peers_;
   std::unordered_map<uint64_t, Group*> groups_;
   std::vector<uint32_t> free_posts_;

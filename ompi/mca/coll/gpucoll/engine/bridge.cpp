@@ -28,12 +28,17 @@ int guarded(Action action) {
   }
 }
 
-void print(const gpucoll::Statistics::Table& table) {
-  for (const auto& [key, totals] : table) {
+void print(gpucoll::Process& process) {
+  for (const auto& [key, totals] : process.statistics.take()) {
     std::cout << "gpucoll: " << key.first << ' ' << key.second << " calls=" << totals.calls
               << " bytes=" << totals.bytes;
     if (totals.zero_copy_calls > 0) std::cout << " zero_copy=" << totals.zero_copy_calls;
     std::cout << '\n';
+  }
+  if (const std::lock_guard lock(process.mutex); process.settings.stats && process.network) {
+    const gpucoll::Network::Traffic& sent = process.network->traffic();
+    std::cout << "gpucoll: network messages=" << sent.messages << " bytes=" << sent.bytes
+              << " peers=" << process.network->connected_peers() << '\n';
   }
   std::cout.flush();
 }
@@ -42,24 +47,25 @@ void print(const gpucoll::Statistics::Table& table) {
 
 Engine* Engine::instance() { return engine; }
 
-bool gpucoll_open(const gpucoll_services* services, const gpucoll_settings* settings,
-                  const gpucoll_job* job, gpucoll_address* address) {
+int gpucoll_open(const gpucoll_services* services, const gpucoll_settings* settings,
+                 const gpucoll_job* job, const void** address, size_t* address_bytes) {
   try {
     engine = new Engine(*services, *settings, *job);
   } catch (const std::exception& error) {
     gpucoll::say("rank ", job->rank, " cannot start: ", error.what());
-    return false;
+    return gpucoll::error_code(*services, error);
   }
   if (settings->verbose > 0 && job->rank_on_node == 0 && !engine->process().backend) {
     gpucoll::say("rank ", job->rank, " has no CUDA support, so all its buffers are host memory");
   }
-  *address = engine->process().board.address();
-  return true;
+  *address = engine->process().addresses.published().data();
+  *address_bytes = engine->process().addresses.published().size();
+  return 0;
 }
 
 void gpucoll_close() {
   if (engine == nullptr) return;
-  if (engine->process().job.rank == 0) print(engine->process().statistics.take());
+  if (engine->process().job.rank == 0) print(engine->process());
   delete std::exchange(engine, nullptr);
 }
 

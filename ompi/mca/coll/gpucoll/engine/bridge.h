@@ -87,13 +87,6 @@ struct gpucoll_layout {
   bool dense; /* one element is one stretch of memory */
 };
 
-/* What a process tells the others on its node during MPI_Init. */
-struct gpucoll_address {
-  uint64_t host; /* equal where processes can attach each other's segments */
-  uint64_t nonce;
-  int segment;
-};
-
 /* Calls on datatypes and operations. */
 struct gpucoll_type_services {
   void (*layout)(void* type, struct gpucoll_layout* layout);
@@ -111,13 +104,17 @@ struct gpucoll_type_services {
 /* Calls on communicators. */
 struct gpucoll_comm_services {
   uint64_t (*member)(void* comm, int rank); /* names a process */
-  /* False for a process of another node or job, or one that runs without gpucoll. */
-  bool (*address)(void* comm, int rank, struct gpucoll_address* address);
+  /* What a process got from `gpucoll_open`, for `free`. Null if it is of another job, or runs
+   * without gpucoll. */
+  void* (*address)(void* comm, int rank, size_t* bytes);
   void (*degrees)(void* comm, int* sources, int* destinations, bool* cartesian);
   /* MPI_PROC_NULL comes out negative. */
   void (*neighbors)(void* comm, int* sources, int* destinations);
   /* Runs the call on the component that would have had it without gpucoll. */
   int (*stock)(void* comm, const struct gpucoll_args* args, void** request);
+  /* The same for a blocking Allreduce among some of its ranks. A rank always names the same ones.
+   */
+  int (*stock_on_rail)(void* comm, const int* ranks, int count, const struct gpucoll_args* args);
 };
 
 struct gpucoll_request;
@@ -140,6 +137,7 @@ struct gpucoll_services {
   void (*retain)(void* object);
   void (*release)(void* object);
   void (*progress)(void);
+  bool (*thread_multiple)(void);
 
   const void* in_place; /* MPI_IN_PLACE */
   int root;             /* MPI_ROOT */
@@ -150,15 +148,18 @@ struct gpucoll_services {
 
 struct gpucoll_job {
   int rank;
+  int size;
   int rank_on_node;
   int ranks_on_node;
+  const char* host;
 };
 
 struct gpucoll_team;
 
-/* `services` and `settings` must last until `gpucoll_close`. Says why if it returns false. */
-bool gpucoll_open(const struct gpucoll_services* services, const struct gpucoll_settings* settings,
-                  const struct gpucoll_job* job, struct gpucoll_address* address);
+/* `services` and `settings` must last until `gpucoll_close`. Returns an MPI error code, and says
+ * why. The address is for the job's other processes. */
+int gpucoll_open(const struct gpucoll_services* services, const struct gpucoll_settings* settings,
+                 const struct gpucoll_job* job, const void** address, size_t* address_bytes);
 void gpucoll_close(void);
 
 /* Neither waits nor communicates. Says why if it returns null. */

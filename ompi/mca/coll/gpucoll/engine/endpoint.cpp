@@ -6,12 +6,13 @@
 
 namespace gpucoll {
 
-Endpoint::Endpoint(std::unique_ptr<Device> device, Board& board, const gpucoll_settings& settings,
-                   int ranks_on_node)
+Endpoint::Endpoint(std::unique_ptr<Device> device, const Site& site, const Topology& topology,
+                   Board& board, const gpucoll_settings& settings, int ranks_on_node)
     : device_(std::move(device)),
+      topology_(topology),
       board_(board),
       settings_(settings),
-      card_index_(board.add_card(device_->info())),
+      card_index_(board.add_card(device_->info(), site)),
       card_(board.own().cards[card_index_]),
       fabrics_{Fabric(std::make_unique<P2pTransport>(*device_), card_.key, card_.directories[0],
                       ranks_on_node),
@@ -29,6 +30,14 @@ std::optional<Link> Endpoint::link(TransportKind kind, const Card& peer, Protoco
 const Storage& Endpoint::import(const Page& owner, const Offer& offer) {
   inject_fault(GPUCOLL_FAULT_MAP);
   return imports_.open(owner, offer);
+}
+
+Proxy& Endpoint::proxy(Network& network) {
+  inject_fault(GPUCOLL_FAULT_MAP_AND_PIN);
+  if (!proxy_)
+    proxy_.emplace(network, *device_, topology_, card_.site,
+                   static_cast<gpucoll_gdr>(settings_.gdr));
+  return *proxy_;
 }
 
 void Endpoint::inject_fault(gpucoll_fault least) const {

@@ -6,24 +6,30 @@
 #include "engine/piece.hpp"
 #include "engine/pool.hpp"
 #include "engine/run_queue.hpp"
+#include "transports/ucx/proxy.hpp"
 
 namespace gpucoll {
 
 class Endpoint {
  public:
-  Endpoint(std::unique_ptr<Device> device, Board& board, const gpucoll_settings& settings,
-           int ranks_on_node);
+  Endpoint(std::unique_ptr<Device> device, const Site& site, const Topology& topology, Board& board,
+           const gpucoll_settings& settings, int ranks_on_node);
 
   [[nodiscard]] Device& device() const { return *device_; }
   [[nodiscard]] int card_index() const { return card_index_; }
   /// The endpoints on this GPU, this one included, as last counted.
   [[nodiscard]] int sharers() const { return sharers_; }
+  [[nodiscard]] const Site& site() const { return card_.site; }
   Pool& pool() { return pool_; }
   RunQueue& queue() { return queue_; }
 
   /// See `Fabric::link`.
   std::optional<Link> link(TransportKind kind, const Card& peer, Protocol protocol);
   const Storage& import(const Page& owner, const Offer& offer);
+
+  /// Made on first use.
+  Proxy& proxy(Network& network);
+  [[nodiscard]] bool has_proxy() const { return proxy_.has_value(); }
 
   /// Where kernels find the runs of a piece's datatype, if they need more than the first.
   const Run* runs_of(const Piece& piece) const;
@@ -39,11 +45,13 @@ class Endpoint {
   void inject_fault(gpucoll_fault least) const;
 
   std::unique_ptr<Device> device_;
+  const Topology& topology_;
   Board& board_;
   const gpucoll_settings& settings_;
   int card_index_;
   Card& card_;
   std::array<Fabric, kTransportKinds> fabrics_;
+  std::optional<Proxy> proxy_;
   Imports imports_;
   Pool pool_;
   RunQueue queue_;

@@ -1,5 +1,7 @@
 #include "engine/engine.hpp"
 
+#include "transports/topology/locality.hpp"
+
 namespace gpucoll {
 namespace {
 
@@ -49,7 +51,8 @@ bool Engine::advance_all() {
 int Engine::call(const std::shared_ptr<Team>& team, const gpucoll_args& args, void** handle) {
   const gpucoll_services& services = process_.services;
   const bool blocking = args.form == GPUCOLL_BLOCKING;
-  if (blocking && team->inside_stock) return services.comm.stock(team->handle(), &args, nullptr);
+  if (blocking && (team->inside_stock || Collnet::serving()))
+    return services.comm.stock(team->handle(), &args, nullptr);
 
   const Call call(services, process_.backend.get(), team->shape_for(args.collective), args);
   if (!call.vacuous()) return blocking ? run_blocking(*team, call) : begin(team, call, handle);
@@ -73,15 +76,22 @@ int Engine::run_blocking(Team& team, const Call& call) {
     operations_.push_back(&operation);
     ensure_helper();
   }
-  wait_until([&] {
-    if (!operation.rests()) return false;
+  Collnet* collnet = nullptr;
+  int collnet_error = 0;
+  const auto rests_or_is_due = [&] {
+    collnet = operation.due_collnet();
+    if (!operation.rests()) return collnet != nullptr;
     if (operation.state() == Operation::State::finished && process_.settings.stats) {
       process_.count(call.args(), call.bytes(), operation.route());
     }
     operation.leave();
     return true;
-  });
-  if (operation.state() != Operation::State::stock) return operation.error();
+  };
+  for (wait_until(rests_or_is_due); collnet != nullptr; wait_until(rests_or_is_due)) {
+    collnet_error = std::max(collnet_error, collnet->serve(process_.services, team, call.args()));
+  }
+  if (operation.state() != Operation::State::stock)
+    return std::max(operation.error(), collnet_error);
 
   std::optional<Staging> staging;
   if (call.context() != 0) staging.emplace(process_, call, operation.copy_stream()).load();
@@ -192,18 +202,61 @@ int Engine::progress() {
 void Engine::ensure_helper() {
   // An idle rank has no endpoint, and yet its peers need its vote.
   if (helper_ || !process_.backend || (!process_.has_endpoints() && requests_.empty())) return;
-  helper_.emplace(Helper::Duties{[this] { process_.backend->adopt_thread(); },
-                                 [this] { return help(); }, [this] { tidy(); }});
+  start_helper();
+}
+
+void Engine::start_helper() {
+  helper_.emplace(
+      Helper::Duties{[this] { return help(); }, [this] { tidy(); }, [this] { return arm(); }});
+}
+
+/// The helper may be older than the process's first use of a GPU.
+void Engine::settle_helper() {
+  if (!adopted_ && process_.has_endpoints()) {
+    process_.backend->adopt_thread();
+    adopted_ = true;
+  }
+  if (!placed_ && process_.network && process_.network->data() != nullptr) {
+    run_near(process_.network_numa());
+    placed_ = true;
+  }
 }
 
 Helper::Finding Engine::help() {
   const std::unique_lock lock(process_.mutex, std::try_to_lock);
   if (!lock) return Helper::Finding::attended;
-  if (operations_.empty() || requests_.empty()) return Helper::Finding::idle;
+  settle_helper();
+  const Helper::Finding network = process_.network ? mind_network() : Helper::Finding::idle;
+  if (operations_.empty() || requests_.empty()) return network;
   const bool attended = std::exchange(attended_, false);
+  const uint64_t activity = process_.network ? process_.network->activity() : 0;
   const bool progressed = advance_all();
   if (attended) return Helper::Finding::attended;
-  return progressed ? Helper::Finding::progressed : Helper::Finding::stuck;
+  if (process_.network && process_.network->activity() != activity) return Helper::Finding::busy;
+  const bool soon = progressed || std::ranges::any_of(operations_, &Operation::needs_proxy);
+  return soon ? Helper::Finding::progressed : std::max(network, Helper::Finding::stuck);
+}
+
+/// While calls keep coming the helper must not sleep on the network, or each ballot would wake it.
+Helper::Finding Engine::mind_network() {
+  Network& network = *process_.network;
+  try {
+    if (process_.ballot_box) process_.ballot_box->collect();
+    // Over TCP, the end of a send that has completed may still be waiting for room in its socket.
+    if (network.data() != nullptr && operations_.empty()) network.data()->progress();
+  } catch (const std::exception& error) {
+    static_cast<void>(process_.report(error));
+  }
+  if (std::exchange(seen_activity_, network.activity()) != network.activity())
+    return Helper::Finding::attended;
+  const bool unanswered = process_.ballot_box && !process_.ballot_box->letters.empty();
+  return unanswered ? Helper::Finding::stuck : Helper::Finding::idle;
+}
+
+std::optional<int> Engine::arm() {
+  if (!process_.network) return -1;
+  const std::lock_guard lock(process_.mutex);
+  return process_.network->arm();
 }
 
 void Engine::tidy() {
@@ -211,6 +264,7 @@ void Engine::tidy() {
   std::vector<Storage> garbage;
   const std::lock_guard lock(process_.mutex);
   try {
+    settle_helper();
     process_.tidy(garbage);
   } catch (const std::exception&) {
     // The driver is shutting down or a context is broken. The next call, if any, reports it.

@@ -9,7 +9,9 @@ namespace gpucoll {
 class Engine {
  public:
   Engine(const gpucoll_services& services, const gpucoll_settings& settings, const gpucoll_job& job)
-      : process_(services, settings, job) {}
+      : process_(services, settings, job) {
+    if (process_.network) start_helper();
+  }
 
   /// The one that the component has opened, or null.
   static Engine* instance();
@@ -35,7 +37,11 @@ class Engine {
   bool advance_all();
 
   void ensure_helper();
+  void start_helper();
+  void settle_helper();
   Helper::Finding help();
+  Helper::Finding mind_network();
+  std::optional<int> arm();
   void tidy();
 
   Process process_;
@@ -43,6 +49,10 @@ class Engine {
   std::vector<Operation*> operations_;
   std::vector<Request*> requests_;
   bool attended_ = false;
+  // The helper's own.
+  bool adopted_ = false;
+  bool placed_ = false;
+  uint64_t seen_activity_ = 0;
 
   std::atomic<bool> has_requests_ = false;
   std::atomic<bool> polling_ = false;

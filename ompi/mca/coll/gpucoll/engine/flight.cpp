@@ -1,6 +1,6 @@
 #include "engine/flight.hpp"
 
-#include "engine/hash.hpp"
+#include "engine/balance.hpp"
 #include "engine/log.hpp"
 
 namespace gpucoll {
@@ -13,6 +13,12 @@ constexpr uint32_t kPatienceNs = 2'000'000;
 constexpr uint32_t kOrderedPatienceNs = 30'000;
 /// Where kernels take turns, the peer cannot come until this one has gone.
 constexpr uint32_t kTimeSlicedPatienceNs = 5'000;
+
+[[noreturn]] void reject(const Ballot::Caller& one, const Ballot::Caller& other) {
+  throw Error(Error::Kind::usage, "the ranks' calls do not match: rank ", one.rank, " called ",
+              one.signature.describe(), ", and rank ", other.rank, " called ",
+              other.signature.describe());
+}
 
 }  // namespace
 
@@ -40,23 +46,23 @@ Flight::~Flight() {
   if (phase_ != Phase::done) finish_kernel(Post::Outcome::failed);
 }
 
-void Flight::post(const Agreement::Turn& turn, bool may_be_ordered) {
+void Flight::post(const Turn& turn, bool may_be_ordered) {
   tag_ = mix(team_.key() + turn.lane, turn.number);
-  Post& post = agreement_.emplace(process_.board, team_, tag_, turn).own();
+  Post& post = agreement_.emplace(process_, team_, tag_, turn).own();
   post.signature = signature_;
   post.card = endpoint_ ? endpoint_->card_index() : Post::kIdle;
   post.sharers = endpoint_ ? endpoint_->sharers() : 1;
   post.ordered = may_be_ordered;
   post.fallback = team_.fallback;
   post.expects_time_slicing = team_.was_time_sliced();
-  describe_buffers(post.expects_time_slicing);
+  team_.spans_nodes() ? describe_across_nodes() : describe_buffers(post.expects_time_slicing);
   agreement_->publish();
   phase_ = Phase::gather;
 }
 
 void Flight::repost() {
   tag_ = mix(tag_, 0);
-  agreement_.emplace(process_.board, team_, tag_, std::nullopt).publish();
+  agreement_.emplace(process_, team_, tag_, std::nullopt).publish();
   phase_ = Phase::gather;
 }
 
@@ -91,6 +97,22 @@ void Flight::describe_buffers(bool time_sliced) {
   post.packed = input_.is_copy();
 }
 
+void Flight::describe_across_nodes() {
+  blocks_.resize(input_.blocks() + output_.blocks());
+  input_.describe(blocks_);
+  output_.describe(std::span(blocks_).subspan(input_.blocks()));
+  Post& post = agreement_->own();
+  post.terms = team_.terms;
+  post.terms.degree = degree_of(pattern_, team_.size(), own_blocks());
+  post.balance = balance_of(pattern_, team_.rank(), team_.size(), own_blocks());
+  post.knows_devices = process_.has_endpoints();
+}
+
+Buffers Flight::own_blocks() const {
+  if (!team_.spans_nodes()) return agreement_->own().buffers();
+  return {std::span(blocks_).first(input_.blocks()), std::span(blocks_).subspan(input_.blocks())};
+}
+
 Flight::Decision Flight::agree() {
   if (phase_ == Phase::gather) {
     if (!agreement_->gather()) return Decision::pending;
@@ -99,7 +121,7 @@ Flight::Decision Flight::agree() {
   for (;;) {
     if (phase_ == Phase::prepare) prepare();
     if (phase_ == Phase::vote) vote();
-    const std::optional tally = phase_ == Phase::tally ? agreement_->tally() : std::nullopt;
+    const std::optional tally = phase_ == Phase::tally ? agreement_->tally(blank_) : std::nullopt;
     if (!tally) return Decision::pending;
     if (const Decision decision = conclude(*tally); decision != Decision::pending) return decision;
   }
@@ -112,18 +134,19 @@ Flight::Decision Flight::read_posts() {
 
   const std::span posts = agreement_->posts();
   bool all_expected_time_slicing = true;
-  for (int rank = 0; rank < team_.size(); ++rank) {
-    if (posts[rank]->signature != posts[0]->signature) {
-      throw Error(Error::Kind::usage, "the ranks' calls do not match: rank 0 called ",
-                  posts[0]->signature.describe(), ", and rank ", rank, " called ",
-                  posts[rank]->signature.describe());
-    }
-    fallback_ = std::max(fallback_, posts[rank]->fallback);
-    all_expected_time_slicing = all_expected_time_slicing && posts[rank]->expects_time_slicing;
+  const std::span locals = team_.locals();
+  blank_.first = blank_.odd = {locals[0], posts[0]->signature};
+  for (size_t index = 0; index < posts.size(); ++index) {
+    const Post& post = *posts[index];
+    if (post.signature != blank_.first.signature)
+      reject(blank_.first, {locals[index], post.signature});
+    blank_.terms.fallback = std::max(blank_.terms.fallback, post.fallback);
+    all_expected_time_slicing = all_expected_time_slicing && post.expects_time_slicing;
   }
   roster_ = team_.roster(posts);
-  if (fallback_ >= Verdict::no_kernels || roster_->leaders().empty()) return Decision::stock;
-
+  if (blank_.terms.fallback >= Verdict::no_kernels) return Decision::stock;
+  if (team_.spans_nodes()) return read_terms() ? Decision::pending : Decision::stock;
+  if (roster_->leaders().empty()) return Decision::stock;
   if (roster_->time_sliced() && !all_expected_time_slicing) {
     // Every rank comes here, so none reads the offers before the next attempt.
     verdict_ = Verdict::again;
@@ -137,12 +160,26 @@ Flight::Decision Flight::read_posts() {
   return Decision::pending;
 }
 
+/// An idle node cannot tell what the others hold. It takes part only if it has seen a device buffer
+/// before, so that a program that has none sends no message.
+bool Flight::read_terms() {
+  const Hardware hardware = roster_->hardware(TransportKind::p2p);
+  blank_.terms.include(
+      {std::min(hardware.max_channels, Proxy::kMaxChannels), 0, hardware.full_mesh});
+  for (const Post* post : agreement_->posts()) {
+    blank_.terms.include(post->terms);
+    blank_.balance += post->balance;
+  }
+  return std::ranges::any_of(agreement_->posts(), &Post::knows_devices);
+}
+
 void Flight::prepare() {
   if (!prepared_) {
-    verdict_ = Preparation({process_, team_, *roster_, agreement_->posts(), pattern_, fallback_,
-                            endpoint_.get(), input_, output_, exposes_input()},
-                           executable_)
-                   .prepare(reason_);
+    verdict_ =
+        Preparation({process_, team_, *roster_, agreement_->posts(), pattern_, form_, blank_.terms,
+                     own_blocks(), endpoint_.get(), input_, output_, exposes_input()},
+                    executable_)
+            .prepare(reason_);
   }
   phase_ = Phase::vote;
   const bool will_run = prepared_ || form_ != GPUCOLL_PERSISTENT;
@@ -178,20 +215,30 @@ bool Flight::marker_passed() {
 void Flight::vote() {
   if (!marker_passed()) return;
   const bool queues = verdict_ == Verdict::ready && executable_.has_work();
-  agreement_->vote(verdict_, queues ? endpoint_->queue().propose(tag_) : 0);
+  // Until a first tally, other nodes may not have begun the call. A proposal would hold up later
+  // calls, which they may be waiting for.
+  if (queues && team_.spans_nodes() && agreement_->attempt() == 0 && !sole) {
+    agreement_->vote(Verdict::again, 0);
+  } else {
+    agreement_->vote(verdict_, queues ? endpoint_->queue().propose(tag_) : 0);
+  }
   phase_ = Phase::tally;
 }
 
-Flight::Decision Flight::conclude(const Agreement::Tally& tally) {
-  if (tally.verdict != Verdict::ready) {
+Flight::Decision Flight::conclude(const Ballot& tally) {
+  if (tally.odd.signature != tally.first.signature) reject(tally.first, tally.odd);
+  blank_.terms = tally.terms;
+  team_.terms.include({tally.terms.channels, 0, tally.terms.full_mesh});
+  if (tally.verdict != Verdict::ready || tally.balance != 0) {
     if (endpoint_) endpoint_->queue().leave(tag_);
     if (tally.verdict > Verdict::again && tally.verdict < Verdict::stock) {
-      fallback_ = tally.verdict;
-      team_.fallback = std::max(team_.fallback, fallback_);
+      blank_.terms.fallback = std::max(blank_.terms.fallback, tally.verdict);
+      team_.fallback = std::max(team_.fallback, tally.verdict);
       warn_of(tally);
     }
     phase_ = Phase::prepare;
-    return tally.verdict >= Verdict::no_kernels ? Decision::stock : Decision::pending;
+    const bool hopeless = tally.verdict >= Verdict::no_kernels || tally.balance != 0;
+    return hopeless ? Decision::stock : Decision::pending;
   }
 
   if (process_.settings.verbose > 0 && team_.rank() == 0 && !prepared_) {
@@ -208,7 +255,7 @@ Flight::Decision Flight::conclude(const Agreement::Tally& tally) {
   return Decision::kernels;
 }
 
-void Flight::warn_of(const Agreement::Tally& tally) {
+void Flight::warn_of(const Ballot& tally) {
   const bool news = tally.verdict > process_.warned_of;
   process_.warned_of = std::max(process_.warned_of, tally.verdict);
   if (tally.rank != team_.rank() || (!news && process_.settings.verbose == 0)) return;
@@ -219,7 +266,7 @@ void Flight::warn_of(const Agreement::Tally& tally) {
     say("rank ", rank, " cannot share GPU memory with a peer (", reason_,
         "). Kernels will use pinned host memory, which is slower. Let every rank see all GPUs.");
   } else {
-    say("rank ", rank, " cannot share pinned memory with a peer (", reason_,
+    say("rank ", rank, " cannot share pinned memory with a peer or the network (", reason_,
         "). Collectives will be staged through the host, which is much slower.");
   }
 }
@@ -241,10 +288,11 @@ bool Flight::run() {
     phase_ = Phase::executing;
   }
   if (phase_ == Phase::executing) {
+    if (proxy_ != nullptr && proxy_->progress()) proxy_ = nullptr;
     const Device::Outcome outcome =
         executable_.has_work() ? endpoint_->device().poll() : Device::Outcome::finished;
     if (outcome == Device::Outcome::yielded) launch(true);
-    if (outcome != Device::Outcome::finished || !marker_passed()) return false;
+    if (outcome != Device::Outcome::finished || proxy_ != nullptr || !marker_passed()) return false;
     finish_kernel(Post::Outcome::finished);
     phase_ = Phase::await_visitors;
   }
@@ -266,6 +314,10 @@ void Flight::launch(bool resume) {
   if (!resume) {
     if (!packs_before_vote()) input_.pack(*endpoint_, stream());
     if (pattern_ == Pattern::accumulate) output_.pack(*endpoint_, stream());
+    if (!executable_.flows.empty()) {
+      proxy_ = &endpoint_->proxy(*process_.network);
+      proxy_->start(executable_.program, executable_.flows, tag_);
+    }
     if (executable_.spill) {
       device.upload(executable_.spill.get(), std::as_bytes(std::span(executable_.spilled_body)),
                     stream());
@@ -279,7 +331,13 @@ void Flight::launch(bool resume) {
   device.launch(executable_.program, stream());
 }
 
+Collnet* Flight::due_collnet() {
+  std::optional<Collnet>& collnet = executable_.collnet;
+  return phase_ == Phase::executing && collnet && collnet->due() ? &*collnet : nullptr;
+}
+
 void Flight::finish_kernel(Post::Outcome outcome) {
+  if (proxy_ != nullptr) std::exchange(proxy_, nullptr)->stop();
   if (endpoint_) endpoint_->queue().leave(tag_);
   // Pairs with `visitors_finished`, and passes on what `Device::poll` acquired.
   if (agreement_) agreement_->own().outcome.store(outcome, std::memory_order_release);

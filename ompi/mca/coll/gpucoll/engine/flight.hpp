@@ -19,7 +19,7 @@ class Flight {
   Flight& operator=(const Flight&) = delete;
 
   /// Shows the call to the peers. A persistent one is then only prepared, not run.
-  void post(const Agreement::Turn& turn, bool may_be_ordered);
+  void post(const Turn& turn, bool may_be_ordered);
   /// Begins another run of a persistent call.
   void repost();
 
@@ -30,6 +30,13 @@ class Flight {
   [[nodiscard]] const Route& route() const { return executable_.route; }
   [[nodiscard]] bool launched() const { return phase_ >= Phase::executing; }
 
+  /// The link to a collnet, if a chunk is waiting there.
+  [[nodiscard]] Collnet* due_collnet();
+  /// Whether the call cannot get any further unless the CPU moves its chunks.
+  [[nodiscard]] bool needs_proxy() const { return proxy_ != nullptr; }
+
+  /// No other call can begin in this process before this one has ended.
+  bool sole = false;
   /// Whether work goes behind the default stream. If not, the caller has seen that stream drain.
   bool ordered = false;
 
@@ -47,7 +54,10 @@ class Flight {
   };
 
   void describe_buffers(bool time_sliced);
+  void describe_across_nodes();
+  [[nodiscard]] Buffers own_blocks() const;
   Decision read_posts();
+  bool read_terms();
   void prepare();
   [[nodiscard]] bool opens_by_vote() const { return route().zero_copy() && !route().greets; }
   void open_buffers();
@@ -55,8 +65,8 @@ class Flight {
   [[nodiscard]] bool packs_before_vote() const;
   bool marker_passed();
   void vote();
-  Decision conclude(const Agreement::Tally& tally);
-  void warn_of(const Agreement::Tally& tally);
+  Decision conclude(const Ballot& tally);
+  void warn_of(const Ballot& tally);
 
   void launch(bool resume);
   bool visitors_finished();
@@ -77,12 +87,14 @@ class Flight {
   uint64_t tag_ = 0;
   std::optional<Agreement> agreement_;
   std::shared_ptr<const Roster> roster_;
-  Verdict fallback_ = Verdict::ready;
+  std::vector<Block> blocks_;  ///< across nodes, where they are too many to post
+  Ballot blank_;               ///< this node's, but for the votes
   Verdict verdict_ = Verdict::ready;
   std::string reason_;
   bool prepared_ = false;
   Executable executable_;
   std::unique_ptr<Marker> marker_;
+  Proxy* proxy_ = nullptr;  ///< while it works for this call
 };
 
 }  // namespace gpucoll

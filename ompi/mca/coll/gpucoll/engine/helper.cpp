@@ -1,6 +1,13 @@
 #include "engine/helper.hpp"
 
+#include <poll.h>
 #include <pthread.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "kernels/error.hpp"
 
 namespace gpucoll {
 namespace {
@@ -16,53 +23,61 @@ constexpr Clock::duration kTidyInterval = 100ms;
 
 }  // namespace
 
-Helper::Helper(Duties duties) : duties_(std::move(duties)), thread_([this] { run(); }) {
+Helper::Helper(Duties duties) : duties_(std::move(duties)), bell_(eventfd(0, EFD_CLOEXEC)) {
+  if (bell_ < 0) throw Error(Error::Kind::system, "the process has no file descriptor left");
+  thread_ = std::thread([this] { run(); });
   pthread_setname_np(thread_.native_handle(), "gpucoll");
 }
 
 Helper::~Helper() {
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-  }
-  wake_.notify_one();
+  stopping_ = true;
+  ring();
   thread_.join();
+  close(bell_);
+}
+
+void Helper::ring() const { eventfd_write(bell_, 1); }
+
+bool Helper::sleep(std::chrono::nanoseconds longest, int other) const {
+  std::array<pollfd, 2> watched = {{{bell_, POLLIN, 0}, {other, POLLIN, 0}}};
+  const timespec timeout{0, std::max(longest, 0ns).count()};
+  ppoll(watched.data(), watched.size(), &timeout, nullptr);
+  eventfd_t rings = 0;
+  if (watched[0].revents != 0) eventfd_read(bell_, &rings);
+  return watched[1].revents != 0;
 }
 
 void Helper::alert() {
   // Both flags are sequentially consistent, so either this sees the sleeper or it sees the alert.
   alerted_ = true;
-  if (!deep_asleep_) return;
-  const std::lock_guard lock(mutex_);
-  wake_.notify_one();
+  if (deep_asleep_) ring();
 }
 
 void Helper::run() {
-  duties_.begin();
   Clock::time_point last_busy;
   Clock::time_point next_tidy = Clock::now() + kTidyInterval;
   Clock::duration nap = kLongestNap;
-  for (;;) {
+  while (!stopping_) {
     const bool alerted = alerted_.exchange(false);
     const Finding finding = duties_.advance();
     const Clock::time_point now = Clock::now();
     if (alerted || finding != Finding::idle) last_busy = now;
-    nap = finding == Finding::progressed ? kShortestNap : std::min(2 * nap, kLongestNap);
+    nap = finding >= Finding::progressed ? kShortestNap : std::min(2 * nap, kLongestNap);
     if (now >= next_tidy) {
       duties_.tidy();
       next_tidy = now + kTidyInterval;
     }
 
-    std::unique_lock lock(mutex_);
-    if (now - last_busy < kVigil) {
-      wake_.wait_for(lock, nap, [&] { return stopping_; });
-    } else {
-      deep_asleep_ = true;
-      wake_.wait_until(lock, next_tidy, [&] { return stopping_ || alerted_; });
-      deep_asleep_ = false;
-      nap = kShortestNap;
+    if (finding == Finding::busy) continue;
+    const std::optional<int> network = now - last_busy < kVigil ? std::nullopt : duties_.arm();
+    if (!network) {
+      sleep(nap, -1);
+      continue;
     }
-    if (stopping_) return;
+    deep_asleep_ = true;
+    if (!alerted_ && sleep(next_tidy - now, *network)) last_busy = Clock::now();
+    deep_asleep_ = false;
+    nap = kShortestNap;
   }
 }
 

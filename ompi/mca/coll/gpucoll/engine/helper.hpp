@@ -1,14 +1,15 @@
-// The helper thread. It advances nonblocking calls while the application computes, and returns
-// memory that is no longer needed. It never calls MPI, and no blocking call depends on it.
+// The helper thread. It advances nonblocking calls while the application computes, answers
+// other nodes' ballots, and returns memory that is no longer needed. It never calls MPI, and no
+// blocking call depends on it.
 //
 // Waking a thread costs its waker about as much as a launch. So while calls keep coming, the helper
 // looks in by itself, and it is woken only from deep sleep.
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
+#include <chrono>
 #include <functional>
-#include <mutex>
+#include <optional>
 #include <thread>
 
 namespace gpucoll {
@@ -20,12 +21,14 @@ class Helper {
     attended,  ///< calls are pending, and the application is advancing them
     stuck,
     progressed,
+    busy,  ///< it is moving data, and should not sleep
   };
 
   struct Duties {
-    std::function<void()> begin;
     std::function<Finding()> advance;
     std::function<void()> tidy;
+    /// Before deep sleep: a descriptor that is to end it, or -1. Empty if it is too late for that.
+    std::function<std::optional<int>()> arm;
   };
 
   explicit Helper(Duties duties);
@@ -38,11 +41,13 @@ class Helper {
 
  private:
   void run();
+  void ring() const;
+  /// Returns whether `other` has ended it.
+  bool sleep(std::chrono::nanoseconds longest, int other) const;
 
   Duties duties_;
-  std::mutex mutex_;
-  std::condition_variable wake_;
-  bool stopping_ = false;
+  int bell_;  ///< an eventfd
+  std::atomic<bool> stopping_ = false;
   std::atomic<bool> alerted_ = false;
   std::atomic<bool> deep_asleep_ = false;
   std::thread thread_;

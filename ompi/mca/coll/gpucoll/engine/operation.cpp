@@ -23,16 +23,17 @@ Operation::Operation(Process& process, Team& team, const Call& call)
   if ((call.context() == 0 && !call.idle()) || call.spans_contexts() || !call.has_kernel()) return;
   const bool padded = call.args().op != nullptr;
   buffers_.emplace(Buffer(call.inputs(), padded), Buffer(call.outputs(), padded));
-  if (std::max(buffers_->first.blocks(), buffers_->second.blocks()) > Post::kMaxBlocks) {
-    buffers_.reset();
-  }
 }
 
 void Operation::enter(const Call& call, bool alone) {
   if (call.context() != 0) endpoint_ = process_.endpoint(call.home());
   short_ = form_ != GPUCOLL_BLOCKING && call.bytes() <= kShortBytes;
 
-  if (buffers_ && team_.connect() && team_.fallback < Verdict::no_kernels) {
+  const auto fits_post = [&] {
+    return team_.spans_nodes() ||
+           std::max(buffers_->first.blocks(), buffers_->second.blocks()) <= Post::kMaxBlocks;
+  };
+  if (buffers_ && team_.connect() && fits_post() && team_.fallback < Verdict::no_kernels) {
     try {
       flight_.emplace(process_, team_, call, call.idle() ? nullptr : endpoint_,
                       std::move(buffers_->first), std::move(buffers_->second));
@@ -43,7 +44,12 @@ void Operation::enter(const Call& call, bool alone) {
   } else if (buffers_ && !team_.conflict().empty()) {
     error_ = process_.report(Error(Error::Kind::usage, team_.conflict()));
   }
-  if (form_ == GPUCOLL_BLOCKING && flight_) flight_->ordered = true;
+  if (form_ == GPUCOLL_BLOCKING && flight_) {
+    flight_->ordered = true;
+    // On the CPU backend, even the calls that Open MPI makes during progress run on kernels.
+    flight_->sole = alone && !process_.services.thread_multiple() &&
+                    process_.settings.backend != GPUCOLL_BACKEND_CPU;
+  }
   if (form_ == GPUCOLL_NONBLOCKING) follow_default_stream(alone && flight_);
   number_ = lane_.issued++;
   if (form_ != GPUCOLL_BLOCKING) ++team_.backlog;
@@ -109,7 +115,7 @@ Operation::State Operation::step(State state) {
 Operation::State Operation::announce() {
   try {
     if (flight_)
-      flight_->post({lane_.index, number_},
+      flight_->post({team_.key(), lane_.index, number_},
                     form_ == GPUCOLL_BLOCKING || (form_ == GPUCOLL_PERSISTENT ? short_ : hasty_));
   } catch (const Error& error) {
     if (error.kind() == Error::Kind::usage) error_ = process_.report(error);

@@ -50,6 +50,9 @@ class Operation {
   /// Where to copy on: `free` if the application's default stream has been waited for.
   [[nodiscard]] Stream copy_stream() const { return copy_stream_; }
   [[nodiscard]] const Route& route() const { return flight_->route(); }
+  /// With the mutex. See `Flight`.
+  [[nodiscard]] Collnet* due_collnet() { return flight_ ? flight_->due_collnet() : nullptr; }
+  [[nodiscard]] bool needs_proxy() const { return flight_ && flight_->needs_proxy(); }
   /// On the stock path, a persistent call's start leaves this to be waited for.
   std::unique_ptr<Marker> take_marker() { return std::move(default_stream_); }
 

@@ -2,8 +2,9 @@
 // Only its owner writes to it, but for the receipts on its posts. It starts out zero.
 #pragma once
 
-#include "engine/call.hpp"
+#include "engine/ballot.hpp"
 #include "transports/fabric.hpp"
+#include "transports/topology/topology.hpp"
 
 namespace gpucoll {
 
@@ -11,6 +12,7 @@ namespace gpucoll {
 struct Card {
   uint64_t key;
   DeviceInfo device;
+  Site site;
   std::atomic<bool> gone;
   Directory directories[kTransportKinds];
 };
@@ -25,17 +27,6 @@ struct Export {
 struct Group {
   uint64_t key;
   std::atomic<uint64_t> announced[2];
-};
-
-/// What a rank says of an attempt to prepare a call. The greatest of all ranks' holds.
-enum class Verdict : uint8_t {
-  ready,
-  again,  ///< it needs something that a peer publishes in this very attempt
-  // The next three also hold for the team's later calls.
-  no_zero_copy,
-  no_peer_memory,
-  no_kernels,
-  stock,
 };
 
 /// Where the blocks of a rank's input or output count from.
@@ -67,6 +58,13 @@ struct alignas(64) Post {
   Offer output;
   Block blocks[2 * kMaxBlocks];  ///< the input's, then the output's
 
+  // Across nodes, in place of offers and blocks.
+  Terms terms;
+  uint64_t balance;          ///< see `balance_of`
+  bool knows_devices;        ///< its process has seen a device buffer, if not in this call
+  Ballot result;             ///< on the node's leader: all nodes' ballots in the last attempt
+  std::atomic<int> results;  ///< the attempts that have had one
+
   /// By attempt: a time in the run queue's order, times 256, plus a verdict. Zero until cast.
   alignas(64) std::atomic<uint64_t> votes[kMaxAttempts];
   alignas(64) std::atomic<Outcome> outcome;    ///< of a kernel that touches others' buffers
@@ -91,7 +89,6 @@ struct Page {
   static constexpr uint32_t kPosts = 4096;
 
   uint64_t nonce;
-  gpucoll_settings settings;
   std::atomic<uint32_t> card_count;
   std::atomic<uint32_t> group_count;
   std::atomic<uint32_t> post_count;  ///< no post from here on was ever used

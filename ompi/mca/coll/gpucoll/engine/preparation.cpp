@@ -1,6 +1,6 @@
 #include "engine/preparation.hpp"
 
-#include "kernels/error.hpp"
+#include "engine/log.hpp"
 
 namespace gpucoll {
 namespace {
@@ -17,19 +17,34 @@ uint64_t largest(std::span<const Block> blocks) {
 Preparation::Preparation(const Given& given, Executable& executable)
     : given_(given),
       executable_(executable),
-      rank_(given.team.rank()),
-      task_{given.pattern, given.posts[rank_]->signature.root,
-            std::span(buffers_).first(given.posts.size())} {
-  for (int rank = 0; rank < task_.size(); ++rank) {
-    buffers_[rank] = given.posts[rank]->buffers();
-    bases_[rank] = {};
+      team_(given.team),
+      rank_(team_.rank()),
+      task_{.pattern = given.pattern,
+            .root = given.posts[0]->signature.root,
+            .size = team_.size(),
+            .rank = rank_,
+            .own = given.own,
+            .ring = given.roster.ring(),
+            .cluster = &team_.cluster()} {
+  for (size_t index = 0; index < given.posts.size(); ++index) {
+    if (!team_.spans_nodes()) buffers_[index] = given.posts[index]->buffers();
+    bases_[index] = {};
   }
-  bases_[rank_] = {given.input.base(), given.output.base()};
+  if (!team_.spans_nodes()) task_.all = std::span(buffers_).first(team_.size());
+  bases_[team_.index()] = {given.input.base(), given.output.base()};
 }
 
 Verdict Preparation::prepare(std::string& reason) {
-  if (!sizes_match()) return Verdict::stock;
-  executable_.route = choose_route(situation(), given_.process.settings);
+  const gpucoll_settings& settings = given_.process.settings;
+  if (!team_.spans_nodes() && !sizes_match()) return Verdict::stock;
+  executable_.route = team_.spans_nodes() ? choose_cluster_route(cluster_situation(), settings)
+                                          : choose_route(situation(), settings);
+  if (executable_.route.algorithm == Algorithm::one_shot && given_.terms.degree > kMaxLinks) {
+    return Verdict::stock;
+  }
+  task_.bands = executable_.route.bands;
+  executable_.flows.clear();
+  executable_.collnet.reset();
   executable_.program.steps = executable_.program.links = executable_.program.legs = 0;
   executable_.mappings.clear();
   executable_.visitors.clear();
@@ -38,6 +53,7 @@ Verdict Preparation::prepare(std::string& reason) {
   try {
     build();
   } catch (const Error& error) {
+    if (error.kind() == Error::Kind::usage) throw;
     reason = error.what();
     return on_failure_;
   }
@@ -48,9 +64,9 @@ Verdict Preparation::prepare(std::string& reason) {
 /// that is too long, and programs have come to rely on that.
 bool Preparation::sizes_match() const {
   const Buffers& mine = buffers_[rank_];
-  if (task_.pattern == Pattern::allgather || task_.pattern == Pattern::reduce_scatter) {
+  if (has_shares(task_.pattern)) {
     const bool gathers = task_.pattern == Pattern::allgather;
-    for (int peer = 0; peer < task_.size(); ++peer) {
+    for (int peer = 0; peer < task_.size; ++peer) {
       const Block& theirs = (gathers ? buffers_[peer].input : buffers_[peer].output)[0];
       if ((gathers ? mine.output : mine.input)[peer].bytes != theirs.bytes) return false;
     }
@@ -69,18 +85,18 @@ bool Preparation::sizes_match() const {
 }
 
 TransportKind Preparation::transport() const {
-  return given_.fallback < Verdict::no_peer_memory ? TransportKind::p2p : TransportKind::shm;
+  return given_.terms.fallback < Verdict::no_peer_memory ? TransportKind::p2p : TransportKind::shm;
 }
 
 Situation Preparation::situation() const {
   Situation result{task_.pattern,
-                   task_.size(),
+                   task_.size,
                    0,
-                   given_.fallback < Verdict::no_zero_copy,
+                   given_.terms.fallback < Verdict::no_zero_copy && given_.roster.all_near(),
                    std::ranges::any_of(given_.posts, &Post::ordered) &&
                        std::ranges::none_of(given_.posts, &Post::packed),
                    given_.roster.hardware(transport())};
-  for (int rank = 0; rank < task_.size(); ++rank) {
+  for (int rank = 0; rank < task_.size; ++rank) {
     const Post& post = *given_.posts[rank];
     const uint64_t sent = largest(buffers_[rank].input);
     const uint64_t received = largest(buffers_[rank].output);
@@ -91,16 +107,43 @@ Situation Preparation::situation() const {
   return result;
 }
 
+/// A rank of an irregular exchange knows nothing of the others' sizes, so all take them to be
+/// large.
+Situation Preparation::cluster_situation() const {
+  constexpr uint64_t kUnknownBytes = 256 * kKiB;
+  const Signature& signature = given_.posts[0]->signature;
+  Situation result{
+      .pattern = task_.pattern,
+      .ranks = task_.size,
+      .largest_block_bytes = std::max(largest(task_.own.input), largest(task_.own.output)),
+      .mappable = false,
+      .may_greet = true,
+      .hardware = given_.roster.hardware(transport()),
+      .cluster = task_.cluster,
+      .degree = given_.terms.degree,
+      .alltoall = signature.collective == gpucoll_alltoall,
+      .blocking = given_.form == GPUCOLL_BLOCKING};
+  if (is_exchange(task_.pattern))
+    result.largest_block_bytes = signature.bytes != 0 ? signature.bytes : kUnknownBytes;
+  for (const Block& block :
+       task_.pattern == Pattern::allgather ? task_.own.output : task_.own.input) {
+    result.total_bytes += block.bytes;
+  }
+  result.hardware.max_channels = given_.terms.channels;
+  result.hardware.full_mesh = given_.terms.full_mesh && transport() == TransportKind::p2p;
+  return result;
+}
+
 void Preparation::build() {
   const Route& route = executable_.route;
   const Roster& roster = given_.roster;
   Plan& plan = given_.process.plan;
   plan.clear();
   if (!route.delegated) {
-    build_plan(route.algorithm, task_, rank_, plan);
+    build_plan(route.algorithm, task_, plan);
   } else if (std::ranges::count(roster.leaders(), rank_) > 0) {
-    for (int rank = rank_; rank < task_.size(); ++rank) {
-      if (roster.share_gpu(rank_, rank)) build_plan(route.algorithm, task_, rank, plan);
+    for (int rank = rank_; rank < task_.size; ++rank) {
+      if (roster.share_gpu(rank_, rank)) build_plan(route.algorithm, task_.of(rank), plan);
     }
   }
 
@@ -112,11 +155,14 @@ void Preparation::build() {
     return find_targets(plan);
   }
 
+  executable_.scratch = plan.scratch_bytes > 0
+                            ? given_.endpoint->pool().take(Pool::Kind::device, plan.scratch_bytes)
+                            : nullptr;
   Program& program = executable_.program;
   executable_.spilled_body = bind(plan, route, rank_, *this, program);
-  program.reducer = given_.posts[rank_]->signature.reducer;
+  program.reducer = given_.posts[0]->signature.reducer;
   program.flush_system = given_.output.off_device() || transport() == TransportKind::shm ||
-                         (route.zero_copy() && !roster.on_one_gpu());
+                         !roster.all_near() || (route.zero_copy() && !roster.on_one_gpu());
 
   on_failure_ = Verdict::stock;
   const uint64_t spill_bytes = executable_.spilled_body.size() * sizeof(Pack);
@@ -137,13 +183,15 @@ void Preparation::find_targets(const Plan& plan) {
 }
 
 uintptr_t Preparation::base(const Operand& operand) {
+  if (operand.kind == Operand::Kind::scratch)
+    return reinterpret_cast<uintptr_t>(executable_.scratch.get());
   const bool is_input = operand.kind == Operand::Kind::input;
-  uintptr_t& base = bases_[operand.rank][is_input ? 0 : 1];
+  uintptr_t& base = bases_[task_.cluster->index_of(operand.rank)][is_input ? 0 : 1];
   if (base == 0) {
     on_failure_ = Verdict::no_zero_copy;
     const Post& post = *given_.posts[operand.rank];
     const Offer& offer = is_input ? post.input : post.output;
-    const Storage& memory = given_.endpoint->import(given_.team.page(operand.rank), offer);
+    const Storage& memory = given_.endpoint->import(team_.page(operand.rank), offer);
     executable_.mappings.push_back(memory);
     base = reinterpret_cast<uintptr_t>(memory.get()) + offer.offset;
   }
@@ -151,11 +199,62 @@ uintptr_t Preparation::base(const Operand& operand) {
 }
 
 Link Preparation::link(int peer, Protocol protocol) {
-  on_failure_ = transport() == TransportKind::p2p ? Verdict::no_peer_memory : Verdict::no_kernels;
+  if (!team_.spans_nodes()) return local_link(peer, protocol);
+  if (peer >= task_.size) {
+    on_failure_ = Verdict::stock;
+    const uint64_t bytes =
+        executable_.route.algorithm == Algorithm::collnet_chain
+            ? task_.bytes()
+            : slice(task_.bytes(), task_.cluster->rails(), task_.index(), kRailGranule).bytes;
+    return executable_.collnet.emplace(*given_.endpoint, executable_.route, bytes).link();
+  }
+  if (task_.cluster->node_of(peer) != task_.node()) return network_link(peer);
+
+  // Every member of the node has a port on every other.
+  const Route& route = executable_.route;
+  const auto port = [&](int sender, int receiver) {
+    return uint64_t{kFifoSlots} * route.channels * route.slot_bytes() *
+           (sender - (sender > receiver ? 1 : 0));
+  };
+  const int index = task_.cluster->index_of(peer);
+  Link link = local_link(index, protocol);
+  link.inbound += port(index, task_.index());
+  link.outbound += port(task_.index(), index);
+  return link;
+}
+
+Link Preparation::local_link(int index, Protocol protocol) {
+  const TransportKind kind =
+      given_.roster.near(team_.index(), index) ? transport() : TransportKind::shm;
+  on_failure_ = kind == TransportKind::p2p ? Verdict::no_peer_memory : Verdict::no_kernels;
+  // An idle peer has nothing to send or receive, which the ballots are about to show.
+  const Card* card = given_.roster.card(index);
   const std::optional link =
-      given_.endpoint->link(transport(), *given_.roster.card(peer), protocol);
+      card != nullptr ? given_.endpoint->link(kind, *card, protocol) : std::nullopt;
   linked_ = linked_ && link.has_value();
   return link.value_or(Link{});
+}
+
+Link Preparation::network_link(int peer) {
+  on_failure_ = Verdict::no_kernels;
+  Process& process = given_.process;
+  Proxy& proxy = given_.endpoint->proxy(*process.network);
+  const uint64_t id = team_.network_id(peer);
+  if (process.settings.verbose > 0 && process.described_links.insert(id).second) {
+    say("rank ", process.job.rank, " to ", process.network->name_of(id), ": UCX",
+        proxy.nics().empty() ? "" : " on ", proxy.nics(), ", ", proxy.slots().describe());
+  }
+  const Route& route = executable_.route;
+  const int index = static_cast<int>(executable_.flows.size());
+  return executable_.flows
+      .emplace_back(Flow{id, proxy.link(index, route.channels, route.slot_bytes())})
+      .link;
+}
+
+void Preparation::note(int peer, bool receives, const BoundStep& step) {
+  if (peer >= task_.size) return;
+  const auto flow = std::ranges::find(executable_.flows, team_.network_id(peer), &Flow::peer);
+  if (flow != executable_.flows.end()) (receives ? flow->receives : flow->sends).push_back(step);
 }
 
 }  // namespace gpucoll

@@ -3,7 +3,7 @@
 
 #include "engine/binder.hpp"
 #include "engine/buffer.hpp"
-#include "engine/team.hpp"
+#include "engine/collnet.hpp"
 
 namespace gpucoll {
 
@@ -16,6 +16,9 @@ struct Executable {
   std::vector<Storage> mappings;
   /// If there are any, no program runs: the input's blocks are packed straight to these addresses.
   std::vector<uintptr_t> targets;
+  Storage scratch;
+  std::vector<Flow> flows;
+  std::optional<Collnet> collnet;
   std::vector<int> visitors;  ///< ranks whose kernels may touch this one's buffers
 
   [[nodiscard]] bool has_work() const {
@@ -31,7 +34,9 @@ class Preparation final : private Addresses {
     const Roster& roster;
     std::span<Post* const> posts;
     Pattern pattern;
-    Verdict fallback;
+    gpucoll_form form;
+    const Terms& terms;
+    Buffers own;
     Endpoint* endpoint;  ///< null on an idle rank
     const Buffer& input;
     const Buffer& output;
@@ -40,21 +45,26 @@ class Preparation final : private Addresses {
 
   Preparation(const Given& given, Executable& executable);
 
-  /// Never throws an `Error`. It says which way to fall back, and `reason` why.
+  /// Says which way to fall back, and `reason` why. It throws only for a setting that cannot work.
   Verdict prepare(std::string& reason);
 
  private:
   [[nodiscard]] Situation situation() const;
+  [[nodiscard]] Situation cluster_situation() const;
   [[nodiscard]] bool sizes_match() const;
   [[nodiscard]] TransportKind transport() const;
+  Link local_link(int index, Protocol protocol);
+  Link network_link(int peer);
   void build();
   void find_targets(const Plan& plan);
 
   uintptr_t base(const Operand& operand) override;
   Link link(int peer, Protocol protocol) override;
+  void note(int peer, bool receives, const BoundStep& step) override;
 
   Given given_;
   Executable& executable_;
+  const Team& team_;
   int rank_;
   std::array<Buffers, kMaxRanks> buffers_;
   Task task_;

@@ -13,7 +13,38 @@ std::unique_ptr<Backend> make_backend(const gpucoll_settings& settings, const gp
   return make_cpu_backend(settings.backend == GPUCOLL_BACKEND_GUARDED, job.rank_on_node % devices);
 }
 
+/// Virtual nodes take a host's ranks in order.
+std::string node_name(const gpucoll_settings& settings, const gpucoll_job& job) {
+  if (settings.virtual_nodes < 2) return job.host;
+  return text(job.host, ", virtual node ",
+              job.rank_on_node * settings.virtual_nodes / job.ranks_on_node);
+}
+
+std::unique_ptr<Network> make_network(const gpucoll_settings& settings, const gpucoll_job& job,
+                                      uint64_t id) {
+  if (job.size == job.ranks_on_node && settings.virtual_nodes < 2) return nullptr;
+  try {
+    std::unique_ptr<Worker> worker = make_worker(Worker::Role::control, "");
+    if (!worker) return nullptr;
+    return std::make_unique<Network>(std::move(worker), id,
+                                     text("rank ", job.rank, " on ", node_name(settings, job)));
+  } catch (const Error& error) {
+    say("rank ", job.rank, " on ", job.host, " cannot start UCX (", error.what(),
+        "). Collectives across nodes will be staged through the host, which is much slower. Check "
+        "UCX_NET_DEVICES and UCX_TLS.");
+    return nullptr;
+  }
+}
+
+bool given(const char* path) { return path != nullptr && *path != '\0'; }
+
 }  // namespace
+
+int error_code(const gpucoll_services& services, const std::exception& error) {
+  const auto* ours = dynamic_cast<const Error*>(&error);
+  return ours != nullptr && ours->kind() == Error::Kind::usage ? services.usage_error
+                                                               : services.other_error;
+}
 
 Process::Process(const gpucoll_services& services, const gpucoll_settings& settings,
                  const gpucoll_job& job)
@@ -21,8 +52,38 @@ Process::Process(const gpucoll_services& services, const gpucoll_settings& setti
       settings(settings),
       job(job),
       backend(make_backend(settings, job)),
-      board(settings),
-      exports_(backend ? std::make_unique<Exports>(*backend, board.own()) : nullptr) {}
+      board(node_name(settings, job)),
+      network(make_network(settings, job, board.address().nonce)),
+      addresses(services.comm, {board.address(), settings, network != nullptr}, network.get()),
+      exports_(backend ? std::make_unique<Exports>(*backend, board.own()) : nullptr) {
+  if (network) ballot_box.emplace(*network, board);
+  if (given(settings.topology_file)) topology_ = load_topology(settings.topology_file);
+  if (given(settings.topology_save) && job.rank == 0)
+    save_topology(topology(), settings.topology_save);
+}
+
+const Topology& Process::topology() {
+  if (!topology_) topology_ = discover_topology();
+  return *topology_;
+}
+
+/// A file may describe another machine, whose GPUs then stand for this one's in their order.
+Site Process::site_of(const DeviceInfo& device) {
+  if (const Topology::Part* gpu = topology().find_gpu(device.pci)) return gpu->site();
+  const std::vector<Topology::Part>& gpus = topology().gpus;
+  if (given(settings.topology_file) && !gpus.empty())
+    return gpus[device.ordinal % gpus.size()].site();
+  // The CPU backend's devices are as if on a switch.
+  if (device.pci == 0) return {device.ordinal + 1U, -1, 1, {}, {}};
+  return {device.pci, -1, 0, {}, {}};
+}
+
+int Process::network_numa() const {
+  for (const auto& [context, endpoint] : endpoints_) {
+    if (endpoint->has_proxy()) return endpoint->site().numa;
+  }
+  return -1;
+}
 
 void Process::count(const gpucoll_args& args, uint64_t bytes, const Route& route) {
   statistics.count(name_of(args.collective, args.form), route.name(), bytes, route.zero_copy());
@@ -34,9 +95,7 @@ void Process::count(const gpucoll_args& args, uint64_t bytes, bool staged) {
 
 int Process::report(const std::exception& error) const {
   say("rank ", job.rank, ": ", error.what());
-  const auto* ours = dynamic_cast<const Error*>(&error);
-  return ours != nullptr && ours->kind() == Error::Kind::usage ? services.usage_error
-                                                               : services.other_error;
+  return error_code(services, error);
 }
 
 std::shared_ptr<Endpoint> Process::endpoint(const Allocation& home) {
@@ -46,8 +105,10 @@ std::shared_ptr<Endpoint> Process::endpoint(const Allocation& home) {
     found->second->retire();
     endpoints_.erase(found);
   }
-  auto made =
-      std::make_shared<Endpoint>(backend->open(context), board, settings, job.ranks_on_node);
+  std::unique_ptr<Device> device = backend->open(context);
+  const Site site = site_of(device->info());
+  auto made = std::make_shared<Endpoint>(std::move(device), site, topology(), board, settings,
+                                         job.ranks_on_node);
   return endpoints_[context] = std::move(made);
 }
 

@@ -3,11 +3,16 @@
 
 #include <mutex>
 
+#include "engine/address_book.hpp"
 #include "engine/endpoint.hpp"
+#include "engine/referendum.hpp"
 #include "engine/statistics.hpp"
 #include "tuning/route.hpp"
 
 namespace gpucoll {
+
+/// The MPI error code for an exception.
+int error_code(const gpucoll_services& services, const std::exception& error);
 
 class Process {
  public:
@@ -37,11 +42,22 @@ class Process {
   Exports& exports() { return *exports_; }
   void tidy(std::vector<Storage>& garbage);
 
+  /// The NUMA node of the first GPU that has used the network. Negative until then.
+  [[nodiscard]] int network_numa() const;
+
   Board board;
-  Plan plan;                                  ///< reused, so that planning does not allocate
+  const std::unique_ptr<Network> network;  ///< null in a job on one node, or without UCX
+  std::optional<BallotBox> ballot_box;     ///< if there is a network
+  AddressBook addresses;
+  std::unordered_set<uint64_t> described_links;  ///< by verbose output
+  Plan plan;                                     ///< reused, so that planning does not allocate
   Verdict warned_of = Verdict::no_zero_copy;  ///< the worst fallback that needs no further warning
 
  private:
+  const Topology& topology();
+  Site site_of(const DeviceInfo& device);
+
+  std::optional<Topology> topology_;
   std::unique_ptr<Exports> exports_;
   std::map<uintptr_t, std::shared_ptr<Endpoint>> endpoints_;
 };

@@ -1,7 +1,7 @@
 #include "engine/team.hpp"
 
-#include "engine/hash.hpp"
 #include "engine/log.hpp"
+#include "kernels/hash.hpp"
 
 namespace gpucoll {
 namespace {
@@ -14,6 +14,8 @@ const char* first_difference(const gpucoll_settings& a, const gpucoll_settings& 
   if (a.protocol != b.protocol) return "protocol";
   if (a.zero_copy != b.zero_copy) return "zero_copy";
   if (a.channels != b.channels) return "channels";
+  if (a.p2p_level != b.p2p_level) return "p2p_level";
+  if (a.virtual_nodes != b.virtual_nodes) return "virtual_nodes";
   return a.gpu_sharing != b.gpu_sharing ? "gpu_sharing" : nullptr;
 }
 
@@ -21,14 +23,12 @@ const char* first_difference(const gpucoll_settings& a, const gpucoll_settings& 
 
 Team::Team(Process& process, const gpucoll_comm& comm) : process_(process) {
   shape_.comm = comm;
-  Group& group = may_use_board() ? join_group() : private_group_;
+  Group& group = comm.remote_size == 0 ? join_group() : private_group_;
   for (int i = 0; i < std::ssize(lanes_); ++i) {
     const uint64_t next = group.announced[i].load(std::memory_order_relaxed);
     lanes_[i] = {i, &group.announced[i], next, next};
   }
 }
-
-bool Team::may_use_board() const { return shape_.comm.remote_size == 0 && size() <= kMaxRanks; }
 
 Group& Team::join_group() {
   key_ = mix(shape_.comm.id[0], shape_.comm.id[1]);
@@ -55,32 +55,42 @@ const Shape& Team::shape_for(gpucoll_collective collective) {
 
 bool Team::connect() {
   if (connected_) return *connected_;
-  if (!may_use_board()) return connected_.emplace(false);
-
-  std::vector<gpucoll_address> addresses(size(), process_.board.address());
+  if (shape_.comm.remote_size > 0) return connected_.emplace(false);
+  std::vector<const Address*> addresses;
   for (int member = 0; member < size(); ++member) {
-    if (member == rank()) continue;
-    if (!process_.services.comm.address(handle(), member, &addresses[member]) ||
-        addresses[member].host != process_.board.address().host) {
-      return connected_.emplace(false);
-    }
-  }
-  members_.clear();
-  for (const gpucoll_address& address : addresses) {
-    members_.push_back({&process_.board.attach(address), nullptr});
-  }
-  for (int member = 1; member < size(); ++member) {
-    if (const char* name = first_difference(page(0).settings, page(member).settings)) {
+    const Address* address = addresses.emplace_back(process_.addresses.find(handle(), member));
+    if (address == nullptr) return connected_.emplace(false);
+    if (const char* name = first_difference(addresses[0]->settings, address->settings)) {
       conflict_ = text("coll_gpucoll_", name, " differs between ranks 0 and ", member,
                        " of a communicator. Give all ranks the same value.");
       return connected_.emplace(false);
     }
   }
-  return connected_.emplace(true);
+  return connected_.emplace(read_addresses(addresses));
 }
 
-bool Team::has_announced(int rank, int lane, uint64_t number) {
-  Member& member = members_[rank];
+bool Team::read_addresses(std::span<const Address* const> addresses) {
+  std::vector<uint64_t> hosts;
+  for (const Address* address : addresses) hosts.push_back(address->page.host);
+  cluster_ = std::make_unique<Cluster>(hosts);
+  const bool spans = cluster_->nodes() > 1;
+  if (cluster_->widest() > kMaxRanks ||
+      (spans && !std::ranges::all_of(addresses, &Address::on_network))) {
+    return false;
+  }
+  locals_ = cluster_->members(cluster_->node_of(rank()));
+  members_.clear();
+  for (const int member : locals_)
+    members_.push_back({&process_.board.attach(addresses[member]->page), nullptr});
+  if (!spans) return true;
+  for (const Address* address : addresses) network_ids_.push_back(address->page.nonce);
+  for (int node = 0; node < cluster_->nodes(); ++node)
+    leader_ids_.push_back(network_id(cluster_->leader(node)));
+  return true;
+}
+
+bool Team::has_announced(int index, int lane, uint64_t number) {
+  Member& member = members_[index];
   if (member.group == nullptr) member.group = Board::find_group(*member.page, key_);
   // Pairs with `Lane::announce`, which follows the post if there is one.
   return member.group != nullptr &&
@@ -94,18 +104,19 @@ const std::shared_ptr<const Roster>& Team::roster(std::span<Post* const> posts) 
   };
   int sharers = 1;
   bool same = roster_ != nullptr;
-  for (int member = 0; member < size(); ++member) {
+  for (int member = 0; member < std::ssize(posts); ++member) {
     sharers = std::max<int>(sharers, posts[member]->sharers);
     same = same && roster_->card(member) == card(member);
   }
   if (same && roster_->sharers() == sharers) return roster_;
 
-  std::vector<const Card*> cards(size());
-  for (int member = 0; member < size(); ++member) cards[member] = card(member);
-  roster_ = std::make_shared<Roster>(std::move(cards), sharers, process_.job.ranks_on_node,
-                                     static_cast<gpucoll_sharing>(process_.settings.gpu_sharing));
-  if (process_.settings.verbose > 0 && rank() == 0 && !same) {
-    say("team of ", size(), ": ", roster_->describe());
+  std::vector<const Card*> cards(posts.size());
+  for (int member = 0; member < std::ssize(posts); ++member) cards[member] = card(member);
+  roster_ = std::make_shared<Roster>(std::move(cards), locals_, sharers, process_.job.ranks_on_node,
+                                     process_.settings);
+  if (process_.settings.verbose > 0 && index() == 0 && !same) {
+    const std::string node = text(", node ", cluster_->node_of(rank()), " of ", cluster_->nodes());
+    say("team of ", size(), spans_nodes() ? node : "", ": ", roster_->describe());
   }
   return roster_;
 }

@@ -43,19 +43,30 @@ class Team {
   /// application's back, at moments that differ from rank to rank.
   Lane& lane(gpucoll_form form) { return lanes_[form == GPUCOLL_BLOCKING ? 0 : 1]; }
 
-  /// Whether all members can reach each other's pages. All that ask get the same answer.
+  /// Whether the members of each node can reach each other's pages, and the nodes each other. All
+  /// that ask get the same answer. What follows needs it to be yes.
   bool connect();
   /// The setting on which members differ, described. Empty if there is none.
   [[nodiscard]] const std::string& conflict() const { return conflict_; }
-  [[nodiscard]] Page& page(int rank) const { return *members_[rank].page; }
+  [[nodiscard]] const Cluster& cluster() const { return *cluster_; }
+  [[nodiscard]] bool spans_nodes() const { return !network_ids_.empty(); }
+  /// The ranks of this node. Posts, pages and rosters go by the index in this list.
+  [[nodiscard]] std::span<const int> locals() const { return locals_; }
+  [[nodiscard]] int index() const { return cluster_->index_of(rank()); }
+  [[nodiscard]] uint64_t network_id(int rank) const { return network_ids_[rank]; }
+  /// The same for each node's leader.
+  [[nodiscard]] std::span<const uint64_t> leader_ids() const { return leader_ids_; }
+
+  [[nodiscard]] Page& page(int index) const { return *members_[index].page; }
   /// Whether a member has come to call `number` of a lane.
-  bool has_announced(int rank, int lane, uint64_t number);
+  bool has_announced(int index, int lane, uint64_t number);
 
   /// The roster for the ranks behind these posts. It is made anew only when they change.
   const std::shared_ptr<const Roster>& roster(std::span<Post* const> posts);
   [[nodiscard]] bool was_time_sliced() const { return roster_ && roster_->time_sliced(); }
 
   Verdict fallback = Verdict::ready;
+  Terms terms;  ///< what the other nodes' hardware is known to allow
   /// Nonblocking calls that may yet have to start on a stock component.
   std::atomic<int> backlog = 0;
   /// Set during a blocking call to a stock component, which may call collectives itself.
@@ -67,7 +78,7 @@ class Team {
     const Group* group;
   };
 
-  [[nodiscard]] bool may_use_board() const;
+  bool read_addresses(std::span<const Address* const> addresses);
   Group& join_group();
 
   Process& process_;
@@ -77,7 +88,11 @@ class Team {
   Group private_group_{};
   std::array<Lane, 2> lanes_{};
   std::optional<bool> connected_;
+  std::unique_ptr<const Cluster> cluster_;
+  std::span<const int> locals_;
   std::vector<Member> members_;
+  std::vector<uint64_t> network_ids_;
+  std::vector<uint64_t> leader_ids_;
   std::string conflict_;
   std::shared_ptr<const Roster> roster_;
 };

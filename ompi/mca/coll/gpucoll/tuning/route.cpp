@@ -24,6 +24,21 @@ constexpr uint64_t kLargestMappedChunkBytes = 64 * kMiB;
 constexpr uint64_t kLl128Granule = 1920;
 constexpr uint64_t kGranule = 512;
 
+/// By algorithm: its family, as parameters and statistics name it, and which of that it is.
+constexpr std::pair<const char*, const char*> kNames[] = {{"ring", ""},
+                                                          {"tree", ""},
+                                                          {"direct", ", one-shot"},
+                                                          {"direct", ", two-shot"},
+                                                          {"direct", ", zero-copy"},
+                                                          {"ring", ""},
+                                                          {"hierarchical", ""},
+                                                          {"tree", ""},
+                                                          {"logarithmic", ", recursive doubling"},
+                                                          {"logarithmic", ", Bruck"},
+                                                          {"hierarchical", ", gathered by node"},
+                                                          {"collnet_direct", ""},
+                                                          {"collnet_chain", ""}};
+
 bool wants_zero_copy(const Situation& situation, const gpucoll_settings& settings) {
   if (!situation.mappable || situation.ranks == 1) return false;
   if (settings.protocol == GPUCOLL_PROTOCOL_LL || settings.protocol == GPUCOLL_PROTOCOL_LL128) {
@@ -117,8 +132,7 @@ Route mapped_route(const Situation& situation, int max_channels) {
   Route route{Algorithm::mapped, Protocol::simple, situation.hardware.time_sliced, 0, 0};
   uint64_t bytes = situation.largest_block_bytes;
   const Pattern pattern = situation.pattern;
-  const bool sliced =
-      !is_exchange(pattern) && pattern != Pattern::allgather && pattern != Pattern::reduce_scatter;
+  const bool sliced = !is_exchange(pattern) && !has_shares(pattern);
   if (route.delegated) {
     // The leader has every rank's steps, and they start on different channels.
     const uint64_t steps = sliced ? 1 : situation.ranks;
@@ -176,15 +190,14 @@ uint32_t Route::slot_bytes() const {
 }
 
 std::string Route::name() const {
-  constexpr std::array kAlgorithms = {"ring", "tree", "direct", "direct", "direct"};
   constexpr std::array kProtocolNames = {"/simple", "/ll", "/ll128"};
-  return std::string(kAlgorithms[static_cast<int>(algorithm)]) +
+  return std::string(kNames[static_cast<int>(algorithm)].first) +
          kProtocolNames[static_cast<int>(protocol)];
 }
 
 std::string Route::describe() const {
-  constexpr std::array kVariants = {"", "", ", one-shot", ", two-shot", ", zero-copy"};
-  return text(name(), kVariants[static_cast<int>(algorithm)],
+  return text(name(), kNames[static_cast<int>(algorithm)].second,
+              bands > 1 ? text(", ", bands, " side by side") : "",
               delegated ? ", one kernel per GPU" : "", legs > 0 ? ", burst" : "", ", ", channels,
               " x ", chunk_bytes, " bytes");
 }

@@ -15,6 +15,7 @@ struct Hardware {
   int leader_channels;   ///< blocks for one rank that runs the steps of all on its GPU
   int flagged_channels;  ///< channels that have LL and LL128 slots
   uint64_t bulk_bytes;   ///< a rank's room for Simple slots
+  uint64_t arena_bytes;  ///< the same for its links to other nodes
   bool time_sliced;      ///< some ranks share a GPU and cannot run kernels at the same time
   bool whole_lines;      ///< no link tears a 128-byte line
   bool full_mesh;        ///< every pair has a fast link of its own
@@ -28,6 +29,12 @@ struct Situation {
   /// Some rank has not waited for its default stream, and all run the executor on unpacked input.
   bool may_greet;
   Hardware hardware;
+  // Only for a team on several nodes.
+  const Cluster* cluster = nullptr;
+  uint64_t total_bytes = 0;  ///< of all ranks' shares
+  int degree = 0;            ///< the most peers that a rank has in a direct plan
+  bool alltoall = false;     ///< every rank has one block of the same size for every rank
+  bool blocking = false;
 };
 
 struct Route {
@@ -40,6 +47,8 @@ struct Route {
   /// have their buffers ready before they vote.
   bool greets = false;
   int stripes = 1;
+  int bands = 1;  ///< if several, each stripe keeps to channels of its own
+  bool spans_nodes = false;
   int legs = 0;  ///< the number of ranks, if the chunks are cut to fit a burst
 
   [[nodiscard]] bool zero_copy() const { return algorithm == Algorithm::mapped; }
@@ -53,6 +62,8 @@ struct Route {
 /// Whether a rank whose largest block has this size gains from offering its buffers to its peers.
 bool worth_mapping(uint64_t block_bytes, int ranks);
 
+/// For a team on one node, and for one on several.
 Route choose_route(const Situation& situation, const gpucoll_settings& settings);
+Route choose_cluster_route(const Situation& situation, const gpucoll_settings& settings);
 
 }  // namespace gpucoll

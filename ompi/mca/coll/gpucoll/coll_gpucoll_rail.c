@@ -1,0 +1,37 @@
+/* A rail's communicator: one rank of each node, for the collnet algorithms. It is made on first
+ * use, and hangs on its parent as an attribute, so that it is freed with that. */
+
+#include "coll_gpucoll.h"
+
+static int free_rail(MPI_Comm parent, int key, void* value, void* unused) {
+  (void)parent;
+  (void)unused;
+  MPI_Comm rail = value;
+  const int error = PMPI_Comm_free(&rail);
+  return error != MPI_SUCCESS ? error : PMPI_Comm_free_keyval(&key);
+}
+
+static int make_rail(mca_coll_gpucoll_module_t* module, const int* ranks, int count) {
+  /* An application's MPI_Comm_create_group on another thread must not use the same. */
+  enum { TAG = 32713 };
+  MPI_Group members = MPI_GROUP_NULL;
+  int error = PMPI_Group_incl(module->comm->c_local_group, count, ranks, &members);
+  if (error != MPI_SUCCESS) return error;
+  error = PMPI_Comm_create_group(module->comm, members, TAG, &module->rail);
+  PMPI_Group_free(&members);
+  /* MPI_COMM_WORLD's goes with whatever else MPI_Finalize finds. */
+  if (error != MPI_SUCCESS || module->comm == MPI_COMM_WORLD) return error;
+  int key = MPI_KEYVAL_INVALID;
+  error = PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, free_rail, &key, NULL);
+  return error != MPI_SUCCESS ? error : PMPI_Comm_set_attr(module->comm, key, module->rail);
+}
+
+int mca_coll_gpucoll_call_stock_on_rail(void* handle, const int* ranks, int count,
+                                        const struct gpucoll_args* args) {
+  mca_coll_gpucoll_module_t* module = handle;
+  const int error = module->rail == NULL ? make_rail(module, ranks, count) : MPI_SUCCESS;
+  if (error != MPI_SUCCESS) return error;
+  /* gpucoll passes it on, since the thread is serving a collnet. */
+  return PMPI_Allreduce(args->send.buffer, args->recv.buffer, args->recv.count, args->recv.type,
+                        args->op, module->rail);
+}

@@ -1,0 +1,70 @@
+// A ballot: what some ranks say of one attempt at a call. Ballots add up, in a node and across
+// nodes.
+#pragma once
+
+#include "engine/call.hpp"
+
+namespace gpucoll {
+
+/// What a rank says of an attempt to prepare a call. The greatest of all ranks' holds.
+enum class Verdict : uint8_t {
+  ready,
+  again,  ///< it needs something that a peer publishes in this very attempt
+  // The next three also hold for the team's later calls.
+  no_zero_copy,
+  no_peer_memory,
+  no_kernels,
+  stock,
+};
+
+/// What a route across nodes depends on, and a node cannot know of the others. Each assumes what it
+/// last heard. If the ballots show that they assumed differently, all prepare again.
+struct Terms {
+  int channels = kMaxChannels;
+  int degree = 0;  ///< the most peers that a rank has in this call
+  bool full_mesh = true;
+  Verdict fallback = Verdict::ready;
+
+  friend bool operator==(const Terms&, const Terms&) = default;
+
+  void include(const Terms& other) {
+    channels = std::min(channels, other.channels);
+    degree = std::max(degree, other.degree);
+    full_mesh = full_mesh && other.full_mesh;
+    fallback = std::max(fallback, other.fallback);
+  }
+};
+
+struct Ballot {
+  /// A rank, and what it called.
+  struct Caller {
+    int rank;
+    Signature signature;
+  };
+
+  Verdict verdict = Verdict::ready;
+  int rank = 0;       ///< one that gave it
+  uint64_t time = 0;  ///< the latest that was proposed
+  // The rest is used only across nodes.
+  Terms terms{};
+  uint64_t balance = 0;  ///< see `balance_of`
+  Caller first{};
+  Caller odd{};  ///< one whose call differs from the first's, if any does
+
+  void include(const Ballot& other) {
+    const Verdict theirs =
+        terms == other.terms ? other.verdict : std::max(other.verdict, Verdict::again);
+    if (theirs > verdict) {
+      verdict = theirs;
+      rank = other.rank;
+    }
+    time = std::max(time, other.time);
+    terms.include(other.terms);
+    balance += other.balance;
+    if (odd.signature == first.signature) {
+      odd = other.first.signature == first.signature ? other.odd : other.first;
+    }
+  }
+};
+
+}  // namespace gpucoll

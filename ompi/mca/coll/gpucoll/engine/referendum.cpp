@@ -1,0 +1,91 @@
+#include "engine/referendum.hpp"
+
+#include <algorithm>
+
+namespace gpucoll {
+
+void BallotBox::collect() {
+  network.listen();
+  for (; !network.messages.empty(); network.messages.pop_front()) {
+    const Network::Message& message = network.messages.front();
+    letters.emplace_back(Reader(message.body).value<Letter>()).sender = message.sender;
+  }
+  letters.remove_if([&](Letter letter) {
+    if (open.contains(letter.tag)) return false;
+    if (!letter.ballot) return true;
+    if (!letter.turn ||
+        !board_.has_announced(letter.turn->team, letter.turn->lane, letter.turn->number)) {
+      return false;
+    }
+    letter.ballot.reset();
+    network.tell(letter.sender, std::as_bytes(std::span(&letter, 1)));
+    return true;
+  });
+}
+
+Referendum::Referendum(BallotBox& box, std::span<const uint64_t> leaders, int node, uint64_t tag,
+                       std::optional<Turn> turn)
+    : box_(box), leaders_(leaders), node_(node), tag_(tag), turn_(turn) {
+  constexpr int kArrival = -1;
+  constexpr int kDeparture = -2;
+  Doubling doubling(node, static_cast<int>(leaders.size()));
+  const bool hosts = doubling.guest >= 0;
+  const bool visits = doubling.host >= 0;
+  const std::vector pair = {hosts ? node : doubling.host, hosts ? doubling.guest : node};
+  if (hosts || visits) rounds_.push_back({kArrival, pair});
+  for (int number = 0; number < std::ssize(doubling.rounds); ++number) {
+    rounds_.push_back({number, std::move(doubling.rounds[number])});
+  }
+  if (hosts || visits) rounds_.push_back({kDeparture, pair, pair[0]});
+  box.open.insert(tag);
+}
+
+std::optional<Ballot> Referendum::count(const Ballot& own) {
+  if (sent_ == 0) sum_ = own;
+  for (; received_ < rounds_.size(); ++received_) {
+    if (sent_ == received_) send(rounds_[sent_++]);
+    box_.collect();
+    const auto refuses = [&](const BallotBox::Letter& letter) {
+      return letter.tag == tag_ && !letter.ballot;
+    };
+    if (std::ranges::any_of(box_.letters, refuses)) return Ballot{Verdict::stock};
+    if (!receive(rounds_[received_])) return std::nullopt;
+  }
+  ++attempt_;
+  sent_ = received_ = 0;
+  return sum_;
+}
+
+void Referendum::send(const Round& round) {
+  const BallotBox::Letter letter{tag_, turn_, attempt_, round.number, sum_, 0};
+  for (const int node : round.nodes) {
+    if (node != node_) box_.network.tell(leaders_[node], std::as_bytes(std::span(&letter, 1)));
+  }
+}
+
+/// All nodes of a round add in the same order, and so come to the same sum.
+bool Referendum::receive(const Round& round) {
+  const auto of_round = [&](const BallotBox::Letter& letter) {
+    return letter.tag == tag_ && letter.attempt == attempt_ && letter.round == round.number;
+  };
+  std::optional<Ballot> sum;
+  bool complete = true;
+  for (const int node : round.nodes) {
+    const auto letter = std::ranges::find_if(box_.letters, [&](const BallotBox::Letter& one) {
+      return of_round(one) && one.sender == leaders_[node];
+    });
+    if (node != node_ && letter == box_.letters.end()) {
+      box_.network.check(leaders_[node]);
+      complete = false;
+    } else if (round.only < 0 || node == round.only) {
+      const Ballot ballot = node == node_ ? sum_ : letter->ballot.value_or(Ballot{});
+      sum ? sum->include(ballot) : void(sum = ballot);
+    }
+  }
+  if (!complete || !sum) return false;
+  sum_ = *sum;
+  box_.letters.remove_if(of_round);
+  return true;
+}
+
+}  // namespace gpucoll

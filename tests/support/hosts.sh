@@ -1,0 +1,44 @@
+#!/bin/bash
+# Usage: hosts.sh COMMAND...
+# Runs a command where mpirun finds three hosts: ash, birch and cedar. Each is a network namespace
+# with a host name of its own, and an eth0 on one bridge. cedar also has an eth1 that leads nowhere.
+# All of it lies inside one more namespace, and goes with the command.
+set -euo pipefail
+self=$(realpath "$0")
+
+case ${GPUCOLL_HOSTS_STAGE:-outside} in
+  outside)
+    as_root=()
+    ((EUID == 0)) || as_root=(--map-root-user)
+    GPUCOLL_HOSTS_STAGE=building exec unshare "${as_root[@]}" --net --mount "$self" "$@"
+    ;;
+  building)
+    mount -t tmpfs none /run
+    ip link set lo up
+    ip link add eth0 up type bridge
+    ip address add 10.0.0.1/24 dev eth0
+    number=1
+    for host in ash birch cedar; do
+      ip netns add "$host"
+      ip link add "$host" up master eth0 type veth peer eth0 netns "$host"
+      ip -n "$host" address add "10.0.0.$((++number))/24" dev eth0
+      ip -n "$host" link set eth0 up
+      ip -n "$host" link set lo up
+    done
+    ip -n cedar link add eth1 type veth peer nowhere
+    ip -n cedar address add 10.9.9.9/24 dev eth1
+    ip -n cedar link set eth1 up
+    ip -n cedar link set nowhere up
+    export OMPI_MCA_plm_rsh_agent=$self PRTE_MCA_plm_ssh_agent=$self
+    export OMPI_MCA_plm_rsh_no_tree_spawn=1 PRTE_MCA_plm_ssh_no_tree_spawn=1
+    export OMPI_MCA_btl=self,vader,tcp OMPI_MCA_btl_tcp_if_include=eth0 UCX_NET_DEVICES=eth0
+    # Each host would take itself to have this machine's cores.
+    export OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none
+    GPUCOLL_HOSTS_STAGE=ready exec "$@"
+    ;;
+  ready)
+    # mpirun calls this in place of ssh.
+    # shellcheck disable=SC2016  # the inner shell expands them
+    exec ip netns exec "$1" unshare --uts --ipc bash -c 'hostname "$0" && eval "$*"' "$@"
+    ;;
+esac

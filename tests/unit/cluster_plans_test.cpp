@@ -1,0 +1,253 @@
+// The plans for several nodes are right, however ranks lie on them, and scale as they should.
+
+#include <gtest/gtest.h>
+
+#include <chrono>
+#include <set>
+
+#include "tests/unit/checker.hpp"
+#include "transports/ucx/proxy.hpp"
+#include "tuning/route.hpp"
+
+namespace gpucoll::test {
+namespace {
+
+Cluster even_cluster(int nodes, int each) {
+  std::vector<uint64_t> hosts(nodes * each);
+  for (size_t rank = 0; rank < hosts.size(); ++rank) hosts[rank] = rank / each;
+  return Cluster(hosts);
+}
+
+/// Nodes of different sizes, with ranks in any order.
+Cluster draw_cluster(Draw& draw, int nodes, int least, int most) {
+  std::vector<uint64_t> hosts;
+  for (int node = 0; node < nodes; ++node)
+    hosts.insert(hosts.end(), draw.between(least, most), node);
+  draw.shuffle(hosts);
+  return Cluster(hosts);
+}
+
+int count_ranks(const Cluster& cluster) {
+  size_t ranks = 0;
+  for (int node = 0; node < cluster.nodes(); ++node) ranks += cluster.members(node).size();
+  return static_cast<int>(ranks);
+}
+
+/// Without its empty steps, as the binder would have it.
+Plan plan_of(Algorithm algorithm, Task task) {
+  // A node's own ring is one that the others do not know.
+  std::vector<int> ring(task.locals().begin(), task.locals().end());
+  std::reverse(ring.begin() + 1, ring.end());
+  task.ring = ring;
+  Plan whole;
+  build_plan(algorithm, task, whole);
+  Plan plan;
+  plan.scratch_bytes = whole.scratch_bytes;
+  for (const Step& step : whole.steps) {
+    if (step.bytes == 0) continue;
+    plan.step(step.bytes, step.lag).stripe(step.stripe);
+    for (const Operand& source : whole.sources(step)) plan.from(source);
+    for (const Operand& destination : whole.destinations(step)) plan.to(destination);
+  }
+  return plan;
+}
+
+std::set<int> remote_peers(const Plan& plan, const Task& task) {
+  std::set<int> peers;
+  for (const Operand& operand : plan.operands) {
+    if (operand.rank >= task.size || task.cluster->node_of(operand.rank) != task.node())
+      peers.insert(operand.rank);
+  }
+  return peers;
+}
+
+/// What a collnet does, for each rail that uses one.
+void add_collnets(std::vector<Plan>& plans, const Cluster& cluster) {
+  const int ranks = static_cast<int>(plans.size());
+  plans.resize(ranks + cluster.rails());
+  for (int rail = 0; rail < cluster.rails(); ++rail) {
+    const Plan& member = plans[cluster.members(0)[rail]];
+    for (const Step& step : member.steps) {
+      if (member.destinations(step).empty() || member.destinations(step)[0].rank != ranks + rail)
+        continue;
+      Plan& collnet = plans[ranks + rail].step(step.bytes);
+      for (int node = 0; node < cluster.nodes(); ++node)
+        collnet.from(Operand::fifo(cluster.members(node)[rail]));
+      for (int node = 0; node < cluster.nodes(); ++node)
+        collnet.to(Operand::fifo(cluster.members(node)[rail]));
+    }
+  }
+}
+
+void check(Algorithm algorithm, const Cluster& cluster, Pattern pattern, uint64_t bytes, Draw& draw,
+           int chunks, Problem::Blocks blocks = Problem::Blocks::any) {
+  const int ranks = count_ranks(cluster);
+  const int bands = algorithm == Algorithm::double_tree ? draw.among({1, 2, 2})
+                    : algorithm == Algorithm::rings ? draw.between(1, std::min(cluster.rails(), 4))
+                                                    : 1;
+  const bool in_place = draw.percent(50);
+  Problem problem(draw, pattern, ranks, bytes, 1, in_place,
+                  algorithm == Algorithm::gathered ? Problem::Blocks::alltoall : blocks);
+  problem.spread_over(cluster, bands);
+  std::vector<Plan> plans;
+  uint64_t longest = 1;
+  for (int rank = 0; rank < ranks; ++rank) {
+    const Task task = problem.task().of(rank);
+    const Plan& plan = plans.emplace_back(plan_of(algorithm, task));
+    ASSERT_LE(std::ssize(remote_peers(plan, task)), count_remote_peers(algorithm, cluster, ranks));
+    for (const Step& step : plan.steps) {
+      longest = std::max(longest, step.bytes);
+      ASSERT_LE(step.sources + step.destinations, kMaxStepOperands);
+    }
+  }
+  add_collnets(plans, cluster);
+  const bool whole = algorithm == Algorithm::bruck || algorithm == Algorithm::gathered;
+  ASSERT_EQ(find_fault(problem, plans, whole ? longest : ceil_div(longest, chunks), bands), "")
+      << "pattern " << static_cast<int>(pattern) << ", " << ranks << " ranks on " << cluster.nodes()
+      << " nodes, " << bytes << " bytes, " << bands << " bands, in place: " << in_place;
+}
+
+class ClusterPlans : public testing::TestWithParam<Algorithm> {};
+
+TEST_P(ClusterPlans, AreRightOn2To20Nodes) {
+  Draw draw({static_cast<uint64_t>(GetParam())});
+  for (int nodes = 2; nodes <= 20 && !HasFailure(); ++nodes) {
+    for (const Cluster& cluster :
+         {even_cluster(nodes, 1), even_cluster(nodes, 4), draw_cluster(draw, nodes, 1, 3),
+          draw_cluster(draw, nodes, 2, 7)}) {
+      for (const Pattern pattern : kPatterns) {
+        if (!admits(GetParam(), pattern)) continue;
+        check(GetParam(), cluster, pattern, 1'000'003, draw, 11);
+        check(GetParam(), cluster, pattern, 1 + draw.scaled(40'000), draw, 1);
+      }
+    }
+  }
+}
+
+TEST_P(ClusterPlans, AreRightOnTheWidestNodes) {
+  Draw draw({1});
+  for (const Pattern pattern : kPatterns) {
+    if (admits(GetParam(), pattern))
+      check(GetParam(), even_cluster(3, kMaxRanks), pattern, 2'000'003, draw, 2);
+  }
+}
+
+std::string name_of(const testing::TestParamInfo<Algorithm>& info) {
+  return std::to_array<const char*>({"Rings", "Hierarchical", "DoubleTree", "Doubling", "Bruck",
+                                     "Gathered", "CollnetDirect", "CollnetChain"})
+      .at(info.index);
+}
+
+INSTANTIATE_TEST_SUITE_P(Every, ClusterPlans,
+                         testing::Values(Algorithm::rings, Algorithm::hierarchical,
+                                         Algorithm::double_tree, Algorithm::doubling,
+                                         Algorithm::bruck, Algorithm::gathered,
+                                         Algorithm::collnet_direct, Algorithm::collnet_chain),
+                         name_of);
+
+class LargeClusterPlans : public ClusterPlans {};
+
+/// Where work grows with the square of the ranks, most slices and shares are empty.
+TEST_P(LargeClusterPlans, AreRightFor4096Ranks) {
+  const bool linear = GetParam() == Algorithm::rings || GetParam() == Algorithm::hierarchical;
+  Draw draw({2});
+  for (const Cluster& cluster : {even_cluster(512, 8), draw_cluster(draw, 293, 2, 5)}) {
+    for (const Pattern pattern : kPatterns) {
+      if (!admits(GetParam(), pattern)) continue;
+      const uint64_t bytes = linear && pattern == Pattern::allreduce ? 2'000 : 200'003;
+      check(GetParam(), cluster, pattern, bytes, draw, linear ? 2 : 6, Problem::Blocks::sparse);
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Every, LargeClusterPlans,
+                         testing::Values(Algorithm::rings, Algorithm::hierarchical,
+                                         Algorithm::double_tree, Algorithm::doubling,
+                                         Algorithm::bruck),
+                         name_of);
+
+Route route_for(const Cluster& cluster, Pattern pattern, uint64_t bytes) {
+  const int ranks = count_ranks(cluster);
+  return choose_cluster_route(
+      {.pattern = pattern,
+       .ranks = ranks,
+       .largest_block_bytes = bytes,
+       .mappable = false,
+       .may_greet = true,
+       .hardware = {Proxy::kMaxChannels, 0, 0, 28 * kMiB, Proxy::kArenaBytes, false, true, true},
+       .cluster = &cluster,
+       .total_bytes = bytes * ranks,
+       .degree = ranks - 1},
+      {});
+}
+
+TEST(Scale, PlanningForOneRankOf4096TakesUnder50Ms) {
+  using Clock = std::chrono::steady_clock;
+  Clock::duration slowest{};
+  for (const Pattern pattern : kPatterns) {
+    if (is_exchange(pattern)) continue;
+    for (const uint64_t bytes : {uint64_t{8}, 16 * kMiB}) {
+      Draw draw({3});
+      Problem problem(draw, pattern, 4096, bytes, 1, false);
+      Clock::duration quickest = Clock::duration::max();
+      for (int attempt = 0; attempt < 3; ++attempt) {
+        const Clock::time_point start = Clock::now();
+        const Cluster cluster = even_cluster(512, 8);
+        const Route route = route_for(cluster, pattern, bytes);
+        problem.spread_over(cluster, route.bands);
+        Plan plan;
+        build_plan(route.algorithm, problem.task().of(2049), plan);
+        quickest = std::min(quickest, Clock::now() - start);
+      }
+      slowest = std::max(slowest, quickest);
+    }
+  }
+  std::cout << "# planning takes at most " << slowest / std::chrono::microseconds(1) << " us\n";
+  EXPECT_LT(slowest, std::chrono::milliseconds(50));
+}
+
+TEST(Scale, AllreduceNeedsLogNPeersAndSteps) {
+  for (int rounds = 6; rounds <= 9; ++rounds) {
+    const Cluster cluster = even_cluster(1 << rounds, 8);
+    for (uint64_t bytes = 8; bytes <= 1024 * kMiB; bytes *= 8) {
+      Draw draw({4});
+      Problem problem(draw, Pattern::allreduce, 8 << rounds, bytes, 1, false);
+      const Route route = route_for(cluster, Pattern::allreduce, bytes);
+      problem.spread_over(cluster, route.bands);
+      for (int rank = 0; rank < 8 << rounds; rank += 7) {
+        const Task task = problem.task().of(rank);
+        const Plan plan = plan_of(route.algorithm, task);
+        const uint64_t peers = remote_peers(plan, task).size();
+        ASSERT_LE(peers, rounds);
+        ASSERT_LE(plan.steps.size(), 40 + rounds);
+        ASSERT_EQ(plan.scratch_bytes, 0);
+        ASSERT_LE(peers * 2 * kFifoSlots * route.channels * route.slot_bytes(), Proxy::kArenaBytes);
+      }
+    }
+  }
+}
+
+TEST(Scale, ALargeAllreduceSendsLittleMoreThanItMustFromAnyNode) {
+  constexpr uint64_t kBytes = 64 * kMiB;
+  Draw draw({5});
+  for (const int nodes : {2, 3, 5, 16, 32, 33, 100}) {
+    const Cluster cluster = draw_cluster(draw, nodes, 2, 4);
+    Problem problem(draw, Pattern::allreduce, count_ranks(cluster), kBytes, 1, false);
+    const Route route = route_for(cluster, Pattern::allreduce, kBytes);
+    problem.spread_over(cluster, route.bands);
+    std::vector<uint64_t> sent(nodes);
+    for (int rank = 0; rank < problem.task().size; ++rank) {
+      const Plan plan = plan_of(route.algorithm, problem.task().of(rank));
+      for (const Step& step : plan.steps) {
+        for (const Operand& to : plan.destinations(step)) {
+          if (cluster.node_of(to.rank) != cluster.node_of(rank))
+            sent[cluster.node_of(rank)] += step.bytes;
+        }
+      }
+    }
+    EXPECT_LE(std::ranges::max(sent), 2.1 * kBytes * (nodes - 1) / nodes) << nodes << " nodes";
+  }
+}
+
+}  // namespace
+}  // namespace gpucoll::test

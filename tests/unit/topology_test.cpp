@@ -1,0 +1,184 @@
+// Discovery, the topology file, and what is chosen from a topology: rings, NICs and slots.
+
+#include "transports/topology/topology.hpp"
+
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "kernels/error.hpp"
+#include "tests/support/draw.hpp"
+#include "transports/ucx/slots.hpp"
+
+namespace gpucoll::test {
+namespace {
+
+Topology sample(const char* name) {
+  return load_topology(text(GPUCOLL_SOURCE "/topologies/", name, ".json"));
+}
+
+std::string nics_of(const Topology& topology, int gpu,
+                    const std::vector<std::string>& allowed = {}) {
+  std::string names;
+  for (const Topology::Part* nic : topology.nics_for(topology.gpus[gpu].site(), allowed))
+    names += nic->name + ' ';
+  return names;
+}
+
+/// How many hops of each distance the best ring through some GPUs has.
+std::map<Distance, int> hops_of_ring(const Topology& topology, const std::vector<int>& gpus) {
+  std::vector<Site> sites;
+  for (const int gpu : gpus) sites.push_back(topology.gpus[gpu].site());
+  std::vector<const Site*> pointers;
+  for (const Site& site : sites) pointers.push_back(&site);
+  const std::vector<int> ring = order_ring(pointers);
+  EXPECT_EQ(ring.at(0), 0);
+  EXPECT_EQ(std::set(ring.begin(), ring.end()).size(), gpus.size());
+  std::map<Distance, int> hops;
+  for (size_t i = 0; i < ring.size(); ++i)
+    ++hops[distance(sites[ring[i]], sites[ring[(i + 1) % ring.size()]])];
+  return hops;
+}
+
+TEST(Topology, IsDiscoveredWithHwlocAndNvml) {
+  setenv("HWLOC_XMLFILE", GPUCOLL_SOURCE "/tests/support/machine.xml", 1);
+  const Topology found = discover_topology("tests/.libs/pretend_nvml.so");
+  const Topology without_nvml = discover_topology("no-such-library.so");
+  unsetenv("HWLOC_XMLFILE");
+  const std::vector<std::string> bridges = {"host 0000:00:00.0", "0000:00:01.0"};
+  const PciAddress second = pci_address(0, 4, 0, 0);
+  const Topology expected = {
+      {{"0000:03:00.0", 1, bridges, 1, {second, second}}, {"0000:04:00.0", 1, bridges}},
+      {{"mlx5_0:2", 1, bridges}}};
+  EXPECT_TRUE(found == expected);
+  EXPECT_EQ(distance(found.gpus[0].site(), found.gpus[1].site()), Distance::nvlink);
+  EXPECT_EQ(distance(found.gpus[1].site(), found.gpus[0].site()), Distance::nvlink);
+  EXPECT_EQ(distance(without_nvml.gpus[0].site(), without_nvml.gpus[1].site()),
+            Distance::pcie_switch);
+}
+
+TEST(Topology, ARingCrossesSocketsOnlyTwice) {
+  const std::map<Distance, int> expected = {
+      {Distance::pcie_switch, 4}, {Distance::host_bridge, 2}, {Distance::system, 2}};
+  EXPECT_EQ(hops_of_ring(sample("pcie-2-sockets"), {0, 4, 2, 6, 1, 5, 3, 7}), expected);
+}
+
+TEST(Topology, ARingKeepsToNvlinkInAnyRankOrder) {
+  Topology cube = sample("pcie-2-sockets");
+  for (int gpu = 0; gpu < 8; ++gpu) {
+    for (const int bit : {1, 2, 4})
+      cube.gpus[gpu].nvlinks.push_back(cube.gpus[gpu ^ bit].site().pci);
+  }
+  Draw draw({1});
+  std::vector gpus = {0, 1, 2, 3, 4, 5, 6, 7};
+  for (int trial = 0; trial < 100; ++trial) {
+    draw.shuffle(gpus);
+    ASSERT_EQ(hops_of_ring(cube, gpus)[Distance::nvlink], 8);
+  }
+}
+
+TEST(Topology, EachGpuGetsItsNearestNics) {
+  Topology topology = sample("nvswitch-8");
+  for (int gpu = 0; gpu < 8; ++gpu) EXPECT_EQ(nics_of(topology, gpu), text("mlx5_", gpu, ":1 "));
+  EXPECT_EQ(nics_of(topology, 5, {"mlx5_0:1", "mlx5_7:1"}), "mlx5_7:1 ");
+  EXPECT_EQ(nics_of(topology, 5, {"eth0"}), "");
+  // Four NICs that are equally near to four GPUs, and then to two.
+  for (Topology::Part& nic : topology.nics) nic.bridges.clear();
+  EXPECT_EQ(nics_of(topology, 6), "mlx5_6:1 ");
+  topology.gpus.resize(6);
+  EXPECT_EQ(nics_of(topology, 5), "mlx5_5:1 mlx5_7:1 ");
+  EXPECT_EQ(nics_of(sample("nvlink-mesh-4"), 3), "mlx5_1:1 ");
+}
+
+TEST(Slots, LieInTheDeviceOnlyIfAllIsInPlace) {
+  const SlotFacts best{true, "mlx5_0:1", true, Distance::pcie_switch, RdmaWrites::need_flush};
+  const auto reason_if = [&](auto change) {
+    SlotFacts facts = best;
+    change(facts);
+    const SlotChoice choice = choose_slots(GPUCOLL_GDR_AUTO, facts);
+    return choice.in_device ? "device" : choice.reason.substr(0, 24);
+  };
+  EXPECT_EQ(reason_if([](SlotFacts&) {}), "device");
+  EXPECT_EQ(reason_if([](SlotFacts& f) { f.ucx_has_cuda = false; }), "UCX has no CUDA support,");
+  EXPECT_EQ(reason_if([](SlotFacts& f) { f.nics = ""; }), "no RDMA NIC is in use");
+  EXPECT_EQ(reason_if([](SlotFacts& f) { f.nics_reach_gpu = false; }), "mlx5_0:1 cannot register");
+  EXPECT_EQ(reason_if([](SlotFacts& f) { f.distance = Distance::host_bridge; }),
+            "mlx5_0:1 shares no PCIe ");
+  EXPECT_EQ(reason_if([](SlotFacts& f) { f.writes = RdmaWrites::unordered; }),
+            "the GPU can neither orde");
+  EXPECT_FALSE(choose_slots(GPUCOLL_GDR_OFF, best).in_device);
+  EXPECT_TRUE(choose_slots(GPUCOLL_GDR_ON, {true, "", false, Distance::system, RdmaWrites::ordered})
+                  .in_device);
+  EXPECT_THROW(
+      choose_slots(GPUCOLL_GDR_ON, {false, "", false, Distance::system, RdmaWrites::ordered}),
+      Error);
+}
+
+class TopologyFile : public testing::Test {
+ protected:
+  ~TopologyFile() override { std::remove(path.c_str()); }
+
+  Topology read(const std::string& contents) {
+    std::ofstream(path, std::ios::binary) << contents;
+    return load_topology(path);
+  }
+
+  std::string complaint(const std::string& contents) {
+    try {
+      read(contents);
+    } catch (const Error& error) {
+      return std::string(error.what())
+          .substr(text("the topology file ", path, " cannot be used: ").size());
+    }
+    return "";
+  }
+
+  const std::string path = text(testing::TempDir(), "topology-", getpid(), ".json");
+};
+
+TEST_F(TopologyFile, IsReadAsItWasSaved) {
+  for (const char* name : {"nvswitch-8", "nvlink-mesh-4", "pcie-2-sockets"}) {
+    save_topology(sample(name), path);
+    EXPECT_TRUE(load_topology(path) == sample(name)) << name;
+  }
+}
+
+TEST_F(TopologyFile, MayBeTypedInManyWays) {
+  const Topology expected = {{{"0000:3b:00.0", 1}}, {}};
+  EXPECT_TRUE(read("\xef\xbb\xbf// mine\r\n{\"gpus\": [{\"numa\": 1.0,\r\n\t\"pci\": \" "
+                   "00000000:3B:00.0 \"}], \"version\": 1}") == expected);
+}
+
+TEST_F(TopologyFile, ThatIsBadGetsThePlaceAndTheCause) {
+  const std::string start = R"({"version": 1, "gpus": [{"pci": "0000:3b:00.0")";
+  EXPECT_EQ(complaint(start + R"(, "numa": "0"}]})"),
+            "gpus[0].numa must be a whole number from -1 to 65535");
+  EXPECT_EQ(complaint(start + R"(, "nvlinks": ["0:1:0.0"]}]})"),
+            "gpus[0].nvlinks[0] is no GPU of this file");
+  EXPECT_EQ(complaint(start + R"(}, {"pci": "0:3B:0.0"}]})"), "gpus[1] repeats \"0000:3b:00.0\"");
+  EXPECT_EQ(complaint(start + R"(}, {}]})"), "gpus[1] lacks \"pci\"");
+  EXPECT_TRUE(
+      complaint(start + R"(, "nuam": 0}]})").starts_with("gpus[0] has the unknown key \"nuam\""));
+  EXPECT_TRUE(complaint(start + "},\n]}").starts_with("parse error at line 2, column 1"));
+  EXPECT_EQ(complaint(R"({"version": 2})"), "the file has version 2, which needs a later gpucoll");
+  EXPECT_EQ(complaint({"\xff\xfe{\0}\0", 6}), "it is not UTF-8 text");
+  EXPECT_EQ(complaint(std::string(2 << 20, ' ')), "it is larger than 1 MiB");
+}
+
+TEST_F(TopologyFile, ThatIsDamagedIsReadOrRefused) {
+  save_topology(sample("nvlink-mesh-4"), path);
+  const std::string whole = text(std::ifstream(path).rdbuf());
+  Draw draw({2});
+  int refused = 0;
+  for (int trial = 0; trial < 1000; ++trial) {
+    std::string damaged = whole;
+    damaged.replace(draw.bits() % whole.size(), draw.between(0, 3), draw.between(0, 2),
+                    static_cast<char>(draw.between(0, 255)));
+    refused += complaint(damaged).empty() ? 0 : 1;  // any other exception fails the test
+  }
+  EXPECT_GT(refused, 300);
+}
+
+}  // namespace
+}  // namespace gpucoll::test

@@ -1,0 +1,93 @@
+#include "transports/topology/topology.hpp"
+
+#include <algorithm>
+#include <cinttypes>
+#include <cstdio>
+
+namespace gpucoll {
+
+std::string pci_text(PciAddress address) {
+  std::array<char, 32> text{};
+  std::snprintf(text.data(), text.size(), "%04" PRIx64 ":%02" PRIx64 ":%02" PRIx64 ".%" PRIx64,
+                address >> 16, address >> 8 & 0xff, address >> 3 & 0x1f, address & 7);
+  return text.data();
+}
+
+std::optional<PciAddress> parse_pci(const std::string& text) {
+  unsigned domain = 0;
+  unsigned bus = 0;
+  unsigned device = 0;
+  unsigned function = 0;
+  char more = 0;
+  const int read =
+      std::sscanf(text.c_str(), "%8x:%2x:%2x.%1x %c", &domain, &bus, &device, &function, &more);
+  if (read != 4 || bus > 0xff || device > 0x1f || function > 7) return std::nullopt;
+  return pci_address(domain, bus, device, function);
+}
+
+std::string_view name_of(Distance distance) {
+  constexpr std::array kNames = {"none", "nvlink", "pcie_switch", "host_bridge", "numa", "system"};
+  return kNames.at(static_cast<size_t>(distance));
+}
+
+Distance distance(const Site& a, const Site& b) {
+  const bool gpus = a.pci != 0 && b.pci != 0;
+  if (gpus && a.pci == b.pci) return Distance::none;
+  if (std::min(a.nvswitch_links, b.nvswitch_links) > 0 ||
+      (gpus && std::ranges::count(a.nvlinks, b.pci) + std::ranges::count(b.nvlinks, a.pci) > 0)) {
+    return Distance::nvlink;
+  }
+  if (a.bridges[0] != 0 && a.bridges[0] == b.bridges[0]) {
+    // A root port has one device below it, so two that share one are below a switch.
+    const bool one_port = a.bridges[1] != 0 && a.bridges[1] == b.bridges[1];
+    return one_port ? Distance::pcie_switch : Distance::host_bridge;
+  }
+  return a.numa >= 0 && a.numa == b.numa ? Distance::numa : Distance::system;
+}
+
+Site Topology::Part::site() const {
+  Site result{parse_pci(name).value_or(0), numa, nvswitch_links, {}, {}};
+  for (size_t i = 0; i < std::min(bridges.size(), result.bridges.size()); ++i) {
+    result.bridges[i] = std::hash<std::string>{}(bridges[i]) | 1;
+  }
+  std::copy_n(nvlinks.begin(), std::min(nvlinks.size(), result.nvlinks.size()),
+              result.nvlinks.begin());
+  return result;
+}
+
+const Topology::Part* Topology::find_gpu(PciAddress address) const {
+  const auto found = std::ranges::find(gpus, pci_text(address), &Part::name);
+  return found == gpus.end() ? nullptr : &*found;
+}
+
+std::vector<const Topology::Part*> Topology::nics_for(const Site& gpu,
+                                                      std::span<const std::string> allowed) const {
+  const auto nearest_to = [&](const Site& site) {
+    std::vector<const Part*> nearest;
+    Distance least = Distance::system;
+    for (const Part& nic : nics) {
+      if (!allowed.empty() && std::ranges::count(allowed, nic.name) == 0) continue;
+      const Distance way = distance(site, nic.site());
+      if (way < least) nearest.clear();
+      if (way <= least) nearest.push_back(&nic);
+      least = std::min(least, way);
+    }
+    return nearest;
+  };
+  const std::vector<const Part*> nearest = nearest_to(gpu);
+  size_t place = 0;
+  size_t rivals = 1;
+  for (const Part& other : gpus) {
+    const Site site = other.site();
+    if (site.pci == gpu.pci || nearest_to(site) != nearest) continue;
+    ++rivals;
+    place += site.pci < gpu.pci ? 1 : 0;
+  }
+  std::vector<const Part*> share;
+  for (size_t i = 0; i < nearest.size(); ++i) {
+    if (i % rivals == place % nearest.size()) share.push_back(nearest[i]);
+  }
+  return share;
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,11 @@
+// Stands in for UCX in a build without it.
+
+#include "transports/ucx/worker.hpp"
+
+namespace gpucoll {
+
+std::unique_ptr<Worker> make_worker(Worker::Role /*role*/, const std::string& /*devices*/) {
+  return nullptr;
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,34 @@
+// Where the slots of network links lie: in the GPU, for GPUDirect RDMA, or in pinned host memory.
+// Each rank chooses for its own ends of its links, and its peers need not know.
+#pragma once
+
+#include <string>
+
+#include "kernels/device.hpp"
+#include "transports/topology/topology.hpp"
+#include "tuning/settings.h"
+
+namespace gpucoll {
+
+struct SlotFacts {
+  bool ucx_has_cuda;
+  std::string nics;  ///< empty if there is no RDMA NIC
+  bool nics_reach_gpu;
+  Distance distance;  ///< from the GPU to them
+  RdmaWrites writes;
+};
+
+struct SlotChoice {
+  bool in_device;
+  std::string reason;
+
+  [[nodiscard]] std::string describe() const {
+    return (in_device ? "slots in device memory, since " : "slots in pinned host memory, since ") +
+           reason;
+  }
+};
+
+/// Throws an `Error` if `on` cannot work.
+SlotChoice choose_slots(gpucoll_gdr setting, const SlotFacts& facts);
+
+}  // namespace gpucoll

@@ -1,0 +1,237 @@
+#include "transports/ucx/worker.hpp"
+
+#include <ucp/api/ucp.h>
+#include <uct/api/uct.h>
+
+#include <list>
+#include <unordered_map>
+#include <utility>
+
+#include "kernels/error.hpp"
+
+/// Calls a UCX function, and throws an `Error` that names it if it fails.
+#define GPUCOLL_UCX(function, ...) check(function(__VA_ARGS__), #function)
+
+namespace gpucoll {
+namespace {
+
+void check(ucs_status_t status, const char* function) {
+  if (status != UCS_OK) throw Error(Error::Kind::system, function, ": ", ucs_status_string(status));
+}
+
+ucs_memory_type_t type_of(const Worker::Memory& memory) {
+  return memory.on_gpu ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;
+}
+
+class UcxWorker final : public Worker {
+ public:
+  UcxWorker(Role role, const std::string& devices) {
+    open_context(role, devices);
+    ucp_worker_params_t params{};
+    params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
+    params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
+    ucp_worker_h worker = nullptr;
+    GPUCOLL_UCX(ucp_worker_create, context_.get(), &params, &worker);
+    worker_ = {worker, ucp_worker_destroy};
+
+    ucp_address_t* address = nullptr;
+    size_t bytes = 0;
+    GPUCOLL_UCX(ucp_worker_get_address, worker, &address, &bytes);
+    address_.assign(reinterpret_cast<std::byte*>(address),
+                    reinterpret_cast<std::byte*>(address) + bytes);
+    ucp_worker_release_address(worker, address);
+    if (role == Role::control) listen();
+  }
+
+  [[nodiscard]] const Bytes& address() const override { return address_; }
+  void progress() override { ucp_worker_progress(worker_.get()); }
+
+  void connect(uint64_t peer, const Bytes& address) override {
+    Connection& connection = connections_[peer];
+    ucp_ep_params_t params{};
+    params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                        UCP_EP_PARAM_FIELD_ERR_HANDLER;
+    params.address = reinterpret_cast<const ucp_address_t*>(address.data());
+    params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+    params.err_handler = {[](void* broken, ucp_ep_h, ucs_status_t status) {
+                            static_cast<Connection*>(broken)->status = status;
+                          },
+                          &connection};
+    const ucs_status_t status = ucp_ep_create(worker_.get(), &params, &connection.endpoint);
+    if (status != UCS_OK) connection.status = status;
+  }
+
+  [[nodiscard]] bool knows(uint64_t peer) const override { return connections_.contains(peer); }
+
+  [[nodiscard]] const char* failure(uint64_t peer) const override {
+    const auto found = connections_.find(peer);
+    const bool fine = found == connections_.end() || found->second.status == UCS_OK;
+    return fine ? nullptr : ucs_status_string(found->second.status);
+  }
+
+  void tell(uint64_t peer, Bytes message) override {
+    outbox_.remove_if([](const auto& letter) {
+      return ucp_request_check_status(letter.second.get()) != UCS_INPROGRESS;
+    });
+    Connection& connection = connections_.at(peer);
+    if (connection.status != UCS_OK) return;
+    ucp_request_param_t params = on({message.data(), message.size(), false});
+    params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+    params.flags = UCP_AM_SEND_FLAG_EAGER;
+    void* request = ucp_am_send_nbx(connection.endpoint, 0, nullptr, 0, message.data(),
+                                    message.size(), &params);
+    if (UCS_PTR_IS_ERR(request)) connection.status = UCS_PTR_STATUS(request);
+    if (UCS_PTR_IS_PTR(request)) outbox_.emplace_back(std::move(message), own(request, false));
+  }
+
+  std::vector<Bytes> take_messages() override { return std::exchange(inbox_, {}); }
+
+  std::optional<int> arm() override {
+    int descriptor = -1;
+    return ucp_worker_get_efd(worker_.get(), &descriptor) == UCS_OK &&
+                   ucp_worker_arm(worker_.get()) == UCS_OK
+               ? std::optional(descriptor)
+               : std::nullopt;
+  }
+
+  std::shared_ptr<void> enrol(const Memory& memory) override {
+    ucp_mem_map_params_t params{};
+    params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                        UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
+    params.address = memory.address;
+    params.length = memory.bytes;
+    params.memory_type = type_of(memory);
+    ucp_mem_h handle = nullptr;
+    GPUCOLL_UCX(ucp_mem_map, context_.get(), &params, &handle);
+    return {handle, [context = context_](ucp_mem_h owned) { ucp_mem_unmap(context.get(), owned); }};
+  }
+
+  Request send(uint64_t peer, uint64_t tag, const Memory& chunk) override {
+    const ucp_request_param_t params = on(chunk);
+    return started(
+        ucp_tag_send_nbx(connections_.at(peer).endpoint, chunk.address, chunk.bytes, tag, &params),
+        false, "ucp_tag_send_nbx");
+  }
+
+  Request receive(uint64_t tag, const Memory& chunk) override {
+    const ucp_request_param_t params = on(chunk);
+    return started(
+        ucp_tag_recv_nbx(worker_.get(), chunk.address, chunk.bytes, tag, UINT64_MAX, &params), true,
+        "ucp_tag_recv_nbx");
+  }
+
+  bool completed(const Request& request) override {
+    const ucs_status_t status = request ? ucp_request_check_status(request.get()) : UCS_OK;
+    if (status != UCS_INPROGRESS) check(status, "a transfer");
+    return status == UCS_OK;
+  }
+
+  [[nodiscard]] bool has_cuda() const override {
+    ucp_context_attr_t attributes{};
+    attributes.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;
+    GPUCOLL_UCX(ucp_context_query, context_.get(), &attributes);
+    return (attributes.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) != 0;
+  }
+
+  /// UCP does not say, but the NIC's memory domain lists what it can register.
+  [[nodiscard]] bool reaches_gpu(const std::string& nic) const override {
+    uct_component_h* components = nullptr;
+    unsigned count = 0;
+    GPUCOLL_UCX(uct_query_components, &components, &count);
+    const std::shared_ptr<uct_component_h> list(components, uct_release_component_list);
+    for (uct_component_h component : std::span(components, count)) {
+      uct_component_attr_t about{};
+      about.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME;
+      GPUCOLL_UCX(uct_component_query, component, &about);
+      if (about.name == std::string_view("ib"))
+        return registers_cuda(component, nic.substr(0, nic.find(':')));
+    }
+    return false;
+  }
+
+ private:
+  struct Connection {
+    ucp_ep_h endpoint = nullptr;
+    ucs_status_t status = UCS_OK;
+  };
+
+  void open_context(Role role, const std::string& devices) {
+    ucp_config_t* config = nullptr;
+    GPUCOLL_UCX(ucp_config_read, nullptr, nullptr, &config);
+    const std::shared_ptr<ucp_config_t> owner(config, ucp_config_release);
+    if (!devices.empty()) GPUCOLL_UCX(ucp_config_modify, config, "NET_DEVICES", devices.c_str());
+    ucp_params_t params{};
+    params.field_mask = UCP_PARAM_FIELD_FEATURES;
+    params.features = role == Role::control ? UCP_FEATURE_AM | UCP_FEATURE_WAKEUP : UCP_FEATURE_TAG;
+    ucp_context_h context = nullptr;
+    GPUCOLL_UCX(ucp_init, &params, config, &context);
+    context_ = {context, ucp_cleanup};
+  }
+
+  /// A callback may not make a connection, so messages wait until progress has returned.
+  void listen() {
+    ucp_am_handler_param_t params{};
+    params.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB |
+                        UCP_AM_HANDLER_PARAM_FIELD_ARG | UCP_AM_HANDLER_PARAM_FIELD_FLAGS;
+    params.flags = UCP_AM_FLAG_WHOLE_MSG;
+    params.arg = &inbox_;
+    params.cb = [](void* inbox, const void*, size_t, void* data, size_t bytes,
+                   const ucp_am_recv_param_t* about) {
+      const auto* begin = static_cast<const std::byte*>(data);
+      if ((about->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) == 0) {
+        static_cast<std::vector<Bytes>*>(inbox)->emplace_back(begin, begin + bytes);
+      }
+      return UCS_OK;
+    };
+    GPUCOLL_UCX(ucp_worker_set_am_recv_handler, worker_.get(), &params);
+  }
+
+  static bool registers_cuda(uct_component_h component, const std::string& device) {
+    uct_md_config_t* config = nullptr;
+    GPUCOLL_UCX(uct_md_config_read, component, nullptr, nullptr, &config);
+    const std::shared_ptr<uct_md_config_t> owner(config, uct_config_release);
+    uct_md_h domain = nullptr;
+    if (uct_md_open(component, device.c_str(), config, &domain) != UCS_OK) return false;
+    const std::shared_ptr<uct_md> opened(domain, uct_md_close);
+    uct_md_attr_t attributes{};
+    GPUCOLL_UCX(uct_md_query, domain, &attributes);
+    return (attributes.cap.reg_mem_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) != 0;
+  }
+
+  /// Naming the kind of memory keeps UCX from asking the CUDA driver.
+  static ucp_request_param_t on(const Memory& memory) {
+    ucp_request_param_t params{};
+    params.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+    params.memory_type = type_of(memory);
+    return params;
+  }
+
+  Request started(void* request, bool receives, const char* function) const {
+    if (UCS_PTR_IS_ERR(request)) check(UCS_PTR_STATUS(request), function);
+    return request != nullptr ? own(request, receives) : nullptr;
+  }
+
+  /// UCX can cancel only a receive.
+  [[nodiscard]] Request own(void* request, bool receives) const {
+    return {request, [worker = worker_.get(), receives](void* owned) {
+              if (receives) ucp_request_cancel(worker, owned);
+              ucp_request_free(owned);
+            }};
+  }
+
+  // Callbacks reach these two until the worker is destroyed, which closes its connections.
+  std::unordered_map<uint64_t, Connection> connections_;
+  std::vector<Bytes> inbox_;
+  std::shared_ptr<ucp_context> context_;
+  std::shared_ptr<ucp_worker> worker_;
+  std::list<std::pair<Bytes, Request>> outbox_;
+  Bytes address_;
+};
+
+}  // namespace
+
+std::unique_ptr<Worker> make_worker(Worker::Role role, const std::string& devices) {
+  return std::make_unique<UcxWorker>(role, devices);
+}
+
+}  // namespace gpucoll
