@@ -2,9 +2,7 @@
 # Lets mpirun start any number of ranks on this machine, for any user, and keeps them off the network.
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
-export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader UCX_TLS=tcp,cuda_copy UCX_NET_DEVICES=lo
-# A UCX without CUDA would complain of the second.
-export UCX_WARN_INVALID_CONFIG=n
+export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader
 
 # Whether there is a GPU that this build can use. It runs in the build folder.
 has_gpu() {

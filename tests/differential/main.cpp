@@ -27,7 +27,8 @@ std::string repeat_command(const Options& options, const char* program, uint64_t
   int ranks = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
   std::string command = text("mpirun -n ", ranks, " --mca coll gpucoll");
-  for (const char* name : {"backend", "cpu_devices", "gpu_sharing", "fault", "virtual_nodes", "gdr", "p2p_level", "topology_file"}) {
+  for (const char* name : {"backend", "cpu_devices", "gpu_sharing", "fault", "virtual_nodes", "gdr",
+                           "p2p_level", "topology_file"}) {
     const char* value = std::getenv(text("OMPI_MCA_coll_gpucoll_", name).c_str());
     if (value != nullptr) command += text(" --mca coll_gpucoll_", name, ' ', value);
   }
@@ -39,6 +40,9 @@ std::string repeat_command(const Options& options, const char* program, uint64_t
 bool run(const Options& options, const char* program) {
   int rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  // A node that has never seen a device buffer takes a call in which it is idle to be on the host.
+  const Array<int> first(2, 0);
+  MPI_Reduce_local(first.data(), first.data() + 1, 1, MPI_INT, MPI_SUM);
   std::array<int, 4> totals{};  // cases that failed, ran on kernels, did so zero-copy, were staged
   for (uint64_t number = options.first; number < options.first + options.cases; ++number) {
     const Outcome outcome = run_trial(options.seed, number, options.most_bytes, options.verbose);

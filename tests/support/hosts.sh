@@ -1,7 +1,7 @@
 #!/bin/bash
 # Usage: hosts.sh COMMAND...
 # Runs a command where mpirun finds three hosts: ash, birch and cedar. Each is a network namespace
-# with a host name of its own, and an eth0 on one bridge. cedar also has an eth1 that leads nowhere.
+# with a host name of its own, and eth0 and eth1 on two bridges. cedar also has an eth2 that leads nowhere.
 # All of it lies inside one more namespace, and goes with the command.
 set -euo pipefail
 self=$(realpath "$0")
@@ -15,23 +15,26 @@ case ${GPUCOLL_HOSTS_STAGE:-outside} in
   building)
     mount -t tmpfs none /run
     ip link set lo up
-    ip link add eth0 up type bridge
+    for net in 0 1; do ip link add "eth$net" up type bridge; done
     ip address add 10.0.0.1/24 dev eth0
     number=1
     for host in ash birch cedar; do
+      ((++number))
       ip netns add "$host"
-      ip link add "$host" up master eth0 type veth peer eth0 netns "$host"
-      ip -n "$host" address add "10.0.0.$((++number))/24" dev eth0
-      ip -n "$host" link set eth0 up
       ip -n "$host" link set lo up
+      for net in 0 1; do
+        ip link add "$host$net" up master "eth$net" type veth peer "eth$net" netns "$host"
+        ip -n "$host" address add "10.0.$net.$number/24" dev "eth$net"
+        ip -n "$host" link set "eth$net" up
+      done
     done
-    ip -n cedar link add eth1 type veth peer nowhere
-    ip -n cedar address add 10.9.9.9/24 dev eth1
-    ip -n cedar link set eth1 up
+    ip -n cedar link add eth2 type veth peer nowhere
+    ip -n cedar address add 10.9.9.9/24 dev eth2
+    ip -n cedar link set eth2 up
     ip -n cedar link set nowhere up
     export OMPI_MCA_plm_rsh_agent=$self PRTE_MCA_plm_ssh_agent=$self
     export OMPI_MCA_plm_rsh_no_tree_spawn=1 PRTE_MCA_plm_ssh_no_tree_spawn=1
-    export OMPI_MCA_btl=self,vader,tcp OMPI_MCA_btl_tcp_if_include=eth0 UCX_NET_DEVICES=eth0
+    export OMPI_MCA_btl=self,vader,tcp OMPI_MCA_btl_tcp_if_include=eth0 UCX_NET_DEVICES=eth0,eth1
     # Each host would take itself to have this machine's cores.
     export OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none
     GPUCOLL_HOSTS_STAGE=ready exec "$@"

@@ -77,6 +77,8 @@ expect() {
   report "$verdict - $label"
 }
 
+# Virtual nodes talk over loopback. A UCX without CUDA would complain of the second transport.
+use_loopback() { export UCX_NET_DEVICES=lo UCX_TLS=tcp,cuda_copy UCX_WARN_INVALID_CONFIG=n; }
 has_ucx() { ldd .libs/libgpucoll.so | grep -q libucp; }
 
 # shellcheck disable=SC2034  # for the test scripts

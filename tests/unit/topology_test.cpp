@@ -18,10 +18,9 @@ Topology sample(const char* name) {
   return load_topology(text(GPUCOLL_SOURCE "/topologies/", name, ".json"));
 }
 
-std::string nics_of(const Topology& topology, int gpu,
-                    const std::vector<std::string>& allowed = {}) {
+std::string nics_of(const Topology& topology, int gpu) {
   std::string names;
-  for (const Topology::Part* nic : topology.nics_for(topology.gpus[gpu].site(), allowed))
+  for (const Topology::Part* nic : topology.nics_for(topology.gpus[gpu].site()))
     names += nic->name + ' ';
   return names;
 }
@@ -81,8 +80,6 @@ TEST(Topology, ARingKeepsToNvlinkInAnyRankOrder) {
 TEST(Topology, EachGpuGetsItsNearestNics) {
   Topology topology = sample("nvswitch-8");
   for (int gpu = 0; gpu < 8; ++gpu) EXPECT_EQ(nics_of(topology, gpu), text("mlx5_", gpu, ":1 "));
-  EXPECT_EQ(nics_of(topology, 5, {"mlx5_0:1", "mlx5_7:1"}), "mlx5_7:1 ");
-  EXPECT_EQ(nics_of(topology, 5, {"eth0"}), "");
   // Four NICs that are equally near to four GPUs, and then to two.
   for (Topology::Part& nic : topology.nics) nic.bridges.clear();
   EXPECT_EQ(nics_of(topology, 6), "mlx5_6:1 ");

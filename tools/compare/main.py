@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,7 @@ class Contender:
     name: str
     mpirun_options: Sequence[str]
     perf_options: Sequence[str] = ()
+    wrapper: Sequence[str] = ()
 
 
 @dataclass(frozen=True, order=True)
@@ -84,8 +85,8 @@ def run_perf(
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
         command = ["mpirun", "-n", str(ranks), "--timeout", str(timeout)]
-        command += [*contender.mpirun_options, "gpucoll-perf", *contender.perf_options]
-        command += [*options, "--json", str(report)]
+        command += [*contender.mpirun_options, *contender.wrapper, "gpucoll-perf"]
+        command += [*contender.perf_options, *options, "--json", str(report)]
         job = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
         )
@@ -108,7 +109,7 @@ def survey_machine(args: argparse.Namespace, options: Sequence[str]) -> Json:
 
     report = copy("-b", "8", "-e", "8")
     machine = {key: report[key] for key in ("memory", "gpus", "multiprocessors")}
-    if machine["gpus"] == 1:
+    if machine["gpus"] == 1 and not args.tcp:
         # The slope between two sizes leaves out the cost of the call.
         small, large = copy("-b", "256M", "-e", "1G", "-f", "4")["results"]
         moved = 2 * (large["bytes"] - small["bytes"])
@@ -131,17 +132,35 @@ def find_mpi_peers(on_gpu: bool) -> list[Contender]:
     return [Contender("stock", stock), *([Contender("ucc", ucc)] if has_ucc else [])]
 
 
-def nccl_contenders(library: str, ranks: int, machine: Json) -> list[Contender]:
+def exports(*variables: str) -> list[str]:
+    return [word for variable in variables for word in ("-x", variable)]
+
+
+def over_loopback(contender: Contender, ranks: int) -> Contender:
+    """Makes each rank a node of its own, and leaves every core to a library's threads."""
+    options = [*contender.mpirun_options, "--bind-to", "none"]
+    if contender.name == "nccl":
+        options += exports("NCCL_SOCKET_IFNAME=lo", "NCCL_IB_DISABLE=1")
+        wrapper = ["sh", "-c", 'NCCL_HOSTID=$OMPI_COMM_WORLD_RANK exec "$0" "$@"']
+        return replace(contender, mpirun_options=options, wrapper=wrapper)
+    options += exports("UCX_TLS=tcp,cuda_copy", "UCX_NET_DEVICES=lo", "UCX_WARN_INVALID_CONFIG=n")
+    if contender.name == OURS:
+        options += ["--mca", "coll_gpucoll_virtual_nodes", str(ranks)]
+    else:
+        options += ["--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo"]
+    return replace(contender, mpirun_options=options)
+
+
+def nccl_contenders(library: str, ranks: int, machine: Json, tcp: bool) -> list[Contender]:
     def nccl(*variables: str) -> Contender:
-        exports = [word for variable in variables for word in ("-x", variable)]
-        return Contender("nccl", [*NOT_OURS, *exports], ["--nccl", library])
+        return Contender("nccl", [*NOT_OURS, *exports(*variables)], ["--nccl", library])
 
     sharers = math.ceil(ranks / machine["gpus"])
     if sharers == 1:
         return [nccl()]
     # The blocks of all ranks on a GPU must be resident together.
     most = machine["multiprocessors"] // sharers
-    return [
+    return ([nccl()] if tcp else []) + [
         nccl("NCCL_MULTI_RANK_GPU_ENABLE=1", f"NCCL_MIN_CTAS={blocks}", f"NCCL_MAX_CTAS={blocks}")
         for blocks in [blocks for blocks in NCCL_BLOCKS if blocks <= most] or [max(most, 1)]
     ]
@@ -194,9 +213,10 @@ def compare(args: argparse.Namespace, options: Sequence[str], results: Results) 
             sys.exit(f"gpucoll-compare: this Open MPI has no {names} for {machine['memory']}")
         peers = [peer for peer in peers if peer.name in args.peers]
     for ranks in args.ranks:
-        nccl = nccl_contenders(args.nccl, ranks, machine) if args.nccl else []
+        nccl = nccl_contenders(args.nccl, ranks, machine, args.tcp) if args.nccl else []
         for contender in [Contender(OURS, ["--mca", "coll", OURS]), *peers, *nccl]:
-            measure(contender, ranks, args, options, results)
+            placed = over_loopback(contender, ranks) if args.tcp else contender
+            measure(placed, ranks, args, options, results)
 
 
 def print_tables(results: Results) -> None:
@@ -225,10 +245,11 @@ def print_tables(results: Results) -> None:
         print(f"\n{name} failed: {failure}")
 
 
-def as_json(results: Results, mps: bool) -> Json:
+def as_json(results: Results, args: argparse.Namespace) -> Json:
     return {
         "machine": results.machine,
-        "private_mps": mps,
+        "private_mps": args.mps,
+        "tcp": args.tcp,
         "libraries": results.libraries,
         "cells": [
             {**asdict(cell), "time_us": times, "ratio": results.ratio(cell)}
@@ -259,6 +280,7 @@ def main() -> int:
     add("--peers", type=peer_names, help="of stock and ucc, or none (default: those installed)")
     add("--nccl", metavar="LIBNCCL", help="also time this libnccl.so")
     add("--mps", action="store_true", help="run under an MPS daemon of its own")
+    add("--tcp", action="store_true", help="make each rank a node, joined by TCP over loopback")
     add("--timeout", type=int, default=600, help="seconds after which mpirun ends a job")
     add("-J", "--json", type=Path, help="also write the results to this file")
     args, options = parser.parse_known_args()
@@ -278,7 +300,7 @@ def main() -> int:
         if results.times_us or results.failures:
             print_tables(results)
             if args.json:
-                args.json.write_text(json.dumps(as_json(results, args.mps), indent=2) + "\n")
+                args.json.write_text(json.dumps(as_json(results, args), indent=2) + "\n")
     return int(any(name == OURS for name, _ in results.failures))
 
 

@@ -60,13 +60,11 @@ const Topology::Part* Topology::find_gpu(PciAddress address) const {
   return found == gpus.end() ? nullptr : &*found;
 }
 
-std::vector<const Topology::Part*> Topology::nics_for(const Site& gpu,
-                                                      std::span<const std::string> allowed) const {
+std::vector<const Topology::Part*> Topology::nics_for(const Site& gpu) const {
   const auto nearest_to = [&](const Site& site) {
     std::vector<const Part*> nearest;
     Distance least = Distance::system;
     for (const Part& nic : nics) {
-      if (!allowed.empty() && std::ranges::count(allowed, nic.name) == 0) continue;
       const Distance way = distance(site, nic.site());
       if (way < least) nearest.clear();
       if (way <= least) nearest.push_back(&nic);

@@ -60,9 +60,8 @@ struct Topology {
   [[nodiscard]] const Part* find_gpu(PciAddress address) const;
 
   /// The NICs that a GPU is to use: its nearest, shared out among the GPUs that are as near to
-  /// them. If `allowed` names any, only those count.
-  [[nodiscard]] std::vector<const Part*> nics_for(const Site& gpu,
-                                                  std::span<const std::string> allowed) const;
+  /// them.
+  [[nodiscard]] std::vector<const Part*> nics_for(const Site& gpu) const;
 
   friend bool operator==(const Topology&, const Topology&) = default;
 };

@@ -42,6 +42,8 @@ class Network {
   /// Throws, naming both ends, if a connection to a peer has failed.
   void check(uint64_t peer) const;
 
+  /// See `Worker::uses`.
+  [[nodiscard]] bool uses(const std::string& device) const { return control_->uses(device); }
   /// Null until it is opened.
   [[nodiscard]] Worker* data() const { return data_.get(); }
   void open_data(const std::string& devices);

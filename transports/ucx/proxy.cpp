@@ -1,7 +1,6 @@
 #include "transports/ucx/proxy.hpp"
 
 #include <atomic>
-#include <sstream>
 
 #include "kernels/hash.hpp"
 #include "transports/topology/locality.hpp"
@@ -10,17 +9,6 @@ namespace gpucoll {
 namespace {
 
 constexpr int kWire = static_cast<int>(Protocol::simple);
-
-/// What UCX_NET_DEVICES lists. Empty for all.
-std::vector<std::string> allowed_devices() {
-  const char* setting = std::getenv("UCX_NET_DEVICES");
-  std::istringstream list(setting != nullptr ? setting : "");
-  std::vector<std::string> names;
-  for (std::string name; std::getline(list, name, ',');) {
-    if (name != "all") names.push_back(name);
-  }
-  return names;
-}
 
 }  // namespace
 
@@ -38,14 +26,15 @@ void rewind_link(const Link& link, int channels) {
 Proxy::Proxy(Network& network, Device& device, const Topology& topology, const Site& gpu,
              gpucoll_gdr setting)
     : network_(network), device_(device) {
-  const std::vector nics = topology.nics_for(gpu, allowed_devices());
+  Topology usable = topology;
+  std::erase_if(usable.nics, [&](const Topology::Part& nic) { return !network.uses(nic.name); });
+  const std::vector nics = usable.nics_for(gpu);
   for (const Topology::Part* nic : nics) nics_ += (nics_.empty() ? "" : ",") + nic->name;
   const bool is_gpu = device.info().pci != 0;
   device.within([&] {
-    // A topology may be another machine's, so only a real GPU's NICs are trusted to exist.
-    if (network.data() == nullptr) network.open_data(is_gpu ? nics_ : "");
+    if (network.data() == nullptr) network.open_data(nics_);
     Worker& worker = *network.data();
-    const bool direct = is_gpu && !nics.empty() && worker.reaches_gpu(nics[0]->name);
+    const bool direct = !nics.empty() && worker.reaches_gpu(nics[0]->name);
     slots_ =
         choose_slots(setting, {!is_gpu || worker.has_cuda(), nics_, direct,
                                nics.empty() ? Distance::system : distance(gpu, nics[0]->site()),

@@ -126,6 +126,17 @@ class UcxWorker final : public Worker {
     return status == UCS_OK;
   }
 
+  /// UCP tells only in print, where each resource's line ends in "transport/device".
+  [[nodiscard]] bool uses(const std::string& device) const override {
+    char* printed = nullptr;
+    size_t bytes = 0;
+    FILE* stream = open_memstream(&printed, &bytes);
+    ucp_context_print_info(context_.get(), stream);
+    std::fclose(stream);
+    const std::shared_ptr<char> owner(printed, std::free);
+    return std::string_view(printed, bytes).find('/' + device + '\n') != std::string_view::npos;
+  }
+
   [[nodiscard]] bool has_cuda() const override {
     ucp_context_attr_t attributes{};
     attributes.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;

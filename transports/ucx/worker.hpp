@@ -54,8 +54,10 @@ class Worker {
   /// Whether a chunk that was sent may be overwritten, or one that was expected is there.
   virtual bool completed(const Request& request) = 0;
 
+  /// Whether a device, such as "mlx5_0:1", is there and is left to it by UCX's settings.
+  [[nodiscard]] virtual bool uses(const std::string& device) const = 0;
   [[nodiscard]] virtual bool has_cuda() const = 0;
-  /// Whether a NIC, such as "mlx5_0:1", can read and write GPU memory by itself.
+  /// Whether a NIC can read and write GPU memory by itself.
   [[nodiscard]] virtual bool reaches_gpu(const std::string& nic) const = 0;
 };
 

@@ -45,9 +45,8 @@ struct Ballot {
   Verdict verdict = Verdict::ready;
   int rank = 0;       ///< one that gave it
   uint64_t time = 0;  ///< the latest that was proposed
-  // The rest is used only across nodes.
   Terms terms{};
-  uint64_t balance = 0;  ///< see `balance_of`
+  uint64_t balance = 0;  ///< across nodes: see `balance_of`
   Caller first{};
   Caller odd{};  ///< one whose call differs from the first's, if any does
 

@@ -14,12 +14,6 @@ constexpr uint32_t kOrderedPatienceNs = 30'000;
 /// Where kernels take turns, the peer cannot come until this one has gone.
 constexpr uint32_t kTimeSlicedPatienceNs = 5'000;
 
-[[noreturn]] void reject(const Ballot::Caller& one, const Ballot::Caller& other) {
-  throw Error(Error::Kind::usage, "the ranks' calls do not match: rank ", one.rank, " called ",
-              one.signature.describe(), ", and rank ", other.rank, " called ",
-              other.signature.describe());
-}
-
 }  // namespace
 
 Flight::Flight(Process& process, Team& team, const Call& call, std::shared_ptr<Endpoint> endpoint,
@@ -138,10 +132,16 @@ Flight::Decision Flight::read_posts() {
   blank_.first = blank_.odd = {locals[0], posts[0]->signature};
   for (size_t index = 0; index < posts.size(); ++index) {
     const Post& post = *posts[index];
-    if (post.signature != blank_.first.signature)
-      reject(blank_.first, {locals[index], post.signature});
+    if (blank_.odd.signature == blank_.first.signature)
+      blank_.odd = {locals[index], post.signature};
     blank_.terms.fallback = std::max(blank_.terms.fallback, post.fallback);
     all_expected_time_slicing = all_expected_time_slicing && post.expects_time_slicing;
+  }
+  if (blank_.odd.signature != blank_.first.signature) {
+    // The tally tells every node.
+    verdict_ = Verdict::stock;
+    phase_ = Phase::vote;
+    return Decision::pending;
   }
   roster_ = team_.roster(posts);
   if (blank_.terms.fallback >= Verdict::no_kernels) return Decision::stock;
@@ -226,7 +226,11 @@ void Flight::vote() {
 }
 
 Flight::Decision Flight::conclude(const Ballot& tally) {
-  if (tally.odd.signature != tally.first.signature) reject(tally.first, tally.odd);
+  if (tally.odd.signature != tally.first.signature) {
+    throw Error(Error::Kind::usage, "the ranks' calls do not match: rank ", tally.first.rank,
+                " called ", tally.first.signature.describe(), ", and rank ", tally.odd.rank,
+                " called ", tally.odd.signature.describe());
+  }
   blank_.terms = tally.terms;
   team_.terms.include({tally.terms.channels, 0, tally.terms.full_mesh});
   if (tally.verdict != Verdict::ready || tally.balance != 0) {
