@@ -68,8 +68,9 @@ libgpucoll_la_SOURCES = $(kernel_headers) \
   transports/topology/locality.hpp transports/topology/ring_order.cpp \
   transports/topology/topology.cpp transports/topology/topology.hpp transports/transport.hpp \
   transports/ucx/network.cpp transports/ucx/network.hpp transports/ucx/proxy.cpp \
-  transports/ucx/proxy.hpp transports/ucx/slots.cpp transports/ucx/slots.hpp \
-  transports/ucx/wire.hpp transports/ucx/worker.hpp
+  transports/ucx/proxy.hpp transports/ucx/pump.cpp transports/ucx/pump.hpp \
+  transports/ucx/slots.cpp transports/ucx/slots.hpp transports/ucx/stream.cpp \
+  transports/ucx/stream.hpp transports/ucx/wire.hpp transports/ucx/worker.hpp
 
 kernel_headers = \
   kernels/cuda/machine.cuh kernels/executor/await.hpp kernels/executor/burst.hpp \

@@ -105,6 +105,8 @@ class Device {
   /// Starts or resumes a program. There is one at a time.
   virtual void launch(Program& program, Stream stream) = 0;
   virtual Outcome poll() = 0;
+  /// Lets a gated launch go on, or makes it yield with nothing done.
+  virtual void decide(bool go) = 0;
 
   virtual void copy(std::span<const Transfer> transfers, Stream stream) = 0;
 

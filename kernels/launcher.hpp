@@ -18,6 +18,10 @@ class Launcher {
     program.ledger = ledger_;
   }
 
+  void decide(bool go) {
+    std::atomic_ref(mailbox_->gate).store(launch_ * 2 + (go ? 1 : 0), std::memory_order_relaxed);
+  }
+
   [[nodiscard]] Device::Outcome poll() const {
     // Pairs with the machine's `report`.
     const uint32_t status = std::atomic_ref(mailbox_->status).load(std::memory_order_acquire);

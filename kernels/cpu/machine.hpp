@@ -96,8 +96,9 @@ class CpuMachine {
     shared(status).store(value, std::memory_order_release);
   }
 
-  static bool aborted(const uint32_t* word) {
-    return shared(word).load(std::memory_order_relaxed) != 0;
+  /// A word that the host sets.
+  static uint32_t load_signal(const uint32_t* word) {
+    return shared(word).load(std::memory_order_relaxed);
   }
 
   static uint32_t log2(uint32_t power) { return std::countr_zero(power); }

@@ -188,6 +188,8 @@ class CudaDevice final : public Device {
     return outcome;
   }
 
+  void decide(bool go) override { launcher_.decide(go); }
+
   void copy(std::span<const Transfer> transfers, Stream stream) override {
     while (!transfers.empty()) {
       TransferBatch batch{};

@@ -16,6 +16,9 @@ struct CudaMachine {
   static constexpr uint32_t kFlagMask = UINT32_MAX;
   static constexpr uint32_t kCopyThreads = TransferBatch::kThreads;
 
+  /// What is stored will not be read again before it has left L2, so it should leave first.
+  bool streams = false;
+
   __device__ uint32_t thread() const { return threadIdx.x; }
   __device__ uint32_t threads() const { return blockDim.x; }
   __device__ uint32_t block() const { return blockIdx.x; }
@@ -35,7 +38,13 @@ struct CudaMachine {
   }
 
   __device__ void store(std::byte* to, Pack pack) const {
-    asm volatile("st.global.v2.u64 [%0], {%1, %2};" : : "l"(to), "l"(pack.low), "l"(pack.high));
+    if (streams) {
+      asm volatile("st.global.cs.v2.u64 [%0], {%1, %2};"
+                   :
+                   : "l"(to), "l"(pack.low), "l"(pack.high));
+    } else {
+      asm volatile("st.global.v2.u64 [%0], {%1, %2};" : : "l"(to), "l"(pack.low), "l"(pack.high));
+    }
   }
 
   __device__ uint32_t load_word(const std::byte* from) const {
@@ -112,8 +121,8 @@ struct CudaMachine {
     shared(status).store(value, cuda::memory_order_relaxed);
   }
 
-  __device__ bool aborted(const uint32_t* word) const {
-    return shared(word).load(cuda::memory_order_relaxed) != 0;
+  __device__ uint32_t load_signal(const uint32_t* word) const {
+    return shared(word).load(cuda::memory_order_relaxed);
   }
 
   __device__ uint64_t now_ns() const {

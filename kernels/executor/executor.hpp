@@ -24,6 +24,7 @@ struct BlockState {
   Tally tally[kMaxLinks];
   std::byte* address[kMaxStepOperands];
   uint64_t ticket[kMaxStepOperands];
+  uint32_t claimed;
 };
 
 template <class Machine, class Wire>
@@ -35,7 +36,7 @@ class Executor {
   GPUCOLL_INLINE void run() {
     Cursor cursor = program_.resume ? program_.ledger->cursors[channel_] : Cursor{};
     load_state();
-    advance(cursor);
+    if (!program_.gated || pass_gate()) advance(cursor);
     save_state(cursor);
   }
 
@@ -52,22 +53,52 @@ class Executor {
       if (program_.greets && !await_greetings()) return;
       cursor.phase = Phase::steps;
     }
-    if (cursor.phase == Phase::steps) {
-      for (; cursor.lap < program_.rounds; ++cursor.lap, cursor.step = 0) {
-        for (; cursor.step < program_.steps; ++cursor.step) {
-          if (!run_chunk(steps_[cursor.step], cursor.lap)) return;
-        }
+    // One loop for both ways, so that the kernel has one copy of the protocol.
+    uint32_t chunk = channel_;
+    while (cursor.phase == Phase::steps) {
+      uint64_t offset = 0;
+      uint32_t claim = 0;
+      if (Wire::kProtocol == Protocol::simple && program_.streams) {
+        if (!find_claimed(cursor, chunk, offset)) break;
+        if (machine_.thread() == 0) claim = machine_.fetch_add(&program_.ledger->claimed, 1);
+      } else {
+        if (!find_next(cursor, offset)) break;
       }
-      cursor.phase = Phase::done;
+      if (!run_chunk(steps_[cursor.step], offset)) return;
+      if (Wire::kProtocol == Protocol::simple && program_.streams) {
+        if (machine_.thread() == 0) state_.claimed = claim;
+        machine_.barrier();
+        chunk = program_.channels + state_.claimed;
+      } else {
+        ++cursor.step;
+      }
     }
+    cursor.phase = Phase::done;
   }
 
-  /// Runs this channel's chunk of a step in one round. Returns false, with nothing changed, if a
-  /// peer is not ready in time.
-  GPUCOLL_INLINE bool run_chunk(const BoundStep step, uint32_t round) {
-    const uint64_t offset = chunk_offset(program_, step, channel_, round);
-    if (offset >= step.bytes) return true;
+  /// Moves on to the next step that has a chunk for this channel, if there is one.
+  GPUCOLL_INLINE bool find_next(Cursor& cursor, uint64_t& offset) const {
+    for (; cursor.lap < program_.rounds; ++cursor.lap, cursor.step = 0) {
+      for (; cursor.step < program_.steps; ++cursor.step) {
+        offset = chunk_offset(program_, steps_[cursor.step], channel_, cursor.lap);
+        if (offset < steps_[cursor.step].bytes) return true;
+      }
+    }
+    return false;
+  }
 
+  /// The same for a chunk that is counted through all steps. The lap counts those of earlier steps.
+  GPUCOLL_INLINE bool find_claimed(Cursor& cursor, uint32_t chunk, uint64_t& offset) const {
+    for (; cursor.step < program_.steps; ++cursor.step) {
+      offset = uint64_t{chunk - cursor.lap} * program_.chunk_bytes;
+      if (offset < steps_[cursor.step].bytes) return true;
+      cursor.lap += ceil_div(steps_[cursor.step].bytes, program_.chunk_bytes);
+    }
+    return false;
+  }
+
+  /// Returns false, with nothing changed, if a peer is not ready in time.
+  GPUCOLL_INLINE bool run_chunk(const BoundStep step, uint64_t offset) {
     const BoundOperand* operands = operands_ + step.first_operand;
     const int count = step.sources + step.destinations;
     bool ready = true;
@@ -123,6 +154,16 @@ class Executor {
              tally.freed = machine_.load_credit(&local.freed[kWire]);
              return ticket <= tally.freed + kFifoSlots;
            });
+  }
+
+  /// The word orders nothing: what the host has prepared, it has before the launch.
+  GPUCOLL_INLINE bool pass_gate() {
+    uint32_t gate = 0;
+    const auto decided = [&] {
+      return (gate = machine_.load_signal(&program_.mailbox->gate)) / 2 == program_.launch;
+    };
+    return machine_.all(machine_.thread() != 0 ||
+                        (await(machine_, program_, decided) && gate % 2 == 1));
   }
 
   /// Tells every peer that this block has begun. There is nothing to release: whatever filled the

@@ -89,6 +89,7 @@ struct Ledger {
   static constexpr uint32_t kYielded = 1U << 16;
 
   uint32_t left;  ///< one for each block that has left, and `kYielded` more if it had not finished
+  uint32_t claimed;  ///< chunks beyond each block's first, where blocks claim them
   Cursor cursors[kMaxChannels];
 };
 
@@ -97,6 +98,8 @@ struct Mailbox {
   /// Twice the number of the last launch that has ended, plus one if all its blocks had finished.
   uint32_t status;
   alignas(64) uint32_t abort;
+  /// Twice the number of the last gated launch that has been decided on, plus one if it may go on.
+  uint32_t gate;
 };
 
 struct alignas(16) Program {
@@ -120,7 +123,12 @@ struct alignas(16) Program {
   uint16_t threads;
   Reducer reducer;
   Protocol protocol;
-  bool greets;        ///< no memory of a peer is touched until that peer's kernel has started
+  bool greets;  ///< no memory of a peer is touched until that peer's kernel has started
+  /// No step waits, and there is more than L2 holds. Blocks claim chunks as they become free, which
+  /// keeps their accesses close together and evens out the multiprocessors' speeds.
+  bool streams;
+  /// It does nothing until the host lets it, which hides its launch behind the ranks' agreement.
+  bool gated;
   bool flush_system;  ///< the results do not all lie in this GPU's own memory
 
   // Set by the launcher.

@@ -75,7 +75,7 @@ struct Flagged {
       }
       if (Format::agree(machine, arrived)) break;
       if (polls % kPollsPerAbortCheck == 0 &&
-          !Format::agree(machine, !machine.aborted(chunk.abort))) {
+          !Format::agree(machine, machine.load_signal(chunk.abort) == 0)) {
         return false;
       }
       machine.relax();

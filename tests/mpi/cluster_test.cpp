@@ -50,7 +50,7 @@ TEST_F(Cluster, AllreduceTakesEachAlgorithm) {
       take_statistics();
       MPI_Allreduce(MPI_IN_PLACE, buffer.data(), count, MPI_FLOAT, MPI_SUM, world);
       const std::string name = kNames.at(settings().algorithm - 1);
-      EXPECT_TRUE(paths_of(take_statistics(), "allreduce").starts_with(name + "/simple")) << name;
+      EXPECT_TRUE(paths_of(take_statistics(), "allreduce").starts_with(name + '/')) << name;
       values = buffer.read();
       int wrong = 0;
       for (int i = 0; i < count; ++i)

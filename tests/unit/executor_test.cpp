@@ -39,7 +39,7 @@ struct Call {
                           problem.largest_block_bytes(),
                           mappable,
                           true,
-                          {channels, channels, kChannels, kBulkBytes, 0, false, true, true}},
+                          {channels, channels, kChannels, kBulkBytes, 0, 0, false, true, true}},
                          settings);
     for (int i = 0; i < 3 * ranks; ++i) {
       shifts.push_back(draw.percent(60) ? 0 : draw.between(0, 7));

@@ -38,8 +38,6 @@ void Network::post(uint64_t peer, Kind kind, std::span<const std::byte> body) {
   writer.value(id_).value(kind).field(
       std::span(contact_).first(receiver.knows_us ? 0 : contact_.size()));
   writer.field(body);
-  ++traffic_.messages;
-  traffic_.bytes += writer.bytes.size();
   control_->tell(peer, std::move(writer.bytes));
 }
 
@@ -53,9 +51,12 @@ void Network::listen() {
     const std::span body = reader.field();
     Peer& peer = peers_.at(sender);
     peer.knows_us = true;
-    ++received_;
     if (kind == Kind::invitation) {
-      peer.data_address.assign(body.begin(), body.end());
+      Reader addresses(body);
+      for (int count = addresses.value<int>(); count > 0; --count) {
+        const std::span address = addresses.field();
+        peer.pumps.emplace_back(address.begin(), address.end());
+      }
     } else {
       messages.push_back({sender, {body.begin(), body.end()}});
     }
@@ -63,46 +64,46 @@ void Network::listen() {
 }
 
 void Network::check(uint64_t peer) const {
-  const char* failure = control_->failure(peer);
-  if (failure == nullptr && data_) failure = data_->failure(peer);
-  if (failure == nullptr) return;
+  if (const char* failure = control_->failure(peer)) give_up_on(peer, failure);
+}
+
+void Network::give_up_on(uint64_t peer, const char* failure) const {
   throw Error(Error::Kind::system, name_, " cannot reach ", name_of(peer), " (UCX: ", failure,
               "). If that rank is alive, check that UCX_NET_DEVICES and UCX_TLS name a network "
               "that joins the two hosts.");
 }
 
-void Network::open_data(const std::string& devices) {
-  data_ = make_worker(Worker::Role::data, devices);
+void Network::open_pumps(const std::string& devices, int count) {
+  const Worker::Role role = control_->has_rdma() ? Worker::Role::data : Worker::Role::data_over_tcp;
+  for (int index = 0; index < count; ++index)
+    pumps_.emplace_back(make_worker(role, devices), index > 0);
 }
 
 void Network::invite(uint64_t peer) {
-  if (!std::exchange(peers_.at(peer).invited, true)) post(peer, Kind::invitation, data_->address());
+  if (std::exchange(peers_.at(peer).invited, true)) return;
+  Writer writer;
+  writer.value(static_cast<int>(pumps_.size()));
+  for (const Pump& pump : pumps_) writer.field(pump.address());
+  post(peer, Kind::invitation, writer.bytes);
 }
 
-bool Network::may_send(uint64_t peer) {
-  if (!data_->knows(peer)) {
-    listen();
-    const Bytes& address = peers_.at(peer).data_address;
-    if (address.empty()) return false;
-    data_->connect(peer, address);
+Worker::Traffic Network::traffic() const {
+  Worker::Traffic sum = control_->traffic();
+  for (const Pump& pump : pumps_) {
+    const Worker::Traffic part = pump.traffic();
+    sum = {sum.messages + part.messages, sum.bytes + part.bytes, sum.receives + part.receives};
   }
-  return data_->failure(peer) == nullptr;
+  return sum;
 }
 
-Worker::Request Network::send(uint64_t peer, uint64_t tag, const Worker::Memory& chunk) {
-  ++traffic_.messages;
-  traffic_.bytes += chunk.bytes;
-  return data_->send(peer, tag, chunk);
-}
-
-Worker::Request Network::receive(uint64_t tag, const Worker::Memory& chunk) {
-  ++received_;
-  return data_->receive(tag, chunk);
+uint64_t Network::activity() const {
+  const Worker::Traffic sum = traffic();
+  return sum.messages + sum.receives;
 }
 
 int Network::connected_peers() const {
   return static_cast<int>(std::ranges::count_if(peers_, [&](const auto& peer) {
-    return control_->knows(peer.first) || (data_ && data_->knows(peer.first));
+    return control_->knows(peer.first) || peer.second.knows_us;
   }));
 }
 

@@ -1,14 +1,14 @@
 // A process's way to those of other nodes. Connections are made on first use.
 //
-// It has two workers. The one for control messages is made in MPI_Init, so that its address goes
-// out with Open MPI's own. The one for data has to wait until the GPU, and so the nearest NIC, is
-// known; a receiver then tells each of its senders where that is.
+// The worker for control messages is made in MPI_Init, so that its address goes out with Open MPI's
+// own. The pumps for data have to wait until the GPU, and so the nearest NIC, is known. A receiver
+// then tells each of its senders where they are.
 #pragma once
 
 #include <deque>
 #include <unordered_map>
 
-#include "transports/ucx/worker.hpp"
+#include "transports/ucx/pump.hpp"
 
 namespace gpucoll {
 
@@ -17,11 +17,6 @@ class Network {
   struct Message {
     uint64_t sender;
     Bytes body;
-  };
-
-  struct Traffic {
-    uint64_t messages = 0;
-    uint64_t bytes = 0;
   };
 
   /// `id` names this process among all, and `name` names it to people.
@@ -41,23 +36,25 @@ class Network {
   std::optional<int> arm() { return control_->arm(); }
   /// Throws, naming both ends, if a connection to a peer has failed.
   void check(uint64_t peer) const;
+  [[noreturn]] void give_up_on(uint64_t peer, const char* failure) const;
 
-  /// See `Worker::uses`.
-  [[nodiscard]] bool uses(const std::string& device) const { return control_->uses(device); }
-  /// Null until it is opened.
-  [[nodiscard]] Worker* data() const { return data_.get(); }
-  void open_data(const std::string& devices);
-  /// Lets a peer send chunks here.
+  /// For what it knows of UCX's devices.
+  [[nodiscard]] const Worker& control() const { return *control_; }
+
+  /// Empty until they are opened.
+  std::deque<Pump>& pumps() { return pumps_; }
+  void open_pumps(const std::string& devices, int count);
+  /// Tells a peer their addresses, unless it knows.
   void invite(uint64_t peer);
-  /// Whether a peer has done the same.
-  bool may_send(uint64_t peer);
-  Worker::Request send(uint64_t peer, uint64_t tag, const Worker::Memory& chunk);
-  Worker::Request receive(uint64_t tag, const Worker::Memory& chunk);
+  /// Empty until that peer has done the same.
+  [[nodiscard]] std::span<const Bytes> pumps_of(uint64_t peer) const {
+    return peers_.at(peer).pumps;
+  }
 
-  /// All that this process has sent, without UCX's own headers and messages.
-  [[nodiscard]] const Traffic& traffic() const { return traffic_; }
+  [[nodiscard]] Worker::Traffic traffic() const;
   /// Grows with every message and chunk, in either direction.
-  [[nodiscard]] uint64_t activity() const { return traffic_.messages + received_; }
+  [[nodiscard]] uint64_t activity() const;
+  /// Those that it has sent to or heard from.
   [[nodiscard]] int connected_peers() const;
 
   std::deque<Message> messages;
@@ -68,7 +65,7 @@ class Network {
   struct Peer {
     std::string name;
     Bytes control_address;
-    Bytes data_address;
+    std::vector<Bytes> pumps;
     bool knows_us = false;
     bool invited = false;
   };
@@ -78,11 +75,9 @@ class Network {
   uint64_t id_;
   std::string name_;
   std::unique_ptr<Worker> control_;
-  std::unique_ptr<Worker> data_;
+  std::deque<Pump> pumps_;
   Bytes contact_;
   std::unordered_map<uint64_t, Peer> peers_;
-  Traffic traffic_;
-  uint64_t received_ = 0;
 };
 
 }  // namespace gpucoll

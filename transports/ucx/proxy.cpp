@@ -1,6 +1,7 @@
 #include "transports/ucx/proxy.hpp"
 
-#include <atomic>
+#include <sched.h>
+#include <unistd.h>
 
 #include "kernels/hash.hpp"
 #include "transports/topology/locality.hpp"
@@ -8,138 +9,120 @@
 namespace gpucoll {
 namespace {
 
-constexpr int kWire = static_cast<int>(Protocol::simple);
+constexpr uint64_t kFlaggedBytes = uint64_t{2} * kFifoSlots * kLlSlotBytes * Proxy::kFlaggedLinks;
+
+/// One for each core that this rank has to itself, up to as many as a lone rank has channels.
+int count_tcp_pumps(int ranks_on_node) {
+  cpu_set_t allowed{};
+  sched_getaffinity(0, sizeof allowed, &allowed);
+  const auto share = static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN) / ranks_on_node);
+  return std::clamp(std::min(CPU_COUNT(&allowed), share), 1, 4);
+}
 
 }  // namespace
 
-Link lay_out_link(ChannelEnd* ends, std::byte* slots, int channels, uint32_t slot_bytes) {
-  return {ends, ends + channels, slots, slots + uint64_t{kFifoSlots} * channels * slot_bytes};
-}
-
-void rewind_link(const Link& link, int channels) {
-  for (int channel = 0; channel < channels; ++channel) {
-    link.local[channel] = link.remote[channel] = {};
-    link.local[channel].arrivals = UINT64_MAX;
-  }
-}
-
 Proxy::Proxy(Network& network, Device& device, const Topology& topology, const Site& gpu,
-             gpucoll_gdr setting)
+             const gpucoll_settings& settings, int ranks_on_node)
     : network_(network), device_(device) {
+  const Worker& ucx = network.control();
   Topology usable = topology;
-  std::erase_if(usable.nics, [&](const Topology::Part& nic) { return !network.uses(nic.name); });
+  std::erase_if(usable.nics, [&](const Topology::Part& nic) { return !ucx.uses(nic.name); });
   const std::vector nics = usable.nics_for(gpu);
-  for (const Topology::Part* nic : nics) nics_ += (nics_.empty() ? "" : ",") + nic->name;
-  const bool is_gpu = device.info().pci != 0;
-  device.within([&] {
-    if (network.data() == nullptr) network.open_data(nics_);
-    Worker& worker = *network.data();
-    const bool direct = !nics.empty() && worker.reaches_gpu(nics[0]->name);
-    slots_ =
-        choose_slots(setting, {!is_gpu || worker.has_cuda(), nics_, direct,
-                               nics.empty() ? Distance::system : distance(gpu, nics[0]->site()),
-                               device.info().rdma_writes});
-    on_gpu_ = slots_.in_device && is_gpu;
-    flushes_ = slots_.in_device && device.info().rdma_writes == RdmaWrites::need_flush;
-    allocate_near(nics.empty() ? gpu.numa : nics[0]->numa, [&] {
-      counters_ = device.allocate_pinned(sizeof(ChannelEnd) * 2 * kMaxChannels * kMaxLinks);
-      arena_ =
-          slots_.in_device ? device.allocate(kArenaBytes) : device.allocate_pinned(kArenaBytes);
-    });
-    registration_ = worker.enrol({arena_.get(), kArenaBytes, on_gpu_});
+  const Site nic = nics.empty() ? gpu : nics[0]->site();
+  std::string names;
+  for (const Topology::Part* one : nics) names += (names.empty() ? "" : ",") + one->name;
+
+  const DeviceInfo& info = device.info();
+  const bool is_gpu = info.pci != 0;
+  const SlotChoice slots = choose_slots(
+      static_cast<gpucoll_gdr>(settings.gdr),
+      {!is_gpu || ucx.has_cuda(), names, !nics.empty() && ucx.reaches_gpu(nics[0]->name),
+       distance(gpu, nic), info.rdma_writes});
+  on_gpu_ = slots.in_device && is_gpu;
+  flushes_ = slots.in_device && info.rdma_writes == RdmaWrites::need_flush;
+  allocate_near(nic.numa, [&] {
+    counters_ = device.allocate_pinned(sizeof(ChannelEnd) * 2 * kMaxChannels * kMaxLinks);
+    flagged_ = device.allocate_pinned(kFlaggedBytes);
+    arena_ = slots.in_device ? device.allocate(kArenaBytes) : device.allocate_pinned(kArenaBytes);
   });
+
+  // A pump's thread may make no CUDA call, which device slots need.
+  const int pumps = slots.in_device || ucx.has_rdma() ? 1
+                    : settings.tcp_threads > 0        ? settings.tcp_threads
+                                                      : count_tcp_pumps(ranks_on_node);
+  device.within([&] {
+    if (network.pumps().empty()) network.open_pumps(names, pumps);
+    for (Pump& pump : network.pumps())
+      registrations_.push_back(pump.enrol({arena_.get(), kArenaBytes, on_gpu_}));
+  });
+  description_ = text("UCX", names.empty() ? "" : " on ", names,
+                      pumps > 1 ? text(" with ", pumps, " threads") : "", ", ", slots.describe());
 }
 
-Link Proxy::link(int index, int channels, uint32_t slot_bytes) const {
+Link Proxy::link(int index, Protocol protocol, int channels, uint32_t slot_bytes) const {
   const uint64_t link_bytes = uint64_t{2} * kFifoSlots * channels * slot_bytes;
-  if (index >= kMaxLinks || channels > kMaxChannels || (index + 1) * link_bytes > kArenaBytes) {
+  const bool flagged = protocol == Protocol::ll;
+  if (index >= kMaxLinks || channels > kMaxChannels ||
+      (index + 1) * link_bytes > (flagged ? kFlaggedBytes : kArenaBytes)) {
     throw Error(Error::Kind::system, "a plan has more network links than its route allows");
   }
   return lay_out_link(reinterpret_cast<ChannelEnd*>(counters_.get()) + 2 * index * channels,
-                      arena_.get() + index * link_bytes, channels, slot_bytes);
+                      (flagged ? flagged_ : arena_).get() + index * link_bytes, channels,
+                      slot_bytes);
 }
 
 void Proxy::start(const Program& program, std::span<const Flow> flows, uint64_t tag) {
-  program_ = &program;
+  const bool in_arena = program.protocol == Protocol::simple;
+  haul_.program = &program;
+  haul_.on_gpu = in_arena && on_gpu_;
+  haul_.flusher = in_arena && flushes_ ? &device_ : nullptr;
+  flows_ = flows;
   for (const Flow& flow : flows) {
     rewind_link(flow.link, program.channels);
-    if (!flow.receives.empty()) network_.invite(flow.peer);
     for (uint32_t channel = 0; channel < program.channels; ++channel) {
       for (const bool sends : {false, true}) {
-        Stream stream{&flow, sends, channel, mix(tag + channel, sends ? network_.id() : flow.peer)};
-        find_next_chunk(stream);
-        if (stream.next_bytes > 0) streams_.push_back(std::move(stream));
+        const uint64_t name = mix(tag + channel, sends ? network_.id() : flow.peer);
+        if (waiting_.emplace_back(haul_, flow, sends, channel, name).done()) waiting_.pop_back();
       }
     }
   }
-}
-
-/// Goes through the steps as the channel's block does.
-void Proxy::find_next_chunk(Stream& stream) const {
-  const std::vector<BoundStep>& steps = stream.sends ? stream.flow->sends : stream.flow->receives;
-  for (; stream.round < program_->rounds; ++stream.round, stream.step = 0) {
-    while (stream.step < steps.size()) {
-      const BoundStep& step = steps[stream.step++];
-      const uint64_t offset = chunk_offset(*program_, step, stream.channel, stream.round);
-      if (offset >= step.bytes) continue;
-      stream.next_bytes = std::min<uint64_t>(step.bytes - offset, program_->chunk_bytes);
-      return;
-    }
-  }
-  stream.next_bytes = 0;
+  haul_.failure = nullptr;
+  haul_.unfinished = static_cast<int>(waiting_.size());
 }
 
 bool Proxy::progress() {
-  if (streams_.empty()) return true;
+  if (!waiting_.empty()) hand_over_streams();
+  const auto turn = [&] {
+    for (Pump& pump : network_.pumps()) pump.turn(false);
+  };
   // UCX makes CUDA calls for device memory that no NIC reaches.
-  on_gpu_ ? device_.within([&] { advance_all(); }) : advance_all();
-  std::erase_if(streams_, [](const Stream& stream) {
-    return stream.next_bytes == 0 && stream.completed == stream.begun;
-  });
-  return streams_.empty();
+  haul_.on_gpu ? device_.within(turn) : turn();
+  if (const char* failure = haul_.failure) network_.give_up_on(haul_.failed_peer, failure);
+  if (haul_.unfinished == 0) return true;
+  for (const Flow& flow : flows_) network_.check(flow.peer);
+  return false;
 }
 
-void Proxy::advance_all() {
-  for (Stream& stream : streams_) begin_chunks(stream);
-  network_.data()->progress();
-  for (Stream& stream : streams_) {
-    network_.check(stream.flow->peer);
-    complete_chunks(stream);
+/// A channel goes by the same pump in every call, at either end.
+void Proxy::hand_over_streams() {
+  for (auto next = waiting_.begin(); next != waiting_.end();) {
+    const auto stream = next++;
+    Pump& pump = network_.pumps()[stream->channel % network_.pumps().size()];
+    if (!stream->sends) {
+      network_.invite(stream->flow.peer);
+      pump.take(waiting_, stream, {});
+    } else if (const std::span pumps = network_.pumps_of(stream->flow.peer); !pumps.empty()) {
+      const size_t index = stream->channel % pumps.size();
+      stream->connection = mix(stream->flow.peer, index);
+      pump.take(waiting_, stream, pumps[index]);
+    }
   }
+  if (!waiting_.empty()) network_.listen();
 }
 
-void Proxy::begin_chunks(Stream& stream) {
-  const Link& link = stream.flow->link;
-  ChannelEnd& end = link.remote[stream.channel];
-  // These pair with the kernel's `publish`, and with its credit.
-  const uint64_t limit =
-      stream.sends ? std::atomic_ref(end.published).load(std::memory_order_acquire)
-                   : std::atomic_ref(end.freed[kWire]).load(std::memory_order_acquire) + kFifoSlots;
-  if (stream.sends && stream.begun < limit && !network_.may_send(stream.flow->peer)) return;
-  for (; stream.begun < limit && stream.next_bytes > 0; find_next_chunk(stream)) {
-    const uint64_t slot = ++stream.begun % kFifoSlots;
-    const Worker::Memory chunk{(stream.sends ? link.outbound : link.inbound) +
-                                   (stream.channel * kFifoSlots + slot) * program_->slot_bytes,
-                               stream.next_bytes, on_gpu_};
-    stream.requests[slot] = stream.sends ? network_.send(stream.flow->peer, stream.tag, chunk)
-                                         : network_.receive(stream.tag, chunk);
-  }
-}
-
-void Proxy::complete_chunks(Stream& stream) {
-  const uint64_t before = stream.completed;
-  for (; stream.completed < stream.begun; ++stream.completed) {
-    Worker::Request& request = stream.requests[(stream.completed + 1) % kFifoSlots];
-    if (!network_.data()->completed(request)) break;
-    request.reset();
-  }
-  if (stream.completed == before) return;
-  // The NIC has issued its writes, but a kernel that is already running need not see them yet.
-  if (flushes_ && !stream.sends) device_.flush_rdma_writes();
-  // These pair with the kernel's wait for a credit, and with its `can_receive`.
-  ChannelEnd& end = stream.flow->link.local[stream.channel];
-  std::atomic_ref(stream.sends ? end.freed[kWire] : end.published)
-      .store(stream.completed, std::memory_order_release);
+void Proxy::stop() {
+  waiting_.clear();
+  for (Pump& pump : network_.pumps()) pump.drop(haul_);
 }
 
 }  // namespace gpucoll

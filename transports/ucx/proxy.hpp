@@ -1,85 +1,54 @@
-// The proxy: the far end of every link that leaves the node. To a kernel it is one more peer, which
-// frees the slots that it has sent and publishes those that it has received.
+// The proxy: an endpoint's side of the links that leave the node.
 //
 // These links keep nothing between calls. Each call divides one arena among its own, so memory does
-// not grow with the number of peers. A receive is posted for every free slot, which makes the NIC
+// not grow with the number of peers. A receive is posted for every free slot, which lets the NIC
 // write straight to it, and takes the place of credits.
 #pragma once
 
-#include "kernels/device.hpp"
 #include "transports/ucx/network.hpp"
 #include "transports/ucx/slots.hpp"
 
 namespace gpucoll {
 
-/// All that a program sends to one rank of another node, and receives from it.
-struct Flow {
-  uint64_t peer;
-  Link link;
-  std::vector<BoundStep> sends{};
-  std::vector<BoundStep> receives{};
-};
-
-/// For a link that the CPU serves: both ends' counters, then the slots of both directions.
-Link lay_out_link(ChannelEnd* ends, std::byte* slots, int channels, uint32_t slot_bytes);
-
-/// Sets the counters of such a link to zero, but lets the kernel pass its greeting.
-void rewind_link(const Link& link, int channels);
-
 class Proxy {
  public:
   static constexpr uint64_t kArenaBytes = 16 * kMiB;
   static constexpr int kMaxChannels = 16;
+  /// LL has one channel, and its slots always lie in host memory.
+  static constexpr int kFlaggedLinks = 16;
 
-  /// Opens the network's data worker on the NICs nearest to `gpu`, if no other endpoint has.
+  /// Opens the network's pumps on the NICs nearest to `gpu`, if no other endpoint has.
   Proxy(Network& network, Device& device, const Topology& topology, const Site& gpu,
-        gpucoll_gdr setting);
+        const gpucoll_settings& settings, int ranks_on_node);
 
-  [[nodiscard]] const SlotChoice& slots() const { return slots_; }
-  /// The NICs that it uses. Empty if it is UCX that chooses.
-  [[nodiscard]] const std::string& nics() const { return nics_; }
+  /// Its NICs, and where its slots lie and why.
+  [[nodiscard]] const std::string& describe() const { return description_; }
 
   /// A program's `index`-th link to another node.
-  [[nodiscard]] Link link(int index, int channels, uint32_t slot_bytes) const;
+  [[nodiscard]] Link link(int index, Protocol protocol, int channels, uint32_t slot_bytes) const;
 
   /// Before a program's first launch. Both must last until it is done. `tag` names the call.
   void start(const Program& program, std::span<const Flow> flows, uint64_t tag);
-  /// Returns whether every chunk has come and gone.
+  /// Returns whether every chunk has come and gone. Nothing is sent before its first call.
   bool progress();
   /// Gives up what is left.
-  void stop() { streams_.clear(); }
+  void stop();
 
  private:
-  /// One direction of one channel of a link.
-  struct Stream {
-    const Flow* flow;
-    bool sends;
-    uint32_t channel;
-    uint64_t tag;
-    uint32_t round = 0;
-    uint32_t step = 0;
-    uint32_t next_bytes = 0;  ///< of the chunk to begin next; zero after the last
-    uint64_t begun = 0;
-    uint64_t completed = 0;
-    std::array<Worker::Request, kFifoSlots> requests{};
-  };
-
-  void find_next_chunk(Stream& stream) const;
-  void begin_chunks(Stream& stream);
-  void complete_chunks(Stream& stream);
-  void advance_all();
+  void hand_over_streams();
 
   Network& network_;
   Device& device_;
-  std::string nics_;
-  SlotChoice slots_;
-  bool on_gpu_ = false;
-  bool flushes_ = false;
+  std::string description_;
   Storage counters_;
+  Storage flagged_;
   Storage arena_;
-  std::shared_ptr<void> registration_;
-  const Program* program_ = nullptr;
-  std::vector<Stream> streams_;
+  bool on_gpu_;
+  bool flushes_;
+  std::vector<std::shared_ptr<void>> registrations_;
+  Haul haul_;
+  std::span<const Flow> flows_;
+  std::list<ChunkStream> waiting_;  ///< for a pump
 };
 
 }  // namespace gpucoll

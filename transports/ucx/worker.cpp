@@ -3,6 +3,9 @@
 #include <ucp/api/ucp.h>
 #include <uct/api/uct.h>
 
+#include <algorithm>
+#include <array>
+#include <atomic>
 #include <list>
 #include <unordered_map>
 #include <utility>
@@ -45,6 +48,7 @@ class UcxWorker final : public Worker {
 
   [[nodiscard]] const Bytes& address() const override { return address_; }
   void progress() override { ucp_worker_progress(worker_.get()); }
+  [[nodiscard]] Traffic traffic() const override { return {messages_, bytes_, receives_}; }
 
   void connect(uint64_t peer, const Bytes& address) override {
     Connection& connection = connections_[peer];
@@ -70,9 +74,8 @@ class UcxWorker final : public Worker {
   }
 
   void tell(uint64_t peer, Bytes message) override {
-    outbox_.remove_if([](const auto& letter) {
-      return ucp_request_check_status(letter.second.get()) != UCS_INPROGRESS;
-    });
+    outbox_.remove_if([&](const auto& letter) { return !pending(letter.second); });
+    count(message.size());
     Connection& connection = connections_.at(peer);
     if (connection.status != UCS_OK) return;
     ucp_request_param_t params = on({message.data(), message.size(), false});
@@ -81,10 +84,13 @@ class UcxWorker final : public Worker {
     void* request = ucp_am_send_nbx(connection.endpoint, 0, nullptr, 0, message.data(),
                                     message.size(), &params);
     if (UCS_PTR_IS_ERR(request)) connection.status = UCS_PTR_STATUS(request);
-    if (UCS_PTR_IS_PTR(request)) outbox_.emplace_back(std::move(message), own(request, false));
+    if (UCS_PTR_IS_PTR(request)) outbox_.emplace_back(std::move(message), started(request, false));
   }
 
-  std::vector<Bytes> take_messages() override { return std::exchange(inbox_, {}); }
+  std::vector<Bytes> take_messages() override {
+    receives_ += inbox_.size();
+    return std::exchange(inbox_, {});
+  }
 
   std::optional<int> arm() override {
     int descriptor = -1;
@@ -106,35 +112,42 @@ class UcxWorker final : public Worker {
     return {handle, [context = context_](ucp_mem_h owned) { ucp_mem_unmap(context.get(), owned); }};
   }
 
-  Request send(uint64_t peer, uint64_t tag, const Memory& chunk) override {
+  Request send(uint64_t peer, uint64_t tag, const Memory& chunk, bool handshake) override {
+    const Connection& connection = connections_.at(peer);
+    if (connection.status != UCS_OK) return {nullptr, ucs_status_string(connection.status)};
+    count(chunk.bytes);
     const ucp_request_param_t params = on(chunk);
-    return started(
-        ucp_tag_send_nbx(connections_.at(peer).endpoint, chunk.address, chunk.bytes, tag, &params),
-        false, "ucp_tag_send_nbx");
+    const auto function = handshake ? ucp_tag_send_sync_nbx : ucp_tag_send_nbx;
+    return started(function(connection.endpoint, chunk.address, chunk.bytes, tag, &params), false);
   }
 
   Request receive(uint64_t tag, const Memory& chunk) override {
+    ++receives_;
     const ucp_request_param_t params = on(chunk);
     return started(
-        ucp_tag_recv_nbx(worker_.get(), chunk.address, chunk.bytes, tag, UINT64_MAX, &params), true,
-        "ucp_tag_recv_nbx");
+        ucp_tag_recv_nbx(worker_.get(), chunk.address, chunk.bytes, tag, UINT64_MAX, &params),
+        true);
   }
 
-  bool completed(const Request& request) override {
-    const ucs_status_t status = request ? ucp_request_check_status(request.get()) : UCS_OK;
-    if (status != UCS_INPROGRESS) check(status, "a transfer");
-    return status == UCS_OK;
+  [[nodiscard]] bool pending(const Request& request) const override {
+    return request.handle && ucp_request_check_status(request.handle.get()) == UCS_INPROGRESS;
   }
 
-  /// UCP tells only in print, where each resource's line ends in "transport/device".
+  [[nodiscard]] const char* failure(const Request& request) const override {
+    const ucs_status_t status =
+        request.handle ? ucp_request_check_status(request.handle.get()) : UCS_OK;
+    return status != UCS_OK ? ucs_status_string(status) : request.failure;
+  }
+
   [[nodiscard]] bool uses(const std::string& device) const override {
-    char* printed = nullptr;
-    size_t bytes = 0;
-    FILE* stream = open_memstream(&printed, &bytes);
-    ucp_context_print_info(context_.get(), stream);
-    std::fclose(stream);
-    const std::shared_ptr<char> owner(printed, std::free);
-    return std::string_view(printed, bytes).find('/' + device + '\n') != std::string_view::npos;
+    return resources().find('/' + device + '\n') != std::string::npos;
+  }
+
+  [[nodiscard]] bool has_rdma() const override {
+    const std::string listed = resources();
+    return std::ranges::any_of(
+        std::array{" rc_", " dc_", " ud_", " srd/", " ugni_"},
+        [&](const char* transport) { return listed.find(transport) != std::string::npos; });
   }
 
   [[nodiscard]] bool has_cuda() const override {
@@ -171,12 +184,31 @@ class UcxWorker final : public Worker {
     GPUCOLL_UCX(ucp_config_read, nullptr, nullptr, &config);
     const std::shared_ptr<ucp_config_t> owner(config, ucp_config_release);
     if (!devices.empty()) GPUCOLL_UCX(ucp_config_modify, config, "NET_DEVICES", devices.c_str());
+    if (role == Role::data_over_tcp) tune_tcp(config);
     ucp_params_t params{};
     params.field_mask = UCP_PARAM_FIELD_FEATURES;
     params.features = role == Role::control ? UCP_FEATURE_AM | UCP_FEATURE_WAKEUP : UCP_FEATURE_TAG;
     ucp_context_h context = nullptr;
     GPUCOLL_UCX(ucp_init, &params, config, &context);
     context_ = {context, ucp_cleanup};
+  }
+
+  /// By default TCP cuts a chunk into segments of 8 KiB, and copies and sends each on its own.
+  static void tune_tcp(ucp_config_t* config) {
+    if (std::getenv("UCX_RNDV_THRESH") == nullptr)
+      GPUCOLL_UCX(ucp_config_modify, config, "RNDV_THRESH", "inf");
+    if (std::getenv("UCX_TCP_TX_SEG_SIZE") != nullptr ||
+        std::getenv("UCX_TCP_RX_SEG_SIZE") != nullptr)
+      return;
+    unsigned major = 0;
+    unsigned minor = 0;
+    unsigned release = 0;
+    ucp_get_version(&major, &minor, &release);
+    const std::string prefix = major == 1 && minor < 17 ? "" : "TCP_";
+    for (const char* name : {"TX_SEG_SIZE", "RX_SEG_SIZE"}) {
+      GPUCOLL_UCX(ucp_config_modify, config, (prefix + name).c_str(),
+                  "260k");  // the largest chunk, and a header
+    }
   }
 
   /// A callback may not make a connection, so messages wait until progress has returned.
@@ -217,17 +249,30 @@ class UcxWorker final : public Worker {
     return params;
   }
 
-  Request started(void* request, bool receives, const char* function) const {
-    if (UCS_PTR_IS_ERR(request)) check(UCS_PTR_STATUS(request), function);
-    return request != nullptr ? own(request, receives) : nullptr;
+  /// UCP tells only in print, where each resource's line ends in "transport/device".
+  [[nodiscard]] std::string resources() const {
+    char* printed = nullptr;
+    size_t bytes = 0;
+    FILE* stream = open_memstream(&printed, &bytes);
+    ucp_context_print_info(context_.get(), stream);
+    std::fclose(stream);
+    const std::shared_ptr<char> owner(printed, std::free);
+    return {printed, bytes};
+  }
+
+  void count(uint64_t bytes) {
+    ++messages_;
+    bytes_ += bytes;
   }
 
   /// UCX can cancel only a receive.
-  [[nodiscard]] Request own(void* request, bool receives) const {
-    return {request, [worker = worker_.get(), receives](void* owned) {
-              if (receives) ucp_request_cancel(worker, owned);
-              ucp_request_free(owned);
-            }};
+  [[nodiscard]] Request started(void* request, bool receives) const {
+    if (UCS_PTR_IS_ERR(request)) return {nullptr, ucs_status_string(UCS_PTR_STATUS(request))};
+    if (request == nullptr) return {};
+    return {{request, [worker = worker_.get(), receives](void* owned) {
+               if (receives) ucp_request_cancel(worker, owned);
+               ucp_request_free(owned);
+             }}};
   }
 
   // Callbacks reach these two until the worker is destroyed, which closes its connections.
@@ -237,6 +282,9 @@ class UcxWorker final : public Worker {
   std::shared_ptr<ucp_worker> worker_;
   std::list<std::pair<Bytes, Request>> outbox_;
   Bytes address_;
+  std::atomic<uint64_t> messages_ = 0;
+  std::atomic<uint64_t> bytes_ = 0;
+  std::atomic<uint64_t> receives_ = 0;
 };
 
 }  // namespace

@@ -1,5 +1,5 @@
 // What gpucoll needs of UCX: a context with one worker. Calls on one must not overlap.
-// Failures throw `Error`.
+// Failures of set-up throw `Error`.
 #pragma once
 
 #include <memory>
@@ -17,6 +17,7 @@ class Worker {
   enum class Role {
     control,  ///< short messages from anyone, on any device. A thread can sleep until one comes
     data,     ///< tagged chunks
+    data_over_tcp,
   };
 
   struct Memory {
@@ -25,13 +26,25 @@ class Worker {
     bool on_gpu;
   };
 
-  /// A send or receive, which is given up if it is dropped. Null if it has completed at once.
-  using Request = std::shared_ptr<void>;
+  /// A send or receive, which is given up if it is dropped.
+  struct Request {
+    std::shared_ptr<void> handle;  ///< null if it has ended at once
+    const char* failure = nullptr;
+  };
+
+  /// Without UCX's own headers and messages.
+  struct Traffic {
+    uint64_t messages = 0;
+    uint64_t bytes = 0;
+    uint64_t receives = 0;
+  };
 
   virtual ~Worker() = default;
 
   [[nodiscard]] virtual const Bytes& address() const = 0;
   virtual void progress() = 0;
+  /// What it has sent. Any thread may ask.
+  [[nodiscard]] virtual Traffic traffic() const = 0;
 
   /// Begins to connect. Peers go by a number of the caller's choice.
   virtual void connect(uint64_t peer, const Bytes& address) = 0;
@@ -49,13 +62,17 @@ class Worker {
   // sent.
   /// Registers memory with the NICs for as long as the result lives.
   virtual std::shared_ptr<void> enrol(const Memory& memory) = 0;
-  virtual Request send(uint64_t peer, uint64_t tag, const Memory& chunk) = 0;
+  /// With `handshake`, it does not complete before its receive is posted.
+  virtual Request send(uint64_t peer, uint64_t tag, const Memory& chunk, bool handshake) = 0;
   virtual Request receive(uint64_t tag, const Memory& chunk) = 0;
-  /// Whether a chunk that was sent may be overwritten, or one that was expected is there.
-  virtual bool completed(const Request& request) = 0;
+  /// Until this is false, a chunk that was sent may not be overwritten, and one that is expected is
+  /// not there.
+  [[nodiscard]] virtual bool pending(const Request& request) const = 0;
+  [[nodiscard]] virtual const char* failure(const Request& request) const = 0;
 
   /// Whether a device, such as "mlx5_0:1", is there and is left to it by UCX's settings.
   [[nodiscard]] virtual bool uses(const std::string& device) const = 0;
+  [[nodiscard]] virtual bool has_rdma() const = 0;
   [[nodiscard]] virtual bool has_cuda() const = 0;
   /// Whether a NIC can read and write GPU memory by itself.
   [[nodiscard]] virtual bool reaches_gpu(const std::string& nic) const = 0;

@@ -140,6 +140,10 @@ bool mca_coll_gpucoll_register_settings(const mca_base_component_t* component,
        "Whether links to other nodes keep their slots in device memory, for GPUDirect RDMA, or in "
        "pinned host memory. auto: if the GPU's NIC can and is near.",
        .choices = gdr_modes},
+      {"tcp_threads", &settings->tcp_threads, OPAL_INFO_LVL_5,
+       "Without an RDMA NIC: the threads that move a large message, the caller's included. 0: up "
+       "to 4, if the rank has that many cores.",
+       .most = 16},
       {"virtual_nodes", &settings->virtual_nodes, OPAL_INFO_LVL_6,
        "Split each host's ranks into this many nodes, which talk only through UCX. For tests and "
        "measurements.",

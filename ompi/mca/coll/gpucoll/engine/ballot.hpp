@@ -50,6 +50,11 @@ struct Ballot {
   Caller first{};
   Caller odd{};  ///< one whose call differs from the first's, if any does
 
+  [[nodiscard]] bool calls_match() const { return odd.signature == first.signature; }
+  [[nodiscard]] bool passes() const {
+    return verdict == Verdict::ready && balance == 0 && calls_match();
+  }
+
   void include(const Ballot& other) {
     const Verdict theirs =
         terms == other.terms ? other.verdict : std::max(other.verdict, Verdict::again);
@@ -60,7 +65,7 @@ struct Ballot {
     time = std::max(time, other.time);
     terms.include(other.terms);
     balance += other.balance;
-    if (odd.signature == first.signature) {
+    if (calls_match()) {
       odd = other.first.signature == first.signature ? other.odd : other.first;
     }
   }

@@ -138,6 +138,7 @@ std::vector<Pack> bind(const Plan& plan, const Route& route, int rank, Addresses
   program.width = route.channels / route.bands;
   program.protocol = route.protocol;
   program.greets = route.greets;
+  program.streams = route.streams;
   if (route.legs > 0 && bind_legs(plan, route, rank, addresses, program)) return {};
   return Binder(plan, route, addresses).bind(program);
 }

@@ -36,7 +36,7 @@ void print(gpucoll::Process& process) {
     std::cout << '\n';
   }
   if (const std::lock_guard lock(process.mutex); process.settings.stats && process.network) {
-    const gpucoll::Network::Traffic& sent = process.network->traffic();
+    const gpucoll::Worker::Traffic sent = process.network->traffic();
     std::cout << "gpucoll: network messages=" << sent.messages << " bytes=" << sent.bytes
               << " peers=" << process.network->connected_peers() << '\n';
   }

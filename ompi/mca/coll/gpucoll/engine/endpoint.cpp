@@ -12,6 +12,7 @@ Endpoint::Endpoint(std::unique_ptr<Device> device, const Site& site, const Topol
       topology_(topology),
       board_(board),
       settings_(settings),
+      ranks_on_node_(ranks_on_node),
       card_index_(board.add_card(device_->info(), site)),
       card_(board.own().cards[card_index_]),
       fabrics_{Fabric(std::make_unique<P2pTransport>(*device_), card_.key, card_.directories[0],
@@ -34,9 +35,7 @@ const Storage& Endpoint::import(const Page& owner, const Offer& offer) {
 
 Proxy& Endpoint::proxy(Network& network) {
   inject_fault(GPUCOLL_FAULT_MAP_AND_PIN);
-  if (!proxy_)
-    proxy_.emplace(network, *device_, topology_, card_.site,
-                   static_cast<gpucoll_gdr>(settings_.gdr));
+  if (!proxy_) proxy_.emplace(network, *device_, topology_, card_.site, settings_, ranks_on_node_);
   return *proxy_;
 }
 

@@ -48,6 +48,7 @@ class Endpoint {
   const Topology& topology_;
   Board& board_;
   const gpucoll_settings& settings_;
+  int ranks_on_node_;
   int card_index_;
   Card& card_;
   std::array<Fabric, kTransportKinds> fabrics_;

@@ -10,6 +10,7 @@ using Clock = std::chrono::steady_clock;
 /// A small collective is over by then, and is not delayed by the system calls in Open MPI's
 /// progress.
 constexpr std::chrono::microseconds kTimeBeforeProgress(40);
+constexpr std::chrono::microseconds kTimeBeforeProgressAcrossNodes(100);
 
 /// How long a start stays to see its kernel launched: a few percent of the kernel's time, or as
 /// long as a hasty call needs to hear from punctual peers. After that the helper takes over, which
@@ -35,7 +36,9 @@ void Engine::wait_until(Done done) {
     }
     const Clock::time_point now = Clock::now();
     if (!start) start = now;
-    if (now - *start > kTimeBeforeProgress) process_.services.progress();
+    if (now - *start > (process_.network ? kTimeBeforeProgressAcrossNodes : kTimeBeforeProgress)) {
+      process_.services.progress();
+    }
   }
 }
 
@@ -216,7 +219,7 @@ void Engine::settle_helper() {
     process_.backend->adopt_thread();
     adopted_ = true;
   }
-  if (!placed_ && process_.network && process_.network->data() != nullptr) {
+  if (!placed_ && process_.network && !process_.network->pumps().empty()) {
     run_near(process_.network_numa());
     placed_ = true;
   }
@@ -243,7 +246,9 @@ Helper::Finding Engine::mind_network() {
   try {
     if (process_.ballot_box) process_.ballot_box->collect();
     // Over TCP, the end of a send that has completed may still be waiting for room in its socket.
-    if (network.data() != nullptr && operations_.empty()) network.data()->progress();
+    for (Pump& pump : network.pumps()) {
+      if (operations_.empty()) pump.turn(true);
+    }
   } catch (const std::exception& error) {
     static_cast<void>(process_.report(error));
   }

@@ -115,10 +115,34 @@ Flight::Decision Flight::agree() {
   for (;;) {
     if (phase_ == Phase::prepare) prepare();
     if (phase_ == Phase::vote) vote();
-    const std::optional tally = phase_ == Phase::tally ? agreement_->tally(blank_) : std::nullopt;
-    if (!tally) return Decision::pending;
-    if (const Decision decision = conclude(*tally); decision != Decision::pending) return decision;
+    if (phase_ == Phase::tally) {
+      tally_ = agreement_->tally(blank_);
+      if (!tally_) launch_early();
+      if (tally_) phase_ = Phase::counted;
+    }
+    if (phase_ != Phase::counted || !tally_ || !settle_gate(*tally_)) return Decision::pending;
+    if (const Decision decision = conclude(*tally_); decision != Decision::pending) return decision;
   }
+}
+
+/// The other nodes' ballots take as long to come as a kernel takes to start.
+void Flight::launch_early() {
+  if (!team_.spans_nodes() || !sole || at_gate_ || verdict_ != Verdict::ready ||
+      !executable_.has_work() || roster_->time_sliced())
+    return;
+  at_gate_ = true;
+  launch(false);
+}
+
+/// Returns false until a kernel that may not go on has gone.
+bool Flight::settle_gate(const Ballot& tally) {
+  if (!at_gate_) return true;
+  endpoint_->device().decide(tally.passes());
+  if (tally.passes()) return true;
+  if (endpoint_->device().poll() == Device::Outcome::running) return false;
+  if (proxy_ != nullptr) std::exchange(proxy_, nullptr)->stop();
+  at_gate_ = false;
+  return true;
 }
 
 Flight::Decision Flight::read_posts() {
@@ -132,12 +156,11 @@ Flight::Decision Flight::read_posts() {
   blank_.first = blank_.odd = {locals[0], posts[0]->signature};
   for (size_t index = 0; index < posts.size(); ++index) {
     const Post& post = *posts[index];
-    if (blank_.odd.signature == blank_.first.signature)
-      blank_.odd = {locals[index], post.signature};
+    if (blank_.calls_match()) blank_.odd = {locals[index], post.signature};
     blank_.terms.fallback = std::max(blank_.terms.fallback, post.fallback);
     all_expected_time_slicing = all_expected_time_slicing && post.expects_time_slicing;
   }
-  if (blank_.odd.signature != blank_.first.signature) {
+  if (!blank_.calls_match()) {
     // The tally tells every node.
     verdict_ = Verdict::stock;
     phase_ = Phase::vote;
@@ -226,14 +249,14 @@ void Flight::vote() {
 }
 
 Flight::Decision Flight::conclude(const Ballot& tally) {
-  if (tally.odd.signature != tally.first.signature) {
+  if (!tally.calls_match()) {
     throw Error(Error::Kind::usage, "the ranks' calls do not match: rank ", tally.first.rank,
                 " called ", tally.first.signature.describe(), ", and rank ", tally.odd.rank,
                 " called ", tally.odd.signature.describe());
   }
   blank_.terms = tally.terms;
   team_.terms.include({tally.terms.channels, 0, tally.terms.full_mesh});
-  if (tally.verdict != Verdict::ready || tally.balance != 0) {
+  if (!tally.passes()) {
     if (endpoint_) endpoint_->queue().leave(tag_);
     if (tally.verdict > Verdict::again && tally.verdict < Verdict::stock) {
       blank_.terms.fallback = std::max(blank_.terms.fallback, tally.verdict);
@@ -283,7 +306,7 @@ bool Flight::run() {
   if (phase_ == Phase::queued) {
     if (executable_.has_work()) {
       if (!endpoint_->queue().is_next(tag_)) return false;
-      launch(false);
+      if (!std::exchange(at_gate_, false)) launch(false);
     } else if (!executable_.targets.empty()) {
       input_.pack_to(executable_.targets, *endpoint_, stream());
       marker_ = endpoint_->device().mark(stream());
@@ -332,6 +355,7 @@ void Flight::launch(bool resume) {
                                     : in_the_way           ? kOrderedPatienceNs
                                                            : kPatienceNs;
   executable_.program.resume = resume;
+  executable_.program.gated = at_gate_;
   device.launch(executable_.program, stream());
 }
 

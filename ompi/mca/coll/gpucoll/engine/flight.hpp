@@ -46,6 +46,7 @@ class Flight {
     prepare,
     vote,
     tally,
+    counted,
     queued,
     executing,
     await_visitors,
@@ -69,6 +70,8 @@ class Flight {
   void warn_of(const Ballot& tally);
 
   void launch(bool resume);
+  void launch_early();
+  bool settle_gate(const Ballot& tally);
   bool visitors_finished();
   void finish_kernel(Post::Outcome outcome);
   [[nodiscard]] Stream stream() const;
@@ -92,6 +95,8 @@ class Flight {
   Verdict verdict_ = Verdict::ready;
   std::string reason_;
   bool prepared_ = false;
+  bool at_gate_ = false;
+  std::optional<Ballot> tally_;
   Executable executable_;
   std::unique_ptr<Marker> marker_;
   Proxy* proxy_ = nullptr;  ///< while it works for this call

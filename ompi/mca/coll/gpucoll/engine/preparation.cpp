@@ -11,6 +11,15 @@ uint64_t largest(std::span<const Block> blocks) {
   return bytes;
 }
 
+/// A neighbourhood allgather lists one block several times over.
+uint64_t distinct_bytes(std::span<const Block> blocks) {
+  uint64_t bytes = 0;
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    if (i == 0 || blocks[i].offset != blocks[i - 1].offset) bytes += blocks[i].bytes;
+  }
+  return bytes;
+}
+
 }  // namespace
 
 // NOLINTNEXTLINE(*-member-init): only the team's ranks are filled in
@@ -103,6 +112,12 @@ Situation Preparation::situation() const {
     result.largest_block_bytes = std::max({result.largest_block_bytes, sent, received});
     result.mappable = result.mappable && (sent == 0 || post.input.allocation != 0) &&
                       (received == 0 || post.output.allocation != 0);
+  }
+  if (task_.pattern != Pattern::exchange || !result.mappable || result.largest_block_bytes == 0)
+    return result;
+  for (const Buffers& buffers : task_.all) {
+    result.like_blocks = std::max<int>(result.like_blocks,
+                                       distinct_bytes(buffers.input) / result.largest_block_bytes);
   }
   return result;
 }
@@ -210,7 +225,7 @@ Link Preparation::link(int peer, Protocol protocol) {
   }
   if (task_.cluster->node_of(peer) != task_.node()) return network_link(peer);
 
-  // Every member of the node has a port on every other.
+  // For Simple, every member of the node has a port on every other.
   const Route& route = executable_.route;
   const auto port = [&](int sender, int receiver) {
     return uint64_t{kFifoSlots} * route.channels * route.slot_bytes() *
@@ -218,6 +233,7 @@ Link Preparation::link(int peer, Protocol protocol) {
   };
   const int index = task_.cluster->index_of(peer);
   Link link = local_link(index, protocol);
+  if (protocol != Protocol::simple) return link;
   link.inbound += port(index, task_.index());
   link.outbound += port(task_.index(), index);
   return link;
@@ -241,13 +257,12 @@ Link Preparation::network_link(int peer) {
   Proxy& proxy = given_.endpoint->proxy(*process.network);
   const uint64_t id = team_.network_id(peer);
   if (process.settings.verbose > 0 && process.described_links.insert(id).second) {
-    say("rank ", process.job.rank, " to ", process.network->name_of(id), ": UCX",
-        proxy.nics().empty() ? "" : " on ", proxy.nics(), ", ", proxy.slots().describe());
+    say("rank ", process.job.rank, " to ", process.network->name_of(id), ": ", proxy.describe());
   }
   const Route& route = executable_.route;
   const int index = static_cast<int>(executable_.flows.size());
   return executable_.flows
-      .emplace_back(Flow{id, proxy.link(index, route.channels, route.slot_bytes())})
+      .emplace_back(Flow{id, proxy.link(index, route.protocol, route.channels, route.slot_bytes())})
       .link;
 }
 

@@ -52,6 +52,7 @@ Roster::Roster(std::vector<const Card*> cards, std::span<const int> locals, int 
                .leader_channels = multiprocessors,
                .flagged_channels = Fabric::flagged_channels(ranks_on_node),
                .bulk_bytes = Fabric::kBulkBytes,
+               .flagged_links = Proxy::kFlaggedLinks,
                .arena_bytes = Proxy::kArenaBytes,
                .time_sliced = most_sharers > 1 && !concurrent,
                .whole_lines = (whole_lines && full_mesh) || on_one_gpu(),

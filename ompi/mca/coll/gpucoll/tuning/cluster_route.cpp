@@ -1,4 +1,4 @@
-// Routes for a team on several nodes. All use Simple, since a proxy moves whole slots.
+// Routes for a team on several nodes.
 
 #include <bit>
 
@@ -11,7 +11,7 @@ namespace {
 constexpr uint64_t kSmallBytes = 64 * kKiB;
 /// A message is long enough for its length to matter more than the cost of sending one.
 constexpr uint64_t kSmallestChunkBytes = 32 * kKiB;
-constexpr uint64_t kLargestChunkBytes = 512 * kKiB;
+constexpr uint64_t kLargestChunkBytes = 256 * kKiB;
 constexpr uint64_t kGranule = 512;
 /// From here on a double tree sends at most 3% more than a ring, whose plan grows with the nodes.
 constexpr int kMostRingNodes = 32;
@@ -28,11 +28,19 @@ class Chooser {
 
   [[nodiscard]] Route route() const {
     Route route{algorithm(), Protocol::simple, false, 1, 0};
-    route.spans_nodes = route.greets = true;
-    if (const uint64_t whole = whole_bytes(route.algorithm); whole > 0) {
+    route.spans_nodes = true;
+    const uint64_t whole = whole_bytes(route.algorithm);
+    const uint64_t bytes = whole > 0 ? whole : step_bytes(route.algorithm);
+    if (takes_ll(route.algorithm, bytes)) {
+      route.protocol = Protocol::ll;
+      route.chunk_bytes = std::clamp<uint64_t>(round_up(bytes, kGranule), kGranule, kLlChunkBytes);
+      return route;
+    }
+    route.greets = cluster_.widest() > 1;  // for the slots within a node
+    if (whole > 0) {
       route.chunk_bytes = round_up(whole, kGranule);
     } else {
-      spread(route);
+      spread(route, bytes);
     }
     return route;
   }
@@ -124,8 +132,17 @@ class Chooser {
                                                              : rail;
   }
 
-  void spread(Route& route) const {
-    const uint64_t bytes = step_bytes(route.algorithm);
+  /// On one channel, since the CPU has to add and strip the flags. LL128 is never safe with a NIC.
+  [[nodiscard]] bool takes_ll(Algorithm algorithm, uint64_t step_bytes) const {
+    if (settings_.protocol == GPUCOLL_PROTOCOL_SIMPLE || algorithm >= Algorithm::collnet_direct ||
+        remote_peers(algorithm) > situation_.hardware.flagged_links) {
+      return false;
+    }
+    const bool forced = settings_.protocol != GPUCOLL_PROTOCOL_AUTO && whole_bytes(algorithm) == 0;
+    return forced || step_bytes <= kLlChunkBytes;
+  }
+
+  void spread(Route& route, uint64_t bytes) const {
     const uint64_t room = this->room(route.algorithm);
     uint64_t most = std::min(situation_.hardware.max_channels,
                              cluster_.widest() > 1 ? kMaxChannels : kLoneChannels);

@@ -128,6 +128,19 @@ bool fit_burst(Route& route, uint64_t bytes, int ranks, int max_channels) {
   return true;
 }
 
+/// Has blocks claim short chunks of a zero-copy step of `bytes`, if each would get several.
+void stream(Route& route, const Situation& situation, uint64_t bytes) {
+  constexpr uint64_t kLeastChunks = 6;
+  const Pattern pattern = situation.pattern;
+  if (pattern == Pattern::scan || pattern == Pattern::exscan) return;  // their steps are chained
+  // A chunk must keep its block busy for much longer than the claim takes.
+  const bool few_operands = is_exchange(pattern) || situation.ranks == 2;
+  const uint64_t chunk = few_operands ? 64 * kKiB : 32 * kKiB;
+  if (bytes < kLeastChunks * chunk * route.channels) return;
+  route.streams = true;
+  route.chunk_bytes = chunk;
+}
+
 Route mapped_route(const Situation& situation, int max_channels) {
   Route route{Algorithm::mapped, Protocol::simple, situation.hardware.time_sliced, 0, 0};
   uint64_t bytes = situation.largest_block_bytes;
@@ -137,13 +150,18 @@ Route mapped_route(const Situation& situation, int max_channels) {
     // The leader has every rank's steps, and they start on different channels.
     const uint64_t steps = sliced ? 1 : situation.ranks;
     spread(route, bytes * steps, max_channels, kLargestMappedChunkBytes);
+    stream(route, situation, bytes * steps);
     return route;
   }
   route.greets = situation.may_greet;
   const bool beside_root = pattern == Pattern::bcast || pattern == Pattern::reduce;
   const int workers = situation.ranks - (beside_root && situation.ranks > 2 ? 1 : 0);
   if (sliced) bytes = round_up(ceil_div(bytes, workers), kMappedGranule);
-  spread(route, bytes, max_channels, kLargestMappedChunkBytes);
+  // Steps of like size run side by side, so that a block need not drain between them.
+  const int steps = std::clamp(situation.like_blocks, 1, max_channels / 4 + 1);
+  spread(route, bytes, max_channels / steps, kLargestMappedChunkBytes);
+  route.channels *= steps;
+  stream(route, situation, bytes * steps);
   return route;
 }
 

@@ -15,6 +15,7 @@ struct Hardware {
   int leader_channels;   ///< blocks for one rank that runs the steps of all on its GPU
   int flagged_channels;  ///< channels that have LL and LL128 slots
   uint64_t bulk_bytes;   ///< a rank's room for Simple slots
+  int flagged_links;     ///< how many links to other nodes can have LL slots
   uint64_t arena_bytes;  ///< the same for its links to other nodes
   bool time_sliced;      ///< some ranks share a GPU and cannot run kernels at the same time
   bool whole_lines;      ///< no link tears a 128-byte line
@@ -29,6 +30,8 @@ struct Situation {
   /// Some rank has not waited for its default stream, and all run the executor on unpacked input.
   bool may_greet;
   Hardware hardware;
+  /// In an exchange: the most that a rank sends, in multiples of the largest block.
+  int like_blocks = 1;
   // Only for a team on several nodes.
   const Cluster* cluster = nullptr;
   uint64_t total_bytes = 0;  ///< of all ranks' shares
@@ -46,6 +49,7 @@ struct Route {
   /// Each kernel waits until its partners' have started. Zero-copy ranks that do not greet must
   /// have their buffers ready before they vote.
   bool greets = false;
+  bool streams = false;  ///< see `Program::streams`
   int stripes = 1;
   int bands = 1;  ///< if several, each stripe keeps to channels of its own
   bool spans_nodes = false;

@@ -52,6 +52,7 @@ struct gpucoll_settings {
   int gpu_sharing;
   int p2p_level;
   int gdr;
+  int tcp_threads;
   int virtual_nodes;
   char* topology_file;
   char* topology_save;
