@@ -55,5 +55,6 @@ TEST_LOG_DRIVER = $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
 AM_TEST_LOG_DRIVER_FLAGS = --comments
 endif
 
-EXTRA_DIST += $(TESTS) tests/support/hosts.sh tests/support/jobs.sh tests/support/kernels.cu tests/support/machine.xml \
+EXTRA_DIST += $(TESTS) tests/support/crossed.json tests/support/hosts.sh \
+  tests/support/jobs.sh tests/support/kernels.cu tests/support/machine.xml \
   tests/support/pretend_mpi.py

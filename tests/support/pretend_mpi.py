@@ -17,12 +17,14 @@ def value(option):
 
 
 blocks = [int(word.split("=")[1]) for word in sys.argv if word.startswith("NCCL_MAX_CTAS=")]
-if blocks:
-    library, time = "nccl", 32000 / blocks[0]
+if "--nccl" in sys.argv:
+    library, time = "nccl", 32000 / max(blocks, default=8)
 elif "coll_ucc_enable" in sys.argv:
     library, time = "ucc", 800
 else:
     library, time = ("stock", 9000) if "^gpucoll" in sys.argv else ("gpucoll", 400)
+if "coll_gpucoll_virtual_nodes" in sys.argv:
+    time *= 10
 
 report = {"library": library, "ranks": int(value("-n")), "memory": "Pretend GPU", "gpus": 1}
 report |= {"multiprocessors": 132, "finished": [], "results": []}

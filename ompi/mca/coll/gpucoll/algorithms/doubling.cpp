@@ -10,8 +10,7 @@
 namespace gpucoll {
 
 Doubling::Doubling(int place, int size) {
-  // So few are quicker to meet all at once.
-  if (size <= 4) {
+  if (size <= kMostInOneRound) {
     std::vector<int>& all = rounds.emplace_back(size);
     std::iota(all.begin(), all.end(), 0);
     return;

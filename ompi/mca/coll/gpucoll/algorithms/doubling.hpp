@@ -6,6 +6,9 @@
 namespace gpucoll {
 
 struct Doubling {
+  /// So few are quicker to meet all at once.
+  static constexpr int kMostInOneRound = 4;
+
   Doubling(int place, int size);
 
   /// Beyond the largest power of two, a place is a guest. It hands its part to a host before the

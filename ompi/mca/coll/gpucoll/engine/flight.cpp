@@ -116,19 +116,22 @@ Flight::Decision Flight::agree() {
     if (phase_ == Phase::prepare) prepare();
     if (phase_ == Phase::vote) vote();
     if (phase_ == Phase::tally) {
+      // A kernel takes longer to start than one round of ballots, and less long than several.
+      if (team_.spans_nodes() && team_.cluster().nodes() <= Doubling::kMostInOneRound)
+        launch_early();
       tally_ = agreement_->tally(blank_);
-      if (!tally_) launch_early();
       if (tally_) phase_ = Phase::counted;
+      if (!tally_ && team_.spans_nodes()) launch_early();
     }
     if (phase_ != Phase::counted || !tally_ || !settle_gate(*tally_)) return Decision::pending;
     if (const Decision decision = conclude(*tally_); decision != Decision::pending) return decision;
   }
 }
 
-/// The other nodes' ballots take as long to come as a kernel takes to start.
+/// Only a sole call knows that its kernel will be the next.
 void Flight::launch_early() {
-  if (!team_.spans_nodes() || !sole || at_gate_ || verdict_ != Verdict::ready ||
-      !executable_.has_work() || roster_->time_sliced())
+  if (!sole || at_gate_ || verdict_ != Verdict::ready || !executable_.has_work() ||
+      roster_->time_sliced())
     return;
   at_gate_ = true;
   launch(false);

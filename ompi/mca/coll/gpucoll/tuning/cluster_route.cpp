@@ -12,6 +12,8 @@ constexpr uint64_t kSmallBytes = 64 * kKiB;
 /// A message is long enough for its length to matter more than the cost of sending one.
 constexpr uint64_t kSmallestChunkBytes = 32 * kKiB;
 constexpr uint64_t kLargestChunkBytes = 256 * kKiB;
+/// Per step: the most for which LL beats Simple.
+constexpr uint64_t kLlBytes = kKiB;
 constexpr uint64_t kGranule = 512;
 /// From here on a double tree sends at most 3% more than a ring, whose plan grows with the nodes.
 constexpr int kMostRingNodes = 32;
@@ -138,8 +140,9 @@ class Chooser {
         remote_peers(algorithm) > situation_.hardware.flagged_links) {
       return false;
     }
-    const bool forced = settings_.protocol != GPUCOLL_PROTOCOL_AUTO && whole_bytes(algorithm) == 0;
-    return forced || step_bytes <= kLlChunkBytes;
+    if (settings_.protocol != GPUCOLL_PROTOCOL_AUTO) return whole_bytes(algorithm) <= kLlChunkBytes;
+    // It gains only on the hops within a node.
+    return cluster_.widest() > 1 && step_bytes <= kLlBytes;
   }
 
   void spread(Route& route, uint64_t bytes) const {
