@@ -52,6 +52,7 @@ struct DeviceInfo {
   int multiprocessors;
   bool concurrent;   ///< kernels of several processes can run on it at the same time
   bool whole_lines;  ///< its links to the other GPUs do not tear 128-byte lines
+  bool exports_dmabuf;
   RdmaWrites rdma_writes;
   unsigned ordinal;
   PciAddress pci;  ///< zero on the CPU backend

@@ -21,6 +21,7 @@ class CpuDevice final : public Device {
               kMultiprocessors,
               true,
               true,
+              false,
               RdmaWrites::need_flush,
               static_cast<unsigned>(device),
               0} {}

@@ -252,6 +252,7 @@ class CudaDevice final : public Device {
       return value;
     };
     info_.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    info_.exports_dmabuf = attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) != 0;
     info_.ordinal = device;
     info_.pci = pci_address(attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID),
                             attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID),

@@ -11,6 +11,9 @@ if Path(sys.argv[0]).name == "ompi_info":
     print(f"mca:mpi:base:param:mpi_built_with_cuda_support:value:{aware}\nmca:coll:ucc:version")
     sys.exit()
 
+if "sh" in sys.argv:
+    del sys.argv[sys.argv.index("sh") : sys.argv.index("gpucoll-perf")]
+
 
 def value(option):
     return sys.argv[sys.argv.index(option) + 1]

@@ -3,12 +3,16 @@
 #include "transports/topology/topology.hpp"
 
 #include <gtest/gtest.h>
+#include <sched.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <fstream>
+#include <thread>
 
 #include "kernels/error.hpp"
 #include "tests/support/draw.hpp"
+#include "transports/topology/locality.hpp"
 #include "transports/ucx/slots.hpp"
 
 namespace gpucoll::test {
@@ -86,6 +90,37 @@ TEST(Topology, EachGpuGetsItsNearestNics) {
   topology.gpus.resize(6);
   EXPECT_EQ(nics_of(topology, 5), "mlx5_5:1 mlx5_7:1 ");
   EXPECT_EQ(nics_of(sample("nvlink-mesh-4"), 3), "mlx5_1:1 ");
+}
+
+int memory_policy() {
+  int policy = -1;
+  syscall(SYS_get_mempolicy, &policy, nullptr, 0, nullptr, 0);
+  return policy;
+}
+
+TEST(Locality, BindsMemoryOnlyWhileItIsAllocated) {
+  if (memory_policy() != 0) GTEST_SKIP() << "the kernel has no memory policies, or one is set";
+  std::vector<int> policies;
+  for (const int numa : {0, -1, 9999})
+    allocate_near(numa, [&] { policies.push_back(memory_policy()); });
+  EXPECT_NE(policies.at(0), 0);
+  EXPECT_EQ(policies.at(1), 0);
+  EXPECT_EQ(policies.at(2), 0);
+  EXPECT_EQ(memory_policy(), 0);
+}
+
+TEST(Locality, FreesAThreadFromItsRanksCore) {
+  cpu_set_t cores{};
+  sched_getaffinity(0, sizeof cores, &cores);
+  if (CPU_COUNT(&cores) < 2) GTEST_SKIP() << "there is one core";
+  std::jthread([&] {
+    CPU_ZERO(&cores);
+    CPU_SET(sched_getcpu(), &cores);
+    sched_setaffinity(0, sizeof cores, &cores);
+    run_near(0);
+    sched_getaffinity(0, sizeof cores, &cores);
+  }).join();
+  EXPECT_GT(CPU_COUNT(&cores), 1);
 }
 
 TEST(Slots, LieInTheDeviceOnlyIfAllIsInPlace) {

@@ -34,10 +34,11 @@ Proxy::Proxy(Network& network, Device& device, const Topology& topology, const S
 
   const DeviceInfo& info = device.info();
   const bool is_gpu = info.pci != 0;
-  const SlotChoice slots = choose_slots(
-      static_cast<gpucoll_gdr>(settings.gdr),
-      {!is_gpu || ucx.has_cuda(), names, !nics.empty() && ucx.reaches_gpu(nics[0]->name),
-       distance(gpu, nic), info.rdma_writes});
+  const SlotChoice slots =
+      choose_slots(static_cast<gpucoll_gdr>(settings.gdr),
+                   {!is_gpu || ucx.has_cuda(), names,
+                    !nics.empty() && ucx.reaches_gpu(nics[0]->name, info.exports_dmabuf),
+                    distance(gpu, nic), info.rdma_writes});
   on_gpu_ = slots.in_device && is_gpu;
   flushes_ = slots.in_device && info.rdma_writes == RdmaWrites::need_flush;
   allocate_near(nic.numa, [&] {

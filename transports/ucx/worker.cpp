@@ -158,7 +158,7 @@ class UcxWorker final : public Worker {
   }
 
   /// UCP does not say, but the NIC's memory domain lists what it can register.
-  [[nodiscard]] bool reaches_gpu(const std::string& nic) const override {
+  [[nodiscard]] bool reaches_gpu(const std::string& nic, bool dmabuf) const override {
     uct_component_h* components = nullptr;
     unsigned count = 0;
     GPUCOLL_UCX(uct_query_components, &components, &count);
@@ -168,7 +168,7 @@ class UcxWorker final : public Worker {
       about.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME;
       GPUCOLL_UCX(uct_component_query, component, &about);
       if (about.name == std::string_view("ib"))
-        return registers_cuda(component, nic.substr(0, nic.find(':')));
+        return registers_cuda(component, nic.substr(0, nic.find(':')), dmabuf);
     }
     return false;
   }
@@ -229,7 +229,8 @@ class UcxWorker final : public Worker {
     GPUCOLL_UCX(ucp_worker_set_am_recv_handler, worker_.get(), &params);
   }
 
-  static bool registers_cuda(uct_component_h component, const std::string& device) {
+  static bool registers_cuda(uct_component_h component, const std::string& device,
+                             [[maybe_unused]] bool dmabuf) {
     uct_md_config_t* config = nullptr;
     GPUCOLL_UCX(uct_md_config_read, component, nullptr, nullptr, &config);
     const std::shared_ptr<uct_md_config_t> owner(config, uct_config_release);
@@ -238,6 +239,9 @@ class UcxWorker final : public Worker {
     const std::shared_ptr<uct_md> opened(domain, uct_md_close);
     uct_md_attr_t attributes{};
     GPUCOLL_UCX(uct_md_query, domain, &attributes);
+#if UCP_API_VERSION >= UCP_VERSION(1, 14)
+    if (dmabuf && (attributes.cap.flags & UCT_MD_FLAG_REG_DMABUF) != 0) return true;
+#endif
     return (attributes.cap.reg_mem_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) != 0;
   }
 

@@ -74,8 +74,9 @@ class Worker {
   [[nodiscard]] virtual bool uses(const std::string& device) const = 0;
   [[nodiscard]] virtual bool has_rdma() const = 0;
   [[nodiscard]] virtual bool has_cuda() const = 0;
-  /// Whether a NIC can read and write GPU memory by itself.
-  [[nodiscard]] virtual bool reaches_gpu(const std::string& nic) const = 0;
+  /// Whether a NIC can read and write GPU memory by itself: through a peer memory driver, or
+  /// as a dma-buf if the GPU exports those.
+  [[nodiscard]] virtual bool reaches_gpu(const std::string& nic, bool dmabuf) const = 0;
 };
 
 /// `devices` replaces UCX_NET_DEVICES unless it is empty. Null in a build without UCX.

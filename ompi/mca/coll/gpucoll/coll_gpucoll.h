@@ -35,7 +35,7 @@ extern const struct gpucoll_comm_services mca_coll_gpucoll_comm_services;
 int mca_coll_gpucoll_publish_address(const void* address, size_t bytes, bool beyond_node);
 
 /* coll_gpucoll_rail.c */
-int mca_coll_gpucoll_call_stock_on_rail(void* module, const int* ranks, int count,
+int mca_coll_gpucoll_call_stock_on_rail(void* handle, const int* ranks, int count,
                                         const struct gpucoll_args* args);
 
 /* coll_gpucoll_datatype.c */

@@ -30,7 +30,12 @@ class InOrder {
     return result;
   }
 
-  [[nodiscard]] int depth(int place) const { return place == 0 ? 0 : 1 + depth(parent(place)); }
+  [[nodiscard]] int depth(int place) const {
+    int hops = 0;
+    for (; place != 0; place = parent(place)) ++hops;
+    return hops;
+  }
+
   [[nodiscard]] int height() const { return static_cast<int>(std::bit_width<unsigned>(last_)); }
 
  private:
