@@ -37,6 +37,9 @@ class CpuMachine {
   static bool all(bool vote) { return vote; }
   static bool warp_all(bool vote) { return vote; }
 
+  /// A hint, which is no access.
+  static void prefetch(const std::byte* /*address*/) {}
+
   // Plain accesses, aligned to their size.
   static Pack load(const std::byte* from) { return read<Pack>(from); }
   static void store(std::byte* to, Pack pack) { std::memcpy(to, &pack, sizeof pack); }

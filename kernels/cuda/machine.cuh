@@ -47,6 +47,10 @@ struct CudaMachine {
     }
   }
 
+  __device__ void prefetch(const std::byte* address) const {
+    asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+  }
+
   __device__ uint32_t load_word(const std::byte* from) const {
     return __ldca(reinterpret_cast<const uint32_t*>(from));
   }

@@ -46,7 +46,10 @@ class Executor {
 
   GPUCOLL_INLINE void advance(Cursor& cursor) {
     if (cursor.phase == Phase::greet) {
-      if (program_.greets) greet();
+      if (program_.greets) {
+        greet();
+        touch_pages();
+      }
       cursor.phase = Phase::await_greeting;
     }
     if (cursor.phase == Phase::await_greeting) {
@@ -171,6 +174,20 @@ class Executor {
   GPUCOLL_INLINE void greet() {
     for (uint32_t i = machine_.thread(); i < program_.links; i += machine_.threads()) {
       machine_.store_credit(&links_[i].remote[channel_].arrivals, ++state_.tally[i].meetings);
+    }
+  }
+
+  /// The first access to each buffer misses the TLB. That can happen while the greetings travel.
+  /// Only within one GPU, whose L2 is coherent: the peers may still be writing.
+  GPUCOLL_INLINE void touch_pages() {
+    if (program_.steps == 0 || program_.flush_system) return;
+    const BoundStep step = steps_[0];
+    const uint64_t offset = chunk_offset(program_, step, channel_, 0);
+    // From the last thread down, since the first ones poll.
+    const uint32_t i = machine_.threads() - 1 - machine_.thread();
+    if (offset < step.bytes && i < uint32_t{step.sources} + step.destinations &&
+        operands_[i] >= kMaxLinks) {
+      machine_.prefetch(reinterpret_cast<const std::byte*>(operands_[i] + offset));
     }
   }
 

@@ -3,6 +3,7 @@
 
 import json
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -34,6 +35,8 @@ report |= {"multiprocessors": 132, "finished": [], "results": []}
 died = False
 for collective in value("-c").split(","):
     died = os.environ.get("DIES") == f"{library} {collective}"
+    if os.environ.get("HANGS") == f"{library} {collective}":
+        signal.pause()
     wrong = int(os.environ.get("WRONG") == f"{library} {collective}")
     rows = [(10**8, time)]
     if collective == "copy":

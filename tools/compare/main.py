@@ -9,6 +9,7 @@ import contextlib
 import json
 import math
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -286,6 +287,8 @@ def main() -> int:
     args, options = parser.parse_known_args()
 
     results = Results()
+    # A batch system's time limit should not cost what has been measured.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         # These two refuse bad options and a bad file name before anything is measured.
         list_collectives(args, [*options, *(["--nccl", args.nccl] if args.nccl else [])])

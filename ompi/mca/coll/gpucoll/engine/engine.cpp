@@ -19,8 +19,8 @@ std::chrono::nanoseconds linger_for(uint64_t bytes, bool hasty) {
   constexpr uint64_t kBytesPerNanosecond = 2048;
   constexpr uint64_t kHastyNs = 8'000;
   constexpr uint64_t kLongestNs = 25'000;
-  return std::chrono::nanoseconds(hasty ? kHastyNs
-                                        : std::min(bytes / kBytesPerNanosecond, kLongestNs));
+  return std::chrono::nanoseconds(
+      std::clamp(bytes / kBytesPerNanosecond, hasty ? kHastyNs : 0, kLongestNs));
 }
 
 }  // namespace

@@ -27,7 +27,8 @@ Operation::Operation(Process& process, Team& team, const Call& call)
 
 void Operation::enter(const Call& call, bool alone) {
   if (call.context() != 0) endpoint_ = process_.endpoint(call.home());
-  short_ = form_ != GPUCOLL_BLOCKING && call.bytes() <= kShortBytes;
+  // Ranks on one GPU fill it, so there the application's next kernel has to wait in any case.
+  short_ = form_ != GPUCOLL_BLOCKING && (team_.shared_one_gpu() || call.bytes() <= kShortBytes);
 
   const auto fits_post = [&] {
     return team_.spans_nodes() ||

@@ -56,6 +56,7 @@ Verdict Preparation::prepare(std::string& reason) {
   executable_.collnet.reset();
   executable_.program.steps = executable_.program.links = executable_.program.legs = 0;
   executable_.mappings.clear();
+  if (executable_.route.zero_copy()) executable_.mappings.reserve(2 * task_.size);
   executable_.visitors.clear();
   executable_.targets.clear();
   if (given_.endpoint == nullptr) return Verdict::ready;

@@ -65,6 +65,11 @@ class Team {
   const std::shared_ptr<const Roster>& roster(std::span<Post* const> posts);
   [[nodiscard]] bool was_time_sliced() const { return roster_ && roster_->time_sliced(); }
 
+  /// Whether its last call had several ranks, all on one GPU.
+  [[nodiscard]] bool shared_one_gpu() const {
+    return roster_ && roster_->on_one_gpu() && size() > 1 && !spans_nodes();
+  }
+
   Verdict fallback = Verdict::ready;
   Terms terms;  ///< what the other nodes' hardware is known to allow
   /// Nonblocking calls that may yet have to start on a stock component.
