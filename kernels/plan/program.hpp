@@ -129,7 +129,7 @@ struct alignas(16) Program {
   bool streams;
   /// It does nothing until the host lets it, which hides its launch behind the ranks' agreement.
   bool gated;
-  bool flush_system;  ///< the results do not all lie in this GPU's own memory
+  bool flush_system;  ///< what it writes does not all lie in this GPU's own memory
 
   // Set by the launcher.
   bool resume;

@@ -79,6 +79,15 @@ void Network::open_pumps(const std::string& devices, int count) {
     pumps_.emplace_back(make_worker(role, devices), index > 0);
 }
 
+bool Network::drain() {
+  constexpr std::chrono::microseconds kInterval(50);
+  const auto now = std::chrono::steady_clock::now();
+  if (now - drained_ < kInterval) return false;
+  drained_ = now;
+  for (Pump& pump : pumps_) pump.drain();
+  return true;
+}
+
 void Network::invite(uint64_t peer) {
   if (std::exchange(peers_.at(peer).invited, true)) return;
   Writer writer;

@@ -44,6 +44,10 @@ class Network {
   /// Empty until they are opened.
   std::deque<Pump>& pumps() { return pumps_; }
   void open_pumps(const std::string& devices, int count);
+  /// Over TCP, the end of a send that has completed may still be waiting for room in its socket,
+  /// and its receiver may be what this process waits for. So whoever waits for long calls this.
+  /// Returns false, and does nothing, if it has only just been called.
+  bool drain();
   /// Tells a peer their addresses, unless it knows.
   void invite(uint64_t peer);
   /// Empty until that peer has done the same.
@@ -76,6 +80,7 @@ class Network {
   std::string name_;
   std::unique_ptr<Worker> control_;
   std::deque<Pump> pumps_;
+  std::chrono::steady_clock::time_point drained_;
   Bytes contact_;
   std::unordered_map<uint64_t, Peer> peers_;
 };

@@ -94,7 +94,7 @@ void Proxy::start(const Program& program, std::span<const Flow> flows, uint64_t 
 bool Proxy::progress() {
   if (!waiting_.empty()) hand_over_streams();
   const auto turn = [&] {
-    for (Pump& pump : network_.pumps()) pump.turn(false);
+    for (Pump& pump : network_.pumps()) pump.turn();
   };
   // UCX makes CUDA calls for device memory that no NIC reaches.
   haul_.on_gpu ? device_.within(turn) : turn();

@@ -50,10 +50,11 @@ void Pump::take(std::list<ChunkStream>& list, std::list<ChunkStream>::iterator s
 void Pump::drop(const Haul& haul) {
   const std::unique_lock held = lock();
   streams_.remove_if([&](const ChunkStream& stream) { return &stream.haul == &haul; });
+  loaded_ = !streams_.empty();
 }
 
-void Pump::turn(bool always) {
-  if (awake_ || !(always || loaded_)) return;
+void Pump::advance_if(bool loaded) {
+  if (awake_ || loaded_ != loaded) return;
   if (const std::unique_lock held(mutex_, std::try_to_lock); held && !awake_) advance();
 }
 

@@ -30,10 +30,13 @@ class Pump {
             const Bytes& receiver);
   /// Gives up the streams of a call.
   void drop(const Haul& haul);
-  /// Moves what can be moved, unless its thread is doing so. With no streams, only if `always`.
-  void turn(bool always);
+  /// Moves its streams, unless its thread is doing so.
+  void turn() { advance_if(true); }
+  /// The same for a pump that has none. See `Network::drain`.
+  void drain() { advance_if(false); }
 
  private:
+  void advance_if(bool loaded);
   void advance();
   std::unique_lock<std::mutex> lock();
   void run();

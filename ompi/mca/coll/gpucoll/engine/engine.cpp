@@ -27,18 +27,30 @@ std::chrono::nanoseconds linger_for(uint64_t bytes, bool hasty) {
 
 template <class Done>
 void Engine::wait_until(Done done) {
+  const auto patience = process_.network ? kTimeBeforeProgressAcrossNodes : kTimeBeforeProgress;
+  bool overdue = false;
   for (std::optional<Clock::time_point> start;;) {
     {
       const std::lock_guard lock(process_.mutex);
       advance_all();
       attended_ = true;
       if (done()) return;
+      if (overdue) attend_network();
     }
     const Clock::time_point now = Clock::now();
     if (!start) start = now;
-    if (now - *start > (process_.network ? kTimeBeforeProgressAcrossNodes : kTimeBeforeProgress)) {
-      process_.services.progress();
-    }
+    overdue = now - *start > patience;
+    if (overdue) process_.services.progress();
+  }
+}
+
+/// Whoever keeps the mutex from the helper takes on its duties to other nodes.
+void Engine::attend_network() {
+  if (!process_.network || !process_.ballot_box || !process_.network->drain()) return;
+  try {
+    process_.ballot_box->collect();
+  } catch (const std::exception& error) {
+    static_cast<void>(process_.report(error));
   }
 }
 
@@ -179,6 +191,7 @@ int Engine::progress() {
   if (polling_.exchange(true, std::memory_order_acquire)) return 0;
   std::unique_lock lock(process_.mutex);
   advance_all();
+  attend_network();
   attended_ = true;
   polled_ = requests_;
   lock.unlock();
@@ -243,15 +256,7 @@ Helper::Finding Engine::help() {
 /// While calls keep coming the helper must not sleep on the network, or each ballot would wake it.
 Helper::Finding Engine::mind_network() {
   Network& network = *process_.network;
-  try {
-    if (process_.ballot_box) process_.ballot_box->collect();
-    // Over TCP, the end of a send that has completed may still be waiting for room in its socket.
-    for (Pump& pump : network.pumps()) {
-      if (operations_.empty()) pump.turn(true);
-    }
-  } catch (const std::exception& error) {
-    static_cast<void>(process_.report(error));
-  }
+  attend_network();
   if (std::exchange(seen_activity_, network.activity()) != network.activity())
     return Helper::Finding::attended;
   const bool unanswered = process_.ballot_box && !process_.ballot_box->letters.empty();

@@ -35,6 +35,7 @@ class Engine {
   template <class Done>
   void wait_until(Done done);
   bool advance_all();
+  void attend_network();
 
   void ensure_helper();
   void start_helper();

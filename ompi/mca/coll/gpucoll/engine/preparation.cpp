@@ -177,8 +177,11 @@ void Preparation::build() {
   Program& program = executable_.program;
   executable_.spilled_body = bind(plan, route, rank_, *this, program);
   program.reducer = given_.posts[0]->signature.reducer;
-  program.flush_system = given_.output.off_device() || transport() == TransportKind::shm ||
-                         !roster.all_near() || (route.zero_copy() && !roster.on_one_gpu());
+  // The proxy resets a link's counters for the next call, so no write to them may still be under
+  // way.
+  program.flush_system = route.spans_nodes || given_.output.off_device() ||
+                         transport() == TransportKind::shm || !roster.all_near() ||
+                         (route.zero_copy() && !roster.on_one_gpu());
 
   on_failure_ = Verdict::stock;
   const uint64_t spill_bytes = executable_.spilled_body.size() * sizeof(Pack);
