@@ -182,6 +182,11 @@ TEST_F(TopologyFile, MayBeTypedInManyWays) {
                    "00000000:3B:00.0 \"}], \"version\": 1}") == expected);
 }
 
+TEST_F(TopologyFile, MayHaveSpacesAroundAName) {
+  EXPECT_EQ(read(R"({"version": 1, "nics": [{"name": " mlx5_0:1 "}]})").nics.at(0).name,
+            "mlx5_0:1");
+}
+
 TEST_F(TopologyFile, ThatIsBadGetsThePlaceAndTheCause) {
   const std::string start = R"({"version": 1, "gpus": [{"pci": "0000:3b:00.0")";
   EXPECT_EQ(complaint(start + R"(, "numa": "0"}]})"),

@@ -52,8 +52,10 @@ struct Field {
   }
 
   [[nodiscard]] std::string name() const {
-    require(value.is_string() && !value.get<std::string>().empty(), "must be a name in quotes");
-    return value;
+    const std::string typed = value.is_string() ? value.get<std::string>() : "";
+    const size_t first = typed.find_first_not_of(" \t");
+    require(first != std::string::npos, "must be a name in quotes");
+    return typed.substr(first, typed.find_last_not_of(" \t") + 1 - first);
   }
 
   [[nodiscard]] PciAddress address() const {
