@@ -32,6 +32,8 @@ void allocate_near(int numa, const std::function<void()>& allocate) {
   if (node == nullptr || hwloc_get_membind(hwloc.get(), before.get(), &policy, kFlags) != 0) {
     return allocate();
   }
+  // hwloc reports no policy as first touch, and setting that would turn NUMA balancing off.
+  if (policy == HWLOC_MEMBIND_FIRSTTOUCH) policy = HWLOC_MEMBIND_DEFAULT;
   const std::shared_ptr<void> restore(
       nullptr, [&](void*) { hwloc_set_membind(hwloc.get(), before.get(), policy, kFlags); });
   hwloc_set_membind(hwloc.get(), node->nodeset, HWLOC_MEMBIND_BIND, kFlags);
