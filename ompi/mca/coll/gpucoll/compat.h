@@ -29,6 +29,7 @@
 /* Open MPI 5 lacks these. They are weak so that it can load this build, and be told why not to. */
 #pragma weak opal_pmix
 #pragma weak opal_value_t_class
+#pragma weak orte_process_info
 
 #define GPUCOLL_COLL_VERSION MCA_COLL_BASE_VERSION_2_0_0
 #define GPUCOLL_NODE_SCOPE OPAL_PMIX_LOCAL
