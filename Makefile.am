@@ -20,28 +20,30 @@ libgpucoll_la_CXXFLAGS = $(AM_CXXFLAGS) -fno-semantic-interposition
 libgpucoll_la_LDFLAGS = -Wl,-z,nodelete -Wl,-Bsymbolic-functions
 libgpucoll_la_LIBADD = -ldl -lhwloc $(UCX_LIBS)
 libgpucoll_la_SOURCES = $(kernel_headers) \
-  kernels/cpu/cpu.cpp kernels/cpu/cpu.hpp kernels/cpu/guarded.cpp kernels/cpu/guarded.hpp \
-  kernels/cpu/machine.hpp kernels/cpu/run_block.hpp kernels/cpu/segment.cpp \
-  kernels/cpu/segment.hpp kernels/cuda/cuda.hpp kernels/device.hpp kernels/error.hpp \
-  kernels/hash.hpp kernels/launcher.hpp ompi/mca/coll/gpucoll/algorithms/algorithms.cpp \
-  ompi/mca/coll/gpucoll/algorithms/algorithms.hpp ompi/mca/coll/gpucoll/algorithms/bruck.cpp \
-  ompi/mca/coll/gpucoll/algorithms/cluster.cpp ompi/mca/coll/gpucoll/algorithms/cluster.hpp \
-  ompi/mca/coll/gpucoll/algorithms/collnet.cpp ompi/mca/coll/gpucoll/algorithms/double_tree.cpp \
-  ompi/mca/coll/gpucoll/algorithms/doubling.cpp ompi/mca/coll/gpucoll/algorithms/doubling.hpp \
-  ompi/mca/coll/gpucoll/algorithms/gathered.cpp ompi/mca/coll/gpucoll/algorithms/mapped.cpp \
-  ompi/mca/coll/gpucoll/algorithms/mesh.hpp ompi/mca/coll/gpucoll/algorithms/one_shot.cpp \
+  files/json_file.cpp files/json_file.hpp kernels/cpu/cpu.cpp kernels/cpu/cpu.hpp \
+  kernels/cpu/guarded.cpp kernels/cpu/guarded.hpp kernels/cpu/machine.hpp \
+  kernels/cpu/run_block.hpp kernels/cpu/segment.cpp kernels/cpu/segment.hpp kernels/cuda/cuda.hpp \
+  kernels/device.hpp kernels/error.hpp kernels/hash.hpp kernels/launcher.hpp \
+  ompi/mca/coll/gpucoll/algorithms/algorithms.cpp ompi/mca/coll/gpucoll/algorithms/algorithms.hpp \
+  ompi/mca/coll/gpucoll/algorithms/bruck.cpp ompi/mca/coll/gpucoll/algorithms/cluster.cpp \
+  ompi/mca/coll/gpucoll/algorithms/cluster.hpp ompi/mca/coll/gpucoll/algorithms/collnet.cpp \
+  ompi/mca/coll/gpucoll/algorithms/double_tree.cpp ompi/mca/coll/gpucoll/algorithms/doubling.cpp \
+  ompi/mca/coll/gpucoll/algorithms/doubling.hpp ompi/mca/coll/gpucoll/algorithms/gathered.cpp \
+  ompi/mca/coll/gpucoll/algorithms/mapped.cpp ompi/mca/coll/gpucoll/algorithms/mesh.hpp \
+  ompi/mca/coll/gpucoll/algorithms/nvls.cpp ompi/mca/coll/gpucoll/algorithms/one_shot.cpp \
   ompi/mca/coll/gpucoll/algorithms/rails.cpp ompi/mca/coll/gpucoll/algorithms/rails.hpp \
   ompi/mca/coll/gpucoll/algorithms/ring.cpp ompi/mca/coll/gpucoll/algorithms/rings.cpp \
-  ompi/mca/coll/gpucoll/algorithms/task.hpp ompi/mca/coll/gpucoll/algorithms/tree.cpp \
-  ompi/mca/coll/gpucoll/algorithms/two_shot.cpp ompi/mca/coll/gpucoll/engine/address_book.hpp \
-  ompi/mca/coll/gpucoll/engine/agreement.cpp ompi/mca/coll/gpucoll/engine/agreement.hpp \
-  ompi/mca/coll/gpucoll/engine/balance.hpp ompi/mca/coll/gpucoll/engine/ballot.hpp \
-  ompi/mca/coll/gpucoll/engine/binder.cpp ompi/mca/coll/gpucoll/engine/binder.hpp \
-  ompi/mca/coll/gpucoll/engine/board.cpp ompi/mca/coll/gpucoll/engine/board.hpp \
-  ompi/mca/coll/gpucoll/engine/bridge.cpp ompi/mca/coll/gpucoll/engine/bridge.h \
-  ompi/mca/coll/gpucoll/engine/buffer.cpp ompi/mca/coll/gpucoll/engine/buffer.hpp \
-  ompi/mca/coll/gpucoll/engine/call.cpp ompi/mca/coll/gpucoll/engine/call.hpp \
-  ompi/mca/coll/gpucoll/engine/collnet.cpp ompi/mca/coll/gpucoll/engine/collnet.hpp \
+  ompi/mca/coll/gpucoll/algorithms/switch.hpp ompi/mca/coll/gpucoll/algorithms/task.hpp \
+  ompi/mca/coll/gpucoll/algorithms/tree.cpp ompi/mca/coll/gpucoll/algorithms/two_shot.cpp \
+  ompi/mca/coll/gpucoll/engine/address_book.hpp ompi/mca/coll/gpucoll/engine/agreement.cpp \
+  ompi/mca/coll/gpucoll/engine/agreement.hpp ompi/mca/coll/gpucoll/engine/balance.hpp \
+  ompi/mca/coll/gpucoll/engine/ballot.hpp ompi/mca/coll/gpucoll/engine/binder.cpp \
+  ompi/mca/coll/gpucoll/engine/binder.hpp ompi/mca/coll/gpucoll/engine/board.cpp \
+  ompi/mca/coll/gpucoll/engine/board.hpp ompi/mca/coll/gpucoll/engine/bridge.cpp \
+  ompi/mca/coll/gpucoll/engine/bridge.h ompi/mca/coll/gpucoll/engine/buffer.cpp \
+  ompi/mca/coll/gpucoll/engine/buffer.hpp ompi/mca/coll/gpucoll/engine/call.cpp \
+  ompi/mca/coll/gpucoll/engine/call.hpp ompi/mca/coll/gpucoll/engine/collnet.cpp \
+  ompi/mca/coll/gpucoll/engine/collnet.hpp ompi/mca/coll/gpucoll/engine/console.hpp \
   ompi/mca/coll/gpucoll/engine/datatype.cpp ompi/mca/coll/gpucoll/engine/datatype.hpp \
   ompi/mca/coll/gpucoll/engine/endpoint.cpp ompi/mca/coll/gpucoll/engine/endpoint.hpp \
   ompi/mca/coll/gpucoll/engine/engine.cpp ompi/mca/coll/gpucoll/engine/engine.hpp \
@@ -58,38 +60,50 @@ libgpucoll_la_SOURCES = $(kernel_headers) \
   ompi/mca/coll/gpucoll/engine/referendum.cpp ompi/mca/coll/gpucoll/engine/referendum.hpp \
   ompi/mca/coll/gpucoll/engine/request.cpp ompi/mca/coll/gpucoll/engine/request.hpp \
   ompi/mca/coll/gpucoll/engine/roster.cpp ompi/mca/coll/gpucoll/engine/roster.hpp \
+  ompi/mca/coll/gpucoll/engine/routing.cpp ompi/mca/coll/gpucoll/engine/routing.hpp \
   ompi/mca/coll/gpucoll/engine/run_queue.hpp ompi/mca/coll/gpucoll/engine/staging.cpp \
   ompi/mca/coll/gpucoll/engine/staging.hpp ompi/mca/coll/gpucoll/engine/statistics.hpp \
   ompi/mca/coll/gpucoll/engine/team.cpp ompi/mca/coll/gpucoll/engine/team.hpp \
-  ompi/mca/coll/gpucoll/tuning/cluster_route.cpp ompi/mca/coll/gpucoll/tuning/route.cpp \
-  ompi/mca/coll/gpucoll/tuning/route.hpp ompi/mca/coll/gpucoll/tuning/settings.h \
-  transports/fabric.cpp transports/fabric.hpp transports/p2p/p2p.hpp transports/shm/shm.hpp \
-  transports/topology/discover.cpp transports/topology/file.cpp transports/topology/locality.cpp \
-  transports/topology/locality.hpp transports/topology/ring_order.cpp \
-  transports/topology/topology.cpp transports/topology/topology.hpp transports/transport.hpp \
-  transports/ucx/network.cpp transports/ucx/network.hpp transports/ucx/proxy.cpp \
-  transports/ucx/proxy.hpp transports/ucx/pump.cpp transports/ucx/pump.hpp \
-  transports/ucx/slots.cpp transports/ucx/slots.hpp transports/ucx/stream.cpp \
-  transports/ucx/stream.hpp transports/ucx/wire.hpp transports/ucx/worker.hpp
+  ompi/mca/coll/gpucoll/tuning/choice.cpp ompi/mca/coll/gpucoll/tuning/choice.hpp \
+  ompi/mca/coll/gpucoll/tuning/cluster_route.cpp ompi/mca/coll/gpucoll/tuning/cost.cpp \
+  ompi/mca/coll/gpucoll/tuning/cost.hpp ompi/mca/coll/gpucoll/tuning/node_route.cpp \
+  ompi/mca/coll/gpucoll/tuning/route.cpp ompi/mca/coll/gpucoll/tuning/route.hpp \
+  ompi/mca/coll/gpucoll/tuning/rules.cpp ompi/mca/coll/gpucoll/tuning/rules.hpp \
+  ompi/mca/coll/gpucoll/tuning/settings.h ompi/mca/coll/gpucoll/tuning/situation.hpp \
+  ompi/mca/coll/gpucoll/tuning/wish.hpp ompi/mca/coll/gpucoll/tuning/work.cpp \
+  ompi/mca/coll/gpucoll/tuning/work.hpp transports/fabric.cpp transports/fabric.hpp \
+  transports/nvls/courier.cpp transports/nvls/courier.hpp transports/nvls/emulated.cpp \
+  transports/nvls/group.cpp transports/nvls/group.hpp transports/nvls/object.hpp \
+  transports/nvls/self_test.cpp transports/nvls/self_test.hpp transports/p2p/p2p.hpp \
+  transports/shm/shm.hpp transports/topology/discover.cpp transports/topology/file.cpp \
+  transports/topology/locality.cpp transports/topology/locality.hpp transports/topology/rates.hpp \
+  transports/topology/ring_order.cpp transports/topology/topology.cpp \
+  transports/topology/topology.hpp transports/transport.hpp transports/ucx/network.cpp \
+  transports/ucx/network.hpp transports/ucx/proxy.cpp transports/ucx/proxy.hpp \
+  transports/ucx/pump.cpp transports/ucx/pump.hpp transports/ucx/slots.cpp \
+  transports/ucx/slots.hpp transports/ucx/stream.cpp transports/ucx/stream.hpp \
+  transports/ucx/wire.hpp transports/ucx/worker.hpp
 
 kernel_headers = \
-  kernels/cuda/machine.cuh kernels/executor/await.hpp kernels/executor/burst.hpp \
-  kernels/executor/executor.hpp kernels/layout/copy.hpp kernels/layout/transfer.hpp \
-  kernels/plan/base.hpp kernels/plan/plan.hpp kernels/plan/program.hpp kernels/plan/reducer.h \
-  kernels/protocol/chunk.hpp kernels/protocol/flagged.hpp kernels/protocol/ll.hpp \
-  kernels/protocol/ll128.hpp kernels/protocol/simple.hpp kernels/reduce/elements.hpp \
+  kernels/cuda/machine.cuh kernels/cuda/multimem.cuh kernels/executor/await.hpp \
+  kernels/executor/burst.hpp kernels/executor/executor.hpp kernels/layout/copy.hpp \
+  kernels/layout/transfer.hpp kernels/plan/base.hpp kernels/plan/plan.hpp kernels/plan/program.hpp \
+  kernels/plan/reducer.h kernels/plan/window.hpp kernels/protocol/chunk.hpp \
+  kernels/protocol/flagged.hpp kernels/protocol/ll.hpp kernels/protocol/ll128.hpp \
+  kernels/protocol/multicast.hpp kernels/protocol/simple.hpp kernels/reduce/elements.hpp \
   kernels/reduce/reduce.hpp
 
 if WITH_CUDA
 libgpucoll_la_SOURCES += kernels/cuda/backend.cpp kernels/cuda/device.cpp \
-  kernels/cuda/driver.cpp kernels/cuda/driver.hpp
+  kernels/cuda/driver.cpp kernels/cuda/driver.hpp transports/nvls/cuda.cpp \
+  transports/nvls/driver.hpp
 nodist_libgpucoll_la_SOURCES = kernels/cuda/kernels.fatbin.c
 kernels/cuda/kernels.fatbin: kernels/cuda/kernels.cu $(kernel_headers) Makefile
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(NVCC) $(NVCC_FLAGS) -fatbin -o $@ $<
 kernels/cuda/kernels.fatbin.c: kernels/cuda/kernels.fatbin
 	$(AM_V_GEN)$(BIN2C) --const --type longlong --name gpucoll_fatbin $< >$@
 else
-libgpucoll_la_SOURCES += kernels/cuda/absent.cpp
+libgpucoll_la_SOURCES += kernels/cuda/absent.cpp transports/nvls/absent.cpp
 endif
 if WITH_UCX
 libgpucoll_la_SOURCES += transports/ucx/worker.cpp

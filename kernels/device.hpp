@@ -52,6 +52,7 @@ struct DeviceInfo {
   int multiprocessors;
   bool concurrent;   ///< kernels of several processes can run on it at the same time
   bool whole_lines;  ///< its links to the other GPUs do not tear 128-byte lines
+  bool multicasts;   ///< an NVSwitch can multicast to it
   bool exports_dmabuf;
   RdmaWrites rdma_writes;
   unsigned ordinal;
@@ -110,6 +111,8 @@ class Device {
   virtual void decide(bool go) = 0;
 
   virtual void copy(std::span<const Transfer> transfers, Stream stream) = 0;
+  /// Returns once they are done. A program may be running.
+  virtual void probe(const ProbeBatch& batch) = 0;
 
   /// Marks the end of the work that is on a stream now. Null if that is known to be done.
   virtual std::unique_ptr<Marker> mark(Stream stream) = 0;

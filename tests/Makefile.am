@@ -29,10 +29,10 @@ tests_mpi_tests_LDFLAGS = -no-install
 tests_mpi_tests_LDADD = $(test_kernels) $(test_libs) -lgtest
 tests_mpi_tests_DEPENDENCIES = $(test_kernels) tests/libsupport.la libgpucoll.la
 tests_mpi_tests_SOURCES = \
-  tests/mpi/cluster_test.cpp \
-  tests/mpi/collectives_test.cpp tests/mpi/communicators_test.cpp tests/mpi/cuda_test.cpp \
-  tests/mpi/fixture.hpp tests/mpi/footprint_test.cpp tests/mpi/main.cpp tests/mpi/memory_test.cpp \
-  tests/mpi/requests_test.cpp tests/mpi/routes_test.cpp tests/mpi/usage.cpp tests/mpi/usage.hpp
+  tests/mpi/cluster_test.cpp tests/mpi/collectives_test.cpp tests/mpi/communicators_test.cpp \
+  tests/mpi/cuda_test.cpp tests/mpi/fixture.hpp tests/mpi/footprint_test.cpp tests/mpi/main.cpp \
+  tests/mpi/memory_test.cpp tests/mpi/nvls_test.cpp tests/mpi/requests_test.cpp \
+  tests/mpi/routes_test.cpp tests/mpi/usage.cpp tests/mpi/usage.hpp
 if WITH_CUDA
 test_kernels = tests/support/kernels.o
 endif

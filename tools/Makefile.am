@@ -1,10 +1,23 @@
 bin_PROGRAMS += tools/gpucoll-perf
-tools_gpucoll_perf_CPPFLAGS = $(AM_CPPFLAGS) $(APP_CPPFLAGS)
-tools_gpucoll_perf_LDADD = $(APP_LIBS) -ldl
-tools_gpucoll_perf_SOURCES = tools/forms.hpp \
-  tools/perf/collectives.cpp tools/perf/collectives.hpp tools/perf/gpu.hpp tools/perf/main.cpp \
+noinst_LTLIBRARIES = tools/libperf.la
+
+# -R lets them find the library before ldconfig has run.
+tool_cppflags = $(AM_CPPFLAGS) $(APP_CPPFLAGS)
+tool_ldflags = -R $(libdir)
+tool_libs = tools/libperf.la libgpucoll.la $(APP_LIBS) -ldl
+
+# Calls collectives, and checks their results.
+tools_libperf_la_CPPFLAGS = $(tool_cppflags)
+tools_libperf_la_SOURCES = tools/forms.hpp tools/perf/collectives.cpp tools/perf/collectives.hpp \
+  tools/perf/gpu.hpp tools/perf/timing.cpp tools/perf/timing.hpp tools/perf/workload.cpp \
+  tools/perf/workload.hpp
+
+tools_gpucoll_perf_CPPFLAGS = $(tool_cppflags)
+tools_gpucoll_perf_LDFLAGS = $(tool_ldflags)
+tools_gpucoll_perf_LDADD = $(tool_libs)
+tools_gpucoll_perf_SOURCES = tools/perf/contest.cpp tools/perf/contest.hpp tools/perf/main.cpp \
   tools/perf/nccl.cpp tools/perf/nccl.hpp tools/perf/options.cpp tools/perf/options.hpp \
-  tools/perf/report.cpp tools/perf/report.hpp tools/perf/workload.cpp tools/perf/workload.hpp
+  tools/perf/report.cpp tools/perf/report.hpp tools/perf/tune.cpp tools/perf/tune.hpp
 
 bin_SCRIPTS = tools/gpucoll-compare
 EXTRA_DIST += tools/compare/main.py

@@ -30,7 +30,7 @@ struct Directory {
 
 class Fabric {
  public:
-  static constexpr uint64_t kBulkBytes = 28 * kMiB;
+  static constexpr uint64_t kBulkBytes = 16 * kMiB;
 
   struct Peer {
     uint64_t key;

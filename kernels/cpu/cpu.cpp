@@ -22,6 +22,7 @@ class CpuDevice final : public Device {
               true,
               true,
               false,
+              false,
               RdmaWrites::need_flush,
               static_cast<unsigned>(device),
               0} {}
@@ -69,6 +70,13 @@ class CpuDevice final : public Device {
 
   void copy(std::span<const Transfer> transfers, Stream /*stream*/) override {
     for (const Transfer& transfer : transfers) copy_on_host(transfer);
+  }
+
+  void probe(const ProbeBatch& batch) override {
+    CpuMachine machine(0, 1);
+    for (Probe& probe : std::span(batch.probes, batch.count)) {
+      Multicast::probe(machine, *batch.window, probe);
+    }
   }
 
   std::unique_ptr<Marker> mark(Stream /*stream*/) override { return nullptr; }

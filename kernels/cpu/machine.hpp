@@ -24,6 +24,8 @@ class CpuMachine {
   static constexpr uint32_t kFlagMask = UINT32_MAX;
   /// `threads()` in the copy kernel.
   static constexpr uint32_t kCopyThreads = 1;
+  /// A machine without them emulates the switch, on the memory of the window's members.
+  static constexpr bool kHasMultimem = false;
 
   CpuMachine(uint32_t block, uint32_t blocks) : block_(block), blocks_(blocks) {}
 
@@ -90,6 +92,11 @@ class CpuMachine {
 
   /// Makes the block's results visible to whoever sees a report that follows its next `fetch_add`.
   static void flush(bool /*system*/) {}
+
+  /// Orders the block's accesses before a barrier, and this thread's after it, for all observers.
+  static void fence_system() { std::atomic_thread_fence(std::memory_order_acq_rel); }
+  /// Orders accesses to the same memory at different addresses.
+  static void fence_aliases() {}
 
   static uint32_t fetch_add(uint32_t* word, uint32_t value) {
     return shared(word).fetch_add(value, std::memory_order_acq_rel);

@@ -4,7 +4,7 @@
 #include "kernels/executor/burst.hpp"
 #include "kernels/executor/executor.hpp"
 #include "kernels/protocol/ll128.hpp"
-#include "kernels/protocol/simple.hpp"
+#include "kernels/protocol/multicast.hpp"
 
 namespace gpucoll {
 
@@ -16,6 +16,9 @@ struct SharedMemory {
 template <class Machine>
 void run_block(Machine& machine, const Program& program, SharedMemory& shared) {
   if (program.legs > 0) return Burst(machine, program, shared.burst).run();
+  if (program.window != nullptr) {
+    return Executor<Machine, Multicast>(machine, program, shared.executor).run();
+  }
   switch (program.protocol) {
     case Protocol::simple:
       return Executor<Machine, Simple>(machine, program, shared.executor).run();

@@ -174,8 +174,11 @@ class CudaDevice final : public Device {
     launcher_.prepare(program);
     running_on_ = stream;
     polls_ = 0;
-    start(program.legs > 0 ? burst_kernel_ : executors_[static_cast<int>(program.protocol)],
-          program.channels, 1, program.threads, &program, stream);
+    CUfunction kernel = program.legs > 0 ? burst_kernel_
+                        : program.window != nullptr
+                            ? nvls_kernel_
+                            : executors_[static_cast<int>(program.protocol)];
+    start(kernel, program.channels, 1, program.threads, &program, stream);
   }
 
   Outcome poll() override {
@@ -206,6 +209,13 @@ class CudaDevice final : public Device {
     }
   }
 
+  void probe(const ProbeBatch& batch) override {
+    const ContextScope scope = context_->enter();
+    ProbeBatch parameter = batch;
+    start(probe_kernel_, batch.count, 1, 1, &parameter, Stream::free);
+    GPUCOLL_CU(cu_, cuStreamSynchronize, handle(Stream::free));
+  }
+
   std::unique_ptr<Marker> mark(Stream stream) override {
     const ContextScope scope = context_->enter();
     return std::make_unique<Event>(context_, handle(stream));
@@ -220,7 +230,8 @@ class CudaDevice final : public Device {
  private:
   static constexpr uint32_t kPollsPerHealthCheck = 1U << 14;
   static constexpr uint64_t kMostCopyBlocks = 1U << 16;
-  /// CU_DEVICE_ATTRIBUTE_MPS_ENABLED, which headers before CUDA 12.3 lack.
+  // Device attributes that the first headers of CUDA 12 lack.
+  static constexpr int kMulticastSupported = 132;
   static constexpr int kMpsEnabled = 133;
 
   [[nodiscard]] CUstream handle(Stream stream) const {
@@ -243,7 +254,6 @@ class CudaDevice final : public Device {
   void describe() {
     CUdevice device = 0;
     CUuuid uuid;
-    int mps = 0;
     GPUCOLL_CU(cu_, cuCtxGetDevice, &device);
     GPUCOLL_CU(cu_, cuDeviceGetUuid_v2, &uuid, device);
     const auto attribute = [&](CUdevice_attribute name) {
@@ -264,10 +274,15 @@ class CudaDevice final : public Device {
     info_.rdma_writes = ordered   ? RdmaWrites::ordered
                         : flushes ? RdmaWrites::need_flush
                                   : RdmaWrites::unordered;
-    // An older driver refuses this query, and time slicing is the safe assumption.
-    cu_.cuDeviceGetAttribute(&mps, static_cast<CUdevice_attribute>(kMpsEnabled), device);
+    // An older driver refuses these queries, and no is the safe answer to both.
+    const auto has = [&](int name) {
+      int value = 0;
+      cu_.cuDeviceGetAttribute(&value, static_cast<CUdevice_attribute>(name), device);
+      return value != 0;
+    };
     info_.uuid = std::bit_cast<decltype(info_.uuid)>(uuid);
-    info_.concurrent = mps != 0;
+    info_.concurrent = has(kMpsEnabled);
+    info_.multicasts = has(kMulticastSupported);
     info_.whole_lines = on_nvlink(device);
   }
 
@@ -294,6 +309,8 @@ class CudaDevice final : public Device {
     executors_ = {kernel("gpucoll_simple"), kernel("gpucoll_ll"), kernel("gpucoll_ll128")};
     burst_kernel_ = kernel("gpucoll_burst");
     copy_kernel_ = kernel("gpucoll_copy");
+    nvls_kernel_ = kernel("gpucoll_nvls");
+    probe_kernel_ = kernel("gpucoll_probe");
   }
 
   /// Looking a kernel up also loads it. A lazy load later would wait for running kernels.
@@ -318,6 +335,8 @@ class CudaDevice final : public Device {
   std::array<CUfunction, kProtocols> executors_{};
   CUfunction burst_kernel_ = nullptr;
   CUfunction copy_kernel_ = nullptr;
+  CUfunction nvls_kernel_ = nullptr;
+  CUfunction probe_kernel_ = nullptr;
   std::array<std::shared_ptr<CUstream_st>, 2> streams_;
   Stream running_on_ = Stream::ordered;
   uint32_t polls_ = 0;

@@ -1,24 +1,15 @@
 #include "kernels/cuda/driver.hpp"
 
-#include <dlfcn.h>
-
-#include <optional>
-
 #include "kernels/error.hpp"
 
 namespace gpucoll {
 namespace {
 
 std::optional<Driver> open_driver() {
-  // Never closed: the application's own use of CUDA may outlast gpucoll's.
-  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) return std::nullopt;
-
   Driver driver;
-#define GPUCOLL_SYMBOL(name) #name
-#define GPUCOLL_RESOLVE(name)                                                                  \
-  driver.name = reinterpret_cast<decltype(driver.name)>(dlsym(library, GPUCOLL_SYMBOL(name))); \
-  if (driver.name == nullptr) return std::nullopt;
+  // Never closed: the application's own use of CUDA may outlast gpucoll's.
+  driver.library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (driver.library == nullptr) return std::nullopt;
   GPUCOLL_DRIVER_FUNCTIONS(GPUCOLL_RESOLVE)
   return driver;
 }

@@ -3,6 +3,9 @@
 #pragma once
 
 #include <cuda.h>
+#include <dlfcn.h>
+
+#include <optional>
 
 #define GPUCOLL_DRIVER_FUNCTIONS(X) \
   X(cuCtxGetCurrent)                \
@@ -46,16 +49,24 @@
   X(cuStreamSynchronize)            \
   X(cuThreadExchangeStreamCaptureMode)
 
+// cuda.h maps each name to its current version, such as cuMemAlloc_v2, and members follow suit.
+#define GPUCOLL_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(*-macro-parentheses)
+
+/// Fills in a member of `driver`, or returns an empty optional.
+#define GPUCOLL_SYMBOL(name) #name
+#define GPUCOLL_RESOLVE(name)                                                               \
+  driver.name =                                                                             \
+      reinterpret_cast<decltype(driver.name)>(dlsym(driver.library, GPUCOLL_SYMBOL(name))); \
+  if (driver.name == nullptr) return std::nullopt;
+
 /// Calls a driver function, and throws an `Error` that names it if it fails.
 #define GPUCOLL_CU(driver, function, ...) (driver).check((driver).function(__VA_ARGS__), #function)
 
 namespace gpucoll {
 
 struct Driver {
-  // cuda.h maps each name to its current version, such as cuMemAlloc_v2, and members follow suit.
-#define GPUCOLL_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(*-macro-parentheses)
+  void* library = nullptr;
   GPUCOLL_DRIVER_FUNCTIONS(GPUCOLL_DECLARE)
-#undef GPUCOLL_DECLARE
 
   /// Null on a machine without a driver.
   static const Driver* load();

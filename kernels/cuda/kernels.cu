@@ -1,12 +1,12 @@
 // Every kernel that gpucoll has. They are compiled to one fat binary, which `device.cpp` loads.
 
-#include "kernels/cuda/machine.cuh"
+#include "kernels/cuda/multimem.cuh"
 #include "kernels/executor/burst.hpp"
 #include "kernels/executor/executor.hpp"
 #include "kernels/layout/copy.hpp"
 #include "kernels/protocol/ll.hpp"
 #include "kernels/protocol/ll128.hpp"
-#include "kernels/protocol/simple.hpp"
+#include "kernels/protocol/multicast.hpp"
 
 namespace gpucoll {
 
@@ -32,6 +32,18 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
 __global__ void __launch_bounds__(kMaxThreads, 1)
     gpucoll_ll128(const __grid_constant__ Program program) {
   execute<Ll128>(program);
+}
+
+__global__ void __launch_bounds__(kMaxThreads, 1)
+    gpucoll_nvls(const __grid_constant__ Program program) {
+  __shared__ BlockState state;
+  MultimemMachine machine;
+  Executor<MultimemMachine, Multicast>(machine, program, state).run();
+}
+
+__global__ void gpucoll_probe(const __grid_constant__ ProbeBatch batch) {
+  MultimemMachine machine;
+  Multicast::probe(machine, *batch.window, batch.probes[blockIdx.x]);
 }
 
 __global__ void __launch_bounds__(kBurstPacks, 1)

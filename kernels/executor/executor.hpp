@@ -25,6 +25,7 @@ struct BlockState {
   std::byte* address[kMaxStepOperands];
   uint64_t ticket[kMaxStepOperands];
   uint32_t claimed;
+  WindowTurns turns;
 };
 
 template <class Machine, class Wire>
@@ -43,6 +44,7 @@ class Executor {
  private:
   using Phase = Cursor::Phase;
   static constexpr int kWire = static_cast<int>(Wire::kProtocol);
+  static constexpr bool kMayStream = Wire::kProtocol == Protocol::simple && !Wire::kMulticasts;
 
   GPUCOLL_INLINE void advance(Cursor& cursor) {
     if (cursor.phase == Phase::greet) {
@@ -61,14 +63,14 @@ class Executor {
     while (cursor.phase == Phase::steps) {
       uint64_t offset = 0;
       uint32_t claim = 0;
-      if (Wire::kProtocol == Protocol::simple && program_.streams) {
+      if (kMayStream && program_.streams) {
         if (!find_claimed(cursor, chunk, offset)) break;
         if (machine_.thread() == 0) claim = machine_.fetch_add(&program_.ledger->claimed, 1);
       } else {
         if (!find_next(cursor, offset)) break;
       }
       if (!run_chunk(steps_[cursor.step], offset)) return;
-      if (Wire::kProtocol == Protocol::simple && program_.streams) {
+      if (kMayStream && program_.streams) {
         if (machine_.thread() == 0) state_.claimed = claim;
         machine_.barrier();
         chunk = program_.channels + state_.claimed;
@@ -111,20 +113,22 @@ class Executor {
     if (!machine_.all(ready)) return false;
 
     for (int i = machine_.thread(); i < count; i += machine_.threads()) {
+      if (is_area(operands[i])) ++turn(operands[i], i < step.sources);
       if (state_.ticket[i] == 0) continue;
-      BlockState::Tally& tally = state_.tally[operands[i]];
+      BlockState::Tally& tally = state_.tally[operands[i] % kMaxLinks];
       (i < step.sources ? tally.received : tally.sent) = state_.ticket[i];
     }
     const uint64_t left = step.bytes - offset;
     const auto bytes =
         static_cast<uint32_t>(left < program_.chunk_bytes ? left : program_.chunk_bytes);
-    const Chunk chunk{state_.address,   state_.ticket,           step.sources, count, bytes,
-                      program_.reducer, &program_.mailbox->abort};
+    const Chunk chunk{
+        state_.address,           state_.ticket, step.sources,   count, bytes, program_.reducer,
+        &program_.mailbox->abort, operands,      program_.window};
     if (!machine_.all(Wire::move(machine_, chunk))) return false;
 
     for (int i = machine_.thread(); i < count; i += machine_.threads()) {
       if (state_.ticket[i] == 0) continue;
-      ChannelEnd& remote = links_[operands[i]].remote[channel_];
+      ChannelEnd& remote = links_[operands[i] % kMaxLinks].remote[channel_];
       if (i < step.sources) {
         machine_.store_credit(&remote.freed[kWire], state_.ticket[i]);
       } else {
@@ -136,14 +140,15 @@ class Executor {
 
   /// Finds an operand's address for this chunk, and waits until it holds data or has room.
   GPUCOLL_INLINE bool resolve(int index, BoundOperand operand, bool is_source, uint64_t offset) {
-    if (operand >= kMaxLinks) {
-      state_.address[index] = reinterpret_cast<std::byte*>(operand + offset);
+    if (operand >= kFirstOwnArea) {
+      state_.address[index] = reinterpret_cast<std::byte*>(
+          is_area(operand) ? window_slot(operand, is_source) : operand + offset);
       state_.ticket[index] = 0;
       return true;
     }
-    const Link& link = links_[operand];
+    const Link& link = links_[operand % kMaxLinks];
     const ChannelEnd& local = link.local[channel_];
-    BlockState::Tally& tally = state_.tally[operand];
+    BlockState::Tally& tally = state_.tally[operand % kMaxLinks];
     const uint64_t ticket = (is_source ? tally.received : tally.sent) + 1;
     std::byte* slot = (is_source ? link.inbound : link.outbound) +
                       (uint64_t{channel_} * kFifoSlots + ticket % kFifoSlots) * program_.slot_bytes;
@@ -157,6 +162,22 @@ class Executor {
              tally.freed = machine_.load_credit(&local.freed[kWire]);
              return ticket <= tally.freed + kFifoSlots;
            });
+  }
+
+  static GPUCOLL_INLINE bool is_area(BoundOperand operand) {
+    return Wire::kMulticasts && operand >= kFirstOwnArea && operand < kFirstAddress;
+  }
+
+  GPUCOLL_INLINE uint8_t& turn(BoundOperand area, bool is_source) {
+    return state_.turns.taken[area % kAreas][is_source ? 1 : 0];
+  }
+
+  /// The step's signals see to it that the slot is full, or free.
+  GPUCOLL_INLINE uintptr_t window_slot(BoundOperand area, bool is_source) {
+    const uintptr_t view = area < kFirstMulticastArea ? program_.window->own : program_.window->all;
+    const uint64_t slot =
+        (channel_ * kAreas + area % kAreas) * kFifoSlots + turn(area, is_source) % kFifoSlots;
+    return view + slot * program_.slot_bytes;
   }
 
   /// The word orders nothing: what the host has prepared, it has before the launch.
@@ -186,8 +207,23 @@ class Executor {
     // From the last thread down, since the first ones poll.
     const uint32_t i = machine_.threads() - 1 - machine_.thread();
     if (offset < step.bytes && i < uint32_t{step.sources} + step.destinations &&
-        operands_[i] >= kMaxLinks) {
+        operands_[i] >= kFirstAddress) {
       machine_.prefetch(reinterpret_cast<const std::byte*>(operands_[i] + offset));
+    }
+    if (kMayStream && program_.streams) prefetch_first_chunk(step);
+  }
+
+  /// Memory has nothing else to do until the last rank's kernel has begun.
+  GPUCOLL_INLINE void prefetch_first_chunk(const BoundStep& step) {
+    constexpr uint32_t kLineBytes = 128;
+    constexpr uint32_t kMostBytes = 128 * kKiB;
+    const uint64_t begin = uint64_t{channel_} * program_.chunk_bytes;
+    for (uint32_t at = machine_.thread() * kLineBytes;
+         at < program_.chunk_bytes && at * step.sources < kMostBytes && begin + at < step.bytes;
+         at += machine_.threads() * kLineBytes) {
+      for (int source = 0; source < step.sources; ++source) {
+        machine_.prefetch(reinterpret_cast<const std::byte*>(operands_[source] + begin + at));
+      }
     }
   }
 
@@ -216,6 +252,9 @@ class Executor {
         state_.body[i] = given[i];
       }
     }
+    if (Wire::kMulticasts && machine_.thread() == 0) {
+      state_.turns = program_.resume ? program_.ledger->turns[channel_] : WindowTurns{};
+    }
     links_ = reinterpret_cast<const Link*>(program_.spilled_body ? given : state_.body);
     steps_ = reinterpret_cast<const BoundStep*>(links_ + program_.links);
     operands_ = reinterpret_cast<const BoundOperand*>(steps_ + program_.steps);
@@ -229,6 +268,8 @@ class Executor {
       end.received[kWire] = state_.tally[i].received;
       end.meetings = state_.tally[i].meetings;
     }
+    if (Wire::kMulticasts && machine_.thread() == 0)
+      program_.ledger->turns[channel_] = state_.turns;
     leave(machine_, program_, cursor);
   }
 

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/plan/reducer.h"
+
 #ifdef __CUDACC__
 #define GPUCOLL_ANYWHERE __host__ __device__
 #define GPUCOLL_INLINE __device__ __forceinline__
@@ -45,6 +47,13 @@ constexpr uint64_t round_down(uint64_t value, uint64_t multiple) {
 struct alignas(16) Pack {
   uint64_t low;
   uint64_t high;
+};
+
+struct Reducer {
+  uint8_t element = GPUCOLL_NO_ELEMENT;
+  uint8_t op = GPUCOLL_NO_OPERATOR;
+
+  friend bool operator==(Reducer, Reducer) = default;
 };
 
 }  // namespace gpucoll

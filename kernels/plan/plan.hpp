@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "kernels/plan/base.hpp"
+#include "kernels/plan/window.hpp"
 
 namespace gpucoll {
 
@@ -39,19 +39,32 @@ struct Buffers {
 };
 
 struct Operand {
-  enum class Kind : uint8_t { input, output, scratch, fifo };
+  enum class Kind : uint8_t {
+    input,
+    output,
+    scratch,
+    fifo,
+    signal,     ///< a FIFO without data. It says that a window's slot is full, and its credit free
+    window,     ///< the next slot of an area, in this rank's own memory
+    multicast,  ///< the same on all of the node's ranks: read as their reduction, written to each
+  };
 
   Kind kind;
   int rank;         ///< whose buffer, or the other end of the FIFO
   uint64_t offset;  ///< into the buffer
-  int port;         ///< which of the FIFOs that end at the receiver this is, on one node
+  int port;         ///< which of the FIFOs that end at the receiver this is, or the `Area`
 
   static Operand input(int rank, uint64_t offset) { return {Kind::input, rank, offset, 0}; }
   static Operand output(int rank, uint64_t offset) { return {Kind::output, rank, offset, 0}; }
   static Operand scratch(int rank, uint64_t offset) { return {Kind::scratch, rank, offset, 0}; }
   static Operand fifo(int peer, int port = 0) { return {Kind::fifo, peer, 0, port}; }
+  static Operand signal(int peer) { return {Kind::signal, peer, 0, 0}; }
+  static Operand window(int rank, Area area) { return {Kind::window, rank, 0, area}; }
+  static Operand multicast(int rank, Area area) { return {Kind::multicast, rank, 0, area}; }
 
+  [[nodiscard]] bool is_buffer() const { return kind < Kind::fifo; }
   [[nodiscard]] bool is_fifo() const { return kind == Kind::fifo; }
+  [[nodiscard]] bool is_signal() const { return kind == Kind::signal; }
 };
 
 struct Step {
@@ -69,7 +82,7 @@ struct Step {
 struct Plan {
   std::vector<Step> steps;
   std::vector<Operand> operands;
-  /// Peers whose buffers this rank touches, or that touch its own. Empty in a plan over FIFOs.
+  /// Peers whose buffers or window this rank touches, or that touch its own.
   std::vector<int> partners;
   uint64_t scratch_bytes = 0;
 

@@ -1,8 +1,7 @@
 // A program: a plan bound to addresses and links. It is the executor kernel's one parameter.
 #pragma once
 
-#include "kernels/plan/base.hpp"
-#include "kernels/plan/reducer.h"
+#include "kernels/plan/window.hpp"
 
 namespace gpucoll {
 
@@ -18,13 +17,6 @@ inline constexpr uint32_t kLlSlotBytes = 16 * kKiB;
 inline constexpr uint32_t kLlChunkBytes = kLlSlotBytes / 2;
 inline constexpr uint32_t kLl128SlotBytes = 32 * kKiB;
 inline constexpr uint32_t kLl128ChunkBytes = kLl128SlotBytes / 128 * 120;
-
-struct Reducer {
-  uint8_t element = GPUCOLL_NO_ELEMENT;
-  uint8_t op = GPUCOLL_NO_OPERATOR;
-
-  friend bool operator==(Reducer, Reducer) = default;
-};
 
 /// One end of one channel of a link. All counters start at zero, only grow, and outlive launches.
 struct ChannelEnd {
@@ -56,8 +48,27 @@ struct BoundStep {
   uint8_t shift;  ///< the channel that takes the step's first chunk
 };
 
-/// An address or, below `kMaxLinks`, the index of a link.
+/// The index of a link; the same plus `kFirstSignal`; an area of the window, as this rank's own or
+/// as multicast; or an address. A step's signals come first among its sources, and last among its
+/// destinations.
 using BoundOperand = uintptr_t;
+inline constexpr BoundOperand kFirstSignal = kMaxLinks;
+inline constexpr BoundOperand kFirstOwnArea = kFirstSignal + kMaxLinks;
+inline constexpr BoundOperand kFirstMulticastArea = kFirstOwnArea + kAreas;
+inline constexpr BoundOperand kFirstAddress = kFirstMulticastArea + kAreas;
+
+GPUCOLL_ANYWHERE constexpr bool is_signal(BoundOperand operand) {
+  return operand >= kFirstSignal && operand < kFirstOwnArea;
+}
+
+GPUCOLL_ANYWHERE constexpr bool is_multicast(BoundOperand operand) {
+  return operand >= kFirstMulticastArea && operand < kFirstAddress;
+}
+
+/// How many slots of each area a block has written, and how many it has read, in this call.
+struct WindowTurns {
+  uint8_t taken[kAreas][2];
+};
 
 /// In a burst, all that passes between this rank and one other, or within itself.
 struct Leg {
@@ -91,6 +102,7 @@ struct Ledger {
   uint32_t left;  ///< one for each block that has left, and `kYielded` more if it had not finished
   uint32_t claimed;  ///< chunks beyond each block's first, where blocks claim them
   Cursor cursors[kMaxChannels];
+  WindowTurns turns[kMaxChannels];
 };
 
 /// Host memory through which a launch and the CPU signal to each other.
@@ -109,6 +121,7 @@ struct alignas(16) Program {
   /// `spilled_body`.
   Pack body[kInlinePacks];
   const Pack* spilled_body;
+  const Window* window;  ///< null unless it multicasts
   uint32_t body_packs;
   uint32_t legs;
   uint32_t links;

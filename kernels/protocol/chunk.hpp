@@ -17,6 +17,8 @@ struct Chunk {
   uint32_t bytes;
   Reducer reducer;
   const uint32_t* abort;
+  const BoundOperand* operand;  ///< what each address was resolved from
+  const Window* window;
 };
 
 GPUCOLL_INLINE bool aligned(const void* address, uintptr_t alignment) {

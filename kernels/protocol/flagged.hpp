@@ -13,6 +13,7 @@ namespace gpucoll {
 template <class Format>
 struct Flagged {
   static constexpr Protocol kProtocol = Format::kProtocol;
+  static constexpr bool kMulticasts = false;
 
   /// A sender that has begun a chunk finishes it without waiting for any kernel that has not begun
   /// its own. So once the first flag is here, polling for the others cannot deadlock.

@@ -9,6 +9,7 @@ namespace gpucoll {
 
 struct Simple {
   static constexpr Protocol kProtocol = Protocol::simple;
+  static constexpr bool kMulticasts = false;
 
   template <class Machine>
   static GPUCOLL_INLINE bool can_receive(Machine& machine, const ChannelEnd& local,
@@ -47,7 +48,7 @@ struct Simple {
     return true;
   }
 
- private:
+ protected:
   /// Moves bytes [begin, end). A thread takes `kPacks` packs from `kSources` sources at a time.
   template <int kSources, int kPacks, bool kAligned, class Machine>
   static GPUCOLL_INLINE void sweep(Machine& machine, const Chunk& chunk, uint32_t begin,

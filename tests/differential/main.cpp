@@ -28,7 +28,7 @@ std::string repeat_command(const Options& options, const char* program, uint64_t
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
   std::string command = text("mpirun -n ", ranks, " --mca coll gpucoll");
   for (const char* name : {"backend", "cpu_devices", "gpu_sharing", "fault", "virtual_nodes", "gdr",
-                           "p2p_level", "topology_file"}) {
+                           "nvls", "p2p_level", "topology_file"}) {
     const char* value = std::getenv(text("OMPI_MCA_coll_gpucoll_", name).c_str());
     if (value != nullptr) command += text(" --mca coll_gpucoll_", name, ' ', value);
   }
@@ -43,24 +43,29 @@ bool run(const Options& options, const char* program) {
   // A node that has never seen a device buffer takes a call in which it is idle to be on the host.
   const Array<int> first(2, 0);
   MPI_Reduce_local(first.data(), first.data() + 1, 1, MPI_INT, MPI_SUM);
-  std::array<int, 4> totals{};  // cases that failed, ran on kernels, did so zero-copy, were staged
+  // Cases that failed, ran on kernels, did so zero-copy, were staged, ran on NVLS.
+  std::array<int, 5> totals{};
   for (uint64_t number = options.first; number < options.first + options.cases; ++number) {
     const Outcome outcome = run_trial(options.seed, number, options.most_bytes, options.verbose);
     if (!outcome.failure.empty()) std::cerr << text("case ", number, ": ", outcome.failure, '\n');
-    std::array<int, 4> seen = {!outcome.failure.empty(), outcome.path == "kernels",
-                               outcome.zero_copy, outcome.path == "staged"};
+    std::array<int, 5> seen = {!outcome.failure.empty(), outcome.path == "kernels",
+                               outcome.zero_copy, outcome.path == "staged", outcome.nvls};
     MPI_Allreduce(MPI_IN_PLACE, seen.data(), seen.size(), MPI_INT, MPI_MAX, MPI_COMM_WORLD);
     std::ranges::transform(totals, seen, totals.begin(), std::plus());
     if (seen[0] != 0 && rank == 0) {
       std::cerr << text("To repeat: ", repeat_command(options, program, number), '\n');
     }
   }
+  const bool lacks_nvls =
+      settings().nvls == GPUCOLL_NVLS_EMULATE && options.cases >= 100 && totals[4] == 0;
+  const bool passed = totals[0] == 0 && !lacks_nvls;
   if (rank == 0) {
-    std::cout << (totals[0] == 0 ? "ok" : "not ok") << " - " << options.cases
+    std::cout << (passed ? "ok" : "not ok") << " - " << options.cases
               << " random cases: " << totals[0] << " failed; " << totals[1] << " on kernels, "
-              << totals[2] << " of them zero-copy; " << totals[3] << " staged" << std::endl;
+              << totals[2] << " of them zero-copy and " << totals[4] << " NVLS; " << totals[3]
+              << " staged" << std::endl;
   }
-  return totals[0] == 0;
+  return passed;
 }
 
 }  // namespace

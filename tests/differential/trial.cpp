@@ -110,7 +110,9 @@ std::string difference(const char* which, const Side& side, const Bytes& actual,
 void draw_settings(Draw& shared) {
   gpucoll_settings& chosen = settings();
   chosen.stats = true;
-  chosen.algorithm = shared.percent(40) ? 0 : shared.between(1, GPUCOLL_ALGORITHM_COLLNET_CHAIN);
+  chosen.algorithm = shared.percent(40) ? 0 : shared.between(1, GPUCOLL_ALGORITHM_ZERO_COPY);
+  if (chosen.nvls == GPUCOLL_NVLS_EMULATE && shared.percent(80))
+    chosen.algorithm = GPUCOLL_ALGORITHM_NVLS;
   chosen.protocol = shared.percent(60) ? 0 : shared.between(1, GPUCOLL_PROTOCOL_LL128);
   chosen.zero_copy = shared.percent(85);
   chosen.channels = shared.percent(80) ? 0 : shared.between(1, 5);
@@ -158,6 +160,7 @@ Outcome run_trial(uint64_t seed, uint64_t number, int most_bytes, bool verbose) 
     // coll/inter calls the same collective within a group.
     if (call.comm.inter && outcome.path == "staged+stock") outcome.path = "staged";
     outcome.zero_copy = !table.empty() && table.begin()->second.zero_copy_calls > 0;
+    outcome.nvls = paths_of(table, call.name()).starts_with("nvls");
     Bytes received = recv.read();
     if (mixed && call.reduction && outcome.path != "kernels") {
       received = only_result(call, received, before);

@@ -10,6 +10,7 @@ struct Outcome {
   std::string failure;  ///< empty if this rank has seen none
   std::string path;     ///< "kernels", "staged", "stock", or empty if this rank did nothing
   bool zero_copy = false;
+  bool nvls = false;
 };
 
 /// Collective over MPI_COMM_WORLD.

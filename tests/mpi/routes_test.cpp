@@ -3,12 +3,10 @@
 #include <numeric>
 
 #include "tests/mpi/fixture.hpp"
+#include "tuning/wish.hpp"
 
 namespace gpucoll::test {
 namespace {
-
-constexpr std::array kAlgorithms = {"auto", "ring", "tree", "direct"};
-constexpr std::array kProtocols = {"auto", "simple", "ll", "ll128"};
 
 /// Element `index` of the sum over ranks [first, end).
 std::vector<int> pattern(int first, int end, int count, int start = 0) {
@@ -21,7 +19,12 @@ std::vector<int> pattern(int first, int end, int count, int start = 0) {
 
 class Routes : public MpiTest, public testing::WithParamInterface<std::tuple<int, int>> {
  protected:
-  void SetUp() override { std::tie(settings().algorithm, settings().protocol) = GetParam(); }
+  void SetUp() override {
+    std::tie(settings().algorithm, settings().protocol) = GetParam();
+    if (settings().algorithm != GPUCOLL_ALGORITHM_NVLS) return;
+    settings().nvls = GPUCOLL_NVLS_EMULATE;
+    settings().gpu_sharing = GPUCOLL_SHARING_CONCURRENT;  // without MPS it is slow, and right
+  }
 
   /// `call(send, recv)` must turn this rank's `count` inputs into `expected`, on the chosen path.
   template <class Call>
@@ -29,13 +32,15 @@ class Routes : public MpiTest, public testing::WithParamInterface<std::tuple<int
              Call call) {
     const Array<int> send(pattern(rank, rank + 1, count));
     const Array<int> recv(expected.size(), -1);
+    const auto [algorithm, protocol] = GetParam();
+    if (algorithm == GPUCOLL_ALGORITHM_TWO_SHOT && name != "allreduce") return;
     call(send.data(), recv.data());
     EXPECT_TRUE(recv.read() == expected) << name << " of " << count;
-    const auto [algorithm, protocol] = GetParam();
-    const bool direct = algorithm == GPUCOLL_ALGORITHM_TREE && !has_tree;
-    EXPECT_EQ(
-        paths_of(take_statistics(), name),
-        std::string(direct ? "direct" : kAlgorithms.at(algorithm)) + '/' + kProtocols.at(protocol));
+    const bool direct = (algorithm == GPUCOLL_ALGORITHM_TREE && !has_tree) ||
+                        algorithm >= GPUCOLL_ALGORITHM_ONE_SHOT;
+    EXPECT_EQ(paths_of(take_statistics(), name),
+              std::string(direct ? "direct" : kAlgorithmNames.at(algorithm)) + '/' +
+                  kProtocolNames.at(protocol));
   }
 };
 
@@ -79,12 +84,22 @@ TEST_P(Routes, GiveAllRanksTheSameBits) {
   EXPECT_TRUE(buffer.read() == values);
 }
 
-INSTANTIATE_TEST_SUITE_P(Every, Routes,
-                         testing::Combine(testing::Range(1, 4), testing::Range(1, 4)),
-                         [](const auto& info) {
-                           return std::string(kAlgorithms.at(std::get<0>(info.param))) + '_' +
-                                  kProtocols.at(std::get<1>(info.param));
-                         });
+std::vector<std::tuple<int, int>> every_route() {
+  std::vector<std::tuple<int, int>> routes = {{GPUCOLL_ALGORITHM_NVLS, GPUCOLL_PROTOCOL_SIMPLE}};
+  for (const int algorithm :
+       {GPUCOLL_ALGORITHM_RING, GPUCOLL_ALGORITHM_TREE, GPUCOLL_ALGORITHM_DIRECT,
+        GPUCOLL_ALGORITHM_ONE_SHOT, GPUCOLL_ALGORITHM_TWO_SHOT}) {
+    for (int protocol = GPUCOLL_PROTOCOL_SIMPLE; protocol <= GPUCOLL_PROTOCOL_LL128; ++protocol) {
+      routes.emplace_back(algorithm, protocol);
+    }
+  }
+  return routes;
+}
+
+INSTANTIATE_TEST_SUITE_P(Every, Routes, testing::ValuesIn(every_route()), [](const auto& info) {
+  return std::string(kAlgorithmNames.at(std::get<0>(info.param))) + '_' +
+         kProtocolNames.at(std::get<1>(info.param));
+});
 
 }  // namespace
 }  // namespace gpucoll::test

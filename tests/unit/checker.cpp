@@ -3,6 +3,7 @@
 #include <deque>
 #include <list>
 #include <map>
+#include <optional>
 #include <utility>
 
 #include "kernels/error.hpp"
@@ -110,6 +111,7 @@ class Checker {
     check_accesses();
     for (band_ = 0; band_ < bands_; ++band_) {
       done_.assign(size(), 0);
+      areas_.clear();
       for (int rank = 0; rank < size(); ++rank) awake_.push_back(rank);
       for (; !awake_.empty(); awake_.pop_front()) advance(awake_.front());
       for (int rank = 0; rank < size(); ++rank) {
@@ -135,6 +137,15 @@ class Checker {
     int stripe;
   };
 
+  /// An area of one rank's window, on this band's channel.
+  struct Slots {
+    std::map<uint64_t, Symbols> written;  ///< by turn
+    uint64_t writes = 0;
+    uint64_t reads = 0;
+  };
+
+  static bool is_link(const Operand& operand) { return operand.is_fifo() || operand.is_signal(); }
+
   [[nodiscard]] int size() const { return static_cast<int>(plans_.size()); }
 
   [[nodiscard]] uint64_t chunks_of(int rank) const { return rounds_ * plans_[rank].steps.size(); }
@@ -149,7 +160,7 @@ class Checker {
           const Operand& operand = plan.operands[step.first_operand + i];
           const bool writes = i >= step.sources;
           check_operand(rank, operand, writes);
-          if (operand.is_fifo()) continue;
+          if (!operand.is_buffer()) continue;
           accesses[problem_.buffer_index(operand)].push_back(
               {rank, band_of(step), operand.offset, operand.offset + step.bytes, writes});
         }
@@ -168,8 +179,10 @@ class Checker {
   }
 
   void check_operand(int rank, const Operand& operand, bool writes) {
-    if (operand.is_fifo()) {
-      if (problem_.task().cluster != nullptr) return;  // where ports go by sender
+    if (!operand.is_buffer()) {
+      const Cluster* cluster = problem_.task().cluster;
+      if (!operand.is_fifo() || (cluster != nullptr && cluster->nodes() > 1))
+        return;  // across nodes ports go by sender
       const int sender = writes ? rank : operand.rank;
       const int receiver = writes ? operand.rank : rank;
       require(
@@ -200,29 +213,69 @@ class Checker {
     const std::span sources = plans_[rank].sources(step);
     const std::span destinations = plans_[rank].destinations(step);
     for (const Operand& source : sources) {
-      if (source.is_fifo() && fifos_[{source.rank, rank}].empty()) return false;
+      if (is_link(source) && fifos_[{source.rank, rank}].empty()) return false;
     }
     for (const Operand& to : destinations) {
-      if (to.is_fifo() && fifos_[{rank, to.rank}].size() == kFifoSlots) return false;
+      if (is_link(to) && fifos_[{rank, to.rank}].size() == kFifoSlots) return false;
     }
 
     const uint64_t bytes = std::min(chunk_bytes_, step.bytes - offset);
-    Symbols result;
+    std::optional<Symbols> result;
     for (const Operand& source : sources) {
-      const Symbols next = source.is_fifo() ? receive({source.rank, rank}, step.stripe, bytes)
-                                            : memories_[problem_.buffer_index(source)].read(
-                                                  source.offset + offset, bytes);
-      result = &source == sources.data() ? next : reduce(result, next);
+      if (source.is_signal()) {
+        receive({source.rank, rank}, step.stripe, bytes);
+        continue;
+      }
+      const Symbols next = source.is_fifo()     ? receive({source.rank, rank}, step.stripe, bytes)
+                           : source.is_buffer() ? memories_[problem_.buffer_index(source)].read(
+                                                      source.offset + offset, bytes)
+                                                : read_window(source, sources);
+      result = result ? reduce(*result, next) : next;
     }
     for (const Operand& to : destinations) {
-      if (to.is_fifo()) {
-        fifos_[{rank, to.rank}].push_back({result, bytes, step.stripe});
+      if (is_link(to)) {
+        fifos_[{rank, to.rank}].push_back(
+            {to.is_fifo() ? result.value() : Symbols(), bytes, step.stripe});
         awake_.push_back(to.rank);
+      } else if (to.is_buffer()) {
+        memories_[problem_.buffer_index(to)].write(to.offset + offset, bytes, result.value());
       } else {
-        memories_[problem_.buffer_index(to)].write(to.offset + offset, bytes, result);
+        write_window(to, result.value());
       }
     }
     return true;
+  }
+
+  [[nodiscard]] std::span<const int> reach_of(const Operand& operand) const {
+    const Cluster& cluster = *problem_.task().cluster;
+    return operand.kind == Operand::Kind::multicast ? cluster.members(cluster.node_of(operand.rank))
+                                                    : std::span(&operand.rank, 1);
+  }
+
+  void write_window(const Operand& to, const Symbols& symbols) {
+    for (const int member : reach_of(to)) {
+      Slots& slots = areas_[{member, to.port}];
+      slots.written[slots.writes] = symbols;
+      slots.written.erase(slots.writes++ - kFifoSlots);
+    }
+  }
+
+  /// A slot is safe in every order of execution if the reader wrote it, or if the step takes the
+  /// signal that came with it: that signal's credit keeps the writer from coming round again.
+  Symbols read_window(const Operand& source, std::span<const Operand> sources) {
+    std::optional<Symbols> result;
+    for (const int member : reach_of(source)) {
+      Slots& slots = areas_[{member, source.port}];
+      const auto slot = slots.written.find(slots.reads++);
+      const bool guarded = source.port == gathering && member == source.rank;
+      const bool signalled = std::ranges::any_of(sources, [&](const Operand& other) {
+        return other.is_signal() && (source.port == spreading || other.rank == member);
+      });
+      require(slot != slots.written.end() && (guarded || signalled), "a slot of rank ", member,
+              "'s window is not safe to read");
+      result = result ? reduce(*result, slot->second) : slot->second;
+    }
+    return result.value();
   }
 
   Symbols receive(std::pair<int, int> ends, int stripe, uint64_t bytes) {
@@ -273,6 +326,7 @@ class Checker {
   std::map<std::pair<int, int>, int> senders_;
   std::map<std::pair<int, int>, int> ports_;
   std::map<uint64_t, uint64_t> orders_;
+  std::map<std::pair<int, int>, Slots> areas_;  ///< by rank and area
 };
 
 }  // namespace

@@ -5,18 +5,13 @@
 #include <chrono>
 #include <set>
 
+#include "engine/roster.hpp"
 #include "tests/unit/checker.hpp"
 #include "transports/ucx/proxy.hpp"
-#include "tuning/route.hpp"
+#include "tuning/choice.hpp"
 
 namespace gpucoll::test {
 namespace {
-
-Cluster even_cluster(int nodes, int each) {
-  std::vector<uint64_t> hosts(nodes * each);
-  for (size_t rank = 0; rank < hosts.size(); ++rank) hosts[rank] = rank / each;
-  return Cluster(hosts);
-}
 
 /// Nodes of different sizes, with ranks in any order.
 Cluster draw_cluster(Draw& draw, int nodes, int least, int most) {
@@ -25,12 +20,6 @@ Cluster draw_cluster(Draw& draw, int nodes, int least, int most) {
     hosts.insert(hosts.end(), draw.between(least, most), node);
   draw.shuffle(hosts);
   return Cluster(hosts);
-}
-
-int count_ranks(const Cluster& cluster) {
-  size_t ranks = 0;
-  for (int node = 0; node < cluster.nodes(); ++node) ranks += cluster.members(node).size();
-  return static_cast<int>(ranks);
 }
 
 /// Without its empty steps, as the binder would have it.
@@ -42,6 +31,7 @@ Plan plan_of(Algorithm algorithm, Task task) {
   Plan whole;
   build_plan(algorithm, task, whole);
   Plan plan;
+  plan.partners = whole.partners;
   plan.scratch_bytes = whole.scratch_bytes;
   for (const Step& step : whole.steps) {
     if (step.bytes == 0) continue;
@@ -81,10 +71,12 @@ void add_collnets(std::vector<Plan>& plans, const Cluster& cluster) {
 
 void check(Algorithm algorithm, const Cluster& cluster, Pattern pattern, uint64_t bytes, Draw& draw,
            int chunks, Problem::Blocks blocks = Problem::Blocks::any) {
-  const int ranks = count_ranks(cluster);
+  const int ranks = cluster.ranks();
   const int bands = algorithm == Algorithm::double_tree ? draw.among({1, 2, 2})
                     : algorithm == Algorithm::rings ? draw.between(1, std::min(cluster.rails(), 4))
-                                                    : 1;
+                    : algorithm == Algorithm::nvls_tree
+                        ? cluster.rails() * (has_shares(pattern) ? 1 : draw.between(1, 2))
+                        : 1;
   const bool in_place = draw.percent(50);
   Problem problem(draw, pattern, ranks, bytes, 1, in_place,
                   algorithm == Algorithm::gathered ? Problem::Blocks::alltoall : blocks);
@@ -113,7 +105,7 @@ TEST_P(ClusterPlans, AreRightOn2To20Nodes) {
   Draw draw({static_cast<uint64_t>(GetParam())});
   for (int nodes = 2; nodes <= 20 && !HasFailure(); ++nodes) {
     for (const Cluster& cluster :
-         {even_cluster(nodes, 1), even_cluster(nodes, 4), draw_cluster(draw, nodes, 1, 3),
+         {Cluster::even(nodes, 1), Cluster::even(nodes, 4), draw_cluster(draw, nodes, 1, 3),
           draw_cluster(draw, nodes, 2, 7)}) {
       for (const Pattern pattern : kPatterns) {
         if (!admits(GetParam(), pattern)) continue;
@@ -128,7 +120,28 @@ TEST_P(ClusterPlans, AreRightOnTheWidestNodes) {
   Draw draw({1});
   for (const Pattern pattern : kPatterns) {
     if (admits(GetParam(), pattern))
-      check(GetParam(), even_cluster(3, kMaxRanks), pattern, 2'000'003, draw, 2);
+      check(GetParam(), Cluster::even(3, kMaxRanks), pattern, 2'000'003, draw, 2);
+  }
+}
+
+TEST(NvlsTreePlans, AreRightOn2To20EvenNodes) {
+  Draw draw({6});
+  for (int nodes = 2; nodes <= 20 && !HasFailure(); ++nodes) {
+    for (const int each : {2, 3, 8}) {
+      const Cluster cluster = draw_cluster(draw, nodes, each, each);
+      for (const Pattern pattern : kPatterns) {
+        if (!admits(Algorithm::nvls_tree, pattern)) continue;
+        check(Algorithm::nvls_tree, cluster, pattern, 1'000'003, draw, 11);
+        check(Algorithm::nvls_tree, cluster, pattern, 1 + draw.scaled(40'000), draw, 1);
+      }
+    }
+  }
+}
+
+TEST(NvlsTreePlans, AreRightFor4096Ranks) {
+  Draw draw({7});
+  for (const Pattern pattern : {Pattern::allreduce, Pattern::reduce, Pattern::bcast}) {
+    check(Algorithm::nvls_tree, Cluster::even(512, 8), pattern, 200'003, draw, 6);
   }
 }
 
@@ -151,7 +164,7 @@ class LargeClusterPlans : public ClusterPlans {};
 TEST_P(LargeClusterPlans, AreRightFor4096Ranks) {
   const bool linear = GetParam() == Algorithm::rings || GetParam() == Algorithm::hierarchical;
   Draw draw({2});
-  for (const Cluster& cluster : {even_cluster(512, 8), draw_cluster(draw, 293, 2, 5)}) {
+  for (const Cluster& cluster : {Cluster::even(512, 8), draw_cluster(draw, 293, 2, 5)}) {
     for (const Pattern pattern : kPatterns) {
       if (!admits(GetParam(), pattern)) continue;
       const uint64_t bytes = linear && pattern == Pattern::allreduce ? 2'000 : 200'003;
@@ -166,19 +179,12 @@ INSTANTIATE_TEST_SUITE_P(Every, LargeClusterPlans,
                                          Algorithm::bruck),
                          name_of);
 
+/// On nodes with NVSwitch and a NIC for each GPU, but no multicast.
 Route route_for(const Cluster& cluster, Pattern pattern, uint64_t bytes) {
-  const int ranks = count_ranks(cluster);
-  return choose_cluster_route(
-      {.pattern = pattern,
-       .ranks = ranks,
-       .largest_block_bytes = bytes,
-       .mappable = false,
-       .may_greet = true,
-       .hardware = {Proxy::kMaxChannels, 0, 0, 28 * kMiB, Proxy::kFlaggedLinks, Proxy::kArenaBytes,
-                    false, true, true},
-       .cluster = &cluster,
-       .total_bytes = bytes * ranks,
-       .degree = ranks - 1},
+  const Links links{32, 370'000, 370'000, 47'000, true, false};
+  return Choices().route(
+      {collective_of(pattern), pattern, &cluster, Roster::across_nodes(links, TransportKind::p2p),
+       bytes, cluster.ranks() - 1},
       {});
 }
 
@@ -193,7 +199,7 @@ TEST(Scale, PlanningForOneRankOf4096TakesUnder50Ms) {
       Clock::duration quickest = Clock::duration::max();
       for (int attempt = 0; attempt < 3; ++attempt) {
         const Clock::time_point start = Clock::now();
-        const Cluster cluster = even_cluster(512, 8);
+        const Cluster cluster = Cluster::even(512, 8);
         const Route route = route_for(cluster, pattern, bytes);
         problem.spread_over(cluster, route.bands);
         Plan plan;
@@ -209,7 +215,7 @@ TEST(Scale, PlanningForOneRankOf4096TakesUnder50Ms) {
 
 TEST(Scale, AllreduceNeedsLogNPeersAndSteps) {
   for (int rounds = 6; rounds <= 9; ++rounds) {
-    const Cluster cluster = even_cluster(1 << rounds, 8);
+    const Cluster cluster = Cluster::even(1 << rounds, 8);
     for (uint64_t bytes = 8; bytes <= 1024 * kMiB; bytes *= 8) {
       Draw draw({4});
       Problem problem(draw, Pattern::allreduce, 8 << rounds, bytes, 1, false);
@@ -233,7 +239,7 @@ TEST(Scale, ALargeAllreduceSendsLittleMoreThanItMustFromAnyNode) {
   Draw draw({5});
   for (const int nodes : {2, 3, 5, 16, 32, 33, 100}) {
     const Cluster cluster = draw_cluster(draw, nodes, 2, 4);
-    Problem problem(draw, Pattern::allreduce, count_ranks(cluster), kBytes, 1, false);
+    Problem problem(draw, Pattern::allreduce, cluster.ranks(), kBytes, 1, false);
     const Route route = route_for(cluster, Pattern::allreduce, kBytes);
     problem.spread_over(cluster, route.bands);
     std::vector<uint64_t> sent(nodes);

@@ -11,16 +11,19 @@
 #include "kernels/launcher.hpp"
 #include "tests/unit/adversary.hpp"
 #include "tests/unit/problem.hpp"
+#include "tuning/choice.hpp"
 
 namespace gpucoll::test {
 namespace {
 
 using Words = std::vector<uint16_t>;
 
-constexpr int kChannels = 4;
+constexpr int kChannels = 8;
 constexpr uint64_t kBulkBytes = 256 * kKiB;
+constexpr uint64_t kWindowBytes = 64 * kKiB;
 
-struct Window {
+/// What one rank writes to another.
+struct Mailslot {
   std::array<ChannelEnd, kChannels> ends{};
   std::array<Pack, kChannels * kFifoSlots * kLlSlotBytes / sizeof(Pack)> ll{};
   std::array<Pack, kChannels * kFifoSlots * kLl128SlotBytes / sizeof(Pack)> ll128{};
@@ -28,19 +31,30 @@ struct Window {
 
 /// One call, with every rank's buffers.
 struct Call {
-  Call(Draw& draw, int ranks, const gpucoll_settings& settings)
-      : problem(draw, draw.among(kPatterns), ranks, 2 + draw.scaled(60'000), 2, draw.percent(30)) {
+  Call(Draw& draw, const Cluster& node, const std::function<bool(const Route&)>& wanted)
+      : problem(draw, draw.among(kPatterns), node.ranks(), 2 + draw.scaled(60'000), 2,
+                draw.percent(30)) {
+    const int ranks = node.ranks();
     const Pattern pattern = problem.task().pattern;
     const bool mappable =
         draw.percent(40) && !(pattern == Pattern::exchange && problem.shares_buffer(0));
     const int channels = draw.between(1, kChannels);
-    route = choose_route({pattern,
-                          ranks,
-                          problem.largest_block_bytes(),
-                          mappable,
-                          true,
-                          {channels, channels, kChannels, kBulkBytes, 0, 0, false, true, true}},
-                         settings);
+    const Hardware hardware{{channels}, kBulkBytes, kWindowBytes, 0,   0, kChannels,
+                            kChannels,  2,          false,        true};
+    std::vector<Candidate> candidates =
+        list_candidates({collective_of(pattern), pattern, &node, hardware,
+                         std::max<uint64_t>(1, problem.largest_block_bytes()), ranks, 1, mappable});
+    draw.shuffle(candidates);
+    const auto found = std::ranges::find_if(candidates, wanted, &Candidate::route);
+    route = (found != candidates.end() ? *found : candidates[0]).route;
+    // Without a greeting, a rank's vote would have said that its buffers are ready.
+    route.greets = route.greets || route.zero_copy();
+    if (route.zero_copy() && pattern != Pattern::scan && pattern != Pattern::exscan &&
+        draw.percent(30)) {
+      route.streams = true;
+      route.chunk_bytes = kKiB;
+    }
+    problem.spread_over(node, route.bands);
     for (int i = 0; i < 3 * ranks; ++i) {
       shifts.push_back(draw.percent(60) ? 0 : draw.between(0, 7));
       Words& buffer = buffers.emplace_back(shifts.back() + problem.buffer_bytes(i / 3) / 2 + 8);
@@ -82,18 +96,23 @@ struct Call {
 
 /// What the ranks share.
 struct Node {
-  explicit Node(uint64_t seed) : adversary(seed) {}
+  Node(uint64_t seed, int ranks) : adversary(seed), multicast(ranks) {}
 
   Adversary adversary;
-  std::map<std::pair<int, int>, Window> windows;  ///< by owner and writer
+  std::map<std::pair<int, int>, Mailslot> windows;  ///< by owner and writer
   std::map<int, std::array<Pack, kBulkBytes / sizeof(Pack)>> bulk;
+  std::vector<std::array<Pack, kWindowBytes / sizeof(Pack)>> multicast;
   int resumptions = 0;
 };
 
 /// Plays the engine's part for one rank.
 class Rank final : Addresses {
  public:
-  Rank(Node& node, int rank) : node_(node), rank_(rank) {}
+  Rank(Node& node, int rank) : node_(node), rank_(rank) {
+    for (auto& member : node.multicast)
+      window_.emulated[window_.members++] = reinterpret_cast<std::byte*>(member.data());
+    window_.own = reinterpret_cast<uintptr_t>(window_.emulated[rank]);
+  }
 
   void run(Call& call, bool allow_burst) {
     call_ = &call;
@@ -104,7 +123,9 @@ class Rank final : Addresses {
     Program program{};
     const std::vector<Pack> spilled = bind(plan, route, rank_, *this, program);
     program.spilled_body = spilled.empty() ? nullptr : spilled.data();
-    program.reducer = {GPUCOLL_U16, GPUCOLL_SUM};
+    // Sums stay far below 2^16, so a wider element gives the same bits.
+    program.reducer = {route.multicasts() ? GPUCOLL_U32 : GPUCOLL_U16, GPUCOLL_SUM};
+    program.window = route.multicasts() ? &window_ : nullptr;
     program.patience_ns = 700;
     while (launch(program) == Device::Outcome::yielded) {
       program.resume = true;
@@ -112,7 +133,7 @@ class Rank final : Addresses {
     }
     call.finished[rank_] = true;
     for (const int visitor : plan.partners) {
-      while (!call.finished[visitor]) node_.adversary.pause();
+      while (route.zero_copy() && !call.finished[visitor]) node_.adversary.pause();
     }
   }
 
@@ -137,7 +158,7 @@ class Rank final : Addresses {
 
   Link link(int peer, Protocol protocol) override {
     const auto slots = [&](int owner, int writer) {
-      Window& window = node_.windows[{owner, writer}];
+      Mailslot& window = node_.windows[{owner, writer}];
       const std::array all = {node_.bulk[owner].data(), window.ll.data(), window.ll128.data()};
       return reinterpret_cast<std::byte*>(all.at(static_cast<int>(protocol)));
     };
@@ -148,25 +169,33 @@ class Rank final : Addresses {
   Node& node_;
   int rank_;
   Call* call_ = nullptr;
+  Window window_{};
   Mailbox mailbox_{};
   Ledger ledger_{};
   Launcher launcher_{&mailbox_, &ledger_};
 };
 
-void run_schedule(uint64_t seed, int protocol) {
+/// A run keeps to one protocol where it can, so that flags wrap.
+bool is_of_kind(const Route& route, int kind) {
+  return kind == 0 ||
+         (kind == 4 ? route.multicasts() : route.protocol == static_cast<Protocol>(kind - 1));
+}
+
+void run_schedule(uint64_t seed, int kind) {
   constexpr int kCalls = 60;
   Draw draw({seed});
   const int ranks = draw.between(2, 7);
+  const Cluster cluster = Cluster::even(1, ranks);
   std::deque<Call> calls;
   std::vector<std::vector<Words>> solutions;
   for (int i = 0; i < kCalls; ++i) {
-    gpucoll_settings settings{};
-    settings.algorithm = draw.between(0, GPUCOLL_ALGORITHM_DIRECT);
-    settings.protocol = protocol != 0 ? protocol : draw.between(0, GPUCOLL_PROTOCOL_LL128);
-    solutions.push_back(calls.emplace_back(draw, ranks, settings).solve());
+    calls.emplace_back(draw, cluster, [&](const Route& route) { return is_of_kind(route, kind); });
+    solutions.push_back(calls.back().solve());
   }
+  EXPECT_TRUE(
+      std::ranges::any_of(calls, [&](const Call& call) { return is_of_kind(call.route, kind); }));
 
-  Node node(seed);
+  Node node(seed, ranks);
   std::deque<Rank> hosts;
   for (int rank = 0; rank < ranks; ++rank) {
     node.adversary.spawn([&, &host = hosts.emplace_back(node, rank)] {
@@ -187,8 +216,8 @@ TEST_P(Executor, IsRightUnderAdversarialSchedules) {
   for (uint64_t seed = 1; seed <= 25 && !HasFailure(); ++seed) run_schedule(seed, GetParam());
 }
 
-INSTANTIATE_TEST_SUITE_P(Every, Executor, testing::Range(0, 4), [](const auto& info) {
-  return std::to_array<const char*>({"Mixed", "Simple", "Ll", "Ll128"}).at(info.index);
+INSTANTIATE_TEST_SUITE_P(Every, Executor, testing::Range(0, 5), [](const auto& info) {
+  return std::to_array<const char*>({"Mixed", "Simple", "Ll", "Ll128", "Nvls"}).at(info.index);
 });
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "algorithms/algorithms.hpp"
+#include "kernels/plan/program.hpp"
 #include "tests/unit/checker.hpp"
 
 namespace gpucoll::test {
@@ -24,17 +25,21 @@ void check(Algorithm algorithm, int ranks, uint64_t bytes) {
           in_place && algorithm == Algorithm::mapped && pattern == Pattern::exchange;
       if (!admits(algorithm, pattern) || copied) continue;
       Draw draw({static_cast<uint64_t>(ranks), bytes, static_cast<uint64_t>(pattern)});
-      const Problem problem(draw, pattern, ranks, bytes, 1, in_place);
+      Problem problem(draw, pattern, ranks, bytes, 1, in_place);
+      const Cluster node = Cluster::even(1, ranks);
+      const bool banded =
+          algorithm == Algorithm::nvls && pattern != Pattern::bcast && pattern != Pattern::reduce;
+      problem.spread_over(node, banded ? ranks : 1);
       const std::vector<Plan> plans = build(algorithm, problem);
       uint64_t longest = 1;
       for (const Plan& plan : plans) {
         for (const Step& step : plan.steps) longest = std::max(longest, step.bytes);
         for (const Operand& operand : plan.operands) {
-          ASSERT_LT(operand.port, count_ports(algorithm, ranks));
+          ASSERT_LT(operand.is_fifo() ? operand.port : 0, count_ports(algorithm, ranks));
         }
       }
       // More chunks than a FIFO has slots.
-      ASSERT_EQ(find_fault(problem, plans, ceil_div(longest, 6)), "")
+      ASSERT_EQ(find_fault(problem, plans, ceil_div(longest, 6), problem.task().bands), "")
           << "pattern " << static_cast<int>(pattern) << ", " << ranks << " ranks, " << bytes
           << " bytes, in place: " << in_place;
     }
@@ -56,10 +61,10 @@ TEST_P(Plans, AreRightBeyond4GiB) {
 
 INSTANTIATE_TEST_SUITE_P(Every, Plans,
                          testing::Values(Algorithm::ring, Algorithm::tree, Algorithm::one_shot,
-                                         Algorithm::two_shot, Algorithm::mapped),
+                                         Algorithm::two_shot, Algorithm::mapped, Algorithm::nvls),
                          [](const auto& info) {
                            return std::to_array<const char*>(
-                                      {"Ring", "Tree", "OneShot", "TwoShot", "Mapped"})
+                                      {"Ring", "Tree", "OneShot", "TwoShot", "Mapped", "Nvls"})
                                .at(info.index);
                          });
 
@@ -71,10 +76,12 @@ TEST(LargeTeams, RingAndTreeAreRight) {
 template <class Damage>
 std::string fault_after(Algorithm algorithm, Damage damage) {
   Draw draw({1});
-  const Problem problem(draw, Pattern::allreduce, 3, 60'000, 1, true);
+  const Cluster node = Cluster::even(1, 3);
+  Problem problem(draw, Pattern::allreduce, 3, 60'000, 1, true);
+  problem.spread_over(node, algorithm == Algorithm::nvls ? 3 : 1);
   std::vector<Plan> plans = build(algorithm, problem);
   damage(plans[1]);
-  return find_fault(problem, plans, 1000);
+  return find_fault(problem, plans, 1000, problem.task().bands);
 }
 
 TEST(Checker, FindsADeadlock) {
@@ -99,6 +106,21 @@ TEST(Checker, FindsAMissingContribution) {
 TEST(Checker, FindsARace) {
   EXPECT_TRUE(
       fault_after(Algorithm::mapped, [](Plan& plan) { ++plan.steps[0].bytes; }).ends_with("race"));
+}
+
+TEST(Checker, FindsASlotOfTheWindowThatIsOverwritten) {
+  const auto reduce_late = [](Plan& plan) { plan.steps[3].lag = kFifoSlots; };
+  EXPECT_EQ(fault_after(Algorithm::nvls, reduce_late),
+            "a slot of rank 1's window is not safe to read");
+}
+
+TEST(Checker, FindsAReductionThatDoesNotWait) {
+  const auto drop_first_signal = [](Plan& plan) {
+    ++plan.steps[3].first_operand;
+    --plan.steps[3].sources;
+  };
+  EXPECT_EQ(fault_after(Algorithm::nvls, drop_first_signal),
+            "a slot of rank 0's window is not safe to read");
 }
 
 TEST(Checker, FindsRanksThatRoundDifferently) {

@@ -3,6 +3,7 @@
 
 #include "algorithms/task.hpp"
 #include "tests/support/draw.hpp"
+#include "tuning/settings.h"
 
 namespace gpucoll::test {
 
@@ -10,6 +11,14 @@ inline constexpr std::array kPatterns = {
     Pattern::allreduce, Pattern::reduce,         Pattern::bcast,
     Pattern::allgather, Pattern::reduce_scatter, Pattern::scan,
     Pattern::exscan,    Pattern::exchange,       Pattern::scatter};
+
+/// One that has that pattern.
+inline gpucoll_collective collective_of(Pattern pattern) {
+  return std::array{gpucoll_allreduce, gpucoll_reduce,         gpucoll_bcast,
+                    gpucoll_allgather, gpucoll_reduce_scatter, gpucoll_scan,
+                    gpucoll_exscan,    gpucoll_alltoall,       gpucoll_scatter}
+      .at(static_cast<int>(pattern));
+}
 
 /// An output block is the reduction of what ranks [first, end) have at `offset` of their inputs.
 struct Origin {
@@ -35,7 +44,7 @@ class Problem {
 
   /// Use `Task::of` for a rank's view.
   [[nodiscard]] const Task& task() const { return task_; }
-  /// Puts its ranks on several nodes.
+  /// Puts its ranks on nodes.
   void spread_over(const Cluster& cluster, int bands) {
     task_.cluster = &cluster;
     task_.bands = bands;

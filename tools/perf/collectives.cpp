@@ -1,5 +1,6 @@
 #include "tools/perf/collectives.hpp"
 
+#include <algorithm>
 #include <array>
 
 namespace gpucoll::perf {
@@ -111,7 +112,15 @@ constexpr auto kCollectives = std::to_array<Collective>({
 
 std::span<const Collective> all_collectives() { return kCollectives; }
 
-MPI_Comm make_ring(int rank, int ranks) {
+const Collective& find_collective(std::string_view name) {
+  return *std::ranges::find(kCollectives, name, &Collective::name);
+}
+
+MPI_Comm make_ring() {
+  int rank = 0;
+  int ranks = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
   const std::array sources = {neighbor(rank, ranks, 0), neighbor(rank, ranks, 1)};
   const std::array destinations = {sources[1], sources[0]};
   const std::array weights = {1, 1};

@@ -64,9 +64,10 @@ struct Collective {
 };
 
 std::span<const Collective> all_collectives();
+const Collective& find_collective(std::string_view name);
 
 /// Where the neighbourhood collectives run: each rank receives from the one before it and the one
 /// after, and sends to them in the opposite order.
-MPI_Comm make_ring(int rank, int ranks);
+MPI_Comm make_ring();
 
 }  // namespace gpucoll::perf

@@ -2,51 +2,23 @@
 
 #include <algorithm>
 #include <iostream>
-#include <numeric>
 #include <utility>
 
 #include "kernels/error.hpp"
 #include "tools/perf/gpu.hpp"
 #include "tools/perf/nccl.hpp"
 #include "tools/perf/report.hpp"
+#include "tools/perf/timing.hpp"
+#include "tools/perf/tune.hpp"
 #include "tools/perf/workload.hpp"
 
 namespace gpucoll::perf {
 namespace {
 
-/// Takes the seconds for which the host is to compute between a call's start and its end.
-using Run = std::function<void(double)>;
-
 void compute_for(double seconds) {
   for (const double end = MPI_Wtime() + seconds; MPI_Wtime() < end;) {
   }
 }
-
-/// Each call follows a barrier, and takes as long as its slowest rank. Returns the times in order
-/// of size. The calls come in growing batches, and no batch starts after `most_seconds`.
-std::vector<double> time_calls(const Run& run, size_t most_calls, double most_seconds,
-                               double compute_seconds) {
-  constexpr size_t kFirstBatch = 3;
-  std::vector<double> seconds;
-  while (seconds.size() < most_calls &&
-         std::reduce(seconds.begin(), seconds.end()) <= most_seconds) {
-    const size_t done = seconds.size();
-    seconds.resize(std::clamp(2 * done, std::min(kFirstBatch, most_calls), most_calls));
-    const std::span batch = std::span(seconds).subspan(done);
-    for (double& elapsed : batch) {
-      MPI_Barrier(MPI_COMM_WORLD);
-      const double start = MPI_Wtime();
-      run(compute_seconds);
-      elapsed = MPI_Wtime() - start;
-    }
-    MPI_Allreduce(MPI_IN_PLACE, batch.data(), static_cast<int>(batch.size()), MPI_DOUBLE, MPI_MAX,
-                  MPI_COMM_WORLD);
-  }
-  std::ranges::sort(seconds);
-  return seconds;
-}
-
-double median(const std::vector<double>& sorted) { return sorted[sorted.size() / 2]; }
 
 Row measure(const Collective& collective, const Options& options, const std::optional<Nccl>& nccl,
             Workload& workload) {
@@ -54,7 +26,8 @@ Row measure(const Collective& collective, const Options& options, const std::opt
   const Form form = collective.local() ? Form::blocking : options.form;
   MPI_Request request = MPI_REQUEST_NULL;
   if (form == Form::persistent) collective.call(arguments, form, &request);
-  Run run = [&](double compute_seconds) {
+  // It takes the seconds for which the host is to compute between the call's start and its end.
+  std::function<void(double)> run = [&](double compute_seconds) {
     form == Form::persistent ? MPI_Start(&request) : collective.call(arguments, form, &request);
     if (compute_seconds > 0) compute_for(compute_seconds);
     // NOLINTNEXTLINE(*MPI-Checker): it cannot see the call that made the request
@@ -64,7 +37,7 @@ Row measure(const Collective& collective, const Options& options, const std::opt
 
   const auto time = [&](int calls, double compute_seconds) {
     workload.poison();
-    return time_calls(run, calls, options.seconds, compute_seconds);
+    return time_calls([&] { run(compute_seconds); }, calls, options.seconds);
   };
   time(options.warmup, 0);
   const std::vector<double> seconds = time(options.iterations, 0);
@@ -82,7 +55,6 @@ Row measure(const Collective& collective, const Options& options, const std::opt
     row.wrong += workload.count_wrong();
   }
   if (form == Form::persistent) MPI_Request_free(&request);
-  MPI_Allreduce(MPI_IN_PLACE, &row.wrong, 1, MPI_UINT64_T, MPI_SUM, MPI_COMM_WORLD);
   return row;
 }
 
@@ -108,22 +80,16 @@ bool sweep(const Options& options, const gpu::Inventory& node, int rank, int ran
   if (!options.nccl.empty()) nccl.emplace(options, rank, ranks);
   std::optional<Report> report;
   if (rank == 0) report.emplace(options, nccl ? nccl->version() : mpi_version(), node, ranks);
-  MPI_Comm ring = make_ring(rank, ranks);
   bool right = true;
   for (const std::string& name : options.collectives) {
-    const Collective& collective = *std::ranges::find(all_collectives(), name, &Collective::name);
-    MPI_Comm comm = collective.output == Blocks::per_neighbor ? ring : MPI_COMM_WORLD;
-    uint64_t last_bytes = 0;
-    for (uint64_t bytes = options.min_bytes; bytes <= options.max_bytes; bytes *= options.factor) {
-      Workload workload(collective, options, comm, bytes);
-      if (std::exchange(last_bytes, workload.bytes()) == workload.bytes()) continue;
+    const Collective& collective = find_collective(name);
+    for_each_size(collective, options, [&](Workload& workload) {
       const Row row = measure(collective, options, nccl, workload);
       right = right && row.wrong == 0;
       if (report) report->add(row);
-    }
+    });
     if (report) report->finish(name);
   }
-  MPI_Comm_free(&ring);
   return right;
 }
 
@@ -149,7 +115,10 @@ int run(int argc, char** argv) {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
   std::string failure = objection(options, ranks);
-  if (failure.empty() && !sweep(options, node, rank, ranks)) failure = "some results were wrong";
+  if (failure.empty() &&
+      !(options.tune.empty() ? sweep(options, node, rank, ranks) : tune(options))) {
+    failure = "some results were wrong";
+  }
   if (rank == 0 && !failure.empty()) std::cerr << "gpucoll-perf: " << failure << '\n';
   MPI_Finalize();
   return failure.empty() ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -62,6 +62,12 @@ std::optional<int> parse(int argc, char** argv, bool talkative, Options& options
   app.add_option("--nccl", options.nccl, "Time this libnccl.so instead of MPI")
       ->check(CLI::ExistingFile)
       ->excludes("--form", "--host", "--overlap");
+  app.add_option("--tune", options.tune,
+                 "Time every route, and put the quickest in this tuning file")
+      ->expected(0, 1)
+      ->default_str("gpucoll-tuning.json")
+      ->type_name("[FILE]")
+      ->excludes("--form", "--nccl", "--overlap");
   app.add_option("-J,--json", options.json, "Also write the results to this file");
   app.add_flag("--list", options.list, "Only name the chosen collectives that can be timed");
 
@@ -74,10 +80,20 @@ std::optional<int> parse(int argc, char** argv, bool talkative, Options& options
   } catch (const CLI::ParseError& error) {
     return talkative ? app.exit(error) : error.get_exit_code();
   }
+  if (!options.tune.empty() && app.count("--collective") == 0) {
+    options.collectives = {"allreduce", "reduce",  "bcast", "reduce_scatter_block",
+                           "allgather", "alltoall"};
+  }
   const bool all = std::ranges::count(options.collectives, "all") > 0;
   if (all) {
     std::erase(names, "copy");
     options.collectives = names;
+  }
+  if (!options.tune.empty() && all) {
+    std::erase_if(options.collectives, [](const std::string& name) {
+      return find_collective(name).local() ||
+             find_collective(name).input_layout != Layout::contiguous;
+    });
   }
   if (!options.nccl.empty() && (all || options.list)) {
     std::erase_if(options.collectives, std::not_fn(Nccl::has));

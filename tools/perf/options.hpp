@@ -36,6 +36,7 @@ struct Options {
   bool list = false;
   std::string nccl;
   std::string json;
+  std::string tune;  ///< the tuning file to write
 };
 
 /// Returns an exit status if the program is to stop. Only a `talkative` rank says why.

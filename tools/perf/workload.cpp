@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "tools/perf/gpu.hpp"
 
@@ -164,7 +165,19 @@ uint64_t Workload::count_wrong() const {
       wrong += std::memcmp(actual + at, expected + at, element_bytes_) != 0 ? 1 : 0;
     }
   }
+  MPI_Allreduce(MPI_IN_PLACE, &wrong, 1, MPI_UINT64_T, MPI_SUM, MPI_COMM_WORLD);
   return wrong;
+}
+
+void for_each_size(const Collective& collective, const Options& options,
+                   const std::function<void(Workload&)>& visit) {
+  MPI_Comm comm = collective.output == Blocks::per_neighbor ? make_ring() : MPI_COMM_WORLD;
+  uint64_t last_bytes = 0;
+  for (uint64_t bytes = options.min_bytes; bytes <= options.max_bytes; bytes *= options.factor) {
+    Workload workload(collective, options, comm, bytes);
+    if (std::exchange(last_bytes, workload.bytes()) != workload.bytes()) visit(workload);
+  }
+  if (comm != MPI_COMM_WORLD) MPI_Comm_free(&comm);
 }
 
 }  // namespace gpucoll::perf

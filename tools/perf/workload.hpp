@@ -1,6 +1,7 @@
 // One collective at one size: its buffers, its arguments, and the check of its result.
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "tools/perf/collectives.hpp"
@@ -21,7 +22,7 @@ class Workload {
 
   /// Fills the output with a value that no result has.
   void poison();
-  /// The number of this rank's output elements that are wrong.
+  /// The number of all ranks' output elements that are wrong.
   [[nodiscard]] uint64_t count_wrong() const;
 
  private:
@@ -39,5 +40,9 @@ class Workload {
   std::shared_ptr<void> input_;
   std::shared_ptr<void> output_;
 };
+
+/// Makes a workload for each of the options' sizes.
+void for_each_size(const Collective& collective, const Options& options,
+                   const std::function<void(Workload&)>& visit);
 
 }  // namespace gpucoll::perf

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "coll_gpucoll.h"
 
@@ -12,22 +13,15 @@ static const mca_base_var_enum_value_t backends[] = {{GPUCOLL_BACKEND_CUDA, "cud
                                                      {GPUCOLL_BACKEND_GUARDED, "guarded"},
                                                      {0, NULL}};
 
-static const mca_base_var_enum_value_t algorithms[] = {
-    {GPUCOLL_ALGORITHM_AUTO, "auto"},
-    {GPUCOLL_ALGORITHM_RING, "ring"},
-    {GPUCOLL_ALGORITHM_TREE, "tree"},
-    {GPUCOLL_ALGORITHM_DIRECT, "direct"},
-    {GPUCOLL_ALGORITHM_HIERARCHICAL, "hierarchical"},
-    {GPUCOLL_ALGORITHM_LOGARITHMIC, "logarithmic"},
-    {GPUCOLL_ALGORITHM_COLLNET_DIRECT, "collnet_direct"},
-    {GPUCOLL_ALGORITHM_COLLNET_CHAIN, "collnet_chain"},
-    {0, NULL}};
+#define ALGORITHM(NAME, name) {GPUCOLL_ALGORITHM_##NAME, #name},
+#define PROTOCOL(NAME, name) {GPUCOLL_PROTOCOL_##NAME, #name},
+static const mca_base_var_enum_value_t algorithms[] = {GPUCOLL_ALGORITHMS(ALGORITHM){0, NULL}};
+static const mca_base_var_enum_value_t protocols[] = {GPUCOLL_PROTOCOLS(PROTOCOL){0, NULL}};
 
-static const mca_base_var_enum_value_t protocols[] = {{GPUCOLL_PROTOCOL_AUTO, "auto"},
-                                                      {GPUCOLL_PROTOCOL_SIMPLE, "simple"},
-                                                      {GPUCOLL_PROTOCOL_LL, "ll"},
-                                                      {GPUCOLL_PROTOCOL_LL128, "ll128"},
-                                                      {0, NULL}};
+static const mca_base_var_enum_value_t nvls_modes[] = {{GPUCOLL_NVLS_AUTO, "auto"},
+                                                       {GPUCOLL_NVLS_OFF, "off"},
+                                                       {GPUCOLL_NVLS_EMULATE, "emulate"},
+                                                       {0, NULL}};
 
 static const mca_base_var_enum_value_t sharings[] = {{GPUCOLL_SHARING_AUTO, "auto"},
                                                      {GPUCOLL_SHARING_CONCURRENT, "concurrent"},
@@ -46,6 +40,7 @@ static const mca_base_var_enum_value_t p2p_levels[] = {{GPUCOLL_P2P_NONE, "none"
 static const mca_base_var_enum_value_t faults[] = {{GPUCOLL_FAULT_NONE, "none"},
                                                    {GPUCOLL_FAULT_MAP, "map"},
                                                    {GPUCOLL_FAULT_MAP_AND_PIN, "map_and_pin"},
+                                                   {GPUCOLL_FAULT_MULTICAST, "multicast"},
                                                    {0, NULL}};
 
 /* Open MPI's own flags heed case. */
@@ -102,6 +97,12 @@ static bool register_path(const mca_base_component_t* component, const char* nam
                                          storage) >= 0;
 }
 
+#define FOR_ONE_COLLECTIVE(name)                                                            \
+  {#name "_algorithm", &settings->algorithm_of[gpucoll_##name], OPAL_INFO_LVL_6,            \
+   "The algorithm for " #name ". auto: as coll_gpucoll_algorithm.", .choices = algorithms}, \
+      {#name "_protocol", &settings->protocol_of[gpucoll_##name], OPAL_INFO_LVL_6,          \
+       "The protocol for " #name ". auto: as coll_gpucoll_protocol.", .choices = protocols},
+
 bool mca_coll_gpucoll_register_settings(const mca_base_component_t* component,
                                         struct gpucoll_settings* settings) {
   *settings = (struct gpucoll_settings){
@@ -115,13 +116,17 @@ bool mca_coll_gpucoll_register_settings(const mca_base_component_t* component,
        "buffer. guarded: the CPU, on the guarded memory of gpucoll's tests only.",
        .choices = backends},
       {"algorithm", &settings->algorithm, OPAL_INFO_LVL_4,
-       "The algorithm, for the collectives that have it. The last four are for communicators on "
-       "several nodes.",
+       "The algorithm, for the collectives that have it. auto: ask the tuning file, or else the "
+       "cost model.",
        .choices = algorithms},
       {"protocol", &settings->protocol, OPAL_INFO_LVL_4,
        "How a receiver knows that data has arrived. ll128 becomes ll on links that may tear a "
        "128-byte line.",
        .choices = protocols},
+      {"nvls", &settings->nvls, OPAL_INFO_LVL_4,
+       "Whether an NVSwitch may reduce and multicast. emulate: do its work on peer memory, for "
+       "tests.",
+       .choices = nvls_modes},
       {"zero_copy", &settings->zero_copy, OPAL_INFO_LVL_4,
        "Whether peers may map the application's buffers, which makes large messages faster.",
        .choices = flags},
@@ -157,15 +162,20 @@ bool mca_coll_gpucoll_register_settings(const mca_base_component_t* component,
        .most = 1024},
       {"fault", &settings->fault, OPAL_INFO_LVL_9,
        "For tests: make this rank fail to map its peers' device memory, or their pinned memory "
-       "too.",
+       "too, or to set up multicast.",
        .choices = faults},
-  };
+      GPUCOLL_COLLECTIVES(FOR_ONE_COLLECTIVE)};
   bool valid =
+      register_path(component, "tuning_file", &settings->tuning_file,
+                    "A file of routes to take in place of the cost model's, as gpucoll-perf --tune "
+                    "writes it.") &&
       register_path(component, "topology_file", &settings->topology_file,
                     "A file to take the node's topology from, in place of hwloc and NVML.") &&
       register_path(component, "topology_save", &settings->topology_save,
                     "A file to which rank 0 writes its node's topology during MPI_Init.");
   for (size_t i = 0; i < sizeof parameters / sizeof parameters[0]; ++i) {
+    /* Barrier has no buffer, so it stays with the stock component. */
+    if (strncmp(parameters[i].name, "barrier", strlen("barrier")) == 0) continue;
     valid = register_one(component, &parameters[i]) && valid;
   }
   return valid;

@@ -11,6 +11,7 @@ enum class Algorithm : uint8_t {
   one_shot,  ///< direct: every piece of data makes one hop
   two_shot,  ///< direct: reduce-scatter, then allgather
   mapped,    ///< direct, on the peers' own buffers: zero-copy
+  nvls,      ///< through a multicast window
   // These need a cluster.
   rings,         ///< through all ranks, each leaving a node at another rank
   hierarchical,  ///< on each rail, a ring of nodes
@@ -18,15 +19,21 @@ enum class Algorithm : uint8_t {
   doubling,      ///< on each rail, recursive doubling
   bruck,         ///< Allgather and Reduce_scatter in log N messages
   gathered,      ///< Alltoall with one message to a rank from each node
+  nvls_tree,     ///< `double_tree` or `hierarchical`, with a multicast window in each node
   collnet_direct,
   collnet_chain,
 };
+
+inline bool is_nvls(Algorithm algorithm) {
+  return algorithm == Algorithm::nvls || algorithm == Algorithm::nvls_tree;
+}
 
 void build_ring(const Task& task, Plan& plan);
 void build_tree(const Task& task, Plan& plan);
 void build_one_shot(const Task& task, Plan& plan);
 void build_two_shot(const Task& task, Plan& plan);
 void build_mapped(const Task& task, Plan& plan);
+void build_nvls(const Task& task, Plan& plan);
 void build_rings(const Task& task, Plan& plan);
 void build_double_tree(const Task& task, Plan& plan);
 void build_doubling(const Task& task, Plan& plan);
@@ -45,6 +52,13 @@ int count_ports(Algorithm algorithm, int ranks);
 
 /// How many stripes the steps of a plan over FIFOs fall into.
 int count_stripes(Algorithm algorithm, Pattern pattern, int ranks);
+
+/// The links that a chunk crosses one after another, on its longest way.
+struct Hops {
+  int local;
+  int remote;
+};
+Hops count_hops(Algorithm algorithm, Pattern pattern, const Cluster& cluster);
 
 /// The most ranks of other nodes that any rank's plan names. `degree` is that of the pattern
 /// itself.

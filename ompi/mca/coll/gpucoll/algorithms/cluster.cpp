@@ -18,4 +18,10 @@ Cluster::Cluster(std::span<const uint64_t> hosts) {
   widest_ = static_cast<int>(most->size());
 }
 
+Cluster Cluster::even(int nodes, int each) {
+  std::vector<uint64_t> hosts(nodes * each);
+  for (size_t rank = 0; rank < hosts.size(); ++rank) hosts[rank] = rank / each;
+  return Cluster(hosts);
+}
+
 }  // namespace gpucoll

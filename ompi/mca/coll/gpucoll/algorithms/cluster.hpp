@@ -11,7 +11,10 @@ class Cluster {
  public:
   /// Ranks with the same host are on one node.
   explicit Cluster(std::span<const uint64_t> hosts);
+  /// Nodes of one size, each with ranks in a row.
+  static Cluster even(int nodes, int each);
 
+  [[nodiscard]] int ranks() const { return static_cast<int>(seats_.size()); }
   [[nodiscard]] int nodes() const { return static_cast<int>(members_.size()); }
   [[nodiscard]] int node_of(int rank) const { return seats_[rank].node; }
   /// Its place among its node's members.

@@ -24,6 +24,12 @@ Doubling::Doubling(int place, int size) {
   for (int bit = 1; bit < core; bit *= 2) rounds.push_back({place & ~bit, place | bit});
 }
 
+int Doubling::count_hops(int size) {
+  if (size <= kMostInOneRound) return size > 1 ? 1 : 0;
+  const auto places = static_cast<unsigned>(size);
+  return static_cast<int>(std::bit_width(places)) + (std::has_single_bit(places) ? -1 : 1);
+}
+
 void build_doubling(const Task& task, Plan& plan) {
   // Each round runs this many chunks behind the one before, which keeps the link busy.
   constexpr int kLag = 2;

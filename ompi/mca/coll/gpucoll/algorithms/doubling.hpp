@@ -11,6 +11,9 @@ struct Doubling {
 
   Doubling(int place, int size);
 
+  /// The messages that follow one another, a guest's included.
+  static int count_hops(int size);
+
   /// Beyond the largest power of two, a place is a guest. It hands its part to a host before the
   /// first round, and gets the result after the last.
   int host = -1;

@@ -1,8 +1,10 @@
 #include "algorithms/rails.hpp"
 
 #include <bitset>
+#include <optional>
 
 #include "algorithms/algorithms.hpp"
+#include "algorithms/switch.hpp"
 
 namespace gpucoll {
 namespace {
@@ -18,14 +20,20 @@ struct Strand {
 
 class Rails {
  public:
-  Rails(void (*among_nodes)(const Task&, Plan&), const Task& task, Plan& plan)
+  Rails(void (*among_nodes)(const Task&, Plan&), const Task& task, Plan& plan, bool switched)
       : among_nodes_(among_nodes),
         task_(task),
         cluster_(*task.cluster),
         plan_(plan),
         locals_(task.locals()),
-        index_(task.index()) {}
+        index_(task.index()),
+        bands_(switched ? task.bands / cluster_.rails() : task.bands) {
+    if (switched) switch_.emplace(task, plan);
+  }
 
+  void build() { has_shares(task_.pattern) ? share_by_member() : share_by_slice(); }
+
+ private:
   /// Each rail takes a slice of the one block.
   void share_by_slice() {
     const bool at_root = cluster_.node_of(task_.root) == task_.node();
@@ -68,7 +76,6 @@ class Rails {
     weave();
   }
 
- private:
   static Members everyone() { return ~Members(); }
 
   void add_strand(const Buffers& buffers, const Members& givers, const Members& takers) {
@@ -77,7 +84,7 @@ class Rails {
                   .size = cluster_.nodes(),
                   .rank = task_.node(),
                   .own = buffers,
-                  .bands = task_.bands},
+                  .bands = bands_},
                  strands_.emplace_back(Strand{{}, givers, takers}).plan);
   }
 
@@ -102,7 +109,13 @@ class Rails {
     const Step& step = strand.plan.steps[index];
     if (step.bytes == 0 || !strand.givers[index_]) return;
     for (const Operand& source : strand.plan.sources(step)) {
-      if (source.kind == Operand::Kind::input) begin(step).from(own(source)).to(member(rail));
+      if (source.kind != Operand::Kind::input) continue;
+      begin(step, rail).from(own(source));
+      if (by_switch(strand.givers)) {
+        switch_->stage_for(locals_[rail]);
+      } else {
+        plan_.to(member(rail));
+      }
     }
   }
 
@@ -112,7 +125,13 @@ class Rails {
     if (step.bytes == 0 || !strand.takers[index_]) return;
     for (const Operand& destination : strand.plan.destinations(step)) {
       if (destination.kind != Operand::Kind::output) continue;
-      begin(step).from(member(rail)).to(own(destination));
+      if (by_switch(strand.takers)) {
+        begin(step, rail, Switch::kLag);
+        switch_->take_from(locals_[rail]);
+      } else {
+        begin(step, rail).from(member(rail));
+      }
+      plan_.to(own(destination));
     }
   }
 
@@ -120,13 +139,28 @@ class Rails {
     const Strand& strand = strands_[index_];
     const Step& step = strand.plan.steps[index];
     if (step.bytes == 0) return;
-    begin(step);
+    if (by_switch(strand.givers)) give(index_, index);
+    begin(step, index_);
     for (const Operand& source : strand.plan.sources(step)) {
-      expand(source, strand.givers, [&](const Operand& operand) { plan_.from(operand); });
+      if (source.kind == Operand::Kind::input && by_switch(strand.givers)) {
+        switch_->gather();
+      } else {
+        expand(source, strand.givers, [&](const Operand& operand) { plan_.from(operand); });
+      }
     }
     for (const Operand& destination : strand.plan.destinations(step)) {
-      expand(destination, strand.takers, [&](const Operand& operand) { plan_.to(operand); });
+      if (destination.kind == Operand::Kind::output && by_switch(strand.takers)) {
+        if (strand.takers[index_]) plan_.to(own(destination));
+        switch_->spread([&](int peer) { return strand.takers[cluster_.index_of(peer)]; });
+      } else {
+        expand(destination, strand.takers, [&](const Operand& operand) { plan_.to(operand); });
+      }
     }
+  }
+
+  /// Between a rail's member and one other, a FIFO is quicker.
+  [[nodiscard]] bool by_switch(const Members& members) const {
+    return switch_ && members.count() > 1;
   }
 
   template <class Add>
@@ -143,7 +177,11 @@ class Rails {
     }
   }
 
-  Plan& begin(const Step& like) { return plan_.step(like.bytes, like.lag).stripe(like.stripe); }
+  Plan& begin(const Step& like, int rail, int later = 0) {
+    return plan_.step(like.bytes, like.lag + later)
+        .stripe(like.stripe + (switch_ ? rail * bands_ : 0));
+  }
+
   [[nodiscard]] Operand member(int index) const { return Operand::fifo(locals_[index]); }
 
   [[nodiscard]] Operand own(Operand operand) const {
@@ -157,14 +195,20 @@ class Rails {
   Plan& plan_;
   std::span<const int> locals_;
   int index_;
+  int bands_;  ///< of one rail
+  std::optional<Switch> switch_;
   std::vector<Strand> strands_;
 };
 
 }  // namespace
 
 void build_on_rails(void (*among_nodes)(const Task&, Plan&), const Task& task, Plan& plan) {
-  Rails rails(among_nodes, task, plan);
-  has_shares(task.pattern) ? rails.share_by_member() : rails.share_by_slice();
+  Rails(among_nodes, task, plan, false).build();
+}
+
+void build_on_switched_rails(void (*among_nodes)(const Task&, Plan&), const Task& task,
+                             Plan& plan) {
+  Rails(among_nodes, task, plan, true).build();
 }
 
 }  // namespace gpucoll

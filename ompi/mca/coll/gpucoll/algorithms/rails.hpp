@@ -12,4 +12,8 @@ namespace gpucoll {
 /// alone, at the same offset, and a peer past the last node for the rail's collnet.
 void build_on_rails(void (*among_nodes)(const Task&, Plan&), const Task& task, Plan& plan);
 
+/// The same, with the switch reducing and copying within each node. The nodes must be of one size,
+/// and the rails share the task's bands.
+void build_on_switched_rails(void (*among_nodes)(const Task&, Plan&), const Task& task, Plan& plan);
+
 }  // namespace gpucoll

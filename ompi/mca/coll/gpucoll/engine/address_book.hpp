@@ -9,6 +9,7 @@ namespace gpucoll {
 struct Address {
   PageAddress page;
   gpucoll_settings settings;
+  uint64_t rules;   ///< the fingerprint of its tuning file
   bool on_network;  ///< there it goes by its page's nonce
 };
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/call.hpp"
+#include "tuning/situation.hpp"
 
 namespace gpucoll {
 
@@ -20,17 +21,15 @@ enum class Verdict : uint8_t {
 /// What a route across nodes depends on, and a node cannot know of the others. Each assumes what it
 /// last heard. If the ballots show that they assumed differently, all prepare again.
 struct Terms {
-  int channels = kMaxChannels;
+  Links links{};
   int degree = 0;  ///< the most peers that a rank has in this call
-  bool full_mesh = true;
   Verdict fallback = Verdict::ready;
 
   friend bool operator==(const Terms&, const Terms&) = default;
 
   void include(const Terms& other) {
-    channels = std::min(channels, other.channels);
+    links.include(other.links);
     degree = std::max(degree, other.degree);
-    full_mesh = full_mesh && other.full_mesh;
     fallback = std::max(fallback, other.fallback);
   }
 };

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstring>
+#include <functional>
 
 #include "engine/legs.hpp"
 #include "kernels/error.hpp"
@@ -38,13 +39,14 @@ class Binder {
     for (const Operand& source : plan_.sources(step)) operands_.push_back(resolve(source, true));
     for (const Operand& destination : plan_.destinations(step)) {
       const BoundOperand operand = resolve(destination, false);
-      const bool onto_itself =
-          step.sources == 1 && operand >= kMaxLinks && operand == operands_[bound.first_operand];
+      const bool onto_itself = step.sources == 1 && operand >= kFirstAddress &&
+                               operand == operands_[bound.first_operand];
       if (onto_itself) continue;
       operands_.push_back(operand);
       ++bound.destinations;
     }
     if (bound.destinations == 0) return operands_.resize(bound.first_operand);
+    if (route_.multicasts()) move_signals_outward(bound);
 
     const uint64_t chunks = ceil_div(step.bytes, route_.chunk_bytes);
     if (route_.zero_copy()) {
@@ -63,9 +65,18 @@ class Binder {
     }
   }
 
+  void move_signals_outward(const BoundStep& step) {
+    const auto first = operands_.begin() + step.first_operand;
+    std::stable_partition(first, first + step.sources, is_signal);
+    std::stable_partition(first + step.sources, operands_.end(), std::not_fn(is_signal));
+  }
+
   BoundOperand resolve(const Operand& operand, bool is_source) {
-    if (!operand.is_fifo()) return addresses_.base(operand) + operand.offset;
+    if (operand.is_buffer()) return addresses_.base(operand) + operand.offset;
+    if (operand.kind == Operand::Kind::window) return kFirstOwnArea + operand.port;
+    if (operand.kind == Operand::Kind::multicast) return kFirstMulticastArea + operand.port;
     const int index = link_to(operand.rank);
+    if (operand.is_signal()) return kFirstSignal + index;
     if (route_.protocol == Protocol::simple && !route_.spans_nodes) {
       const uint64_t port_bytes = uint64_t{kFifoSlots} * route_.channels * route_.slot_bytes();
       (is_source ? ports_[index].inbound : ports_[index].outbound) = operand.port * port_bytes;
@@ -79,8 +90,9 @@ class Binder {
     if (index < link_count_) return index;
     if (index == kMaxLinks)
       throw Error(Error::Kind::system, "a rank has more than ", kMaxLinks, " peers");
-    // A greeting needs only the counters, which come with LL's slots.
-    links_[index] = addresses_.link(peer, route_.zero_copy() ? Protocol::ll : route_.protocol);
+    // Greetings and signals need only the counters, which come with LL's slots.
+    const bool without_slots = route_.zero_copy() || route_.algorithm == Algorithm::nvls;
+    links_[index] = addresses_.link(peer, without_slots ? Protocol::ll : route_.protocol);
     peers_[index] = peer;
     ports_[index] = {};
     return link_count_++;

@@ -122,7 +122,7 @@ Post* Board::find_post(Page& page, uint64_t tag) {
   return nullptr;
 }
 
-int Board::add_card(const DeviceInfo& device, const Site& site) const {
+int Board::add_card(const DeviceInfo& device, const Site& site, int nic_rate) const {
   Page& page = own();
   const uint32_t count = page.card_count.load(std::memory_order_relaxed);
   if (count == Page::kCards) {
@@ -131,6 +131,7 @@ int Board::add_card(const DeviceInfo& device, const Site& site) const {
   page.cards[count].key = mix(page.nonce, count);
   page.cards[count].device = device;
   page.cards[count].site = site;
+  page.cards[count].nic_rate = nic_rate;
   page.card_count.store(count + 1, std::memory_order_release);  // pairs with `for_each_peer_card`
   return static_cast<int>(count);
 }

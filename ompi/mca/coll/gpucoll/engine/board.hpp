@@ -36,7 +36,7 @@ class Board {
   static Post* find_post(Page& page, uint64_t tag);
 
   /// Lists a new endpoint, and returns the index of its card.
-  int add_card(const DeviceInfo& device, const Site& site) const;
+  int add_card(const DeviceInfo& device, const Site& site, int nic_rate) const;
 
   /// Calls `visit(card)` for each endpoint of the other processes.
   template <class Visit>

@@ -17,35 +17,6 @@
 extern "C" {
 #endif
 
-/* The collectives that come in all three forms. */
-#define GPUCOLL_COLLECTIVES(X) \
-  X(allgather)                 \
-  X(allgatherv)                \
-  X(allreduce)                 \
-  X(alltoall)                  \
-  X(alltoallv)                 \
-  X(alltoallw)                 \
-  X(barrier)                   \
-  X(bcast)                     \
-  X(exscan)                    \
-  X(gather)                    \
-  X(gatherv)                   \
-  X(reduce)                    \
-  X(reduce_scatter)            \
-  X(reduce_scatter_block)      \
-  X(scan)                      \
-  X(scatter)                   \
-  X(scatterv)                  \
-  X(neighbor_allgather)        \
-  X(neighbor_allgatherv)       \
-  X(neighbor_alltoall)         \
-  X(neighbor_alltoallv)        \
-  X(neighbor_alltoallw)
-
-#define GPUCOLL_ENUMERATOR(name) gpucoll_##name,
-enum gpucoll_collective { GPUCOLL_COLLECTIVES(GPUCOLL_ENUMERATOR) gpucoll_reduce_local };
-#undef GPUCOLL_ENUMERATOR
-
 enum gpucoll_form { GPUCOLL_BLOCKING, GPUCOLL_NONBLOCKING, GPUCOLL_PERSISTENT };
 
 /* The send or the receive arguments of a call. What a collective lacks is zero. */

@@ -1,14 +1,12 @@
 #include "engine/call.hpp"
 
-#include "algorithms/algorithms.hpp"
 #include "kernels/error.hpp"
+#include "tuning/wish.hpp"
 
 namespace gpucoll {
 
 std::string name_of(gpucoll_collective collective, gpucoll_form form) {
-#define GPUCOLL_NAME(name) #name,
-  constexpr std::array kNames = {GPUCOLL_COLLECTIVES(GPUCOLL_NAME) "reduce_local"};
-  return text(form == GPUCOLL_NONBLOCKING ? "i" : "", kNames.at(collective),
+  return text(form == GPUCOLL_NONBLOCKING ? "i" : "", kCollectiveNames.at(collective),
               form == GPUCOLL_PERSISTENT ? "_init" : "");
 }
 
@@ -20,7 +18,7 @@ std::string Signature::describe() const {
       "uint32",        "uint64",         "half",         "float",   "double",   "half complex",
       "float complex", "double complex", "short-int",    "int-int", "long-int", "float-int",
       "double-int",    "float-float",    "double-double"};
-  std::string result = name_of(static_cast<gpucoll_collective>(collective), GPUCOLL_BLOCKING);
+  std::string result = name_of(collective, GPUCOLL_BLOCKING);
   if (bytes != 0) result += text(" of ", bytes, " bytes");
   if (reducer.op != GPUCOLL_NO_OPERATOR) {
     result += text(", ", kOperators.at(reducer.op), " on ", kElements.at(reducer.element));
@@ -239,7 +237,7 @@ uint64_t Call::bytes() const { return std::max(total_bytes(send_), total_bytes(r
 Signature Call::signature() const {
   uint64_t size = regular() ? bytes() : 0;
   if (is_exchange(pattern_) && std::max(send_.pieces, recv_.pieces) > 1) size /= shape_.comm.size;
-  return {size, args_.root, static_cast<uint8_t>(args_.collective), reducer()};
+  return {size, args_.root, args_.collective, reducer()};
 }
 
 Range Call::range(const Side& side) const {

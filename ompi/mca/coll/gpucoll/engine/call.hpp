@@ -21,7 +21,7 @@ struct Shape {
 struct Signature {
   uint64_t bytes;  ///< zero where ranks may differ
   int root;
-  uint8_t collective;
+  gpucoll_collective collective : 8;
   Reducer reducer;
 
   friend bool operator==(const Signature&, const Signature&) = default;

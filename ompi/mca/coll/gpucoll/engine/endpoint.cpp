@@ -3,8 +3,14 @@
 #include "kernels/error.hpp"
 #include "transports/p2p/p2p.hpp"
 #include "transports/shm/shm.hpp"
+#include "transports/topology/rates.hpp"
 
 namespace gpucoll {
+namespace {
+
+Error forbidden() { return Error(Error::Kind::device, "coll_gpucoll_fault forbids it"); }
+
+}  // namespace
 
 Endpoint::Endpoint(std::unique_ptr<Device> device, const Site& site, const Topology& topology,
                    Board& board, const gpucoll_settings& settings, int ranks_on_node)
@@ -13,7 +19,7 @@ Endpoint::Endpoint(std::unique_ptr<Device> device, const Site& site, const Topol
       board_(board),
       settings_(settings),
       ranks_on_node_(ranks_on_node),
-      card_index_(board.add_card(device_->info(), site)),
+      card_index_(board.add_card(device_->info(), site, nic_rate(topology))),
       card_(board.own().cards[card_index_]),
       fabrics_{Fabric(std::make_unique<P2pTransport>(*device_), card_.key, card_.directories[0],
                       ranks_on_node),
@@ -39,8 +45,29 @@ Proxy& Endpoint::proxy(Network& network) {
   return *proxy_;
 }
 
+MulticastGroup& Endpoint::multicast(const Roster& roster) {
+  const auto found = groups_.find(roster.key());
+  if (found != groups_.end()) return found->second;
+
+  // In an order that teams with the same endpoints agree on, whatever their ranks.
+  std::vector<const Card*> cards(roster.cards().begin(), roster.cards().end());
+  std::ranges::sort(cards, {}, &Card::key);
+  std::vector<const Memberships*> members;
+  for (const Card* card : cards) members.push_back(&card->memberships);
+  const auto index = static_cast<int>(std::ranges::find(cards, &card_) - cards.begin());
+  const auto make = [&] {
+    if (settings_.fault == GPUCOLL_FAULT_MULTICAST) throw forbidden();
+    inject_fault(GPUCOLL_FAULT_MAP);
+    return settings_.nvls == GPUCOLL_NVLS_EMULATE
+               ? make_emulated_multicast(*device_, index)
+               : make_cuda_multicast(device_->info(), index, cards.size());
+  };
+  return groups_.try_emplace(roster.key(), *device_, make, roster.key(), card_.memberships, members)
+      .first->second;
+}
+
 void Endpoint::inject_fault(gpucoll_fault least) const {
-  if (settings_.fault >= least) throw Error(Error::Kind::device, "coll_gpucoll_fault forbids it");
+  if (settings_.fault >= least && settings_.fault != GPUCOLL_FAULT_MULTICAST) throw forbidden();
 }
 
 const Run* Endpoint::runs_of(const Piece& piece) const {

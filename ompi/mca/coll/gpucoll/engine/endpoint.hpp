@@ -5,6 +5,7 @@
 #include "engine/mappings.hpp"
 #include "engine/piece.hpp"
 #include "engine/pool.hpp"
+#include "engine/roster.hpp"
 #include "engine/run_queue.hpp"
 #include "transports/ucx/proxy.hpp"
 
@@ -27,7 +28,8 @@ class Endpoint {
   std::optional<Link> link(TransportKind kind, const Card& peer, Protocol protocol);
   const Storage& import(const Page& owner, const Offer& offer);
 
-  /// Made on first use.
+  /// The group of a roster's endpoints, of which this is one. Made on first use, as is the next.
+  MulticastGroup& multicast(const Roster& roster);
   Proxy& proxy(Network& network);
   [[nodiscard]] bool has_proxy() const { return proxy_.has_value(); }
 
@@ -52,6 +54,7 @@ class Endpoint {
   int card_index_;
   Card& card_;
   std::array<Fabric, kTransportKinds> fabrics_;
+  std::unordered_map<uint64_t, MulticastGroup> groups_;
   std::optional<Proxy> proxy_;
   Imports imports_;
   Pool pool_;

@@ -63,10 +63,11 @@ void Flight::repost() {
 /// Where kernels take turns, only mapped buffers are quick. So there a rank offers a copy if it
 /// cannot offer its own memory.
 void Flight::describe_buffers(bool time_sliced) {
+  const uint64_t bytes = std::max(input_.largest_block_bytes(), output_.largest_block_bytes());
   const bool wanted = team_.size() > 1 && team_.fallback < Verdict::no_zero_copy &&
-                      (time_sliced || worth_mapping(std::max(input_.largest_block_bytes(),
-                                                             output_.largest_block_bytes()),
-                                                    team_.size()));
+                      (time_sliced || worth_mapping(bytes, team_.size()) ||
+                       forced_wish(process_.settings, signature_.collective).algorithm ==
+                           GPUCOLL_ALGORITHM_ZERO_COPY);
   const auto describe = [&](Buffer& buffer, std::span<Block> blocks) {
     const auto may_offer = [&] {
       const bool safe = buffer.is_copy() || !overwrites_input_ || &buffer == &output_;
@@ -96,8 +97,7 @@ void Flight::describe_across_nodes() {
   input_.describe(blocks_);
   output_.describe(std::span(blocks_).subspan(input_.blocks()));
   Post& post = agreement_->own();
-  post.terms = team_.terms;
-  post.terms.degree = degree_of(pattern_, team_.size(), own_blocks());
+  post.terms = {team_.links, degree_of(pattern_, team_.size(), own_blocks())};
   post.balance = balance_of(pattern_, team_.rank(), team_.size(), own_blocks());
   post.knows_devices = process_.has_endpoints();
 }
@@ -189,9 +189,7 @@ Flight::Decision Flight::read_posts() {
 /// An idle node cannot tell what the others hold. It takes part only if it has seen a device buffer
 /// before, so that a program that has none sends no message.
 bool Flight::read_terms() {
-  const Hardware hardware = roster_->hardware(TransportKind::p2p);
-  blank_.terms.include(
-      {std::min(hardware.max_channels, Proxy::kMaxChannels), 0, hardware.full_mesh});
+  blank_.terms.include({roster_->hardware(TransportKind::p2p).links});
   for (const Post* post : agreement_->posts()) {
     blank_.terms.include(post->terms);
     blank_.balance += post->balance;
@@ -201,11 +199,13 @@ bool Flight::read_terms() {
 
 void Flight::prepare() {
   if (!prepared_) {
-    verdict_ =
-        Preparation({process_, team_, *roster_, agreement_->posts(), pattern_, form_, blank_.terms,
-                     own_blocks(), endpoint_.get(), input_, output_, exposes_input()},
-                    executable_)
-            .prepare(reason_);
+    const Given given{process_,        team_,  *roster_,     agreement_->posts(),
+                      pattern_,        form_,  blank_.terms, own_blocks(),
+                      endpoint_.get(), input_, output_,      exposes_input()};
+    const std::optional route = find_route(given);
+    if (!route) return;
+    executable_.route = *route;
+    verdict_ = Preparation(given, executable_).prepare(reason_);
   }
   phase_ = Phase::vote;
   const bool will_run = prepared_ || form_ != GPUCOLL_PERSISTENT;
@@ -258,7 +258,7 @@ Flight::Decision Flight::conclude(const Ballot& tally) {
                 " called ", tally.odd.signature.describe());
   }
   blank_.terms = tally.terms;
-  team_.terms.include({tally.terms.channels, 0, tally.terms.full_mesh});
+  if (team_.spans_nodes()) team_.links.include(tally.terms.links);
   if (!tally.passes()) {
     if (endpoint_) endpoint_->queue().leave(tag_);
     if (tally.verdict > Verdict::again && tally.verdict < Verdict::stock) {

@@ -4,6 +4,7 @@
 
 #include "engine/ballot.hpp"
 #include "transports/fabric.hpp"
+#include "transports/nvls/group.hpp"
 #include "transports/topology/topology.hpp"
 
 namespace gpucoll {
@@ -13,7 +14,9 @@ struct Card {
   uint64_t key;
   DeviceInfo device;
   Site site;
+  int nic_rate;  ///< see `Links`
   std::atomic<bool> gone;
+  Memberships memberships;
   Directory directories[kTransportKinds];
 };
 

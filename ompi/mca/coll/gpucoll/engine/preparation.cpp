@@ -1,26 +1,6 @@
 #include "engine/preparation.hpp"
 
-#include "engine/log.hpp"
-
 namespace gpucoll {
-namespace {
-
-uint64_t largest(std::span<const Block> blocks) {
-  uint64_t bytes = 0;
-  for (const Block& block : blocks) bytes = std::max(bytes, block.bytes);
-  return bytes;
-}
-
-/// A neighbourhood allgather lists one block several times over.
-uint64_t distinct_bytes(std::span<const Block> blocks) {
-  uint64_t bytes = 0;
-  for (size_t i = 0; i < blocks.size(); ++i) {
-    if (i == 0 || blocks[i].offset != blocks[i - 1].offset) bytes += blocks[i].bytes;
-  }
-  return bytes;
-}
-
-}  // namespace
 
 // NOLINTNEXTLINE(*-member-init): only the team's ranks are filled in
 Preparation::Preparation(const Given& given, Executable& executable)
@@ -44,10 +24,7 @@ Preparation::Preparation(const Given& given, Executable& executable)
 }
 
 Verdict Preparation::prepare(std::string& reason) {
-  const gpucoll_settings& settings = given_.process.settings;
   if (!team_.spans_nodes() && !sizes_match()) return Verdict::stock;
-  executable_.route = team_.spans_nodes() ? choose_cluster_route(cluster_situation(), settings)
-                                          : choose_route(situation(), settings);
   if (executable_.route.algorithm == Algorithm::one_shot && given_.terms.degree > kMaxLinks) {
     return Verdict::stock;
   }
@@ -94,62 +71,6 @@ bool Preparation::sizes_match() const {
                                          all_paired(&Buffers::output, &Buffers::input));
 }
 
-TransportKind Preparation::transport() const {
-  return given_.terms.fallback < Verdict::no_peer_memory ? TransportKind::p2p : TransportKind::shm;
-}
-
-Situation Preparation::situation() const {
-  Situation result{task_.pattern,
-                   task_.size,
-                   0,
-                   given_.terms.fallback < Verdict::no_zero_copy && given_.roster.all_near(),
-                   std::ranges::any_of(given_.posts, &Post::ordered) &&
-                       std::ranges::none_of(given_.posts, &Post::packed),
-                   given_.roster.hardware(transport())};
-  for (int rank = 0; rank < task_.size; ++rank) {
-    const Post& post = *given_.posts[rank];
-    const uint64_t sent = largest(buffers_[rank].input);
-    const uint64_t received = largest(buffers_[rank].output);
-    result.largest_block_bytes = std::max({result.largest_block_bytes, sent, received});
-    result.mappable = result.mappable && (sent == 0 || post.input.allocation != 0) &&
-                      (received == 0 || post.output.allocation != 0);
-  }
-  if (task_.pattern != Pattern::exchange || !result.mappable || result.largest_block_bytes == 0)
-    return result;
-  for (const Buffers& buffers : task_.all) {
-    result.like_blocks = std::max<int>(result.like_blocks,
-                                       distinct_bytes(buffers.input) / result.largest_block_bytes);
-  }
-  return result;
-}
-
-/// A rank of an irregular exchange knows nothing of the others' sizes, so all take them to be
-/// large.
-Situation Preparation::cluster_situation() const {
-  constexpr uint64_t kUnknownBytes = 256 * kKiB;
-  const Signature& signature = given_.posts[0]->signature;
-  Situation result{
-      .pattern = task_.pattern,
-      .ranks = task_.size,
-      .largest_block_bytes = std::max(largest(task_.own.input), largest(task_.own.output)),
-      .mappable = false,
-      .may_greet = true,
-      .hardware = given_.roster.hardware(transport()),
-      .cluster = task_.cluster,
-      .degree = given_.terms.degree,
-      .alltoall = signature.collective == gpucoll_alltoall,
-      .blocking = given_.form == GPUCOLL_BLOCKING};
-  if (is_exchange(task_.pattern))
-    result.largest_block_bytes = signature.bytes != 0 ? signature.bytes : kUnknownBytes;
-  for (const Block& block :
-       task_.pattern == Pattern::allgather ? task_.own.output : task_.own.input) {
-    result.total_bytes += block.bytes;
-  }
-  result.hardware.max_channels = given_.terms.channels;
-  result.hardware.full_mesh = given_.terms.full_mesh && transport() == TransportKind::p2p;
-  return result;
-}
-
 void Preparation::build() {
   const Route& route = executable_.route;
   const Roster& roster = given_.roster;
@@ -164,7 +85,7 @@ void Preparation::build() {
   }
 
   const std::span<const int> visitors = route.delegated ? roster.leaders() : plan.partners;
-  executable_.visitors.assign(visitors.begin(), visitors.end());
+  if (route.zero_copy()) executable_.visitors.assign(visitors.begin(), visitors.end());
 
   if (route.zero_copy() && !route.delegated && task_.pattern == Pattern::exchange &&
       given_.input.is_copy() && !given_.exposes_input) {
@@ -177,10 +98,11 @@ void Preparation::build() {
   Program& program = executable_.program;
   executable_.spilled_body = bind(plan, route, rank_, *this, program);
   program.reducer = given_.posts[0]->signature.reducer;
+  program.window = route.multicasts() ? given_.endpoint->multicast(roster).window() : nullptr;
   // The proxy resets a link's counters for the next call, so no write to them may still be under
   // way.
-  program.flush_system = route.spans_nodes || given_.output.off_device() ||
-                         transport() == TransportKind::shm || !roster.all_near() ||
+  program.flush_system = route.spans_nodes || route.multicasts() || given_.output.off_device() ||
+                         given_.transport() == TransportKind::shm || !roster.all_near() ||
                          (route.zero_copy() && !roster.on_one_gpu());
 
   on_failure_ = Verdict::stock;
@@ -245,7 +167,7 @@ Link Preparation::link(int peer, Protocol protocol) {
 
 Link Preparation::local_link(int index, Protocol protocol) {
   const TransportKind kind =
-      given_.roster.near(team_.index(), index) ? transport() : TransportKind::shm;
+      given_.roster.near(team_.index(), index) ? given_.transport() : TransportKind::shm;
   on_failure_ = kind == TransportKind::p2p ? Verdict::no_peer_memory : Verdict::no_kernels;
   // An idle peer has nothing to send or receive, which the ballots are about to show.
   const Card* card = given_.roster.card(index);
@@ -260,8 +182,9 @@ Link Preparation::network_link(int peer) {
   Process& process = given_.process;
   Proxy& proxy = given_.endpoint->proxy(*process.network);
   const uint64_t id = team_.network_id(peer);
-  if (process.settings.verbose > 0 && process.described_links.insert(id).second) {
-    say("rank ", process.job.rank, " to ", process.network->name_of(id), ": ", proxy.describe());
+  if (process.settings.verbose > 0) {
+    const std::string& name = process.network->name_of(id);
+    process.say_once(name, text("rank ", process.job.rank, " to ", name, ": ", proxy.describe()));
   }
   const Route& route = executable_.route;
   const int index = static_cast<int>(executable_.flows.size());

@@ -1,9 +1,9 @@
-// One attempt to turn the ranks' posts into this rank's program: choose, plan, link, map, bind.
+// One attempt to turn a route into this rank's program: plan, link, map, bind.
 #pragma once
 
 #include "engine/binder.hpp"
-#include "engine/buffer.hpp"
 #include "engine/collnet.hpp"
+#include "engine/routing.hpp"
 
 namespace gpucoll {
 
@@ -28,31 +28,13 @@ struct Executable {
 
 class Preparation final : private Addresses {
  public:
-  struct Given {
-    Process& process;
-    Team& team;
-    const Roster& roster;
-    std::span<Post* const> posts;
-    Pattern pattern;
-    gpucoll_form form;
-    const Terms& terms;
-    Buffers own;
-    Endpoint* endpoint;  ///< null on an idle rank
-    const Buffer& input;
-    const Buffer& output;
-    bool exposes_input;
-  };
-
   Preparation(const Given& given, Executable& executable);
 
   /// Says which way to fall back, and `reason` why. It throws only for a setting that cannot work.
   Verdict prepare(std::string& reason);
 
  private:
-  [[nodiscard]] Situation situation() const;
-  [[nodiscard]] Situation cluster_situation() const;
   [[nodiscard]] bool sizes_match() const;
-  [[nodiscard]] TransportKind transport() const;
   Link local_link(int index, Protocol protocol);
   Link network_link(int peer);
   void build();
@@ -62,7 +44,7 @@ class Preparation final : private Addresses {
   Link link(int peer, Protocol protocol) override;
   void note(int peer, bool receives, const BoundStep& step) override;
 
-  Given given_;
+  const Given& given_;
   Executable& executable_;
   const Team& team_;
   int rank_;

@@ -52,9 +52,11 @@ Process::Process(const gpucoll_services& services, const gpucoll_settings& setti
       settings(settings),
       job(job),
       backend(make_backend(settings, job)),
+      rules(given(settings.tuning_file) ? load_rules(settings.tuning_file) : Rules{}),
       board(node_name(settings, job)),
       network(make_network(settings, job, board.address().nonce)),
-      addresses(services.comm, {board.address(), settings, network != nullptr}, network.get()),
+      addresses(services.comm, {board.address(), settings, fingerprint(rules), network != nullptr},
+                network.get()),
       exports_(backend ? std::make_unique<Exports>(*backend, board.own()) : nullptr) {
   if (network) ballot_box.emplace(*network, board);
   if (given(settings.topology_file)) topology_ = load_topology(settings.topology_file);
@@ -76,6 +78,10 @@ Site Process::site_of(const DeviceInfo& device) {
   // The CPU backend's devices are as if on a switch.
   if (device.pci == 0) return {device.ordinal + 1U, -1, 1, {}, {}};
   return {device.pci, -1, 0, {}, {}};
+}
+
+void Process::say_once(const std::string& subject, const std::string& message) {
+  if (said_.insert(subject).second) say(message);
 }
 
 int Process::network_numa() const {

@@ -7,12 +7,19 @@
 #include "engine/endpoint.hpp"
 #include "engine/referendum.hpp"
 #include "engine/statistics.hpp"
-#include "tuning/route.hpp"
+#include "tuning/rules.hpp"
 
 namespace gpucoll {
 
 /// The MPI error code for an exception.
 int error_code(const gpucoll_services& services, const std::exception& error);
+
+/// What a tool in this process has set, and what it is shown. See `Console`.
+struct Overrides {
+  std::optional<Wish> wish;  ///< in place of the parameters' and the tuning file's
+  Situation last_situation;
+  Route last_route;
+};
 
 class Process {
  public:
@@ -30,6 +37,7 @@ class Process {
   const gpucoll_settings& settings;
   const gpucoll_job job;
   const std::unique_ptr<Backend> backend;  ///< null on a machine without a GPU driver
+  const Rules rules;
   Statistics statistics;
 
   /// Guards all below, and every endpoint, lane and operation. It is never held across a call that
@@ -39,8 +47,12 @@ class Process {
   /// Made on first use, and again after the application has reset the device.
   std::shared_ptr<Endpoint> endpoint(const Allocation& home);
   [[nodiscard]] bool has_endpoints() const { return !endpoints_.empty(); }
+  const Topology& topology();
   Exports& exports() { return *exports_; }
   void tidy(std::vector<Storage>& garbage);
+
+  /// Says what has not been said about that subject, by this process.
+  void say_once(const std::string& subject, const std::string& message);
 
   /// The NUMA node of the first GPU that has used the network. Negative until then.
   [[nodiscard]] int network_numa() const;
@@ -49,14 +61,14 @@ class Process {
   const std::unique_ptr<Network> network;  ///< null in a job on one node, or without UCX
   std::optional<BallotBox> ballot_box;     ///< if there is a network
   AddressBook addresses;
-  std::unordered_set<uint64_t> described_links;  ///< by verbose output
-  Plan plan;                                     ///< reused, so that planning does not allocate
+  std::optional<Overrides> overrides;
+  Plan plan;                                  ///< reused, so that planning does not allocate
   Verdict warned_of = Verdict::no_zero_copy;  ///< the worst fallback that needs no further warning
 
  private:
-  const Topology& topology();
   Site site_of(const DeviceInfo& device);
 
+  std::unordered_set<std::string> said_;
   std::optional<Topology> topology_;
   std::unique_ptr<Exports> exports_;
   std::map<uintptr_t, std::shared_ptr<Endpoint>> endpoints_;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/page.hpp"
-#include "tuning/route.hpp"
+#include "tuning/situation.hpp"
 
 namespace gpucoll {
 
@@ -14,8 +14,15 @@ class Roster {
          int ranks_on_node, const gpucoll_settings& settings);
 
   [[nodiscard]] const Card* card(int rank) const { return cards_[rank]; }
+  [[nodiscard]] std::span<const Card* const> cards() const { return cards_; }
+  /// The same for rosters with the same cards, in any order.
+  [[nodiscard]] uint64_t key() const { return key_; }
   [[nodiscard]] int sharers() const { return sharers_; }
   [[nodiscard]] Hardware hardware(TransportKind transport) const;
+  /// The same for a team on several nodes, whose links together allow `links`.
+  [[nodiscard]] static Hardware across_nodes(const Links& links, TransportKind transport);
+  /// Why these GPUs cannot form a multicast group, in words. Null if they may.
+  [[nodiscard]] const char* multicast_obstacle() const { return multicast_obstacle_; }
   [[nodiscard]] bool time_sliced() const { return hardware_.time_sliced; }
   [[nodiscard]] bool on_one_gpu() const { return leaders_.size() == 1; }
 
@@ -33,6 +40,9 @@ class Roster {
  private:
   [[nodiscard]] Distance distance(int rank, int other) const;
   void find_ring();
+  void find_rates();
+  [[nodiscard]] int rate(int rank, int other) const;
+  [[nodiscard]] const char* find_multicast_obstacle(int setting) const;
 
   std::vector<const Card*> cards_;
   std::span<const int> locals_;
@@ -42,6 +52,8 @@ class Roster {
   std::vector<int> ring_;
   std::vector<int> leaders_;
   Hardware hardware_{};
+  uint64_t key_ = 0;
+  const char* multicast_obstacle_;
 };
 
 }  // namespace gpucoll

@@ -6,17 +6,22 @@
 namespace gpucoll {
 namespace {
 
-/// The first of the settings that must be equal on all ranks and is not, or null.
-const char* first_difference(const gpucoll_settings& a, const gpucoll_settings& b) {
+/// The first of the settings that must be equal on all ranks and is not. Empty if there is none.
+std::string first_difference(const gpucoll_settings& a, const gpucoll_settings& b) {
   if (a.priority != b.priority) return "priority";
   if (a.backend != b.backend) return "backend";
   if (a.algorithm != b.algorithm) return "algorithm";
   if (a.protocol != b.protocol) return "protocol";
+  for (int i = 0; i < gpucoll_reduce_local; ++i) {
+    if (a.algorithm_of[i] != b.algorithm_of[i]) return text(kCollectiveNames[i], "_algorithm");
+    if (a.protocol_of[i] != b.protocol_of[i]) return text(kCollectiveNames[i], "_protocol");
+  }
+  if (a.nvls != b.nvls) return "nvls";
   if (a.zero_copy != b.zero_copy) return "zero_copy";
   if (a.channels != b.channels) return "channels";
   if (a.p2p_level != b.p2p_level) return "p2p_level";
   if (a.virtual_nodes != b.virtual_nodes) return "virtual_nodes";
-  return a.gpu_sharing != b.gpu_sharing ? "gpu_sharing" : nullptr;
+  return a.gpu_sharing != b.gpu_sharing ? "gpu_sharing" : "";
 }
 
 }  // namespace
@@ -60,11 +65,15 @@ bool Team::connect() {
   for (int member = 0; member < size(); ++member) {
     const Address* address = addresses.emplace_back(process_.addresses.find(handle(), member));
     if (address == nullptr) return connected_.emplace(false);
-    if (const char* name = first_difference(addresses[0]->settings, address->settings)) {
+    if (const std::string name = first_difference(addresses[0]->settings, address->settings);
+        !name.empty()) {
       conflict_ = text("coll_gpucoll_", name, " differs between ranks 0 and ", member,
                        " of a communicator. Give all ranks the same value.");
-      return connected_.emplace(false);
+    } else if (addresses[0]->rules != address->rules) {
+      conflict_ = text("the rules of coll_gpucoll_tuning_file differ between ranks 0 and ", member,
+                       " of a communicator. Give all ranks the same file.");
     }
+    if (!conflict_.empty()) return connected_.emplace(false);
   }
   return connected_.emplace(read_addresses(addresses));
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/process.hpp"
-#include "engine/roster.hpp"
+#include "tuning/choice.hpp"
 
 namespace gpucoll {
 
@@ -71,7 +71,8 @@ class Team {
   }
 
   Verdict fallback = Verdict::ready;
-  Terms terms;  ///< what the other nodes' hardware is known to allow
+  Links links;  ///< what the other nodes' hardware is known to allow
+  Choices choices;
   /// Nonblocking calls that may yet have to start on a stock component.
   std::atomic<int> backlog = 0;
   /// Set during a blocking call to a stock component, which may call collectives itself.

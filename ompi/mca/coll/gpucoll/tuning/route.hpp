@@ -1,51 +1,30 @@
-// Chooses how a call runs. The choice depends only on what all ranks know, so all make the same.
+// A route: how a call runs.
 #pragma once
 
+#include <optional>
 #include <string>
 
-#include "algorithms/algorithms.hpp"
 #include "kernels/plan/program.hpp"
-#include "tuning/settings.h"
+#include "tuning/situation.hpp"
 
 namespace gpucoll {
 
-/// What the team's GPUs and links allow.
-struct Hardware {
-  int max_channels;      ///< blocks per rank that are sure to be resident together
-  int leader_channels;   ///< blocks for one rank that runs the steps of all on its GPU
-  int flagged_channels;  ///< channels that have LL and LL128 slots
-  uint64_t bulk_bytes;   ///< a rank's room for Simple slots
-  int flagged_links;     ///< how many links to other nodes can have LL slots
-  uint64_t arena_bytes;  ///< the same for its links to other nodes
-  bool time_sliced;      ///< some ranks share a GPU and cannot run kernels at the same time
-  bool whole_lines;      ///< no link tears a 128-byte line
-  bool full_mesh;        ///< every pair has a fast link of its own
-};
+/// A route, but for the size of the message.
+struct Method {
+  static constexpr uint32_t kAnyChunkBytes = 64 * kMiB;
 
-struct Situation {
-  Pattern pattern;
-  int ranks;
-  uint64_t largest_block_bytes;
-  bool mappable;  ///< every rank offers its buffers to its peers
-  /// Some rank has not waited for its default stream, and all run the executor on unpacked input.
-  bool may_greet;
-  Hardware hardware;
-  /// In an exchange: the most that a rank sends, in multiples of the largest block.
-  int like_blocks = 1;
-  // Only for a team on several nodes.
-  const Cluster* cluster = nullptr;
-  uint64_t total_bytes = 0;  ///< of all ranks' shares
-  int degree = 0;            ///< the most peers that a rank has in a direct plan
-  bool alltoall = false;     ///< every rank has one block of the same size for every rank
-  bool blocking = false;
+  Algorithm algorithm;
+  Protocol protocol;
+  int most_channels;
+  uint32_t most_chunk_bytes = kAnyChunkBytes;
 };
 
 struct Route {
   Algorithm algorithm;
   Protocol protocol;
-  bool delegated;  ///< on each GPU one rank runs the steps of all
-  int channels;
-  uint32_t chunk_bytes;
+  int channels = 1;
+  uint32_t chunk_bytes = 0;
+  bool delegated = false;  ///< on each GPU one rank runs the steps of all
   /// Each kernel waits until its partners' have started. Zero-copy ranks that do not greet must
   /// have their buffers ready before they vote.
   bool greets = false;
@@ -55,7 +34,10 @@ struct Route {
   bool spans_nodes = false;
   int legs = 0;  ///< the number of ranks, if the chunks are cut to fit a burst
 
+  friend bool operator==(const Route&, const Route&) = default;
+
   [[nodiscard]] bool zero_copy() const { return algorithm == Algorithm::mapped; }
+  [[nodiscard]] bool multicasts() const { return is_nvls(algorithm); }
   [[nodiscard]] uint32_t slot_bytes() const;
   /// Such as "ring/ll128".
   [[nodiscard]] std::string name() const;
@@ -63,11 +45,16 @@ struct Route {
   [[nodiscard]] std::string describe() const;
 };
 
-/// Whether a rank whose largest block has this size gains from offering its buffers to its peers.
-bool worth_mapping(uint64_t block_bytes, int ranks);
+/// A multiple of every element size, and of a cache line.
+inline constexpr uint64_t kChunkGranule = 512;
 
-/// For a team on one node, and for one on several.
-Route choose_route(const Situation& situation, const gpucoll_settings& settings);
-Route choose_cluster_route(const Situation& situation, const gpucoll_settings& settings);
+/// Why the switch cannot serve a call that NVLS has a plan for, in words. Null if it can.
+const char* nvls_obstacle(const Situation& situation);
+
+/// Cuts a call's steps into chunks, and spreads them over channels. Empty if the method cannot
+/// serve the call. One that can, can serve any shorter call too.
+std::optional<Route> lay_out(const Method& method, const Situation& situation);
+std::optional<Route> lay_out_on_node(const Method& method, const Situation& situation);
+std::optional<Route> lay_out_on_cluster(const Method& method, const Situation& situation);
 
 }  // namespace gpucoll

@@ -4,24 +4,59 @@
 
 enum gpucoll_backend { GPUCOLL_BACKEND_CUDA, GPUCOLL_BACKEND_CPU, GPUCOLL_BACKEND_GUARDED };
 
-enum gpucoll_algorithm {
-  GPUCOLL_ALGORITHM_AUTO,
-  GPUCOLL_ALGORITHM_RING,
-  GPUCOLL_ALGORITHM_TREE,
-  GPUCOLL_ALGORITHM_DIRECT,
-  /* These are for teams on several nodes. */
-  GPUCOLL_ALGORITHM_HIERARCHICAL,
-  GPUCOLL_ALGORITHM_LOGARITHMIC,
-  GPUCOLL_ALGORITHM_COLLNET_DIRECT,
-  GPUCOLL_ALGORITHM_COLLNET_CHAIN
-};
+/* The collectives that come in all three forms. */
+#define GPUCOLL_COLLECTIVES(X) \
+  X(allgather)                 \
+  X(allgatherv)                \
+  X(allreduce)                 \
+  X(alltoall)                  \
+  X(alltoallv)                 \
+  X(alltoallw)                 \
+  X(barrier)                   \
+  X(bcast)                     \
+  X(exscan)                    \
+  X(gather)                    \
+  X(gatherv)                   \
+  X(reduce)                    \
+  X(reduce_scatter)            \
+  X(reduce_scatter_block)      \
+  X(scan)                      \
+  X(scatter)                   \
+  X(scatterv)                  \
+  X(neighbor_allgather)        \
+  X(neighbor_allgatherv)       \
+  X(neighbor_alltoall)         \
+  X(neighbor_alltoallv)        \
+  X(neighbor_alltoallw)
 
-enum gpucoll_protocol {
-  GPUCOLL_PROTOCOL_AUTO,
-  GPUCOLL_PROTOCOL_SIMPLE,
-  GPUCOLL_PROTOCOL_LL,
-  GPUCOLL_PROTOCOL_LL128
-};
+#define GPUCOLL_ENUMERATOR(name) gpucoll_##name,
+enum gpucoll_collective { GPUCOLL_COLLECTIVES(GPUCOLL_ENUMERATOR) gpucoll_reduce_local };
+#undef GPUCOLL_ENUMERATOR
+
+/* As parameters and tuning files name them. Their numbers are valid values too, so the lists only
+ * grow. */
+#define GPUCOLL_ALGORITHMS(X)       \
+  X(AUTO, auto)                     \
+  X(RING, ring)                     \
+  X(TREE, tree)                     \
+  X(DIRECT, direct)                 \
+  X(HIERARCHICAL, hierarchical)     \
+  X(LOGARITHMIC, logarithmic)       \
+  X(COLLNET_DIRECT, collnet_direct) \
+  X(COLLNET_CHAIN, collnet_chain)   \
+  X(NVLS, nvls)                     \
+  X(NVLS_TREE, nvls_tree)           \
+  X(ONE_SHOT, one_shot)             \
+  X(TWO_SHOT, two_shot)             \
+  X(ZERO_COPY, zero_copy)
+#define GPUCOLL_PROTOCOLS(X) X(AUTO, auto) X(SIMPLE, simple) X(LL, ll) X(LL128, ll128)
+
+#define GPUCOLL_ALGORITHM_ENUMERATOR(NAME, name) GPUCOLL_ALGORITHM_##NAME,
+#define GPUCOLL_PROTOCOL_ENUMERATOR(NAME, name) GPUCOLL_PROTOCOL_##NAME,
+enum gpucoll_algorithm { GPUCOLL_ALGORITHMS(GPUCOLL_ALGORITHM_ENUMERATOR) };
+enum gpucoll_protocol { GPUCOLL_PROTOCOLS(GPUCOLL_PROTOCOL_ENUMERATOR) };
+
+enum gpucoll_nvls { GPUCOLL_NVLS_AUTO, GPUCOLL_NVLS_OFF, GPUCOLL_NVLS_EMULATE };
 
 enum gpucoll_sharing {
   GPUCOLL_SHARING_AUTO,
@@ -40,13 +75,23 @@ enum gpucoll_p2p_level {
   GPUCOLL_P2P_SYSTEM
 };
 
-enum gpucoll_fault { GPUCOLL_FAULT_NONE, GPUCOLL_FAULT_MAP, GPUCOLL_FAULT_MAP_AND_PIN };
+enum gpucoll_fault {
+  GPUCOLL_FAULT_NONE,
+  GPUCOLL_FAULT_MAP,
+  GPUCOLL_FAULT_MAP_AND_PIN,
+  GPUCOLL_FAULT_MULTICAST
+};
 
 struct gpucoll_settings {
   int priority;
   int backend;
   int algorithm;
   int protocol;
+  /* By collective. These go before the two above. */
+  int algorithm_of[gpucoll_reduce_local];
+  int protocol_of[gpucoll_reduce_local];
+  char* tuning_file;
+  int nvls;
   int zero_copy;
   int channels;
   int gpu_sharing;

@@ -1,0 +1,60 @@
+// NVLS on one node: the switch reduces and copies, so each byte crosses a rank's link once in each
+// direction. Every owner has a band of channels. Buffers cannot be bound to a multicast object, so
+// chunks pass through the window.
+
+#include "algorithms/algorithms.hpp"
+#include "algorithms/switch.hpp"
+
+namespace gpucoll {
+namespace {
+
+/// The part of a collective that one rank owns.
+struct Part {
+  int owner;
+  uint64_t bytes;
+  Operand input;
+  Operand output;
+};
+
+Part part_of(const Task& task, int band) {
+  const Buffers& own = task.own;
+  switch (task.pattern) {
+    case Pattern::allreduce: {
+      const Block part = slice(task.bytes(), task.size, band);
+      return {band, part.bytes, task.input(0, part.offset), task.output(0, part.offset)};
+    }
+    case Pattern::reduce_scatter:
+      return {band, own.input[band].bytes, task.input(band), task.output()};
+    case Pattern::allgather: return {band, own.output[band].bytes, task.input(), task.output(band)};
+    default:
+      return {task.root, task.bytes(), own.input.empty() ? Operand{} : task.input(),
+              own.output.empty() ? Operand{} : task.output()};
+  }
+}
+
+}  // namespace
+
+void build_nvls(const Task& task, Plan& plan) {
+  const Switch nvls(task, plan);
+  const bool reduces = task.pattern != Pattern::bcast && task.pattern != Pattern::allgather;
+  const bool spreads = !reduces || task.pattern == Pattern::allreduce;
+  for (int band = 0; band < task.bands; ++band) {
+    const Part part = part_of(task, band);
+    if (reduces) {
+      plan.step(part.bytes).stripe(band).from(part.input);
+      nvls.stage_for(part.owner);
+    }
+    if (part.owner == task.rank) {
+      plan.step(part.bytes, 1).stripe(band);
+      reduces ? nvls.gather() : static_cast<void>(plan.from(part.input));
+      if (task.pattern != Pattern::bcast) plan.to(part.output);
+      if (spreads) nvls.spread([](int /*peer*/) { return true; });
+    } else if (spreads) {
+      plan.step(part.bytes, Switch::kLag).stripe(band);
+      nvls.take_from(part.owner);
+      plan.to(part.output);
+    }
+  }
+}
+
+}  // namespace gpucoll

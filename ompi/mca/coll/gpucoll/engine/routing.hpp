@@ -1,0 +1,33 @@
+// From the ranks' posts to the route that all of them take.
+#pragma once
+
+#include "engine/buffer.hpp"
+#include "engine/team.hpp"
+
+namespace gpucoll {
+
+/// What a rank has, once all of its node have posted.
+struct Given {
+  Process& process;
+  Team& team;
+  const Roster& roster;
+  std::span<Post* const> posts;
+  Pattern pattern;
+  gpucoll_form form;
+  Terms& terms;
+  Buffers own;
+  Endpoint* endpoint;  ///< null on an idle rank
+  const Buffer& input;
+  const Buffer& output;
+  bool exposes_input;
+
+  [[nodiscard]] TransportKind transport() const {
+    return terms.fallback < Verdict::no_peer_memory ? TransportKind::p2p : TransportKind::shm;
+  }
+};
+
+/// Empty while the multicast window that it needs is being set up. If that fails, it takes
+/// multicast out of the terms.
+std::optional<Route> find_route(const Given& given);
+
+}  // namespace gpucoll

@@ -1,0 +1,170 @@
+// Routes for a team on one node.
+
+#include <bit>
+
+#include "tuning/route.hpp"
+
+namespace gpucoll {
+namespace {
+
+// A block takes no less, unless the method says so.
+constexpr uint64_t kSmallestChunkBytes = 2 * kKiB;
+constexpr uint64_t kSmallestMappedChunkBytes = 4 * kKiB;
+constexpr uint64_t kLargestSlotBytes = 256 * kKiB;
+/// A multiple of every element size, of a cache line, and of the 240 bytes in two LL128 lines.
+constexpr uint64_t kLl128Granule = 1920;
+
+class Layout {
+ public:
+  Layout(const Method& method, const Situation& situation)
+      : method_(method),
+        situation_(situation),
+        hardware_(situation.hardware),
+        ranks_(situation.ranks()),
+        channels_(std::min(method.most_channels, hardware_.links.channels)),
+        route_{method.algorithm, method.protocol} {}
+
+  [[nodiscard]] bool works() const {
+    const bool simple = method_.protocol == Protocol::simple;
+    if (ranks_ == 1) return method_.algorithm == Algorithm::one_shot && simple;
+    if (method_.algorithm == Algorithm::mapped) return situation_.mappable && simple;
+    return method_.algorithm <= Algorithm::nvls &&
+           (method_.protocol != Protocol::ll128 || hardware_.whole_lines);
+  }
+
+  Route route() {
+    if (ranks_ == 1) {
+      spread(situation_.largest_block_bytes, whole_gpu(), Method::kAnyChunkBytes);
+    } else if (route_.zero_copy()) {
+      on_mapped_buffers();
+    } else if (route_.multicasts()) {
+      through_window();
+    } else {
+      over_fifos();
+    }
+    return route_;
+  }
+
+ private:
+  [[nodiscard]] int whole_gpu() const {
+    return std::min(method_.most_channels, hardware_.gpu_channels);
+  }
+
+  /// The length of the plan's longest step.
+  [[nodiscard]] uint64_t step_bytes() const {
+    const uint64_t bytes = situation_.largest_block_bytes;
+    const bool sliced = situation_.pattern == Pattern::allreduce &&
+                        route_.algorithm != Algorithm::one_shot &&
+                        route_.algorithm != Algorithm::tree;
+    return sliced ? slice(bytes, ranks_, 0).bytes : bytes;
+  }
+
+  void over_fifos() {
+    const int flagged_channels = std::min(channels_, hardware_.flagged_channels);
+    if (fit_burst(flagged_channels)) return;
+    route_.stripes = count_stripes(route_.algorithm, situation_.pattern, ranks_);
+    if (route_.protocol != Protocol::simple) {
+      return spread(step_bytes(), flagged_channels,
+                    route_.protocol == Protocol::ll ? kLlChunkBytes : kLl128ChunkBytes);
+    }
+    // Simple's slots are divided anew for each call, so the receiver must have left its last one.
+    route_.greets = true;
+    const uint64_t slots = uint64_t{kFifoSlots} * channels_ * count_ports(route_.algorithm, ranks_);
+    spread(step_bytes(), channels_, std::min(kLargestSlotBytes, hardware_.bulk_bytes / slots));
+  }
+
+  void through_window() {
+    const bool rooted =
+        situation_.pattern == Pattern::bcast || situation_.pattern == Pattern::reduce;
+    const int bands = rooted ? 1 : ranks_;
+    const int width = std::max(1, channels_ / bands);
+    spread(step_bytes(), width, hardware_.window_bytes / (kAreas * kFifoSlots * width * bands));
+    route_.channels *= route_.stripes = route_.bands = bands;
+    route_.greets = true;
+  }
+
+  /// Cuts a one-shot plan to fit a burst, if one chunk on each channel holds it.
+  bool fit_burst(int most_channels) {
+    constexpr uint64_t kWarpBytes = 32 * sizeof(Pack);
+    const uint64_t bytes = situation_.largest_block_bytes;
+    const uint64_t roomy =
+        std::min<uint64_t>(ranks_ > 8 ? kKiB : kSmallestChunkBytes, method_.most_chunk_bytes);
+    const uint64_t least = std::max(kWarpBytes, std::min(bytes, roomy));
+    const uint64_t chunk = std::bit_ceil(std::max(least, ceil_div(bytes, most_channels)));
+    if (route_.algorithm != Algorithm::one_shot || route_.protocol != Protocol::ll ||
+        ranks_ > kMaxLegs || chunk * ranks_ > kBurstPacks * sizeof(Pack)) {
+      return false;
+    }
+    route_.legs = ranks_;
+    route_.chunk_bytes = chunk;
+    route_.channels = std::max(1, static_cast<int>(ceil_div(bytes, chunk)));
+    return true;
+  }
+
+  void on_mapped_buffers() {
+    const Pattern pattern = situation_.pattern;
+    const bool sliced = !is_exchange(pattern) && !has_shares(pattern);
+    uint64_t bytes = situation_.largest_block_bytes;
+    if (hardware_.time_sliced) {
+      // The leader has every rank's steps, and they start on different channels.
+      route_.delegated = true;
+      bytes *= sliced ? 1 : ranks_;
+      spread(bytes, whole_gpu(), Method::kAnyChunkBytes);
+      return stream();
+    }
+    // Kernels that do not wait for each other need not be resident together.
+    const int channels = hardware_.sharers > 1 ? whole_gpu() : channels_;
+    route_.greets = situation_.may_greet && channels == channels_;
+    const bool beside_root = pattern == Pattern::bcast || pattern == Pattern::reduce;
+    const int workers = ranks_ - (beside_root && ranks_ > 2 ? 1 : 0);
+    if (sliced) bytes = round_up(ceil_div(bytes, workers), kMappedGranule);
+    // Steps of like size run side by side, so that a block need not drain between them.
+    const int steps = std::clamp(situation_.like_blocks, 1, channels / 4 + 1);
+    spread(bytes, channels / steps, Method::kAnyChunkBytes);
+    route_.channels *= steps;
+    stream();
+  }
+
+  /// Has blocks claim their chunks, if the method's are shorter than a block's share.
+  void stream() {
+    const bool chained =
+        situation_.pattern == Pattern::scan || situation_.pattern == Pattern::exscan;
+    const uint32_t chunk =
+        std::max(kChunkGranule, round_down(method_.most_chunk_bytes, kChunkGranule));
+    if (chained || chunk >= route_.chunk_bytes) return;
+    route_.streams = true;
+    route_.chunk_bytes = chunk;
+  }
+
+  /// Spreads `bytes` over as many channels as have enough to do, in chunks of equal size.
+  void spread(uint64_t bytes, uint64_t most_channels, uint64_t room) {
+    const uint64_t granule = route_.protocol == Protocol::ll128 ? kLl128Granule : kChunkGranule;
+    if (!route_.zero_copy()) room = std::min<uint64_t>(room, method_.most_chunk_bytes);
+    room = std::max(granule, round_down(room, granule));
+    const uint64_t smallest = route_.zero_copy() ? kSmallestMappedChunkBytes : kSmallestChunkBytes;
+    // A step that fits on its own stripe's channels keeps to them.
+    const uint64_t per_stripe = std::max<uint64_t>(1, most_channels / route_.stripes);
+    const uint64_t most = bytes <= per_stripe * room ? per_stripe : most_channels;
+    const uint64_t channels = std::clamp<uint64_t>(bytes / std::min(smallest, room), 1, most);
+    const uint64_t share = std::max<uint64_t>(1, ceil_div(bytes, channels));
+    const uint64_t rounds = ceil_div(share, room);
+    route_.channels = static_cast<int>(std::min(channels * route_.stripes, most_channels));
+    route_.chunk_bytes = static_cast<uint32_t>(round_up(ceil_div(share, rounds), granule));
+  }
+
+  const Method& method_;
+  const Situation& situation_;
+  const Hardware& hardware_;
+  int ranks_;
+  int channels_;  ///< the most that may wait for each other
+  Route route_;
+};
+
+}  // namespace
+
+std::optional<Route> lay_out_on_node(const Method& method, const Situation& situation) {
+  Layout layout(method, situation);
+  return layout.works() ? std::optional(layout.route()) : std::nullopt;
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,89 @@
+// All that the choice of a route depends on. Every rank of a call has the same, so all choose
+// alike.
+#pragma once
+
+#include <climits>
+
+#include "algorithms/algorithms.hpp"
+#include "tuning/settings.h"
+
+namespace gpucoll {
+
+/// What the links of one node allow, or those of all. Rates are in MB/s, for one rank.
+struct Links {
+  static constexpr int kNoLink = INT_MAX;
+
+  int channels = kMaxChannels;  ///< blocks per rank that are sure to be resident together
+  int ring_rate = kNoLink;      ///< to the next in a ring
+  int mesh_rate = kNoLink;      ///< to all of the node's other GPUs at once
+  int nic_rate = kNoLink;       ///< zero without RDMA
+  bool full_mesh = true;        ///< every pair has a fast link of its own
+  bool multicast = true;
+
+  friend bool operator==(const Links&, const Links&) = default;
+
+  void include(const Links& other) {
+    channels = std::min(channels, other.channels);
+    ring_rate = std::min(ring_rate, other.ring_rate);
+    mesh_rate = std::min(mesh_rate, other.mesh_rate);
+    nic_rate = std::min(nic_rate, other.nic_rate);
+    full_mesh = full_mesh && other.full_mesh;
+    multicast = multicast && other.multicast;
+  }
+};
+
+struct Hardware {
+  Links links;
+  uint64_t bulk_bytes;    ///< a rank's room for Simple slots
+  uint64_t window_bytes;  ///< for the slots of a multicast window
+  uint64_t arena_bytes;   ///< for those of its links to other nodes
+  int flagged_links;      ///< how many of those can have LL slots
+
+  // Nodes may differ in these, so they count only on one.
+  int gpu_channels = 1;      ///< blocks that fill a GPU
+  int flagged_channels = 1;  ///< channels that have LL and LL128 slots
+  int sharers = 1;           ///< the most ranks on one GPU
+  bool time_sliced = false;  ///< those cannot run kernels at the same time
+  bool whole_lines = false;  ///< no link tears a 128-byte line
+
+  friend bool operator==(const Hardware&, const Hardware&) = default;
+
+  /// Zero is no limit.
+  void limit_channels(int most) {
+    if (most == 0) return;
+    links.channels = std::min(links.channels, most);
+    gpu_channels = std::min(gpu_channels, most);
+  }
+};
+
+struct Situation {
+  gpucoll_collective collective;
+  Pattern pattern;
+  const Cluster* cluster;
+  Hardware hardware;
+  uint64_t largest_block_bytes;
+  /// The most peers that a rank has in a direct plan.
+  int degree = 0;
+  /// In an exchange on one node: the most that a rank sends, in multiples of the largest block.
+  int like_blocks = 1;
+  /// Every rank offers its buffers to its peers.
+  bool mappable = false;
+  /// Some rank has not waited for its default stream, and all run the executor on unpacked input.
+  bool may_greet = true;
+  bool blocking = true;
+  /// It has no reduction, or one that a switch can do.
+  bool suits_switch = true;
+
+  friend bool operator==(const Situation&, const Situation&) = default;
+
+  [[nodiscard]] int ranks() const { return cluster->ranks(); }
+  [[nodiscard]] bool spans_nodes() const { return cluster->nodes() > 1; }
+};
+
+/// Whether a rank whose largest block has this size may gain from offering its buffers to its
+/// peers.
+inline bool worth_mapping(uint64_t block_bytes, int ranks) {
+  return block_bytes * ranks >= 64 * kKiB;
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,99 @@
+#include "tools/perf/contest.hpp"
+
+#include <cmath>
+
+#include "tools/perf/timing.hpp"
+
+namespace gpucoll::perf {
+namespace {
+
+constexpr double kMicro = 1e6;
+constexpr ptrdiff_t kFinalists = 4;
+/// In multiples of the least estimate. The model is never that wrong.
+constexpr double kHopelessEstimate = 20;
+
+const Route& route_of(const Trial& trial) { return trial.candidate.route; }
+
+}  // namespace
+
+Result Contest::run(Workload& workload) {
+  const auto call = [&] { collective_.call(workload.arguments(), Form::blocking, nullptr); };
+  // Buffers are offered to peers only once they have been used a few times.
+  console_.force({});
+  time_calls(call, std::max(options_.warmup, 4), INFINITY);
+  const std::optional seen = console_.watch(call);
+  if (!seen) {
+    throw Error(Error::Kind::usage, collective_.name,
+                " does not run on kernels here, so there is nothing to tune. "
+                "Without a GPU, give mpirun --mca coll_gpucoll_backend cpu.");
+  }
+  const Situation& situation = seen->last_situation;
+  const Candidate automatic = price(choose(Choices::typical_of(situation), {}).method, situation);
+  const Candidate last =
+      last_kept_ && lay_out(*last_kept_, situation) ? price(*last_kept_, situation) : automatic;
+
+  std::vector<Trial> trials;
+  std::vector<Candidate> candidates = list_candidates(situation);
+  candidates.insert(candidates.begin(), {last, automatic});
+  for (const Candidate& candidate : candidates) {
+    if (std::ranges::count(trials, candidate.route, route_of) > 0) continue;
+    const bool seeded = candidate.route == last.route || candidate.route == automatic.route;
+    const bool hopeless = candidate.microseconds > kHopelessEstimate * automatic.microseconds ||
+                          std::ranges::count(hopeless_, wish_for(candidate.method)) > 0;
+    if (seeded || !hopeless) trials.push_back({candidate});
+  }
+  const ptrdiff_t seeded = last.route == automatic.route ? 1 : 2;
+  screen(trials, call);
+  std::ranges::stable_sort(trials.begin() + seeded, trials.end(), {}, &Trial::microseconds);
+  run_final(std::span(trials).first(std::min(std::ssize(trials), seeded + kFinalists)), call);
+
+  const auto find = [&](const Candidate& candidate) {
+    return *std::ranges::find(trials, candidate.route, route_of);
+  };
+  const Trial kept =
+      find(last).microseconds <= 1.02 * trials[0].microseconds ? find(last) : trials[0];
+  last_kept_ = kept.candidate.method;
+  console_.force(wish_for(kept.candidate.method));
+  workload.poison();
+  call();
+  console_.force({});
+  return {situation, trials, find(automatic), kept, workload.count_wrong()};
+}
+
+/// One that is slow for lack of bandwidth would only fall further behind at larger sizes.
+void Contest::screen(std::vector<Trial>& trials, const std::function<void()>& call) {
+  constexpr int kCalls = 12;
+  constexpr double kSeconds = 1e-3;
+  for (Trial& trial : trials) {
+    console_.force(wish_for(trial.candidate.method));
+    call();
+    trial.microseconds = kMicro * median(time_calls(call, kCalls, kSeconds));
+  }
+  const double best = std::ranges::min(trials, {}, &Trial::microseconds).microseconds;
+  for (const Trial& trial : trials) {
+    if (trial.microseconds > std::max(3 * best, kMicro * kSeconds))
+      hopeless_.push_back(wish_for(trial.candidate.method));
+  }
+}
+
+/// They take turns, so that a drift in the machine's speed falls on all alike.
+void Contest::run_final(std::span<Trial> finalists, const std::function<void()>& call) const {
+  constexpr int kRounds = 5;
+  std::vector<std::vector<double>> times(finalists.size());
+  for (int round = 0; round < kRounds; ++round) {
+    for (size_t i = 0; i < finalists.size(); ++i) {
+      console_.force(wish_for(finalists[i].candidate.method));
+      call();
+      std::ranges::copy(
+          time_calls(call, ceil_div(options_.iterations, kRounds), options_.seconds / kRounds),
+          std::back_inserter(times[i]));
+    }
+  }
+  for (size_t i = 0; i < finalists.size(); ++i) {
+    std::ranges::sort(times[i]);
+    finalists[i].microseconds = kMicro * median(times[i]);
+  }
+  std::ranges::stable_sort(finalists, {}, &Trial::microseconds);
+}
+
+}  // namespace gpucoll::perf

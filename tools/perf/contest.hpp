@@ -1,0 +1,41 @@
+// Finds the quickest route for one collective, size after size.
+#pragma once
+
+#include "engine/console.hpp"
+#include "tools/perf/workload.hpp"
+
+namespace gpucoll::perf {
+
+struct Trial {
+  Candidate candidate;
+  double microseconds = 0;  ///< measured
+};
+
+struct Result {
+  Situation situation;
+  std::vector<Trial> trials;  ///< the finalists first, and the quickest first of all
+  Trial automatic;
+  Trial kept;  ///< the quickest, or the last size's if that is as good
+  uint64_t wrong;
+};
+
+class Contest {
+ public:
+  Contest(const Console& console, const Collective& collective, const Options& options)
+      : console_(console), collective_(collective), options_(options) {}
+
+  /// Throws if the call takes no route.
+  Result run(Workload& workload);
+
+ private:
+  void screen(std::vector<Trial>& trials, const std::function<void()>& call);
+  void run_final(std::span<Trial> finalists, const std::function<void()>& call) const;
+
+  const Console& console_;
+  const Collective& collective_;
+  const Options& options_;
+  std::vector<Wish> hopeless_;
+  std::optional<Method> last_kept_;
+};
+
+}  // namespace gpucoll::perf

@@ -1,0 +1,33 @@
+#include "tools/perf/timing.hpp"
+
+#include <mpi.h>
+
+#include <algorithm>
+#include <numeric>
+#include <span>
+
+namespace gpucoll::perf {
+
+std::vector<double> time_calls(const std::function<void()>& call, size_t most_calls,
+                               double most_seconds) {
+  constexpr size_t kFirstBatch = 3;
+  std::vector<double> seconds;
+  while (seconds.size() < most_calls &&
+         std::reduce(seconds.begin(), seconds.end()) <= most_seconds) {
+    const size_t done = seconds.size();
+    seconds.resize(std::clamp(2 * done, std::min(kFirstBatch, most_calls), most_calls));
+    const std::span batch = std::span(seconds).subspan(done);
+    for (double& elapsed : batch) {
+      MPI_Barrier(MPI_COMM_WORLD);
+      const double start = MPI_Wtime();
+      call();
+      elapsed = MPI_Wtime() - start;
+    }
+    MPI_Allreduce(MPI_IN_PLACE, batch.data(), static_cast<int>(batch.size()), MPI_DOUBLE, MPI_MAX,
+                  MPI_COMM_WORLD);
+  }
+  std::ranges::sort(seconds);
+  return seconds;
+}
+
+}  // namespace gpucoll::perf

@@ -1,0 +1,16 @@
+// The one loop by which everything is timed.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+namespace gpucoll::perf {
+
+/// Each call follows a barrier, and takes as long as its slowest rank. Returns the times in order
+/// of size. The calls come in growing batches, and no batch starts after `most_seconds`.
+std::vector<double> time_calls(const std::function<void()>& call, size_t most_calls,
+                               double most_seconds);
+
+inline double median(const std::vector<double>& sorted) { return sorted[sorted.size() / 2]; }
+
+}  // namespace gpucoll::perf

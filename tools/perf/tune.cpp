@@ -1,0 +1,168 @@
+#include "tools/perf/tune.hpp"
+
+#include <cinttypes>
+#include <filesystem>
+
+#include "files/json_file.hpp"
+#include "tools/perf/contest.hpp"
+
+namespace gpucoll::perf {
+namespace {
+
+/// The tuning file, which keeps the rules that it had for other calls.
+class TuningFile {
+ public:
+  /// Fails now if it cannot be read or written.
+  explicit TuningFile(std::string path) : path_(std::move(path)) {
+    if (std::filesystem::exists(path_)) {
+      earlier_ = load_rules(path_);
+      // With its comments.
+      std::filesystem::copy_file(path_, path_ + ".old",
+                                 std::filesystem::copy_options::overwrite_existing);
+    }
+    save();
+  }
+
+  /// A size's rule reaches down to the size before.
+  void add(const Result& result) {
+    const Situation& situation = result.situation;
+    const uint64_t bytes = situation.largest_block_bytes;
+    Rule rule{situation.collective,
+              situation.ranks(),
+              situation.cluster->nodes(),
+              bytes,
+              bytes,
+              wish_for(result.kept.candidate.method)};
+    if (!rules_.empty() && rules_.back().collective == rule.collective) {
+      rule.min_bytes = std::min(bytes, rules_.back().max_bytes + 1);
+      if (rules_.back().wish == rule.wish) {
+        rule.min_bytes = rules_.back().min_bytes;
+        rules_.pop_back();
+      }
+    }
+    rules_.push_back(rule);
+  }
+
+  void save() const {
+    Rules all = rules_;
+    std::ranges::copy_if(earlier_, std::back_inserter(all), [&](const Rule& rule) {
+      const auto covered = [&](uint64_t bytes) {
+        return std::ranges::any_of(rules_, [&](const Rule& fresh) {
+          return fresh.collective == rule.collective && fresh.ranks == rule.ranks &&
+                 fresh.nodes == rule.nodes && fresh.min_bytes <= bytes && bytes <= fresh.max_bytes;
+        });
+      };
+      return !covered(rule.min_bytes) || !covered(rule.max_bytes);
+    });
+    save_rules(all, path_);
+  }
+
+ private:
+  std::string path_;
+  Rules earlier_;
+  Rules rules_;
+};
+
+/// A line for each size as it is done, and how well the cost model has fared.
+class Progress {
+ public:
+  explicit Progress(const Options& options) : options_(options) {
+    std::printf(
+        "# Times are in us. The model's choice, as estimated and as measured; then the "
+        "quickest.\n");
+  }
+
+  void begin(const std::string& collective) {
+    std::printf("#\n# %s (%d of %zu)\n#%11s %7s %10s %10s %10s  %s\n", collective.c_str(), ++begun_,
+                options_.collectives.size(), "size (B)", "routes", "estimated", "measured",
+                "quickest", "by");
+  }
+
+  void add(uint64_t bytes, const Result& result) {
+    const Trial& automatic = result.automatic;
+    const Trial& best = result.trials[0];
+    std::printf("%12" PRIu64 " %7zu %10.1f %10.1f %10.1f  %s\n", bytes, result.trials.size(),
+                automatic.candidate.microseconds, automatic.microseconds, best.microseconds,
+                best.candidate.route.describe().c_str());
+    std::fflush(stdout);
+    losses_.push_back(automatic.microseconds / best.microseconds - 1);
+    errors_.push_back(std::abs(automatic.candidate.microseconds / automatic.microseconds - 1));
+
+    Json& row =
+        rows_.emplace_back(Json{{"collective", kCollectiveNames[result.situation.collective]},
+                                {"ranks", result.situation.ranks()},
+                                {"bytes", bytes},
+                                {"block_bytes", result.situation.largest_block_bytes},
+                                {"automatic", describe(automatic)}});
+    for (const Trial& trial : result.trials) row["trials"].push_back(describe(trial));
+  }
+
+  void save() const {
+    if (!options_.json.empty())
+      write_json_file("results", options_.json, Json{{"results", rows_}}.dump(1));
+  }
+
+  void sum_up() const {
+    const auto within = [](const std::vector<double>& shares, double limit) {
+      return std::ranges::count_if(shares, [&](double share) { return share <= limit; });
+    };
+    if (losses_.empty()) return;
+    std::printf(
+        "#\n# Of %zu sizes, the model's choice is within 10%% of the quickest at %td, and at most "
+        "%.0f%% slower.\n",
+        losses_.size(), within(losses_, 0.10), 100 * std::ranges::max(losses_));
+    std::printf("# Its estimate is within 25%% at %td, and at most %.0f%% off.\n",
+                within(errors_, 0.25), 100 * std::ranges::max(errors_));
+    std::printf("# To use the quickest: mpirun --mca coll_gpucoll_tuning_file %s\n",
+                options_.tune.c_str());
+  }
+
+ private:
+  static Json describe(const Trial& trial) {
+    const Wish wish = wish_for(trial.candidate.method);
+    return {{"route", trial.candidate.route.describe()},
+            {"algorithm", kAlgorithmNames[wish.algorithm]},
+            {"protocol", kProtocolNames[wish.protocol]},
+            {"channels", wish.most_channels},
+            {"chunk_bytes", wish.most_chunk_bytes},
+            {"estimate_us", trial.candidate.microseconds},
+            {"time_us", trial.microseconds}};
+  }
+
+  const Options& options_;
+  int begun_ = 0;
+  std::vector<double> losses_;
+  std::vector<double> errors_;
+  Json rows_ = Json::array();
+};
+
+}  // namespace
+
+bool tune(const Options& options) {
+  const Console console;
+  std::optional<TuningFile> file;
+  std::optional<Progress> progress;
+  if (console.process().job.rank == 0) {
+    file.emplace(options.tune);
+    progress.emplace(options);
+  }
+  bool right = true;
+  for (const std::string& name : options.collectives) {
+    const Collective& collective = find_collective(name);
+    if (progress) progress->begin(name);
+    Contest contest(console, collective, options);
+    for_each_size(collective, options, [&](Workload& workload) {
+      const Result result = contest.run(workload);
+      right = right && result.wrong == 0;
+      if (progress) progress->add(workload.bytes(), result);
+      if (file) file->add(result);
+    });
+    if (!right) return false;
+    if (file) file->save();
+    if (progress) progress->save();
+  }
+  if (progress) progress->sum_up();
+  return true;
+}
+
+}  // namespace gpucoll::perf

@@ -1,0 +1,12 @@
+// Takes the place of CUDA's multicast objects in a build without CUDA.
+
+#include "kernels/error.hpp"
+#include "transports/nvls/object.hpp"
+
+namespace gpucoll {
+
+std::unique_ptr<MulticastObject> make_cuda_multicast(const DeviceInfo&, int, int) {
+  throw Error(Error::Kind::device, "gpucoll was built without CUDA");
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,39 @@
+// The driver's calls for multicast. They are loaded apart from the rest, which older drivers have
+// too.
+#pragma once
+
+#include "kernels/cuda/driver.hpp"
+#include "transports/nvls/object.hpp"
+
+// Where the compiler has all the multimem instructions that the kernel needs.
+#if CUDA_VERSION >= 12020
+
+#define GPUCOLL_MULTICAST_FUNCTIONS(X) \
+  X(cuMemAddressFree)                  \
+  X(cuMemAddressReserve)               \
+  X(cuMemCreate)                       \
+  X(cuMemExportToShareableHandle)      \
+  X(cuMemGetAllocationGranularity)     \
+  X(cuMemImportFromShareableHandle)    \
+  X(cuMemMap)                          \
+  X(cuMemRelease)                      \
+  X(cuMemSetAccess)                    \
+  X(cuMemUnmap)                        \
+  X(cuMulticastAddDevice)              \
+  X(cuMulticastBindMem)                \
+  X(cuMulticastCreate)                 \
+  X(cuMulticastGetGranularity)         \
+  X(cuMulticastUnbind)
+
+namespace gpucoll {
+
+struct MulticastDriver : Driver {
+  GPUCOLL_MULTICAST_FUNCTIONS(GPUCOLL_DECLARE)
+};
+
+std::unique_ptr<MulticastObject> make_cuda_multicast(const MulticastDriver& driver, CUdevice device,
+                                                     int index, int members);
+
+}  // namespace gpucoll
+
+#endif

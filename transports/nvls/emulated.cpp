@@ -1,0 +1,44 @@
+#include "transports/nvls/object.hpp"
+#include "transports/p2p/p2p.hpp"
+
+namespace gpucoll {
+namespace {
+
+class Emulated final : public MulticastObject {
+ public:
+  Emulated(Device& device, int index) : transport_(device), index_(index) {}
+
+  Note open() override {
+    own_ = transport_.create(kWindowBytes);
+    return own_.handle;
+  }
+
+  void create(std::span<const Note> /*notes*/) override {}
+
+  void join(std::span<const Note> notes) override {
+    for (int member = 0; member < std::ssize(notes); ++member) {
+      members_.push_back(member == index_ ? own_.memory
+                                          : transport_.open(notes[member], kWindowBytes));
+    }
+  }
+
+  Window bind() override {
+    Window window{reinterpret_cast<uintptr_t>(own_.memory.get()), 0, 0, {}};
+    for (const Storage& member : members_) window.emulated[window.members++] = member.get();
+    return window;
+  }
+
+ private:
+  P2pTransport transport_;
+  int index_;
+  Transport::Window own_;
+  std::vector<Storage> members_;
+};
+
+}  // namespace
+
+std::unique_ptr<MulticastObject> make_emulated_multicast(Device& device, int index) {
+  return std::make_unique<Emulated>(device, index);
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,110 @@
+#include "transports/nvls/group.hpp"
+
+#include <algorithm>
+
+namespace gpucoll {
+
+MulticastGroup::MulticastGroup(Device& device,
+                               const std::function<std::unique_ptr<MulticastObject>()>& make,
+                               uint64_t key, Memberships& own,
+                               std::vector<const Memberships*> members)
+    : device_(device),
+      key_(key),
+      members_(std::move(members)),
+      index_(static_cast<int>(std::ranges::find(members_, &own) - members_.begin())) {
+  const auto free = std::ranges::find(own.entries, uint64_t{0}, [](const auto& entry) {
+    return entry.group.load(std::memory_order_relaxed);
+  });
+  if (free == std::end(own.entries)) {
+    complaint_ = text("its GPU is in ", Memberships::kCapacity, " multicast groups already");
+    return;
+  }
+  entry_ = free;
+  entry_->group.store(key, std::memory_order_release);  // pairs with `stage_of`
+  try {
+    object_ = make();
+  } catch (const Error& error) {
+    fail(error);
+  }
+}
+
+void MulticastGroup::fail(const Error& error) {
+  complaint_ = error.what();
+  reach(Stage::failed);
+}
+
+const Memberships::Entry* MulticastGroup::entry_of(int member) const {
+  for (const Memberships::Entry& entry : members_[member]->entries) {
+    if (entry.group.load(std::memory_order_relaxed) == key_) return &entry;
+  }
+  return nullptr;
+}
+
+MulticastGroup::Stage MulticastGroup::stage_of(int member) const {
+  // First, since the group may enter the table while it is being searched.
+  const bool full = members_[member]->entries[Memberships::kCapacity - 1].group.load(
+                        std::memory_order_acquire) != 0;
+  const Memberships::Entry* entry = entry_of(member);
+  if (entry == nullptr) return full ? Stage::failed : Stage::begun;
+  return entry->stage.load(std::memory_order_acquire);  // pairs with `reach`
+}
+
+void MulticastGroup::reach(Stage stage) { entry_->stage.store(stage, std::memory_order_release); }
+
+MulticastGroup::State MulticastGroup::advance() {
+  while (state_ == State::pending) {
+    std::vector<Stage> stages;
+    for (int member = 0; member < std::ssize(members_); ++member)
+      stages.push_back(stage_of(member));
+    const auto [least, most] = std::ranges::minmax(stages);
+    if (most >= Stage::failed) return wind_up(stages);
+    if (least == Stage::tested) return state_ = State::ready;
+    if (least < stages[index_]) break;
+
+    const auto next = static_cast<Stage>(static_cast<int>(least) + 1);
+    try {
+      device_.within([&] { run(next); });
+      reach(next);
+    } catch (const Error& error) {
+      fail(error);
+    }
+  }
+  return state_;
+}
+
+std::vector<MulticastObject::Note> MulticastGroup::notes() const {
+  std::vector<MulticastObject::Note> all;
+  for (int member = 0; member < std::ssize(members_); ++member)
+    all.push_back(entry_of(member)->note);
+  return all;
+}
+
+void MulticastGroup::run(Stage stage) {
+  switch (stage) {
+    case Stage::opened: entry_->note = object_->open(); break;
+    case Stage::created:
+      if (index_ == 0) object_->create(notes());
+      break;
+    case Stage::joined: return object_->join(notes());
+    case Stage::bound: {
+      const Window bound = object_->bind();
+      window_ = device_.allocate(sizeof bound);
+      return device_.upload(window_.get(), std::as_bytes(std::span(&bound, 1)), Stream::free);
+    }
+    case Stage::filled: return test_.emplace(device_, window(), index_, members_.size()).fill();
+    case Stage::reduced: return test_.value().reduce_and_multicast();
+    default: return test_.value().check_multicasts();
+  }
+}
+
+/// A member's memory stays until no other can be testing it.
+MulticastGroup::State MulticastGroup::wind_up(const std::vector<Stage>& stages) {
+  if (stages[index_] < Stage::failed) reach(Stage::abandoned);
+  if (std::ranges::min(stages) < Stage::failed) return state_;
+  if (std::ranges::find(stages, Stage::failed) != stages.begin() + index_) complaint_.clear();
+  object_.reset();
+  window_.reset();
+  return state_ = State::failed;
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,29 @@
+// Compares what a new window does with known answers: every reduction that the switch has, and a
+// multicast from every member.
+#pragma once
+
+#include "kernels/device.hpp"
+
+namespace gpucoll {
+
+/// A member makes each call only after all have returned from the one before. A wrong answer
+/// throws `Error`.
+class WindowTest {
+ public:
+  WindowTest(Device& device, const Window* window, int index, int members);
+
+  void fill();
+  void reduce_and_multicast();
+  void check_multicasts();
+
+ private:
+  void run(const std::vector<Probe>& probes, const std::vector<Pack>& answers, const char* what);
+
+  Device& device_;
+  const Window* window_;
+  int index_;
+  int members_;
+  std::vector<Reducer> reducers_;
+};
+
+}  // namespace gpucoll

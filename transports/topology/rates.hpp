@@ -1,0 +1,33 @@
+// What links carry, in MB/s each way, after their overheads. docs/tuning.md gives the sources.
+#pragma once
+
+#include <algorithm>
+
+#include "transports/topology/topology.hpp"
+
+namespace gpucoll {
+
+inline constexpr int kNvlinkRate = 20'560;  ///< for each link
+inline constexpr int kPcieRate = 24'000;
+/// Between sockets, or through host memory.
+inline constexpr int kHostRate = kPcieRate / 2;
+inline constexpr int kNicRate = 47'000;
+
+/// Between two GPUs that use each other's memory.
+inline int rate_between(const Site& a, const Site& b) {
+  const int links = std::max<int>({std::min(a.nvswitch_links, b.nvswitch_links),
+                                   static_cast<int>(std::ranges::count(a.nvlinks, b.pci)),
+                                   static_cast<int>(std::ranges::count(b.nvlinks, a.pci))});
+  const Distance way = distance(a, b);
+  return way == Distance::nvlink   ? links * kNvlinkRate
+         : way == Distance::system ? kHostRate
+                                   : kPcieRate;
+}
+
+/// One GPU's share of its node's RDMA NICs.
+inline int nic_rate(const Topology& topology) {
+  const size_t gpus = std::max<size_t>(1, topology.gpus.size());
+  return static_cast<int>(kNicRate * std::min(gpus, topology.nics.size()) / gpus);
+}
+
+}  // namespace gpucoll
