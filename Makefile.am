@@ -69,14 +69,15 @@ libgpucoll_la_SOURCES = $(kernel_headers) \
   ompi/mca/coll/gpucoll/tuning/cost.hpp ompi/mca/coll/gpucoll/tuning/node_route.cpp \
   ompi/mca/coll/gpucoll/tuning/route.cpp ompi/mca/coll/gpucoll/tuning/route.hpp \
   ompi/mca/coll/gpucoll/tuning/rules.cpp ompi/mca/coll/gpucoll/tuning/rules.hpp \
-  ompi/mca/coll/gpucoll/tuning/settings.h ompi/mca/coll/gpucoll/tuning/situation.hpp \
-  ompi/mca/coll/gpucoll/tuning/wish.hpp ompi/mca/coll/gpucoll/tuning/work.cpp \
-  ompi/mca/coll/gpucoll/tuning/work.hpp transports/fabric.cpp transports/fabric.hpp \
-  transports/nvls/courier.cpp transports/nvls/courier.hpp transports/nvls/emulated.cpp \
-  transports/nvls/group.cpp transports/nvls/group.hpp transports/nvls/object.hpp \
-  transports/nvls/self_test.cpp transports/nvls/self_test.hpp transports/p2p/p2p.hpp \
-  transports/shm/shm.hpp transports/topology/discover.cpp transports/topology/file.cpp \
-  transports/topology/locality.cpp transports/topology/locality.hpp transports/topology/rates.hpp \
+  ompi/mca/coll/gpucoll/tuning/settings.h ompi/mca/coll/gpucoll/tuning/situation.cpp \
+  ompi/mca/coll/gpucoll/tuning/situation.hpp ompi/mca/coll/gpucoll/tuning/wish.hpp \
+  ompi/mca/coll/gpucoll/tuning/work.cpp ompi/mca/coll/gpucoll/tuning/work.hpp \
+  transports/fabric.cpp transports/fabric.hpp transports/nvls/courier.cpp \
+  transports/nvls/courier.hpp transports/nvls/emulated.cpp transports/nvls/group.cpp \
+  transports/nvls/group.hpp transports/nvls/object.hpp transports/nvls/self_test.cpp \
+  transports/nvls/self_test.hpp transports/p2p/p2p.hpp transports/shm/shm.hpp \
+  transports/topology/discover.cpp transports/topology/file.cpp transports/topology/locality.cpp \
+  transports/topology/locality.hpp transports/topology/rates.hpp \
   transports/topology/ring_order.cpp transports/topology/topology.cpp \
   transports/topology/topology.hpp transports/transport.hpp transports/ucx/network.cpp \
   transports/ucx/network.hpp transports/ucx/proxy.cpp transports/ucx/proxy.hpp \

@@ -1,4 +1,4 @@
-bin_PROGRAMS += tools/gpucoll-perf
+bin_PROGRAMS += tools/gpucoll-info tools/gpucoll-perf
 noinst_LTLIBRARIES = tools/libperf.la
 
 # -R lets them find the library before ldconfig has run.
@@ -8,7 +8,8 @@ tool_libs = tools/libperf.la libgpucoll.la $(APP_LIBS) -ldl
 
 # Calls collectives, and checks their results.
 tools_libperf_la_CPPFLAGS = $(tool_cppflags)
-tools_libperf_la_SOURCES = tools/forms.hpp tools/perf/collectives.cpp tools/perf/collectives.hpp \
+tools_libperf_la_SOURCES = tools/forms.hpp tools/job.hpp tools/sizes.hpp \
+  tools/perf/collectives.cpp tools/perf/collectives.hpp \
   tools/perf/gpu.hpp tools/perf/timing.cpp tools/perf/timing.hpp tools/perf/workload.cpp \
   tools/perf/workload.hpp
 
@@ -18,6 +19,15 @@ tools_gpucoll_perf_LDADD = $(tool_libs)
 tools_gpucoll_perf_SOURCES = tools/perf/contest.cpp tools/perf/contest.hpp tools/perf/main.cpp \
   tools/perf/nccl.cpp tools/perf/nccl.hpp tools/perf/options.cpp tools/perf/options.hpp \
   tools/perf/report.cpp tools/perf/report.hpp tools/perf/tune.cpp tools/perf/tune.hpp
+
+tools_gpucoll_info_CPPFLAGS = $(tool_cppflags)
+tools_gpucoll_info_LDFLAGS = $(tool_ldflags)
+tools_gpucoll_info_LDADD = $(tool_libs)
+tools_gpucoll_info_SOURCES = tools/info/findings.cpp tools/info/findings.hpp \
+  tools/info/machine.cpp tools/info/machine.hpp tools/info/main.cpp tools/info/options.cpp \
+  tools/info/options.hpp tools/info/picture.cpp tools/info/picture.hpp tools/info/plans.cpp \
+  tools/info/plans.hpp tools/info/report.cpp tools/info/report.hpp tools/info/self_test.cpp \
+  tools/info/self_test.hpp
 
 bin_SCRIPTS = tools/gpucoll-compare
 EXTRA_DIST += tools/compare/main.py

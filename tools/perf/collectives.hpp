@@ -1,6 +1,7 @@
 // The collectives that gpucoll-perf times: how each is called, and what it must produce.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <string_view>
@@ -45,6 +46,10 @@ struct Origin {
 /// How many blocks a buffer has.
 enum class Blocks { one, per_rank, per_neighbor };
 
+inline int count_blocks(Blocks kind, int ranks) {
+  return kind == Blocks::one ? 1 : kind == Blocks::per_rank ? ranks : 2;
+}
+
 /// How a buffer's blocks lie: in a row, or as the square tiles of a matrix with one tile's height.
 enum class Layout { contiguous, tiles, transposed_tiles };
 
@@ -58,6 +63,10 @@ struct Collective {
   int (*call)(const Arguments& arguments, Form form, MPI_Request* request);
   Layout input_layout = Layout::contiguous;
   Layout output_layout = Layout::contiguous;
+
+  [[nodiscard]] int most_blocks(int ranks) const {
+    return std::max(count_blocks(input, ranks), count_blocks(output, ranks));
+  }
 
   /// Such a one has only a blocking form.
   [[nodiscard]] bool local() const { return name == "reduce_local" || name == "copy"; }

@@ -1,4 +1,4 @@
-// What gpucoll-perf asks of the CUDA runtime. A build without CUDA has no GPU.
+// What the tools ask of the CUDA runtime. A build without CUDA has no GPU.
 #pragma once
 
 #include <memory>
@@ -24,10 +24,15 @@ inline void check(cudaError_t error) {
   if (error != cudaSuccess) throw std::runtime_error(cudaGetErrorString(error));
 }
 
+inline int count() {
+  int gpus = 0;
+  return cudaGetDeviceCount(&gpus) == cudaSuccess ? gpus : 0;
+}
+
 /// Makes a context on one of the node's GPUs, if it has any.
 inline Inventory select(int rank_on_node) {
-  int count = 0;
-  if (cudaGetDeviceCount(&count) != cudaSuccess || count == 0) return {};
+  const int count = gpu::count();
+  if (count == 0) return {};
   cudaDeviceProp properties{};
   check(cudaSetDevice(rank_on_node % count));
   check(cudaGetDeviceProperties(&properties, rank_on_node % count));
@@ -58,6 +63,7 @@ inline void synchronize(void* stream) {
 #else
 
 [[noreturn]] inline void refuse() { throw std::logic_error("this build has no CUDA support"); }
+inline int count() { return 0; }
 inline Inventory select(int /*rank_on_node*/) { return {}; }
 inline std::shared_ptr<void> allocate(size_t /*bytes*/) { refuse(); }
 inline void copy(void* /*to*/, const void* /*from*/, size_t /*bytes*/) { refuse(); }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "kernels/error.hpp"
+#include "tools/job.hpp"
 #include "tools/perf/gpu.hpp"
 #include "tools/perf/nccl.hpp"
 #include "tools/perf/report.hpp"
@@ -58,13 +59,6 @@ Row measure(const Collective& collective, const Options& options, const std::opt
   return row;
 }
 
-std::string mpi_version() {
-  std::string version(MPI_MAX_LIBRARY_VERSION_STRING, '\0');
-  int length = 0;
-  MPI_Get_library_version(version.data(), &length);
-  return version.substr(0, std::min<size_t>(length, version.find(',')));
-}
-
 /// What cannot be run, in words. Empty if all can.
 std::string objection(const Options& options, int ranks) {
   if (options.root >= ranks) return text("the root must be below the number of ranks, ", ranks);
@@ -95,8 +89,7 @@ bool sweep(const Options& options, const gpu::Inventory& node, int rank, int ran
 
 int run(int argc, char** argv) {
   // Before MPI_Init, since UCC looks for a context there.
-  const char* rank_on_node = std::getenv("OMPI_COMM_WORLD_LOCAL_RANK");
-  const int local_rank = rank_on_node != nullptr ? std::stoi(rank_on_node) : 0;
+  const int local_rank = rank_on_node();
   Options options;
   if (const auto status = parse(argc, argv, local_rank == 0, options)) {
     // mpirun ends the job at the first failure, which must not come before the message.

@@ -4,12 +4,13 @@
 
 #include "tools/perf/collectives.hpp"
 #include "tools/perf/nccl.hpp"
+#include "tools/sizes.hpp"
 
 namespace gpucoll::perf {
 namespace {
 
 /// MPI's counts and displacements are `int`s.
-constexpr uint64_t kMostBytes = uint64_t{1} << 30;
+constexpr uint64_t kMostGib = 1;
 
 template <class T>
 void add_choice(CLI::App& app, const std::string& name, T& value, const std::string& help,
@@ -21,13 +22,6 @@ void add_choice(CLI::App& app, const std::string& name, T& value, const std::str
   app.add_option_function<std::string>(name, store, help)
       ->transform(CLI::IsMember(choices, CLI::ignore_case))
       ->default_str(choices[static_cast<int>(value)]);
-}
-
-void add_size(CLI::App& app, const std::string& name, uint64_t& bytes, const std::string& help) {
-  app.add_option(name, bytes, help)
-      ->check(CLI::Range(uint64_t{1}, kMostBytes))
-      ->transform(CLI::AsSizeValue(false).description(""))
-      ->type_name("SIZE");
 }
 
 }  // namespace
@@ -43,10 +37,7 @@ std::optional<int> parse(int argc, char** argv, bool talkative, Options& options
   app.add_option("-c,--collective", options.collectives, "Collectives, separated by commas")
       ->delimiter(',')
       ->transform(CLI::IsMember(choices, CLI::ignore_case));
-  add_size(app, "-b,--minbytes", options.min_bytes, "First size of a rank's larger buffer: 8, 64K");
-  add_size(app, "-e,--maxbytes", options.max_bytes, "Last size, up to 1G");
-  app.add_option("-f,--stepfactor", options.factor, "Factor between sizes")
-      ->check(CLI::Range(2, 1 << 30));
+  add_sizes(app, options, kMostGib);
   app.add_option("-n,--iters", options.iterations, "Timed calls per size")
       ->check(CLI::Range(1, 10'000'000));
   app.add_option("-w,--warmup_iters", options.warmup, "Untimed calls before them")
@@ -66,14 +57,13 @@ std::optional<int> parse(int argc, char** argv, bool talkative, Options& options
                  "Time every route, and put the quickest in this tuning file")
       ->expected(0, 1)
       ->default_str("gpucoll-tuning.json")
-      ->type_name("[FILE]")
+      ->type_name("[=FILE]")
       ->excludes("--form", "--nccl", "--overlap");
   app.add_option("-J,--json", options.json, "Also write the results to this file");
   app.add_flag("--list", options.list, "Only name the chosen collectives that can be timed");
 
   try {
     app.parse(argc, argv);
-    if (options.min_bytes > options.max_bytes) throw CLI::ValidationError("-b is larger than -e");
     if (options.overlap && options.form == Form::blocking) {
       throw CLI::ValidationError("--overlap needs --form nonblocking or persistent");
     }

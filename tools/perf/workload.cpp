@@ -65,7 +65,7 @@ Workload::Workload(const Collective& collective, const Options& options, MPI_Com
   MPI_Comm_size(comm, &a.ranks);
   MPI_Type_size(a.type, &element_bytes_);
 
-  const int most_blocks = std::max(blocks(collective.input), blocks(collective.output));
+  const int most_blocks = collective.most_blocks(a.ranks);
   a.count = std::max(1, static_cast<int>(bytes / most_blocks / element_bytes_));
   const int side = static_cast<int>(std::sqrt(a.count));
   if (collective.input_layout != Layout::contiguous) a.count = side * side;
@@ -102,9 +102,7 @@ Workload::~Workload() {
   MPI_Type_free(&arguments_.output_block);
 }
 
-int Workload::blocks(Blocks kind) const {
-  return kind == Blocks::one ? 1 : kind == Blocks::per_rank ? arguments_.ranks : 2;
-}
+int Workload::blocks(Blocks kind) const { return count_blocks(kind, arguments_.ranks); }
 
 uint64_t Workload::bytes() const { return arguments_.counts.size() * block_bytes(); }
 
@@ -165,7 +163,7 @@ uint64_t Workload::count_wrong() const {
       wrong += std::memcmp(actual + at, expected + at, element_bytes_) != 0 ? 1 : 0;
     }
   }
-  MPI_Allreduce(MPI_IN_PLACE, &wrong, 1, MPI_UINT64_T, MPI_SUM, MPI_COMM_WORLD);
+  MPI_Allreduce(MPI_IN_PLACE, &wrong, 1, MPI_UINT64_T, MPI_SUM, arguments_.comm);
   return wrong;
 }
 

@@ -25,23 +25,14 @@ Proxy::Proxy(Network& network, Device& device, const Topology& topology, const S
              const gpucoll_settings& settings, int ranks_on_node)
     : network_(network), device_(device) {
   const Worker& ucx = network.control();
-  Topology usable = topology;
-  std::erase_if(usable.nics, [&](const Topology::Part& nic) { return !ucx.uses(nic.name); });
-  const std::vector nics = usable.nics_for(gpu);
-  const Site nic = nics.empty() ? gpu : nics[0]->site();
-  std::string names;
-  for (const Topology::Part* one : nics) names += (names.empty() ? "" : ",") + one->name;
-
   const DeviceInfo& info = device.info();
   const bool is_gpu = info.pci != 0;
-  const SlotChoice slots =
-      choose_slots(static_cast<gpucoll_gdr>(settings.gdr),
-                   {!is_gpu || ucx.has_cuda(), names,
-                    !nics.empty() && ucx.reaches_gpu(nics[0]->name, info.exports_dmabuf),
-                    distance(gpu, nic), info.rdma_writes});
+  const NicChoice nics = choose_nics(ucx, topology, gpu, info);
+  const std::string& names = nics.facts.nics;
+  const SlotChoice slots = choose_slots(static_cast<gpucoll_gdr>(settings.gdr), nics.facts);
   on_gpu_ = slots.in_device && is_gpu;
   flushes_ = slots.in_device && info.rdma_writes == RdmaWrites::need_flush;
-  allocate_near(nic.numa, [&] {
+  allocate_near(nics.numa, [&] {
     counters_ = device.allocate_pinned(sizeof(ChannelEnd) * 2 * kMaxChannels * kMaxLinks);
     flagged_ = device.allocate_pinned(kFlaggedBytes);
     arena_ = slots.in_device ? device.allocate(kArenaBytes) : device.allocate_pinned(kArenaBytes);

@@ -24,6 +24,8 @@ class Proxy {
   /// Its NICs, and where its slots lie and why.
   [[nodiscard]] const std::string& describe() const { return description_; }
 
+  [[nodiscard]] bool has_device_slots() const { return on_gpu_; }
+
   /// A program's `index`-th link to another node.
   [[nodiscard]] Link link(int index, Protocol protocol, int channels, uint32_t slot_bytes) const;
 

@@ -4,6 +4,20 @@
 
 namespace gpucoll {
 
+NicChoice choose_nics(const Worker& ucx, const Topology& topology, const Site& gpu,
+                      const DeviceInfo& device) {
+  Topology usable = topology;
+  std::erase_if(usable.nics, [&](const Topology::Part& nic) { return !ucx.uses(nic.name); });
+  const std::vector nics = usable.nics_for(gpu);
+  const Site nic = nics.empty() ? gpu : nics[0]->site();
+  std::string names;
+  for (const Topology::Part* one : nics) names += (names.empty() ? "" : ",") + one->name;
+  return {{device.pci == 0 || ucx.has_cuda(), names,
+           !nics.empty() && ucx.reaches_gpu(nics[0]->name, device.exports_dmabuf),
+           distance(gpu, nic), device.rdma_writes},
+          nic.numa};
+}
+
 SlotChoice choose_slots(gpucoll_gdr setting, const SlotFacts& facts) {
   if (setting == GPUCOLL_GDR_OFF) return {false, "coll_gpucoll_gdr is off"};
   std::string obstacle;
@@ -17,14 +31,21 @@ SlotChoice choose_slots(gpucoll_gdr setting, const SlotFacts& facts) {
     return {true, facts.nics_reach_gpu ? "coll_gpucoll_gdr is on"
                                        : "coll_gpucoll_gdr is on. UCX copies them, as no NIC can"};
   }
-  if (facts.nics.empty()) return {false, "no RDMA NIC is in use"};
-  if (!obstacle.empty()) return {false, obstacle};
+  if (facts.nics.empty())
+    return {false, "no RDMA NIC is in use",
+            "Bring one up, and let UCX_NET_DEVICES and UCX_TLS include it."};
+  if (!obstacle.empty())
+    return {false, obstacle,
+            facts.ucx_has_cuda ? "Update the driver."
+                               : "Use a UCX built --with-cuda, with cuda_copy in UCX_TLS."};
   if (!facts.nics_reach_gpu) {
-    return {false, facts.nics + " cannot register GPU memory (is nvidia-peermem loaded?)"};
+    return {false, facts.nics + " cannot register GPU memory (is nvidia-peermem loaded?)",
+            "Load nvidia-peermem, or use the open kernel driver and UCX 1.14."};
   }
   // Through a CPU's root complex, a NIC reads a GPU more slowly than it reads host memory.
   if (facts.distance > Distance::pcie_switch) {
-    return {false, facts.nics + " shares no PCIe switch with the GPU"};
+    return {false, facts.nics + " shares no PCIe switch with the GPU",
+            "Set coll_gpucoll_gdr to on if that is quicker."};
   }
   return {true, facts.nics + " has GPUDirect RDMA, and shares a PCIe switch with the GPU"};
 }

@@ -6,6 +6,7 @@
 
 #include "kernels/device.hpp"
 #include "transports/topology/topology.hpp"
+#include "transports/ucx/worker.hpp"
 #include "tuning/settings.h"
 
 namespace gpucoll {
@@ -18,9 +19,19 @@ struct SlotFacts {
   RdmaWrites writes;
 };
 
+struct NicChoice {
+  SlotFacts facts;
+  int numa;
+};
+
+/// The nearest to a GPU of those that UCX has.
+NicChoice choose_nics(const Worker& ucx, const Topology& topology, const Site& gpu,
+                      const DeviceInfo& device);
+
 struct SlotChoice {
   bool in_device;
   std::string reason;
+  const char* remedy = "";
 
   [[nodiscard]] std::string describe() const {
     return (in_device ? "slots in device memory, since " : "slots in pinned host memory, since ") +

@@ -34,6 +34,12 @@ class Console {
     return seen.last_situation.cluster != nullptr ? std::optional(seen) : std::nullopt;
   }
 
+  /// The lines of `Process::say_once`, since the console was made.
+  [[nodiscard]] std::string messages() const {
+    const std::lock_guard lock(process_.mutex);
+    return process_.overrides.value().messages;
+  }
+
  private:
   static Process& find() {
     if (Engine::instance() != nullptr) return Engine::instance()->process();

@@ -81,7 +81,9 @@ Site Process::site_of(const DeviceInfo& device) {
 }
 
 void Process::say_once(const std::string& subject, const std::string& message) {
-  if (said_.insert(subject).second) say(message);
+  if (!said_.insert(subject).second) return;
+  say(message);
+  if (overrides) overrides->messages += message + '\n';
 }
 
 int Process::network_numa() const {

@@ -19,6 +19,8 @@ struct Overrides {
   std::optional<Wish> wish;  ///< in place of the parameters' and the tuning file's
   Situation last_situation;
   Route last_route;
+  const char* multicast_obstacle;  ///< see `Roster`
+  std::string messages;
 };
 
 class Process {

@@ -165,6 +165,11 @@ std::string Roster::describe() const {
     }
     out << "; ";
   }
+  return out.str() + describe_links();
+}
+
+std::string Roster::describe_links() const {
+  std::ostringstream out;
   out << (hardware_.time_sliced ? "kernels take turns" : "kernels run together") << ", "
       << (hardware_.links.full_mesh ? "full mesh" : "no full mesh") << ", up to "
       << hardware_.links.channels << " channels"

@@ -35,7 +35,9 @@ class Roster {
   [[nodiscard]] bool all_near() const { return farthest_ <= p2p_level_; }
   /// See `Task::ring`.
   [[nodiscard]] std::span<const int> ring() const { return ring_; }
+  /// Which ranks each GPU has, and then the next.
   [[nodiscard]] std::string describe() const;
+  [[nodiscard]] std::string describe_links() const;
 
  private:
   [[nodiscard]] Distance distance(int rank, int other) const;

@@ -40,16 +40,13 @@ void read_offers(const Given& given, Situation& situation) {
     situation.like_blocks = std::max<int>(1, most_sent / situation.largest_block_bytes);
 }
 
-/// A rank of an irregular exchange knows nothing of the others' sizes, so all take them to be
-/// large.
 void read_terms(const Given& given, Situation& situation) {
-  constexpr uint64_t kUnknownBytes = 256 * kKiB;
   const uint64_t signed_bytes = given.posts[0]->signature.bytes;
   situation.hardware = Roster::across_nodes(given.terms.links, given.transport());
   situation.largest_block_bytes =
       !is_exchange(given.pattern) ? std::max(largest(given.own.input), largest(given.own.output))
       : signed_bytes != 0         ? signed_bytes
-                                  : kUnknownBytes;
+                                  : Situation::kUnknownBytes;
   situation.degree = given.terms.degree;
   situation.blocking = given.form == GPUCOLL_BLOCKING;
 }
@@ -107,7 +104,11 @@ std::optional<Route> find_route(const Given& given) {
   } else if (wish.names(Algorithm::nvls)) {
     explain_refusal(given, situation);
   }
-  if (overrides) *overrides = {overrides->wish, situation, route};
+  if (overrides) {
+    overrides->last_situation = situation;
+    overrides->last_route = route;
+    overrides->multicast_obstacle = given.roster.multicast_obstacle();
+  }
   return route;
 }
 

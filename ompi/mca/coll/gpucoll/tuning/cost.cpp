@@ -1,20 +1,302 @@
+// A call takes a fixed time, the time to fill its pipeline, and that of its scarcest resource: the
+// busiest block, the GPU's memory, a link or a NIC. docs/tuning.md says where the constants come
+// from. Times are in microseconds, and rates in MB/s, which is bytes per microsecond.
+
 #include "tuning/cost.hpp"
 
+#include <cmath>
+
+#include "algorithms/doubling.hpp"
+
 namespace gpucoll {
+namespace {
+
+struct CallCosts {
+  double base;
+  double per_rank;     ///< of the node, to agree
+  double per_kernel;   ///< of those that start on one GPU together
+  double per_block;    ///< of those kernels
+  double per_operand;  ///< of a plan that the executor interprets
+  double greeting;
+  double stream_query;  ///< for each of those kernels, in place of a greeting
+};
+constexpr CallCosts kCall = {11.9, 0.23, 1.06, 0.00284, 0.161, 0.892, 1.19};
+
+/// What one block spends on a chunk, by protocol.
+struct ChunkCosts {
+  double base;
+  double linked;  ///< more, if a peer waits for it or it for a peer
+  double load_rate;
+  double store_rate;
+};
+constexpr ChunkCosts kChunk[kProtocols] = {
+    {1.7, 0.2, 9.87e4, 7.17e4}, {1.04, 0.342, 4.57e4, 7.18e4}, {1.04, 0.35, 4.24e4, 6.72e4}};
+constexpr double kBurstRate = 1.01e4;
+
+struct MemoryCosts {
+  double rate;
+  double unordered_rate;  ///< beyond `cache_bytes`, where blocks do not claim their chunks
+  double cache_bytes;
+  double slot_rate;
+  double last_chunks;  ///< the share of a round of claimed chunks that is lost at the end
+};
+constexpr MemoryCosts kMemory = {2.82e6, 2.54e6, 2.38e7, 3.26e6, 0.132};
+
+// Between GPUs, by protocol.
+constexpr double kLinkHop[kProtocols] = {3.4, 0.6, 1.9};
+constexpr double kWireBytes[kProtocols] = {1, 2, 128.0 / 120};
+/// What a link carries to and from a switch that reduces, over what it carries between GPUs.
+constexpr double kSwitchEfficiency = 0.83;
+/// From one process's kernel to another's, where they take turns on a GPU.
+constexpr double kTimeSlice = 2250;
+
+struct NetworkCosts {
+  double hop;
+  double per_message;
+  int threads;
+};
+constexpr NetworkCosts kTcp = {11, 14, 4};
+constexpr NetworkCosts kRdma = {5, 0.5, 1};
+constexpr double kTcpRate = 1660;  ///< for each thread
+/// At which the CPU adds and strips LL's flags.
+constexpr double kFlagRate = 500;
+
+/// The time of two things at once, which slow each other down when both are near their limits.
+double contend(double a, double b) { return std::sqrt(std::sqrt(a * a * a * a + b * b * b * b)); }
+
+double real(uint64_t number) { return static_cast<double>(number); }
+
+class Model {
+ public:
+  Model(const Route& route, const Situation& situation, std::span<const RankWork> works)
+      : route_(route),
+        situation_(situation),
+        works_(works),
+        hardware_(situation.hardware),
+        links_(hardware_.links),
+        hops_(count_hops(route.algorithm, situation.pattern, *situation.cluster)),
+        protocol_(static_cast<int>(route.protocol)),
+        network_(links_.nic_rate > 0 ? kRdma : kTcp),
+        kernels_(route.delegated ? 1 : hardware_.sharers) {}
+
+  [[nodiscard]] double time() const {
+    const double longest_chunk = most(&Model::longest_chunk_time);
+    const double block = route_.delegated ? std::max(on_gpu(&Model::block_time), longest_chunk)
+                                          : most(&Model::block_time);
+    // In a ring each step waits for the one before it, in every round. So does a full FIFO whose
+    // reader is not running. Otherwise only the first chunk feels the hops.
+    const double stalls_per_round = in_lockstep()           ? 1
+                                    : hardware_.time_sliced ? 1.0 / kFifoSlots
+                                                            : 0;
+    const double stalls = way_time() * stalls_per_round * (most(&Model::rounds) - 1);
+    const double fill = way_time() + count_other_blocks() * longest_chunk;
+    return start_time() + fill +
+           std::max({contend(block + stalls, memory_time()), most(&Model::link_time),
+                     most(&Model::nic_time)});
+  }
+
+ private:
+  using Measure = double (Model::*)(const RankWork&) const;
+
+  [[nodiscard]] double most(Measure measure) const {
+    double result = 0;
+    for (const RankWork& work : works_) result = std::max(result, (this->*measure)(work));
+    return result;
+  }
+
+  /// For the ranks of the busiest GPU together.
+  [[nodiscard]] double on_gpu(Measure measure) const {
+    if (hardware_.sharers == 1) return most(measure);
+    double sum = 0;
+    for (const RankWork& work : works_) sum += (this->*measure)(work);
+    return sum * hardware_.sharers / real(works_.size());
+  }
+
+  [[nodiscard]] double start_time() const {
+    double time = kCall.base + kCall.per_rank * situation_.cluster->widest() +
+                  kernels_ * (kCall.per_kernel + kCall.per_block * route_.channels) +
+                  network_.hop * Doubling::count_hops(situation_.cluster->nodes());
+    if (route_.legs == 0)
+      time += kCall.per_operand * std::ranges::max(works_, {}, &RankWork::operands).operands;
+    if (route_.greets) return time + kCall.greeting + local_hop(Protocol::ll);
+    return route_.zero_copy() && situation_.may_greet ? time + kCall.stream_query * kernels_ : time;
+  }
+
+  [[nodiscard]] double local_hop(Protocol protocol) const {
+    if (hardware_.time_sliced) return kTimeSlice;
+    return links_.ring_rate == Links::kNoLink ? 0 : kLinkHop[static_cast<int>(protocol)];
+  }
+
+  /// For one chunk's longest way, without the blocks' own time.
+  [[nodiscard]] double way_time() const {
+    const double chunk = route_.chunk_bytes;
+    return hops_.local * local_hop(route_.protocol) +
+           hops_.remote * (network_.hop + flag_time(chunk)) +
+           std::max(0, hops_.remote - 1) * wire_time(chunk);
+  }
+
+  [[nodiscard]] bool in_lockstep() const {
+    const bool shares = has_shares(situation_.pattern);
+    switch (route_.algorithm) {
+      case Algorithm::ring:
+      case Algorithm::rings:
+      case Algorithm::hierarchical: return shares || situation_.pattern == Pattern::allreduce;
+      default: return shares && route_.algorithm == Algorithm::nvls_tree;
+    }
+  }
+
+  /// The steps on a chunk's way that are not in the busiest block's own time.
+  [[nodiscard]] int count_other_blocks() const {
+    if (in_lockstep() || route_.legs > 0) return 0;
+    const bool sends_and_receives =
+        situation_.pattern == Pattern::allreduce || is_exchange(situation_.pattern);
+    return std::max(0, hops_.local + hops_.remote - (sends_and_receives ? 1 : 0));
+  }
+
+  [[nodiscard]] int width() const { return route_.channels / route_.bands; }
+  [[nodiscard]] uint64_t chunks(const Load& load) const {
+    return ceil_div(load.bytes, route_.chunk_bytes);
+  }
+  [[nodiscard]] double rounds_of(const Load& load) const {
+    return real(ceil_div(chunks(load), width()));
+  }
+
+  [[nodiscard]] double chunk_time(const Load& load) const {
+    const Accesses& in = load.in;
+    const Accesses& out = load.out;
+    const double bytes = real(std::min<uint64_t>(load.bytes, route_.chunk_bytes));
+    if (route_.legs > 0) return bytes * (in.local + out.local) / kBurstRate;
+    const ChunkCosts& costs = kChunk[protocol_];
+    return costs.base + (in.links() + out.links() > 0 ? costs.linked : 0) +
+           bytes * (in.data() / costs.load_rate + out.data() / costs.store_rate);
+  }
+
+  [[nodiscard]] double longest_chunk_time(const RankWork& work) const {
+    double longest = 0;
+    for (const auto& [load, steps] : work.loads) longest = std::max(longest, chunk_time(load));
+    return longest;
+  }
+
+  [[nodiscard]] double rounds(const RankWork& work) const {
+    double longest = 1;
+    for (const auto& [load, steps] : work.loads) longest = std::max(longest, rounds_of(load));
+    return longest;
+  }
+
+  [[nodiscard]] double block_time(const RankWork& work) const {
+    if (route_.zero_copy()) return mapped_block_time(work);
+    // Steps that fit on their stripe's own channels run side by side.
+    const uint64_t stripe_width = std::max(1, route_.channels / route_.stripes);
+    std::vector<double> stripes(route_.stripes);
+    double everywhere = 0;
+    for (const auto& [load, steps] : work.loads) {
+      const bool apart = route_.bands > 1 || chunks(load) <= stripe_width;
+      (apart ? stripes[load.stripe % route_.stripes] : everywhere) +=
+          steps * rounds_of(load) * chunk_time(load);
+    }
+    return everywhere + std::ranges::max(stripes);
+  }
+
+  /// The chunks of all steps go round the blocks.
+  [[nodiscard]] double mapped_block_time(const RankWork& work) const {
+    double time = 0;
+    double all = 0;
+    for (const auto& [load, steps] : work.loads) {
+      all += steps * real(chunks(load));
+      time += steps * real(chunks(load)) * chunk_time(load);
+    }
+    if (route_.delegated || all == 0) return time / width();
+    return time / all * (route_.streams ? std::max(1.0, all / width()) : std::ceil(all / width()));
+  }
+
+  [[nodiscard]] double buffer_bytes(const RankWork& work) const {
+    double bytes = 0;
+    for (const auto& [load, steps] : work.loads) {
+      const int accesses = load.in.own + load.in.mapped + load.out.own + load.out.mapped;
+      bytes += steps * real(load.bytes) * accesses;
+    }
+    return bytes;
+  }
+
+  [[nodiscard]] double slot_bytes(const RankWork& work) const {
+    double bytes = work.switched.in + work.switched.out;
+    for (const auto& [load, steps] : work.loads) {
+      bytes += steps * real(load.bytes) * (load.in.local + load.out.local) * kWireBytes[protocol_];
+    }
+    return bytes;
+  }
+
+  /// Of all blocks' chunks together.
+  [[nodiscard]] double round_bytes(const RankWork& work) const {
+    int accesses = 0;
+    for (const auto& [load, steps] : work.loads)
+      accesses = std::max(accesses, load.in.data() + load.out.data());
+    return real(route_.chunk_bytes) * accesses *
+           std::min(hardware_.gpu_channels, route_.channels * kernels_);
+  }
+
+  [[nodiscard]] double memory_time() const {
+    const double bytes = on_gpu(&Model::buffer_bytes);
+    const double unordered = route_.streams ? 0 : std::max(0.0, bytes - kMemory.cache_bytes);
+    const double lost = route_.streams ? kMemory.last_chunks * most(&Model::round_bytes) : 0;
+    return (bytes - unordered + lost) / kMemory.rate + unordered / kMemory.unordered_rate +
+           on_gpu(&Model::slot_bytes) / kMemory.slot_rate;
+  }
+
+  [[nodiscard]] double link_time(const RankWork& work) const {
+    Traffic bytes{work.mapped.in + work.switched.in / kSwitchEfficiency,
+                  work.mapped.out + work.switched.out / kSwitchEfficiency};
+    for (const auto& [load, steps] : work.loads) {
+      bytes.in += steps * real(load.bytes) * load.in.local * kWireBytes[protocol_];
+      bytes.out += steps * real(load.bytes) * load.out.local * kWireBytes[protocol_];
+    }
+    const bool in_ring =
+        route_.algorithm == Algorithm::ring || route_.algorithm == Algorithm::rings;
+    const int peers =
+        route_.algorithm == Algorithm::tree ? std::max(1, work.local_peers) : kMaxRanks;
+    const double rate = in_ring
+                            ? links_.ring_rate
+                            : std::min<double>(links_.mesh_rate, real(links_.ring_rate) * peers);
+    return std::max(bytes.in, bytes.out) / rate;
+  }
+
+  [[nodiscard]] double flag_time(double bytes) const {
+    return route_.protocol == Protocol::ll ? bytes / kFlagRate : 0;
+  }
+
+  [[nodiscard]] double wire_time(double bytes) const {
+    return bytes / (links_.nic_rate > 0 ? links_.nic_rate : kTcpRate);
+  }
+
+  [[nodiscard]] double nic_time(const RankWork& work) const {
+    Traffic time;
+    for (const auto& [load, steps] : work.loads) {
+      const double bytes = real(load.bytes);
+      const double each =
+          steps * (wire_time(bytes) + flag_time(bytes) + real(chunks(load)) * network_.per_message);
+      time.in += each * load.in.remote;
+      time.out += each * load.out.remote;
+    }
+    // The first message's cost is part of its hop.
+    return std::max(time.in, time.out) / std::min(network_.threads, route_.channels) -
+           network_.per_message;
+  }
+
+  const Route& route_;
+  const Situation& situation_;
+  std::span<const RankWork> works_;
+  const Hardware& hardware_;
+  const Links& links_;
+  Hops hops_;
+  int protocol_;
+  const NetworkCosts& network_;
+  int kernels_;  ///< that run on one GPU
+};
+
+}  // namespace
 
 double estimate(const Route& route, const Situation& situation, std::span<const RankWork> works) {
-  const Hops hops = count_hops(route.algorithm, situation.pattern, *situation.cluster);
-  double worst = 0;
-  for (const RankWork& work : works) {
-    double time = 0;
-    for (const auto& [load, steps] : work.loads) {
-      time += steps * (1.0 * ceil_div(ceil_div(load.bytes, route.chunk_bytes), route.channels) *
-                       (1 + route.chunk_bytes * (load.in.data() + load.out.data()) / 6e4));
-    }
-    worst = std::max(worst, time);
-  }
-  if (situation.hardware.time_sliced && !route.delegated) worst += 4500;
-  return 12 + worst + hops.local + 10 * hops.remote + (route.protocol == Protocol::simple ? 3 : 0);
+  return Model(route, situation, works).time();
 }
 
 }  // namespace gpucoll

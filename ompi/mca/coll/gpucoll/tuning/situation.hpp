@@ -57,6 +57,10 @@ struct Hardware {
 };
 
 struct Situation {
+  /// Across nodes a rank of an irregular exchange knows nothing of the others' sizes, so all take
+  /// them to be this.
+  static constexpr uint64_t kUnknownBytes = 256 * kKiB;
+
   gpucoll_collective collective;
   Pattern pattern;
   const Cluster* cluster;
@@ -79,6 +83,11 @@ struct Situation {
   [[nodiscard]] int ranks() const { return cluster->ranks(); }
   [[nodiscard]] bool spans_nodes() const { return cluster->nodes() > 1; }
 };
+
+/// That of a blocking call on buffers that peers may map, with blocks of one size. A neighbourhood
+/// is a ring.
+Situation plain_situation(gpucoll_collective collective, const Cluster& cluster,
+                          const Hardware& hardware, uint64_t block_bytes);
 
 /// Whether a rank whose largest block has this size may gain from offering its buffers to its
 /// peers.

@@ -79,8 +79,7 @@ Accesses count(std::span<const Operand> operands, const Task& task) {
   return accesses;
 }
 
-RankWork summarize(const Plan& plan, const Task& task) {
-  RankWork work;
+void add_loads(const Plan& plan, const Task& task, RankWork& work) {
   std::bitset<kMaxRanks> peers;
   for (const Step& step : plan.steps) {
     if (step.bytes == 0 || step.destinations == 0) continue;
@@ -97,7 +96,27 @@ RankWork summarize(const Plan& plan, const Task& task) {
     }
   }
   work.local_peers = static_cast<int>(peers.count());
-  return work;
+}
+
+/// Across nodes the others' plans are not at hand. There each rank of a node does as this one does.
+void add_traffic(const Plan& plan, const Task& task, RankWork& own, std::span<RankWork> all) {
+  const auto add = [&](const Operand& operand, double bytes, double Traffic::*here,
+                       double Traffic::*there) {
+    if (operand.is_buffer() && operand.rank != task.rank) {
+      own.mapped.*here += bytes;
+      all[operand.rank].mapped.*there += bytes;
+    } else if (operand.kind == Operand::Kind::multicast) {
+      own.switched.*here += bytes;
+      for (const int member : task.locals())
+        (task.cluster->nodes() > 1 ? own : all[member]).switched.*there += bytes;
+    }
+  };
+  for (const Step& step : plan.steps) {
+    const auto bytes = static_cast<double>(step.bytes);
+    for (const Operand& source : plan.sources(step))
+      add(source, bytes, &Traffic::in, &Traffic::out);
+    for (const Operand& to : plan.destinations(step)) add(to, bytes, &Traffic::out, &Traffic::in);
+  }
 }
 
 /// The root, the next of its node, and a leaf and an inner node of a tree.
@@ -120,7 +139,7 @@ std::vector<RankWork> survey(Algorithm algorithm, int bands, const Situation& si
   for (const int rank : ranks) blocks.push_back(blocks_of(situation, rank));
   for (const Blocks& each : blocks) buffers.push_back({each.input, each.output});
 
-  std::vector<RankWork> works;
+  std::vector<RankWork> works(ranks.size());
   Plan plan;
   for (size_t i = 0; i < ranks.size(); ++i) {
     const Task task{.pattern = situation.pattern,
@@ -133,7 +152,8 @@ std::vector<RankWork> survey(Algorithm algorithm, int bands, const Situation& si
                     .bands = bands};
     plan.clear();
     build_plan(algorithm, task, plan);
-    works.push_back(summarize(plan, task));
+    add_loads(plan, task, works[i]);
+    add_traffic(plan, task, works[i], works);
   }
   return works;
 }

@@ -17,6 +17,7 @@ struct Accesses {
   friend bool operator==(const Accesses&, const Accesses&) = default;
 
   [[nodiscard]] int data() const { return own + mapped + local + remote + switched; }
+  [[nodiscard]] int links() const { return local + remote + signals; }
 };
 
 /// Steps that cost the same.
@@ -29,10 +30,19 @@ struct Load {
   friend bool operator==(const Load&, const Load&) = default;
 };
 
+/// Bytes through a GPU's links.
+struct Traffic {
+  double in = 0;
+  double out = 0;
+};
+
 struct RankWork {
   std::vector<std::pair<Load, int>> loads;  ///< and how many steps have each
   int local_peers = 0;                      ///< that it sends to
   int operands = 0;
+  // Its own accesses, and those of others to its memory.
+  Traffic mapped;
+  Traffic switched;
 };
 
 /// One for each rank of a team on one node. Across nodes, for a few that have the different roles.

@@ -1,0 +1,84 @@
+#include "tools/info/machine.hpp"
+
+#include "kernels/cuda/cuda.hpp"
+#include "tools/perf/gpu.hpp"
+#include "transports/topology/rates.hpp"
+
+namespace gpucoll::info {
+namespace {
+
+Machine::Gpu open_gpu(int ordinal, const Topology& topology) {
+  Machine::Gpu gpu{};
+  try {
+    gpu.name = perf::gpu::select(ordinal).memory;
+    const std::unique_ptr<Backend> backend = make_cuda_backend();
+    if (!backend) throw std::runtime_error("the driver is too old");
+    gpu.device = backend->open(backend->locate(perf::gpu::allocate(1).get()).context)->info();
+    const Topology::Part* part = topology.find_gpu(gpu.device.pci);
+    gpu.site = part != nullptr ? part->site() : Site{gpu.device.pci, -1, 0, {}, {}};
+  } catch (const std::exception& error) {
+    gpu.failure = error.what();
+  }
+  return gpu;
+}
+
+std::vector<const Card*> deal(std::vector<Card>& cards, const Machine& machine) {
+  std::vector<Machine::Gpu> gpus = machine.gpus;
+  std::erase_if(gpus, [](const Machine::Gpu& gpu) { return !gpu.failure.empty(); });
+  if (gpus.empty()) {
+    throw Error(Error::Kind::usage,
+                "there is no GPU to plan for. Name a file that has one with --topology.");
+  }
+  std::vector<const Card*> dealt;
+  for (Card& card : cards) {
+    const Machine::Gpu& gpu = gpus[dealt.size() % gpus.size()];
+    card.device = gpu.device;
+    card.site = gpu.site;
+    card.nic_rate = nic_rate(machine.topology);
+    dealt.push_back(&card);
+  }
+  return dealt;
+}
+
+}  // namespace
+
+Machine find_machine() {
+  Machine machine{.topology = discover_topology(), .real = true};
+  for (int ordinal = 0; ordinal < perf::gpu::count(); ++ordinal) {
+    machine.gpus.push_back(open_gpu(ordinal, machine.topology));
+  }
+  return machine;
+}
+
+Machine load_machine(const std::string& path, bool mps) {
+  constexpr int kMultiprocessors = 132;
+  Machine machine{load_topology(path)};
+  for (const Topology::Part& part : machine.topology.gpus) {
+    const Site site = part.site();
+    const auto ordinal = static_cast<uint8_t>(machine.gpus.size());
+    machine.gpus.push_back({"",
+                            site,
+                            {.uuid = {ordinal},
+                             .multiprocessors = kMultiprocessors,
+                             .concurrent = mps,
+                             .whole_lines = true,
+                             .multicasts = part.nvswitch_links > 0,
+                             .exports_dmabuf = true,
+                             .rdma_writes = RdmaWrites::ordered,
+                             .ordinal = ordinal,
+                             .pci = site.pci}});
+  }
+  return machine;
+}
+
+Job::Job(const Machine& machine, int nodes, int ranks_per_node, const gpucoll_settings& settings)
+    : cards_(ranks_per_node),
+      cluster_(Cluster::even(nodes, ranks_per_node)),
+      roster_(deal(cards_, machine), cluster_.members(0), 1, ranks_per_node, settings) {}
+
+Hardware Job::hardware() const {
+  const Hardware own = roster_.hardware(TransportKind::p2p);
+  return cluster_.nodes() > 1 ? Roster::across_nodes(own.links, TransportKind::p2p) : own;
+}
+
+}  // namespace gpucoll::info

@@ -1,0 +1,85 @@
+#include "tools/info/options.hpp"
+
+#include "tools/sizes.hpp"
+
+namespace gpucoll::info {
+namespace {
+
+constexpr uint64_t kMostGib = 16;
+constexpr int kMostNodes = 4096;
+
+int place_of(std::span<const char* const> names, const std::string& name) {
+  return static_cast<int>(std::ranges::find(names, name) - names.begin());
+}
+
+CLI::Option* add_choice(CLI::App& app, const std::string& name, int& value, const std::string& help,
+                        std::span<const char* const> names) {
+  return app
+      .add_option_function<std::string>(
+          name, [&value, names](const std::string& given) { value = place_of(names, given); }, help)
+      ->transform(
+          CLI::IsMember(std::vector<std::string>(names.begin(), names.end()), CLI::ignore_case));
+}
+
+}  // namespace
+
+std::optional<int> parse(int argc, char** argv, bool talkative, Options& options) {
+  static constexpr std::array kNvlsNames = {"auto", "off"};
+  std::vector<std::string> all(kCollectiveNames.begin(),
+                               kCollectiveNames.begin() + gpucoll_reduce_local);
+  std::erase(all, "barrier");
+  std::vector<std::string> choices = all;
+  choices.emplace_back("all");
+  std::vector<std::string> names = {"allreduce", "reduce",  "bcast", "reduce_scatter_block",
+                                    "allgather", "alltoall"};
+  options.settings.p2p_level = GPUCOLL_P2P_SYSTEM;
+
+  CLI::App app("Shows what gpucoll finds on a machine, and what it would do there.");
+  app.add_option("--topology", options.topology, "Speak of the node in this file, not of this one");
+  app.add_option("--nodes", options.nodes, "The number of such nodes in the job")
+      ->check(CLI::Range(1, kMostNodes));
+  app.add_option("--ranks-per-node", options.ranks_per_node, "By default, one for each GPU")
+      ->check(CLI::Range(1, kMaxRanks));
+  app.add_flag("--mps", options.mps, "The file's GPUs run MPS")->needs("--topology");
+  app.add_option("--draw", options.picture,
+                 "Draw links, rings and trees in this .dot, .svg, .png or .pdf file");
+  app.add_flag("--plans", options.plans,
+               "Print each call's route and estimated time. What follows implies it");
+  const size_t before_plans = app.get_options().size();
+  app.add_option("-c,--collective", names, "Collectives, separated by commas")
+      ->delimiter(',')
+      ->transform(CLI::IsMember(choices, CLI::ignore_case));
+  add_sizes(app, options, kMostGib);
+  add_choice(app, "--algorithm", options.settings.algorithm, "As coll_gpucoll_algorithm",
+             kAlgorithmNames);
+  add_choice(app, "--protocol", options.settings.protocol, "As coll_gpucoll_protocol",
+             kProtocolNames);
+  add_choice(app, "--nvls", options.settings.nvls, "As coll_gpucoll_nvls", kNvlsNames);
+  app.add_option("--tuning-file", options.tuning_file, "As coll_gpucoll_tuning_file");
+  const std::vector<CLI::Option*> others = app.get_options();
+  CLI::Option* self_test =
+      app.add_option("--self-test", options.self_test,
+                     "Under mpirun: check every link, protocol and algorithm, and write a report")
+          ->expected(0, 1)
+          ->default_str("gpucoll-self-test.txt")
+          ->type_name("[FILE]");
+  for (CLI::Option* other : std::span(others).subspan(1)) self_test->excludes(other);
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return talkative ? app.exit(error) : error.get_exit_code();
+  }
+  options.plans =
+      options.plans ||
+      (options.picture.empty() && app.count("--nodes") + app.count("--ranks-per-node") > 0) ||
+      std::ranges::any_of(std::span(others).subspan(before_plans),
+                          [](const CLI::Option* option) { return option->count() > 0; });
+  for (const std::string& name : std::ranges::count(names, "all") > 0 ? all : names) {
+    options.collectives.push_back(
+        static_cast<gpucoll_collective>(place_of(kCollectiveNames, name)));
+  }
+  return std::nullopt;
+}
+
+}  // namespace gpucoll::info

@@ -1,0 +1,68 @@
+#include "tools/info/plans.hpp"
+
+#include <cinttypes>
+#include <utility>
+
+#include "tools/perf/collectives.hpp"
+#include "tuning/choice.hpp"
+#include "tuning/cost.hpp"
+#include "tuning/rules.hpp"
+
+namespace gpucoll::info {
+namespace {
+
+bool is_irregular_exchange(const Situation& situation) {
+  const gpucoll_collective collective = situation.collective;
+  return is_exchange(situation.pattern) && collective != gpucoll_alltoall &&
+         collective != gpucoll_gather && collective != gpucoll_scatter;
+}
+
+void print_row(Situation situation, const Options& options, const Rules& rules, uint64_t bytes,
+               double bus_factor) {
+  Situation known = situation;
+  if (known.spans_nodes() && is_irregular_exchange(known))
+    known.largest_block_bytes = Situation::kUnknownBytes;
+  const Wish wish = find_wish(options.settings, rules, known);
+  known.mappable |=
+      !known.spans_nodes() && options.settings.algorithm == GPUCOLL_ALGORITHM_ZERO_COPY;
+  const Candidate chosen = price(choose(Choices::typical_of(known), wish).method, known);
+  if (chosen.microseconds == Candidate::kStaged) {
+    std::printf("%12" PRIu64 " %14s %13s  staged: a rank has more than %d peers\n", bytes, "-", "-",
+                kMaxLinks);
+    return;
+  }
+  const Route& route = chosen.route;
+  const double microseconds =
+      estimate(route, situation, survey(route.algorithm, route.bands, situation));
+  std::printf("%12" PRIu64 " %14.1f %13.2f  %s\n", bytes, microseconds,
+              static_cast<double>(bytes) / microseconds / 1e3 * bus_factor,
+              route.describe().c_str());
+}
+
+}  // namespace
+
+void print_plans(const Job& job, const Options& options) {
+  const Rules rules = options.tuning_file.empty() ? Rules{} : load_rules(options.tuning_file);
+  const Cluster& cluster = job.cluster();
+  std::printf("# Estimates, not measurements, for %d ranks on %d %s.\n# In a node: %s.\n",
+              cluster.ranks(), cluster.nodes(), cluster.nodes() == 1 ? "node" : "nodes",
+              job.roster().describe_links().c_str());
+  for (const gpucoll_collective collective : options.collectives) {
+    // Sizes are those of gpucoll-perf, on floats.
+    const perf::Collective& timed = perf::find_collective(kCollectiveNames[collective]);
+    const int blocks = timed.most_blocks(cluster.ranks());
+    std::printf("#\n# %s\n#%11s %14s %13s  route\n", kCollectiveNames[collective], "size (B)",
+                "estimate (us)", "busbw (GB/s)");
+    uint64_t last = 0;
+    for (uint64_t bytes = options.min_bytes;; bytes *= options.factor) {
+      const uint64_t block = std::max(sizeof(float), round_down(bytes / blocks, sizeof(float)));
+      if (std::exchange(last, block) != block) {
+        print_row(plain_situation(collective, cluster, job.hardware(), block), options, rules,
+                  block * blocks, timed.bus_factor(cluster.ranks()));
+      }
+      if (bytes > options.max_bytes / options.factor) break;
+    }
+  }
+}
+
+}  // namespace gpucoll::info

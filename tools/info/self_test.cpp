@@ -1,0 +1,233 @@
+#include "tools/info/self_test.hpp"
+
+#include <unistd.h>
+
+#include <cmath>
+#include <set>
+
+#include "engine/console.hpp"
+#include "tools/info/findings.hpp"
+#include "tools/info/report.hpp"
+#include "tools/job.hpp"
+#include "tools/perf/gpu.hpp"
+#include "tools/perf/workload.hpp"
+
+namespace gpucoll::info {
+namespace {
+
+/// Where ranks take turns on a GPU, a long message over FIFOs would take minutes.
+constexpr double kLongestMicroseconds = 2e5;
+
+std::string settings_in_environment() {
+  std::string lines;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    for (const char* prefix :
+         {"OMPI_MCA_coll", "OMPI_MCA_pml", "UCX_", "CUDA_VISIBLE_DEVICES", "CUDA_MPS_"}) {
+      if (std::string_view(*entry).starts_with(prefix)) lines += text("Set        ", *entry, '\n');
+    }
+  }
+  return lines;
+}
+
+class SelfTest {
+ public:
+  SelfTest(const std::string& path, bool on_gpu)
+      : report_(path), rank_(console_.process().job.rank) {
+    options_.host = !on_gpu;
+    // Between checks. A pair of ranks in a multicast group would leave no room for the job's own.
+    console_.force({GPUCOLL_ALGORITHM_DIRECT});
+  }
+
+  bool run(const std::string& findings) {
+    report_.heading("Machines");
+    report_.add(findings.empty() ? ""
+                                 : text("-- ", console_.process().job.host, '\n', findings,
+                                        settings_in_environment()));
+    perf::Workload workload(allreduce(), options_, MPI_COMM_WORLD, kKiB);
+    const std::optional seen = watch(allreduce(), workload);
+    if (!seen) {
+      report_.add(rank_ > 0 ? ""
+                            : report_.check(Report::fail,
+                                            "Allreduce does not run on kernels. Without a GPU, "
+                                            "give mpirun --mca coll_gpucoll_backend cpu"));
+      return report_.finish();
+    }
+    const Cluster& cluster = *seen->last_situation.cluster;
+    links_in_nodes(cluster);
+    links_between_nodes(cluster, workload);
+    if (cluster.nodes() > 1 && cluster.widest() > 1) {
+      report_.heading("Algorithms and protocols in each node");
+      with_others(cluster.node_of(rank_), [&](MPI_Comm node) {
+        return algorithms(node, text("node ", cluster.node_of(rank_), ": "));
+      });
+    }
+    report_.heading("Algorithms and protocols on all ranks");
+    report_.add(algorithms(MPI_COMM_WORLD, ""));
+    report_.heading("Messages");
+    report_.add(console_.messages());
+    return report_.finish();
+  }
+
+ private:
+  static const perf::Collective& allreduce() { return perf::find_collective("allreduce"); }
+
+  /// The first few calls on a buffer do not offer it to peers.
+  std::optional<Overrides> watch(const perf::Collective& collective,
+                                 const perf::Workload& workload) {
+    const auto call = [&] { collective.call(workload.arguments(), Form::blocking, nullptr); };
+    for (int i = 0; i < 3; ++i) call();
+    return console_.watch(call);
+  }
+
+  /// Runs `test` on each set of ranks that have the same color. It returns lines for the report.
+  template <class Test>
+  void with_others(int color, Test test) {
+    MPI_Comm comm = MPI_COMM_NULL;
+    MPI_Comm_split(MPI_COMM_WORLD, color, rank_, &comm);
+    report_.add(comm == MPI_COMM_NULL ? "" : test(comm));
+    if (comm != MPI_COMM_NULL) MPI_Comm_free(&comm);
+  }
+
+  /// In each round every rank meets at most one other.
+  void links_in_nodes(const Cluster& cluster) {
+    const std::span locals = cluster.members(cluster.node_of(rank_));
+    const int rounds = cluster.widest() > 1 ? cluster.widest() : 0;
+    for (int round = 0; round < rounds; ++round) {
+      report_.heading(text("Links in each node, round ", round + 1, " of ", rounds));
+      const int other = (round + rounds - cluster.index_of(rank_)) % rounds;
+      meet(other < std::ssize(locals) ? locals[other] : rank_);
+    }
+  }
+
+  /// Every rank with one of each neighbouring node, which takes in every NIC.
+  void links_between_nodes(const Cluster& cluster, const perf::Workload& workload) {
+    const int nodes = cluster.nodes();
+    const int node = cluster.node_of(rank_);
+    if (nodes == 1) {
+      report_.heading("Links between nodes");
+      return report_.add(
+          rank_ > 0 ? ""
+                    : report_.check(Report::skip,
+                                    "the network and GPUDirect RDMA: the job has one node"));
+    }
+    for (int shift = 0; shift < cluster.widest(); shift += cluster.rails()) {
+      for (int parity = 0; parity < std::min(2, nodes - 1); ++parity) {
+        report_.heading(
+            text("Links between nodes, from ", parity == 0 ? "even" : "odd", " ones to the next"));
+        const int other = node % 2 == parity ? node + 1 : node - 1;
+        meet(other < 0 || other == nodes ? rank_ : partner(cluster, cluster.members(other), shift));
+      }
+    }
+    Process& process = console_.process();
+    std::unique_lock lock(process.mutex);
+    const Proxy& proxy = process.endpoint(process.backend->locate(workload.arguments().input))
+                             ->proxy(*process.network);
+    const std::string line =
+        report_.check(proxy.has_device_slots() ? Report::pass : Report::skip,
+                      text("device slots on rank ", rank_, ": ", proxy.describe()));
+    lock.unlock();
+    report_.add(line);
+  }
+
+  /// Members from `shift` on take their turn, and meet the first ones of a node that has no such.
+  [[nodiscard]] int partner(const Cluster& cluster, std::span<const int> theirs, int shift) const {
+    const int rails = cluster.rails();
+    const auto at = [&](std::span<const int> members, int rail) {
+      return members[shift + rail < std::ssize(members) ? shift + rail : rail];
+    };
+    const int rail = cluster.index_of(rank_) % rails;
+    return at(cluster.members(cluster.node_of(rank_)), rail) == rank_ ? at(theirs, rail) : rank_;
+  }
+
+  void meet(int peer) {
+    with_others(peer == rank_ ? MPI_UNDEFINED : std::min(rank_, peer), [&](MPI_Comm pair) {
+      return try_routes(allreduce(), pair, 4 * kMiB, text("ranks ", rank_, " and ", peer, ": "),
+                        [](const Route& route) {
+                          return route.algorithm == Algorithm::one_shot || route.zero_copy();
+                        });
+    });
+  }
+
+  std::string algorithms(MPI_Comm comm, const std::string& where) {
+    std::string lines;
+    for (const char* name : {"allreduce", "reduce", "bcast", "reduce_scatter_block", "allgather",
+                             "alltoall", "scan"}) {
+      for (const uint64_t bytes : {4 * kKiB, 4 * kMiB}) {
+        lines += try_routes(perf::find_collective(name), comm, bytes, where,
+                            [](const Route&) { return true; });
+      }
+    }
+    const perf::Workload workload(allreduce(), options_, comm, kKiB);
+    const std::optional seen = watch(allreduce(), workload);
+    const char* obstacle = !seen ? nullptr
+                           : seen->multicast_obstacle != nullptr
+                               ? seen->multicast_obstacle
+                               : nvls_obstacle(seen->last_situation);
+    if (obstacle != nullptr && workload.arguments().rank == 0)
+      lines += report_.check(Report::skip, text(where, "NVLS: ", obstacle));
+    return lines;
+  }
+
+  /// Each wanted algorithm with each of its protocols. Returns lines on the communicator's first
+  /// rank.
+  template <class Wanted>
+  std::string try_routes(const perf::Collective& collective, MPI_Comm comm, uint64_t bytes,
+                         const std::string& where, Wanted wanted) {
+    perf::Workload workload(collective, options_, comm, bytes);
+    std::string lines;
+    const auto note = [&](Report::Outcome outcome, const auto&... what) {
+      if (workload.arguments().rank == 0)
+        lines += report_.check(
+            outcome, text(where, collective.name, " of ", workload.bytes(), " bytes", what...));
+    };
+    const std::optional seen = watch(collective, workload);
+    if (!seen) note(Report::fail, " does not run on kernels");
+    std::set<std::pair<Algorithm, Protocol>> tried;
+    for (const Candidate& candidate :
+         seen ? list_candidates(seen->last_situation) : std::vector<Candidate>()) {
+      const Route& route = candidate.route;
+      if (!wanted(route) || !tried.emplace(route.algorithm, route.protocol).second) continue;
+      if (candidate.microseconds > kLongestMicroseconds) {
+        note(Report::skip, ", ", route.describe(), ": it would take too long");
+        continue;
+      }
+      console_.force(wish_for(candidate.method));
+      const auto call = [&] { collective.call(workload.arguments(), Form::blocking, nullptr); };
+      call();
+      workload.poison();
+      MPI_Barrier(comm);
+      const double start = MPI_Wtime();
+      const std::optional taken = console_.watch(call);
+      const double microseconds = 1e6 * (MPI_Wtime() - start);
+      console_.force({GPUCOLL_ALGORITHM_DIRECT});
+      if (const uint64_t wrong = workload.count_wrong(); wrong > 0) {
+        note(Report::fail, ", ", route.describe(), ": ", wrong, " elements are wrong");
+      } else if (!taken || taken->last_route != route) {
+        note(Report::fail, ", ", route.describe(), ": it fell back to ",
+             taken ? taken->last_route.name() : "staging");
+      } else {
+        note(Report::pass, ", ", route.describe(), ": ", std::lround(microseconds), " us");
+      }
+    }
+    return lines;
+  }
+
+  Console console_;
+  Report report_;
+  perf::Options options_;
+  int rank_;
+};
+
+}  // namespace
+
+bool self_test(const std::string& report) {
+  std::ostringstream findings;
+  if (rank_on_node() == 0) print_findings(findings, find_machine());
+  const bool on_gpu = perf::gpu::select(rank_on_node()).gpus > 0;
+  MPI_Init(nullptr, nullptr);
+  const bool passed = SelfTest(report, on_gpu).run(findings.str());
+  MPI_Finalize();
+  return passed;
+}
+
+}  // namespace gpucoll::info
