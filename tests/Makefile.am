@@ -10,19 +10,21 @@ test_libs = tests/libsupport.la libgpucoll.la $(APP_LIBS)
 tests_libsupport_la_CPPFLAGS = $(test_cppflags)
 tests_libsupport_la_SOURCES = \
   tests/support/draw.hpp tests/support/gpu.cpp tests/support/gpu.hpp tests/support/memory.cpp \
-  tests/support/memory.hpp tests/support/probe.cpp tests/support/probe.hpp tests/support/tap.hpp
+  tests/support/memory.hpp tests/support/probe.cpp tests/support/probe.hpp \
+  tests/support/scratch_file.hpp tests/support/tap.hpp
 
 tests_pretend_nvml_la_LDFLAGS = -module -avoid-version -rpath /nowhere
 tests_pretend_nvml_la_SOURCES = tests/support/pretend_nvml.c
 
-tests_unit_tests_CPPFLAGS = $(AM_CPPFLAGS) $(source_cppflags)
+tests_unit_tests_CPPFLAGS = $(test_cppflags) $(source_cppflags)
 tests_unit_tests_LDFLAGS = -no-install
 tests_unit_tests_LDADD = libgpucoll.la -lgtest
 tests_unit_tests_SOURCES = \
   tests/unit/adversary.cpp tests/unit/adversary.hpp tests/unit/checker.cpp tests/unit/checker.hpp \
   tests/unit/cluster_plans_test.cpp tests/unit/executor_test.cpp tests/unit/main.cpp \
-  tests/unit/plans_test.cpp tests/unit/problem.cpp tests/unit/problem.hpp \
-  tests/unit/run_queue_test.cpp tests/unit/topology_test.cpp
+  tests/unit/multicast_test.cpp tests/unit/plans_test.cpp tests/unit/problem.cpp \
+  tests/unit/problem.hpp tests/unit/rules_test.cpp tests/unit/run_queue_test.cpp \
+  tests/unit/strict_driver.cpp tests/unit/strict_driver.hpp tests/unit/topology_test.cpp
 
 tests_mpi_tests_CPPFLAGS = $(test_cppflags)
 tests_mpi_tests_LDFLAGS = -no-install
@@ -50,7 +52,8 @@ tests_differential_tests_SOURCES = \
   tests/differential/types.cpp tests/differential/types.hpp
 
 TESTS = tests/unit.test tests/cpu.test tests/cluster.test tests/component.test tests/perf.test \
-  tests/compare.test tests/install.test tests/gpu.test tests/osu.test
+  tests/tuning.test tests/info.test tests/multimem.test tests/compare.test tests/install.test \
+  tests/gpu.test tests/osu.test
 TEST_LOG_DRIVER = $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
 AM_TEST_LOG_DRIVER_FLAGS = --comments
 endif

@@ -12,6 +12,7 @@
 
 #include "kernels/error.hpp"
 #include "tests/support/draw.hpp"
+#include "tests/support/scratch_file.hpp"
 #include "transports/topology/locality.hpp"
 #include "transports/ucx/slots.hpp"
 
@@ -147,27 +148,7 @@ TEST(Slots, LieInTheDeviceOnlyIfAllIsInPlace) {
       Error);
 }
 
-class TopologyFile : public testing::Test {
- protected:
-  ~TopologyFile() override { std::remove(path.c_str()); }
-
-  Topology read(const std::string& contents) {
-    std::ofstream(path, std::ios::binary) << contents;
-    return load_topology(path);
-  }
-
-  std::string complaint(const std::string& contents) {
-    try {
-      read(contents);
-    } catch (const Error& error) {
-      return std::string(error.what())
-          .substr(text("the topology file ", path, " cannot be used: ").size());
-    }
-    return "";
-  }
-
-  const std::string path = text(testing::TempDir(), "topology-", getpid(), ".json");
-};
+using TopologyFile = ScratchFile<load_topology>;
 
 TEST_F(TopologyFile, IsReadAsItWasSaved) {
   for (const char* name : {"nvswitch-8", "nvlink-mesh-4", "pcie-2-sockets"}) {

@@ -11,16 +11,10 @@
 namespace gpucoll::info {
 namespace {
 
-bool is_irregular_exchange(const Situation& situation) {
-  const gpucoll_collective collective = situation.collective;
-  return is_exchange(situation.pattern) && collective != gpucoll_alltoall &&
-         collective != gpucoll_gather && collective != gpucoll_scatter;
-}
-
 void print_row(Situation situation, const Options& options, const Rules& rules, uint64_t bytes,
                double bus_factor) {
   Situation known = situation;
-  if (known.spans_nodes() && is_irregular_exchange(known))
+  if (known.spans_nodes() && !is_regular(known.collective))
     known.largest_block_bytes = Situation::kUnknownBytes;
   const Wish wish = find_wish(options.settings, rules, known);
   known.mappable |=

@@ -110,10 +110,10 @@ class SelfTest {
                     : report_.check(Report::skip,
                                     "the network and GPUDirect RDMA: the job has one node"));
     }
+    int round = 0;
     for (int shift = 0; shift < cluster.widest(); shift += cluster.rails()) {
       for (int parity = 0; parity < std::min(2, nodes - 1); ++parity) {
-        report_.heading(
-            text("Links between nodes, from ", parity == 0 ? "even" : "odd", " ones to the next"));
+        report_.heading(text("Links between nodes, round ", ++round));
         const int other = node % 2 == parity ? node + 1 : node - 1;
         meet(other < 0 || other == nodes ? rank_ : partner(cluster, cluster.members(other), shift));
       }
@@ -149,6 +149,9 @@ class SelfTest {
   }
 
   std::string algorithms(MPI_Comm comm, const std::string& where) {
+    int ranks = 0;
+    MPI_Comm_size(comm, &ranks);
+    if (ranks == 1) return report_.check(Report::skip, where + "algorithms: there is one rank");
     std::string lines;
     for (const char* name : {"allreduce", "reduce", "bcast", "reduce_scatter_block", "allgather",
                              "alltoall", "scan"}) {

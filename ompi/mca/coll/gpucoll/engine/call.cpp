@@ -1,6 +1,7 @@
 #include "engine/call.hpp"
 
 #include "kernels/error.hpp"
+#include "tuning/situation.hpp"
 #include "tuning/wish.hpp"
 
 namespace gpucoll {
@@ -66,33 +67,32 @@ Call::Call(const gpucoll_services& services, const Backend* backend, const Shape
 }
 
 void Call::read_arguments() {
+  pattern_ = pattern_of(args_.collective);
   const gpucoll_comm& comm = shape_.comm;
   const int peers = comm.remote_size > 0 ? comm.remote_size : comm.size;
-  const auto set = [&](Pattern pattern, size_t sent, size_t received) {
-    pattern_ = pattern;
+  const auto set = [&](size_t sent, size_t received) {
     send_.pieces = static_cast<int>(sent);
     recv_.pieces = static_cast<int>(received);
   };
   switch (args_.collective) {
     case gpucoll_barrier: return;
-    case gpucoll_allreduce: return set(Pattern::allreduce, 1, 1);
-    case gpucoll_scan: return set(Pattern::scan, 1, 1);
-    case gpucoll_exscan: return set(Pattern::exscan, 1, 1);
-    case gpucoll_reduce_local: return set(Pattern::accumulate, 1, 1);
+    case gpucoll_allreduce:
+    case gpucoll_scan:
+    case gpucoll_exscan:
+    case gpucoll_reduce_local: return set(1, 1);
     case gpucoll_allgather:
-    case gpucoll_allgatherv: return set(Pattern::allgather, 1, peers);
+    case gpucoll_allgatherv: return set(1, peers);
     case gpucoll_reduce_scatter:
-    case gpucoll_reduce_scatter_block: return set(Pattern::reduce_scatter, comm.size, 1);
+    case gpucoll_reduce_scatter_block: return set(comm.size, 1);
     case gpucoll_alltoall:
     case gpucoll_alltoallv:
-    case gpucoll_alltoallw: return set(Pattern::exchange, peers, peers);
+    case gpucoll_alltoallw: return set(peers, peers);
     case gpucoll_neighbor_allgather:
     case gpucoll_neighbor_allgatherv:
-      return set(Pattern::exchange, shape_.destinations.empty() ? 0 : 1, shape_.sources.size());
+      return set(shape_.destinations.empty() ? 0 : 1, shape_.sources.size());
     case gpucoll_neighbor_alltoall:
     case gpucoll_neighbor_alltoallv:
-    case gpucoll_neighbor_alltoallw:
-      return set(Pattern::exchange, shape_.destinations.size(), shape_.sources.size());
+    case gpucoll_neighbor_alltoallw: return set(shape_.destinations.size(), shape_.sources.size());
     default: return read_rooted();
   }
 }
@@ -106,13 +106,11 @@ void Call::read_rooted() {
   const int all_shares = !is_root ? 0 : inter ? comm.remote_size : comm.size;
   switch (args_.collective) {
     case gpucoll_bcast:
-      pattern_ = Pattern::bcast;
       in_place_ = is_root;
       send_ = {args_.recv, is_root ? 1 : 0};
       recv_.pieces = is_root ? 0 : share;
       break;
     case gpucoll_reduce:
-      pattern_ = Pattern::reduce;
       send_.pieces = share;
       recv_.pieces = is_root ? 1 : 0;
       break;
@@ -123,7 +121,6 @@ void Call::read_rooted() {
       in_place_ = false;
       break;
     default:
-      pattern_ = Pattern::scatter;
       send_.pieces = all_shares;
       recv_.pieces = args_.recv.buffer == services_.in_place ? 0 : share;
   }
@@ -171,14 +168,9 @@ void Call::locate(Side& side) {
   });
 }
 
-/// Whether each rank can tell from its own arguments how much all of them move.
-bool Call::regular() const {
-  const gpucoll_collective collective = args_.collective;
-  return !is_exchange(pattern_) || collective == gpucoll_alltoall || collective == gpucoll_gather ||
-         collective == gpucoll_scatter;
+bool Call::vacuous() const {
+  return !has_bytes_ && shape_.comm.remote_size == 0 && is_regular(args_.collective);
 }
-
-bool Call::vacuous() const { return !has_bytes_ && shape_.comm.remote_size == 0 && regular(); }
 
 bool Call::idle() const {
   if (args_.collective == gpucoll_barrier || !is_exchange(pattern_)) return false;
@@ -235,7 +227,7 @@ uint64_t Call::total_bytes(const Side& side) const {
 uint64_t Call::bytes() const { return std::max(total_bytes(send_), total_bytes(recv_)); }
 
 Signature Call::signature() const {
-  uint64_t size = regular() ? bytes() : 0;
+  uint64_t size = is_regular(args_.collective) ? bytes() : 0;
   if (is_exchange(pattern_) && std::max(send_.pieces, recv_.pieces) > 1) size /= shape_.comm.size;
   return {size, args_.root, args_.collective, reducer()};
 }

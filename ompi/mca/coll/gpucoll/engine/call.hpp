@@ -95,7 +95,6 @@ class Call {
   [[nodiscard]] int receiver_of(int piece) const;
   [[nodiscard]] int sender_of(int piece) const;
   [[nodiscard]] bool sends_one_piece_to_all() const;
-  [[nodiscard]] bool regular() const;
   [[nodiscard]] Reducer reducer() const;
   [[nodiscard]] std::vector<Piece> collect(const Side& side) const;
 

@@ -111,7 +111,7 @@ void Roster::find_rates() {
   const auto gpus = static_cast<int>(leaders_.size());
   if (!links.full_mesh) {
     // Half of the GPUs may send half of their data over one link.
-    links.mesh_rate = slowest / std::max(1, gpus * gpus / 4 / (gpus - 1));
+    links.mesh_rate = gpus <= 2 ? slowest : slowest * (gpus - 1) / (gpus * gpus / 4);
   } else {
     links.mesh_rate = slowest * (cards_[leaders_[0]]->site.nvswitch_links > 0 ? 1 : gpus - 1);
   }

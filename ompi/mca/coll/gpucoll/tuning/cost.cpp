@@ -20,7 +20,7 @@ struct CallCosts {
   double greeting;
   double stream_query;  ///< for each of those kernels, in place of a greeting
 };
-constexpr CallCosts kCall = {11.9, 0.23, 1.06, 0.00284, 0.161, 0.892, 1.19};
+constexpr CallCosts kCall = {11.9, 0.232, 1.06, 0.0028, 0.172, 0.954, 1.23};
 
 /// What one block spends on a chunk, by protocol.
 struct ChunkCosts {
@@ -30,8 +30,8 @@ struct ChunkCosts {
   double store_rate;
 };
 constexpr ChunkCosts kChunk[kProtocols] = {
-    {1.7, 0.2, 9.87e4, 7.17e4}, {1.04, 0.342, 4.57e4, 7.18e4}, {1.04, 0.35, 4.24e4, 6.72e4}};
-constexpr double kBurstRate = 1.01e4;
+    {1.79, 0.0597, 1.01e5, 7.06e4}, {1.07, 0.314, 4.52e4, 7.18e4}, {1.11, 0.286, 4.39e4, 6.74e4}};
+constexpr double kBurstRate = 9.89e3;
 
 struct MemoryCosts {
   double rate;
@@ -40,11 +40,13 @@ struct MemoryCosts {
   double slot_rate;
   double last_chunks;  ///< the share of a round of claimed chunks that is lost at the end
 };
-constexpr MemoryCosts kMemory = {2.82e6, 2.54e6, 2.38e7, 3.26e6, 0.132};
+constexpr MemoryCosts kMemory = {2.82e6, 2.58e6, 2.84e7, 3.21e6, 0.143};
 
 // Between GPUs, by protocol.
 constexpr double kLinkHop[kProtocols] = {3.4, 0.6, 1.9};
 constexpr double kWireBytes[kProtocols] = {1, 2, 128.0 / 120};
+/// What one block keeps in flight, over the time of a round trip.
+constexpr double kBlockLinkRate = 2e4;
 /// What a link carries to and from a switch that reduces, over what it carries between GPUs.
 constexpr double kSwitchEfficiency = 0.83;
 /// From one process's kernel to another's, where they take turns on a GPU.
@@ -244,6 +246,7 @@ class Model {
   }
 
   [[nodiscard]] double link_time(const RankWork& work) const {
+    if (links_.ring_rate == Links::kNoLink) return 0;
     Traffic bytes{work.mapped.in + work.switched.in / kSwitchEfficiency,
                   work.mapped.out + work.switched.out / kSwitchEfficiency};
     for (const auto& [load, steps] : work.loads) {
@@ -257,7 +260,7 @@ class Model {
     const double rate = in_ring
                             ? links_.ring_rate
                             : std::min<double>(links_.mesh_rate, real(links_.ring_rate) * peers);
-    return std::max(bytes.in, bytes.out) / rate;
+    return std::max(bytes.in, bytes.out) / std::min(rate, kBlockLinkRate * route_.channels);
   }
 
   [[nodiscard]] double flag_time(double bytes) const {

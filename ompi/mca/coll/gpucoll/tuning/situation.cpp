@@ -1,7 +1,6 @@
 #include "tuning/situation.hpp"
 
 namespace gpucoll {
-namespace {
 
 Pattern pattern_of(gpucoll_collective collective) {
   switch (collective) {
@@ -21,7 +20,10 @@ Pattern pattern_of(gpucoll_collective collective) {
   }
 }
 
-}  // namespace
+bool is_regular(gpucoll_collective collective) {
+  return !is_exchange(pattern_of(collective)) || collective == gpucoll_alltoall ||
+         collective == gpucoll_gather || collective == gpucoll_scatter;
+}
 
 Situation plain_situation(gpucoll_collective collective, const Cluster& cluster,
                           const Hardware& hardware, uint64_t block_bytes) {

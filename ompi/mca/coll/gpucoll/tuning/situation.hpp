@@ -84,6 +84,11 @@ struct Situation {
   [[nodiscard]] bool spans_nodes() const { return cluster->nodes() > 1; }
 };
 
+Pattern pattern_of(gpucoll_collective collective);
+
+/// Whether each rank can tell from its own arguments how much all of them move.
+bool is_regular(gpucoll_collective collective);
+
 /// That of a blocking call on buffers that peers may map, with blocks of one size. A neighbourhood
 /// is a ring.
 Situation plain_situation(gpucoll_collective collective, const Cluster& cluster,
