@@ -87,12 +87,12 @@ libgpucoll_la_SOURCES = $(kernel_headers) \
 
 kernel_headers = \
   kernels/cuda/machine.cuh kernels/cuda/multimem.cuh kernels/executor/await.hpp \
-  kernels/executor/burst.hpp kernels/executor/executor.hpp kernels/layout/copy.hpp \
-  kernels/layout/transfer.hpp kernels/plan/base.hpp kernels/plan/plan.hpp kernels/plan/program.hpp \
-  kernels/plan/reducer.h kernels/plan/window.hpp kernels/protocol/chunk.hpp \
-  kernels/protocol/flagged.hpp kernels/protocol/ll.hpp kernels/protocol/ll128.hpp \
-  kernels/protocol/multicast.hpp kernels/protocol/simple.hpp kernels/reduce/elements.hpp \
-  kernels/reduce/reduce.hpp
+  kernels/executor/burst.hpp kernels/executor/conveyor.hpp kernels/executor/executor.hpp \
+  kernels/layout/copy.hpp kernels/layout/transfer.hpp kernels/plan/base.hpp kernels/plan/plan.hpp \
+  kernels/plan/program.hpp kernels/plan/reducer.h kernels/plan/window.hpp \
+  kernels/protocol/chunk.hpp kernels/protocol/flagged.hpp kernels/protocol/ll.hpp \
+  kernels/protocol/ll128.hpp kernels/protocol/multicast.hpp kernels/protocol/simple.hpp \
+  kernels/reduce/elements.hpp kernels/reduce/reduce.hpp
 
 if WITH_CUDA
 libgpucoll_la_SOURCES += kernels/cuda/backend.cpp kernels/cuda/device.cpp \

@@ -45,6 +45,8 @@ class CpuMachine {
   // Plain accesses, aligned to their size.
   static Pack load(const std::byte* from) { return read<Pack>(from); }
   static void store(std::byte* to, Pack pack) { std::memcpy(to, &pack, sizeof pack); }
+  /// With the hint that it will not be read again soon.
+  static void store_streaming(std::byte* to, Pack pack) { store(to, pack); }
   static uint32_t load_word(const std::byte* from) { return read<uint32_t>(from); }
   static void store_word(std::byte* to, uint32_t word) { std::memcpy(to, &word, sizeof word); }
 

@@ -13,7 +13,7 @@ namespace gpucoll {
 template <class Wire>
 __device__ __forceinline__ void execute(const Program& program) {
   __shared__ BlockState state;
-  CudaMachine machine{Wire::kProtocol == Protocol::simple && program.streams};
+  CudaMachine machine;
   Executor<CudaMachine, Wire>(machine, program, state).run();
 }
 

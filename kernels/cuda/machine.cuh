@@ -16,9 +16,6 @@ struct CudaMachine {
   static constexpr uint32_t kFlagMask = UINT32_MAX;
   static constexpr uint32_t kCopyThreads = TransferBatch::kThreads;
 
-  /// What is stored will not be read again before it has left L2, so it should leave first.
-  bool streams = false;
-
   __device__ uint32_t thread() const { return threadIdx.x; }
   __device__ uint32_t threads() const { return blockDim.x; }
   __device__ uint32_t block() const { return blockIdx.x; }
@@ -38,13 +35,11 @@ struct CudaMachine {
   }
 
   __device__ void store(std::byte* to, Pack pack) const {
-    if (streams) {
-      asm volatile("st.global.cs.v2.u64 [%0], {%1, %2};"
-                   :
-                   : "l"(to), "l"(pack.low), "l"(pack.high));
-    } else {
-      asm volatile("st.global.v2.u64 [%0], {%1, %2};" : : "l"(to), "l"(pack.low), "l"(pack.high));
-    }
+    asm volatile("st.global.v2.u64 [%0], {%1, %2};" : : "l"(to), "l"(pack.low), "l"(pack.high));
+  }
+
+  __device__ void store_streaming(std::byte* to, Pack pack) const {
+    asm volatile("st.global.cs.v2.u64 [%0], {%1, %2};" : : "l"(to), "l"(pack.low), "l"(pack.high));
   }
 
   __device__ void prefetch(const std::byte* address) const {

@@ -31,7 +31,7 @@ GPUCOLL_INLINE void leave(Machine& machine, const Program& program, const Cursor
     if (left % Ledger::kYielded != machine.blocks()) return;
     ledger.left = 0;
   }
-  if (program.streams && left < Ledger::kYielded) ledger.claimed = 0;
+  if (program.streamed > 0 && left < Ledger::kYielded) ledger.claimed = 0;
   machine.report(&program.mailbox->status, program.launch * 2 + (left < Ledger::kYielded ? 1 : 0));
 }
 

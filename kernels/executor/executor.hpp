@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/executor/await.hpp"
+#include "kernels/executor/conveyor.hpp"
 #include "kernels/protocol/chunk.hpp"
 
 namespace gpucoll {
@@ -24,7 +25,7 @@ struct BlockState {
   Tally tally[kMaxLinks];
   std::byte* address[kMaxStepOperands];
   uint64_t ticket[kMaxStepOperands];
-  uint32_t claimed;
+  uint32_t claims[2];
   WindowTurns turns;
 };
 
@@ -35,8 +36,13 @@ class Executor {
       : machine_(machine), program_(program), state_(state), channel_(machine.block()) {}
 
   GPUCOLL_INLINE void run() {
+    const Pack* given = program_.spilled_body ? program_.spilled_body : program_.body;
+    if (streams() && program_.greets && !program_.flush_system) {
+      find_parts(given);
+      conveyor().prefetch();
+    }
     Cursor cursor = program_.resume ? program_.ledger->cursors[channel_] : Cursor{};
-    load_state();
+    load_state(given);
     if (!program_.gated || pass_gate()) advance(cursor);
     save_state(cursor);
   }
@@ -58,46 +64,26 @@ class Executor {
       if (program_.greets && !await_greetings()) return;
       cursor.phase = Phase::steps;
     }
-    // One loop for both ways, so that the kernel has one copy of the protocol.
-    uint32_t chunk = channel_;
-    while (cursor.phase == Phase::steps) {
-      uint64_t offset = 0;
-      uint32_t claim = 0;
-      if (kMayStream && program_.streams) {
-        if (!find_claimed(cursor, chunk, offset)) break;
-        if (machine_.thread() == 0) claim = machine_.fetch_add(&program_.ledger->claimed, 1);
-      } else {
-        if (!find_next(cursor, offset)) break;
-      }
+    for (uint64_t offset = 0; cursor.phase == Phase::steps && find_next(cursor, offset);
+         ++cursor.step) {
       if (!run_chunk(steps_[cursor.step], offset)) return;
-      if (kMayStream && program_.streams) {
-        if (machine_.thread() == 0) state_.claimed = claim;
-        machine_.barrier();
-        chunk = program_.channels + state_.claimed;
-      } else {
-        ++cursor.step;
-      }
     }
+    if (streams() && cursor.phase == Phase::steps) conveyor().run();
     cursor.phase = Phase::done;
+  }
+
+  [[nodiscard]] GPUCOLL_INLINE bool streams() const { return kMayStream && program_.streamed > 0; }
+  GPUCOLL_INLINE Conveyor<Machine> conveyor() {
+    return {machine_, program_, steps_, operands_, state_.claims};
   }
 
   /// Moves on to the next step that has a chunk for this channel, if there is one.
   GPUCOLL_INLINE bool find_next(Cursor& cursor, uint64_t& offset) const {
     for (; cursor.lap < program_.rounds; ++cursor.lap, cursor.step = 0) {
-      for (; cursor.step < program_.steps; ++cursor.step) {
+      for (; cursor.step < program_.steps - program_.streamed; ++cursor.step) {
         offset = chunk_offset(program_, steps_[cursor.step], channel_, cursor.lap);
         if (offset < steps_[cursor.step].bytes) return true;
       }
-    }
-    return false;
-  }
-
-  /// The same for a chunk that is counted through all steps. The lap counts those of earlier steps.
-  GPUCOLL_INLINE bool find_claimed(Cursor& cursor, uint32_t chunk, uint64_t& offset) const {
-    for (; cursor.step < program_.steps; ++cursor.step) {
-      offset = uint64_t{chunk - cursor.lap} * program_.chunk_bytes;
-      if (offset < steps_[cursor.step].bytes) return true;
-      cursor.lap += ceil_div(steps_[cursor.step].bytes, program_.chunk_bytes);
     }
     return false;
   }
@@ -210,21 +196,6 @@ class Executor {
         operands_[i] >= kFirstAddress) {
       machine_.prefetch(reinterpret_cast<const std::byte*>(operands_[i] + offset));
     }
-    if (kMayStream && program_.streams) prefetch_first_chunk(step);
-  }
-
-  /// Memory has nothing else to do until the last rank's kernel has begun.
-  GPUCOLL_INLINE void prefetch_first_chunk(const BoundStep& step) {
-    constexpr uint32_t kLineBytes = 128;
-    constexpr uint32_t kMostBytes = 128 * kKiB;
-    const uint64_t begin = uint64_t{channel_} * program_.chunk_bytes;
-    for (uint32_t at = machine_.thread() * kLineBytes;
-         at < program_.chunk_bytes && at * step.sources < kMostBytes && begin + at < step.bytes;
-         at += machine_.threads() * kLineBytes) {
-      for (int source = 0; source < step.sources; ++source) {
-        machine_.prefetch(reinterpret_cast<const std::byte*>(operands_[source] + begin + at));
-      }
-    }
   }
 
   GPUCOLL_INLINE bool await_greetings() {
@@ -238,8 +209,7 @@ class Executor {
     return machine_.all(met);
   }
 
-  GPUCOLL_INLINE void load_state() {
-    const Pack* given = program_.spilled_body ? program_.spilled_body : program_.body;
+  GPUCOLL_INLINE void load_state(const Pack* given) {
     for (uint32_t i = machine_.thread(); i < program_.links; i += machine_.threads()) {
       const ChannelEnd& end = reinterpret_cast<const Link*>(given)[i].local[channel_];
       state_.tally[i] = {end.sent[kWire], end.received[kWire],
@@ -255,10 +225,14 @@ class Executor {
     if (Wire::kMulticasts && machine_.thread() == 0) {
       state_.turns = program_.resume ? program_.ledger->turns[channel_] : WindowTurns{};
     }
-    links_ = reinterpret_cast<const Link*>(program_.spilled_body ? given : state_.body);
+    find_parts(program_.spilled_body ? given : state_.body);
+    machine_.barrier();
+  }
+
+  GPUCOLL_INLINE void find_parts(const Pack* body) {
+    links_ = reinterpret_cast<const Link*>(body);
     steps_ = reinterpret_cast<const BoundStep*>(links_ + program_.links);
     operands_ = reinterpret_cast<const BoundOperand*>(steps_ + program_.steps);
-    machine_.barrier();
   }
 
   GPUCOLL_INLINE void save_state(const Cursor& cursor) {

@@ -11,12 +11,19 @@ inline constexpr int kProtocols = 3;
 inline constexpr uint32_t kFifoSlots = 4;
 inline constexpr int kMaxThreads = 512;
 inline constexpr int kMaxStepOperands = 2 * kMaxRanks + 8;  // a node's ranks, and a few beyond
+/// With more or less in flight for each block, memory is slower.
+inline constexpr uint32_t kStreamedChunkBytes = 32 * kKiB;
 
 /// Slot sizes of the two flag-carrying protocols, and the payload that fits in them.
 inline constexpr uint32_t kLlSlotBytes = 16 * kKiB;
 inline constexpr uint32_t kLlChunkBytes = kLlSlotBytes / 2;
 inline constexpr uint32_t kLl128SlotBytes = 32 * kKiB;
 inline constexpr uint32_t kLl128ChunkBytes = kLl128SlotBytes / 128 * 120;
+
+/// The slots of one direction of a link.
+constexpr uint64_t fifo_bytes(uint64_t channels, uint64_t slot_bytes) {
+  return kFifoSlots * channels * slot_bytes;
+}
 
 /// One end of one channel of a link. All counters start at zero, only grow, and outlive launches.
 struct ChannelEnd {
@@ -100,7 +107,7 @@ struct Ledger {
   static constexpr uint32_t kYielded = 1U << 16;
 
   uint32_t left;  ///< one for each block that has left, and `kYielded` more if it had not finished
-  uint32_t claimed;  ///< chunks beyond each block's first, where blocks claim them
+  uint32_t claimed;  ///< streamed chunks beyond each block's first two
   Cursor cursors[kMaxChannels];
   WindowTurns turns[kMaxChannels];
 };
@@ -126,6 +133,7 @@ struct alignas(16) Program {
   uint32_t legs;
   uint32_t links;
   uint32_t steps;
+  uint32_t streamed;  ///< how many of those, at the end, are for the `Conveyor`
 
   uint32_t rounds;
   uint32_t chunk_bytes;
@@ -137,9 +145,6 @@ struct alignas(16) Program {
   Reducer reducer;
   Protocol protocol;
   bool greets;  ///< no memory of a peer is touched until that peer's kernel has started
-  /// No step waits, and there is more than L2 holds. Blocks claim chunks as they become free, which
-  /// keeps their accesses close together and evens out the multiprocessors' speeds.
-  bool streams;
   /// It does nothing until the host lets it, which hides its launch behind the ranks' agreement.
   bool gated;
   bool flush_system;  ///< what it writes does not all lie in this GPU's own memory

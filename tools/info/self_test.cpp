@@ -205,11 +205,13 @@ class SelfTest {
       console_.force({GPUCOLL_ALGORITHM_DIRECT});
       if (const uint64_t wrong = workload.count_wrong(); wrong > 0) {
         note(Report::fail, ", ", route.describe(), ": ", wrong, " elements are wrong");
-      } else if (!taken || taken->last_route != route) {
+      } else if (!taken || taken->last_route.algorithm != route.algorithm ||
+                 taken->last_route.protocol != route.protocol) {
         note(Report::fail, ", ", route.describe(), ": it fell back to ",
-             taken ? taken->last_route.name() : "staging");
+             taken ? taken->last_route.describe() : "staging");
       } else {
-        note(Report::pass, ", ", route.describe(), ": ", std::lround(microseconds), " us");
+        note(Report::pass, ", ", taken->last_route.describe(), ": ", std::lround(microseconds),
+             " us");
       }
     }
     return lines;

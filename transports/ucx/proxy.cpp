@@ -52,7 +52,7 @@ Proxy::Proxy(Network& network, Device& device, const Topology& topology, const S
 }
 
 Link Proxy::link(int index, Protocol protocol, int channels, uint32_t slot_bytes) const {
-  const uint64_t link_bytes = uint64_t{2} * kFifoSlots * channels * slot_bytes;
+  const uint64_t link_bytes = 2 * fifo_bytes(channels, slot_bytes);
   const bool flagged = protocol == Protocol::ll;
   if (index >= kMaxLinks || channels > kMaxChannels ||
       (index + 1) * link_bytes > (flagged ? kFlaggedBytes : kArenaBytes)) {

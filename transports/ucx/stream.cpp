@@ -13,7 +13,7 @@ constexpr uint64_t kChunksPerHandshake = 8;
 }  // namespace
 
 Link lay_out_link(ChannelEnd* ends, std::byte* slots, int channels, uint32_t slot_bytes) {
-  return {ends, ends + channels, slots, slots + uint64_t{kFifoSlots} * channels * slot_bytes};
+  return {ends, ends + channels, slots, slots + fifo_bytes(channels, slot_bytes)};
 }
 
 void rewind_link(const Link& link, int channels) {

@@ -3,12 +3,16 @@
 #include <array>
 #include <cstring>
 #include <functional>
+#include <utility>
 
 #include "engine/legs.hpp"
 #include "kernels/error.hpp"
 
 namespace gpucoll {
 namespace {
+
+/// The executor's chunks cost more than the conveyor's, so what that leaves goes in longer ones.
+uint32_t chunk_bytes_of(const Route& route) { return route.chunk_bytes * (route.streams ? 8 : 1); }
 
 class Binder {
  public:
@@ -24,7 +28,10 @@ class Binder {
     }
     for (const Step& step : plan_.steps) add_step(step);
 
+    steps_.insert(steps_.end(), streamed_.begin(), streamed_.end());
+
     program.links = link_count_;
+    program.streamed = streamed_.size();
     program.steps = steps_.size();
     program.rounds = rounds_;
     program.threads = threads();
@@ -47,8 +54,10 @@ class Binder {
     }
     if (bound.destinations == 0) return operands_.resize(bound.first_operand);
     if (route_.multicasts()) move_signals_outward(bound);
+    if (route_.streams) stream(bound);
+    if (bound.bytes == 0) return;
 
-    const uint64_t chunks = ceil_div(step.bytes, route_.chunk_bytes);
+    const uint64_t chunks = ceil_div(bound.bytes, chunk_bytes_of(route_));
     if (route_.zero_copy()) {
       // No FIFO ties a chunk to a channel, so short steps can run side by side.
       bound.shift = step.chained && !steps_.empty() ? steps_.back().shift : next_shift_;
@@ -65,6 +74,21 @@ class Binder {
     }
   }
 
+  /// Gives the conveyor a step's whole packs, if they are aligned, and leaves the rest of the step.
+  void stream(BoundStep& step) {
+    const uint64_t bytes = round_down(step.bytes, sizeof(Pack));
+    const auto aligned = [](BoundOperand address) { return address % sizeof(Pack) == 0; };
+    if (bytes == 0 ||
+        !std::all_of(operands_.begin() + step.first_operand, operands_.end(), aligned))
+      return;
+    streamed_.emplace_back(step).bytes = bytes;
+    step.bytes -= bytes;
+    if (step.bytes == 0) return;
+    const uint32_t end = operands_.size();
+    for (uint32_t i = std::exchange(step.first_operand, end); i < end; ++i)
+      operands_.push_back(operands_[i] + bytes);
+  }
+
   void move_signals_outward(const BoundStep& step) {
     const auto first = operands_.begin() + step.first_operand;
     std::stable_partition(first, first + step.sources, is_signal);
@@ -78,7 +102,7 @@ class Binder {
     const int index = link_to(operand.rank);
     if (operand.is_signal()) return kFirstSignal + index;
     if (route_.protocol == Protocol::simple && !route_.spans_nodes) {
-      const uint64_t port_bytes = uint64_t{kFifoSlots} * route_.channels * route_.slot_bytes();
+      const uint64_t port_bytes = fifo_bytes(route_.channels, route_.slot_bytes());
       (is_source ? ports_[index].inbound : ports_[index].outbound) = operand.port * port_bytes;
     }
     return index;
@@ -134,6 +158,7 @@ class Binder {
   std::array<Ports, kMaxLinks> ports_;
   int link_count_ = 0;
   std::vector<BoundStep> steps_;
+  std::vector<BoundStep> streamed_;
   std::vector<BoundOperand> operands_;
   uint32_t rounds_ = 0;
   uint8_t next_shift_ = 0;
@@ -143,14 +168,13 @@ class Binder {
 
 std::vector<Pack> bind(const Plan& plan, const Route& route, int rank, Addresses& addresses,
                        Program& program) {
-  program.legs = program.links = program.steps = 0;
-  program.chunk_bytes = route.chunk_bytes;
+  program.legs = program.links = program.steps = program.streamed = 0;
+  program.chunk_bytes = chunk_bytes_of(route);
   program.slot_bytes = route.slot_bytes();
   program.channels = route.channels;
   program.width = route.channels / route.bands;
   program.protocol = route.protocol;
   program.greets = route.greets;
-  program.streams = route.streams;
   if (route.legs > 0 && bind_legs(plan, route, rank, addresses, program)) return {};
   return Binder(plan, route, addresses).bind(program);
 }

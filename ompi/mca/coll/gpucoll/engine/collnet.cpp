@@ -12,7 +12,7 @@ thread_local bool inside_serve = false;
 Collnet::Collnet(Endpoint& endpoint, const Route& route, uint64_t bytes)
     : channels_(route.channels), chunk_bytes_(route.chunk_bytes), bytes_(bytes) {
   const uint64_t counter_bytes = 2 * channels_ * sizeof(ChannelEnd);
-  const uint64_t slot_bytes = uint64_t{2} * kFifoSlots * channels_ * chunk_bytes_;
+  const uint64_t slot_bytes = 2 * fifo_bytes(channels_, chunk_bytes_);
   memory_ = endpoint.pool().take(Pool::Kind::pinned, counter_bytes + slot_bytes);
   link_ = lay_out_link(reinterpret_cast<ChannelEnd*>(memory_.get()), memory_.get() + counter_bytes,
                        channels_, chunk_bytes_);

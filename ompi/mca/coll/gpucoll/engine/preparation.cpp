@@ -154,8 +154,7 @@ Link Preparation::link(int peer, Protocol protocol) {
   // For Simple, every member of the node has a port on every other.
   const Route& route = executable_.route;
   const auto port = [&](int sender, int receiver) {
-    return uint64_t{kFifoSlots} * route.channels * route.slot_bytes() *
-           (sender - (sender > receiver ? 1 : 0));
+    return fifo_bytes(route.channels, route.slot_bytes()) * (sender - (sender > receiver ? 1 : 0));
   };
   const int index = task_.cluster->index_of(peer);
   Link link = local_link(index, protocol);

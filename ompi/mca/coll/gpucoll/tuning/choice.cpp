@@ -37,8 +37,7 @@ bool is_automatic(Algorithm algorithm, const Situation& situation) {
 }
 
 std::vector<uint32_t> chunk_limits(const Route& route) {
-  if (route.zero_copy())
-    return {Method::kAnyChunkBytes, 256 * kKiB, 128 * kKiB, 64 * kKiB, 32 * kKiB};
+  if (route.zero_copy()) return {Method::kAnyChunkBytes, kStreamedChunkBytes};
   if (route.legs > 0) return {Method::kAnyChunkBytes, kKiB};
   if (route.protocol != Protocol::simple) return {Method::kAnyChunkBytes};
   return {Method::kAnyChunkBytes, 32 * kKiB};

@@ -20,7 +20,7 @@ struct CallCosts {
   double greeting;
   double stream_query;  ///< for each of those kernels, in place of a greeting
 };
-constexpr CallCosts kCall = {11.9, 0.232, 1.06, 0.0028, 0.172, 0.954, 1.23};
+constexpr CallCosts kCall = {12.5, 0.173, 1.11, 0.00407, 0.144, 1.05, 1.12};
 
 /// What one block spends on a chunk, by protocol.
 struct ChunkCosts {
@@ -30,8 +30,9 @@ struct ChunkCosts {
   double store_rate;
 };
 constexpr ChunkCosts kChunk[kProtocols] = {
-    {1.79, 0.0597, 1.01e5, 7.06e4}, {1.07, 0.314, 4.52e4, 7.18e4}, {1.11, 0.286, 4.39e4, 6.74e4}};
-constexpr double kBurstRate = 9.89e3;
+    {1.9, 0.0131, 9.7e4, 7.41e4}, {1.12, 0.311, 4.41e4, 5.43e4}, {1.19, 0.317, 4.45e4, 6.44e4}};
+constexpr ChunkCosts kStreamedChunk = {0.305, 0, 4.55e4, 5.89e4};
+constexpr double kBurstRate = 8.51e3;
 
 struct MemoryCosts {
   double rate;
@@ -40,7 +41,7 @@ struct MemoryCosts {
   double slot_rate;
   double last_chunks;  ///< the share of a round of claimed chunks that is lost at the end
 };
-constexpr MemoryCosts kMemory = {2.82e6, 2.58e6, 2.84e7, 3.21e6, 0.143};
+constexpr MemoryCosts kMemory = {2.83e6, 2.57e6, 1.81e7, 3.22e6, 0.0539};
 
 // Between GPUs, by protocol.
 constexpr double kLinkHop[kProtocols] = {3.4, 0.6, 1.9};
@@ -168,7 +169,7 @@ class Model {
     const Accesses& out = load.out;
     const double bytes = real(std::min<uint64_t>(load.bytes, route_.chunk_bytes));
     if (route_.legs > 0) return bytes * (in.local + out.local) / kBurstRate;
-    const ChunkCosts& costs = kChunk[protocol_];
+    const ChunkCosts& costs = route_.streams ? kStreamedChunk : kChunk[protocol_];
     return costs.base + (in.links() + out.links() > 0 ? costs.linked : 0) +
            bytes * (in.data() / costs.load_rate + out.data() / costs.store_rate);
   }

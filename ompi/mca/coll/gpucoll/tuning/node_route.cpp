@@ -110,7 +110,7 @@ class Layout {
       route_.delegated = true;
       bytes *= sliced ? 1 : ranks_;
       spread(bytes, whole_gpu(), Method::kAnyChunkBytes);
-      return stream();
+      return stream(whole_gpu());
     }
     // Kernels that do not wait for each other need not be resident together.
     const int channels = hardware_.sharers > 1 ? whole_gpu() : channels_;
@@ -122,18 +122,18 @@ class Layout {
     const int steps = std::clamp(situation_.like_blocks, 1, channels / 4 + 1);
     spread(bytes, channels / steps, Method::kAnyChunkBytes);
     route_.channels *= steps;
-    stream();
+    stream(channels);
   }
 
-  /// Has blocks claim their chunks, if the method's are shorter than a block's share.
-  void stream() {
+  /// Has the conveyor do the work, if the method's chunks are shorter than a block's share.
+  void stream(int channels) {
     const bool chained =
         situation_.pattern == Pattern::scan || situation_.pattern == Pattern::exscan;
-    const uint32_t chunk =
-        std::max(kChunkGranule, round_down(method_.most_chunk_bytes, kChunkGranule));
-    if (chained || chunk >= route_.chunk_bytes) return;
+    if (chained || std::max(method_.most_chunk_bytes, kStreamedChunkBytes) >= route_.chunk_bytes)
+      return;
     route_.streams = true;
-    route_.chunk_bytes = chunk;
+    route_.channels = channels;
+    route_.chunk_bytes = kStreamedChunkBytes;
   }
 
   /// Spreads `bytes` over as many channels as have enough to do, in chunks of equal size.

@@ -87,8 +87,8 @@ std::string Route::name() const {
 
 std::string Route::describe() const {
   return text(name(), naming(algorithm).detail, bands > 1 ? text(", ", bands, " side by side") : "",
-              delegated ? ", one kernel per GPU" : "", legs > 0 ? ", burst" : "", ", ", channels,
-              " x ", chunk_bytes, " bytes");
+              delegated ? ", one kernel per GPU" : "", legs > 0 ? ", burst" : "",
+              streams ? ", streamed" : "", ", ", channels, " x ", chunk_bytes, " bytes");
 }
 
 }  // namespace gpucoll

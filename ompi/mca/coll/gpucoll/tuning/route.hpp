@@ -28,7 +28,7 @@ struct Route {
   /// Each kernel waits until its partners' have started. Zero-copy ranks that do not greet must
   /// have their buffers ready before they vote.
   bool greets = false;
-  bool streams = false;  ///< see `Program::streams`
+  bool streams = false;  ///< on the `Conveyor`
   int stripes = 1;
   int bands = 1;  ///< if several, each stripe keeps to channels of its own
   bool spans_nodes = false;
