@@ -64,6 +64,7 @@ class AdversarialMachine : public CpuMachine {
   }
   PAUSE_BEFORE(load)
   PAUSE_BEFORE(store)
+  PAUSE_BEFORE(store_streaming)
   PAUSE_BEFORE(load_words)
   PAUSE_BEFORE(load_line)
   PAUSE_BEFORE(store_line)
