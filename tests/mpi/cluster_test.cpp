@@ -74,7 +74,8 @@ TEST_F(Cluster, AHierarchicalAllreduceSendsEachByteOnceEachWay) {
   }
 }
 
-TEST_F(Cluster, ASmallAlltoallSendsARankOneMessageFromEachNode) {
+TEST_F(Cluster, AHierarchicalAlltoallSendsARankOneMessageFromEachNode) {
+  settings().algorithm = GPUCOLL_ALGORITHM_HIERARCHICAL;
   std::vector<int> values(ranks);
   std::iota(values.begin(), values.end(), rank * ranks);
   const Array<int> send(values);

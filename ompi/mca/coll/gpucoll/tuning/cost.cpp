@@ -61,8 +61,12 @@ struct NetworkCosts {
 constexpr NetworkCosts kTcp = {11, 14, 4};
 constexpr NetworkCosts kRdma = {5, 0.5, 1};
 constexpr double kTcpRate = 1660;  ///< for each thread
+/// Until the other threads are awake, the caller does all their work.
+constexpr double kWakeTime = 30;
 /// At which the CPU adds and strips LL's flags.
 constexpr double kFlagRate = 500;
+/// What Simple pays in their place, for the CPU to see a chunk. The two are level at 1 KiB.
+constexpr double kHostFence = 3;
 
 /// The time of two things at once, which slow each other down when both are near their limits.
 double contend(double a, double b) { return std::sqrt(std::sqrt(a * a * a * a + b * b * b * b)); }
@@ -132,9 +136,9 @@ class Model {
 
   /// For one chunk's longest way, without the blocks' own time.
   [[nodiscard]] double way_time() const {
-    const double chunk = route_.chunk_bytes;
-    return hops_.local * local_hop(route_.protocol) +
-           hops_.remote * (network_.hop + flag_time(chunk)) +
+    const double chunk = most(&Model::longest_chunk_bytes);
+    const double handing_over = route_.protocol == Protocol::ll ? flag_time(chunk) : kHostFence;
+    return hops_.local * local_hop(route_.protocol) + hops_.remote * (network_.hop + handing_over) +
            std::max(0, hops_.remote - 1) * wire_time(chunk);
   }
 
@@ -164,10 +168,20 @@ class Model {
     return real(ceil_div(chunks(load), width()));
   }
 
+  [[nodiscard]] double chunk_bytes(const Load& load) const {
+    return real(std::min<uint64_t>(load.bytes, route_.chunk_bytes));
+  }
+
+  [[nodiscard]] double longest_chunk_bytes(const RankWork& work) const {
+    double longest = 0;
+    for (const auto& [load, steps] : work.loads) longest = std::max(longest, chunk_bytes(load));
+    return longest;
+  }
+
   [[nodiscard]] double chunk_time(const Load& load) const {
     const Accesses& in = load.in;
     const Accesses& out = load.out;
-    const double bytes = real(std::min<uint64_t>(load.bytes, route_.chunk_bytes));
+    const double bytes = chunk_bytes(load);
     if (route_.legs > 0) return bytes * (in.local + out.local) / kBurstRate;
     const ChunkCosts& costs = route_.streams ? kStreamedChunk : kChunk[protocol_];
     return costs.base + (in.links() + out.links() > 0 ? costs.linked : 0) +
@@ -281,8 +295,10 @@ class Model {
       time.in += each * load.in.remote;
       time.out += each * load.out.remote;
     }
+    const double all = std::max(time.in, time.out);
+    const double alone = std::min(all, kWakeTime);
     // The first message's cost is part of its hop.
-    return std::max(time.in, time.out) / std::min(network_.threads, route_.channels) -
+    return alone + (all - alone) / std::min(network_.threads, route_.channels) -
            network_.per_message;
   }
 
