@@ -110,7 +110,7 @@ std::string difference(const char* which, const Side& side, const Bytes& actual,
 void draw_settings(Draw& shared) {
   gpucoll_settings& chosen = settings();
   chosen.stats = true;
-  chosen.algorithm = shared.percent(40) ? 0 : shared.between(1, GPUCOLL_ALGORITHM_ZERO_COPY);
+  chosen.algorithm = shared.percent(40) ? 0 : shared.between(1, GPUCOLL_ALGORITHM_DELEGATED);
   if (chosen.nvls == GPUCOLL_NVLS_EMULATE && shared.percent(80))
     chosen.algorithm = GPUCOLL_ALGORITHM_NVLS;
   chosen.protocol = shared.percent(60) ? 0 : shared.between(1, GPUCOLL_PROTOCOL_LL128);

@@ -18,7 +18,7 @@ void print_row(Situation situation, const Options& options, const Rules& rules, 
     known.largest_block_bytes = Situation::kUnknownBytes;
   const Wish wish = find_wish(options.settings, rules, known);
   known.mappable |=
-      !known.spans_nodes() && options.settings.algorithm == GPUCOLL_ALGORITHM_ZERO_COPY;
+      !known.spans_nodes() && forced_wish(options.settings, known.collective).needs_offers();
   const Candidate chosen = price(choose(Choices::typical_of(known), wish).method, known);
   if (chosen.microseconds == Candidate::kStaged) {
     std::printf("%12" PRIu64 " %14s %13s  staged: a rank has more than %d peers\n", bytes, "-", "-",

@@ -14,7 +14,8 @@ void build_plan(Algorithm algorithm, const Task& task, Plan& plan) {
     case Algorithm::tree: return build_tree(task, plan);
     case Algorithm::one_shot: return build_one_shot(task, plan);
     case Algorithm::two_shot: return build_two_shot(task, plan);
-    case Algorithm::mapped: return build_mapped(task, plan);
+    case Algorithm::mapped:
+    case Algorithm::delegated: return build_mapped(task, plan);
     case Algorithm::nvls: return build_nvls(task, plan);
     case Algorithm::rings: return build_rings(task, plan);
     case Algorithm::hierarchical: return build_on_rails(build_ring, task, plan);
@@ -35,7 +36,8 @@ bool admits(Algorithm algorithm, Pattern pattern) {
       pattern == Pattern::allreduce || pattern == Pattern::reduce || pattern == Pattern::bcast;
   switch (algorithm) {
     case Algorithm::one_shot: return true;
-    case Algorithm::mapped: return pattern != Pattern::accumulate;
+    case Algorithm::mapped:
+    case Algorithm::delegated: return pattern != Pattern::accumulate;
     case Algorithm::ring:
       return !is_exchange(pattern) && pattern != Pattern::exscan && pattern != Pattern::accumulate;
     case Algorithm::rings: return !is_exchange(pattern) && pattern != Pattern::accumulate;
@@ -75,7 +77,8 @@ Hops count_hops(Algorithm algorithm, Pattern pattern, const Cluster& cluster) {
     case Algorithm::one_shot: return nodes > 1 ? Hops{0, 1} : Hops{to_rail, 0};
     case Algorithm::two_shot:
     case Algorithm::nvls: return {ways, 0};
-    case Algorithm::mapped: return {0, 0};
+    case Algorithm::mapped:
+    case Algorithm::delegated: return {0, 0};
     case Algorithm::rings: return {ways * (ranks - nodes), ways * (nodes - 1)};
     case Algorithm::hierarchical: return {via_rail, ways * (nodes - 1)};
     case Algorithm::nvls_tree:

@@ -8,10 +8,11 @@ namespace gpucoll {
 enum class Algorithm : uint8_t {
   ring,
   tree,
-  one_shot,  ///< direct: every piece of data makes one hop
-  two_shot,  ///< direct: reduce-scatter, then allgather
-  mapped,    ///< direct, on the peers' own buffers: zero-copy
-  nvls,      ///< through a multicast window
+  one_shot,   ///< direct: every piece of data makes one hop
+  two_shot,   ///< direct: reduce-scatter, then allgather
+  mapped,     ///< direct, on the peers' own buffers: zero-copy
+  delegated,  ///< `mapped`, but on each GPU one rank runs the steps of all
+  nvls,       ///< through a multicast window
   // These need a cluster.
   rings,         ///< through all ranks, each leaving a node at another rank
   hierarchical,  ///< on each rail, a ring of nodes

@@ -66,8 +66,7 @@ void Flight::describe_buffers(bool time_sliced) {
   const uint64_t bytes = std::max(input_.largest_block_bytes(), output_.largest_block_bytes());
   const bool wanted = team_.size() > 1 && team_.fallback < Verdict::no_zero_copy &&
                       (time_sliced || worth_mapping(bytes, team_.size()) ||
-                       forced_wish(process_.settings, signature_.collective).algorithm ==
-                           GPUCOLL_ALGORITHM_ZERO_COPY);
+                       forced_wish(process_.settings, signature_.collective).needs_offers());
   const auto describe = [&](Buffer& buffer, std::span<Block> blocks) {
     const auto may_offer = [&] {
       const bool safe = buffer.is_copy() || !overwrites_input_ || &buffer == &output_;
@@ -230,7 +229,7 @@ bool Flight::exposes_input() const {
 }
 
 bool Flight::packs_before_vote() const {
-  return route().delegated || (opens_by_vote() && exposes_input());
+  return route().delegated() || (opens_by_vote() && exposes_input());
 }
 
 bool Flight::marker_passed() {

@@ -76,7 +76,7 @@ void Preparation::build() {
   const Roster& roster = given_.roster;
   Plan& plan = given_.process.plan;
   plan.clear();
-  if (!route.delegated) {
+  if (!route.delegated()) {
     build_plan(route.algorithm, task_, plan);
   } else if (std::ranges::count(roster.leaders(), rank_) > 0) {
     for (int rank = rank_; rank < task_.size; ++rank) {
@@ -84,10 +84,10 @@ void Preparation::build() {
     }
   }
 
-  const std::span<const int> visitors = route.delegated ? roster.leaders() : plan.partners;
+  const std::span<const int> visitors = route.delegated() ? roster.leaders() : plan.partners;
   if (route.zero_copy()) executable_.visitors.assign(visitors.begin(), visitors.end());
 
-  if (route.zero_copy() && !route.delegated && task_.pattern == Pattern::exchange &&
+  if (route.zero_copy() && !route.delegated() && task_.pattern == Pattern::exchange &&
       given_.input.is_copy() && !given_.exposes_input) {
     return find_targets(plan);
   }

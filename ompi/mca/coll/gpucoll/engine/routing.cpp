@@ -22,8 +22,8 @@ void read_offers(const Given& given, Situation& situation) {
   situation.hardware = given.roster.hardware(given.transport());
   situation.hardware.links.multicast &= given.terms.links.multicast;
   situation.mappable = given.terms.fallback < Verdict::no_zero_copy && given.roster.all_near();
-  situation.may_greet = std::ranges::any_of(given.posts, &Post::ordered) &&
-                        std::ranges::none_of(given.posts, &Post::packed);
+  situation.ordered = std::ranges::any_of(given.posts, &Post::ordered);
+  situation.packed = std::ranges::any_of(given.posts, &Post::packed);
   uint64_t most_sent = 0;
   for (const Post* post : given.posts) {
     const Buffers buffers = post->buffers();

@@ -11,9 +11,9 @@ namespace {
 using enum Algorithm;
 
 /// Of equals, the first is chosen.
-constexpr std::array kAlgorithms = {one_shot,    mapped, two_shot,  doubling,       hierarchical,
-                                    double_tree, bruck,  gathered,  ring,           rings,
-                                    tree,        nvls,   nvls_tree, collnet_direct, collnet_chain};
+constexpr std::array kAlgorithms = {
+    one_shot, mapped, delegated, two_shot, doubling, hierarchical, double_tree,    bruck,
+    gathered, ring,   rings,     tree,     nvls,     nvls_tree,    collnet_direct, collnet_chain};
 
 /// Beyond, a ring's plan grows long, and recursive doubling needs more connections than a tree,
 /// each of which crosses the whole network.
@@ -29,6 +29,8 @@ bool is_automatic(Algorithm algorithm, const Situation& situation) {
     case collnet_chain: return false;
     // It needs a connection to every rank.
     case one_shot: return !situation.spans_nodes() || !admits(hierarchical, pattern);
+    // A rank's own kernel packs straight into its peers' buffers, which saves a pass.
+    case delegated: return situation.hardware.time_sliced || !situation.packed;
     case rings: return !many || !admits(hierarchical, pattern);
     case hierarchical:
     case doubling: return !many || !admits(double_tree, pattern);
@@ -100,7 +102,7 @@ class Search {
 
 /// One that has only Simple is ruled out by a wish for another protocol, unless it is named too.
 bool suits(Algorithm algorithm, const Wish& wish) {
-  const bool only_simple = algorithm == mapped || is_nvls(algorithm);
+  const bool only_simple = algorithm == mapped || algorithm == delegated || is_nvls(algorithm);
   return !only_simple || wish.protocol <= GPUCOLL_PROTOCOL_SIMPLE ||
          (wish.names(algorithm) && wish.algorithm != GPUCOLL_ALGORITHM_DIRECT);
 }

@@ -19,8 +19,10 @@ struct CallCosts {
   double per_operand;  ///< of a plan that the executor interprets
   double greeting;
   double stream_query;  ///< for each of those kernels, in place of a greeting
+  double delegation;
+  double per_delegate;  ///< a rank whose steps another runs
 };
-constexpr CallCosts kCall = {12.5, 0.173, 1.11, 0.00407, 0.144, 1.05, 1.12};
+constexpr CallCosts kCall = {12.5, 0.173, 1.11, 0.00407, 0.144, 1.05, 1.12, 1.2, 0.68};
 
 /// What one block spends on a chunk, by protocol.
 struct ChunkCosts {
@@ -84,12 +86,12 @@ class Model {
         hops_(count_hops(route.algorithm, situation.pattern, *situation.cluster)),
         protocol_(static_cast<int>(route.protocol)),
         network_(links_.nic_rate > 0 ? kRdma : kTcp),
-        kernels_(route.delegated ? 1 : hardware_.sharers) {}
+        kernels_(route.delegated() ? 1 : hardware_.sharers) {}
 
   [[nodiscard]] double time() const {
     const double longest_chunk = most(&Model::longest_chunk_time);
-    const double block = route_.delegated ? std::max(on_gpu(&Model::block_time), longest_chunk)
-                                          : most(&Model::block_time);
+    const double block = route_.delegated() ? std::max(on_gpu(&Model::block_time), longest_chunk)
+                                            : most(&Model::block_time);
     // In a ring each step waits for the one before it, in every round. So does a full FIFO whose
     // reader is not running. Otherwise only the first chunk feels the hops.
     const double stalls_per_round = in_lockstep()           ? 1
@@ -126,7 +128,9 @@ class Model {
     if (route_.legs == 0)
       time += kCall.per_operand * std::ranges::max(works_, {}, &RankWork::operands).operands;
     if (route_.greets) return time + kCall.greeting + local_hop(Protocol::ll);
-    return route_.zero_copy() && situation_.may_greet ? time + kCall.stream_query * kernels_ : time;
+    if (route_.delegated()) time += kCall.delegation + kCall.per_delegate * (hardware_.sharers - 1);
+    return route_.zero_copy() && situation_.may_greet() ? time + kCall.stream_query * kernels_
+                                                        : time;
   }
 
   [[nodiscard]] double local_hop(Protocol protocol) const {
@@ -222,7 +226,7 @@ class Model {
       all += steps * real(chunks(load));
       time += steps * real(chunks(load)) * chunk_time(load);
     }
-    if (route_.delegated || all == 0) return time / width();
+    if (route_.delegated() || all == 0) return time / width();
     return time / all * (route_.streams ? std::max(1.0, all / width()) : std::ceil(all / width()));
   }
 

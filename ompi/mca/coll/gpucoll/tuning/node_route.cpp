@@ -27,7 +27,10 @@ class Layout {
   [[nodiscard]] bool works() const {
     const bool simple = method_.protocol == Protocol::simple;
     if (ranks_ == 1) return method_.algorithm == Algorithm::one_shot && simple;
-    if (method_.algorithm == Algorithm::mapped) return situation_.mappable && simple;
+    if (route_.zero_copy()) {
+      return situation_.mappable && simple &&
+             (route_.delegated() ? hardware_.sharers > 1 : !hardware_.time_sliced);
+    }
     return method_.algorithm <= Algorithm::nvls &&
            (method_.protocol != Protocol::ll128 || hardware_.whole_lines);
   }
@@ -105,16 +108,15 @@ class Layout {
     const Pattern pattern = situation_.pattern;
     const bool sliced = !is_exchange(pattern) && !has_shares(pattern);
     uint64_t bytes = situation_.largest_block_bytes;
-    if (hardware_.time_sliced) {
+    if (route_.delegated()) {
       // The leader has every rank's steps, and they start on different channels.
-      route_.delegated = true;
       bytes *= sliced ? 1 : ranks_;
       spread(bytes, whole_gpu(), Method::kAnyChunkBytes);
       return stream(whole_gpu());
     }
     // Kernels that do not wait for each other need not be resident together.
     const int channels = hardware_.sharers > 1 ? whole_gpu() : channels_;
-    route_.greets = situation_.may_greet && channels == channels_;
+    route_.greets = situation_.may_greet() && channels == channels_;
     const bool beside_root = pattern == Pattern::bcast || pattern == Pattern::reduce;
     const int workers = ranks_ - (beside_root && ranks_ > 2 ? 1 : 0);
     if (sliced) bytes = round_up(ceil_div(bytes, workers), kMappedGranule);

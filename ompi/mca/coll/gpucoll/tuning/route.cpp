@@ -24,6 +24,9 @@ Naming naming(Algorithm algorithm) {
       return {GPUCOLL_ALGORITHM_DIRECT, ", two-shot", GPUCOLL_ALGORITHM_TWO_SHOT};
     case Algorithm::mapped:
       return {GPUCOLL_ALGORITHM_DIRECT, ", zero-copy", GPUCOLL_ALGORITHM_ZERO_COPY};
+    case Algorithm::delegated:
+      return {GPUCOLL_ALGORITHM_DIRECT, ", zero-copy, one kernel per GPU",
+              GPUCOLL_ALGORITHM_DELEGATED};
     case Algorithm::nvls: return {GPUCOLL_ALGORITHM_NVLS};
     case Algorithm::nvls_tree: return {GPUCOLL_ALGORITHM_NVLS_TREE};
     case Algorithm::hierarchical: return {GPUCOLL_ALGORITHM_HIERARCHICAL};
@@ -87,8 +90,8 @@ std::string Route::name() const {
 
 std::string Route::describe() const {
   return text(name(), naming(algorithm).detail, bands > 1 ? text(", ", bands, " side by side") : "",
-              delegated ? ", one kernel per GPU" : "", legs > 0 ? ", burst" : "",
-              streams ? ", streamed" : "", ", ", channels, " x ", chunk_bytes, " bytes");
+              legs > 0 ? ", burst" : "", streams ? ", streamed" : "", ", ", channels, " x ",
+              chunk_bytes, " bytes");
 }
 
 }  // namespace gpucoll

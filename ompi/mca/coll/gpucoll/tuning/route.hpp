@@ -24,7 +24,6 @@ struct Route {
   Protocol protocol;
   int channels = 1;
   uint32_t chunk_bytes = 0;
-  bool delegated = false;  ///< on each GPU one rank runs the steps of all
   /// Each kernel waits until its partners' have started. Zero-copy ranks that do not greet must
   /// have their buffers ready before they vote.
   bool greets = false;
@@ -36,7 +35,8 @@ struct Route {
 
   friend bool operator==(const Route&, const Route&) = default;
 
-  [[nodiscard]] bool zero_copy() const { return algorithm == Algorithm::mapped; }
+  [[nodiscard]] bool delegated() const { return algorithm == Algorithm::delegated; }
+  [[nodiscard]] bool zero_copy() const { return algorithm == Algorithm::mapped || delegated(); }
   [[nodiscard]] bool multicasts() const { return is_nvls(algorithm); }
   [[nodiscard]] uint32_t slot_bytes() const;
   /// Such as "ring/ll128".

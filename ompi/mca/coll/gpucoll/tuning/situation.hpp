@@ -72,14 +72,15 @@ struct Situation {
   int like_blocks = 1;
   /// Every rank offers its buffers to its peers.
   bool mappable = false;
-  /// Some rank has not waited for its default stream, and all run the executor on unpacked input.
-  bool may_greet = true;
+  bool ordered = true;  ///< some rank has not waited for its default stream
+  bool packed = false;  ///< some rank works on a copy of its input
   bool blocking = true;
   /// It has no reduction, or one that a switch can do.
   bool suits_switch = true;
 
   friend bool operator==(const Situation&, const Situation&) = default;
 
+  [[nodiscard]] bool may_greet() const { return ordered && !packed; }
   [[nodiscard]] int ranks() const { return cluster->ranks(); }
   [[nodiscard]] bool spans_nodes() const { return cluster->nodes() > 1; }
 };

@@ -25,6 +25,10 @@ struct Wish {
   friend bool operator==(const Wish&, const Wish&) = default;
 
   [[nodiscard]] bool names(Algorithm candidate) const;
+  /// Whether ranks are to offer their buffers, however small.
+  [[nodiscard]] bool needs_offers() const {
+    return algorithm == GPUCOLL_ALGORITHM_ZERO_COPY || algorithm == GPUCOLL_ALGORITHM_DELEGATED;
+  }
 };
 
 /// The one that leaves no other choice.
