@@ -29,6 +29,11 @@ else:
     library, time = ("stock", 9000) if "^gpucoll" in sys.argv else ("gpucoll", 400)
 if "coll_gpucoll_virtual_nodes" in sys.argv:
     time *= 10
+if "FACTORS" in os.environ and library == "gpucoll":
+    factors = Path(os.environ["FACTORS"])
+    first, *rest = factors.read_text().split()
+    time *= int(first)
+    factors.write_text(" ".join(rest))
 
 report = {"library": library, "ranks": int(value("-n")), "memory": "Pretend GPU", "gpus": 1}
 report |= {"multiprocessors": 132, "finished": [], "results": []}

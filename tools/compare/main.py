@@ -25,9 +25,11 @@ OURS = "gpucoll"
 MPI_PEERS = ("stock", "ucc")
 NOT_OURS = ("--mca", "coll", "^gpucoll")
 NCCL_BLOCKS = (16, 32, 64)
+# A peer that takes this many times as long as the best in every cell gets no further round.
+OUT_OF_REACH = 1.25
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Contender:
     """One way to run the benchmark. Of several with one name, the quickest counts in each cell."""
 
@@ -46,30 +48,48 @@ class Cell:
 
 @dataclass
 class Results:
-    times_us: dict[Cell, dict[str, float]] = field(default_factory=dict)
+    samples_us: dict[Cell, dict[Contender, list[float]]] = field(default_factory=dict)
     libraries: dict[str, str] = field(default_factory=dict)
     failures: list[tuple[str, str]] = field(default_factory=list)
     machine: Json = field(default_factory=dict)
 
-    def add(self, name: str, report: Json) -> None:
+    def add(self, contender: Contender, report: Json) -> None:
+        name = contender.name
         self.libraries[name] = report["library"]
         for row in report["results"]:
             cell = Cell(row["collective"], report["ranks"], row["bytes"])
             if row["wrong"]:
                 self.failures.append((name, f"wrong results in {cell}"))
             else:
-                times = self.times_us.setdefault(cell, {})
-                times[name] = min(times.get(name, math.inf), row["time_us"])
+                samples = self.samples_us.setdefault(cell, {})
+                samples.setdefault(contender, []).append(row["time_us"])
+
+    def times_us(self, cell: Cell) -> dict[str, float]:
+        times: dict[str, float] = {}
+        for contender, samples in self.samples_us[cell].items():
+            time = statistics.median(samples)
+            times[contender.name] = min(times.get(contender.name, math.inf), time)
+        return times
+
+    def best_peer_us(self, cell: Cell) -> float | None:
+        peers = (time for name, time in self.times_us(cell).items() if name != OURS)
+        return min(peers, default=None)
+
+    def in_reach(self, contender: Contender, ranks: int) -> bool:
+        return contender.name == OURS or any(
+            statistics.median(samples[contender]) < OUT_OF_REACH * (self.best_peer_us(cell) or 0)
+            for cell, samples in self.samples_us.items()
+            if cell.ranks == ranks and contender in samples
+        )
 
     def ratio(self, cell: Cell) -> float | None:
-        times = self.times_us[cell]
-        peers = [time for name, time in times.items() if name != OURS]
-        return min(peers) / times[OURS] if peers and OURS in times else None
+        best, ours = self.best_peer_us(cell), self.times_us(cell).get(OURS)
+        return best / ours if best and ours else None
 
     def share_of_limit(self, cell: Cell) -> float | None:
         """On one GPU, an Allreduce must read and write each rank's buffer once."""
         rate: float | None = self.machine.get("copy_bytes_per_us")
-        time = self.times_us[cell].get(OURS)
+        time = self.times_us(cell).get(OURS)
         if cell.collective != "allreduce" or not rate or not time:
             return None
         return 2 * cell.ranks * cell.bytes / rate / time
@@ -184,7 +204,7 @@ def measure(
         print(f"{contender.name}, {ranks} ranks: {','.join(left)}", file=sys.stderr, flush=True)
         report, failure = run_perf(contender, ranks, [*options, "-c", ",".join(left)], args.timeout)
         if report:
-            results.add(contender.name, report)
+            results.add(contender, report)
         finished = len(report["finished"]) if report else 0
         if failure:
             place = left[finished] if finished < len(left) else "the end of the job"
@@ -215,9 +235,14 @@ def compare(args: argparse.Namespace, options: Sequence[str], results: Results) 
         peers = [peer for peer in peers if peer.name in args.peers]
     for ranks in args.ranks:
         nccl = nccl_contenders(args.nccl, ranks, machine, args.tcp) if args.nccl else []
-        for contender in [Contender(OURS, ["--mca", "coll", OURS]), *peers, *nccl]:
-            placed = over_loopback(contender, ranks) if args.tcp else contender
-            measure(placed, ranks, args, options, results)
+        entrants = [Contender(OURS, ["--mca", "coll", OURS]), *peers, *nccl]
+        if args.tcp:
+            entrants = [over_loopback(contender, ranks) for contender in entrants]
+        # They take turns, so that a drift in the machine's speed falls on all alike.
+        for _ in range(args.rounds):
+            for contender in entrants:
+                measure(contender, ranks, args, options, results)
+            entrants = [contender for contender in entrants if results.in_reach(contender, ranks)]
 
 
 def print_tables(results: Results) -> None:
@@ -230,13 +255,13 @@ def print_tables(results: Results) -> None:
         print(f"# All ranks share one GPU, which copies {rate / 1e6:.3f} TB/s, reads plus writes.")
     print("# Times are in us. The ratio is the best peer's time over gpucoll's.")
     tables: dict[tuple[str, int], list[Cell]] = {}
-    for cell in sorted(results.times_us):
+    for cell in sorted(results.samples_us):
         tables.setdefault((cell.collective, cell.ranks), []).append(cell)
     for (collective, ranks), cells in tables.items():
         print(f"\n{collective}, {ranks} ranks")
         print(*(f"{title:>11}" for title in ("bytes", *names, "ratio", "of limit")))
         for cell in cells:
-            times = (column(results.times_us[cell].get(name), ".1f") for name in names)
+            times = (column(results.times_us(cell).get(name), ".1f") for name in names)
             ratio, share = results.ratio(cell), results.share_of_limit(cell)
             print(f"{cell.bytes:>11}", *times, column(ratio, ".2f"), column(share, ".0%"))
         if ratios := list(filter(None, map(results.ratio, cells))):
@@ -253,17 +278,24 @@ def as_json(results: Results, args: argparse.Namespace) -> Json:
         "tcp": args.tcp,
         "libraries": results.libraries,
         "cells": [
-            {**asdict(cell), "time_us": times, "ratio": results.ratio(cell)}
-            for cell, times in sorted(results.times_us.items())
+            {**asdict(cell), "time_us": results.times_us(cell), "ratio": results.ratio(cell)}
+            for cell in sorted(results.samples_us)
         ],
         "failures": [{"library": name, "message": text} for name, text in results.failures],
     }
 
 
+def positive(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
+    return int(text)
+
+
 def rank_counts(text: str) -> list[int]:
-    if not all(word.strip().isdecimal() and int(word) > 0 for word in text.split(",")):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a list of positive numbers, like 2,4,8")
-    return [int(word) for word in text.split(",")]
+    try:
+        return [positive(word) for word in text.split(",")]
+    except argparse.ArgumentTypeError as error:
+        raise argparse.ArgumentTypeError(f"{error}. Give a list, like 2,4,8") from None
 
 
 def peer_names(text: str) -> list[str]:
@@ -282,6 +314,7 @@ def main() -> int:
     add("--nccl", metavar="LIBNCCL", help="also time this libnccl.so")
     add("--mps", action="store_true", help="run under an MPS daemon of its own")
     add("--tcp", action="store_true", help="make each rank a node, joined by TCP over loopback")
+    add("--rounds", type=positive, default=1, help="jobs for each library; the median counts")
     add("--timeout", type=int, default=600, help="seconds after which mpirun ends a job")
     add("-J", "--json", type=Path, help="also write the results to this file")
     args, options = parser.parse_known_args()
@@ -300,7 +333,7 @@ def main() -> int:
         print(f"gpucoll-compare: {error}", file=sys.stderr)
         return 1
     finally:
-        if results.times_us or results.failures:
+        if results.samples_us or results.failures:
             print_tables(results)
             if args.json:
                 args.json.write_text(json.dumps(as_json(results, args), indent=2) + "\n")
