@@ -124,7 +124,8 @@ class Rank final : Addresses {
     const std::vector<Pack> spilled = bind(plan, route, rank_, *this, program);
     program.spilled_body = spilled.empty() ? nullptr : spilled.data();
     // Sums stay far below 2^16, so a wider element gives the same bits.
-    program.reducer = {route.multicasts() ? GPUCOLL_U32 : GPUCOLL_U16, GPUCOLL_SUM};
+    program.reducer = {GPUCOLL_U16, GPUCOLL_SUM};
+    if (route.multicasts()) program.reducer = {GPUCOLL_U32, GPUCOLL_SUM};
     program.window = route.multicasts() ? &window_ : nullptr;
     program.patience_ns = 700;
     while (launch(program) == Device::Outcome::yielded) {

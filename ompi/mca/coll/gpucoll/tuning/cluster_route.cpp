@@ -110,7 +110,7 @@ class Layout {
     route.channels = static_cast<int>(striped ? most : sets * round_down(useful, bands));
     route.stripes = striped ? route.channels : route.bands;
 
-    const uint64_t largest =
+    const auto largest =
         std::min<uint64_t>({kLargestChunkBytes, method_.most_chunk_bytes, room() / route.channels});
     // A band's slice may be rounded up.
     const uint64_t share = ceil_div(bytes, round_down(useful, bands)) + (bands > 1 ? 128 : 0);
