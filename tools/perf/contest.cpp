@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "tools/perf/gpu.hpp"
 #include "tools/perf/timing.hpp"
 
 namespace gpucoll::perf {
@@ -60,13 +61,19 @@ Result Contest::run(Workload& workload) {
   return {situation, trials, find(automatic), kept, workload.count_wrong()};
 }
 
+/// The default stream is left as a program leaves it before a call, and not as the last route did.
+void Contest::switch_to(const Trial& trial, const std::function<void()>& call) const {
+  if (!options_.host) gpu::synchronize(nullptr);
+  console_.force(wish_for(trial.candidate.method));
+  call();
+}
+
 /// One that is slow for lack of bandwidth would only fall further behind at larger sizes.
 void Contest::screen(std::vector<Trial>& trials, const std::function<void()>& call) {
   constexpr int kCalls = 12;
   constexpr double kSeconds = 1e-3;
   for (Trial& trial : trials) {
-    console_.force(wish_for(trial.candidate.method));
-    call();
+    switch_to(trial, call);
     trial.microseconds = kMicro * median(time_calls(call, kCalls, kSeconds));
   }
   const double best = std::ranges::min(trials, {}, &Trial::microseconds).microseconds;
@@ -82,8 +89,7 @@ void Contest::run_final(std::span<Trial> finalists, const std::function<void()>&
   std::vector<std::vector<double>> times(finalists.size());
   for (int round = 0; round < kRounds; ++round) {
     for (size_t i = 0; i < finalists.size(); ++i) {
-      console_.force(wish_for(finalists[i].candidate.method));
-      call();
+      switch_to(finalists[i], call);
       std::ranges::copy(
           time_calls(call, ceil_div(options_.iterations, kRounds), options_.seconds / kRounds),
           std::back_inserter(times[i]));

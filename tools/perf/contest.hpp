@@ -28,6 +28,7 @@ class Contest {
   Result run(Workload& workload);
 
  private:
+  void switch_to(const Trial& trial, const std::function<void()>& call) const;
   void screen(std::vector<Trial>& trials, const std::function<void()>& call);
   void run_final(std::span<Trial> finalists, const std::function<void()>& call) const;
 
