@@ -14,6 +14,8 @@ AC_SUBST([VERSION_CPPFLAGS],
 AC_PROG_CC
 AC_PROG_CXX
 AC_PROG_LN_S
+AC_PATH_PROG([PYTHON], [python3])
+AS_IF([test -z "$PYTHON"], [AC_MSG_ERROR([python3 is missing. Install the package python3.])])
 LT_INIT([disable-static])
 
 AC_LANG_PUSH([C++])

@@ -29,8 +29,12 @@ tools_gpucoll_info_SOURCES = tools/info/findings.cpp tools/info/findings.hpp \
   tools/info/plans.hpp tools/info/report.cpp tools/info/report.hpp tools/info/self_test.cpp \
   tools/info/self_test.hpp
 
+# One file to install, which Python runs as it is.
 bin_SCRIPTS = tools/gpucoll-compare
-EXTRA_DIST += tools/compare/main.py
-CLEANFILES += tools/gpucoll-compare
-tools/gpucoll-compare: tools/compare/main.py
-	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(INSTALL_SCRIPT) $< $@
+compare_modules = tools/compare/__main__.py tools/compare/contenders.py tools/compare/perf.py \
+  tools/compare/results.py tools/compare/tables.py
+EXTRA_DIST += $(compare_modules)
+CLEANFILES += tools/gpucoll-compare tools/gpucoll-compare.zip
+tools/gpucoll-compare: $(compare_modules)
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(PYTHON) -m zipfile -c $@.zip $^ && \
+	  $(PYTHON) -m zipapp $@.zip -p '/usr/bin/env python3' -o $@

@@ -1,0 +1,86 @@
+"""The libraries that take part, each with its best settings."""
+
+import math
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+Json = dict[str, Any]
+
+OURS = "gpucoll"
+MPI_PEERS = ("stock", "ucc")
+NOT_OURS = ("--mca", "coll", "^gpucoll")
+NCCL_BLOCKS = (16, 32, 64)
+
+
+@dataclass(frozen=True, eq=False)
+class Contender:
+    """One way to run the benchmark. Of several with one name, the quickest counts in each cell."""
+
+    name: str
+    mpirun_options: Sequence[str]
+    perf_options: Sequence[str] = ()
+    wrapper: Sequence[str] = ()
+
+    def run(self, ranks: int, program: Sequence[str], timeout: int) -> tuple[str, str | None]:
+        """Returns the job's output, and how it failed if it did."""
+        command = ["mpirun", "-n", str(ranks), "--timeout", str(timeout)]
+        command += [*self.mpirun_options, *self.wrapper, *program]
+        job = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+        )
+        return job.stdout, f"status {job.returncode}\n{job.stderr}" if job.returncode else None
+
+
+def output_of(*command: str) -> str:
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def find_mpi_peers(on_gpu: bool) -> list[Contender]:
+    info = output_of("ompi_info", "--all", "--parsable")
+    stock = list(NOT_OURS)
+    if on_gpu and "mpi_built_with_cuda_support:value:true" not in info:
+        return []
+    if on_gpu:
+        stock += ["--mca", "opal_cuda_support", "1"]
+    if on_gpu and "mca:pml:ucx:" in info:
+        stock += ["--mca", "pml", "ucx", "--mca", "pml_ucx_tls", "any"]
+        stock += ["--mca", "pml_ucx_devices", "any"]
+    ucc = [*stock, "--mca", "coll_ucc_enable", "1", "--mca", "coll_ucc_priority", "100"]
+    has_ucc = on_gpu and "mca:coll:ucc:" in info
+    return [Contender("stock", stock), *([Contender("ucc", ucc)] if has_ucc else [])]
+
+
+def exports(*variables: str) -> list[str]:
+    return [word for variable in variables for word in ("-x", variable)]
+
+
+def over_loopback(contender: Contender, ranks: int) -> Contender:
+    """Makes each rank a node of its own, and leaves every core to a library's threads."""
+    options = [*contender.mpirun_options, "--bind-to", "none"]
+    if contender.name == "nccl":
+        options += exports("NCCL_SOCKET_IFNAME=lo", "NCCL_IB_DISABLE=1")
+        wrapper = ["sh", "-c", 'NCCL_HOSTID=$OMPI_COMM_WORLD_RANK exec "$0" "$@"']
+        return replace(contender, mpirun_options=options, wrapper=wrapper)
+    options += exports("UCX_TLS=tcp,cuda_copy", "UCX_NET_DEVICES=lo", "UCX_WARN_INVALID_CONFIG=n")
+    if contender.name == OURS:
+        options += ["--mca", "coll_gpucoll_virtual_nodes", str(ranks)]
+    else:
+        options += ["--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo"]
+    return replace(contender, mpirun_options=options)
+
+
+def nccl_contenders(library: str, ranks: int, machine: Json, tcp: bool) -> list[Contender]:
+    def nccl(*variables: str) -> Contender:
+        return Contender("nccl", [*NOT_OURS, *exports(*variables)], ["--nccl", library])
+
+    sharers = math.ceil(ranks / machine["gpus"])
+    if sharers == 1:
+        return [nccl()]
+    # The blocks of all ranks on a GPU must be resident together.
+    most = machine["multiprocessors"] // sharers
+    return ([nccl()] if tcp else []) + [
+        nccl("NCCL_MULTI_RANK_GPU_ENABLE=1", f"NCCL_MIN_CTAS={blocks}", f"NCCL_MAX_CTAS={blocks}")
+        for blocks in [blocks for blocks in NCCL_BLOCKS if blocks <= most] or [max(most, 1)]
+    ]

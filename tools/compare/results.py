@@ -1,0 +1,119 @@
+"""What was measured, the ratios that follow from it, and its JSON form."""
+
+import json
+import math
+import statistics
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+
+from contenders import OURS, Contender, Json
+
+# A peer that takes this many times as long as the best in every cell gets no further round.
+OUT_OF_REACH = 1.25
+
+
+@dataclass(frozen=True, order=True)
+class Cell:
+    collective: str
+    ranks: int
+    bytes: int
+
+
+class Times:
+    """One benchmark's times."""
+
+    def __init__(self) -> None:
+        self.samples_us: dict[Cell, dict[Contender, list[float]]] = {}
+
+    def add(self, cell: Cell, contender: Contender, time_us: float) -> None:
+        self.samples_us.setdefault(cell, {}).setdefault(contender, []).append(time_us)
+
+    def cells(self) -> list[Cell]:
+        return sorted(self.samples_us)
+
+    def sweeps(self) -> dict[tuple[str, int], list[Cell]]:
+        """The cells of each collective and number of ranks, in order of size."""
+        sweeps: dict[tuple[str, int], list[Cell]] = {}
+        for cell in self.cells():
+            sweeps.setdefault((cell.collective, cell.ranks), []).append(cell)
+        return sweeps
+
+    def by_library_us(self, cell: Cell) -> dict[str, float]:
+        times: dict[str, float] = {}
+        for contender, samples in self.samples_us[cell].items():
+            time = statistics.median(samples)
+            times[contender.name] = min(times.get(contender.name, math.inf), time)
+        return times
+
+    def best_peer_us(self, cell: Cell) -> float | None:
+        peers = (time for name, time in self.by_library_us(cell).items() if name != OURS)
+        return min(peers, default=None)
+
+    def in_reach(self, contender: Contender, ranks: int) -> bool:
+        return contender.name == OURS or any(
+            statistics.median(samples[contender]) < OUT_OF_REACH * (self.best_peer_us(cell) or 0)
+            for cell, samples in self.samples_us.items()
+            if cell.ranks == ranks and contender in samples
+        )
+
+    def ratio(self, cell: Cell) -> float | None:
+        best, ours = self.best_peer_us(cell), self.by_library_us(cell).get(OURS)
+        return best / ours if best and ours else None
+
+    def summary(self, cells: Iterable[Cell]) -> str | None:
+        if not (ratios := list(filter(None, map(self.ratio, cells)))):
+            return None
+        return f"geometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}"
+
+    def rows(self) -> list[Json]:
+        return [
+            {**asdict(cell), "time_us": self.by_library_us(cell), "ratio": self.ratio(cell)}
+            for cell in self.cells()
+        ]
+
+
+@dataclass
+class Results:
+    private_mps: bool
+    tcp: bool
+    machine: Json = field(default_factory=dict)
+    libraries: dict[str, str] = field(default_factory=dict)
+    times: Times = field(default_factory=Times)
+    failures: list[tuple[str, str]] = field(default_factory=list)
+
+    def add(self, contender: Contender, report: Json) -> None:
+        self.libraries[contender.name] = report["library"]
+        for row in report["results"]:
+            cell = Cell(row["collective"], report["ranks"], row["bytes"])
+            if row["wrong"]:
+                self.failures.append((contender.name, f"wrong results in {cell}"))
+            else:
+                self.times.add(cell, contender, row["time_us"])
+
+    def share_of_limit(self, times: Times, cell: Cell) -> float | None:
+        """On one GPU, an Allreduce must read and write each rank's buffer once."""
+        rate: float | None = self.machine.get("copy_bytes_per_us")
+        time = times.by_library_us(cell).get(OURS)
+        if cell.collective != "allreduce" or not rate or not time:
+            return None
+        return 2 * cell.ranks * cell.bytes / rate / time
+
+    def conditions(self) -> list[str]:
+        """What a reader of any figure must know."""
+        lines = [", ".join([self.machine["memory"], *dict.fromkeys(self.libraries.values())])]
+        if rate := self.machine.get("copy_bytes_per_us"):
+            lines += [
+                f"All ranks share one GPU, which copies {rate / 1e6:.3f} TB/s, reads plus writes."
+            ]
+        return lines
+
+    def to_json(self) -> str:
+        document = {
+            "machine": self.machine,
+            "private_mps": self.private_mps,
+            "tcp": self.tcp,
+            "libraries": self.libraries,
+            "cells": self.times.rows(),
+            "failures": [{"library": name, "message": text} for name, text in self.failures],
+        }
+        return json.dumps(document, indent=2) + "\n"
