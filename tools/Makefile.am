@@ -31,8 +31,8 @@ tools_gpucoll_info_SOURCES = tools/info/findings.cpp tools/info/findings.hpp \
 
 # One file to install, which Python runs as it is.
 bin_SCRIPTS = tools/gpucoll-compare
-compare_modules = tools/compare/__main__.py tools/compare/contenders.py tools/compare/perf.py \
-  tools/compare/results.py tools/compare/tables.py
+compare_modules = tools/compare/__main__.py tools/compare/chart.py tools/compare/contenders.py \
+  tools/compare/osu.py tools/compare/perf.py tools/compare/results.py tools/compare/tables.py
 EXTRA_DIST += $(compare_modules)
 CLEANFILES += tools/gpucoll-compare tools/gpucoll-compare.zip
 tools/gpucoll-compare: $(compare_modules)

@@ -35,8 +35,20 @@ if "FACTORS" in os.environ and library == "gpucoll":
     time *= int(first)
     factors.write_text(" ".join(rest))
 
-report = {"library": library, "ranks": int(value("-n")), "memory": "Pretend GPU", "gpus": 1}
-report |= {"multiprocessors": 132, "finished": [], "results": []}
+if "NCCL_ALGO=Ring" in sys.argv or "coll_gpucoll_channels" in sys.argv:
+    time *= 2
+
+if "mpi_float" in sys.argv:
+    if os.environ.get("DIES") == f"{library} osu":
+        sys.exit("no CUDA support")
+    assert value("-d") == "cuda"
+    print(f"# OSU\n# Size       Avg Latency(us)\n{value('-m').split(':')[0]}  {time + 100:.2f}")
+    sys.exit()
+
+report = {"library": library, "ranks": int(value("-n")), "gpus": 1}
+report["memory"] = os.environ.get("GPU_NAME", "Pretend GPU")
+report |= {"multiprocessors": 132, "finished": [], "results": [], "datatype": "float", "op": "sum"}
+report["form"] = value("--form") if "--form" in sys.argv else "blocking"
 died = False
 for collective in value("-c").split(","):
     died = os.environ.get("DIES") == f"{library} {collective}"

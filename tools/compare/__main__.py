@@ -5,6 +5,7 @@ Options that are not listed here, such as -b, -e, -f, -n and --form, go to gpuco
 
 import argparse
 import contextlib
+import importlib.util
 import os
 import signal
 import subprocess
@@ -15,15 +16,21 @@ from pathlib import Path
 
 from contenders import (
     MPI_PEERS,
+    NCCL,
     OURS,
     Contender,
+    Json,
     find_mpi_peers,
     nccl_contenders,
+    our_contender,
     over_loopback,
 )
+from osu import confirm_all, find_programs
 from perf import list_collectives, measure, survey_machine
 from results import Results
 from tables import print_tables
+
+CHART_SUFFIXES = (".svg", ".png", ".pdf")
 
 
 @contextlib.contextmanager
@@ -37,28 +44,64 @@ def private_mps() -> Iterator[None]:
             subprocess.run(["nvidia-cuda-mps-control"], input=b"quit\n", check=False)
 
 
-def compare(args: argparse.Namespace, options: Sequence[str], results: Results) -> None:
-    machine = results.machine = survey_machine(args, options)
+def choose_contenders(args: argparse.Namespace, machine: Json) -> dict[int, list[Contender]]:
+    """For each number of ranks."""
     if args.nccl and not machine["gpus"]:
-        sys.exit("gpucoll-compare: --nccl needs a GPU")
-    peers = find_mpi_peers(machine["gpus"] > 0)
+        raise ValueError("--nccl needs a GPU")
+    blocks = args.like_for_like
+    peers = [] if blocks else find_mpi_peers(machine["gpus"] > 0)
     if args.peers is not None:
         if missing := set(args.peers) - {peer.name for peer in peers}:
             names = " or ".join(sorted(missing))
-            sys.exit(f"gpucoll-compare: this Open MPI has no {names} for {machine['memory']}")
+            raise ValueError(f"this Open MPI has no {names} for {machine['memory']}")
         peers = [peer for peer in peers if peer.name in args.peers]
+    chosen = {}
     for ranks in args.ranks:
-        nccl = nccl_contenders(args.nccl, ranks, machine, args.tcp) if args.nccl else []
-        entrants = [Contender(OURS, ["--mca", "coll", OURS]), *peers, *nccl]
-        if args.tcp:
-            entrants = [over_loopback(contender, ranks) for contender in entrants]
+        nccl = nccl_contenders(args.nccl, ranks, machine, args.tcp, blocks) if args.nccl else []
+        everyone = [our_contender(blocks), *peers, *nccl]
+        chosen[ranks] = [over_loopback(each, ranks) if args.tcp else each for each in everyone]
+    return chosen
+
+
+def compare(args: argparse.Namespace, options: Sequence[str], results: Results) -> None:
+    osu_programs = find_programs(args.osu)
+    results.machine = survey_machine(args, options)
+    for ranks, everyone in choose_contenders(args, results.machine).items():
         # They take turns, so that a drift in the machine's speed falls on all alike.
+        entrants = everyone
         for _ in range(args.rounds):
             for contender in entrants:
                 measure(contender, ranks, args, options, results)
-            entrants = [
-                contender for contender in entrants if results.times.in_reach(contender, ranks)
-            ]
+            entrants = [each for each in entrants if results.times.in_reach(each, ranks)]
+        mpi_libraries = [each for each in everyone if each.name != NCCL]
+        confirm_all(mpi_libraries, ranks, osu_programs, args.timeout, results)
+
+
+def present(args: argparse.Namespace, results: Results) -> None:
+    print_tables(results)
+    if args.json:
+        args.json.write_text(results.to_json())
+    if args.chart and results.times.cells():
+        import chart  # only now, since nothing else needs Matplotlib
+
+        chart.draw(results, args.chart)
+
+
+def compare_and_present(args: argparse.Namespace, options: Sequence[str]) -> Results:
+    # These refuse bad options and bad file names before anything is measured.
+    list_collectives(args, [*options, *(["--nccl", args.nccl] if args.nccl else [])])
+    for file in filter(None, (args.json, args.chart)):
+        file.open("a").close()
+    results = Results(args.mps, args.tcp, args.like_for_like)
+    # A batch system's time limit should not cost what has been measured.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        with private_mps() if args.mps else contextlib.nullcontext():
+            compare(args, options, results)
+    finally:
+        if results.times.cells() or results.failures:
+            present(args, results)
+    return results
 
 
 def positive(text: str) -> int:
@@ -81,38 +124,61 @@ def peer_names(text: str) -> list[str]:
     return names
 
 
-def main() -> int:
+def chart_file(text: str) -> Path:
+    if Path(text).suffix.lower() not in CHART_SUFFIXES:
+        raise argparse.ArgumentTypeError(f"it must end in one of {', '.join(CHART_SUFFIXES)}")
+    if importlib.util.find_spec("matplotlib") is None:
+        raise argparse.ArgumentTypeError(
+            "Matplotlib is missing. Install the package python3-matplotlib, or save the results "
+            "with -J and draw them elsewhere with --read"
+        )
+    return Path(text)
+
+
+def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("-c", "--collective", default="allreduce", help="collectives, with commas, or all")
     add("--ranks", type=rank_counts, default=[2, 4, 8], help="numbers of ranks (default: 2,4,8)")
     add("--peers", type=peer_names, help="of stock and ucc, or none (default: those installed)")
     add("--nccl", metavar="LIBNCCL", help="also time this libnccl.so")
+    add(
+        "--like-for-like",
+        type=positive,
+        metavar="BLOCKS",
+        help="hold gpucoll and NCCL to rings of this many blocks, without zero-copy",
+    )
+    add(
+        "--osu",
+        metavar="FOLDER",
+        help="confirm with these OSU benchmarks, or none (default: those on PATH)",
+    )
     add("--mps", action="store_true", help="run under an MPS daemon of its own")
     add("--tcp", action="store_true", help="make each rank a node, joined by TCP over loopback")
     add("--rounds", type=positive, default=1, help="jobs for each library; the median counts")
     add("--timeout", type=int, default=600, help="seconds after which mpirun ends a job")
     add("-J", "--json", type=Path, help="also write the results to this file")
+    add("--chart", type=chart_file, help="also draw them in this .svg, .png or .pdf file")
+    add("--read", type=Path, metavar="JSON", help="measure nothing, and show what -J wrote")
     args, options = parser.parse_known_args()
+    if args.like_for_like and (args.peers or not args.nccl):
+        parser.error("--like-for-like needs --nccl, and has no other peer")
+    given = {name for name, value in vars(args).items() if value != parser.get_default(name)}
+    if args.read and (options or given - {"read", "chart"}):
+        parser.error("--read goes with no other option than --chart")
+    return args, options
 
-    results = Results(private_mps=args.mps, tcp=args.tcp)
-    # A batch system's time limit should not cost what has been measured.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+
+def main() -> int:
+    args, options = parse_arguments()
     try:
-        # These two refuse bad options and a bad file name before anything is measured.
-        list_collectives(args, [*options, *(["--nccl", args.nccl] if args.nccl else [])])
-        if args.json:
-            args.json.open("a").close()
-        with private_mps() if args.mps else contextlib.nullcontext():
-            compare(args, options, results)
-    except (OSError, subprocess.CalledProcessError) as error:
+        if args.read:
+            present(args, Results.read(args.read))
+            return 0
+        results = compare_and_present(args, options)
+    except (OSError, ValueError, subprocess.CalledProcessError) as error:
         print(f"gpucoll-compare: {error}", file=sys.stderr)
         return 1
-    finally:
-        if results.times.cells() or results.failures:
-            print_tables(results)
-            if args.json:
-                args.json.write_text(results.to_json())
     return int(any(name == OURS for name, _ in results.failures))
 
 

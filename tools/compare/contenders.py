@@ -9,6 +9,7 @@ from typing import Any
 Json = dict[str, Any]
 
 OURS = "gpucoll"
+NCCL = "nccl"
 MPI_PEERS = ("stock", "ucc")
 NOT_OURS = ("--mca", "coll", "^gpucoll")
 NCCL_BLOCKS = (16, 32, 64)
@@ -59,7 +60,7 @@ def exports(*variables: str) -> list[str]:
 def over_loopback(contender: Contender, ranks: int) -> Contender:
     """Makes each rank a node of its own, and leaves every core to a library's threads."""
     options = [*contender.mpirun_options, "--bind-to", "none"]
-    if contender.name == "nccl":
+    if contender.name == NCCL:
         options += exports("NCCL_SOCKET_IFNAME=lo", "NCCL_IB_DISABLE=1")
         wrapper = ["sh", "-c", 'NCCL_HOSTID=$OMPI_COMM_WORLD_RANK exec "$0" "$@"']
         return replace(contender, mpirun_options=options, wrapper=wrapper)
@@ -71,16 +72,34 @@ def over_loopback(contender: Contender, ranks: int) -> Contender:
     return replace(contender, mpirun_options=options)
 
 
-def nccl_contenders(library: str, ranks: int, machine: Json, tcp: bool) -> list[Contender]:
+def our_contender(blocks: int | None) -> Contender:
+    """Given a number of blocks, it works as NCCL does: in a ring, through buffers of its own."""
+    options = ["--mca", "coll", OURS]
+    if blocks:
+        for name, value in ("algorithm", "ring"), ("zero_copy", "false"), ("channels", blocks):
+            options += ["--mca", f"coll_gpucoll_{name}", str(value)]
+    return Contender(OURS, options)
+
+
+def nccl_contenders(
+    library: str, ranks: int, machine: Json, tcp: bool, blocks: int | None
+) -> list[Contender]:
     def nccl(*variables: str) -> Contender:
-        return Contender("nccl", [*NOT_OURS, *exports(*variables)], ["--nccl", library])
+        return Contender(NCCL, [*NOT_OURS, *exports(*variables)], ["--nccl", library])
 
     sharers = math.ceil(ranks / machine["gpus"])
+
+    def with_blocks(count: int, *variables: str) -> Contender:
+        sharing = ["NCCL_MULTI_RANK_GPU_ENABLE=1"] if sharers > 1 else []
+        return nccl(*sharing, f"NCCL_MIN_CTAS={count}", f"NCCL_MAX_CTAS={count}", *variables)
+
+    # The blocks of all ranks on a GPU must be resident together.
+    most = max(machine["multiprocessors"] // sharers, 1)
+    if blocks and blocks > most:
+        raise ValueError(f"with {ranks} ranks, each has room for {most} blocks, not {blocks}")
+    if blocks:
+        return [with_blocks(blocks, "NCCL_ALGO=Ring")]
     if sharers == 1:
         return [nccl()]
-    # The blocks of all ranks on a GPU must be resident together.
-    most = machine["multiprocessors"] // sharers
-    return ([nccl()] if tcp else []) + [
-        nccl("NCCL_MULTI_RANK_GPU_ENABLE=1", f"NCCL_MIN_CTAS={blocks}", f"NCCL_MAX_CTAS={blocks}")
-        for blocks in [blocks for blocks in NCCL_BLOCKS if blocks <= most] or [max(most, 1)]
-    ]
+    counts = [count for count in NCCL_BLOCKS if count <= most] or [most]
+    return ([nccl()] if tcp else []) + [with_blocks(count) for count in counts]

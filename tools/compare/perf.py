@@ -32,7 +32,7 @@ def survey_machine(args: argparse.Namespace, options: Sequence[str]) -> Json:
             Contender("copy", NOT_OURS), 1, [*given, "-c", "copy", *sizes], args.timeout
         )
         if failure or not report:
-            sys.exit(f"gpucoll-compare: gpucoll-perf does not run: {failure}")
+            raise ValueError(f"gpucoll-perf does not run: {failure}")
         return report
 
     report = copy("-b", "8", "-e", "8")

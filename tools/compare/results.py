@@ -5,6 +5,7 @@ import math
 import statistics
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 
 from contenders import OURS, Contender, Json
 
@@ -71,18 +72,33 @@ class Times:
             for cell in self.cells()
         ]
 
+    @classmethod
+    def from_rows(cls, rows: Iterable[Json]) -> "Times":
+        times = cls()
+        for row in rows:
+            cell = Cell(str(row["collective"]), int(row["ranks"]), int(row["bytes"]))
+            for name, time_us in row["time_us"].items():
+                if not all(0 < number < 2**63 for number in (float(time_us), cell.bytes)):
+                    raise ValueError(f"the size or {name}'s time is out of range in {cell}")
+                times.add(cell, Contender(name, ()), float(time_us))
+        return times
+
 
 @dataclass
 class Results:
     private_mps: bool
     tcp: bool
+    like_for_like: int | None
     machine: Json = field(default_factory=dict)
     libraries: dict[str, str] = field(default_factory=dict)
+    call: dict[str, str] = field(default_factory=dict)
     times: Times = field(default_factory=Times)
+    osu: Times = field(default_factory=Times)
     failures: list[tuple[str, str]] = field(default_factory=list)
 
     def add(self, contender: Contender, report: Json) -> None:
         self.libraries[contender.name] = report["library"]
+        self.call = {key: report[key] for key in ("datatype", "op", "form")}
         for row in report["results"]:
             cell = Cell(row["collective"], report["ranks"], row["bytes"])
             if row["wrong"]:
@@ -102,18 +118,46 @@ class Results:
         """What a reader of any figure must know."""
         lines = [", ".join([self.machine["memory"], *dict.fromkeys(self.libraries.values())])]
         if rate := self.machine.get("copy_bytes_per_us"):
-            lines += [
-                f"All ranks share one GPU, which copies {rate / 1e6:.3f} TB/s, reads plus writes."
-            ]
-        return lines
+            copies = f"copies {rate / 1e6:.3f} TB/s, reads plus writes"
+            lines += [f"All ranks share one GPU, which {copies}."]
+        setting = list(self.call.values())
+        setting += ["under MPS"] if self.private_mps else []
+        setting += ["each rank a node, over loopback TCP"] if self.tcp else []
+        if self.like_for_like:
+            setting += [f"rings of {self.like_for_like} blocks, without zero-copy"]
+        return [*lines, ", ".join(setting)] if setting else lines
 
     def to_json(self) -> str:
         document = {
             "machine": self.machine,
             "private_mps": self.private_mps,
             "tcp": self.tcp,
+            "like_for_like": self.like_for_like,
             "libraries": self.libraries,
+            "call": self.call,
             "cells": self.times.rows(),
+            "osu_cells": self.osu.rows(),
             "failures": [{"library": name, "message": text} for name, text in self.failures],
         }
         return json.dumps(document, indent=2) + "\n"
+
+    @classmethod
+    def read(cls, file: Path) -> "Results":
+        try:
+            document = json.loads(file.read_bytes())
+            results = cls(
+                times=Times.from_rows(document["cells"]),
+                osu=Times.from_rows(document.get("osu_cells", [])),
+                private_mps=document["private_mps"],
+                tcp=document["tcp"],
+                like_for_like=document.get("like_for_like"),
+                machine=document["machine"],
+                libraries=document["libraries"],
+                call=document.get("call", {}),
+                failures=[(each["library"], each["message"]) for each in document["failures"]],
+            )
+            results.conditions()  # reads the parts that nothing above has looked into
+        except (KeyError, ValueError, TypeError, AttributeError, OverflowError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise ValueError(f"{file} is not what gpucoll-compare -J writes: {cause}") from None
+        return results
