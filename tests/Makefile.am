@@ -52,8 +52,8 @@ tests_differential_tests_SOURCES = \
   tests/differential/types.cpp tests/differential/types.hpp
 
 TESTS = tests/unit.test tests/cpu.test tests/cluster.test tests/component.test tests/perf.test \
-  tests/tuning.test tests/info.test tests/multimem.test tests/compare.test tests/install.test \
-  tests/gpu.test tests/osu.test
+  tests/tuning.test tests/info.test tests/multimem.test tests/compare.test tests/manual.test \
+  tests/install.test tests/gpu.test tests/osu.test
 TEST_LOG_DRIVER = $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
 AM_TEST_LOG_DRIVER_FLAGS = --comments
 endif

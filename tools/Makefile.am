@@ -1,4 +1,5 @@
 bin_PROGRAMS += tools/gpucoll-info tools/gpucoll-perf
+dist_man1_MANS = tools/compare/gpucoll-compare.1 tools/info/gpucoll-info.1 tools/perf/gpucoll-perf.1
 noinst_LTLIBRARIES = tools/libperf.la
 
 # -R lets them find the library before ldconfig has run.
