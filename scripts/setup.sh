@@ -42,8 +42,8 @@ cuda_option() {
   fi
 }
 
-# Usage: build FOLDER [CONFIGURE_OPTION...]  A folder that is configured already keeps its options.
-build() {
+# Usage: prepare FOLDER [CONFIGURE_OPTION...]  A folder that is configured already keeps its options.
+prepare() {
   local folder=$1
   shift
   need g++ make autoconf automake libtool pkg-config libopenmpi-dev openmpi-bin libpmix-dev \
@@ -54,8 +54,13 @@ build() {
     echo "Configuring $folder/"
     quietly "$folder/configure.log" env -C "$folder" ../configure "$(cuda_option)" "$@"
   fi
-  echo "Building in $folder/"
-  quietly "$folder/make.log" make -C "$folder" -j "$(nproc)"
+}
+
+# Usage: build FOLDER [CONFIGURE_OPTION...]
+build() {
+  prepare "$@"
+  echo "Building in $1/"
+  quietly "$1/make.log" make -C "$1" -j "$(nproc)"
 }
 
 # Usage: summarize FOLDER...  Names the skips and failures of the last `make check` in each.

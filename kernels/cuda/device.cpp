@@ -139,7 +139,7 @@ class CudaDevice final : public Device {
         context_, host, [](const Driver& cu, std::byte* owned) { cu.cuMemHostUnregister(owned); });
     CUdeviceptr view = 0;
     GPUCOLL_CU(cu_, cuMemHostGetDevicePointer, &view, host, 0);
-    return {registration, address_of(view)};
+    return {registration, address_of(view)};  // NOLINT(*-automatic-move): braces never move
   }
 
   IpcHandle share(const Allocation& allocation) override {
