@@ -11,7 +11,12 @@ bin_PROGRAMS =
 noinst_PROGRAMS =
 noinst_DATA =
 CLEANFILES =
-EXTRA_DIST = LICENSE README.md autogen.sh docs scripts
+EXTRA_DIST = autogen.sh scripts packaging/spack_repo/gpucoll/repo.yaml \
+  packaging/spack_repo/gpucoll/packages/gpucoll/package.py
+
+nobase_dist_doc_DATA = LICENSE README.md docs/architecture.md docs/cluster.md docs/coverage.md \
+  docs/gpucoll-info.md docs/install.md docs/nvls.md docs/parameters.md docs/performance.md \
+  docs/testing.md docs/topology.md docs/tuning.md
 
 # The engine and the kernels. It knows nothing of Open MPI's internals.
 lib_LTLIBRARIES = libgpucoll.la

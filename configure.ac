@@ -44,6 +44,15 @@ GPUCOLL_CUDA
 GPUCOLL_OMPI
 GPUCOLL_UCX
 
+# The build of `make distcheck` finds what this one did, and installs in a folder of its own.
+for gpucoll_option in mpi ompi-source cuda cuda-arch ucx; do
+  eval "gpucoll_value=\$with_$(echo $gpucoll_option | tr - _)"
+  test -e "$gpucoll_value" && gpucoll_value=$(realpath -s "$gpucoll_value")
+  test -z "$gpucoll_value" ||
+    AS_VAR_APPEND([AM_DISTCHECK_CONFIGURE_FLAGS], [" '--with-$gpucoll_option=$gpucoll_value'"])
+done
+AC_SUBST([AM_DISTCHECK_CONFIGURE_FLAGS])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 

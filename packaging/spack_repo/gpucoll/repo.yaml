@@ -1,0 +1,3 @@
+repo:
+  namespace: gpucoll
+  api: v2.0
