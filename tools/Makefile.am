@@ -35,7 +35,8 @@ bin_SCRIPTS = tools/gpucoll-compare
 compare_modules = tools/compare/__main__.py tools/compare/chart.py tools/compare/contenders.py \
   tools/compare/osu.py tools/compare/perf.py tools/compare/results.py tools/compare/tables.py
 EXTRA_DIST += $(compare_modules)
-CLEANFILES += tools/gpucoll-compare tools/gpucoll-compare.zip
+CLEANFILES += tools/gpucoll-compare
+# From copies, since packagers date sources 1970, which a zip file cannot say.
 tools/gpucoll-compare: $(compare_modules)
-	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(PYTHON) -m zipfile -c $@.zip $^ && \
-	  $(PYTHON) -m zipapp $@.zip -p '/usr/bin/env python3' -o $@
+	$(AM_V_GEN)$(MKDIR_P) $@.d && $(INSTALL_DATA) $^ $@.d && \
+	  $(PYTHON) -m zipapp $@.d -p '/usr/bin/env python3' -o $@ && rm -r $@.d

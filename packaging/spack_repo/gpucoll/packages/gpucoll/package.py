@@ -36,17 +36,31 @@ class Gpucoll(AutotoolsPackage, CudaPackage):
 
     conflicts("%gcc@:11", msg="gpucoll needs C++20")
 
-    def configure_args(self) -> list[str]:
+    @property
+    def ompi_tarball(self) -> Path:
+        return Path(self.stage.path, "openmpi.tar")
+
+    @run_before("configure")
+    def fetch_internal_headers(self) -> None:
+        """Spack installs Open MPI without them. An external one may have them."""
         mpi = self.spec["openmpi"]
-        args = [f"--with-mpi={mpi.prefix}", f"--{'en' if self.run_tests else 'dis'}able-tests"]
+        folders = Executable(mpi.mpicc)("--showme:incdirs", output=str).split()
+        if not any(Path(folder, "openmpi", "ompi_config.h").exists() for folder in folders):
+            with mpi.package.stage[0] as release:
+                release.fetch()
+                release.check()
+                copy(release.archive_file, str(self.ompi_tarball))
+
+    def configure_args(self) -> list[str]:
+        args = [f"--with-mpi={self.spec['openmpi'].prefix}"]
+        args += [f"PYTHON={self.spec['python'].command.path}"]
+        args += ["--enable-tests" if self.run_tests else "--disable-tests"]
         args += self.with_or_without("cuda", activation_value="prefix")
         args += self.with_or_without("ucx", activation_value="prefix")
         if self.spec.satisfies("+cuda") and not self.spec.satisfies("cuda_arch=none"):
             args.append(f"--with-cuda-arch={','.join(self.spec.variants['cuda_arch'].value)}")
-        # Spack installs Open MPI without its internal headers. An external one may have them.
-        if not any(Path(mpi.prefix.include).glob("**/ompi_config.h")):
-            mpi.package.do_stage()
-            args.append(f"--with-ompi-source={mpi.package.stage.source_path}")
+        if self.ompi_tarball.exists():
+            args.append(f"--with-ompi-source={self.ompi_tarball}")
         return args
 
     def setup_run_environment(self, env: EnvironmentModifications) -> None:
