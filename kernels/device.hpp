@@ -1,5 +1,6 @@
 // What the layers above need of a machine: its memory, and a way to launch the kernels on it.
-// Failures throw `Error`. Calls on one `Device` must not overlap.
+// Failures throw `Error`. Calls on one `Device` must not overlap, but for `within` and
+// `flush_rdma_writes`.
 #pragma once
 
 #include <array>
@@ -75,6 +76,32 @@ inline void wait_for(const std::unique_ptr<Marker>& marker) {
   while (marker && !marker->passed()) std::this_thread::yield();
 }
 
+/// A `cudaStream_t`.
+using UserStream = void*;
+
+/// Puts work on the application's streams, where it runs in the order of the calls here, whatever
+/// the streams. Nothing waits for the GPU, and all of it can be captured in a graph.
+class Sequencer {
+ public:
+  static constexpr uint64_t kLongestBodyBytes = kMiB;
+
+  virtual ~Sequencer() = default;
+
+  /// Comes before each batch of work. Returns whether the stream is being captured.
+  virtual bool begin(UserStream stream) = 0;
+  /// `spilled_body` is empty if the program holds its own.
+  virtual void launch(Program& program, std::span<const Pack> spilled_body) = 0;
+  virtual void copy(std::span<const Transfer> transfers) = 0;
+  /// Puts a job's number in the mailbox, and holds up later work until it has been taken.
+  virtual void summon(uint32_t job) = 0;
+  virtual void end() = 0;
+
+  // Any thread may call these at any time.
+  [[nodiscard]] virtual Mailbox& mailbox() = 0;
+  /// Whether all work has ended that was not captured.
+  virtual bool drained() = 0;
+};
+
 class Device {
  public:
   enum class Outcome { running, yielded, finished };
@@ -118,6 +145,9 @@ class Device {
   virtual std::unique_ptr<Marker> mark(Stream stream) = 0;
   /// The same for the application's default stream.
   virtual std::unique_ptr<Marker> mark_default_stream() = 0;
+
+  /// It must not outlive its device, and its calls may overlap with the device's.
+  virtual std::unique_ptr<Sequencer> make_sequencer() = 0;
 };
 
 /// The process's view of all of its devices. Thread-safe.
@@ -129,6 +159,11 @@ class Backend {
   [[nodiscard]] virtual std::unique_ptr<Device> open(uintptr_t context) const = 0;
   /// Called once by a thread of gpucoll's own, so that its calls do not disturb the application's.
   virtual void adopt_thread() const = 0;
+  /// Runs `work`, which may allocate and synchronize although the thread is capturing a graph.
+  virtual void outside_capture(const std::function<void()>& work) const = 0;
+  [[nodiscard]] virtual bool captures(UserStream stream) const = 0;
+  /// The calling thread's context, or zero.
+  [[nodiscard]] virtual uintptr_t current_context() const = 0;
 };
 
 }  // namespace gpucoll

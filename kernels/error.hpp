@@ -17,7 +17,13 @@ std::string text(const Parts&... parts) {
 
 class Error : public std::runtime_error {
  public:
-  enum class Kind { device, system, usage };
+  enum class Kind {
+    device,
+    system,
+    usage,
+    argument,
+    remote,  ///< another rank has failed, or cannot be reached
+  };
 
   template <class... Parts>
   explicit Error(Kind kind, const Parts&... parts)

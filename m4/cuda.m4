@@ -1,4 +1,5 @@
-# GPUCOLL_CUDA: finds the toolkit. Sets WITH_CUDA, NVCC, BIN2C, NVCC_ARCH_FLAGS, CUDA_CPPFLAGS, CUDART_LIBS.
+# GPUCOLL_CUDA: finds the toolkit. Sets WITH_CUDA, WITH_CUBLAS, NVCC, BIN2C, NVCC_ARCH_FLAGS,
+# CUDA_CPPFLAGS, CUDA_LIBDIR, CUDART_LIBS.
 AC_DEFUN([GPUCOLL_CUDA], [
   AC_ARG_WITH([cuda], [AS_HELP_STRING([--with-cuda@<:@=DIR@:>@],
     [the CUDA toolkit, 12 or later; --without-cuda builds only the CPU backend])])
@@ -20,6 +21,8 @@ AC_DEFUN([GPUCOLL_CUDA], [
 
     gpucoll_cuda_home=$(dirname "$(dirname "$(realpath "$NVCC")")")
     AS_IF([test "$gpucoll_cuda_home" != /usr], [CUDA_CPPFLAGS="-isystem $gpucoll_cuda_home/include"])
+    AS_IF([test -f "$gpucoll_cuda_home/include/nvtx3/nvToolsExt.h"],
+          [CUDA_CPPFLAGS="$CUDA_CPPFLAGS -DGPUCOLL_WITH_NVTX"])
     AC_PATH_PROG([BIN2C], [bin2c], [bin2c], [$gpucoll_cuda_home/bin:$PATH])
     CUDART_LIBS="-L$gpucoll_cuda_home/lib64 -L$gpucoll_cuda_home/lib -lcudart_static -ldl -lrt"
 
@@ -37,6 +40,8 @@ AC_DEFUN([GPUCOLL_CUDA], [
     gpucoll_cuda_summary="$gpucoll_cuda_version, for $(echo $gpucoll_archs)"
   ])
   AM_CONDITIONAL([WITH_CUDA], [test "x$with_cuda" != xno])
+  AM_CONDITIONAL([WITH_CUBLAS], [test -n "$gpucoll_cuda_home" && test -f "$gpucoll_cuda_home/include/cublas_v2.h"])
+  AC_SUBST([CUDA_LIBDIR], [$gpucoll_cuda_home/lib64])
   AC_SUBST([NVCC_ARCH_FLAGS])
   AC_SUBST([CUDA_CPPFLAGS])
   AC_SUBST([CUDART_LIBS])

@@ -7,11 +7,61 @@
 #include "kernels/cpu/machine.hpp"
 #include "kernels/cpu/run_block.hpp"
 #include "kernels/cpu/segment.hpp"
+#include "kernels/executor/relay.hpp"
 #include "kernels/launcher.hpp"
 #include "kernels/layout/copy.hpp"
 
 namespace gpucoll {
 namespace {
+
+constexpr uint32_t kPatienceNs = 2000;
+
+/// Does the work at once, on the calling thread.
+class CpuSequencer final : public Sequencer {
+ public:
+  bool begin(UserStream /*stream*/) override {
+    busy_ = true;
+    return false;
+  }
+
+  void launch(Program& program, std::span<const Pack> spilled_body) override {
+    program.spilled_body = spilled_body.empty() ? nullptr : spilled_body.data();
+    program.patience_ns = kPatienceNs;
+    if (program.courses > 0 && relays_.size() < program.channels) relays_.resize(program.channels);
+    for (program.resume = false; !aborted(); program.resume = true) {
+      launcher_.prepare(program);
+      for (uint32_t block = 0; block < program.channels; ++block) {
+        CpuMachine machine(block, program.channels);
+        program.courses > 0 ? Relay(machine, program, relays_[block]).run()
+                            : run_block(machine, program, shared_);
+      }
+      if (launcher_.poll() == Device::Outcome::finished) return;
+    }
+  }
+
+  void copy(std::span<const Transfer> transfers) override {
+    for (const Transfer& transfer : transfers) copy_on_host(transfer);
+  }
+
+  void summon(uint32_t job) override {
+    const std::atomic_ref summons(mailbox_.summons);
+    for (summons = job; summons != 0 && !aborted();) CpuMachine::relax();
+  }
+
+  void end() override { busy_ = false; }
+  [[nodiscard]] Mailbox& mailbox() override { return mailbox_; }
+  bool drained() override { return !busy_; }
+
+ private:
+  [[nodiscard]] bool aborted() const { return CpuMachine::load_signal(&mailbox_.abort) != 0; }
+
+  Mailbox mailbox_{};
+  Ledger ledger_{};
+  Launcher launcher_{&mailbox_, &ledger_};
+  SharedMemory shared_{};
+  std::vector<RelayState> relays_;
+  std::atomic<bool> busy_ = false;
+};
 
 /// Work is done by the time a call returns, so streams are always empty.
 class CpuDevice final : public Device {
@@ -81,10 +131,10 @@ class CpuDevice final : public Device {
 
   std::unique_ptr<Marker> mark(Stream /*stream*/) override { return nullptr; }
   std::unique_ptr<Marker> mark_default_stream() override { return nullptr; }
+  std::unique_ptr<Sequencer> make_sequencer() override { return std::make_unique<CpuSequencer>(); }
 
  private:
   static constexpr int kMultiprocessors = 16;
-  static constexpr uint32_t kPatienceNs = 2000;
 
   DeviceInfo info_;
   Mailbox mailbox_{};
@@ -108,6 +158,9 @@ class CpuBackend final : public Backend {
   }
 
   void adopt_thread() const override {}
+  void outside_capture(const std::function<void()>& work) const override { work(); }
+  [[nodiscard]] bool captures(UserStream /*stream*/) const override { return false; }
+  [[nodiscard]] uintptr_t current_context() const override { return guarded::kContext; }
 
  private:
   bool guarded_only_;

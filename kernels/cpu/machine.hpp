@@ -26,6 +26,8 @@ class CpuMachine {
   static constexpr uint32_t kCopyThreads = 1;
   /// A machine without them emulates the switch, on the memory of the window's members.
   static constexpr bool kHasMultimem = false;
+  /// Whether it runs programs that are `refined`. On a GPU their code would slow the others down.
+  static constexpr bool kRefines = true;
 
   CpuMachine(uint32_t block, uint32_t blocks) : block_(block), blocks_(blocks) {}
 

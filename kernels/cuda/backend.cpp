@@ -74,6 +74,26 @@ class CudaBackend final : public Backend {
     driver_.cuThreadExchangeStreamCaptureMode(&mode);
   }
 
+  void outside_capture(const std::function<void()>& work) const override {
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    const auto exchange = [&](CUstreamCaptureMode* other) {
+      driver_.cuThreadExchangeStreamCaptureMode(other);
+    };
+    exchange(&mode);
+    const std::unique_ptr<CUstreamCaptureMode, decltype(exchange)> restore(&mode, exchange);
+    work();
+  }
+
+  [[nodiscard]] bool captures(UserStream stream) const override {
+    return driver_.capture_of(static_cast<CUstream>(stream)) != 0;
+  }
+
+  [[nodiscard]] uintptr_t current_context() const override {
+    CUcontext context = nullptr;
+    driver_.cuCtxGetCurrent(&context);
+    return reinterpret_cast<uintptr_t>(context);
+  }
+
  private:
   /// Pool and VMM memory belongs to a device, not to a context. The application's own context
   /// serves if it is on that device, and the device's primary one otherwise.

@@ -1,15 +1,11 @@
-// One CUDA context: gpucoll's kernels, streams and memory in it.
+// One CUDA context: gpucoll's streams and memory in it.
 
-#include <algorithm>
 #include <bit>
 #include <new>
 
 #include "kernels/cuda/cuda.hpp"
-#include "kernels/cuda/driver.hpp"
+#include "kernels/cuda/module.hpp"
 #include "kernels/launcher.hpp"
-
-/// The kernels, as nvcc compiled them.
-extern "C" const unsigned long long gpucoll_fatbin[];
 
 namespace gpucoll {
 namespace {
@@ -17,62 +13,11 @@ namespace {
 CUdeviceptr device_pointer(const void* address) { return reinterpret_cast<CUdeviceptr>(address); }
 std::byte* address_of(CUdeviceptr pointer) { return reinterpret_cast<std::byte*>(pointer); }
 
-/// A context, and a small allocation in it whose disappearance shows that the context has gone.
-/// After cudaDeviceReset the handle may name a new context, in which nothing of ours may be freed.
-class Context {
- public:
-  Context(const Driver& driver, CUcontext handle) : driver(driver), handle_(handle) {
-    const ContextScope scope = enter();
-    GPUCOLL_CU(driver, cuMemAlloc, &ledger_, sizeof(Ledger));
-    id_ = current_id();
-  }
-
-  ~Context() {
-    release([&] { driver.cuMemFree(ledger_); });
-  }
-
-  Context(const Context&) = delete;
-  Context& operator=(const Context&) = delete;
-
-  [[nodiscard]] ContextScope enter() const { return {driver, handle_}; }
-  [[nodiscard]] bool alive() const { return current_id() == id_; }
-  [[nodiscard]] Ledger* ledger() const { return reinterpret_cast<Ledger*>(ledger_); }
-
-  template <class Release>
-  void release(Release release) const {
-    if (!alive()) return;
-    const ContextScope scope = enter();
-    release();
-  }
-
-  const Driver& driver;
-
- private:
-  [[nodiscard]] uint64_t current_id() const {
-    uint64_t id = 0;
-    CUpointer_attribute name = CU_POINTER_ATTRIBUTE_BUFFER_ID;
-    void* value = &id;
-    return driver.cuPointerGetAttributes(1, &name, &value, ledger_) == CUDA_SUCCESS ? id : 0;
-  }
-
-  CUcontext handle_;
-  CUdeviceptr ledger_ = 0;
-  uint64_t id_ = 0;
-};
-
-/// Owns a handle of a context, and releases it there unless the context has gone.
-template <class T, class Release>
-std::shared_ptr<T> own(const std::shared_ptr<const Context>& context, T* handle, Release release) {
-  return {handle, [=](T* owned) { context->release([&] { release(context->driver, owned); }); }};
-}
-
 class Event final : public Marker {
  public:
-  Event(const std::shared_ptr<const Context>& context, CUstream stream) : context_(*context) {
-    CUevent event = nullptr;
-    GPUCOLL_CU(context_.driver, cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
-    event_ = own(context, event, [](const Driver& cu, CUevent e) { cu.cuEventDestroy(e); });
-    GPUCOLL_CU(context_.driver, cuEventRecord, event, stream);
+  Event(const std::shared_ptr<const Context>& context, CUstream stream)
+      : context_(*context), event_(make_event(context)) {
+    GPUCOLL_CU(context_.driver, cuEventRecord, event_.get(), stream);
   }
 
   bool passed() override {
@@ -93,10 +38,10 @@ class CudaDevice final : public Device {
       : cu_(driver),
         context_(std::make_shared<Context>(driver, handle)),
         mailbox_(allocate_pinned(sizeof(Mailbox))),
-        launcher_(new (mailbox_.get()) Mailbox{}, context_->ledger()) {
+        launcher_(new (mailbox_.get()) Mailbox{}, context_->ledger()),
+        module_(context_) {
     const ContextScope scope = context_->enter();
     describe();
-    load_kernels();
     streams_ = {make_stream(CU_STREAM_DEFAULT), make_stream(CU_STREAM_NON_BLOCKING)};
     zero(reinterpret_cast<std::byte*>(context_->ledger()), sizeof(Ledger));
   }
@@ -174,11 +119,8 @@ class CudaDevice final : public Device {
     launcher_.prepare(program);
     running_on_ = stream;
     polls_ = 0;
-    CUfunction kernel = program.legs > 0 ? burst_kernel_
-                        : program.window != nullptr
-                            ? nvls_kernel_
-                            : executors_[static_cast<int>(program.protocol)];
-    start(kernel, program.channels, 1, program.threads, &program, stream);
+    const ContextScope scope = context_->enter();
+    module_.launch(program, handle(stream));
   }
 
   Outcome poll() override {
@@ -194,25 +136,13 @@ class CudaDevice final : public Device {
   void decide(bool go) override { launcher_.decide(go); }
 
   void copy(std::span<const Transfer> transfers, Stream stream) override {
-    while (!transfers.empty()) {
-      TransferBatch batch{};
-      const size_t count = std::min<size_t>(transfers.size(), TransferBatch::kCapacity);
-      uint64_t blocks = 1;
-      for (size_t i = 0; i < count; ++i) {
-        const Transfer& transfer = batch.transfers[i] = transfers[i];
-        const uint64_t each = uint64_t{TransferBatch::kThreads} * (transfer.transposes ? 16 : 4);
-        blocks = std::max(blocks, ceil_div(transfer.end - transfer.begin, each * transfer.unit));
-      }
-      start(copy_kernel_, std::min(blocks, kMostCopyBlocks), count, TransferBatch::kThreads, &batch,
-            stream);
-      transfers = transfers.subspan(count);
-    }
+    const ContextScope scope = context_->enter();
+    module_.copy(transfers, handle(stream));
   }
 
   void probe(const ProbeBatch& batch) override {
     const ContextScope scope = context_->enter();
-    ProbeBatch parameter = batch;
-    start(probe_kernel_, batch.count, 1, 1, &parameter, Stream::free);
+    module_.probe(batch, handle(Stream::free));
     GPUCOLL_CU(cu_, cuStreamSynchronize, handle(Stream::free));
   }
 
@@ -227,9 +157,12 @@ class CudaDevice final : public Device {
     return std::make_unique<Event>(context_, CU_STREAM_LEGACY);
   }
 
+  std::unique_ptr<Sequencer> make_sequencer() override {
+    return make_cuda_sequencer(*this, context_, module_);
+  }
+
  private:
   static constexpr uint32_t kPollsPerHealthCheck = 1U << 14;
-  static constexpr uint64_t kMostCopyBlocks = 1U << 16;
   // Device attributes that the first headers of CUDA 12 lack.
   static constexpr int kMulticastSupported = 132;
   static constexpr int kMpsEnabled = 133;
@@ -242,13 +175,6 @@ class CudaDevice final : public Device {
     const CUresult result = cu_.cuStreamQuery(stream);
     if (result != CUDA_ERROR_NOT_READY) cu_.check(result, "cuStreamQuery");
     return result != CUDA_SUCCESS;
-  }
-
-  void start(CUfunction kernel, unsigned columns, unsigned rows, unsigned threads, void* parameter,
-             Stream stream) {
-    const ContextScope scope = context_->enter();
-    GPUCOLL_CU(cu_, cuLaunchKernel, kernel, columns, rows, 1, threads, 1, 1, 0, handle(stream),
-               &parameter, nullptr);
   }
 
   void describe() {
@@ -302,24 +228,6 @@ class CudaDevice final : public Device {
     return count > 1;
   }
 
-  void load_kernels() {
-    CUmodule module = nullptr;
-    GPUCOLL_CU(cu_, cuModuleLoadData, &module, gpucoll_fatbin);
-    module_ = own(context_, module, [](const Driver& cu, CUmodule m) { cu.cuModuleUnload(m); });
-    executors_ = {kernel("gpucoll_simple"), kernel("gpucoll_ll"), kernel("gpucoll_ll128")};
-    burst_kernel_ = kernel("gpucoll_burst");
-    copy_kernel_ = kernel("gpucoll_copy");
-    nvls_kernel_ = kernel("gpucoll_nvls");
-    probe_kernel_ = kernel("gpucoll_probe");
-  }
-
-  /// Looking a kernel up also loads it. A lazy load later would wait for running kernels.
-  CUfunction kernel(const char* name) const {
-    CUfunction function = nullptr;
-    GPUCOLL_CU(cu_, cuModuleGetFunction, &function, module_.get(), name);
-    return function;
-  }
-
   [[nodiscard]] std::shared_ptr<CUstream_st> make_stream(unsigned flags) const {
     CUstream stream = nullptr;
     GPUCOLL_CU(cu_, cuStreamCreate, &stream, flags);
@@ -331,12 +239,7 @@ class CudaDevice final : public Device {
   Storage mailbox_;
   Launcher launcher_;
   DeviceInfo info_{};
-  std::shared_ptr<CUmod_st> module_;
-  std::array<CUfunction, kProtocols> executors_{};
-  CUfunction burst_kernel_ = nullptr;
-  CUfunction copy_kernel_ = nullptr;
-  CUfunction nvls_kernel_ = nullptr;
-  CUfunction probe_kernel_ = nullptr;
+  Module module_;
   std::array<std::shared_ptr<CUstream_st>, 2> streams_;
   Stream running_on_ = Stream::ordered;
   uint32_t polls_ = 0;

@@ -11,6 +11,7 @@ std::optional<Driver> open_driver() {
   driver.library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   if (driver.library == nullptr) return std::nullopt;
   GPUCOLL_DRIVER_FUNCTIONS(GPUCOLL_RESOLVE)
+  GPUCOLL_RESOLVE(cuStreamGetCaptureInfo_v2)
   return driver;
 }
 
@@ -19,6 +20,13 @@ std::optional<Driver> open_driver() {
 const Driver* Driver::load() {
   static const std::optional<Driver> driver = open_driver();
   return driver ? &*driver : nullptr;
+}
+
+uint64_t Driver::capture_of(CUstream stream) const {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  cuuint64_t id = 0;
+  GPUCOLL_CU(*this, cuStreamGetCaptureInfo_v2, stream, &status, &id, nullptr, nullptr, nullptr);
+  return status == CU_STREAM_CAPTURE_STATUS_NONE ? 0 : id + 1;
 }
 
 void Driver::check(CUresult result, const char* function) const {

@@ -5,6 +5,7 @@
 #include <cuda.h>
 #include <dlfcn.h>
 
+#include <cstdint>
 #include <optional>
 
 #define GPUCOLL_DRIVER_FUNCTIONS(X) \
@@ -30,6 +31,7 @@
   X(cuIpcGetMemHandle)              \
   X(cuIpcOpenMemHandle)             \
   X(cuLaunchKernel)                 \
+  X(cuLaunchKernelEx)               \
   X(cuMemAlloc)                     \
   X(cuMemFree)                      \
   X(cuMemFreeHost)                  \
@@ -45,8 +47,10 @@
   X(cuPointerGetAttributes)         \
   X(cuStreamCreate)                 \
   X(cuStreamDestroy)                \
+  X(cuStreamGetId)                  \
   X(cuStreamQuery)                  \
   X(cuStreamSynchronize)            \
+  X(cuStreamWaitEvent)              \
   X(cuThreadExchangeStreamCaptureMode)
 
 // cuda.h maps each name to its current version, such as cuMemAlloc_v2, and members follow suit.
@@ -72,6 +76,12 @@ struct Driver {
   static const Driver* load();
 
   void check(CUresult result, const char* function) const;
+  /// Names the capture that a stream is part of. Zero if there is none.
+  [[nodiscard]] uint64_t capture_of(CUstream stream) const;
+
+  /// The version of CUDA 12, which all later drivers have too.
+  CUresult (*cuStreamGetCaptureInfo_v2)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
+                                        const CUgraphNode**, size_t*) = nullptr;
 };
 
 /// Makes a context current for a while, and leaves the caller's as it was.

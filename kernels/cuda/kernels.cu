@@ -1,8 +1,9 @@
-// Every kernel that gpucoll has. They are compiled to one fat binary, which `device.cpp` loads.
+// Every kernel that gpucoll has. They are compiled to one fat binary, which `module.cpp` loads.
 
 #include "kernels/cuda/multimem.cuh"
 #include "kernels/executor/burst.hpp"
 #include "kernels/executor/executor.hpp"
+#include "kernels/executor/relay.hpp"
 #include "kernels/layout/copy.hpp"
 #include "kernels/protocol/ll.hpp"
 #include "kernels/protocol/ll128.hpp"
@@ -10,47 +11,40 @@
 
 namespace gpucoll {
 
-template <class Wire>
+template <class Machine, class Wire>
 __device__ __forceinline__ void execute(const Program& program) {
   __shared__ BlockState state;
-  CudaMachine machine;
-  Executor<CudaMachine, Wire>(machine, program, state).run();
+  Machine machine;
+  Executor<Machine, Wire>(machine, program, state).run();
 }
+
+template <class Machine>
+__device__ __forceinline__ void burst(const Program& program) {
+  __shared__ BurstState state;
+  Machine machine;
+  Burst<Machine>(machine, program, state).run();
+}
+
+#define GPUCOLL_KERNEL(name, threads, ...)                                                      \
+  __global__ void __launch_bounds__(threads, 1) name(const __grid_constant__ Program program) { \
+    __VA_ARGS__(program);                                                                       \
+  }
 
 extern "C" {
 
-__global__ void __launch_bounds__(kMaxThreads, 1)
-    gpucoll_simple(const __grid_constant__ Program program) {
-  execute<Simple>(program);
-}
-
-__global__ void __launch_bounds__(kMaxThreads, 1)
-    gpucoll_ll(const __grid_constant__ Program program) {
-  execute<Ll>(program);
-}
-
-__global__ void __launch_bounds__(kMaxThreads, 1)
-    gpucoll_ll128(const __grid_constant__ Program program) {
-  execute<Ll128>(program);
-}
-
-__global__ void __launch_bounds__(kMaxThreads, 1)
-    gpucoll_nvls(const __grid_constant__ Program program) {
-  __shared__ BlockState state;
-  MultimemMachine machine;
-  Executor<MultimemMachine, Multicast>(machine, program, state).run();
-}
+GPUCOLL_KERNEL(gpucoll_simple, kMaxThreads, execute<CudaMachine, Simple>)
+GPUCOLL_KERNEL(gpucoll_ll, kMaxThreads, execute<CudaMachine, Ll>)
+GPUCOLL_KERNEL(gpucoll_ll128, kMaxThreads, execute<CudaMachine, Ll128>)
+GPUCOLL_KERNEL(gpucoll_burst, kBurstPacks, burst<CudaMachine>)
+GPUCOLL_KERNEL(gpucoll_refined_simple, kMaxThreads, execute<RefiningMachine, Simple>)
+GPUCOLL_KERNEL(gpucoll_refined_ll, kMaxThreads, execute<RefiningMachine, Ll>)
+GPUCOLL_KERNEL(gpucoll_refined_ll128, kMaxThreads, execute<RefiningMachine, Ll128>)
+GPUCOLL_KERNEL(gpucoll_refined_burst, kBurstPacks, burst<RefiningMachine>)
+GPUCOLL_KERNEL(gpucoll_nvls, kMaxThreads, execute<MultimemMachine, Multicast>)
 
 __global__ void gpucoll_probe(const __grid_constant__ ProbeBatch batch) {
   MultimemMachine machine;
   Multicast::probe(machine, *batch.window, batch.probes[blockIdx.x]);
-}
-
-__global__ void __launch_bounds__(kBurstPacks, 1)
-    gpucoll_burst(const __grid_constant__ Program program) {
-  __shared__ BurstState state;
-  CudaMachine machine;
-  Burst<CudaMachine>(machine, program, state).run();
 }
 
 __global__ void __launch_bounds__(TransferBatch::kThreads, 4)
@@ -58,6 +52,24 @@ __global__ void __launch_bounds__(TransferBatch::kThreads, 4)
   __shared__ CopyState state;
   CudaMachine machine;
   copy(machine, batch.transfers[blockIdx.y], state);
+}
+
+__global__ void __launch_bounds__(kMaxThreads, 1)
+    gpucoll_relay(const __grid_constant__ Program program) {
+  __shared__ RelayState state;
+  CudaMachine machine;
+  Relay<CudaMachine>(machine, program, state).run();
+}
+
+__global__ void gpucoll_deposit(const __grid_constant__ Deposit deposit) {
+  deposit.to[threadIdx.x] = deposit.packs[threadIdx.x];
+}
+
+__global__ void gpucoll_summon(Mailbox* mailbox, uint32_t job) {
+  const CudaMachine machine;
+  machine.report(&mailbox->summons, job);
+  while (machine.load_signal(&mailbox->summons) != 0 && machine.load_signal(&mailbox->abort) == 0) {
+  }
 }
 
 }  // extern "C"

@@ -15,6 +15,7 @@ struct CudaMachine {
 
   static constexpr uint32_t kFlagMask = UINT32_MAX;
   static constexpr uint32_t kCopyThreads = TransferBatch::kThreads;
+  static constexpr bool kRefines = false;
 
   __device__ uint32_t thread() const { return threadIdx.x; }
   __device__ uint32_t threads() const { return blockDim.x; }
@@ -140,6 +141,10 @@ struct CudaMachine {
   static __device__ cuda::atomic_ref<T, cuda::thread_scope_system> shared(const T* word) {
     return cuda::atomic_ref<T, cuda::thread_scope_system>(*const_cast<T*>(word));
   }
+};
+
+struct RefiningMachine : CudaMachine {
+  static constexpr bool kRefines = true;
 };
 
 }  // namespace gpucoll

@@ -45,7 +45,7 @@
 
 namespace gpucoll {
 
-struct MultimemMachine : CudaMachine {
+struct MultimemMachine : RefiningMachine {
   static constexpr bool kHasMultimem = true;
 
   /// The reducer is one that `in_switch` gives. All loads are in flight together.
@@ -57,6 +57,9 @@ struct MultimemMachine : CudaMachine {
       GPUCOLL_BY_VECTOR(F16, SUM, "add.acc::f32.v4.f16x2");
       GPUCOLL_BY_VECTOR(F16, MIN, "min.v4.f16x2");
       GPUCOLL_BY_VECTOR(F16, MAX, "max.v4.f16x2");
+      GPUCOLL_BY_VECTOR(BF16, SUM, "add.acc::f32.v4.bf16x2");
+      GPUCOLL_BY_VECTOR(BF16, MIN, "min.v4.bf16x2");
+      GPUCOLL_BY_VECTOR(BF16, MAX, "max.v4.bf16x2");
       GPUCOLL_BY_WORDS(U32, SUM, "add.u32");
       GPUCOLL_BY_WORDS(U32, MIN, "min.u32");
       GPUCOLL_BY_WORDS(U32, MAX, "max.u32");

@@ -5,13 +5,27 @@
 
 namespace gpucoll {
 
+/// How long one wait may last.
+class Patience {
+ public:
+  template <class Machine>
+  GPUCOLL_INLINE bool lasts(Machine& machine, const Program& program) {
+    const uint64_t now = machine.now_ns();
+    if (deadline_ == 0) deadline_ = now + program.patience_ns;
+    if (now <= deadline_) return true;
+    deadline_ = 0;
+    return program.unattended && machine.load_signal(&program.mailbox->abort) == 0;
+  }
+
+ private:
+  uint64_t deadline_ = 0;
+};
+
 /// Polls until a condition holds, or the program's patience runs out.
 template <class Machine, class Condition>
 GPUCOLL_INLINE bool await(Machine& machine, const Program& program, Condition holds) {
-  for (uint64_t deadline = 0; !holds(); machine.relax()) {
-    const uint64_t now = machine.now_ns();
-    if (deadline == 0) deadline = now + program.patience_ns;
-    if (now > deadline) return false;
+  for (Patience patience; !holds(); machine.relax()) {
+    if (!patience.lasts(machine, program)) return false;
   }
   return true;
 }
@@ -20,6 +34,7 @@ GPUCOLL_INLINE bool await(Machine& machine, const Program& program, Condition ho
 /// write there, a hundred of them would take 4 us.
 template <class Machine>
 GPUCOLL_INLINE void leave(Machine& machine, const Program& program, const Cursor& cursor) {
+  if (program.unattended && program.streamed == 0) return;
   machine.barrier();
   if (machine.thread() != 0) return;
   Ledger& ledger = *program.ledger;
@@ -32,6 +47,7 @@ GPUCOLL_INLINE void leave(Machine& machine, const Program& program, const Cursor
     ledger.left = 0;
   }
   if (program.streamed > 0 && left < Ledger::kYielded) ledger.claimed = 0;
+  if (program.unattended) return;
   machine.report(&program.mailbox->status, program.launch * 2 + (left < Ledger::kYielded ? 1 : 0));
 }
 

@@ -66,16 +66,32 @@ class Burst {
     return slots + (channel_ * kFifoSlots + ticket % kFifoSlots) * kLlSlotBytes;
   }
 
+  GPUCOLL_INLINE Pack input(const Leg& leg, uint32_t frame) {
+    const Pack pack = load_any(machine_, leg.from, offset(frame), leg.sent_bytes);
+    return Machine::kRefines && program_.scaled == 0
+               ? scaled(program_.reducer.element, program_.scale, pack)
+               : pack;
+  }
+
+  template <class Accumulator>
+  GPUCOLL_INLINE Pack fold(const Formula& formula, const Pack* arrived, int legs) {
+    Accumulator sum;
+    sum.take(formula, 0, *arrived);
+    GPUCOLL_NO_UNROLL
+    for (int later = 1; later < legs; ++later) sum.take(formula, later, arrived[later * frames_]);
+    return sum.result(formula);
+  }
+
   GPUCOLL_INLINE bool send(const Leg& leg, uint32_t frame, Pack& arrived) {
     if (offset(0) >= leg.sent_bytes) return true;
     if (leg.is_own()) {
-      arrived = load_any(machine_, leg.from, offset(frame), leg.sent_bytes);
+      arrived = input(leg, frame);
       return true;
     }
     const ChannelEnd& local = leg.link.local[channel_];
     const uint64_t ticket = local.sent[kWire] + 1;
     const uint64_t freed = machine_.load_credit(&local.freed[kWire]);
-    const Pack packs[] = {load_any(machine_, leg.from, offset(frame), leg.sent_bytes)};
+    const Pack packs[] = {input(leg, frame)};
     if (ticket > freed + kFifoSlots && !await(machine_, program_, [&] {
           return ticket <= machine_.load_credit(&local.freed[kWire]) + kFifoSlots;
         })) {
@@ -105,11 +121,12 @@ class Burst {
 
   GPUCOLL_INLINE void commit(const Leg& leg, uint32_t frame, const Pack& arrived) {
     if (leg.into != nullptr && offset(frame) < leg.received_bytes) {
-      Pack result = arrived;
-      GPUCOLL_NO_UNROLL
-      for (uint32_t later = 1; later < leg.reduces; ++later) {
-        result = reduce(program_.reducer, result, (&arrived)[later * frames_]);
-      }
+      const Formula formula{program_.reducer,
+                            program_.scaled == 0 ? kScalesNothing : program_.scaled,
+                            &program_.scale};
+      const Pack result = Machine::kRefines && formula.is_refined(leg.reduces)
+                              ? fold<Refined>(formula, &arrived, leg.reduces)
+                              : fold<Pairwise>(formula, &arrived, leg.reduces);
       store_any(machine_, leg.into, offset(frame), leg.received_bytes, result);
     }
     // The last frame's thread is the likeliest to have had nothing else to do.

@@ -69,6 +69,11 @@ class Executor {
       if (!run_chunk(steps_[cursor.step], offset)) return;
     }
     if (streams() && cursor.phase == Phase::steps) conveyor().run();
+    if (program_.parts && cursor.phase == Phase::steps) {
+      bid_farewell();
+      cursor.phase = Phase::await_farewell;
+    }
+    if (cursor.phase == Phase::await_farewell && !await_greetings()) return;
     cursor.phase = Phase::done;
   }
 
@@ -107,8 +112,9 @@ class Executor {
     const uint64_t left = step.bytes - offset;
     const auto bytes =
         static_cast<uint32_t>(left < program_.chunk_bytes ? left : program_.chunk_bytes);
+    const Formula formula{program_.reducer, static_cast<uint8_t>(step.scaled), &program_.scale};
     const Chunk chunk{
-        state_.address,           state_.ticket, step.sources,   count, bytes, program_.reducer,
+        state_.address,           state_.ticket, step.sources,   count, bytes, formula,
         &program_.mailbox->abort, operands,      program_.window};
     if (!machine_.all(Wire::move(machine_, chunk))) return false;
 
@@ -127,6 +133,7 @@ class Executor {
   /// Finds an operand's address for this chunk, and waits until it holds data or has room.
   GPUCOLL_INLINE bool resolve(int index, BoundOperand operand, bool is_source, uint64_t offset) {
     if (operand >= kFirstOwnArea) {
+      if (Wire::kMulticasts && operand >= kEverywhere) offset -= kEverywhere;
       state_.address[index] = reinterpret_cast<std::byte*>(
           is_area(operand) ? window_slot(operand, is_source) : operand + offset);
       state_.ticket[index] = 0;
@@ -182,6 +189,13 @@ class Executor {
     for (uint32_t i = machine_.thread(); i < program_.links; i += machine_.threads()) {
       machine_.store_credit(&links_[i].remote[channel_].arrivals, ++state_.tally[i].meetings);
     }
+  }
+
+  /// A second meeting, which releases what the block has written to the peers' buffers.
+  GPUCOLL_INLINE void bid_farewell() {
+    machine_.barrier();
+    if (machine_.thread() < program_.links) machine_.flush(program_.flush_system);
+    greet();
   }
 
   /// The first access to each buffer misses the TLB. That can happen while the greetings travel.

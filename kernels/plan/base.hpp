@@ -54,6 +54,30 @@ struct Reducer {
   uint8_t op = GPUCOLL_NO_OPERATOR;
 
   friend bool operator==(Reducer, Reducer) = default;
+
+  /// Whether it sums floats so short that it must add them up in `float`.
+  [[nodiscard]] GPUCOLL_ANYWHERE constexpr bool widens() const {
+    return op == GPUCOLL_SUM && element >= GPUCOLL_F16 && element <= GPUCOLL_E5M2;
+  }
 };
+
+enum class Scaling : uint8_t { none, average, premultiplied };
+
+/// What an average divides by, or a premultiplied sum multiplies by.
+struct Scale {
+  uint64_t factor;        ///< an element
+  const void* factor_at;  ///< if not null, where to read the factor instead
+  uint32_t divisor;       ///< zero if it multiplies
+};
+
+struct Reduction {
+  Reducer reducer;
+  Scaling scaling = Scaling::none;
+  Scale scale{};
+};
+
+/// What a step scales: one of these, or the source with that index.
+inline constexpr uint8_t kScalesNothing = 255;
+inline constexpr uint8_t kScalesResult = 254;
 
 }  // namespace gpucoll

@@ -44,9 +44,10 @@ struct Operand {
     output,
     scratch,
     fifo,
-    signal,     ///< a FIFO without data. It says that a window's slot is full, and its credit free
-    window,     ///< the next slot of an area, in this rank's own memory
-    multicast,  ///< the same on all of the node's ranks: read as their reduction, written to each
+    signal,      ///< a FIFO without data. It says that a window's slot is full, and its credit free
+    window,      ///< the next slot of an area, in this rank's own memory
+    multicast,   ///< the same on all of the node's ranks: read as their reduction, written to each
+    everywhere,  ///< likewise, but a place in buffers that are bound to the switch
   };
 
   Kind kind;
@@ -61,7 +62,11 @@ struct Operand {
   static Operand signal(int peer) { return {Kind::signal, peer, 0, 0}; }
   static Operand window(int rank, Area area) { return {Kind::window, rank, 0, area}; }
   static Operand multicast(int rank, Area area) { return {Kind::multicast, rank, 0, area}; }
+  static Operand everywhere(int rank, uint64_t offset) {
+    return {Kind::everywhere, rank, offset, 0};
+  }
 
+  [[nodiscard]] bool is_switched() const { return kind >= Kind::multicast; }
   [[nodiscard]] bool is_buffer() const { return kind < Kind::fifo; }
   [[nodiscard]] bool is_fifo() const { return kind == Kind::fifo; }
   [[nodiscard]] bool is_signal() const { return kind == Kind::signal; }
@@ -76,7 +81,8 @@ struct Step {
   /// Over FIFOs, steps of different stripes begin on different channels, so that short ones run
   /// side by side. It is the same at both ends of a FIFO.
   uint8_t stripe;
-  bool chained;  ///< on mapped buffers: must see each chunk after the previous step has
+  bool chained;    ///< on mapped buffers: must see each chunk after the previous step has
+  bool completes;  ///< its result is the reduction of all ranks, in rank order
 };
 
 struct Plan {
@@ -95,8 +101,8 @@ struct Plan {
 
   /// Begins a step. Name all of its sources, then its destinations.
   Plan& step(uint64_t bytes, int lag = 0) {
-    steps.push_back(
-        {bytes, static_cast<uint32_t>(operands.size()), 0, 0, static_cast<uint8_t>(lag), 0, false});
+    steps.push_back({bytes, static_cast<uint32_t>(operands.size()), 0, 0, static_cast<uint8_t>(lag),
+                     0, false, false});
     return *this;
   }
 
@@ -133,6 +139,11 @@ struct Plan {
 
   Plan& chained() {
     steps.back().chained = true;
+    return *this;
+  }
+
+  Plan& completes() {
+    steps.back().completes = true;
     return *this;
   }
 

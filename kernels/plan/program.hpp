@@ -48,7 +48,8 @@ struct Link {
 
 struct BoundStep {
   uint64_t bytes;
-  uint32_t first_operand;
+  uint32_t first_operand : 24;
+  uint32_t scaled : 8;  ///< see `kScalesNothing`
   uint8_t sources;
   uint8_t destinations;
   uint8_t lag;
@@ -56,20 +57,21 @@ struct BoundStep {
 };
 
 /// The index of a link; the same plus `kFirstSignal`; an area of the window, as this rank's own or
-/// as multicast; or an address. A step's signals come first among its sources, and last among its
-/// destinations.
+/// as multicast; or an address, plus `kEverywhere` if it is the switch's. A step's signals come
+/// first among its sources, and last among its destinations.
 using BoundOperand = uintptr_t;
 inline constexpr BoundOperand kFirstSignal = kMaxLinks;
 inline constexpr BoundOperand kFirstOwnArea = kFirstSignal + kMaxLinks;
 inline constexpr BoundOperand kFirstMulticastArea = kFirstOwnArea + kAreas;
 inline constexpr BoundOperand kFirstAddress = kFirstMulticastArea + kAreas;
+inline constexpr BoundOperand kEverywhere = BoundOperand{1} << 63;
 
 GPUCOLL_ANYWHERE constexpr bool is_signal(BoundOperand operand) {
   return operand >= kFirstSignal && operand < kFirstOwnArea;
 }
 
 GPUCOLL_ANYWHERE constexpr bool is_multicast(BoundOperand operand) {
-  return operand >= kFirstMulticastArea && operand < kFirstAddress;
+  return (operand >= kFirstMulticastArea && operand < kFirstAddress) || operand >= kEverywhere;
 }
 
 /// How many slots of each area a block has written, and how many it has read, in this call.
@@ -93,9 +95,24 @@ inline constexpr int kMaxLegs = 16;
 /// The most packs that a block of a burst takes in, from all legs together.
 inline constexpr uint32_t kBurstPacks = 1024;
 
+/// In a relay, the messages that go one way between this rank and one other.
+struct Course {
+  Link link;
+  uint32_t first_message;
+  uint32_t end_message;
+  uint32_t slot_bytes;
+  uint16_t channels;
+  bool sends;
+};
+
+struct Parcel {
+  std::byte* address;
+  uint64_t bytes;
+};
+
 /// Where a block stopped when its patience ran out.
 struct Cursor {
-  enum class Phase : uint32_t { greet, await_greeting, steps, done };
+  enum class Phase : uint32_t { greet, await_greeting, steps, await_farewell, done };
 
   Phase phase;
   uint32_t lap;  ///< the round
@@ -119,18 +136,21 @@ struct Mailbox {
   alignas(64) uint32_t abort;
   /// Twice the number of the last gated launch that has been decided on, plus one if it may go on.
   uint32_t gate;
+  /// The job that the next kernel needs the network's thread to do. That thread clears it.
+  alignas(64) uint32_t summons;
 };
 
 struct alignas(16) Program {
   static constexpr size_t kInlinePacks = 74;
 
-  /// Legs; or links, then steps, then operands. A body that does not fit here lies at
-  /// `spilled_body`.
+  /// Legs; or courses, then messages; or links, then steps, then operands. A body that does not fit
+  /// here lies at `spilled_body`.
   Pack body[kInlinePacks];
   const Pack* spilled_body;
   const Window* window;  ///< null unless it multicasts
   uint32_t body_packs;
   uint32_t legs;
+  uint32_t courses;
   uint32_t links;
   uint32_t steps;
   uint32_t streamed;  ///< how many of those, at the end, are for the `Conveyor`
@@ -142,15 +162,21 @@ struct alignas(16) Program {
   uint16_t channels;
   uint16_t width;  ///< the channels that one step runs on
   uint16_t threads;
+  uint8_t cluster_size;  ///< blocks that are scheduled together
   Reducer reducer;
+  uint8_t scaled;  ///< what a burst scales: see `kScalesNothing`
+  bool refined;    ///< it scales, or its reducer widens
   Protocol protocol;
   bool greets;  ///< no memory of a peer is touched until that peer's kernel has started
+  bool parts;   ///< nor does it end until the peers' have finished
   /// It does nothing until the host lets it, which hides its launch behind the ranks' agreement.
   bool gated;
   bool flush_system;  ///< what it writes does not all lie in this GPU's own memory
+  Scale scale;
 
   // Set by the launcher.
   bool resume;
+  bool unattended;  ///< no host will launch it again, so only an abort ends its patience
   uint32_t launch;
   Ledger* ledger;
   Mailbox* mailbox;
@@ -163,6 +189,14 @@ GPUCOLL_ANYWHERE inline uint64_t chunk_offset(const Program& program, const Boun
   if (round < step.lag || turn >= program.width) return step.bytes;
   return (uint64_t{round - step.lag} * program.width + turn) * program.chunk_bytes;
 }
+
+/// Part of a long body, on its way to device memory as a kernel's parameter. A graph keeps those.
+struct Deposit {
+  static constexpr uint32_t kPacks = 248;
+
+  Pack packs[kPacks];
+  Pack* to;
+};
 
 static_assert(kMaxLegs * sizeof(Leg) <= sizeof(Program::body));
 

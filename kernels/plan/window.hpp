@@ -30,7 +30,8 @@ GPUCOLL_ANYWHERE constexpr Reducer in_switch(Reducer reducer) {
     case GPUCOLL_I64: return sums ? Reducer{GPUCOLL_U64, GPUCOLL_SUM} : reducer;
     case GPUCOLL_U32:
     case GPUCOLL_U64:
-    case GPUCOLL_F16: return reducer;
+    case GPUCOLL_F16:
+    case GPUCOLL_BF16: return reducer;
     case GPUCOLL_COMPLEX_F16: return sums ? Reducer{GPUCOLL_F16, GPUCOLL_SUM} : Reducer{};
     case GPUCOLL_F32:
     case GPUCOLL_COMPLEX_F32: return sums ? Reducer{GPUCOLL_F32, GPUCOLL_SUM} : Reducer{};

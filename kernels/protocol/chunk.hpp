@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "kernels/plan/program.hpp"
+#include "kernels/reduce/accumulator.hpp"
 
 namespace gpucoll {
 
@@ -15,7 +15,7 @@ struct Chunk {
   int sources;
   int operands;
   uint32_t bytes;
-  Reducer reducer;
+  Formula formula;
   const uint32_t* abort;
   const BoundOperand* operand;  ///< what each address was resolved from
   const Window* window;

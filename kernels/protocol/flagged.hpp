@@ -6,7 +6,6 @@
 #pragma once
 
 #include "kernels/protocol/chunk.hpp"
-#include "kernels/reduce/reduce.hpp"
 
 namespace gpucoll {
 
@@ -30,13 +29,27 @@ struct Flagged {
   /// Returns false if the launch was aborted.
   template <class Machine>
   static GPUCOLL_INLINE bool move(Machine& machine, const Chunk& chunk) {
+    return Machine::kRefines && chunk.formula.is_refined(chunk.sources)
+               ? move_with<Refined>(machine, chunk)
+               : move_with<Pairwise>(machine, chunk);
+  }
+
+ private:
+  static constexpr int kBatch = 4;
+  static constexpr uint32_t kPollsPerAbortCheck = 4096;
+
+  template <class Accumulator, class Machine>
+  static GPUCOLL_INLINE bool move_with(Machine& machine, const Chunk& chunk) {
     const uint32_t frames = Format::frames(chunk.bytes);
     for (uint32_t frame = machine.thread(); frame < frames; frame += machine.threads()) {
-      Pack result[Format::kPacks] = {};
+      Accumulator sums[Format::kPacks];
       GPUCOLL_NO_UNROLL
       for (int first = 0; first < chunk.sources; first += kBatch) {
-        if (!accumulate(machine, chunk, frame, first, result)) return false;
+        if (!accumulate(machine, chunk, frame, first, sums)) return false;
       }
+      Pack result[Format::kPacks];
+      GPUCOLL_UNROLL
+      for (int p = 0; p < Format::kPacks; ++p) result[p] = sums[p].result(chunk.formula);
       GPUCOLL_NO_UNROLL
       for (int d = chunk.sources; d < chunk.operands; ++d) {
         if (chunk.ticket[d] != 0) {
@@ -53,15 +66,11 @@ struct Flagged {
     return true;
   }
 
- private:
-  static constexpr int kBatch = 4;
-  static constexpr uint32_t kPollsPerAbortCheck = 4096;
-
-  /// Reduces one frame of up to `kBatch` sources into `result`. All loads are issued before any
+  /// Reduces one frame of up to `kBatch` sources into `sums`. All loads are issued before any
   /// flag is looked at, so the batch costs one trip to memory.
-  template <class Machine>
+  template <class Accumulator, class Machine>
   static GPUCOLL_INLINE bool accumulate(Machine& machine, const Chunk& chunk, uint32_t frame,
-                                        int first, Pack (&result)[Format::kPacks]) {
+                                        int first, Accumulator (&sums)[Format::kPacks]) {
     typename Machine::LinePart loaded[kBatch][2] = {};
     for (uint32_t polls = 1;; ++polls) {
       GPUCOLL_UNROLL
@@ -88,8 +97,7 @@ struct Flagged {
       if (chunk.ticket[first + s] != 0) Format::strip_flags(frame, loaded[s]);
       GPUCOLL_UNROLL
       for (int p = 0; p < Format::kPacks; ++p) {
-        const Pack pack = loaded[s][p].pack;
-        result[p] = first + s == 0 ? pack : reduce(chunk.reducer, result[p], pack);
+        sums[p].take(chunk.formula, first + s, loaded[s][p].pack);
       }
     }
     return true;

@@ -57,6 +57,7 @@ struct Multicast : Simple {
       ++chunk.address;
       ++chunk.ticket;
       ++chunk.operand;
+      if (chunk.formula.scaled < kScalesResult) --chunk.formula.scaled;
     }
     return chunk;
   }
@@ -74,14 +75,14 @@ struct Multicast : Simple {
       for (int s = 0; s < chunk.sources; ++s) {
         Pack loaded[kPacks] = {};
         if (is_multicast(chunk.operand[s])) {
-          gather(machine, window, in_switch(chunk.reducer),
+          gather(machine, window, in_switch(chunk.formula.reducer),
                  reinterpret_cast<uintptr_t>(chunk.address[s]), at, stride, end, loaded);
         } else {
           load<false>(machine, chunk.address[s], at, stride, end, loaded);
         }
         GPUCOLL_UNROLL
         for (int p = 0; p < kPacks; ++p) {
-          result[p] = s == 0 ? loaded[p] : reduce(chunk.reducer, result[p], loaded[p]);
+          result[p] = s == 0 ? loaded[p] : reduce(chunk.formula.reducer, result[p], loaded[p]);
         }
       }
       GPUCOLL_NO_UNROLL

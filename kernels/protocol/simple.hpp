@@ -3,7 +3,6 @@
 #pragma once
 
 #include "kernels/protocol/chunk.hpp"
-#include "kernels/reduce/reduce.hpp"
 
 namespace gpucoll {
 
@@ -25,11 +24,12 @@ struct Simple {
 
   template <class Machine>
   static GPUCOLL_INLINE bool move(Machine& machine, const Chunk& chunk) {
-    uintptr_t address_bits = 0;
-    for (int i = 0; i < chunk.operands; ++i) {
-      address_bits |= reinterpret_cast<uintptr_t>(chunk.address[i]);
+    const uint32_t body = aligned_bytes(chunk);
+    if (Machine::kRefines && chunk.formula.is_refined(chunk.sources)) {
+      sweep<4, 2, true, Refined>(machine, chunk, 0, body);
+      sweep<2, 1, false, Refined>(machine, chunk, body, chunk.bytes);
+      return true;
     }
-    const uint32_t body = address_bits % sizeof(Pack) == 0 ? chunk.bytes & ~15U : 0;
 
     // A short chunk takes the shortest code, which it finds in no cache. Each other shape keeps 8
     // or 16 loads per thread in flight, however many sources there are.
@@ -48,14 +48,30 @@ struct Simple {
     return true;
   }
 
+  /// For a chunk with one source.
+  template <class Machine>
+  static GPUCOLL_INLINE void copy(Machine& machine, const Chunk& chunk) {
+    const uint32_t body = aligned_bytes(chunk);
+    sweep<1, 4, true>(machine, chunk, 0, body);
+    sweep<1, 4, false>(machine, chunk, body, chunk.bytes);
+  }
+
  protected:
+  static GPUCOLL_INLINE uint32_t aligned_bytes(const Chunk& chunk) {
+    uintptr_t address_bits = 0;
+    for (int i = 0; i < chunk.operands; ++i) {
+      address_bits |= reinterpret_cast<uintptr_t>(chunk.address[i]);
+    }
+    return address_bits % sizeof(Pack) == 0 ? chunk.bytes & ~15U : 0;
+  }
+
   /// Moves bytes [begin, end). A thread takes `kPacks` packs from `kSources` sources at a time.
-  template <int kSources, int kPacks, bool kAligned, class Machine>
+  template <int kSources, int kPacks, bool kAligned, class Accumulator = Pairwise, class Machine>
   static GPUCOLL_INLINE void sweep(Machine& machine, const Chunk& chunk, uint32_t begin,
                                    uint32_t end) {
     const uint32_t stride = machine.threads() * sizeof(Pack);
     for (uint32_t at = begin + machine.thread() * sizeof(Pack); at < end; at += stride * kPacks) {
-      Pack result[kPacks] = {};
+      Accumulator sums[kPacks];
       GPUCOLL_NO_UNROLL
       for (int first = 0; first < chunk.sources; first += kSources) {
         Pack loaded[kSources][kPacks] = {};
@@ -69,11 +85,13 @@ struct Simple {
           if (first + s >= chunk.sources) break;
           GPUCOLL_UNROLL
           for (int p = 0; p < kPacks; ++p) {
-            const bool begins = kSources == 1 || first + s == 0;
-            result[p] = begins ? loaded[s][p] : reduce(chunk.reducer, result[p], loaded[s][p]);
+            sums[p].take(chunk.formula, kSources == 1 ? 0 : first + s, loaded[s][p]);
           }
         }
       }
+      Pack result[kPacks];
+      GPUCOLL_UNROLL
+      for (int p = 0; p < kPacks; ++p) result[p] = sums[p].result(chunk.formula);
       GPUCOLL_NO_UNROLL
       for (int d = chunk.sources; d < chunk.operands; ++d) {
         store<kAligned>(machine, chunk.address[d], at, stride, end, result);

@@ -2,7 +2,11 @@
 #pragma once
 
 #ifdef __CUDACC__
+#include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
+#else
+#include "kernels/reduce/minifloat.hpp"
 #endif
 
 #include "kernels/plan/base.hpp"
@@ -15,6 +19,16 @@ using Half = __half;
 using Half = _Float16;
 #else
 using Half = __fp16;  // Clang before 15
+#endif
+
+#ifdef __CUDACC__
+using Bfloat = __nv_bfloat16;
+using E4m3 = __nv_fp8_e4m3;
+using E5m2 = __nv_fp8_e5m2;
+#else
+using Bfloat = Minifloat<uint16_t, 7, 0x7f7f, 0x7f80>;
+using E4m3 = Minifloat<uint8_t, 3, 0x7e, 0x7e>;
+using E5m2 = Minifloat<uint8_t, 2, 0x7b, 0x7b>;
 #endif
 
 template <class Real>

@@ -39,10 +39,13 @@ GPUCOLL_INLINE Pack arithmetic(int op, Pack x, Pack y) {
   });
 }
 
-template <class T>
+template <class T, class Wide = T>
 GPUCOLL_INLINE Pack extreme(int op, Pack x, Pack y) {
-  if (op == GPUCOLL_MIN) return each<T>(x, y, [](T& a, const T& b) { a = b < a ? b : a; });
-  return each<T>(x, y, [](T& a, const T& b) { a = b > a ? b : a; });
+  const auto below = [](const T& a, const T& b) {
+    return static_cast<Wide>(a) < static_cast<Wide>(b);
+  };
+  if (op == GPUCOLL_MIN) return each<T>(x, y, [=](T& a, const T& b) { a = below(b, a) ? b : a; });
+  return each<T>(x, y, [=](T& a, const T& b) { a = below(a, b) ? b : a; });
 }
 
 template <class T>
@@ -62,7 +65,7 @@ GPUCOLL_INLINE Pack integer(bool is_signed, int op, Pack x, Pack y) {
 
 template <class T, class Wide = T>
 GPUCOLL_INLINE Pack floating(int op, Pack x, Pack y) {
-  return op <= GPUCOLL_PROD ? arithmetic<T, Wide>(op, x, y) : extreme<T>(op, x, y);
+  return op <= GPUCOLL_PROD ? arithmetic<T, Wide>(op, x, y) : extreme<T, Wide>(op, x, y);
 }
 
 template <class Value, class Index>
@@ -89,6 +92,9 @@ GPUCOLL_OUTLINE Pack any(int element, int op, Pack x, Pack y) {
     case GPUCOLL_I64:
     case GPUCOLL_U64: return integer<int64_t, uint64_t>(is_signed, op, x, y);
     case GPUCOLL_F16: return floating<Half, float>(op, x, y);
+    case GPUCOLL_BF16: return floating<Bfloat, float>(op, x, y);
+    case GPUCOLL_E4M3: return floating<E4m3, float>(op, x, y);
+    case GPUCOLL_E5M2: return floating<E5m2, float>(op, x, y);
     case GPUCOLL_F32: return floating<float>(op, x, y);
     case GPUCOLL_F64: return floating<double>(op, x, y);
     case GPUCOLL_COMPLEX_F16: return arithmetic<Complex<Half>, Complex<float>>(op, x, y);

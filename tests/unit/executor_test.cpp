@@ -121,11 +121,12 @@ class Rank final : Addresses {
     Route route = call.route;
     if (!allow_burst) route.legs = 0;
     Program program{};
-    const std::vector<Pack> spilled = bind(plan, route, rank_, *this, program);
-    program.spilled_body = spilled.empty() ? nullptr : spilled.data();
     // Sums stay far below 2^16, so a wider element gives the same bits.
-    program.reducer = {GPUCOLL_U16, GPUCOLL_SUM};
-    if (route.multicasts()) program.reducer = {GPUCOLL_U32, GPUCOLL_SUM};
+    const Reducer reducer{static_cast<uint8_t>(route.multicasts() ? GPUCOLL_U32 : GPUCOLL_U16),
+                          GPUCOLL_SUM};
+    const std::vector<Pack> spilled =
+        bind(plan, route, call.problem.task().of(rank_), *this, {reducer}, program);
+    program.spilled_body = spilled.empty() ? nullptr : spilled.data();
     program.window = route.multicasts() ? &window_ : nullptr;
     program.patience_ns = 700;
     while (launch(program) == Device::Outcome::yielded) {

@@ -39,7 +39,8 @@ class Adapter final : public MulticastObject {
   Adapter(StrictDriver& driver, int index, int members, const std::function<void(Window&)>& miswire)
       : driver_(driver),
         miswire_(miswire),
-        real_(make_cuda_multicast(driver.functions, driver.current, index, members)) {}
+        real_(make_cuda_multicast(driver.functions, driver.current, index, members, kWindowBytes)) {
+  }
 
   Note open() override { return real_->open(); }
   void create(std::span<const Note> notes) override { real_->create(notes); }

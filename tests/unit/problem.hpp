@@ -14,9 +14,8 @@ inline constexpr std::array kPatterns = {
 
 /// One that has that pattern.
 inline gpucoll_collective collective_of(Pattern pattern) {
-  return std::array{gpucoll_allreduce, gpucoll_reduce,         gpucoll_bcast,
-                    gpucoll_allgather, gpucoll_reduce_scatter, gpucoll_scan,
-                    gpucoll_exscan,    gpucoll_alltoall,       gpucoll_scatter}
+  return std::array{coll_allreduce, coll_reduce, coll_bcast,    coll_allgather, coll_reduce_scatter,
+                    coll_scan,      coll_exscan, coll_alltoall, coll_scatter}
       .at(static_cast<int>(pattern));
 }
 

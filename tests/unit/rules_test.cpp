@@ -18,7 +18,7 @@ Rule draw_rule(Draw& draw) {
   const auto maybe = [&](int low, int high) {
     return draw.percent(50) ? draw.between(low, high) : 0;
   };
-  Rule rule{static_cast<gpucoll_collective>(draw.between(0, gpucoll_reduce_local - 1))};
+  Rule rule{static_cast<gpucoll_collective>(draw.between(0, coll_reduce_local - 1))};
   rule.ranks = maybe(8, 4096);
   rule.nodes = maybe(1, 8);
   rule.min_bytes = maybe(1, INT_MAX);
@@ -30,14 +30,13 @@ Rule draw_rule(Draw& draw) {
 }
 
 TEST_F(TuningFile, OfVersion1Opens) {
-  const Rules expected = {
-      {gpucoll_allreduce,
-       16,
-       2,
-       1024,
-       65536,
-       {GPUCOLL_ALGORITHM_NVLS_TREE, GPUCOLL_PROTOCOL_SIMPLE, 8, 32768}},
-      {.collective = gpucoll_bcast, .wish = {.protocol = GPUCOLL_PROTOCOL_LL128}}};
+  const Rules expected = {{coll_allreduce,
+                           16,
+                           2,
+                           1024,
+                           65536,
+                           {GPUCOLL_ALGORITHM_NVLS_TREE, GPUCOLL_PROTOCOL_SIMPLE, 8, 32768}},
+                          {.collective = coll_bcast, .wish = {.protocol = GPUCOLL_PROTOCOL_LL128}}};
   EXPECT_EQ(read(file_of(R"(
     {"collective": "allreduce", "ranks": 16, "nodes": 2, "min_bytes": 1024, "max_bytes": 65536,
      "algorithm": "nvls_tree", "protocol": "simple", "channels": 8, "chunk_bytes": 32768},
@@ -100,23 +99,23 @@ TEST(Wish, ComesFromTheCollectiveThenTheGeneralParameterThenTheFirstRule) {
   const Cluster cluster = Cluster::even(2, 4);
   const Wish ring{GPUCOLL_ALGORITHM_RING};
   const Wish tree{GPUCOLL_ALGORITHM_TREE};
-  const Rules rules = {{.collective = gpucoll_bcast, .ranks = 4, .wish = tree},
-                       {.collective = gpucoll_bcast, .nodes = 1, .wish = tree},
-                       {gpucoll_bcast, 8, 2, 100, 200, ring},
-                       {.collective = gpucoll_bcast, .min_bytes = 150, .wish = tree}};
+  const Rules rules = {{.collective = coll_bcast, .ranks = 4, .wish = tree},
+                       {.collective = coll_bcast, .nodes = 1, .wish = tree},
+                       {coll_bcast, 8, 2, 100, 200, ring},
+                       {.collective = coll_bcast, .min_bytes = 150, .wish = tree}};
   gpucoll_settings settings{};
   const auto wish = [&](gpucoll_collective collective, uint64_t bytes) {
     return find_wish(settings, rules, plain_situation(collective, cluster, {}, bytes));
   };
-  EXPECT_EQ(wish(gpucoll_bcast, 99), Wish{});
-  EXPECT_EQ(wish(gpucoll_bcast, 100), ring);
-  EXPECT_EQ(wish(gpucoll_bcast, 200), ring);
-  EXPECT_EQ(wish(gpucoll_bcast, 201), tree);
-  EXPECT_EQ(wish(gpucoll_reduce, 200), Wish{});
+  EXPECT_EQ(wish(coll_bcast, 99), Wish{});
+  EXPECT_EQ(wish(coll_bcast, 100), ring);
+  EXPECT_EQ(wish(coll_bcast, 200), ring);
+  EXPECT_EQ(wish(coll_bcast, 201), tree);
+  EXPECT_EQ(wish(coll_reduce, 200), Wish{});
   settings.algorithm = GPUCOLL_ALGORITHM_TREE;
-  settings.algorithm_of[gpucoll_reduce] = GPUCOLL_ALGORITHM_RING;
-  EXPECT_EQ(wish(gpucoll_bcast, 200), tree);
-  EXPECT_EQ(wish(gpucoll_reduce, 200), ring);
+  settings.algorithm_of[coll_reduce] = GPUCOLL_ALGORITHM_RING;
+  EXPECT_EQ(wish(coll_bcast, 200), tree);
+  EXPECT_EQ(wish(coll_reduce, 200), ring);
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 
 namespace gpucoll {
 
-std::unique_ptr<MulticastObject> make_cuda_multicast(const DeviceInfo&, int, int) {
+std::unique_ptr<MulticastObject> make_cuda_multicast(const DeviceInfo&, int, int, uint64_t) {
   throw Error(Error::Kind::device, "gpucoll was built without CUDA");
 }
 

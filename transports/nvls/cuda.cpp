@@ -15,10 +15,11 @@ constexpr CUmemAllocationHandleType kShared = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESC
 
 class CudaMulticast final : public MulticastObject {
  public:
-  CudaMulticast(const MulticastDriver& driver, CUdevice device, int index, int members)
+  CudaMulticast(const MulticastDriver& driver, CUdevice device, int index, int members,
+                uint64_t bytes)
       : cu_(driver), device_(device), index_(index) {
     object_properties_.numDevices = members;
-    object_properties_.size = kWindowBytes;
+    object_properties_.size = bytes;
     object_properties_.handleTypes = kShared;
     memory_properties_.type = CU_MEM_ALLOCATION_TYPE_PINNED;
     memory_properties_.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
@@ -42,7 +43,7 @@ class CudaMulticast final : public MulticastObject {
     GPUCOLL_CU(cu_, cuMemGetAllocationGranularity, &of_memory, &memory_properties_,
                CU_MEM_ALLOC_GRANULARITY_MINIMUM);
     granule_ = std::max(of_object, of_memory);
-    object_properties_.size = round_up(kWindowBytes, granule_);
+    object_properties_.size = round_up(bytes(), granule_);
     return courier_.emplace().address();
   }
 
@@ -114,20 +115,20 @@ std::optional<MulticastDriver> open_driver() {
 }  // namespace
 
 std::unique_ptr<MulticastObject> make_cuda_multicast(const MulticastDriver& driver, CUdevice device,
-                                                     int index, int members) {
-  return std::make_unique<CudaMulticast>(driver, device, index, members);
+                                                     int index, int members, uint64_t bytes) {
+  return std::make_unique<CudaMulticast>(driver, device, index, members, bytes);
 }
 
 std::unique_ptr<MulticastObject> make_cuda_multicast(const DeviceInfo& device, int index,
-                                                     int members) {
+                                                     int members, uint64_t bytes) {
   static const std::optional<MulticastDriver> driver = open_driver();
   if (!driver) throw Error(Error::Kind::device, "the driver has no multicast functions");
-  return make_cuda_multicast(*driver, static_cast<CUdevice>(device.ordinal), index, members);
+  return make_cuda_multicast(*driver, static_cast<CUdevice>(device.ordinal), index, members, bytes);
 }
 
 #else
 
-std::unique_ptr<MulticastObject> make_cuda_multicast(const DeviceInfo&, int, int) {
+std::unique_ptr<MulticastObject> make_cuda_multicast(const DeviceInfo&, int, int, uint64_t) {
   throw Error(Error::Kind::device, "gpucoll was built with a CUDA before 12.2");
 }
 

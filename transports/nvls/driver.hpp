@@ -32,7 +32,7 @@ struct MulticastDriver : Driver {
 };
 
 std::unique_ptr<MulticastObject> make_cuda_multicast(const MulticastDriver& driver, CUdevice device,
-                                                     int index, int members);
+                                                     int index, int members, uint64_t bytes);
 
 }  // namespace gpucoll
 

@@ -6,10 +6,11 @@ namespace {
 
 class Emulated final : public MulticastObject {
  public:
-  Emulated(Device& device, int index) : transport_(device), index_(index) {}
+  Emulated(Device& device, int index, uint64_t bytes)
+      : transport_(device), index_(index), bytes_(bytes) {}
 
   Note open() override {
-    own_ = transport_.create(kWindowBytes);
+    own_ = transport_.create(bytes_);
     return own_.handle;
   }
 
@@ -17,8 +18,7 @@ class Emulated final : public MulticastObject {
 
   void join(std::span<const Note> notes) override {
     for (int member = 0; member < std::ssize(notes); ++member) {
-      members_.push_back(member == index_ ? own_.memory
-                                          : transport_.open(notes[member], kWindowBytes));
+      members_.push_back(member == index_ ? own_.memory : transport_.open(notes[member], bytes_));
     }
   }
 
@@ -31,14 +31,16 @@ class Emulated final : public MulticastObject {
  private:
   P2pTransport transport_;
   int index_;
+  uint64_t bytes_;
   Transport::Window own_;
   std::vector<Storage> members_;
 };
 
 }  // namespace
 
-std::unique_ptr<MulticastObject> make_emulated_multicast(Device& device, int index) {
-  return std::make_unique<Emulated>(device, index);
+std::unique_ptr<MulticastObject> make_emulated_multicast(Device& device, int index,
+                                                         uint64_t bytes) {
+  return std::make_unique<Emulated>(device, index, bytes);
 }
 
 }  // namespace gpucoll

@@ -86,11 +86,10 @@ void MulticastGroup::run(Stage stage) {
       if (index_ == 0) object_->create(notes());
       break;
     case Stage::joined: return object_->join(notes());
-    case Stage::bound: {
-      const Window bound = object_->bind();
-      window_ = device_.allocate(sizeof bound);
-      return device_.upload(window_.get(), std::as_bytes(std::span(&bound, 1)), Stream::free);
-    }
+    case Stage::bound:
+      views_ = object_->bind();
+      window_ = device_.allocate(sizeof views_);
+      return device_.upload(window_.get(), std::as_bytes(std::span(&views_, 1)), Stream::free);
     case Stage::filled: return test_.emplace(device_, window(), index_, members_.size()).fill();
     case Stage::reduced: return test_.value().reduce_and_multicast();
     default: return test_.value().check_multicasts();

@@ -59,6 +59,8 @@ class MulticastGroup {
   [[nodiscard]] const Window* window() const {
     return reinterpret_cast<const Window*>(window_.get());
   }
+  /// The same, on the host.
+  [[nodiscard]] const Window& views() const { return views_; }
   /// Why it has failed. Empty on all members but one.
   [[nodiscard]] const std::string& complaint() const { return complaint_; }
 
@@ -79,6 +81,7 @@ class MulticastGroup {
   std::vector<const Memberships*> members_;
   int index_;
   Memberships::Entry* entry_ = nullptr;  ///< null if there was no room
+  Window views_{};
   Storage window_;
   std::optional<WindowTest> test_;
   State state_ = State::pending;

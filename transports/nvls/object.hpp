@@ -9,6 +9,7 @@ namespace gpucoll {
 /// Failures throw `Error`, and destruction undoes whatever was done.
 class MulticastObject {
  public:
+  /// Of the window that holds slots.
   static constexpr uint64_t kWindowBytes = 16 * kMiB;
 
   /// What one member tells the others of itself.
@@ -25,9 +26,9 @@ class MulticastObject {
 
 /// Throws if this build or the driver has no multicast.
 std::unique_ptr<MulticastObject> make_cuda_multicast(const DeviceInfo& device, int index,
-                                                     int members);
+                                                     int members, uint64_t bytes);
 
 /// The members map each other's memory, and kernels do the switch's work there.
-std::unique_ptr<MulticastObject> make_emulated_multicast(Device& device, int index);
+std::unique_ptr<MulticastObject> make_emulated_multicast(Device& device, int index, uint64_t bytes);
 
 }  // namespace gpucoll

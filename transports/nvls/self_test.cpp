@@ -12,10 +12,10 @@ namespace {
 
 /// Small whole numbers, whose sum is exact in any order. Some are negative.
 template <class T>
-Pack sample(int member) {
+Pack sample(int member, int kinds = 23) {
   T elements[sizeof(Pack) / sizeof(T)];
   for (int i = 0; i < std::ssize(elements); ++i) {
-    elements[i] = static_cast<T>((7 * member + 5 * i) % 23 - 6);
+    elements[i] = static_cast<T>((7 * member + 3 * i) % kinds - kinds / 4);
   }
   return std::bit_cast<Pack>(elements);
 }
@@ -23,6 +23,7 @@ Pack sample(int member) {
 Pack sample(Reducer reducer, int member) {
   switch (reducer.element) {
     case GPUCOLL_F16: return sample<Half>(member);
+    case GPUCOLL_BF16: return sample<Bfloat>(member, 5);
     case GPUCOLL_F32: return sample<float>(member);
     case GPUCOLL_F64: return sample<double>(member);
     case GPUCOLL_I32:

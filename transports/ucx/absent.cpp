@@ -4,7 +4,8 @@
 
 namespace gpucoll {
 
-std::unique_ptr<Worker> make_worker(Worker::Role /*role*/, const std::string& /*devices*/) {
+std::unique_ptr<Worker> make_worker(Worker::Role /*role*/, const std::string& /*devices*/,
+                                    int /*traffic_class*/) {
   return nullptr;
 }
 

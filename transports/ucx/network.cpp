@@ -16,6 +16,7 @@ Network::Network(std::unique_ptr<Worker> control, uint64_t id, const std::string
                    .bytes) {}
 
 uint64_t Network::meet(std::span<const std::byte> contact) {
+  const std::lock_guard lock(mutex_);
   Reader reader(contact);
   const auto id = reader.value<uint64_t>();
   const std::span name = reader.field();
@@ -26,7 +27,13 @@ uint64_t Network::meet(std::span<const std::byte> contact) {
   return id;
 }
 
+const std::string& Network::name_of(uint64_t peer) const {
+  const std::lock_guard lock(mutex_);
+  return peers_.at(peer).name;
+}
+
 void Network::tell(uint64_t peer, std::span<const std::byte> body) {
+  const std::lock_guard lock(mutex_);
   post(peer, Kind::message, body);
 }
 
@@ -42,6 +49,7 @@ void Network::post(uint64_t peer, Kind kind, std::span<const std::byte> body) {
 }
 
 void Network::listen() {
+  const std::lock_guard lock(mutex_);
   control_->progress();
   for (const Bytes& bytes : control_->take_messages()) {
     Reader reader(bytes);
@@ -49,58 +57,98 @@ void Network::listen() {
     const auto kind = reader.value<Kind>();
     if (const std::span contact = reader.field(); !contact.empty()) meet(contact);
     const std::span body = reader.field();
-    Peer& peer = peers_.at(sender);
-    peer.knows_us = true;
+    peers_.at(sender).knows_us = true;
     if (kind == Kind::invitation) {
       Reader addresses(body);
+      const auto occasion = addresses.value<uint64_t>();
+      std::vector<Bytes> pumps;
       for (int count = addresses.value<int>(); count > 0; --count) {
         const std::span address = addresses.field();
-        peer.pumps.emplace_back(address.begin(), address.end());
+        pumps.emplace_back(address.begin(), address.end());
       }
+      invitations_[occasion].try_emplace(sender, std::move(pumps));
     } else {
-      messages.push_back({sender, {body.begin(), body.end()}});
+      messages_.push_back({sender, {body.begin(), body.end()}});
     }
   }
 }
 
+std::vector<Network::Message> Network::take_messages() {
+  const std::lock_guard lock(mutex_);
+  listen();
+  return std::exchange(messages_, {});
+}
+
+std::optional<int> Network::arm() {
+  const std::lock_guard lock(mutex_);
+  return messages_.empty() ? control_->arm() : std::nullopt;
+}
+
 void Network::check(uint64_t peer) const {
+  const std::lock_guard lock(mutex_);
   if (const char* failure = control_->failure(peer)) give_up_on(peer, failure);
 }
 
 void Network::give_up_on(uint64_t peer, const char* failure) const {
-  throw Error(Error::Kind::system, name_, " cannot reach ", name_of(peer), " (UCX: ", failure,
+  throw Error(Error::Kind::remote, name_, " cannot reach ", name_of(peer), " (UCX: ", failure,
               "). If that rank is alive, check that UCX_NET_DEVICES and UCX_TLS name a network "
               "that joins the two hosts.");
 }
 
-void Network::open_pumps(const std::string& devices, int count) {
+std::deque<Pump>& Network::pumps(const Outlet& outlet, const std::string& devices, int count) {
+  const std::lock_guard lock(mutex_);
   const Worker::Role role = control_->has_rdma() ? Worker::Role::data : Worker::Role::data_over_tcp;
-  for (int index = 0; index < count; ++index)
-    pumps_.emplace_back(make_worker(role, devices), index > 0);
+  std::deque<Pump>& pumps = pumps_[outlet];
+  for (int index = 0, wanted = pumps.empty() ? count : 0; index < wanted; ++index)
+    pumps.emplace_back(make_worker(role, devices, outlet.traffic_class), index > 0);
+  return pumps;
+}
+
+bool Network::has_pumps() const {
+  const std::lock_guard lock(mutex_);
+  return !pumps_.empty();
 }
 
 bool Network::drain() {
+  const std::lock_guard lock(mutex_);
   constexpr std::chrono::microseconds kInterval(50);
   const auto now = std::chrono::steady_clock::now();
   if (now - drained_ < kInterval) return false;
   drained_ = now;
-  for (Pump& pump : pumps_) pump.drain();
+  for (auto& [outlet, pumps] : pumps_) {
+    for (Pump& pump : pumps) pump.drain();
+  }
   return true;
 }
 
-void Network::invite(uint64_t peer) {
-  if (std::exchange(peers_.at(peer).invited, true)) return;
+void Network::invite(uint64_t peer, uint64_t occasion, const std::deque<Pump>& pumps) {
+  const std::lock_guard lock(mutex_);
   Writer writer;
-  writer.value(static_cast<int>(pumps_.size()));
-  for (const Pump& pump : pumps_) writer.field(pump.address());
+  writer.value(occasion).value(static_cast<int>(pumps.size()));
+  for (const Pump& pump : pumps) writer.field(pump.address());
   post(peer, Kind::invitation, writer.bytes);
 }
 
+std::span<const Bytes> Network::pumps_of(uint64_t peer, uint64_t occasion) {
+  const std::lock_guard lock(mutex_);
+  const auto& invitations = invitations_[occasion];
+  const auto found = invitations.find(peer);
+  return found == invitations.end() ? std::span<const Bytes>() : found->second;
+}
+
+void Network::forget(uint64_t occasion) {
+  const std::lock_guard lock(mutex_);
+  invitations_.erase(occasion);
+}
+
 Worker::Traffic Network::traffic() const {
+  const std::lock_guard lock(mutex_);
   Worker::Traffic sum = control_->traffic();
-  for (const Pump& pump : pumps_) {
-    const Worker::Traffic part = pump.traffic();
-    sum = {sum.messages + part.messages, sum.bytes + part.bytes, sum.receives + part.receives};
+  for (const auto& [outlet, pumps] : pumps_) {
+    for (const Pump& pump : pumps) {
+      const Worker::Traffic part = pump.traffic();
+      sum = {sum.messages + part.messages, sum.bytes + part.bytes, sum.receives + part.receives};
+    }
   }
   return sum;
 }
@@ -111,6 +159,7 @@ uint64_t Network::activity() const {
 }
 
 int Network::connected_peers() const {
+  const std::lock_guard lock(mutex_);
   return static_cast<int>(std::ranges::count_if(peers_, [&](const auto& peer) {
     return control_->knows(peer.first) || peer.second.knows_us;
   }));

@@ -2,15 +2,25 @@
 //
 // The worker for control messages is made in MPI_Init, so that its address goes out with Open MPI's
 // own. The pumps for data have to wait until the GPU, and so the nearest NIC, is known. A receiver
-// then tells each of its senders where they are.
+// then tells each of its senders where they are. Thread-safe.
 #pragma once
 
 #include <deque>
+#include <map>
 #include <unordered_map>
 
 #include "transports/ucx/pump.hpp"
 
 namespace gpucoll {
+
+/// What tells one set of pumps from another.
+struct Outlet {
+  std::string devices;  ///< as the user has named them. If empty, those nearest to the GPU
+  int traffic_class = 0;
+  bool for_streams = false;
+
+  friend auto operator<=>(const Outlet&, const Outlet&) = default;
+};
 
 class Network {
  public:
@@ -27,13 +37,14 @@ class Network {
   [[nodiscard]] const Bytes& contact() const { return contact_; }
   /// Notes another's contact, and returns its id.
   uint64_t meet(std::span<const std::byte> contact);
-  [[nodiscard]] const std::string& name_of(uint64_t peer) const { return peers_.at(peer).name; }
+  [[nodiscard]] const std::string& name_of(uint64_t peer) const;
 
   void tell(uint64_t peer, std::span<const std::byte> body);
-  /// Adds what has come to `messages`.
+  /// Takes in what has come.
   void listen();
+  std::vector<Message> take_messages();
   /// See `Worker::arm`.
-  std::optional<int> arm() { return control_->arm(); }
+  std::optional<int> arm();
   /// Throws, naming both ends, if a connection to a peer has failed.
   void check(uint64_t peer) const;
   [[noreturn]] void give_up_on(uint64_t peer, const char* failure) const;
@@ -41,19 +52,19 @@ class Network {
   /// For what it knows of UCX's devices.
   [[nodiscard]] const Worker& control() const { return *control_; }
 
-  /// Empty until they are opened.
-  std::deque<Pump>& pumps() { return pumps_; }
-  void open_pumps(const std::string& devices, int count);
+  /// Opens them on first use, on `devices`. They last as long as the network does, since a peer may
+  /// yet be owed the end of a send.
+  std::deque<Pump>& pumps(const Outlet& outlet, const std::string& devices, int count);
+  [[nodiscard]] bool has_pumps() const;
   /// Over TCP, the end of a send that has completed may still be waiting for room in its socket,
   /// and its receiver may be what this process waits for. So whoever waits for long calls this.
   /// Returns false, and does nothing, if it has only just been called.
   bool drain();
-  /// Tells a peer their addresses, unless it knows.
-  void invite(uint64_t peer);
+  /// Tells a peer which pumps receive its chunks on an occasion, whose name both know.
+  void invite(uint64_t peer, uint64_t occasion, const std::deque<Pump>& pumps);
   /// Empty until that peer has done the same.
-  [[nodiscard]] std::span<const Bytes> pumps_of(uint64_t peer) const {
-    return peers_.at(peer).pumps;
-  }
+  [[nodiscard]] std::span<const Bytes> pumps_of(uint64_t peer, uint64_t occasion);
+  void forget(uint64_t occasion);
 
   [[nodiscard]] Worker::Traffic traffic() const;
   /// Grows with every message and chunk, in either direction.
@@ -61,17 +72,13 @@ class Network {
   /// Those that it has sent to or heard from.
   [[nodiscard]] int connected_peers() const;
 
-  std::deque<Message> messages;
-
  private:
   enum class Kind : uint32_t { message, invitation };
 
   struct Peer {
     std::string name;
     Bytes control_address;
-    std::vector<Bytes> pumps;
     bool knows_us = false;
-    bool invited = false;
   };
 
   void post(uint64_t peer, Kind kind, std::span<const std::byte> body);
@@ -79,7 +86,11 @@ class Network {
   uint64_t id_;
   std::string name_;
   std::unique_ptr<Worker> control_;
-  std::deque<Pump> pumps_;
+  mutable std::recursive_mutex mutex_;
+  std::map<Outlet, std::deque<Pump>> pumps_;
+  std::unordered_map<uint64_t, std::unordered_map<uint64_t, std::vector<Bytes>>>
+      invitations_;  ///< by occasion and peer
+  std::vector<Message> messages_;
   std::chrono::steady_clock::time_point drained_;
   Bytes contact_;
   std::unordered_map<uint64_t, Peer> peers_;

@@ -21,14 +21,15 @@ int count_tcp_pumps(int ranks_on_node) {
 
 }  // namespace
 
-Proxy::Proxy(Network& network, Device& device, const Topology& topology, const Site& gpu,
-             const gpucoll_settings& settings, int ranks_on_node)
-    : network_(network), device_(device) {
+Proxy::Proxy(Network& network, const Outlet& outlet, uint64_t occasion, Device& device,
+             const Topology& topology, const Site& gpu, const gpucoll_settings& settings,
+             int ranks_on_node)
+    : network_(network), occasion_(occasion), device_(device) {
   const Worker& ucx = network.control();
   const DeviceInfo& info = device.info();
   const bool is_gpu = info.pci != 0;
-  const NicChoice nics = choose_nics(ucx, topology, gpu, info);
-  const std::string& names = nics.facts.nics;
+  const NicChoice nics = choose_nics(ucx, topology, gpu, info, outlet.devices);
+  const std::string& names = outlet.devices.empty() ? nics.facts.nics : outlet.devices;
   const SlotChoice slots = choose_slots(static_cast<gpucoll_gdr>(settings.gdr), nics.facts);
   on_gpu_ = slots.in_device && is_gpu;
   flushes_ = slots.in_device && info.rdma_writes == RdmaWrites::need_flush;
@@ -43,12 +44,18 @@ Proxy::Proxy(Network& network, Device& device, const Topology& topology, const S
                     : settings.tcp_threads > 0        ? settings.tcp_threads
                                                       : count_tcp_pumps(ranks_on_node);
   device.within([&] {
-    if (network.pumps().empty()) network.open_pumps(names, pumps);
-    for (Pump& pump : network.pumps())
+    pumps_ = &network.pumps(outlet, names, pumps);
+    for (Pump& pump : *pumps_)
       registrations_.push_back(pump.enrol({arena_.get(), kArenaBytes, on_gpu_}));
   });
-  description_ = text("UCX", names.empty() ? "" : " on ", names,
-                      pumps > 1 ? text(" with ", pumps, " threads") : "", ", ", slots.describe());
+  description_ = text(
+      "UCX", names.empty() ? "" : " on ", names, pumps > 1 ? text(" with ", pumps, " threads") : "",
+      outlet.traffic_class != 0 ? text(", traffic class ", outlet.traffic_class) : "", ", ",
+      slots.describe());
+}
+
+Proxy::~Proxy() {
+  if (occasion_ > kSharedStreams) network_.forget(occasion_);
 }
 
 Link Proxy::link(int index, Protocol protocol, int channels, uint32_t slot_bytes) const {
@@ -85,7 +92,7 @@ void Proxy::start(const Program& program, std::span<const Flow> flows, uint64_t 
 bool Proxy::progress() {
   if (!waiting_.empty()) hand_over_streams();
   const auto turn = [&] {
-    for (Pump& pump : network_.pumps()) pump.turn();
+    for (Pump& pump : *pumps_) pump.turn();
   };
   // UCX makes CUDA calls for device memory that no NIC reaches.
   haul_.on_gpu ? device_.within(turn) : turn();
@@ -99,14 +106,16 @@ bool Proxy::progress() {
 void Proxy::hand_over_streams() {
   for (auto next = waiting_.begin(); next != waiting_.end();) {
     const auto stream = next++;
-    Pump& pump = network_.pumps()[stream->channel % network_.pumps().size()];
+    Pump& pump = (*pumps_)[stream->channel % pumps_->size()];
     if (!stream->sends) {
-      network_.invite(stream->flow.peer);
+      if (invited_.insert(stream->flow.peer).second)
+        network_.invite(stream->flow.peer, occasion_, *pumps_);
       pump.take(waiting_, stream, {});
-    } else if (const std::span pumps = network_.pumps_of(stream->flow.peer); !pumps.empty()) {
-      const size_t index = stream->channel % pumps.size();
-      stream->connection = mix(stream->flow.peer, index);
-      pump.take(waiting_, stream, pumps[index]);
+    } else if (const std::span pumps = network_.pumps_of(stream->flow.peer, occasion_);
+               !pumps.empty()) {
+      const Bytes& address = pumps[stream->channel % pumps.size()];
+      stream->connection = mix(stream->flow.peer, address);
+      pump.take(waiting_, stream, address);
     }
   }
   if (!waiting_.empty()) network_.listen();
@@ -114,7 +123,7 @@ void Proxy::hand_over_streams() {
 
 void Proxy::stop() {
   waiting_.clear();
-  for (Pump& pump : network_.pumps()) pump.drop(haul_);
+  for (Pump& pump : *pumps_) pump.drop(haul_);
 }
 
 }  // namespace gpucoll

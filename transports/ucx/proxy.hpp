@@ -5,6 +5,8 @@
 // write straight to it, and takes the place of credits.
 #pragma once
 
+#include <unordered_set>
+
 #include "transports/ucx/network.hpp"
 #include "transports/ucx/slots.hpp"
 
@@ -17,9 +19,17 @@ class Proxy {
   /// LL has one channel, and its slots always lie in host memory.
   static constexpr int kFlaggedLinks = 16;
 
-  /// Opens the network's pumps on the NICs nearest to `gpu`, if no other endpoint has.
-  Proxy(Network& network, Device& device, const Topology& topology, const Site& gpu,
-        const gpucoll_settings& settings, int ranks_on_node);
+  /// The occasions that a process has once, whatever its teams.
+  static constexpr uint64_t kMpiCalls = 0;
+  static constexpr uint64_t kSharedStreams = 1;
+
+  /// Opens the outlet's pumps, unless another proxy has. Its peers give the same `occasion`.
+  Proxy(Network& network, const Outlet& outlet, uint64_t occasion, Device& device,
+        const Topology& topology, const Site& gpu, const gpucoll_settings& settings,
+        int ranks_on_node);
+  ~Proxy();
+  Proxy(const Proxy&) = delete;
+  Proxy& operator=(const Proxy&) = delete;
 
   /// Its NICs, and where its slots lie and why.
   [[nodiscard]] const std::string& describe() const { return description_; }
@@ -40,6 +50,9 @@ class Proxy {
   void hand_over_streams();
 
   Network& network_;
+  uint64_t occasion_;
+  std::deque<Pump>* pumps_ = nullptr;
+  std::unordered_set<uint64_t> invited_;
   Device& device_;
   std::string description_;
   Storage counters_;

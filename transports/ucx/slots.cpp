@@ -5,9 +5,13 @@
 namespace gpucoll {
 
 NicChoice choose_nics(const Worker& ucx, const Topology& topology, const Site& gpu,
-                      const DeviceInfo& device) {
+                      const DeviceInfo& device, const std::string& named) {
   Topology usable = topology;
-  std::erase_if(usable.nics, [&](const Topology::Part& nic) { return !ucx.uses(nic.name); });
+  std::erase_if(usable.nics, [&](const Topology::Part& nic) {
+    return !ucx.uses(nic.name) ||
+           (!named.empty() &&
+            text(',', named, ',').find(text(',', nic.name, ',')) == std::string::npos);
+  });
   const std::vector nics = usable.nics_for(gpu);
   const Site nic = nics.empty() ? gpu : nics[0]->site();
   std::string names;

@@ -24,9 +24,9 @@ struct NicChoice {
   int numa;
 };
 
-/// The nearest to a GPU of those that UCX has.
+/// The nearest to a GPU of those that UCX has. If a list is `named`, of those in it.
 NicChoice choose_nics(const Worker& ucx, const Topology& topology, const Site& gpu,
-                      const DeviceInfo& device);
+                      const DeviceInfo& device, const std::string& named = "");
 
 struct SlotChoice {
   bool in_device;

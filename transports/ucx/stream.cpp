@@ -40,17 +40,24 @@ std::byte* ChunkStream::slot(uint64_t ticket) const {
          (channel * kFifoSlots + ticket % kFifoSlots) * haul.program->slot_bytes;
 }
 
+bool ChunkStream::take_chunk(const BoundStep& step, uint32_t round) {
+  const uint64_t offset = chunk_offset(*haul.program, step, channel, round);
+  next_bytes_ =
+      std::min<uint64_t>(step.bytes - std::min(offset, step.bytes), haul.program->chunk_bytes);
+  return next_bytes_ > 0;
+}
+
 /// Goes through the steps as the channel's block does.
 void ChunkStream::find_next_chunk() {
   const Program& program = *haul.program;
   const std::vector<BoundStep>& steps = sends ? flow.sends : flow.receives;
+  // A relay finishes each message before the next.
+  for (; program.courses > 0 && step_ < steps.size(); ++step_, round_ = 0) {
+    if (take_chunk(steps[step_], round_++)) return;
+  }
   for (; round_ < program.rounds; ++round_, step_ = 0) {
     while (step_ < steps.size()) {
-      const BoundStep& step = steps[step_++];
-      const uint64_t offset = chunk_offset(program, step, channel, round_);
-      if (offset >= step.bytes) continue;
-      next_bytes_ = std::min<uint64_t>(step.bytes - offset, program.chunk_bytes);
-      return;
+      if (take_chunk(steps[step_++], round_)) return;
     }
   }
   next_bytes_ = 0;

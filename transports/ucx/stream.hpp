@@ -53,6 +53,7 @@ class ChunkStream {
   uint64_t connection = 0;  ///< the worker's name for the receiver
 
  private:
+  bool take_chunk(const BoundStep& step, uint32_t round);
   void find_next_chunk();
   [[nodiscard]] bool flagged() const { return haul.program->protocol == Protocol::ll; }
   [[nodiscard]] int wire() const { return static_cast<int>(haul.program->protocol); }

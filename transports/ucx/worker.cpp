@@ -28,8 +28,8 @@ ucs_memory_type_t type_of(const Worker::Memory& memory) {
 
 class UcxWorker final : public Worker {
  public:
-  UcxWorker(Role role, const std::string& devices) {
-    open_context(role, devices);
+  UcxWorker(Role role, const std::string& devices, int traffic_class) {
+    open_context(role, devices, traffic_class);
     ucp_worker_params_t params{};
     params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
     params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
@@ -179,12 +179,14 @@ class UcxWorker final : public Worker {
     ucs_status_t status = UCS_OK;
   };
 
-  void open_context(Role role, const std::string& devices) {
+  void open_context(Role role, const std::string& devices, int traffic_class) {
     ucp_config_t* config = nullptr;
     GPUCOLL_UCX(ucp_config_read, nullptr, nullptr, &config);
     const std::shared_ptr<ucp_config_t> owner(config, ucp_config_release);
     if (!devices.empty()) GPUCOLL_UCX(ucp_config_modify, config, "NET_DEVICES", devices.c_str());
     if (role == Role::data_over_tcp) tune_tcp(config);
+    if (role == Role::data && traffic_class != 0)
+      modify(config, "IB_", "TRAFFIC_CLASS", std::to_string(traffic_class));
     ucp_params_t params{};
     params.field_mask = UCP_PARAM_FIELD_FEATURES;
     params.features = role == Role::control ? UCP_FEATURE_AM | UCP_FEATURE_WAKEUP : UCP_FEATURE_TAG;
@@ -200,15 +202,20 @@ class UcxWorker final : public Worker {
     if (std::getenv("UCX_TCP_TX_SEG_SIZE") != nullptr ||
         std::getenv("UCX_TCP_RX_SEG_SIZE") != nullptr)
       return;
+    for (const char* name : {"TX_SEG_SIZE", "RX_SEG_SIZE"}) {
+      modify(config, "TCP_", name, "260k");  // the largest chunk, and a header
+    }
+  }
+
+  /// Before 1.17, UCX takes a transport's setting only without the transport's prefix.
+  static void modify(ucp_config_t* config, const char* prefix, const std::string& name,
+                     const std::string& value) {
     unsigned major = 0;
     unsigned minor = 0;
     unsigned release = 0;
     ucp_get_version(&major, &minor, &release);
-    const std::string prefix = major == 1 && minor < 17 ? "" : "TCP_";
-    for (const char* name : {"TX_SEG_SIZE", "RX_SEG_SIZE"}) {
-      GPUCOLL_UCX(ucp_config_modify, config, (prefix + name).c_str(),
-                  "260k");  // the largest chunk, and a header
-    }
+    GPUCOLL_UCX(ucp_config_modify, config,
+                (major == 1 && minor < 17 ? name : prefix + name).c_str(), value.c_str());
   }
 
   /// A callback may not make a connection, so messages wait until progress has returned.
@@ -293,8 +300,9 @@ class UcxWorker final : public Worker {
 
 }  // namespace
 
-std::unique_ptr<Worker> make_worker(Worker::Role role, const std::string& devices) {
-  return std::make_unique<UcxWorker>(role, devices);
+std::unique_ptr<Worker> make_worker(Worker::Role role, const std::string& devices,
+                                    int traffic_class) {
+  return std::make_unique<UcxWorker>(role, devices, traffic_class);
 }
 
 }  // namespace gpucoll

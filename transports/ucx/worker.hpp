@@ -79,7 +79,9 @@ class Worker {
   [[nodiscard]] virtual bool reaches_gpu(const std::string& nic, bool dmabuf) const = 0;
 };
 
-/// `devices` replaces UCX_NET_DEVICES unless it is empty. Null in a build without UCX.
-std::unique_ptr<Worker> make_worker(Worker::Role role, const std::string& devices);
+/// `devices` replaces UCX_NET_DEVICES unless it is empty, and `traffic_class` UCX_IB_TRAFFIC_CLASS
+/// unless it is zero. Null in a build without UCX.
+std::unique_ptr<Worker> make_worker(Worker::Role role, const std::string& devices,
+                                    int traffic_class = 0);
 
 }  // namespace gpucoll

@@ -23,6 +23,18 @@ bool mca_coll_gpucoll_fits_library(void);
 bool mca_coll_gpucoll_register_settings(const mca_base_component_t* component,
                                         struct gpucoll_settings* settings);
 
+/* Gives a setting the value that a text spells, as its parameter would. Otherwise it returns the
+ * valid values, for `free`. */
+char* mca_coll_gpucoll_parse_setting(const char* name, const char* text, int* value);
+
+/* coll_gpucoll_info.c */
+void mca_coll_gpucoll_subscribe(ompi_communicator_t* comm);
+unsigned mca_coll_gpucoll_info_epoch(void);
+bool mca_coll_gpucoll_read_info(void* module, struct gpucoll_settings* settings, char** complaint);
+
+/* coll_gpucoll_pvars.c */
+void mca_coll_gpucoll_register_counters(const mca_base_component_t* component);
+
 /* coll_gpucoll_collectives.c */
 void mca_coll_gpucoll_fill_slots(mca_coll_base_module_t* module);
 int mca_coll_gpucoll_call_stock(void* module, const struct gpucoll_args* args, void** request);

@@ -99,29 +99,28 @@ static int enter(mca_coll_base_module_t* module, const struct gpucoll_args* args
   static int name(ALL(PARAMETERS, a, b, c) ompi_communicator_t* comm,                              \
                   mca_coll_base_module_t* module) {                                                \
     (void)comm;                                                                                    \
-    const struct gpucoll_args args = {gpucoll_##name,                                              \
-                                      ALL(FIELDS, a, b, c).form = GPUCOLL_BLOCKING};               \
+    const struct gpucoll_args args = {coll_##name, ALL(FIELDS, a, b, c).form = GPUCOLL_BLOCKING};  \
     return enter(module, &args, NULL);                                                             \
   }                                                                                                \
   static int i##name(ALL(PARAMETERS, a, b, c) ompi_communicator_t* comm, ompi_request_t** request, \
                      mca_coll_base_module_t* module) {                                             \
     (void)comm;                                                                                    \
-    const struct gpucoll_args args = {gpucoll_##name,                                              \
+    const struct gpucoll_args args = {coll_##name,                                                 \
                                       ALL(FIELDS, a, b, c).form = GPUCOLL_NONBLOCKING};            \
     return enter(module, &args, request);                                                          \
   }                                                                                                \
   static int name##_init(ALL(PARAMETERS, a, b, c) ompi_communicator_t* comm, ompi_info_t* info,    \
                          ompi_request_t** request, mca_coll_base_module_t* module) {               \
     (void)comm;                                                                                    \
-    const struct gpucoll_args args = {                                                             \
-        gpucoll_##name, ALL(FIELDS, a, b, c).form = GPUCOLL_PERSISTENT, .info = info};             \
+    const struct gpucoll_args args = {coll_##name, ALL(FIELDS, a, b, c).form = GPUCOLL_PERSISTENT, \
+                                      .info = info};                                               \
     return enter(module, &args, request);                                                          \
   }
 
 SIGNATURES(DEFINE_ENTRIES)
 
 static int reduce_local(REDUCE_PARAMETERS mca_coll_base_module_t* module) {
-  const struct gpucoll_args args = {gpucoll_reduce_local, REDUCE_FIELDS.form = GPUCOLL_BLOCKING};
+  const struct gpucoll_args args = {coll_reduce_local, REDUCE_FIELDS.form = GPUCOLL_BLOCKING};
   return enter(module, &args, NULL);
 }
 
@@ -143,7 +142,7 @@ int mca_coll_gpucoll_call_stock(void* module, const struct gpucoll_args* args, v
 
 #define STOCK(slot, ...) stock->coll_##slot(__VA_ARGS__, stock->coll_##slot##_module)
 #define CALL(name, a, b, c)                                                                  \
-  case gpucoll_##name:                                                                       \
+  case coll_##name:                                                                          \
     switch (args->form) {                                                                    \
       case GPUCOLL_BLOCKING: return STOCK(name, ALL(ARGUMENTS, a, b, c) comm);               \
       case GPUCOLL_NONBLOCKING: return STOCK(i##name, ALL(ARGUMENTS, a, b, c) comm, result); \

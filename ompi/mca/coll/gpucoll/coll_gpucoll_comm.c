@@ -68,7 +68,27 @@ static void neighbors(void* module, int* sources, int* destinations) {
   for (int i = 0; i < in; ++i) destinations[i] = sources[i];
 }
 
+static struct gpucoll_team* team(void* object) {
+  const mca_coll_base_comm_coll_t* table = ((ompi_communicator_t*)object)->c_coll;
+  mca_coll_base_module_t* module = table != NULL ? table->coll_allreduce_module : NULL;
+  const bool ours =
+      module != NULL && module->super.obj_class == OBJ_CLASS(mca_coll_gpucoll_module_t);
+  return ours ? ((mca_coll_gpucoll_module_t*)module)->team : NULL;
+}
+
+/* Only one that the application has given. */
+static const char* name(void* module) {
+  const ompi_communicator_t* comm = comm_of(module);
+  return (comm->c_flags & OMPI_COMM_NAMEISSET) != 0 && strcmp(comm->c_name, "MPI_COMM_WORLD") != 0
+             ? comm->c_name
+             : "";
+}
+
 const struct gpucoll_comm_services mca_coll_gpucoll_comm_services = {
+    team,
+    name,
+    mca_coll_gpucoll_info_epoch,
+    mca_coll_gpucoll_read_info,
     member,
     find_address,
     degrees,

@@ -49,6 +49,7 @@ static int open_engine(void) {
                                        .release = release,
                                        .progress = progress,
                                        .thread_multiple = thread_multiple,
+                                       .world = MPI_COMM_WORLD,
                                        .in_place = MPI_IN_PLACE,
                                        .root = MPI_ROOT,
                                        .proc_null = MPI_PROC_NULL,
@@ -114,5 +115,6 @@ static int register_component(void) {
   if (!mca_coll_gpucoll_fits_library()) return OMPI_ERR_NOT_AVAILABLE;
   settings_valid =
       mca_coll_gpucoll_register_settings(&mca_coll_gpucoll_component.collm_version, &settings);
+  mca_coll_gpucoll_register_counters(&mca_coll_gpucoll_component.collm_version);
   return OMPI_SUCCESS;
 }

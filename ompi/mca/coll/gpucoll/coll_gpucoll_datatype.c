@@ -70,8 +70,10 @@ static enum gpucoll_element by_size(size_t bytes, enum gpucoll_element of_1,
 }
 
 /* Follows Open MPI's own table, so that a type means on the GPU what it means on the host. */
-static enum gpucoll_element element_of(const ompi_datatype_t* type) {
+static enum gpucoll_element element_of(void* handle) {
   const enum gpucoll_element none = GPUCOLL_NO_ELEMENT;
+  if (!ompi_datatype_is_predefined(handle)) return none;
+  const ompi_datatype_t* type = handle;
   const size_t bytes = type->super.size;
   switch (ompi_op_ddt_map[type->id]) {
     case OMPI_OP_BASE_TYPE_INT8_T:
@@ -125,8 +127,9 @@ static enum gpucoll_element element_of(const ompi_datatype_t* type) {
   }
 }
 
-static enum gpucoll_operator operator_of(const ompi_op_t* op) {
-  switch (op->o_f_to_c_index) {
+static enum gpucoll_operator operator_of(void* op) {
+  if (!ompi_op_is_intrinsic(op)) return GPUCOLL_NO_OPERATOR;
+  switch (((const ompi_op_t*)op)->o_f_to_c_index) {
     case OMPI_OP_BASE_FORTRAN_SUM: return GPUCOLL_SUM;
     case OMPI_OP_BASE_FORTRAN_PROD: return GPUCOLL_PROD;
     case OMPI_OP_BASE_FORTRAN_MIN: return GPUCOLL_MIN;
@@ -143,13 +146,14 @@ static enum gpucoll_operator operator_of(const ompi_op_t* op) {
   }
 }
 
-static bool reducer(void* op, void* type, enum gpucoll_element* element,
-                    enum gpucoll_operator* reduction) {
-  if (!ompi_op_is_intrinsic(op) || !ompi_datatype_is_predefined(type)) return false;
-  *element = element_of(type);
-  *reduction = operator_of(op);
-  return *element != GPUCOLL_NO_ELEMENT && *reduction != GPUCOLL_NO_OPERATOR;
+static void* user_function(void* op) {
+  return ompi_op_is_intrinsic(op) ? NULL : (void*)((const ompi_op_t*)op)->o_func.c_fn;
 }
 
-const struct gpucoll_type_services mca_coll_gpucoll_type_services = {layout, walk, find_note,
-                                                                     attach_note, reducer};
+static bool admits(void* op, void* type) {
+  const int index = ompi_op_ddt_map[((const ompi_datatype_t*)type)->id];
+  return index >= 0 && ((const ompi_op_t*)op)->o_func.intrinsic.fns[index] != NULL;
+}
+
+const struct gpucoll_type_services mca_coll_gpucoll_type_services = {
+    layout, walk, find_note, attach_note, element_of, operator_of, user_function, admits};

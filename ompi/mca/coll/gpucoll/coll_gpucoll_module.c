@@ -42,6 +42,7 @@ static int enable(mca_coll_base_module_t* base, ompi_communicator_t* comm) {
   ALL_SLOTS
 #undef SLOT
 
+  mca_coll_gpucoll_subscribe(comm);
   struct gpucoll_comm shape = {
       .handle = module,
       .object = comm,

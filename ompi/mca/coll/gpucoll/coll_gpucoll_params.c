@@ -6,7 +6,7 @@
 
 #include "coll_gpucoll.h"
 
-enum { DEFAULT_PRIORITY = 95, MOST_CHANNELS = 256 };
+enum { DEFAULT_PRIORITY = 95, MOST_CHANNELS = 256, MOST_PARAMETERS = 128 };
 
 static const mca_base_var_enum_value_t backends[] = {{GPUCOLL_BACKEND_CUDA, "cuda"},
                                                      {GPUCOLL_BACKEND_CPU, "cpu"},
@@ -30,6 +30,10 @@ static const mca_base_var_enum_value_t sharings[] = {{GPUCOLL_SHARING_AUTO, "aut
 
 static const mca_base_var_enum_value_t gdr_modes[] = {
     {GPUCOLL_GDR_AUTO, "auto"}, {GPUCOLL_GDR_ON, "on"}, {GPUCOLL_GDR_OFF, "off"}, {0, NULL}};
+static const mca_base_var_enum_value_t collnet_modes[] = {{GPUCOLL_COLLNET_AUTO, "auto"},
+                                                          {GPUCOLL_COLLNET_ON, "on"},
+                                                          {GPUCOLL_COLLNET_OFF, "off"},
+                                                          {0, NULL}};
 static const mca_base_var_enum_value_t p2p_levels[] = {{GPUCOLL_P2P_NONE, "none"},
                                                        {GPUCOLL_P2P_NVLINK, "nvlink"},
                                                        {GPUCOLL_P2P_PCIE_SWITCH, "pcie_switch"},
@@ -57,8 +61,10 @@ struct parameter {
   int most; /* if not zero, the value must lie between zero and this */
 };
 
-/* Open MPI's own message goes through mpirun, which loses it if the job ends at once. */
-static void name_valid_values(const struct parameter* parameter) {
+/* All that have been registered. */
+static struct parameter known[MOST_PARAMETERS];
+
+static char* valid_values(const struct parameter* parameter) {
   char* list = NULL;
   size_t size = 0;
   FILE* stream = open_memstream(&list, &size);
@@ -69,9 +75,24 @@ static void name_valid_values(const struct parameter* parameter) {
   if (parameter->choices == NULL) fputs("whole numbers", stream);
   if (parameter->most != 0) fprintf(stream, " from 0 to %d", parameter->most);
   fclose(stream);
-  fprintf(stderr, "gpucoll: coll_gpucoll_%s has a bad value. Valid values: %s.\n", parameter->name,
-          list);
-  free(list);
+  return list;
+}
+
+char* mca_coll_gpucoll_parse_setting(const char* name, const char* text, int* value) {
+  const struct parameter* parameter = known;
+  while (strcmp(parameter->name, name) != 0) ++parameter;
+  char* end = NULL;
+  const long number = strtol(text, &end, 10);
+  for (const mca_base_var_enum_value_t* choice = parameter->choices;
+       choice != NULL && choice->string != NULL; ++choice) {
+    if (*end == '\0' ? number != choice->value : strcasecmp(text, choice->string) != 0) continue;
+    *value = choice->value;
+    return NULL;
+  }
+  if (parameter->choices != NULL || *end != '\0' || number < 0 || number > parameter->most)
+    return valid_values(parameter);
+  *value = (int)number;
+  return NULL;
 }
 
 static bool register_one(const mca_base_component_t* component, const struct parameter* parameter) {
@@ -86,11 +107,16 @@ static bool register_one(const mca_base_component_t* component, const struct par
   const int value = *(const int*)parameter->storage;
   const bool valid =
       index >= 0 && (parameter->most == 0 || (value >= 0 && value <= parameter->most));
-  if (!valid) name_valid_values(parameter);
-  return valid;
+  if (valid) return true;
+  /* Open MPI's own message goes through mpirun, which loses it if the job ends at once. */
+  char* list = valid_values(parameter);
+  fprintf(stderr, "gpucoll: coll_gpucoll_%s has a bad value. Valid values: %s.\n", parameter->name,
+          list);
+  free(list);
+  return false;
 }
 
-static bool register_path(const mca_base_component_t* component, const char* name, char** storage,
+static bool register_text(const mca_base_component_t* component, const char* name, char** storage,
                           const char* help) {
   return mca_base_component_var_register(component, name, help, MCA_BASE_VAR_TYPE_STRING, NULL, 0,
                                          0, OPAL_INFO_LVL_5, MCA_BASE_VAR_SCOPE_READONLY,
@@ -98,9 +124,9 @@ static bool register_path(const mca_base_component_t* component, const char* nam
 }
 
 #define FOR_ONE_COLLECTIVE(name)                                                            \
-  {#name "_algorithm", &settings->algorithm_of[gpucoll_##name], OPAL_INFO_LVL_6,            \
+  {#name "_algorithm", &settings->algorithm_of[coll_##name], OPAL_INFO_LVL_6,               \
    "The algorithm for " #name ". auto: as coll_gpucoll_algorithm.", .choices = algorithms}, \
-      {#name "_protocol", &settings->protocol_of[gpucoll_##name], OPAL_INFO_LVL_6,          \
+      {#name "_protocol", &settings->protocol_of[coll_##name], OPAL_INFO_LVL_6,             \
        "The protocol for " #name ". auto: as coll_gpucoll_protocol.", .choices = protocols},
 
 bool mca_coll_gpucoll_register_settings(const mca_base_component_t* component,
@@ -133,6 +159,28 @@ bool mca_coll_gpucoll_register_settings(const mca_base_component_t* component,
       {"channels", &settings->channels, OPAL_INFO_LVL_5,
        "The most thread blocks that a rank's kernel uses. 0: as many as help.",
        .most = MOST_CHANNELS},
+      {"min_channels", &settings->min_channels, OPAL_INFO_LVL_5,
+       "The fewest thread blocks that a collective's kernel uses, if it may use that many.",
+       .most = MOST_CHANNELS},
+      {"nvls_channels", &settings->nvls_channels, OPAL_INFO_LVL_5,
+       "The most thread blocks for NVLS. 0: as for the others.", .most = MOST_CHANNELS},
+      {"net_channels", &settings->net_channels, OPAL_INFO_LVL_5,
+       "The most channels to a rank of another node. 0: as many as help.", .most = MOST_CHANNELS},
+      {"cluster_size", &settings->cluster_size, OPAL_INFO_LVL_5,
+       "The thread blocks in a cluster, on GPUs that have clusters. 0: no clusters.", .most = 8},
+      {"collnet", &settings->collnet, OPAL_INFO_LVL_5,
+       "Whether another component sums across nodes in a blocking Allreduce. auto: only if the "
+       "algorithm says so.",
+       .choices = collnet_modes},
+      {"reproducible", &settings->reproducible, OPAL_INFO_LVL_3,
+       "Whether a floating-point result may depend only on the inputs and the number of ranks.",
+       .choices = flags},
+      {"share", &settings->share, OPAL_INFO_LVL_5,
+       "Whether a communicator's stream calls use MPI_COMM_WORLD's links, and not links of its "
+       "own.",
+       .choices = flags},
+      {"traffic_class", &settings->traffic_class, OPAL_INFO_LVL_5,
+       "The traffic class of data on InfiniBand and RoCE. 0: UCX's.", .most = 255},
       {"gpu_sharing", &settings->gpu_sharing, OPAL_INFO_LVL_5,
        "How ranks on one GPU share it. concurrent: under MPS. time_sliced: without. auto: ask the "
        "driver.",
@@ -165,13 +213,18 @@ bool mca_coll_gpucoll_register_settings(const mca_base_component_t* component,
        "too, or to set up multicast.",
        .choices = faults},
       GPUCOLL_COLLECTIVES(FOR_ONE_COLLECTIVE)};
+  _Static_assert(sizeof parameters <= sizeof known, "there are too many parameters");
+  memcpy(known, parameters, sizeof parameters);
   bool valid =
-      register_path(component, "tuning_file", &settings->tuning_file,
+      register_text(component, "net_devices", &settings->net_devices,
+                    "The devices that carry data to other nodes, as in UCX_NET_DEVICES. Empty: "
+                    "those nearest to the GPU.") &&
+      register_text(component, "tuning_file", &settings->tuning_file,
                     "A file of routes to take in place of the cost model's, as gpucoll-perf --tune "
                     "writes it.") &&
-      register_path(component, "topology_file", &settings->topology_file,
+      register_text(component, "topology_file", &settings->topology_file,
                     "A file to take the node's topology from, in place of hwloc and NVML.") &&
-      register_path(component, "topology_save", &settings->topology_save,
+      register_text(component, "topology_save", &settings->topology_save,
                     "A file to which rank 0 writes its node's topology during MPI_Init.");
   for (size_t i = 0; i < sizeof parameters / sizeof parameters[0]; ++i) {
     /* Barrier has no buffer, so it stays with the stock component. */

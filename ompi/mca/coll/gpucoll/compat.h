@@ -18,6 +18,7 @@
 #include "ompi/request/request.h"
 #include "ompi/runtime/mpiruntime.h"
 #include "opal/datatype/opal_convertor.h"
+#include "opal/mca/base/mca_base_pvar.h"
 #include "opal/runtime/opal.h"
 #include "opal/runtime/opal_progress.h"
 #include "opal/util/proc.h"
@@ -40,6 +41,14 @@ static inline void gpucoll_context_id(const ompi_communicator_t* comm, uint64_t 
   id[1] = comm->c_contextid;
 }
 
+typedef char* gpucoll_info_text;
+
+static inline bool gpucoll_info_get(opal_info_t* info, const char* key, char* value) {
+  int found = 0;
+  opal_info_get(info, key, MPI_MAX_INFO_VAL, value, &found);
+  return found != 0;
+}
+
 #elif OMPI_MAJOR_VERSION == 5 && OMPI_MINOR_VERSION == 0
 
 #include "opal/mca/pmix/pmix-internal.h"
@@ -52,6 +61,18 @@ static inline void gpucoll_context_id(const ompi_communicator_t* comm, uint64_t 
 static inline void gpucoll_context_id(const ompi_communicator_t* comm, uint64_t id[2]) {
   id[0] = comm->c_contextid.cid_base;
   id[1] = comm->c_contextid.cid_sub.u64;
+}
+
+typedef const char* gpucoll_info_text;
+
+static inline bool gpucoll_info_get(opal_info_t* info, const char* key, char* value) {
+  int found = 0;
+  opal_cstring_t* text = NULL;
+  opal_info_get(info, key, &text, &found);
+  if (found == 0) return false;
+  snprintf(value, MPI_MAX_INFO_VAL + 1, "%s", text->string);
+  OBJ_RELEASE(text);
+  return true;
 }
 
 #else

@@ -17,6 +17,8 @@ void build_plan(Algorithm algorithm, const Task& task, Plan& plan) {
     case Algorithm::mapped:
     case Algorithm::delegated: return build_mapped(task, plan);
     case Algorithm::nvls: return build_nvls(task, plan);
+    case Algorithm::nvls_mapped: return build_nvls_mapped(task, plan);
+    case Algorithm::chain: return build_chain(task, plan);
     case Algorithm::rings: return build_rings(task, plan);
     case Algorithm::hierarchical: return build_on_rails(build_ring, task, plan);
     case Algorithm::double_tree: return build_on_rails(build_double_tree, task, plan);
@@ -46,6 +48,8 @@ bool admits(Algorithm algorithm, Pattern pattern) {
     case Algorithm::hierarchical: return one_sum || has_shares(pattern);
     case Algorithm::tree:
     case Algorithm::double_tree: return one_sum;
+    case Algorithm::nvls_mapped: return pattern == Pattern::allreduce || has_shares(pattern);
+    case Algorithm::chain: return reduces_across_ranks(pattern);
     case Algorithm::bruck: return has_shares(pattern);
     case Algorithm::gathered: return pattern == Pattern::exchange;
     default: return pattern == Pattern::allreduce;
@@ -75,8 +79,10 @@ Hops count_hops(Algorithm algorithm, Pattern pattern, const Cluster& cluster) {
     case Algorithm::tree:
       return {ways * (static_cast<int>(std::bit_width<unsigned>(ranks)) - 1), 0};
     case Algorithm::one_shot: return nodes > 1 ? Hops{0, 1} : Hops{to_rail, 0};
-    case Algorithm::two_shot:
+    case Algorithm::two_shot: return nodes > 1 ? Hops{0, ways} : Hops{ways, 0};
     case Algorithm::nvls: return {ways, 0};
+    case Algorithm::chain: return {2 * (ranks - nodes), 2 * (nodes - 1)};
+    case Algorithm::nvls_mapped:
     case Algorithm::mapped:
     case Algorithm::delegated: return {0, 0};
     case Algorithm::rings: return {ways * (ranks - nodes), ways * (nodes - 1)};
@@ -96,6 +102,7 @@ int count_remote_peers(Algorithm algorithm, const Cluster& cluster, int degree) 
   const int others = cluster.nodes() - 1;
   const auto rounds = static_cast<int>(std::bit_width<unsigned>(others));
   switch (algorithm) {
+    case Algorithm::chain:
     case Algorithm::rings: return 2;
     case Algorithm::hierarchical: return std::min(2, others);
     case Algorithm::nvls_tree:

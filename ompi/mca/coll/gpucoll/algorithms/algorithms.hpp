@@ -8,11 +8,12 @@ namespace gpucoll {
 enum class Algorithm : uint8_t {
   ring,
   tree,
-  one_shot,   ///< direct: every piece of data makes one hop
-  two_shot,   ///< direct: reduce-scatter, then allgather
-  mapped,     ///< direct, on the peers' own buffers: zero-copy
-  delegated,  ///< `mapped`, but on each GPU one rank runs the steps of all
-  nvls,       ///< through a multicast window
+  one_shot,     ///< direct: every piece of data makes one hop
+  two_shot,     ///< direct: reduce-scatter, then allgather
+  mapped,       ///< direct, on the peers' own buffers: zero-copy
+  delegated,    ///< `mapped`, but on each GPU one rank runs the steps of all
+  nvls,         ///< through a multicast window
+  nvls_mapped,  ///< through the switch, on buffers that are bound to it
   // These need a cluster.
   rings,         ///< through all ranks, each leaving a node at another rank
   hierarchical,  ///< on each rail, a ring of nodes
@@ -21,12 +22,26 @@ enum class Algorithm : uint8_t {
   bruck,         ///< Allgather and Reduce_scatter in log N messages
   gathered,      ///< Alltoall with one message to a rank from each node
   nvls_tree,     ///< `double_tree` or `hierarchical`, with a multicast window in each node
+  chain,         ///< from rank 0 to the last, and back
   collnet_direct,
   collnet_chain,
 };
 
 inline bool is_nvls(Algorithm algorithm) {
-  return algorithm == Algorithm::nvls || algorithm == Algorithm::nvls_tree;
+  return algorithm == Algorithm::nvls || algorithm == Algorithm::nvls_mapped ||
+         algorithm == Algorithm::nvls_tree;
+}
+
+inline bool is_zero_copy(Algorithm algorithm) {
+  return algorithm == Algorithm::mapped || algorithm == Algorithm::delegated ||
+         algorithm == Algorithm::nvls_mapped;
+}
+
+/// Whether a team of this size gets the same bits from it as from any other of which this holds.
+/// A step has at most `kMaxRanks` sources, so beyond that a chain takes the direct ones' place.
+inline bool keeps_rank_order(Algorithm algorithm, int ranks) {
+  if (ranks > kMaxRanks) return algorithm == Algorithm::chain;
+  return algorithm >= Algorithm::one_shot && algorithm <= Algorithm::delegated;
 }
 
 void build_ring(const Task& task, Plan& plan);
@@ -35,6 +50,8 @@ void build_one_shot(const Task& task, Plan& plan);
 void build_two_shot(const Task& task, Plan& plan);
 void build_mapped(const Task& task, Plan& plan);
 void build_nvls(const Task& task, Plan& plan);
+void build_nvls_mapped(const Task& task, Plan& plan);
+void build_chain(const Task& task, Plan& plan);
 void build_rings(const Task& task, Plan& plan);
 void build_double_tree(const Task& task, Plan& plan);
 void build_doubling(const Task& task, Plan& plan);

@@ -41,7 +41,7 @@ class Mapped {
   }
 
   void reduce_scatter() {
-    plan_.step(mine_.output[0].bytes);
+    plan_.step(mine_.output[0].bytes).completes();
     for (int peer = 0; peer < size_; ++peer) plan_.from(input(peer, rank_));
     plan_.to(output(rank_));
   }
@@ -103,7 +103,7 @@ class Mapped {
   }
 
   void reduce_ranks(int end, const Block& part) {
-    plan_.step(part.bytes);
+    plan_.step(part.bytes).completes();
     for (int peer = 0; peer < end; ++peer) plan_.from(input(peer, 0, part.offset));
   }
 

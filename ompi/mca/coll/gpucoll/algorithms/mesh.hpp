@@ -20,6 +20,7 @@ class Mesh {
   /// forms it. This rank's own part is `own`.
   void from_ranks(int end, const Operand& own) const {
     for (int peer = 0; peer < end; ++peer) plan_.from(peer == rank_ ? own : from(peer));
+    plan_.completes();
   }
 
   void to_all_peers() const {

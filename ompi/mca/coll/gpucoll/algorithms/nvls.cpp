@@ -1,6 +1,6 @@
 // NVLS on one node: the switch reduces and copies, so each byte crosses a rank's link once in each
-// direction. Every owner has a band of channels. Buffers cannot be bound to a multicast object, so
-// chunks pass through the window.
+// direction. Every owner has a band of channels. Ordinary buffers cannot be bound to a multicast
+// object, so their chunks pass through the window.
 
 #include "algorithms/algorithms.hpp"
 #include "algorithms/switch.hpp"
@@ -54,6 +54,24 @@ void build_nvls(const Task& task, Plan& plan) {
       nvls.take_from(part.owner);
       plan.to(part.output);
     }
+  }
+}
+
+void build_nvls_mapped(const Task& task, Plan& plan) {
+  std::ranges::remove_copy(task.locals(), std::back_inserter(plan.partners), task.rank);
+  const auto everywhere = [&](const Block& block, uint64_t offset = 0) {
+    return Operand::everywhere(task.rank, block.offset + offset);
+  };
+  const auto& [input, output] = task.everywhere;
+  if (task.pattern == Pattern::allgather) {
+    plan.step(task.bytes()).from(task.input()).to(everywhere(output[task.rank]));
+  } else if (task.pattern == Pattern::reduce_scatter) {
+    plan.step(task.bytes()).from(everywhere(input[task.rank])).to(task.output());
+  } else {
+    const Block part = slice(task.bytes(), task.size, task.rank, kMappedGranule);
+    plan.step(part.bytes)
+        .from(everywhere(input[0], part.offset))
+        .to(everywhere(output[0], part.offset));
   }
 }
 

@@ -21,6 +21,8 @@ struct Task {
   const Cluster* cluster = nullptr;
   /// How many rings or trees run side by side, each on channels of its own.
   int bands = 1;
+  /// The same blocks as `own`, at the switch's addresses, if they are bound to it.
+  Buffers everywhere{};
 
   /// The size of a collective that has one block.
   [[nodiscard]] uint64_t bytes() const {
@@ -51,6 +53,11 @@ struct Task {
 
 inline bool is_exchange(Pattern pattern) {
   return pattern == Pattern::exchange || pattern == Pattern::scatter;
+}
+
+inline bool reduces_across_ranks(Pattern pattern) {
+  return !is_exchange(pattern) && pattern != Pattern::bcast && pattern != Pattern::allgather &&
+         pattern != Pattern::accumulate;
 }
 
 /// Whether a pattern has a block for each rank on one side, and that rank's own on the other.

@@ -6,6 +6,8 @@ namespace gpucoll {
 namespace {
 
 constexpr int kVerdictBits = 8;
+/// The check reads a cache line that its owner is about to write.
+constexpr uint32_t kPollsPerCheck = 256;
 
 }  // namespace
 
@@ -65,7 +67,10 @@ std::optional<Ballot> Agreement::tally(const Ballot& blank) {
   std::optional<Ballot> result = blank;
   for (int index = 0; index < ranks_; ++index) {
     const uint64_t vote = posts_[index]->votes[attempt_].load(std::memory_order_acquire);
-    if (vote == 0) return std::nullopt;
+    if (vote == 0) {
+      if (++polls_ % kPollsPerCheck == 0) check_alive(index);
+      return std::nullopt;
+    }
     const auto verdict = static_cast<Verdict>(vote % (1U << kVerdictBits));
     if (verdict > result->verdict) {
       result->verdict = verdict;
@@ -76,6 +81,14 @@ std::optional<Ballot> Agreement::tally(const Ballot& blank) {
   if (team_.spans_nodes()) result = hear_all_nodes(*result);
   if (result) ++attempt_;
   return result;
+}
+
+void Agreement::check_alive(int index) const {
+  const Post& post = *posts_[index];
+  if (post.outcome.load(std::memory_order_acquire) == Post::Outcome::failed &&
+      post.votes[attempt_].load(std::memory_order_relaxed) == 0) {
+    throw Error(Error::Kind::remote, "the call has failed on rank ", team_.locals()[index]);
+  }
 }
 
 /// The leader writes the next result only after all have voted again, and so have read this one.
@@ -90,7 +103,7 @@ std::optional<Ballot> Agreement::hear_all_nodes(const Ballot& own) {
   const bool failed = leader.outcome.load(std::memory_order_acquire) == Post::Outcome::failed;
   if (leader.results.load(std::memory_order_acquire) > attempt_) return leader.result;
   if (failed)
-    throw Error(Error::Kind::system, "the call has failed on rank ", team_.locals()[0],
+    throw Error(Error::Kind::remote, "the call has failed on rank ", team_.locals()[0],
                 ", which speaks for this node");
   return std::nullopt;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/call.hpp"
+#include "kernels/error.hpp"
 #include "tuning/situation.hpp"
 
 namespace gpucoll {
@@ -50,6 +51,17 @@ struct Ballot {
   Caller odd{};  ///< one whose call differs from the first's, if any does
 
   [[nodiscard]] bool calls_match() const { return odd.signature == first.signature; }
+  void check_calls() const {
+    if (calls_match()) return;
+    if (first.signature.settings != odd.signature.settings) {
+      throw Error(Error::Kind::usage, "gpucoll's info keys differ between ranks ", first.rank,
+                  " and ", odd.rank, " of a communicator. Give all ranks the same.");
+    }
+    throw Error(Error::Kind::usage, "the ranks' calls do not match: rank ", first.rank, " called ",
+                first.signature.describe(), ", and rank ", odd.rank, " called ",
+                odd.signature.describe());
+  }
+
   [[nodiscard]] bool passes() const {
     return verdict == Verdict::ready && balance == 0 && calls_match();
   }

@@ -16,8 +16,8 @@ uint32_t chunk_bytes_of(const Route& route) { return route.chunk_bytes * (route.
 
 class Binder {
  public:
-  Binder(const Plan& plan, const Route& route, Addresses& addresses)
-      : plan_(plan), route_(route), addresses_(addresses) {
+  Binder(const Plan& plan, const Route& route, Addresses& addresses, uint8_t scaled)
+      : plan_(plan), route_(route), addresses_(addresses), scaled_(scaled) {
     steps_.reserve(plan.steps.size());
     operands_.reserve(plan.operands.size());
   }
@@ -35,18 +35,29 @@ class Binder {
     program.steps = steps_.size();
     program.rounds = rounds_;
     program.threads = threads();
-    return write_body(program);
+    return finish(program);
   }
 
  private:
   void add_step(const Step& step) {
     if (step.bytes == 0) return;
-    BoundStep bound{step.bytes, static_cast<uint32_t>(operands_.size()), step.sources, 0, step.lag,
+    BoundStep bound{step.bytes,
+                    static_cast<uint32_t>(operands_.size()),
+                    kScalesNothing,
+                    step.sources,
+                    0,
+                    step.lag,
                     0};
-    for (const Operand& source : plan_.sources(step)) operands_.push_back(resolve(source, true));
+    if (scaled_ == kScalesResult && step.completes) bound.scaled = kScalesResult;
+    for (const Operand& source : plan_.sources(step)) {
+      if (scaled_ == 0 && source.kind == Operand::Kind::input)
+        bound.scaled = operands_.size() - bound.first_operand;
+      operands_.push_back(resolve(source, true));
+    }
     for (const Operand& destination : plan_.destinations(step)) {
       const BoundOperand operand = resolve(destination, false);
-      const bool onto_itself = step.sources == 1 && operand >= kFirstAddress &&
+      const bool onto_itself = step.sources == 1 && bound.scaled == kScalesNothing &&
+                               operand >= kFirstAddress && operand < kEverywhere &&
                                operand == operands_[bound.first_operand];
       if (onto_itself) continue;
       operands_.push_back(operand);
@@ -85,18 +96,21 @@ class Binder {
     step.bytes -= bytes;
     if (step.bytes == 0) return;
     const uint32_t end = operands_.size();
-    for (uint32_t i = std::exchange(step.first_operand, end); i < end; ++i)
-      operands_.push_back(operands_[i] + bytes);
+    for (uint32_t i = step.first_operand; i < end; ++i) operands_.push_back(operands_[i] + bytes);
+    step.first_operand = end;
   }
 
-  void move_signals_outward(const BoundStep& step) {
+  void move_signals_outward(BoundStep& step) {
     const auto first = operands_.begin() + step.first_operand;
+    if (step.scaled < kScalesResult)
+      step.scaled += std::count_if(first + step.scaled, first + step.sources, is_signal);
     std::stable_partition(first, first + step.sources, is_signal);
     std::stable_partition(first + step.sources, operands_.end(), std::not_fn(is_signal));
   }
 
   BoundOperand resolve(const Operand& operand, bool is_source) {
     if (operand.is_buffer()) return addresses_.base(operand) + operand.offset;
+    if (operand.kind == Operand::Kind::everywhere) return kEverywhere + operand.offset;
     if (operand.kind == Operand::Kind::window) return kFirstOwnArea + operand.port;
     if (operand.kind == Operand::Kind::multicast) return kFirstMulticastArea + operand.port;
     const int index = link_to(operand.rank);
@@ -128,20 +142,14 @@ class Binder {
     return std::clamp<uint64_t>(round_up(packs, 32), 128, kMaxThreads);
   }
 
-  std::vector<Pack> write_body(Program& program) {
+  std::vector<Pack> finish(Program& program) {
     for (int i = 0; i < link_count_; ++i) {
       links_[i].inbound += ports_[i].inbound;
       links_[i].outbound += ports_[i].outbound;
     }
-    const std::array parts = {std::as_bytes(std::span(links_).first(link_count_)),
-                              std::as_bytes(std::span(steps_)),
-                              std::as_bytes(std::span(operands_))};
-    program.body_packs =
-        ceil_div(parts[0].size() + parts[1].size() + parts[2].size(), sizeof(Pack));
-    std::vector<Pack> spilled(program.body_packs > Program::kInlinePacks ? program.body_packs : 0);
-    auto* next = reinterpret_cast<std::byte*>(spilled.empty() ? program.body : spilled.data());
-    for (const std::span<const std::byte> part : parts) next = std::ranges::copy(part, next).out;
-    return spilled;
+    return write_body({std::as_bytes(std::span(links_).first(link_count_)),
+                       std::as_bytes(std::span(steps_)), std::as_bytes(std::span(operands_))},
+                      program);
   }
 
   /// Where a link's Simple slots lie in the two bulk windows.
@@ -153,6 +161,7 @@ class Binder {
   const Plan& plan_;
   const Route& route_;
   Addresses& addresses_;
+  uint8_t scaled_;  ///< as a burst's: zero for each input
   std::array<int, kMaxLinks> peers_;
   std::array<Link, kMaxLinks> links_;
   std::array<Ports, kMaxLinks> ports_;
@@ -166,17 +175,39 @@ class Binder {
 
 }  // namespace
 
-std::vector<Pack> bind(const Plan& plan, const Route& route, int rank, Addresses& addresses,
-                       Program& program) {
-  program.legs = program.links = program.steps = program.streamed = 0;
+std::vector<Pack> write_body(std::initializer_list<std::span<const std::byte>> parts,
+                             Program& program) {
+  uint64_t bytes = 0;
+  for (const std::span<const std::byte> part : parts) bytes += part.size();
+  program.body_packs = ceil_div(bytes, sizeof(Pack));
+  std::vector<Pack> spilled(program.body_packs > Program::kInlinePacks ? program.body_packs : 0);
+  auto* next = reinterpret_cast<std::byte*>(spilled.empty() ? program.body : spilled.data());
+  for (const std::span<const std::byte> part : parts) next = std::ranges::copy(part, next).out;
+  return spilled;
+}
+
+std::vector<Pack> bind(const Plan& plan, const Route& route, const Task& task, Addresses& addresses,
+                       const Reduction& reduction, Program& program) {
+  program.legs = program.courses = program.links = program.steps = program.streamed = 0;
   program.chunk_bytes = chunk_bytes_of(route);
   program.slot_bytes = route.slot_bytes();
   program.channels = route.channels;
   program.width = route.channels / route.bands;
   program.protocol = route.protocol;
   program.greets = route.greets;
-  if (route.legs > 0 && bind_legs(plan, route, rank, addresses, program)) return {};
-  return Binder(plan, route, addresses).bind(program);
+  program.parts = route.parts;
+  program.cluster_size = route.cluster_size;
+  program.reducer = reduction.reducer;
+  program.scale = reduction.scale;
+  // Where no step has a whole sum, an average divides the inputs.
+  const bool divides_result =
+      reduction.scaling == Scaling::average && keeps_rank_order(route.algorithm, task.size);
+  program.scaled = divides_result                       ? kScalesResult
+                   : reduction.scaling != Scaling::none ? 0
+                                                        : kScalesNothing;
+  program.refined = reduction.scaling != Scaling::none || reduction.reducer.widens();
+  if (route.legs > 0 && bind_legs(plan, route, task.rank, addresses, program)) return {};
+  return Binder(plan, route, addresses, program.scaled).bind(program);
 }
 
 }  // namespace gpucoll

@@ -18,9 +18,13 @@ class Addresses {
   virtual void note(int /*peer*/, bool /*receives*/, const BoundStep& /*step*/) {}
 };
 
-/// Fills in all that follows from the plan and the route. A body that is too long for the program
-/// is returned, and the caller puts it where kernels can read it.
-std::vector<Pack> bind(const Plan& plan, const Route& route, int rank, Addresses& addresses,
-                       Program& program);
+/// Fills in all that follows from the plan, the route and the reduction. A body that is too long
+/// for the program is returned, and the caller puts it where kernels can read it.
+std::vector<Pack> bind(const Plan& plan, const Route& route, const Task& task, Addresses& addresses,
+                       const Reduction& reduction, Program& program);
+
+/// Joins the parts of a body, and returns it likewise.
+std::vector<Pack> write_body(std::initializer_list<std::span<const std::byte>> parts,
+                             Program& program);
 
 }  // namespace gpucoll

@@ -7,10 +7,6 @@
 #include "engine/engine.hpp"
 #include "engine/log.hpp"
 
-struct gpucoll_team {
-  std::shared_ptr<gpucoll::Team> team;
-};
-
 namespace {
 
 using gpucoll::Engine;
@@ -80,6 +76,10 @@ gpucoll_team* gpucoll_team_create(const gpucoll_comm* comm) {
 }
 
 void gpucoll_team_destroy(gpucoll_team* team) { delete team; }
+
+uint64_t gpucoll_team_count(gpucoll_team* team, gpucoll_counter counter) {
+  return team->team->counted(counter);
+}
 
 int gpucoll_call(gpucoll_team* team, const gpucoll_args* args, void** request) {
   return guarded([&] { return engine->call(team->team, *args, request); });

@@ -17,12 +17,12 @@
 extern "C" {
 #endif
 
-enum gpucoll_form { GPUCOLL_BLOCKING, GPUCOLL_NONBLOCKING, GPUCOLL_PERSISTENT };
+enum gpucoll_form { GPUCOLL_BLOCKING, GPUCOLL_NONBLOCKING, GPUCOLL_PERSISTENT, GPUCOLL_STREAMED };
 
 /* The send or the receive arguments of a call. What a collective lacks is zero. */
 struct gpucoll_side {
   void* buffer;
-  int count;
+  size_t count;
   void* type;
   const int* counts;
   const int* displacements;
@@ -67,13 +67,25 @@ struct gpucoll_type_services {
   /* A note lives as long as its type, and then goes to `gpucoll_drop_note`. */
   void* (*note)(void* type);
   bool (*attach_note)(void* type, void* note);
-  /* False if no kernel does this reduction. */
-  bool (*reducer)(void* op, void* type, enum gpucoll_element* element,
-                  enum gpucoll_operator* reduction);
+  /* These two know what MPI predefines. */
+  enum gpucoll_element (*element)(void* type);
+  enum gpucoll_operator (*operation)(void* op);
+  void* (*user_function)(void* op);     /* null for a predefined operation */
+  bool (*admits)(void* op, void* type); /* as MPI's own check of a predefined pair */
 };
+
+struct gpucoll_team;
 
 /* Calls on communicators. */
 struct gpucoll_comm_services {
+  /* Takes an MPI_Comm. Null unless gpucoll has its collectives. */
+  struct gpucoll_team* (*team)(void* object);
+  const char* (*name)(void* comm);
+  /* Changes whenever one of gpucoll's keys is set on any communicator. */
+  unsigned (*info_epoch)(void);
+  /* Overwrites what the keys set, and says whether there are any. Strings come from `malloc`,
+   * `*complaint` of a bad value included. */
+  bool (*read_info)(void* comm, struct gpucoll_settings* settings, char** complaint);
   uint64_t (*member)(void* comm, int rank); /* names a process */
   /* What a process got from `gpucoll_open`, for `free`. Null if it is of another job, or runs
    * without gpucoll. */
@@ -110,6 +122,7 @@ struct gpucoll_services {
   void (*progress)(void);
   bool (*thread_multiple)(void);
 
+  const void* world;    /* MPI_COMM_WORLD */
   const void* in_place; /* MPI_IN_PLACE */
   int root;             /* MPI_ROOT */
   int proc_null;        /* MPI_PROC_NULL */
@@ -125,8 +138,6 @@ struct gpucoll_job {
   const char* host;
 };
 
-struct gpucoll_team;
-
 /* `services` and `settings` must last until `gpucoll_close`. Returns an MPI error code, and says
  * why. The address is for the job's other processes. */
 int gpucoll_open(const struct gpucoll_services* services, const struct gpucoll_settings* settings,
@@ -136,6 +147,22 @@ void gpucoll_close(void);
 /* Neither waits nor communicates. Says why if it returns null. */
 struct gpucoll_team* gpucoll_team_create(const struct gpucoll_comm* comm);
 void gpucoll_team_destroy(struct gpucoll_team* team);
+
+/* What a team counts, as the performance variables describe it. */
+#define GPUCOLL_COUNTERS(X)                                                       \
+  X(kernel_calls, "Calls that ran on kernels, stream calls included.")            \
+  X(kernel_bytes, "The bytes of this rank's larger buffer in those.")             \
+  X(zero_copy_calls, "Calls whose kernels worked on the peers' own buffers.")     \
+  X(stream_calls, "Stream calls, each once however often its graph is launched.") \
+  X(stream_launches, "The kernels that those took.")                              \
+  X(staged_calls, "Calls on device buffers that were staged through the host.")   \
+  X(staged_bytes, "The bytes of this rank's larger buffer in those.")             \
+  X(stock_calls, "Calls on host buffers, which went to another component.")
+#define GPUCOLL_COUNTER(name, help) counter_##name,
+enum gpucoll_counter { GPUCOLL_COUNTERS(GPUCOLL_COUNTER) counter_end };
+#undef GPUCOLL_COUNTER
+
+uint64_t gpucoll_team_count(struct gpucoll_team* team, enum gpucoll_counter counter);
 
 /* Every collective in every form. Returns an MPI error code. */
 int gpucoll_call(struct gpucoll_team* team, const struct gpucoll_args* args, void** request);

@@ -7,22 +7,26 @@
 namespace gpucoll {
 
 std::string name_of(gpucoll_collective collective, gpucoll_form form) {
-  return text(form == GPUCOLL_NONBLOCKING ? "i" : "", kCollectiveNames.at(collective),
-              form == GPUCOLL_PERSISTENT ? "_init" : "");
+  return text(form == GPUCOLL_NONBLOCKING ? "i"
+              : form == GPUCOLL_STREAMED  ? "stream_"
+                                          : "",
+              kCollectiveNames.at(collective), form == GPUCOLL_PERSISTENT ? "_init" : "");
 }
 
 std::string Signature::describe() const {
   constexpr std::array kOperators = {"sum",  "prod", "min", "max",  "land",   "lor",
                                      "lxor", "band", "bor", "bxor", "minloc", "maxloc"};
   constexpr std::array kElements = {
-      "int8",          "int16",          "int32",        "int64",   "uint8",    "uint16",
-      "uint32",        "uint64",         "half",         "float",   "double",   "half complex",
-      "float complex", "double complex", "short-int",    "int-int", "long-int", "float-int",
-      "double-int",    "float-float",    "double-double"};
+      "int8",    "int16",    "int32",        "int64",         "uint8",          "uint16",
+      "uint32",  "uint64",   "half",         "bfloat16",      "e4m3",           "e5m2",
+      "float",   "double",   "half complex", "float complex", "double complex", "short-int",
+      "int-int", "long-int", "float-int",    "double-int",    "float-float",    "double-double"};
   std::string result = name_of(collective, GPUCOLL_BLOCKING);
   if (bytes != 0) result += text(" of ", bytes, " bytes");
   if (reducer.op != GPUCOLL_NO_OPERATOR) {
-    result += text(", ", kOperators.at(reducer.op), " on ", kElements.at(reducer.element));
+    result += text(", ", scaling == Scaling::premultiplied ? "premultiplied " : "",
+                   scaling == Scaling::average ? "average" : kOperators.at(reducer.op), " on ",
+                   kElements.at(reducer.element));
   }
   return root != 0 ? text(result, ", root ", root) : result;
 }
@@ -51,9 +55,10 @@ bool Call::any_piece(const Side& side, Visit visit) const {
   return false;
 }
 
-Call::Call(const gpucoll_services& services, const Backend* backend, const Shape& shape,
-           const gpucoll_args& args)
+Call::Call(const gpucoll_services& services, const Catalogue& catalogue, const Backend* backend,
+           const Shape& shape, const gpucoll_args& args)
     : services_(services),
+      catalogue_(catalogue),
       backend_(backend),
       shape_(shape),
       args_(args),
@@ -75,24 +80,24 @@ void Call::read_arguments() {
     recv_.pieces = static_cast<int>(received);
   };
   switch (args_.collective) {
-    case gpucoll_barrier: return;
-    case gpucoll_allreduce:
-    case gpucoll_scan:
-    case gpucoll_exscan:
-    case gpucoll_reduce_local: return set(1, 1);
-    case gpucoll_allgather:
-    case gpucoll_allgatherv: return set(1, peers);
-    case gpucoll_reduce_scatter:
-    case gpucoll_reduce_scatter_block: return set(comm.size, 1);
-    case gpucoll_alltoall:
-    case gpucoll_alltoallv:
-    case gpucoll_alltoallw: return set(peers, peers);
-    case gpucoll_neighbor_allgather:
-    case gpucoll_neighbor_allgatherv:
+    case coll_barrier: return;
+    case coll_allreduce:
+    case coll_scan:
+    case coll_exscan:
+    case coll_reduce_local: return set(1, 1);
+    case coll_allgather:
+    case coll_allgatherv: return set(1, peers);
+    case coll_reduce_scatter:
+    case coll_reduce_scatter_block: return set(comm.size, 1);
+    case coll_alltoall:
+    case coll_alltoallv:
+    case coll_alltoallw: return set(peers, peers);
+    case coll_neighbor_allgather:
+    case coll_neighbor_allgatherv:
       return set(shape_.destinations.empty() ? 0 : 1, shape_.sources.size());
-    case gpucoll_neighbor_alltoall:
-    case gpucoll_neighbor_alltoallv:
-    case gpucoll_neighbor_alltoallw: return set(shape_.destinations.size(), shape_.sources.size());
+    case coll_neighbor_alltoall:
+    case coll_neighbor_alltoallv:
+    case coll_neighbor_alltoallw: return set(shape_.destinations.size(), shape_.sources.size());
     default: return read_rooted();
   }
 }
@@ -105,17 +110,17 @@ void Call::read_rooted() {
   const int share = inter && (is_root || args_.root == services_.proc_null) ? 0 : 1;
   const int all_shares = !is_root ? 0 : inter ? comm.remote_size : comm.size;
   switch (args_.collective) {
-    case gpucoll_bcast:
+    case coll_bcast:
       in_place_ = is_root;
       send_ = {args_.recv, is_root ? 1 : 0};
       recv_.pieces = is_root ? 0 : share;
       break;
-    case gpucoll_reduce:
+    case coll_reduce:
       send_.pieces = share;
       recv_.pieces = is_root ? 1 : 0;
       break;
-    case gpucoll_gather:
-    case gpucoll_gatherv:
+    case coll_gather:
+    case coll_gatherv:
       send_.pieces = in_place_ ? 0 : share;
       recv_.pieces = all_shares;
       in_place_ = false;
@@ -134,7 +139,7 @@ void Call::take_input_from_recv() {
     any_piece(recv_, [&](int index, const Piece& piece) {
       send_.given = {};
       send_.given.buffer = reinterpret_cast<void*>(piece.origin);
-      send_.given.count = static_cast<int>(piece.count);
+      send_.given.count = piece.count;
       send_.given.type = piece.type;
       return index == shape_.comm.rank;
     });
@@ -173,7 +178,7 @@ bool Call::vacuous() const {
 }
 
 bool Call::idle() const {
-  if (args_.collective == gpucoll_barrier || !is_exchange(pattern_)) return false;
+  if (args_.collective == coll_barrier || !is_exchange(pattern_)) return false;
   const auto sends = [&](int index, const Piece& piece) {
     if (piece.bytes() == 0) return false;
     if (!sends_one_piece_to_all()) return receiver_of(index) >= 0;
@@ -186,34 +191,40 @@ bool Call::idle() const {
 }
 
 bool Call::sends_one_piece_to_all() const {
-  return args_.collective == gpucoll_neighbor_allgather ||
-         args_.collective == gpucoll_neighbor_allgatherv;
+  return args_.collective == coll_neighbor_allgather ||
+         args_.collective == coll_neighbor_allgatherv;
 }
 
 int Call::receiver_of(int piece) const {
   if (is_neighborhood(args_.collective)) return shape_.destinations[piece];
-  if (args_.collective == gpucoll_gather || args_.collective == gpucoll_gatherv) return args_.root;
+  if (args_.collective == coll_gather || args_.collective == coll_gatherv) return args_.root;
   return piece == shape_.comm.rank && args_.recv.buffer == services_.in_place ? kNobody : piece;
 }
 
 int Call::sender_of(int piece) const {
   if (is_neighborhood(args_.collective)) return shape_.sources[piece];
   if (pattern_ == Pattern::scatter) return args_.root;
-  const bool gathers = args_.collective == gpucoll_gather || args_.collective == gpucoll_gatherv;
+  const bool gathers = args_.collective == coll_gather || args_.collective == coll_gatherv;
   const bool stays = gathers && args_.send.buffer == services_.in_place;
   return piece == shape_.comm.rank && stays ? kNobody : piece;
 }
 
-Reducer Call::reducer() const {
-  gpucoll_element element = GPUCOLL_NO_ELEMENT;
-  gpucoll_operator op = GPUCOLL_NO_OPERATOR;
-  if (args_.op == nullptr || !services_.type.reducer(args_.op, args_.send.type, &element, &op)) {
-    return {};
-  }
-  return {static_cast<uint8_t>(element), static_cast<uint8_t>(op)};
+Reduction Call::reduction() const {
+  if (args_.op == nullptr) return {};
+  Reduction reduction = catalogue_.reduction(args_.op, args_.send.type);
+  if (reduction.scaling == Scaling::average)
+    reduction.scale.divisor =
+        shape_.comm.remote_size > 0 ? shape_.comm.remote_size : shape_.comm.size;
+  return reduction;
 }
 
-bool Call::has_kernel() const { return args_.op == nullptr || reducer() != Reducer{}; }
+bool Call::has_kernel() const {
+  if (args_.op == nullptr) return true;
+  // A step of a prefix sum may both store a result and pass it on.
+  const Reduction reduces = reduction();
+  const bool prefix = pattern_ == Pattern::scan || pattern_ == Pattern::exscan;
+  return reduces.reducer != Reducer{} && !(prefix && reduces.scaling == Scaling::average);
+}
 
 uint64_t Call::total_bytes(const Side& side) const {
   uint64_t total = 0;
@@ -229,7 +240,8 @@ uint64_t Call::bytes() const { return std::max(total_bytes(send_), total_bytes(r
 Signature Call::signature() const {
   uint64_t size = is_regular(args_.collective) ? bytes() : 0;
   if (is_exchange(pattern_) && std::max(send_.pieces, recv_.pieces) > 1) size /= shape_.comm.size;
-  return {size, args_.root, args_.collective, reducer()};
+  const Reduction reduces = reduction();
+  return {size, args_.root, args_.collective, reduces.reducer, reduces.scaling};
 }
 
 Range Call::range(const Side& side) const {

@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "engine/catalogue.hpp"
 #include "engine/piece.hpp"
 #include "kernels/plan/plan.hpp"
 
@@ -23,16 +24,18 @@ struct Signature {
   int root;
   gpucoll_collective collective : 8;
   Reducer reducer;
+  Scaling scaling = Scaling::none;
+  uint32_t settings = 0;  ///< see `Preferences::Edition::fingerprint`
 
   friend bool operator==(const Signature&, const Signature&) = default;
   [[nodiscard]] std::string describe() const;
 };
 
-/// Such as "allreduce", "iallreduce" or "allreduce_init".
+/// Such as "allreduce", "iallreduce", "allreduce_init" or "stream_allreduce".
 std::string name_of(gpucoll_collective collective, gpucoll_form form);
 
 inline bool is_neighborhood(gpucoll_collective collective) {
-  return collective >= gpucoll_neighbor_allgather && collective <= gpucoll_neighbor_alltoallw;
+  return collective >= coll_neighbor_allgather && collective <= coll_neighbor_alltoallw;
 }
 
 class Call {
@@ -44,9 +47,9 @@ class Call {
     Allocation home{};  ///< of its first piece on a device
   };
 
-  /// Keeps a reference to all four. With no backend, everything is host memory.
-  Call(const gpucoll_services& services, const Backend* backend, const Shape& shape,
-       const gpucoll_args& args);
+  /// Keeps a reference to all five. With no backend, everything is host memory.
+  Call(const gpucoll_services& services, const Catalogue& catalogue, const Backend* backend,
+       const Shape& shape, const gpucoll_args& args);
 
   [[nodiscard]] const gpucoll_args& args() const { return args_; }
   [[nodiscard]] Pattern pattern() const { return pattern_; }
@@ -67,6 +70,12 @@ class Call {
   }
   [[nodiscard]] bool spans_contexts() const { return spans_contexts_; }
 
+  /// Whether a stock component cannot take its arguments as they are.
+  [[nodiscard]] bool needs_staging() const {
+    return context_ != 0 || (args_.op != nullptr && catalogue_.scales(args_.op));
+  }
+
+  [[nodiscard]] Reduction reduction() const;
   /// Whether a kernel can do the reduction, if there is one.
   [[nodiscard]] bool has_kernel() const;
   [[nodiscard]] Signature signature() const;
@@ -95,10 +104,10 @@ class Call {
   [[nodiscard]] int receiver_of(int piece) const;
   [[nodiscard]] int sender_of(int piece) const;
   [[nodiscard]] bool sends_one_piece_to_all() const;
-  [[nodiscard]] Reducer reducer() const;
   [[nodiscard]] std::vector<Piece> collect(const Side& side) const;
 
   const gpucoll_services& services_;
+  const Catalogue& catalogue_;
   const Backend* backend_;
   const Shape& shape_;
   const gpucoll_args& args_;

@@ -38,7 +38,7 @@ int Collnet::serve(const gpucoll_services& services, const Team& team, gpucoll_a
   const uint64_t slot = (channel() * kFifoSlots + ticket() % kFifoSlots) * chunk_bytes_;
   args.send.buffer = link_.outbound + slot;
   args.recv.buffer = link_.inbound + slot;
-  args.send.count = args.recv.count = static_cast<int>(bytes / layout.extent);
+  args.send.count = args.recv.count = bytes / layout.extent;
   inside_serve = true;
   const int error = services.comm.stock_on_rail(team.handle(), rail.data(), cluster.nodes(), &args);
   inside_serve = false;

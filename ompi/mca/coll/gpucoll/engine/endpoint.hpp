@@ -5,11 +5,18 @@
 #include "engine/mappings.hpp"
 #include "engine/piece.hpp"
 #include "engine/pool.hpp"
-#include "engine/roster.hpp"
 #include "engine/run_queue.hpp"
+#include "engine/wiring.hpp"
 #include "transports/ucx/proxy.hpp"
 
 namespace gpucoll {
+
+class Rig;
+
+inline Outlet outlet_of(const gpucoll_settings& settings, bool for_streams) {
+  return {settings.net_devices != nullptr ? settings.net_devices : "", settings.traffic_class,
+          for_streams};
+}
 
 class Endpoint {
  public:
@@ -24,14 +31,16 @@ class Endpoint {
   Pool& pool() { return pool_; }
   RunQueue& queue() { return queue_; }
 
-  /// See `Fabric::link`.
-  std::optional<Link> link(TransportKind kind, const Card& peer, Protocol protocol);
+  [[nodiscard]] const Card& card() const { return card_; }
+  /// For MPI calls.
+  Wiring& wiring() { return wiring_; }
   const Storage& import(const Page& owner, const Offer& offer);
 
-  /// The group of a roster's endpoints, of which this is one. Made on first use, as is the next.
-  MulticastGroup& multicast(const Roster& roster);
+  /// For the MPI calls of teams that have no outlet of their own. Made on first use.
   Proxy& proxy(Network& network);
-  [[nodiscard]] bool has_proxy() const { return proxy_.has_value(); }
+  std::unique_ptr<Proxy> make_proxy(Network& network, const Outlet& outlet, uint64_t occasion);
+  [[nodiscard]] bool uses_network() const { return uses_network_; }
+  std::shared_ptr<Sequencer> make_sequencer();
 
   /// Where kernels find the runs of a piece's datatype, if they need more than the first.
   const Run* runs_of(const Piece& piece) const;
@@ -43,8 +52,11 @@ class Endpoint {
   /// Finds what is no longer needed. Releasing it waits for kernels, so that is left to the caller.
   void tidy(std::vector<Storage>& garbage);
 
+  /// That of the teams which share theirs.
+  std::weak_ptr<Rig> shared_rig;
+
  private:
-  void inject_fault(gpucoll_fault least) const;
+  [[nodiscard]] bool streams_drained() const;
 
   std::unique_ptr<Device> device_;
   const Topology& topology_;
@@ -53,9 +65,10 @@ class Endpoint {
   int ranks_on_node_;
   int card_index_;
   Card& card_;
-  std::array<Fabric, kTransportKinds> fabrics_;
-  std::unordered_map<uint64_t, MulticastGroup> groups_;
-  std::optional<Proxy> proxy_;
+  Wiring wiring_;
+  std::unique_ptr<Proxy> proxy_;
+  bool uses_network_ = false;
+  std::vector<std::weak_ptr<Sequencer>> sequencers_;
   Imports imports_;
   Pool pool_;
   RunQueue queue_;

@@ -1,5 +1,6 @@
 #include "engine/engine.hpp"
 
+#include "engine/trace.hpp"
 #include "transports/topology/locality.hpp"
 
 namespace gpucoll {
@@ -60,8 +61,18 @@ bool Engine::advance_all() {
     progressed |= operation->advance();
     return operation->rests();
   });
+  std::erase_if(chores_, [](const Chore& chore) { return chore(); });
   return progressed;
 }
+
+void Engine::add_chore(Chore chore) {
+  const std::lock_guard lock(process_.mutex);
+  chores_.push_back(std::move(chore));
+  if (!helper_) start_helper();
+  if (helper_) helper_->alert();
+}
+
+void Engine::wait_for(const std::function<bool()>& done) { wait_until(done); }
 
 int Engine::call(const std::shared_ptr<Team>& team, const gpucoll_args& args, void** handle) {
   const gpucoll_services& services = process_.services;
@@ -69,7 +80,12 @@ int Engine::call(const std::shared_ptr<Team>& team, const gpucoll_args& args, vo
   if (blocking && (team->inside_stock || Collnet::serving()))
     return services.comm.stock(team->handle(), &args, nullptr);
 
-  const Call call(services, process_.backend.get(), team->shape_for(args.collective), args);
+  const Call call = process_.describe(team->shape_for(args.collective), args);
+  std::optional<Trace> trace;
+  if (call.context() != 0)
+    trace.emplace([&] {
+      return text(name_of(args.collective, args.form), ' ', call.bytes(), " B", team->label());
+    });
   if (!call.vacuous()) return blocking ? run_blocking(*team, call) : begin(team, call, handle);
   if (!blocking) {
     *handle = services.request.create(team->handle(), nullptr, args.form == GPUCOLL_PERSISTENT);
@@ -78,10 +94,10 @@ int Engine::call(const std::shared_ptr<Team>& team, const gpucoll_args& args, vo
 }
 
 int Engine::run_blocking(Team& team, const Call& call) {
-  if (call.context() == 0 && !call.idle()) {
+  if (!call.needs_staging() && !call.idle()) {
     // MPI_Reduce_local comes on MPI_COMM_SELF from any thread, and nobody is listening there.
     if (team.size() > 1) team.lane(GPUCOLL_BLOCKING).skip();
-    return run_stock(team, call, call.args());
+    return run_stock(team, call, nullptr);
   }
 
   Operation operation(process_, team, call);
@@ -96,8 +112,8 @@ int Engine::run_blocking(Team& team, const Call& call) {
   const auto rests_or_is_due = [&] {
     collnet = operation.due_collnet();
     if (!operation.rests()) return collnet != nullptr;
-    if (operation.state() == Operation::State::finished && process_.settings.stats) {
-      process_.count(call.args(), call.bytes(), operation.route());
+    if (operation.state() == Operation::State::finished) {
+      team.count(call.args().collective, GPUCOLL_BLOCKING, call.bytes(), operation.route());
     }
     operation.leave();
     return true;
@@ -109,16 +125,18 @@ int Engine::run_blocking(Team& team, const Call& call) {
     return std::max(operation.error(), collnet_error);
 
   std::optional<Staging> staging;
-  if (call.context() != 0) staging.emplace(process_, call, operation.copy_stream()).load();
-  const int error = run_stock(team, call, staging ? staging->args() : call.args());
+  if (call.needs_staging()) staging.emplace(process_, call, operation.copy_stream()).load();
+  const int error = run_stock(team, call, staging ? &*staging : nullptr);
   if (staging && error == 0) staging->store();
   return error != 0 ? error : operation.error();
 }
 
-int Engine::run_stock(Team& team, const Call& call, const gpucoll_args& args) {
-  const bool collective = args.collective != gpucoll_reduce_local;
+int Engine::run_stock(Team& team, const Call& call, const Staging* staging) {
+  const gpucoll_args& args = staging != nullptr ? staging->args() : call.args();
+  const bool collective = args.collective != coll_reduce_local;
   if (collective && team.backlog > 0) wait_until([&] { return team.backlog == 0; });
-  if (process_.settings.stats) process_.count(args, call.bytes(), call.context() != 0);
+  team.count_stock(args, staging != nullptr || process_.settings.stats ? call.bytes() : 0,
+                   staging != nullptr);
 
   if (team.size() > 1) team.inside_stock = true;
   const int error = process_.services.comm.stock(team.handle(), &args, nullptr);
@@ -130,11 +148,11 @@ int Engine::begin(const std::shared_ptr<Team>& team, const Call& call, void** ha
   const gpucoll_services& services = process_.services;
   const gpucoll_args& args = call.args();
   std::unique_lock lock(process_.mutex, std::defer_lock);
-  if (call.context() == 0 && !call.idle() && team->backlog == 0) {
+  if (!call.needs_staging() && !call.idle() && team->backlog == 0) {
     lock.lock();
     team->lane(args.form).skip();
     lock.unlock();
-    if (process_.settings.stats) process_.count(args, call.bytes(), false);
+    team->count_stock(args, process_.settings.stats ? call.bytes() : 0, false);
     return services.comm.stock(team->handle(), &args, handle);
   }
 
@@ -232,7 +250,7 @@ void Engine::settle_helper() {
     process_.backend->adopt_thread();
     adopted_ = true;
   }
-  if (!placed_ && process_.network && !process_.network->pumps().empty()) {
+  if (!placed_ && process_.network && process_.network->has_pumps()) {
     run_near(process_.network_numa());
     placed_ = true;
   }
@@ -243,7 +261,7 @@ Helper::Finding Engine::help() {
   if (!lock) return Helper::Finding::attended;
   settle_helper();
   const Helper::Finding network = process_.network ? mind_network() : Helper::Finding::idle;
-  if (operations_.empty() || requests_.empty()) return network;
+  if (chores_.empty() && (operations_.empty() || requests_.empty())) return network;
   const bool attended = std::exchange(attended_, false);
   const uint64_t activity = process_.network ? process_.network->activity() : 0;
   const bool progressed = advance_all();

@@ -25,9 +25,15 @@ class Engine {
   /// Open MPI's progress callback.
   int progress();
 
+  /// Is called, with the process's mutex and on any thread, until it returns true.
+  using Chore = std::function<bool()>;
+  void add_chore(Chore chore);
+  /// Keeps all calls and chores moving until `done`, which has the mutex, is true.
+  void wait_for(const std::function<bool()>& done);
+
  private:
   int run_blocking(Team& team, const Call& call);
-  int run_stock(Team& team, const Call& call, const gpucoll_args& args);
+  int run_stock(Team& team, const Call& call, const Staging* staging);
   int begin(const std::shared_ptr<Team>& team, const Call& call, void** handle);
   void set_going(Request& request, std::unique_lock<std::mutex>& lock);
 
@@ -49,6 +55,7 @@ class Engine {
   // Under the process's mutex.
   std::vector<Operation*> operations_;
   std::vector<Request*> requests_;
+  std::vector<Chore> chores_;
   bool attended_ = false;
   // The helper's own.
   bool adopted_ = false;

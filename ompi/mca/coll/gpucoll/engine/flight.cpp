@@ -16,17 +16,21 @@ constexpr uint32_t kTimeSlicedPatienceNs = 5'000;
 
 }  // namespace
 
-Flight::Flight(Process& process, Team& team, const Call& call, std::shared_ptr<Endpoint> endpoint,
-               Buffer input, Buffer output)
+Flight::Flight(Process& process, Team& team, const Call& call, const Preferences::Edition& edition,
+               std::shared_ptr<Endpoint> endpoint, Buffer input, Buffer output)
     : process_(process),
       team_(team),
       endpoint_(std::move(endpoint)),
+      edition_(edition),
+      label_(process.settings.verbose > 0 ? team.label() : ""),
+      reduction_(call.reduction()),
       signature_(call.signature()),
       pattern_(call.pattern()),
       form_(call.args().form),
       overwrites_input_(call.in_place() && pattern_ == Pattern::exchange),
       input_(std::move(input)),
       output_(std::move(output)) {
+  signature_.settings = edition.fingerprint;
   // In place, a rank's result lands on parts of its input that are not its own.
   const bool displaced = call.in_place() && pattern_ == Pattern::reduce_scatter && team.rank() > 0;
   for (Buffer* buffer : {&input_, &output_}) {
@@ -66,7 +70,7 @@ void Flight::describe_buffers(bool time_sliced) {
   const uint64_t bytes = std::max(input_.largest_block_bytes(), output_.largest_block_bytes());
   const bool wanted = team_.size() > 1 && team_.fallback < Verdict::no_zero_copy &&
                       (time_sliced || worth_mapping(bytes, team_.size()) ||
-                       forced_wish(process_.settings, signature_.collective).needs_offers());
+                       forced_wish(edition_.settings, signature_.collective).needs_offers());
   const auto describe = [&](Buffer& buffer, std::span<Block> blocks) {
     const auto may_offer = [&] {
       const bool safe = buffer.is_copy() || !overwrites_input_ || &buffer == &output_;
@@ -198,9 +202,10 @@ bool Flight::read_terms() {
 
 void Flight::prepare() {
   if (!prepared_) {
-    const Given given{process_,        team_,  *roster_,     agreement_->posts(),
-                      pattern_,        form_,  blank_.terms, own_blocks(),
-                      endpoint_.get(), input_, output_,      exposes_input()};
+    const Given given{process_, team_,          *roster_,     agreement_->posts(),
+                      pattern_, form_,          blank_.terms, own_blocks(),
+                      edition_, reduction_,     endpoint_,    input_,
+                      output_,  exposes_input()};
     const std::optional route = find_route(given);
     if (!route) return;
     executable_.route = *route;
@@ -251,11 +256,7 @@ void Flight::vote() {
 }
 
 Flight::Decision Flight::conclude(const Ballot& tally) {
-  if (!tally.calls_match()) {
-    throw Error(Error::Kind::usage, "the ranks' calls do not match: rank ", tally.first.rank,
-                " called ", tally.first.signature.describe(), ", and rank ", tally.odd.rank,
-                " called ", tally.odd.signature.describe());
-  }
+  tally.check_calls();
   blank_.terms = tally.terms;
   if (team_.spans_nodes()) team_.links.include(tally.terms.links);
   if (!tally.passes()) {
@@ -271,7 +272,7 @@ Flight::Decision Flight::conclude(const Ballot& tally) {
   }
 
   if (process_.settings.verbose > 0 && team_.rank() == 0 && !prepared_) {
-    say(signature_.describe(), " on ", team_.size(), " ranks: ", route().describe());
+    say(signature_.describe(), " on ", team_.size(), " ranks: ", route().describe(), label_);
   }
   if (!std::exchange(prepared_, true) && form_ == GPUCOLL_PERSISTENT) {
     finish_kernel(Post::Outcome::finished);
@@ -344,7 +345,7 @@ void Flight::launch(bool resume) {
     if (!packs_before_vote()) input_.pack(*endpoint_, stream());
     if (pattern_ == Pattern::accumulate) output_.pack(*endpoint_, stream());
     if (!executable_.flows.empty()) {
-      proxy_ = &endpoint_->proxy(*process_.network);
+      proxy_ = &team_.proxy(endpoint_, edition_);
       proxy_->start(executable_.program, executable_.flows, tag_);
     }
     if (executable_.spill) {

@@ -12,8 +12,8 @@ class Flight {
   enum class Decision { pending, kernels, stock };
 
   /// `endpoint` is null on an idle rank.
-  Flight(Process& process, Team& team, const Call& call, std::shared_ptr<Endpoint> endpoint,
-         Buffer input, Buffer output);
+  Flight(Process& process, Team& team, const Call& call, const Preferences::Edition& edition,
+         std::shared_ptr<Endpoint> endpoint, Buffer input, Buffer output);
   ~Flight();
   Flight(const Flight&) = delete;
   Flight& operator=(const Flight&) = delete;
@@ -29,6 +29,12 @@ class Flight {
 
   [[nodiscard]] const Route& route() const { return executable_.route; }
   [[nodiscard]] bool launched() const { return phase_ >= Phase::executing; }
+
+  /// Whether it may be given up, since no peer can launch without hearing more from this rank.
+  [[nodiscard]] bool may_abandon() const {
+    return phase_ == Phase::gather || (phase_ == Phase::tally && team_.spans_nodes() && !sole &&
+                                       agreement_ && agreement_->attempt() == 0);
+  }
 
   /// The link to a collnet, if a chunk is waiting there.
   [[nodiscard]] Collnet* due_collnet();
@@ -79,7 +85,10 @@ class Flight {
   Process& process_;
   Team& team_;
   const std::shared_ptr<Endpoint> endpoint_;
-  const Signature signature_;
+  const Preferences::Edition& edition_;
+  const std::string label_;  ///< if verbose
+  const Reduction reduction_;
+  Signature signature_;
   const Pattern pattern_;
   const gpucoll_form form_;
   const bool overwrites_input_;  ///< in a way that peers which map the input would notice

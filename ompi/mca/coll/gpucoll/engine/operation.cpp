@@ -17,10 +17,19 @@ Operation::Operation(Process& process, Team& team, const Call& call)
       team_(team),
       lane_(team.lane(call.args().form)),
       form_(call.args().form),
+      edition_(team.preferences.read()),
       started_(form_ != GPUCOLL_PERSISTENT),
       copy_stream_(form_ == GPUCOLL_BLOCKING || call.spans_contexts() ? Stream::ordered
                                                                       : Stream::free) {
-  if ((call.context() == 0 && !call.idle()) || call.spans_contexts() || !call.has_kernel()) return;
+  if (!call.idle()) team.check_open();
+  reduces_floats_ = call.context() != 0 && call.reduction().reducer.element >= GPUCOLL_F16;
+  if (!call.has_kernel() || (call.context() == 0 && !call.idle()) || call.spans_contexts() ||
+      team.closed)
+    return;
+  if (!edition_.complaint.empty()) {
+    if (!call.idle()) error_ = process.report(Error(Error::Kind::usage, edition_.complaint));
+    return;
+  }
   const bool padded = call.args().op != nullptr;
   buffers_.emplace(Buffer(call.inputs(), padded), Buffer(call.outputs(), padded));
 }
@@ -36,7 +45,7 @@ void Operation::enter(const Call& call, bool alone) {
   };
   if (buffers_ && team_.connect() && fits_post() && team_.fallback < Verdict::no_kernels) {
     try {
-      flight_.emplace(process_, team_, call, call.idle() ? nullptr : endpoint_,
+      flight_.emplace(process_, team_, call, edition_, call.idle() ? nullptr : endpoint_,
                       std::move(buffers_->first), std::move(buffers_->second));
     } catch (const Error& error) {
       // There was no memory for a packed copy. Staging needs none on the device.
@@ -98,6 +107,8 @@ bool Operation::advance() {
 }
 
 Operation::State Operation::step(State state) {
+  if (state < State::running && (state != State::agreeing || flight_->may_abandon()) && flight_)
+    team_.check_open();
   if (state >= State::dormant || !default_stream_drained()) return state;
   switch (state) {
     case State::queued:
@@ -131,6 +142,12 @@ Operation::State Operation::decide(Flight::Decision decision) {
   const bool first = !std::exchange(decided_, true);
   if (first) ++lane_.decided;
   if (decision == Flight::Decision::stock) {
+    if (edition_.settings.reproducible != 0 && reduces_floats_) {
+      process_.say_once(
+          "reproducible",
+          text("rank ", process_.job.rank,
+               " stages a reduction through another component, whose result is not reproducible"));
+    }
     flight_.reset();
     stock_number_ = lane_.stock_issued++;
     detach();
@@ -146,7 +163,8 @@ Operation::State Operation::fail(const std::exception& error) {
   error_ = process_.report(error);
   flight_.reset();
   if (!std::exchange(decided_, true)) {
-    lane_.announce(number_);
+    // That would send the peers to a stock component, which no abort reaches.
+    if (!team_.closed) lane_.announce(number_);
     ++lane_.decided;
     if (form_ != GPUCOLL_BLOCKING) --team_.backlog;
   }

@@ -68,6 +68,7 @@ class Operation {
   Team& team_;
   Lane& lane_;
   const gpucoll_form form_;
+  const Preferences::Edition& edition_;
   std::optional<std::pair<Buffer, Buffer>> buffers_;
   std::shared_ptr<Endpoint> endpoint_;
   std::unique_ptr<Marker> default_stream_;
@@ -78,6 +79,7 @@ class Operation {
   uint64_t stock_number_ = 0;
   bool decided_ = false;
   bool started_;
+  bool reduces_floats_ = false;  ///< or what has no kernel, on a device
   bool short_ = false;
   bool hasty_ = false;
   Stream copy_stream_;

@@ -26,10 +26,10 @@ struct Export {
   IpcHandle handle;
 };
 
-/// A communicator's two sequences of calls: blocking, and the rest.
+/// A communicator's sequences of calls: blocking, the rest of MPI's, and set-ups for stream calls.
 struct Group {
   uint64_t key;
-  std::atomic<uint64_t> announced[2];
+  std::atomic<uint64_t> announced[3];
 };
 
 /// Where the blocks of a rank's input or output count from.
@@ -60,6 +60,8 @@ struct alignas(64) Post {
   Offer input;
   Offer output;
   Block blocks[2 * kMaxBlocks];  ///< the input's, then the output's
+
+  int segment;  ///< in a set-up: shared memory for the peers to attach
 
   // Across nodes, in place of offers and blocks.
   Terms terms;

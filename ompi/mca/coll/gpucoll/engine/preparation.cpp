@@ -4,7 +4,8 @@ namespace gpucoll {
 
 // NOLINTNEXTLINE(*-member-init): only the team's ranks are filled in
 Preparation::Preparation(const Given& given, Executable& executable)
-    : given_(given),
+    : Linker(given.team, executable.route, executable.flows),
+      given_(given),
       executable_(executable),
       team_(given.team),
       rank_(team_.rank()),
@@ -96,14 +97,11 @@ void Preparation::build() {
                             ? given_.endpoint->pool().take(Pool::Kind::device, plan.scratch_bytes)
                             : nullptr;
   Program& program = executable_.program;
-  executable_.spilled_body = bind(plan, route, rank_, *this, program);
-  program.reducer = given_.posts[0]->signature.reducer;
-  program.window = route.multicasts() ? given_.endpoint->multicast(roster).window() : nullptr;
-  // The proxy resets a link's counters for the next call, so no write to them may still be under
-  // way.
-  program.flush_system = route.spans_nodes || route.multicasts() || given_.output.off_device() ||
-                         given_.transport() == TransportKind::shm || !roster.all_near() ||
-                         (route.zero_copy() && !roster.on_one_gpu());
+  executable_.spilled_body = bind(plan, route, task_, *this, given_.reduction, program);
+  program.window =
+      route.multicasts() ? given_.endpoint->wiring().multicast(roster).window() : nullptr;
+  program.flush_system =
+      given_.output.off_device() || leaves_gpu(route, roster, given_.transport());
 
   on_failure_ = Verdict::stock;
   const uint64_t spill_bytes = executable_.spilled_body.size() * sizeof(Pack);
@@ -140,28 +138,13 @@ uintptr_t Preparation::base(const Operand& operand) {
 }
 
 Link Preparation::link(int peer, Protocol protocol) {
-  if (!team_.spans_nodes()) return local_link(peer, protocol);
-  if (peer >= task_.size) {
-    on_failure_ = Verdict::stock;
-    const uint64_t bytes =
-        executable_.route.algorithm == Algorithm::collnet_chain
-            ? task_.bytes()
-            : slice(task_.bytes(), task_.cluster->rails(), task_.index(), kRailGranule).bytes;
-    return executable_.collnet.emplace(*given_.endpoint, executable_.route, bytes).link();
-  }
-  if (task_.cluster->node_of(peer) != task_.node()) return network_link(peer);
-
-  // For Simple, every member of the node has a port on every other.
-  const Route& route = executable_.route;
-  const auto port = [&](int sender, int receiver) {
-    return fifo_bytes(route.channels, route.slot_bytes()) * (sender - (sender > receiver ? 1 : 0));
-  };
-  const int index = task_.cluster->index_of(peer);
-  Link link = local_link(index, protocol);
-  if (protocol != Protocol::simple) return link;
-  link.inbound += port(index, task_.index());
-  link.outbound += port(task_.index(), index);
-  return link;
+  if (peer < task_.size) return Linker::link(peer, protocol);
+  on_failure_ = Verdict::stock;
+  const uint64_t bytes =
+      executable_.route.algorithm == Algorithm::collnet_chain
+          ? task_.bytes()
+          : slice(task_.bytes(), task_.cluster->rails(), task_.index(), kRailGranule).bytes;
+  return executable_.collnet.emplace(*given_.endpoint, executable_.route, bytes).link();
 }
 
 Link Preparation::local_link(int index, Protocol protocol) {
@@ -171,31 +154,21 @@ Link Preparation::local_link(int index, Protocol protocol) {
   // An idle peer has nothing to send or receive, which the ballots are about to show.
   const Card* card = given_.roster.card(index);
   const std::optional link =
-      card != nullptr ? given_.endpoint->link(kind, *card, protocol) : std::nullopt;
+      card != nullptr ? given_.endpoint->wiring().link(kind, *card, protocol) : std::nullopt;
   linked_ = linked_ && link.has_value();
   return link.value_or(Link{});
 }
 
-Link Preparation::network_link(int peer) {
+Proxy& Preparation::proxy_to(uint64_t peer) {
   on_failure_ = Verdict::no_kernels;
   Process& process = given_.process;
-  Proxy& proxy = given_.endpoint->proxy(*process.network);
-  const uint64_t id = team_.network_id(peer);
+  Proxy& proxy = given_.team.proxy(given_.endpoint, given_.edition);
   if (process.settings.verbose > 0) {
-    const std::string& name = process.network->name_of(id);
-    process.say_once(name, text("rank ", process.job.rank, " to ", name, ": ", proxy.describe()));
+    const std::string line = text("rank ", process.job.rank, " to ", process.network->name_of(peer),
+                                  ": ", proxy.describe());
+    process.say_once(line, line);
   }
-  const Route& route = executable_.route;
-  const int index = static_cast<int>(executable_.flows.size());
-  return executable_.flows
-      .emplace_back(Flow{id, proxy.link(index, route.protocol, route.channels, route.slot_bytes())})
-      .link;
-}
-
-void Preparation::note(int peer, bool receives, const BoundStep& step) {
-  if (peer >= task_.size) return;
-  const auto flow = std::ranges::find(executable_.flows, team_.network_id(peer), &Flow::peer);
-  if (flow != executable_.flows.end()) (receives ? flow->receives : flow->sends).push_back(step);
+  return proxy;
 }
 
 }  // namespace gpucoll

@@ -1,8 +1,8 @@
 // One attempt to turn a route into this rank's program: plan, link, map, bind.
 #pragma once
 
-#include "engine/binder.hpp"
 #include "engine/collnet.hpp"
+#include "engine/linker.hpp"
 #include "engine/routing.hpp"
 
 namespace gpucoll {
@@ -26,7 +26,7 @@ struct Executable {
   }
 };
 
-class Preparation final : private Addresses {
+class Preparation final : private Linker {
  public:
   Preparation(const Given& given, Executable& executable);
 
@@ -35,14 +35,13 @@ class Preparation final : private Addresses {
 
  private:
   [[nodiscard]] bool sizes_match() const;
-  Link local_link(int index, Protocol protocol);
-  Link network_link(int peer);
   void build();
   void find_targets(const Plan& plan);
 
   uintptr_t base(const Operand& operand) override;
   Link link(int peer, Protocol protocol) override;
-  void note(int peer, bool receives, const BoundStep& step) override;
+  Link local_link(int index, Protocol protocol) override;
+  Proxy& proxy_to(uint64_t peer) override;
 
   const Given& given_;
   Executable& executable_;

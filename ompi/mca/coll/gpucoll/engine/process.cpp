@@ -42,8 +42,10 @@ bool given(const char* path) { return path != nullptr && *path != '\0'; }
 
 int error_code(const gpucoll_services& services, const std::exception& error) {
   const auto* ours = dynamic_cast<const Error*>(&error);
-  return ours != nullptr && ours->kind() == Error::Kind::usage ? services.usage_error
-                                                               : services.other_error;
+  return ours != nullptr &&
+                 (ours->kind() == Error::Kind::usage || ours->kind() == Error::Kind::argument)
+             ? services.usage_error
+             : services.other_error;
 }
 
 Process::Process(const gpucoll_services& services, const gpucoll_settings& settings,
@@ -53,6 +55,7 @@ Process::Process(const gpucoll_services& services, const gpucoll_settings& setti
       job(job),
       backend(make_backend(settings, job)),
       rules(given(settings.tuning_file) ? load_rules(settings.tuning_file) : Rules{}),
+      catalogue(services.type),
       board(node_name(settings, job)),
       network(make_network(settings, job, board.address().nonce)),
       addresses(services.comm, {board.address(), settings, fingerprint(rules), network != nullptr},
@@ -86,19 +89,20 @@ void Process::say_once(const std::string& subject, const std::string& message) {
   if (overrides) overrides->messages += message + '\n';
 }
 
+MulticastGroup::State Process::set_up(MulticastGroup& group) {
+  const MulticastGroup::State state = group.advance();
+  if (state == MulticastGroup::State::failed && !group.complaint().empty()) {
+    say_once("multicast", text("rank ", job.rank, " cannot set up NVLS (", group.complaint(),
+                               "). Other algorithms take its place."));
+  }
+  return state;
+}
+
 int Process::network_numa() const {
   for (const auto& [context, endpoint] : endpoints_) {
-    if (endpoint->has_proxy()) return endpoint->site().numa;
+    if (endpoint->uses_network()) return endpoint->site().numa;
   }
   return -1;
-}
-
-void Process::count(const gpucoll_args& args, uint64_t bytes, const Route& route) {
-  statistics.count(name_of(args.collective, args.form), route.name(), bytes, route.zero_copy());
-}
-
-void Process::count(const gpucoll_args& args, uint64_t bytes, bool staged) {
-  statistics.count(name_of(args.collective, args.form), staged ? "staged" : "stock", bytes, false);
 }
 
 int Process::report(const std::exception& error) const {

@@ -28,10 +28,9 @@ class Process {
   Process(const gpucoll_services& services, const gpucoll_settings& settings,
           const gpucoll_job& job);
 
-  /// Counts a call that has run on kernels.
-  void count(const gpucoll_args& args, uint64_t bytes, const Route& route);
-  /// Counts a call that has run on a stock component.
-  void count(const gpucoll_args& args, uint64_t bytes, bool staged);
+  [[nodiscard]] Call describe(const Shape& shape, const gpucoll_args& args) const {
+    return {services, catalogue, backend.get(), shape, args};
+  }
   /// Says what went wrong, and returns the MPI error code for it.
   [[nodiscard]] int report(const std::exception& error) const;
 
@@ -40,6 +39,7 @@ class Process {
   const gpucoll_job job;
   const std::unique_ptr<Backend> backend;  ///< null on a machine without a GPU driver
   const Rules rules;
+  Catalogue catalogue;
   Statistics statistics;
 
   /// Guards all below, and every endpoint, lane and operation. It is never held across a call that
@@ -55,6 +55,9 @@ class Process {
 
   /// Says what has not been said about that subject, by this process.
   void say_once(const std::string& subject, const std::string& message);
+
+  /// Advances a group, and says why if it has failed.
+  MulticastGroup::State set_up(MulticastGroup& group);
 
   /// The NUMA node of the first GPU that has used the network. Negative until then.
   [[nodiscard]] int network_numa() const;

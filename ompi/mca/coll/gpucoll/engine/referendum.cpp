@@ -5,9 +5,7 @@
 namespace gpucoll {
 
 void BallotBox::collect() {
-  network.listen();
-  for (; !network.messages.empty(); network.messages.pop_front()) {
-    const Network::Message& message = network.messages.front();
+  for (const Network::Message& message : network.take_messages()) {
     letters.emplace_back(Reader(message.body).value<Letter>()).sender = message.sender;
   }
   letters.remove_if([&](Letter letter) {

@@ -34,7 +34,7 @@ void Request::poll() {
   } else if (started && state == Operation::State::failed) {
     finish(operation_.error());
   } else if (started && state == Operation::State::finished) {
-    if (process_.settings.stats) process_.count(args_.get(), bytes_, operation_.route());
+    team_->count(args_.get().collective, args_.get().form, bytes_, operation_.route());
     finish(0);
   }
 }
@@ -56,16 +56,15 @@ void Request::poll_stock() {
   if (!process_.services.request.test(stock_request_, &error)) return;
   stock_ = Stock::inactive;
   if (staging_ && error == 0) staging_->store();
-  if (process_.settings.stats) process_.count(args_.get(), bytes_, staging_.has_value());
+  team_->count_stock(args_.get(), bytes_, staging_.has_value());
   finish(error != 0 ? error : operation_.error());
 }
 
 int Request::call_stock() {
   try {
     const gpucoll_args& args = args_.get();
-    const Call call(process_.services, process_.backend.get(), team_->shape_for(args.collective),
-                    args);
-    if (call.context() != 0) staging_.emplace(process_, call, operation_.copy_stream());
+    const Call call = process_.describe(team_->shape_for(args.collective), args);
+    if (call.needs_staging()) staging_.emplace(process_, call, operation_.copy_stream());
     if (staging_ && !persistent()) staging_->load();
     return process_.services.comm.stock(team_->handle(), staging_ ? &staging_->args() : &args,
                                         &stock_request_);

@@ -54,10 +54,8 @@ void read_terms(const Given& given, Situation& situation) {
 Situation situation_of(const Given& given) {
   const Signature& signature = given.posts[0]->signature;
   Situation situation{signature.collective, given.pattern, &given.team.cluster(), {}, 0};
-  situation.suits_switch =
-      signature.reducer == Reducer{} || in_switch(signature.reducer) != Reducer{};
   given.team.spans_nodes() ? read_terms(given, situation) : read_offers(given, situation);
-  situation.hardware.limit_channels(given.process.settings.channels);
+  situation.obey(given.edition.settings, signature.reducer, signature.scaling);
   return situation;
 }
 
@@ -74,17 +72,6 @@ void explain_refusal(const Given& given, const Situation& situation) {
                                       ". The cost model chooses another algorithm."));
 }
 
-MulticastGroup::State set_up_window(const Given& given) {
-  MulticastGroup& group = given.endpoint->multicast(given.roster);
-  const MulticastGroup::State state = group.advance();
-  if (state == MulticastGroup::State::failed && !group.complaint().empty()) {
-    given.process.say_once("multicast",
-                           text("rank ", given.process.job.rank, " cannot set up NVLS (",
-                                group.complaint(), "). Other algorithms take its place."));
-  }
-  return state;
-}
-
 }  // namespace
 
 std::optional<Route> find_route(const Given& given) {
@@ -92,10 +79,11 @@ std::optional<Route> find_route(const Given& given) {
   Situation situation = situation_of(given);
   const Wish wish = overrides && overrides->wish
                         ? *overrides->wish
-                        : find_wish(given.process.settings, given.process.rules, situation);
+                        : find_wish(given.edition.settings, given.process.rules, situation);
   Route route = given.team.choices.route(situation, wish);
   if (route.multicasts()) {
-    const MulticastGroup::State state = set_up_window(given);
+    const MulticastGroup::State state =
+        given.process.set_up(given.endpoint->wiring().multicast(given.roster));
     if (state == MulticastGroup::State::pending) return std::nullopt;
     if (state == MulticastGroup::State::failed) {
       given.terms.links.multicast = situation.hardware.links.multicast = false;

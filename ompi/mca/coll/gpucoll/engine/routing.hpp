@@ -16,7 +16,9 @@ struct Given {
   gpucoll_form form;
   Terms& terms;
   Buffers own;
-  Endpoint* endpoint;  ///< null on an idle rank
+  const Preferences::Edition& edition;
+  const Reduction& reduction;
+  const std::shared_ptr<Endpoint>& endpoint;  ///< null on an idle rank
   const Buffer& input;
   const Buffer& output;
   bool exposes_input;

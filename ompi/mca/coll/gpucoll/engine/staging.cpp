@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include "kernels/cpu/arithmetic.hpp"
 #include "kernels/cpu/cpu.hpp"
 #include "kernels/error.hpp"
 
@@ -18,14 +19,19 @@ Staging::Staging(Process& process, const Call& call, Stream stream)
     : process_(process),
       stream_(stream),
       args_(call.args()),
+      reduction_(call.reduction()),
+      scales_result_(reduction_.scaling == Scaling::average &&
+                     reduction_.reducer.element < GPUCOLL_F16),
       reads_output_(call.pattern() == Pattern::accumulate),
       inputs_(call.inputs()),
       outputs_(call.outputs()) {
+  const bool scales = reduction_.scaling != Scaling::none;
+  if (scales) args_.op = process.catalogue.sum();
   const auto stage = [&](gpucoll_side& side, const Range& range, bool on_device) {
     if (side.buffer == process.services.in_place) return Mirror{};
     // Not even a pointer that MPI says to ignore is shown to the stock component.
     if (range.empty()) side.buffer = nullptr;
-    if (range.empty() || !on_device) return Mirror{};
+    if (range.empty() || !(on_device || scales)) return Mirror{};
     Mirror mirror = reflect(range);
     side.buffer = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(side.buffer) + mirror.shift);
     return mirror;
@@ -59,10 +65,29 @@ Staging::Mirror Staging::reflect(const Range& range) {
 
 void Staging::load() {
   copy(inputs_, input_mirror_, true);
+  if (!scales_result_) scale(inputs_, input_mirror_);
   if (reads_output_) copy(outputs_, output_mirror_, true);
 }
 
-void Staging::store() { copy(outputs_, output_mirror_, false); }
+void Staging::store() {
+  if (scales_result_) scale(outputs_, output_mirror_);
+  copy(outputs_, output_mirror_, false);
+}
+
+void Staging::scale(std::span<const Piece> pieces, const Mirror& mirror) {
+  if (reduction_.scaling == Scaling::none || pieces.empty()) return;
+  Scale scale = reduction_.scale;
+  if (scale.factor_at != nullptr) {
+    Piece factor{reinterpret_cast<uintptr_t>(scale.factor_at), 1};
+    process_.services.type.layout(args_.send.type, &factor.layout);
+    factor.home = process_.backend->locate(std::exchange(scale.factor_at, nullptr));
+    copy_through_pinned(factor, {reinterpret_cast<uintptr_t>(&scale.factor), false}, true);
+  }
+  for (const Piece& piece : pieces) {
+    scale_on_host(reduction_.reducer.element, scale,
+                  reinterpret_cast<void*>(piece.place(mirror.shift).origin), piece.bytes());
+  }
+}
 
 void Staging::copy(std::span<const Piece> pieces, const Mirror& mirror, bool loading) {
   if (!mirror.memory) return;

@@ -3,6 +3,9 @@
 // A device buffer gets a mirror with the same layout, so counts, displacements and datatypes stay
 // as they are, and peers with host buffers need not know. A mirror's gaps take no memory. Data goes
 // through a small pinned buffer.
+//
+// A stock component cannot scale. So for an operation that does, host buffers get mirrors too,
+// which are scaled before or after a plain sum.
 #pragma once
 
 #include "engine/process.hpp"
@@ -27,11 +30,14 @@ class Staging {
 
   static Mirror reflect(const Range& range);
   void copy(std::span<const Piece> pieces, const Mirror& mirror, bool loading);
+  void scale(std::span<const Piece> pieces, const Mirror& mirror);
   void copy_through_pinned(const Piece& piece, Place mirrored, bool loading);
 
   Process& process_;
   Stream stream_;
   gpucoll_args args_;
+  Reduction reduction_;
+  bool scales_result_;
   bool reads_output_;
   std::vector<Piece> inputs_;
   std::vector<Piece> outputs_;

@@ -10,15 +10,16 @@ namespace {
 std::string first_difference(const gpucoll_settings& a, const gpucoll_settings& b) {
   if (a.priority != b.priority) return "priority";
   if (a.backend != b.backend) return "backend";
-  if (a.algorithm != b.algorithm) return "algorithm";
-  if (a.protocol != b.protocol) return "protocol";
-  for (int i = 0; i < gpucoll_reduce_local; ++i) {
+#define GPUCOLL_COMPARE(name) \
+  if (a.name != b.name) return #name;
+  GPUCOLL_COMMON_SETTINGS(GPUCOLL_COMPARE)
+#undef GPUCOLL_COMPARE
+  for (int i = 0; i < coll_reduce_local; ++i) {
     if (a.algorithm_of[i] != b.algorithm_of[i]) return text(kCollectiveNames[i], "_algorithm");
     if (a.protocol_of[i] != b.protocol_of[i]) return text(kCollectiveNames[i], "_protocol");
   }
   if (a.nvls != b.nvls) return "nvls";
   if (a.zero_copy != b.zero_copy) return "zero_copy";
-  if (a.channels != b.channels) return "channels";
   if (a.p2p_level != b.p2p_level) return "p2p_level";
   if (a.virtual_nodes != b.virtual_nodes) return "virtual_nodes";
   return a.gpu_sharing != b.gpu_sharing ? "gpu_sharing" : "";
@@ -26,13 +27,64 @@ std::string first_difference(const gpucoll_settings& a, const gpucoll_settings& 
 
 }  // namespace
 
-Team::Team(Process& process, const gpucoll_comm& comm) : process_(process) {
+Team::Team(Process& process, const gpucoll_comm& comm)
+    : preferences(process.services.comm, comm.handle, process.settings), process_(process) {
   shape_.comm = comm;
   Group& group = comm.remote_size == 0 ? join_group() : private_group_;
   for (int i = 0; i < std::ssize(lanes_); ++i) {
     const uint64_t next = group.announced[i].load(std::memory_order_relaxed);
     lanes_[i] = {i, &group.announced[i], next, next};
+    incarnation_ = mix(incarnation_ + key_, next);
   }
+}
+
+std::string Team::label() const {
+  std::string name = process_.services.comm.name(handle());
+  std::ranges::replace_if(
+      name, [](unsigned char letter) { return letter < ' ' || letter == '\x7f'; }, '?');
+  return name.empty() ? name : text(" [", name, ']');
+}
+
+void Team::count(gpucoll_collective collective, gpucoll_form form, uint64_t bytes,
+                 const Route& route) {
+  count_kernels(bytes, route.zero_copy(),
+                [&] { return std::pair(name_of(collective, form), route.name()); });
+}
+
+void Team::count_stock(const gpucoll_args& args, uint64_t bytes, bool staged) {
+  add(staged ? counter_staged_calls : counter_stock_calls, 1);
+  if (staged) add(counter_staged_bytes, bytes);
+  if (!process_.settings.stats) return;
+  process_.statistics.count(name_of(args.collective, args.form), staged ? "staged" : "stock", bytes,
+                            false);
+}
+
+uint64_t Team::next_set_up() {
+  Lane& lane = lanes_.back();
+  lane.skip();
+  return mix(key_ + lane.index, lane.issued);
+}
+
+Proxy& Team::proxy(const std::shared_ptr<Endpoint>& endpoint, const Preferences::Edition& edition) {
+  if (!edition.has_own_outlet) return endpoint->proxy(*process_.network);
+  if (!outlet_) outlet_ = outlet_of(edition.settings, false);
+  std::unique_ptr<Proxy>& proxy = proxies_[endpoint];
+  if (!proxy) proxy = endpoint->make_proxy(*process_.network, *outlet_, incarnation_);
+  return *proxy;
+}
+
+void Team::check_open() const {
+  if (closed) throw Error(Error::Kind::usage, "the communicator has been aborted");
+}
+
+std::shared_ptr<Track> Team::track() const {
+  const std::lock_guard lock(track_mutex_);
+  return track_;
+}
+
+std::shared_ptr<Track> Team::exchange_track(std::shared_ptr<Track> track) {
+  const std::lock_guard lock(track_mutex_);
+  return std::exchange(track_, std::move(track));
 }
 
 Group& Team::join_group() {

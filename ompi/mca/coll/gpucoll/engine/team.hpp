@@ -1,6 +1,8 @@
-// A team: gpucoll's side of a communicator. It owns no device memory, so it costs almost nothing.
+// A team: gpucoll's side of a communicator. For MPI calls it owns no device memory, so it costs
+// almost nothing.
 #pragma once
 
+#include "engine/preferences.hpp"
 #include "engine/process.hpp"
 #include "tuning/choice.hpp"
 
@@ -28,6 +30,8 @@ struct Lane {
   }
 };
 
+class Track;
+
 class Team {
  public:
   Team(Process& process, const gpucoll_comm& comm);
@@ -38,10 +42,32 @@ class Team {
   [[nodiscard]] int size() const { return shape_.comm.size; }
   [[nodiscard]] uint64_t key() const { return key_; }
   const Shape& shape_for(gpucoll_collective collective);
+  /// On a thread inside MPI: its name in brackets after a space, if it has one.
+  [[nodiscard]] std::string label() const;
+
+  /// Counts a call that has run on kernels, by the name of its path.
+  template <class Name>
+  void count_kernels(uint64_t bytes, bool zero_copy, Name name) {
+    add(counter_kernel_calls, 1);
+    add(counter_kernel_bytes, bytes);
+    if (zero_copy) add(counter_zero_copy_calls, 1);
+    if (!process_.settings.stats) return;
+    const auto [collective, path] = name();
+    process_.statistics.count(collective, path, bytes, zero_copy);
+  }
+  void count(gpucoll_collective collective, gpucoll_form form, uint64_t bytes, const Route& route);
+  /// Counts a call that has run on a stock component.
+  void count_stock(const gpucoll_args& args, uint64_t bytes, bool staged);
+  void add(gpucoll_counter counter, uint64_t amount) {
+    counters_[counter].fetch_add(amount, std::memory_order_relaxed);
+  }
+  [[nodiscard]] uint64_t counted(gpucoll_counter counter) const { return counters_[counter]; }
 
   /// Blocking calls have their own lane. MPI_Comm_idup makes nonblocking ones behind the
   /// application's back, at moments that differ from rank to rank.
   Lane& lane(gpucoll_form form) { return lanes_[form == GPUCOLL_BLOCKING ? 0 : 1]; }
+  /// Names the next set-up for stream calls.
+  uint64_t next_set_up();
 
   /// Whether the members of each node can reach each other's pages, and the nodes each other. All
   /// that ask get the same answer. What follows needs it to be yes.
@@ -70,6 +96,17 @@ class Team {
     return roster_ && roster_->on_one_gpu() && size() > 1 && !spans_nodes();
   }
 
+  /// For MPI calls across nodes. A team keeps to the first outlet of its own that it uses.
+  Proxy& proxy(const std::shared_ptr<Endpoint>& endpoint, const Preferences::Edition& edition);
+
+  /// Throws once it has been aborted.
+  void check_open() const;
+  std::atomic<bool> closed = false;
+  Preferences preferences;
+  /// Null until it is prepared for stream calls. Any thread may use these.
+  [[nodiscard]] std::shared_ptr<Track> track() const;
+  std::shared_ptr<Track> exchange_track(std::shared_ptr<Track> track);
+
   Verdict fallback = Verdict::ready;
   Links links;  ///< what the other nodes' hardware is known to allow
   Choices choices;
@@ -92,7 +129,7 @@ class Team {
   bool knows_neighbors_ = false;
   uint64_t key_ = 0;
   Group private_group_{};
-  std::array<Lane, 2> lanes_{};
+  std::array<Lane, 3> lanes_{};
   std::optional<bool> connected_;
   std::unique_ptr<const Cluster> cluster_;
   std::span<const int> locals_;
@@ -101,6 +138,16 @@ class Team {
   std::vector<uint64_t> leader_ids_;
   std::string conflict_;
   std::shared_ptr<const Roster> roster_;
+  std::array<std::atomic<uint64_t>, counter_end> counters_{};
+  uint64_t incarnation_ = 0;  ///< unlike the key, not that of an earlier communicator
+  std::optional<Outlet> outlet_;
+  std::map<std::shared_ptr<Endpoint>, std::unique_ptr<Proxy>> proxies_;
+  mutable std::mutex track_mutex_;
+  std::shared_ptr<Track> track_;
 };
 
 }  // namespace gpucoll
+
+struct gpucoll_team {
+  std::shared_ptr<gpucoll::Team> team;
+};

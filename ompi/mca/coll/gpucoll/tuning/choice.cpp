@@ -12,8 +12,9 @@ using enum Algorithm;
 
 /// Of equals, the first is chosen.
 constexpr std::array kAlgorithms = {
-    one_shot, mapped, delegated, two_shot, doubling, hierarchical, double_tree,    bruck,
-    gathered, ring,   rings,     tree,     nvls,     nvls_tree,    collnet_direct, collnet_chain};
+    one_shot,    mapped,      delegated, two_shot, doubling,       hierarchical,
+    double_tree, bruck,       gathered,  ring,     rings,          tree,
+    nvls,        nvls_mapped, nvls_tree, chain,    collnet_direct, collnet_chain};
 
 /// Beyond, a ring's plan grows long, and recursive doubling needs more connections than a tree,
 /// each of which crosses the whole network.
@@ -28,7 +29,8 @@ bool is_automatic(Algorithm algorithm, const Situation& situation) {
     case collnet_direct:
     case collnet_chain: return false;
     // It needs a connection to every rank.
-    case one_shot: return !situation.spans_nodes() || !admits(hierarchical, pattern);
+    case one_shot:
+      return !situation.spans_nodes() || situation.in_rank_order || !admits(hierarchical, pattern);
     // A rank's own kernel packs straight into its peers' buffers, which saves a pass.
     case delegated: return situation.hardware.time_sliced || !situation.packed;
     case rings: return !many || !admits(hierarchical, pattern);
@@ -102,7 +104,7 @@ class Search {
 
 /// One that has only Simple is ruled out by a wish for another protocol, unless it is named too.
 bool suits(Algorithm algorithm, const Wish& wish) {
-  const bool only_simple = algorithm == mapped || algorithm == delegated || is_nvls(algorithm);
+  const bool only_simple = is_zero_copy(algorithm) || is_nvls(algorithm);
   return !only_simple || wish.protocol <= GPUCOLL_PROTOCOL_SIMPLE ||
          (wish.names(algorithm) && wish.algorithm != GPUCOLL_ALGORITHM_DIRECT);
 }
@@ -145,6 +147,10 @@ Situation Choices::typical_of(Situation situation) {
 }
 
 Route Choices::route(const Situation& situation, const Wish& wish) {
+  return lay_out(method(situation, wish), situation).value();
+}
+
+const Method& Choices::method(const Situation& situation, const Wish& wish) {
   const Situation typical = typical_of(situation);
   const auto [first, end] = by_size_.equal_range(typical.largest_block_bytes);
   auto known = std::find_if(first, end, [&](const auto& item) {
@@ -154,7 +160,7 @@ Route Choices::route(const Situation& situation, const Wish& wish) {
     known = by_size_.emplace(typical.largest_block_bytes,
                              Choice{typical, wish, choose(typical, wish).method});
   }
-  return lay_out(known->second.method, situation).value();
+  return known->second.method;
 }
 
 }  // namespace gpucoll

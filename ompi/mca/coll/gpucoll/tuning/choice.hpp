@@ -31,6 +31,7 @@ Candidate choose(const Situation& situation, const Wish& wish);
 class Choices {
  public:
   Route route(const Situation& situation, const Wish& wish);
+  const Method& method(const Situation& situation, const Wish& wish);
 
   /// What `route` chooses for.
   static Situation typical_of(Situation situation);

@@ -27,9 +27,10 @@ class Layout {
     switch (algorithm_) {
       case Algorithm::one_shot:
         return is_exchange(situation_.pattern) || cluster_.ranks() <= kMaxRanks;
+      case Algorithm::two_shot: return situation_.in_rank_order;
       case Algorithm::bruck: return fits;
       case Algorithm::gathered:
-        return situation_.collective == gpucoll_alltoall && fits &&
+        return situation_.collective == coll_alltoall && fits &&
                remote_peers_ + cluster_.widest() <= kMaxLinks;
       // Only a thread inside MPI may call another component.
       case Algorithm::collnet_direct:
@@ -60,6 +61,7 @@ class Layout {
   [[nodiscard]] bool has_protocol() const {
     return method_.protocol == Protocol::simple ||
            (method_.protocol == Protocol::ll && algorithm_ < Algorithm::collnet_direct &&
+            situation_.limits.least_channels <= 1 &&
             remote_peers_ <= situation_.hardware.flagged_links && whole_bytes() <= kLlChunkBytes);
   }
 
@@ -81,10 +83,10 @@ class Layout {
   /// The length of the plan's longest step, if each rail has one band.
   [[nodiscard]] uint64_t step_bytes() const {
     const bool allreduce = situation_.pattern == Pattern::allreduce;
-    if (algorithm_ == Algorithm::rings)
+    if (algorithm_ == Algorithm::rings || algorithm_ == Algorithm::two_shot)
       return allreduce ? ceil_div(bytes_, cluster_.ranks()) : bytes_;
-    if (algorithm_ == Algorithm::one_shot || algorithm_ == Algorithm::collnet_chain ||
-        has_shares(situation_.pattern)) {
+    if (algorithm_ == Algorithm::one_shot || algorithm_ == Algorithm::chain ||
+        algorithm_ == Algorithm::collnet_chain || has_shares(situation_.pattern)) {
       return bytes_;
     }
     const uint64_t rail = slice(bytes_, cluster_.rails(), 0, kRailGranule).bytes;
@@ -98,7 +100,9 @@ class Layout {
     const uint64_t allowed = std::min(method_.most_channels, situation_.hardware.links.channels);
     const uint64_t most =
         std::max<uint64_t>(1, std::min(room() / kSmallestChunkBytes, allowed) / sets);
-    const uint64_t useful = std::clamp<uint64_t>(bytes / kSmallestChunkBytes, 1, most);
+    const uint64_t useful = std::clamp<uint64_t>(
+        std::max(bytes / kSmallestChunkBytes, ceil_div(situation_.limits.least_channels, sets)), 1,
+        most);
 
     const bool trees =
         algorithm_ == Algorithm::double_tree || (sets > 1 && !has_shares(situation_.pattern));

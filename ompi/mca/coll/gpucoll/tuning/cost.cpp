@@ -122,12 +122,14 @@ class Model {
   }
 
   [[nodiscard]] double start_time() const {
-    double time = kCall.base + kCall.per_rank * situation_.cluster->widest() +
-                  kernels_ * (kCall.per_kernel + kCall.per_block * route_.channels) +
-                  network_.hop * Doubling::count_hops(situation_.cluster->nodes());
+    const double agreement = kCall.base + kCall.per_rank * situation_.cluster->widest() +
+                             network_.hop * Doubling::count_hops(situation_.cluster->nodes());
+    double time = (situation_.on_stream ? kStreamLaunchMicroseconds : agreement) +
+                  kernels_ * (kCall.per_kernel + kCall.per_block * route_.channels);
     if (route_.legs == 0)
       time += kCall.per_operand * std::ranges::max(works_, {}, &RankWork::operands).operands;
-    if (route_.greets) return time + kCall.greeting + local_hop(Protocol::ll);
+    if (route_.greets)
+      return time + (route_.parts ? 2 : 1) * (kCall.greeting + local_hop(Protocol::ll));
     if (route_.delegated()) time += kCall.delegation + kCall.per_delegate * (hardware_.sharers - 1);
     return route_.zero_copy() && situation_.may_greet() ? time + kCall.stream_query * kernels_
                                                         : time;
@@ -321,6 +323,32 @@ class Model {
 
 double estimate(const Route& route, const Situation& situation, std::span<const RankWork> works) {
   return Model(route, situation, works).time();
+}
+
+double estimate_relay(std::span<const RelayedBytes> messages, const Hardware& hardware) {
+  const Links& links = hardware.links;
+  const ChunkCosts& costs = kChunk[static_cast<int>(Protocol::simple)];
+  const NetworkCosts& network = links.nic_rate > 0 ? kRdma : kTcp;
+  double block = 0;
+  double hop = 0;
+  double wires[2][2] = {};
+  for (const RelayedBytes& message : messages) {
+    const double bytes = real(message.bytes);
+    const double chunks = real(ceil_div(message.bytes, message.slot_bytes));
+    block += std::ceil(chunks / message.channels) *
+             (costs.base + bytes / chunks * (1 / costs.load_rate + 1 / costs.store_rate));
+    wires[message.remote ? 1 : 0][message.sent ? 1 : 0] +=
+        !message.remote ? bytes / links.mesh_rate
+                        : chunks * network.per_message +
+                              bytes / (links.nic_rate > 0 ? links.nic_rate : kTcpRate);
+    const double local_hop = hardware.time_sliced
+                                 ? kTimeSlice * std::ceil(chunks / message.channels / kFifoSlots)
+                             : links.mesh_rate == Links::kNoLink ? 0
+                                                                 : kLinkHop[0];
+    hop = std::max(hop, message.remote ? network.hop + kHostFence : local_hop);
+  }
+  return kStreamLaunchMicroseconds + hardware.sharers * kCall.per_kernel + hop +
+         std::max({block, wires[0][0], wires[0][1], wires[1][0], wires[1][1]});
 }
 
 }  // namespace gpucoll

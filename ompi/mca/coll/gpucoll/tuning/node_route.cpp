@@ -27,9 +27,11 @@ class Layout {
   [[nodiscard]] bool works() const {
     const bool simple = method_.protocol == Protocol::simple;
     if (ranks_ == 1) return method_.algorithm == Algorithm::one_shot && simple;
+    if (method_.algorithm == Algorithm::nvls_mapped) return situation_.bound;
     if (route_.zero_copy()) {
       return situation_.mappable && simple &&
-             (route_.delegated() ? hardware_.sharers > 1 : !hardware_.time_sliced);
+             (route_.delegated() ? hardware_.sharers > 1 && !situation_.on_stream
+                                 : !hardware_.time_sliced);
     }
     return method_.algorithm <= Algorithm::nvls &&
            (method_.protocol != Protocol::ll128 || hardware_.whole_lines);
@@ -95,7 +97,8 @@ class Layout {
     const uint64_t least = std::max(kWarpBytes, std::min(bytes, roomy));
     const uint64_t chunk = std::bit_ceil(std::max(least, ceil_div(bytes, most_channels)));
     if (route_.algorithm != Algorithm::one_shot || route_.protocol != Protocol::ll ||
-        ranks_ > kMaxLegs || chunk * ranks_ > kBurstPacks * sizeof(Pack)) {
+        ranks_ > kMaxLegs || situation_.limits.least_channels > 1 ||
+        chunk * ranks_ > kBurstPacks * sizeof(Pack)) {
       return false;
     }
     route_.legs = ranks_;
@@ -115,8 +118,9 @@ class Layout {
       return stream(whole_gpu());
     }
     // Kernels that do not wait for each other need not be resident together.
-    const int channels = hardware_.sharers > 1 ? whole_gpu() : channels_;
+    const int channels = hardware_.sharers > 1 && !situation_.on_stream ? whole_gpu() : channels_;
     route_.greets = situation_.may_greet() && channels == channels_;
+    route_.parts = situation_.on_stream;
     const bool beside_root = pattern == Pattern::bcast || pattern == Pattern::reduce;
     const int workers = ranks_ - (beside_root && ranks_ > 2 ? 1 : 0);
     if (sliced) bytes = round_up(ceil_div(bytes, workers), kMappedGranule);
@@ -131,7 +135,8 @@ class Layout {
   void stream(int channels) {
     const bool chained =
         situation_.pattern == Pattern::scan || situation_.pattern == Pattern::exscan;
-    if (chained || std::max(method_.most_chunk_bytes, kStreamedChunkBytes) >= route_.chunk_bytes)
+    if (chained || situation_.refined || route_.multicasts() ||
+        std::max(method_.most_chunk_bytes, kStreamedChunkBytes) >= route_.chunk_bytes)
       return;
     route_.streams = true;
     route_.channels = channels;
@@ -146,8 +151,11 @@ class Layout {
     const uint64_t smallest = route_.zero_copy() ? kSmallestMappedChunkBytes : kSmallestChunkBytes;
     // A step that fits on its own stripe's channels keeps to them.
     const uint64_t per_stripe = std::max<uint64_t>(1, most_channels / route_.stripes);
-    const uint64_t most = bytes <= per_stripe * room ? per_stripe : most_channels;
-    const uint64_t channels = std::clamp<uint64_t>(bytes / std::min(smallest, room), 1, most);
+    const uint64_t least =
+        std::max<uint64_t>(1, ceil_div(situation_.limits.least_channels, route_.stripes));
+    const uint64_t most = bytes <= per_stripe * room ? std::max(per_stripe, least) : most_channels;
+    const uint64_t channels =
+        std::min({std::max(bytes / std::min(smallest, room), least), most, most_channels});
     const uint64_t share = std::max<uint64_t>(1, ceil_div(bytes, channels));
     const uint64_t rounds = ceil_div(share, room);
     route_.channels = static_cast<int>(std::min(channels * route_.stripes, most_channels));

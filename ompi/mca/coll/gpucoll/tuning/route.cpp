@@ -1,5 +1,7 @@
 #include "tuning/route.hpp"
 
+#include <numeric>
+
 #include "kernels/error.hpp"
 #include "tuning/wish.hpp"
 
@@ -28,6 +30,8 @@ Naming naming(Algorithm algorithm) {
       return {GPUCOLL_ALGORITHM_DIRECT, ", zero-copy, one kernel per GPU",
               GPUCOLL_ALGORITHM_DELEGATED};
     case Algorithm::nvls: return {GPUCOLL_ALGORITHM_NVLS};
+    case Algorithm::nvls_mapped: return {GPUCOLL_ALGORITHM_NVLS, ", zero-copy"};
+    case Algorithm::chain: return {GPUCOLL_ALGORITHM_RING, ", in rank order"};
     case Algorithm::nvls_tree: return {GPUCOLL_ALGORITHM_NVLS_TREE};
     case Algorithm::hierarchical: return {GPUCOLL_ALGORITHM_HIERARCHICAL};
     case Algorithm::gathered: return {GPUCOLL_ALGORITHM_HIERARCHICAL, ", gathered by node"};
@@ -65,17 +69,30 @@ const char* nvls_obstacle(const Situation& situation) {
   if (!links.multicast) return "not every GPU has multicast";
   if (cluster.rails() != cluster.widest()) return "the nodes have different numbers of ranks";
   if (links.channels < cluster.widest()) return "there are fewer channels than a node has ranks";
+  if (situation.in_rank_order) return "the sum must be in rank order";
   return situation.suits_switch ? nullptr : "the switch lacks this operation on this type";
 }
 
-std::optional<Route> lay_out(const Method& method, const Situation& situation) {
+std::optional<Route> lay_out(Method method, const Situation& situation) {
   if (!admits(method.algorithm, situation.pattern)) return std::nullopt;
+  if (situation.in_rank_order ? !keeps_rank_order(method.algorithm, situation.ranks())
+                              : method.algorithm == Algorithm::chain) {
+    return std::nullopt;
+  }
   if (is_nvls(method.algorithm) &&
       (method.protocol != Protocol::simple || nvls_obstacle(situation) != nullptr)) {
     return std::nullopt;
   }
-  return situation.spans_nodes() ? lay_out_on_cluster(method, situation)
-                                 : lay_out_on_node(method, situation);
+  const Limits& limits = situation.limits;
+  method.most_channels = std::max(method.most_channels, limits.least_channels);
+  if (is_nvls(method.algorithm) && limits.most_nvls_channels > 0) {
+    method.most_channels = std::min(method.most_channels, limits.most_nvls_channels);
+  }
+  std::optional route = situation.spans_nodes() ? lay_out_on_cluster(method, situation)
+                                                : lay_out_on_node(method, situation);
+  if (route && limits.cluster_size > 1)
+    route->cluster_size = std::gcd(route->channels, limits.cluster_size);
+  return route;
 }
 
 uint32_t Route::slot_bytes() const {
@@ -91,7 +108,7 @@ std::string Route::name() const {
 std::string Route::describe() const {
   return text(name(), naming(algorithm).detail, bands > 1 ? text(", ", bands, " side by side") : "",
               legs > 0 ? ", burst" : "", streams ? ", streamed" : "", ", ", channels, " x ",
-              chunk_bytes, " bytes");
+              chunk_bytes, " bytes", cluster_size > 1 ? text(", clusters of ", cluster_size) : "");
 }
 
 }  // namespace gpucoll

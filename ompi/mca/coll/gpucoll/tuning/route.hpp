@@ -31,12 +31,14 @@ struct Route {
   int stripes = 1;
   int bands = 1;  ///< if several, each stripe keeps to channels of its own
   bool spans_nodes = false;
-  int legs = 0;  ///< the number of ranks, if the chunks are cut to fit a burst
+  int legs = 0;        ///< the number of ranks, if the chunks are cut to fit a burst
+  bool parts = false;  ///< each kernel also waits until its partners' have finished
+  int cluster_size = 1;
 
   friend bool operator==(const Route&, const Route&) = default;
 
   [[nodiscard]] bool delegated() const { return algorithm == Algorithm::delegated; }
-  [[nodiscard]] bool zero_copy() const { return algorithm == Algorithm::mapped || delegated(); }
+  [[nodiscard]] bool zero_copy() const { return is_zero_copy(algorithm); }
   [[nodiscard]] bool multicasts() const { return is_nvls(algorithm); }
   [[nodiscard]] uint32_t slot_bytes() const;
   /// Such as "ring/ll128".
@@ -53,7 +55,7 @@ const char* nvls_obstacle(const Situation& situation);
 
 /// Cuts a call's steps into chunks, and spreads them over channels. Empty if the method cannot
 /// serve the call. One that can, can serve any shorter call too.
-std::optional<Route> lay_out(const Method& method, const Situation& situation);
+std::optional<Route> lay_out(Method method, const Situation& situation);
 std::optional<Route> lay_out_on_node(const Method& method, const Situation& situation);
 std::optional<Route> lay_out_on_cluster(const Method& method, const Situation& situation);
 

@@ -78,7 +78,7 @@ void save_rules(const Rules& rules, const std::string& path) {
 uint64_t fingerprint(const Rules& rules) { return std::hash<std::string>{}(write(rules)); }
 
 Wish forced_wish(const gpucoll_settings& settings, gpucoll_collective collective) {
-  if (collective == gpucoll_reduce_local) return {};
+  if (collective == coll_reduce_local) return {};
   const auto first = [](int own, int general) { return own != 0 ? own : general; };
   return {
       static_cast<gpucoll_algorithm>(first(settings.algorithm_of[collective], settings.algorithm)),
@@ -86,11 +86,17 @@ Wish forced_wish(const gpucoll_settings& settings, gpucoll_collective collective
 }
 
 Wish find_wish(const gpucoll_settings& settings, const Rules& rules, const Situation& situation) {
-  if (const Wish forced = forced_wish(settings, situation.collective); forced != Wish{})
-    return forced;
+  Wish wish = forced_wish(settings, situation.collective);
   const auto rule =
       std::ranges::find_if(rules, [&](const Rule& each) { return each.matches(situation); });
-  return rule == rules.end() ? Wish{} : rule->wish;
+  if (wish == Wish{} && rule != rules.end()) wish = rule->wish;
+  if (settings.collnet == GPUCOLL_COLLNET_ON && wish.algorithm == GPUCOLL_ALGORITHM_AUTO) {
+    wish.algorithm = GPUCOLL_ALGORITHM_COLLNET_DIRECT;
+  } else if (settings.collnet == GPUCOLL_COLLNET_OFF &&
+             (wish.names(Algorithm::collnet_direct) || wish.names(Algorithm::collnet_chain))) {
+    wish.algorithm = GPUCOLL_ALGORITHM_AUTO;
+  }
+  return wish;
 }
 
 }  // namespace gpucoll

@@ -32,7 +32,7 @@ uint64_t fingerprint(const Rules& rules);
 /// What the parameters force for a collective.
 Wish forced_wish(const gpucoll_settings& settings, gpucoll_collective collective);
 
-/// That, or else the first rule that matches.
+/// That, or else the first rule that matches, with a collnet if the settings say so.
 Wish find_wish(const gpucoll_settings& settings, const Rules& rules, const Situation& situation);
 
 }  // namespace gpucoll

@@ -29,8 +29,8 @@ enum gpucoll_backend { GPUCOLL_BACKEND_CUDA, GPUCOLL_BACKEND_CPU, GPUCOLL_BACKEN
   X(neighbor_alltoallv)        \
   X(neighbor_alltoallw)
 
-#define GPUCOLL_ENUMERATOR(name) gpucoll_##name,
-enum gpucoll_collective { GPUCOLL_COLLECTIVES(GPUCOLL_ENUMERATOR) gpucoll_reduce_local };
+#define GPUCOLL_ENUMERATOR(name) coll_##name,
+enum gpucoll_collective { GPUCOLL_COLLECTIVES(GPUCOLL_ENUMERATOR) coll_reduce_local };
 #undef GPUCOLL_ENUMERATOR
 
 /* As parameters and tuning files name them. Their numbers are valid values too, so the lists only
@@ -83,18 +83,37 @@ enum gpucoll_fault {
   GPUCOLL_FAULT_MULTICAST
 };
 
+enum gpucoll_collnet { GPUCOLL_COLLNET_AUTO, GPUCOLL_COLLNET_ON, GPUCOLL_COLLNET_OFF };
+
+/* Those that a communicator's info may set, and that must be equal on all of its ranks. */
+#define GPUCOLL_COMMON_SETTINGS(X) \
+  X(algorithm)                     \
+  X(protocol)                      \
+  X(channels)                      \
+  X(min_channels)                  \
+  X(nvls_channels) X(net_channels) X(cluster_size) X(collnet) X(reproducible) X(share)
+
 struct gpucoll_settings {
   int priority;
   int backend;
   int algorithm;
   int protocol;
   /* By collective. These go before the two above. */
-  int algorithm_of[gpucoll_reduce_local];
-  int protocol_of[gpucoll_reduce_local];
+  int algorithm_of[coll_reduce_local];
+  int protocol_of[coll_reduce_local];
   char* tuning_file;
   int nvls;
   int zero_copy;
   int channels;
+  int min_channels;
+  int nvls_channels;
+  int net_channels;
+  int cluster_size;
+  int collnet;
+  int reproducible;
+  int share;
+  char* net_devices;
+  int traffic_class;
   int gpu_sharing;
   int p2p_level;
   int gdr;

@@ -56,6 +56,15 @@ struct Hardware {
   }
 };
 
+/// What the settings ask of a launch. Zero asks nothing.
+struct Limits {
+  int least_channels = 0;
+  int most_nvls_channels = 0;
+  int cluster_size = 0;
+
+  friend bool operator==(const Limits&, const Limits&) = default;
+};
+
 struct Situation {
   /// Across nodes a rank of an irregular exchange knows nothing of the others' sizes, so all take
   /// them to be this.
@@ -77,8 +86,16 @@ struct Situation {
   bool blocking = true;
   /// It has no reduction, or one that a switch can do.
   bool suits_switch = true;
+  bool bound = false;          ///< its buffers are bound to the switch
+  bool in_rank_order = false;  ///< it must take an algorithm that `keeps_rank_order`
+  bool refined = false;        ///< it scales or widens, which the conveyor cannot
+  bool on_stream = false;      ///< no host watches its kernels, so each must meet its peers' itself
+  Limits limits{};
 
   friend bool operator==(const Situation&, const Situation&) = default;
+
+  /// Takes in the settings and the reduction, once the hardware and `mappable` are known.
+  void obey(const gpucoll_settings& settings, Reducer reducer, Scaling scaling);
 
   [[nodiscard]] bool may_greet() const { return ordered && !packed; }
   [[nodiscard]] int ranks() const { return cluster->ranks(); }

@@ -34,29 +34,29 @@ Blocks blocks_of(const Situation& situation, int rank) {
   };
   const std::vector<Block> none;
   switch (situation.collective) {
-    case gpucoll_allgather:
-    case gpucoll_allgatherv: return {one, all()};
-    case gpucoll_reduce_scatter:
-    case gpucoll_reduce_scatter_block: return {all(), one};
-    case gpucoll_alltoall:
-    case gpucoll_alltoallv:
-    case gpucoll_alltoallw:
+    case coll_allgather:
+    case coll_allgatherv: return {one, all()};
+    case coll_reduce_scatter:
+    case coll_reduce_scatter_block: return {all(), one};
+    case coll_alltoall:
+    case coll_alltoallv:
+    case coll_alltoallw:
       if (situation.degree + 1 >= situation.ranks()) return {all(), all()};
       [[fallthrough]];
-    case gpucoll_neighbor_alltoall:
-    case gpucoll_neighbor_alltoallv:
-    case gpucoll_neighbor_alltoallw:
+    case coll_neighbor_alltoall:
+    case coll_neighbor_alltoallv:
+    case coll_neighbor_alltoallw:
       return {neighbors(situation, rank, 1, bytes), neighbors(situation, rank, -1, bytes)};
-    case gpucoll_neighbor_allgather:
-    case gpucoll_neighbor_allgatherv:
+    case coll_neighbor_allgather:
+    case coll_neighbor_allgatherv:
       return {neighbors(situation, rank, 1, 0), neighbors(situation, rank, -1, bytes)};
-    case gpucoll_gather:
-    case gpucoll_gatherv: return {one, all(rank == 0)};
-    case gpucoll_scatter:
-    case gpucoll_scatterv: return {all(rank == 0), one};
-    case gpucoll_bcast: return rank == 0 ? Blocks{one, none} : Blocks{none, one};
-    case gpucoll_reduce: return {one, rank == 0 ? one : none};
-    case gpucoll_exscan: return {one, rank == 0 ? none : one};
+    case coll_gather:
+    case coll_gatherv: return {one, all(rank == 0)};
+    case coll_scatter:
+    case coll_scatterv: return {all(rank == 0), one};
+    case coll_bcast: return rank == 0 ? Blocks{one, none} : Blocks{none, one};
+    case coll_reduce: return {one, rank == 0 ? one : none};
+    case coll_exscan: return {one, rank == 0 ? none : one};
     default: return {one, one};
   }
 }
@@ -70,7 +70,7 @@ Accesses count(std::span<const Operand> operands, const Task& task) {
       ++(remote ? accesses.remote : accesses.local);
     } else if (operand.is_signal()) {
       ++accesses.signals;
-    } else if (operand.kind == Operand::Kind::multicast) {
+    } else if (operand.is_switched()) {
       ++accesses.switched;
     } else {
       ++(operand.rank == task.rank ? accesses.own : accesses.mapped);
@@ -105,7 +105,7 @@ void add_traffic(const Plan& plan, const Task& task, RankWork& own, std::span<Ra
     if (operand.is_buffer() && operand.rank != task.rank) {
       own.mapped.*here += bytes;
       all[operand.rank].mapped.*there += bytes;
-    } else if (operand.kind == Operand::Kind::multicast) {
+    } else if (operand.is_switched()) {
       own.switched.*here += bytes;
       for (const int member : task.locals())
         (task.cluster->nodes() > 1 ? own : all[member]).switched.*there += bytes;
@@ -149,7 +149,8 @@ std::vector<RankWork> survey(Algorithm algorithm, int bands, const Situation& si
                     .own = buffers[i],
                     .all = buffers,
                     .cluster = situation.cluster,
-                    .bands = bands};
+                    .bands = bands,
+                    .everywhere = buffers[i]};
     plan.clear();
     build_plan(algorithm, task, plan);
     add_loads(plan, task, works[i]);

@@ -1,0 +1,117 @@
+/* gpucoll's optional C interface: collectives that are ordered on a CUDA stream, on an MPI_Comm.
+ * docs/api.md is its reference. */
+#ifndef GPUCOLL_H
+#define GPUCOLL_H
+
+#include <mpi.h>
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The same type as cudaStream_t and CUstream. */
+typedef struct CUstream_st* gpucoll_stream;
+
+typedef enum {
+  GPUCOLL_SUCCESS = 0,
+  GPUCOLL_ERR_CUDA = 1,
+  GPUCOLL_ERR_SYSTEM = 2,
+  GPUCOLL_ERR_INTERNAL = 3,
+  GPUCOLL_ERR_ARGUMENT = 4,
+  GPUCOLL_ERR_USAGE = 5,
+  GPUCOLL_ERR_REMOTE = 6,
+  GPUCOLL_IN_PROGRESS = 7
+} gpucoll_result;
+
+const char* gpucoll_result_string(gpucoll_result result);
+/* The cause of this thread's last error. */
+const char* gpucoll_last_error(void);
+
+/* Stream calls. Each takes the arguments of its MPI namesake, and returns at once. */
+
+gpucoll_result gpucoll_allreduce(const void* sendbuf, void* recvbuf, size_t count,
+                                 MPI_Datatype type, MPI_Op op, MPI_Comm comm,
+                                 gpucoll_stream stream);
+gpucoll_result gpucoll_reduce(const void* sendbuf, void* recvbuf, size_t count, MPI_Datatype type,
+                              MPI_Op op, int root, MPI_Comm comm, gpucoll_stream stream);
+/* As MPI_Reduce_scatter_block. */
+gpucoll_result gpucoll_reduce_scatter(const void* sendbuf, void* recvbuf, size_t recvcount,
+                                      MPI_Datatype type, MPI_Op op, MPI_Comm comm,
+                                      gpucoll_stream stream);
+gpucoll_result gpucoll_bcast(void* buffer, size_t count, MPI_Datatype type, int root, MPI_Comm comm,
+                             gpucoll_stream stream);
+gpucoll_result gpucoll_allgather(const void* sendbuf, size_t sendcount, MPI_Datatype sendtype,
+                                 void* recvbuf, size_t recvcount, MPI_Datatype recvtype,
+                                 MPI_Comm comm, gpucoll_stream stream);
+gpucoll_result gpucoll_alltoall(const void* sendbuf, size_t sendcount, MPI_Datatype sendtype,
+                                void* recvbuf, size_t recvcount, MPI_Datatype recvtype,
+                                MPI_Comm comm, gpucoll_stream stream);
+gpucoll_result gpucoll_gather(const void* sendbuf, size_t sendcount, MPI_Datatype sendtype,
+                              void* recvbuf, size_t recvcount, MPI_Datatype recvtype, int root,
+                              MPI_Comm comm, gpucoll_stream stream);
+gpucoll_result gpucoll_scatter(const void* sendbuf, size_t sendcount, MPI_Datatype sendtype,
+                               void* recvbuf, size_t recvcount, MPI_Datatype recvtype, int root,
+                               MPI_Comm comm, gpucoll_stream stream);
+/* These two have no tags: messages between two ranks match in order. They need a communicator that
+ * is prepared. */
+gpucoll_result gpucoll_send(const void* buffer, size_t count, MPI_Datatype type, int dest,
+                            MPI_Comm comm, gpucoll_stream stream);
+gpucoll_result gpucoll_recv(void* buffer, size_t count, MPI_Datatype type, int source,
+                            MPI_Comm comm, gpucoll_stream stream);
+
+/* Groups. A thread's stream calls wait for its outermost group to end, and then run together. */
+
+gpucoll_result gpucoll_group_start(void);
+gpucoll_result gpucoll_group_end(void);
+/* Ends the outermost group without running it. */
+gpucoll_result gpucoll_group_estimate(double* seconds);
+
+/* Datatypes and operations, for stream calls and for MPI's collectives. They need MPI_Init, and
+ * are null handles if Open MPI has not loaded gpucoll. Do not free them. */
+
+MPI_Datatype gpucoll_float16(void);
+MPI_Datatype gpucoll_bfloat16(void);
+MPI_Datatype gpucoll_float8_e4m3(void);
+MPI_Datatype gpucoll_float8_e5m2(void);
+MPI_Op gpucoll_sum(void);
+MPI_Op gpucoll_prod(void);
+MPI_Op gpucoll_min(void);
+MPI_Op gpucoll_max(void);
+MPI_Op gpucoll_avg(void);
+
+typedef enum {
+  GPUCOLL_SCALAR_ON_HOST = 0,  /* read now */
+  GPUCOLL_SCALAR_ON_DEVICE = 1 /* read whenever a collective runs */
+} gpucoll_residence;
+
+/* A sum in which this rank's input is first multiplied by a scalar of `type`. Give it to
+ * MPI_Op_free. */
+gpucoll_result gpucoll_premul_sum(const void* scalar, MPI_Datatype type,
+                                  gpucoll_residence residence, MPI_Op* op);
+
+/* Windows, on which stream calls are zero-copy. All ranks make one together, with the same size. */
+
+gpucoll_result gpucoll_window_register(void* base, size_t bytes, MPI_Comm comm);
+gpucoll_result gpucoll_window_allocate(size_t bytes, MPI_Comm comm, void** base);
+/* Waits for the communicator's stream calls, and frees the memory if gpucoll allocated it. */
+gpucoll_result gpucoll_window_release(void* base, MPI_Comm comm);
+
+/* Life cycle. */
+
+/* Sets a communicator up on the current device, as its first stream collective would. Collective.
+ */
+gpucoll_result gpucoll_comm_prepare(MPI_Comm comm);
+/* The same, but it may return GPUCOLL_IN_PROGRESS, as gpucoll_comm_state then does for a while. */
+gpucoll_result gpucoll_comm_iprepare(MPI_Comm comm);
+/* Returns the communicator's asynchronous error, if it has one. */
+gpucoll_result gpucoll_comm_state(MPI_Comm comm);
+gpucoll_result gpucoll_comm_device(MPI_Comm comm, int* device);
+/* Ends this rank's pending work without waiting for peers. Only MPI_Comm_free should follow. */
+gpucoll_result gpucoll_comm_abort(MPI_Comm comm);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,99 @@
+#include "kernels/cuda/module.hpp"
+
+#include <algorithm>
+
+/// The kernels, as nvcc compiled them.
+extern "C" const unsigned long long gpucoll_fatbin[];
+
+namespace gpucoll {
+
+Module::Module(const std::shared_ptr<const Context>& context) : cu_(context->driver) {
+  const ContextScope scope = context->enter();
+  CUmodule module = nullptr;
+  GPUCOLL_CU(cu_, cuModuleLoadData, &module, gpucoll_fatbin);
+  module_ =
+      own(context, module, [](const Driver& cu, CUmodule owned) { cu.cuModuleUnload(owned); });
+
+  // Looking a kernel up also loads it. A lazy load later would wait for running kernels.
+  constexpr std::array<const char*, kKernels> kNames = {
+      "gpucoll_simple",         "gpucoll_ll",
+      "gpucoll_ll128",          "gpucoll_burst",
+      "gpucoll_refined_simple", "gpucoll_refined_ll",
+      "gpucoll_refined_ll128",  "gpucoll_refined_burst",
+      "gpucoll_nvls",           "gpucoll_relay",
+      "gpucoll_copy",           "gpucoll_probe",
+      "gpucoll_deposit",        "gpucoll_summon"};
+  for (int kernel = 0; kernel < kKernels; ++kernel) {
+    GPUCOLL_CU(cu_, cuModuleGetFunction, &kernels_[kernel], module, kNames[kernel]);
+  }
+
+  CUdevice device = 0;
+  int clusters = 0;
+  GPUCOLL_CU(cu_, cuCtxGetDevice, &device);
+  GPUCOLL_CU(cu_, cuDeviceGetAttribute, &clusters, CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, device);
+  has_clusters_ = clusters != 0;
+}
+
+template <class... Parameters>
+void Module::start(Kernel kernel, unsigned columns, unsigned rows, unsigned threads,
+                   CUstream stream, const Parameters&... parameters) const {
+  void* addresses[] = {const_cast<void*>(static_cast<const void*>(&parameters))...};
+  GPUCOLL_CU(cu_, cuLaunchKernel, kernels_[kernel], columns, rows, 1, threads, 1, 1, 0, stream,
+             addresses, nullptr);
+}
+
+Module::Kernel Module::kernel_for(const Program& program) {
+  if (program.courses > 0) return kRelay;
+  if (program.window != nullptr) return kNvls;
+  const int plain = program.legs > 0 ? kBurst : static_cast<int>(program.protocol);
+  return static_cast<Kernel>(plain + (program.refined ? kRefined : 0));
+}
+
+void Module::launch(const Program& program, CUstream stream) const {
+  const Kernel kernel = kernel_for(program);
+  if (program.cluster_size <= 1 || !has_clusters_) {
+    return start(kernel, program.channels, 1, program.threads, stream, program);
+  }
+  CUlaunchAttribute cluster{};
+  cluster.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+  cluster.value.clusterDim = {program.cluster_size, 1, 1};
+  const CUlaunchConfig config{program.channels, 1,        1, program.threads, 1, 1, 0,
+                              stream,           &cluster, 1};
+  void* parameter = const_cast<Program*>(&program);
+  GPUCOLL_CU(cu_, cuLaunchKernelEx, &config, kernels_[kernel], &parameter, nullptr);
+}
+
+void Module::copy(std::span<const Transfer> transfers, CUstream stream) const {
+  constexpr uint64_t kMostBlocks = 1U << 16;
+  while (!transfers.empty()) {
+    TransferBatch batch{};
+    const size_t count = std::min<size_t>(transfers.size(), TransferBatch::kCapacity);
+    uint64_t blocks = 1;
+    for (size_t i = 0; i < count; ++i) {
+      const Transfer& transfer = batch.transfers[i] = transfers[i];
+      const uint64_t each = uint64_t{TransferBatch::kThreads} * (transfer.transposes ? 16 : 4);
+      blocks = std::max(blocks, ceil_div(transfer.end - transfer.begin, each * transfer.unit));
+    }
+    start(kCopy, std::min(blocks, kMostBlocks), count, TransferBatch::kThreads, stream, batch);
+    transfers = transfers.subspan(count);
+  }
+}
+
+void Module::probe(const ProbeBatch& batch, CUstream stream) const {
+  start(kProbe, batch.count, 1, 1, stream, batch);
+}
+
+void Module::deposit(Pack* to, std::span<const Pack> packs, CUstream stream) const {
+  for (size_t first = 0; first < packs.size(); first += Deposit::kPacks) {
+    const size_t count = std::min<size_t>(packs.size() - first, Deposit::kPacks);
+    Deposit deposit{{}, to + first};
+    std::ranges::copy(packs.subspan(first, count), deposit.packs);
+    start(kDeposit, 1, 1, count, stream, deposit);
+  }
+}
+
+void Module::summon(Mailbox* mailbox, uint32_t job, CUstream stream) const {
+  start(kSummon, 1, 1, 1, stream, mailbox, job);
+}
+
+}  // namespace gpucoll

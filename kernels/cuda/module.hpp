@@ -1,0 +1,49 @@
+// gpucoll's kernels, loaded in one context, which must be current to launch them.
+#pragma once
+
+#include "kernels/cuda/context.hpp"
+
+namespace gpucoll {
+
+class Module {
+ public:
+  explicit Module(const std::shared_ptr<const Context>& context);
+
+  void launch(const Program& program, CUstream stream) const;
+  void copy(std::span<const Transfer> transfers, CUstream stream) const;
+  void probe(const ProbeBatch& batch, CUstream stream) const;
+  void deposit(Pack* to, std::span<const Pack> packs, CUstream stream) const;
+  void summon(Mailbox* mailbox, uint32_t job, CUstream stream) const;
+
+ private:
+  enum Kernel {
+    kSimple,
+    kLl,
+    kLl128,
+    kBurst,
+    kRefined,  ///< the same four again
+    kNvls = 2 * kRefined,
+    kRelay,
+    kCopy,
+    kProbe,
+    kDeposit,
+    kSummon,
+    kKernels
+  };
+
+  static Kernel kernel_for(const Program& program);
+  template <class... Parameters>
+  void start(Kernel kernel, unsigned columns, unsigned rows, unsigned threads, CUstream stream,
+             const Parameters&... parameters) const;
+
+  const Driver& cu_;
+  std::shared_ptr<CUmod_st> module_;
+  std::array<CUfunction, kKernels> kernels_{};
+  bool has_clusters_ = false;
+};
+
+std::unique_ptr<Sequencer> make_cuda_sequencer(Device& device,
+                                               const std::shared_ptr<const Context>& context,
+                                               const Module& module);
+
+}  // namespace gpucoll

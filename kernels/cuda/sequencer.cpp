@@ -1,0 +1,108 @@
+// An event follows each batch, and a batch on another stream waits for it. Events do not reach into
+// a capture or out of one, so each capture is a sequence of its own.
+
+#include <new>
+
+#include "kernels/cuda/module.hpp"
+
+namespace gpucoll {
+namespace {
+
+class CudaSequencer final : public Sequencer {
+ public:
+  CudaSequencer(Device& device, const std::shared_ptr<const Context>& context, const Module& module)
+      : cu_(context->driver),
+        context_(context),
+        module_(module),
+        mailbox_(device.allocate_pinned(sizeof(Mailbox))),
+        memory_(device.allocate(kLongestBodyBytes + sizeof(Ledger))) {
+    const ContextScope scope = context->enter();
+    new (mailbox_.get()) Mailbox{};
+    device.zero(memory_.get() + kLongestBodyBytes, sizeof(Ledger));
+    live_.event = make_event(context);
+    captured_.event = make_event(context);
+  }
+
+  bool begin(UserStream stream) override {
+    const ContextScope scope = context_->enter();
+    stream_ = static_cast<CUstream>(stream);
+    const uint64_t capture = cu_.capture_of(stream_);
+    current_ = capture != 0 ? &captured_ : &live_;
+    // A handle may be that of a stream which was destroyed with work on it, or stand for one stream
+    // in each thread. A stream that is being captured has no id to give.
+    unsigned long long id = 0;
+    if (capture == 0) GPUCOLL_CU(cu_, cuStreamGetId, stream_, &id);
+    if (current_->capture == capture && (capture != 0 || current_->stream != id)) {
+      GPUCOLL_CU(cu_, cuStreamWaitEvent, stream_, current_->event.get(), 0);
+    }
+    current_->capture = capture;
+    current_->stream = id;
+    return capture != 0;
+  }
+
+  void launch(Program& program, std::span<const Pack> spilled_body) override {
+    constexpr uint32_t kAbortCheckNs = 100'000;
+    const ContextScope scope = context_->enter();
+    auto* spill = reinterpret_cast<Pack*>(memory_.get());
+    module_.deposit(spill, spilled_body, stream_);
+    program.spilled_body = spilled_body.empty() ? nullptr : spill;
+    program.unattended = true;
+    program.patience_ns = kAbortCheckNs;
+    program.mailbox = &mailbox();
+    program.ledger = reinterpret_cast<Ledger*>(memory_.get() + kLongestBodyBytes);
+    module_.launch(program, stream_);
+  }
+
+  void copy(std::span<const Transfer> transfers) override {
+    const ContextScope scope = context_->enter();
+    module_.copy(transfers, stream_);
+  }
+
+  void summon(uint32_t job) override {
+    const ContextScope scope = context_->enter();
+    module_.summon(&mailbox(), job, stream_);
+  }
+
+  void end() override {
+    const ContextScope scope = context_->enter();
+    GPUCOLL_CU(cu_, cuEventRecord, current_->event.get(), stream_);
+  }
+
+  [[nodiscard]] Mailbox& mailbox() override { return *reinterpret_cast<Mailbox*>(mailbox_.get()); }
+
+  bool drained() override {
+    if (!context_->alive()) return true;
+    const ContextScope scope = context_->enter();
+    const CUresult result = cu_.cuEventQuery(live_.event.get());
+    if (result != CUDA_ERROR_NOT_READY) cu_.check(result, "cuEventQuery");
+    return result == CUDA_SUCCESS;
+  }
+
+ private:
+  /// The end of the last batch.
+  struct Tail {
+    std::shared_ptr<CUevent_st> event;
+    uint64_t capture = 0;
+    uint64_t stream = 0;
+  };
+
+  const Driver& cu_;
+  std::shared_ptr<const Context> context_;
+  const Module& module_;
+  Storage mailbox_;
+  Storage memory_;  ///< a long body, then the ledger
+  Tail live_;
+  Tail captured_;
+  Tail* current_ = nullptr;
+  CUstream stream_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Sequencer> make_cuda_sequencer(Device& device,
+                                               const std::shared_ptr<const Context>& context,
+                                               const Module& module) {
+  return std::make_unique<CudaSequencer>(device, context, module);
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,143 @@
+// Runs sends and receives. Unlike a plan's steps they have no order: a block moves a chunk of
+// whichever can go on, so none holds up another.
+//
+// Chunk k of a message takes channel k modulo the course's channels, over Simple.
+#pragma once
+
+#include "kernels/executor/await.hpp"
+#include "kernels/protocol/simple.hpp"
+
+namespace gpucoll {
+
+/// A block's shared memory. A machine that resumes a relay must keep it.
+struct RelayState {
+  /// How far a course has come.
+  struct Place {
+    std::byte* address[2];
+    uint64_t offset;
+    uint64_t ticket;
+    uint32_t message;
+    uint32_t bytes;  ///< of a chunk that can move now; otherwise zero
+  };
+
+  Place places[2 * kMaxLinks];
+};
+
+template <class Machine>
+class Relay {
+ public:
+  GPUCOLL_INLINE Relay(Machine& machine, const Program& program, RelayState& state)
+      : machine_(machine),
+        program_(program),
+        places_(state.places),
+        channel_(machine.block()),
+        courses_(reinterpret_cast<const Course*>(program.spilled_body ? program.spilled_body
+                                                                      : program.body)),
+        messages_(reinterpret_cast<const Parcel*>(courses_ + program.courses)) {}
+
+  GPUCOLL_INLINE void run() {
+    if (!program_.resume)
+      each_own([&](const Course& course, Place& place) { begin(course, place); });
+    Cursor::Phase phase = Cursor::Phase::done;
+    for (Patience patience; !machine_.all(look());) {
+      const bool moved = move_chunks();
+      if (moved) patience = {};
+      if (!moved) machine_.relax();
+      if (machine_.all(moved || machine_.thread() != 0 || patience.lasts(machine_, program_)))
+        continue;
+      phase = Cursor::Phase::steps;
+      break;
+    }
+    leave(machine_, program_, {phase, 0, 0});
+  }
+
+ private:
+  using Place = RelayState::Place;
+  static constexpr int kWire = static_cast<int>(Protocol::simple);
+
+  /// Each course has a thread that looks after it.
+  template <class Visit>
+  GPUCOLL_INLINE void each_own(Visit visit) {
+    for (uint32_t i = machine_.thread(); i < program_.courses; i += machine_.threads()) {
+      visit(courses_[i], places_[i]);
+    }
+  }
+
+  GPUCOLL_INLINE uint64_t& counter(const Course& course) const {
+    ChannelEnd& local = course.link.local[channel_];
+    return course.sends ? local.sent[kWire] : local.received[kWire];
+  }
+
+  GPUCOLL_INLINE void begin(const Course& course, Place& place) const {
+    place = {{}, uint64_t{channel_} * course.slot_bytes, 0, course.end_message, 0};
+    if (channel_ >= course.channels) return;
+    place.message = course.first_message;
+    place.ticket = counter(course) + 1;
+  }
+
+  /// Hands on the chunks that have moved, and finds the next. Returns whether there are none.
+  GPUCOLL_INLINE bool look() {
+    bool finished = true;
+    each_own([&](const Course& course, Place& place) {
+      if (place.bytes > 0) commit(course, place);
+      for (; place.message < course.end_message && place.offset >= messages_[place.message].bytes;
+           ++place.message) {
+        place.offset = uint64_t{channel_} * course.slot_bytes;
+      }
+      if (place.message == course.end_message) return;
+      finished = false;
+      if (can_move(course, place.ticket)) resolve(course, place);
+    });
+    return finished;
+  }
+
+  GPUCOLL_INLINE bool can_move(const Course& course, uint64_t ticket) {
+    const ChannelEnd& local = course.link.local[channel_];
+    return course.sends ? ticket <= machine_.load_credit(&local.freed[kWire]) + kFifoSlots
+                        : Simple::can_receive(machine_, local, nullptr, ticket);
+  }
+
+  GPUCOLL_INLINE void resolve(const Course& course, Place& place) const {
+    const Parcel message = messages_[place.message];
+    const uint64_t slot =
+        (uint64_t{channel_} * kFifoSlots + place.ticket % kFifoSlots) * course.slot_bytes;
+    place.address[course.sends ? 0 : 1] = message.address + place.offset;
+    place.address[course.sends ? 1 : 0] =
+        (course.sends ? course.link.outbound : course.link.inbound) + slot;
+    const uint64_t left = message.bytes - place.offset;
+    place.bytes = left < course.slot_bytes ? left : course.slot_bytes;
+  }
+
+  GPUCOLL_INLINE bool move_chunks() {
+    bool moved = false;
+    for (uint32_t i = 0; i < program_.courses; ++i) {
+      if (places_[i].bytes == 0) continue;
+      Simple::copy(
+          machine_,
+          {places_[i].address, nullptr, 1, 2, places_[i].bytes, {}, nullptr, nullptr, nullptr});
+      moved = true;
+    }
+    return moved;
+  }
+
+  GPUCOLL_INLINE void commit(const Course& course, Place& place) {
+    ChannelEnd& remote = course.link.remote[channel_];
+    if (course.sends) {
+      Simple::publish(machine_, remote, place.ticket);
+    } else {
+      machine_.store_credit(&remote.freed[kWire], place.ticket);
+    }
+    counter(course) = place.ticket++;
+    place.offset += uint64_t{course.channels} * course.slot_bytes;
+    place.bytes = 0;
+  }
+
+  Machine& machine_;
+  const Program& program_;
+  Place* const places_;
+  const uint32_t channel_;
+  const Course* const courses_;
+  const Parcel* const messages_;
+};
+
+}  // namespace gpucoll

@@ -1,0 +1,46 @@
+// Floating-point formats that the CPU lacks. They round as CUDA's do: to the nearest, ties to even.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+
+namespace gpucoll {
+
+/// `kLargest` is the code of the largest finite number, and `kOverflow` what any larger becomes.
+template <class Bits, int kMantissaBits, Bits kLargest, Bits kOverflow>
+class Minifloat {
+ public:
+  Minifloat() = default;
+
+  explicit Minifloat(float value) : bits(std::isnan(value) ? kNan : encode(std::fabs(value))) {
+    if (!std::isnan(value) && std::signbit(value)) bits |= kSign;
+  }
+
+  explicit operator float() const { return std::copysign(decode(bits & kNan), 1 - (bits & kSign)); }
+
+  Bits bits;
+
+ private:
+  static constexpr int kSign = 1 << (8 * sizeof(Bits) - 1);
+  static constexpr int kNan = kSign - 1;
+  static constexpr int kOne = 1 << kMantissaBits;
+  static constexpr int kLeastExponent = 2 - kSign / kOne / 2;
+
+  /// Codes count on from one exponent to the next, so rounding up needs no special case.
+  static int encode(float size) {
+    if (std::isinf(size)) return kOverflow;
+    const int exponent = std::max(std::ilogb(size), kLeastExponent);
+    const auto units = static_cast<int>(std::lrint(std::ldexp(size, kMantissaBits - exponent)));
+    return std::min<int>((exponent - kLeastExponent) * kOne + units, kOverflow);
+  }
+
+  static float decode(int code) {
+    if (code > kLargest) return code % kOne == 0 ? INFINITY : NAN;
+    const int steps = std::max(code / kOne - 1, 0);
+    return std::ldexp(static_cast<float>(code - steps * kOne),
+                      steps + kLeastExponent - kMantissaBits);
+  }
+};
+
+}  // namespace gpucoll

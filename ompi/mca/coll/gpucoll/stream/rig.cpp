@@ -1,0 +1,61 @@
+#include "stream/rig.hpp"
+
+#include "kernels/hash.hpp"
+
+namespace gpucoll {
+
+Rig::Rig(Process& process, std::shared_ptr<Endpoint> endpoint)
+    : process_(process),
+      endpoint_(std::move(endpoint)),
+      segment_(Segment::create(sizeof(Cards))),
+      wirings_{make_wiring(kCollectives), make_wiring(kMessages)},
+      scratch_(endpoint_->device().allocate(kScratchBytes)),
+      sequencer_(endpoint_->make_sequencer()) {}
+
+Rig::~Rig() {
+  try {
+    wait_until_drained();
+  } catch (const Error&) {
+    abort();  // the context is broken, so no kernel will serve the ferry
+  }
+}
+
+Wiring Rig::make_wiring(Purpose purpose) {
+  const Card& model = endpoint_->card();
+  Card& card = cards()[purpose];
+  card.key = mix(model.key + purpose, segment_.id);
+  card.device = model.device;
+  card.site = model.site;
+  card.nic_rate = model.nic_rate;
+  return {endpoint_->device(), card, process_.settings, process_.job.ranks_on_node};
+}
+
+const Rig::Cards& Rig::meet(int segment) {
+  if (segment == segment_.id) return cards();
+  if (!peers_.contains(segment)) peers_.emplace(segment, Segment::attach(segment, sizeof(Cards)));
+  return *reinterpret_cast<const Cards*>(peers_.at(segment).memory.get());
+}
+
+Ferry& Rig::ferry(const Outlet& outlet, uint64_t occasion) {
+  if (ferry_) return *ferry_;
+  const auto enter = [this](const std::function<void()>& work) {
+    process_.backend->adopt_thread();
+    endpoint_->device().within(work);
+  };
+  return ferry_.emplace(*process_.network,
+                        endpoint_->make_proxy(*process_.network, outlet, occasion),
+                        sequencer_->mailbox(), enter);
+}
+
+void Rig::wait_until_drained() const {
+  while (!sequencer_->drained()) std::this_thread::yield();
+}
+
+void Rig::abort() {
+  if (endpoint_->device().alive()) std::atomic_ref(sequencer_->mailbox().abort) = 1;
+  cards()[kCollectives].gone = true;
+}
+
+bool Rig::aborted() const { return std::atomic_ref(sequencer_->mailbox().abort) != 0; }
+
+}  // namespace gpucoll

@@ -1,0 +1,59 @@
+// The ferry: a proxy with a thread of its own, for kernels that no host watches.
+//
+// A graph may launch one at any time, without a call to gpucoll. So a short kernel ahead of it
+// summons the thread by the number of a job, and waits until the links are ready for that.
+#pragma once
+
+#include "transports/ucx/proxy.hpp"
+
+namespace gpucoll {
+
+class Ferry {
+ public:
+  /// What one kernel sends and receives.
+  struct Job {
+    Program program;
+    std::vector<Flow> flows;
+    uint64_t tag;
+  };
+
+  /// The thread begins with `enter`, which runs its argument.
+  Ferry(Network& network, std::unique_ptr<Proxy> proxy, Mailbox& mailbox,
+        const std::function<void(const std::function<void()>&)>& enter);
+  /// Finishes the job in hand, unless the mailbox says to abort.
+  ~Ferry();
+  Ferry(const Ferry&) = delete;
+  Ferry& operator=(const Ferry&) = delete;
+
+  [[nodiscard]] Proxy& proxy() const { return *proxy_; }
+
+  /// Returns its number. One that is `kept` may be summoned any number of times, and others once.
+  uint32_t add(Job job, bool kept);
+  /// Why it has aborted the kernels. Empty if it has not.
+  [[nodiscard]] std::string failure() const;
+
+ private:
+  struct Entry {
+    Job job;
+    bool kept;
+  };
+
+  [[nodiscard]] bool aborted() const;
+  void run();
+  void serve(uint32_t number);
+  void rest(std::chrono::steady_clock::duration idle);
+
+  Network& network_;
+  std::unique_ptr<Proxy> proxy_;
+  Mailbox& mailbox_;
+  mutable std::mutex mutex_;
+  std::condition_variable wake_;
+  std::unordered_map<uint32_t, Entry> jobs_;
+  std::map<Bytes, uint32_t> kept_;  ///< by what they do, so that capturing anew takes no memory
+  uint32_t last_number_ = 0;
+  std::string failure_;
+  std::atomic<bool> stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace gpucoll
