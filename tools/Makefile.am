@@ -19,7 +19,8 @@ tools_gpucoll_perf_LDFLAGS = $(tool_ldflags)
 tools_gpucoll_perf_LDADD = $(tool_libs)
 tools_gpucoll_perf_SOURCES = tools/perf/contest.cpp tools/perf/contest.hpp tools/perf/main.cpp \
   tools/perf/nccl.cpp tools/perf/nccl.hpp tools/perf/options.cpp tools/perf/options.hpp \
-  tools/perf/report.cpp tools/perf/report.hpp tools/perf/tune.cpp tools/perf/tune.hpp
+  tools/perf/report.cpp tools/perf/report.hpp tools/perf/streams.cpp tools/perf/streams.hpp \
+  tools/perf/tune.cpp tools/perf/tune.hpp
 
 tools_gpucoll_info_CPPFLAGS = $(tool_cppflags)
 tools_gpucoll_info_LDFLAGS = $(tool_ldflags)

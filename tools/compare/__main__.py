@@ -44,12 +44,20 @@ def private_mps() -> Iterator[None]:
             subprocess.run(["nvidia-cuda-mps-control"], input=b"quit\n", check=False)
 
 
-def choose_contenders(args: argparse.Namespace, machine: Json) -> dict[int, list[Contender]]:
+def on_stream(options: Sequence[str]) -> bool:
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    parser.add_argument("--form", type=str.lower)
+    return parser.parse_known_args(options)[0].form in ("stream", "graph")
+
+
+def choose_contenders(
+    args: argparse.Namespace, options: Sequence[str], machine: Json
+) -> dict[int, list[Contender]]:
     """For each number of ranks."""
     if args.nccl and not machine["gpus"]:
         raise ValueError("--nccl needs a GPU")
     blocks = args.like_for_like
-    peers = [] if blocks else find_mpi_peers(machine["gpus"] > 0)
+    peers = [] if blocks or on_stream(options) else find_mpi_peers(machine["gpus"] > 0)
     if args.peers is not None:
         if missing := set(args.peers) - {peer.name for peer in peers}:
             names = " or ".join(sorted(missing))
@@ -66,7 +74,7 @@ def choose_contenders(args: argparse.Namespace, machine: Json) -> dict[int, list
 def compare(args: argparse.Namespace, options: Sequence[str], results: Results) -> None:
     osu_programs = find_programs(args.osu)
     results.machine = survey_machine(args, options)
-    for ranks, everyone in choose_contenders(args, results.machine).items():
+    for ranks, everyone in choose_contenders(args, options, results.machine).items():
         # They take turns, so that a drift in the machine's speed falls on all alike.
         entrants = everyone
         for _ in range(args.rounds):

@@ -26,7 +26,7 @@ CLI::Option* add_choice(CLI::App& app, const std::string& name, int& value, cons
 std::optional<int> parse(int argc, char** argv, bool talkative, Options& options) {
   static constexpr std::array kNvlsNames = {"auto", "off"};
   std::vector<std::string> all(kCollectiveNames.begin(),
-                               kCollectiveNames.begin() + gpucoll_reduce_local);
+                               kCollectiveNames.begin() + coll_reduce_local);
   std::erase(all, "barrier");
   std::vector<std::string> choices = all;
   choices.emplace_back("all");

@@ -1,6 +1,7 @@
 // What the tools ask of the CUDA runtime. A build without CUDA has no GPU.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -60,6 +61,23 @@ inline void synchronize(void* stream) {
   check(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)));
 }
 
+/// An executable graph of what `enqueue` puts on the stream.
+inline std::shared_ptr<void> capture(void* stream, const std::function<void()>& enqueue) {
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  check(
+      cudaStreamBeginCapture(static_cast<cudaStream_t>(stream), cudaStreamCaptureModeThreadLocal));
+  enqueue();
+  check(cudaStreamEndCapture(static_cast<cudaStream_t>(stream), &graph));
+  check(cudaGraphInstantiate(&executable, graph, 0));
+  check(cudaGraphDestroy(graph));
+  return {executable, cudaGraphExecDestroy};
+}
+
+inline void launch(void* graph, void* stream) {
+  check(cudaGraphLaunch(static_cast<cudaGraphExec_t>(graph), static_cast<cudaStream_t>(stream)));
+}
+
 #else
 
 [[noreturn]] inline void refuse() { throw std::logic_error("this build has no CUDA support"); }
@@ -69,6 +87,10 @@ inline std::shared_ptr<void> allocate(size_t /*bytes*/) { refuse(); }
 inline void copy(void* /*to*/, const void* /*from*/, size_t /*bytes*/) { refuse(); }
 inline std::shared_ptr<void> make_stream() { refuse(); }
 inline void synchronize(void* /*stream*/) { refuse(); }
+inline std::shared_ptr<void> capture(void* /*stream*/, const std::function<void()>& /*enqueue*/) {
+  refuse();
+}
+inline void launch(void* /*graph*/, void* /*stream*/) { refuse(); }
 
 #endif
 

@@ -16,6 +16,9 @@
 namespace gpucoll::perf {
 namespace {
 
+/// On a stream, as in nccl-tests.
+constexpr int kCallsInARow = 20;
+
 void compute_for(double seconds) {
   for (const double end = MPI_Wtime() + seconds; MPI_Wtime() < end;) {
   }
@@ -24,7 +27,8 @@ void compute_for(double seconds) {
 Row measure(const Collective& collective, const Options& options, const std::optional<Nccl>& nccl,
             Workload& workload) {
   const Arguments& arguments = workload.arguments();
-  const Form form = collective.local() ? Form::blocking : options.form;
+  const Form form =
+      collective.local() || options.on_stream() ? Form::blocking : static_cast<Form>(options.form);
   MPI_Request request = MPI_REQUEST_NULL;
   if (form == Form::persistent) collective.call(arguments, form, &request);
   // It takes the seconds for which the host is to compute between the call's start and its end.
@@ -34,7 +38,12 @@ Row measure(const Collective& collective, const Options& options, const std::opt
     // NOLINTNEXTLINE(*MPI-Checker): it cannot see the call that made the request
     if (form != Form::blocking) MPI_Wait(&request, MPI_STATUS_IGNORE);
   };
-  if (nccl) run = [call = nccl->bind(collective.name, arguments)](double) { call(); };
+  const int batch = options.on_stream() ? kCallsInARow : 1;
+  if (nccl || options.on_stream()) {
+    const Enqueue enqueue = nccl ? nccl->bind(collective.name, arguments)
+                                 : bind_stream_call(collective, arguments, options.window);
+    run = [call = make_batch(enqueue, batch, options)](double) { call(); };
+  }
 
   const auto time = [&](int calls, double compute_seconds) {
     workload.poison();
@@ -45,8 +54,8 @@ Row measure(const Collective& collective, const Options& options, const std::opt
   Row row{std::string(collective.name),
           workload.bytes(),
           arguments.count,
-          median(seconds),
-          static_cast<int>(seconds.size()),
+          median(seconds) / batch,
+          static_cast<int>(seconds.size()) * batch,
           collective.bus_factor(arguments.ranks),
           workload.count_wrong(),
           std::nullopt};
@@ -62,10 +71,13 @@ Row measure(const Collective& collective, const Options& options, const std::opt
 /// What cannot be run, in words. Empty if all can.
 std::string objection(const Options& options, int ranks) {
   if (options.root >= ranks) return text("the root must be below the number of ranks, ", ranks);
-  if (options.nccl.empty()) return {};
-  if (options.host) return "--nccl needs a GPU";
-  const auto missing = std::ranges::find_if_not(options.collectives, Nccl::has);
-  return missing == options.collectives.end() ? "" : "NCCL has no " + *missing;
+  if (options.nccl.empty() && !options.on_stream()) return {};
+  if (options.host && !options.nccl.empty()) return "--nccl needs a GPU";
+  if (options.host && options.form == Style::graph) return "--form graph needs a GPU";
+  const auto missing = std::ranges::find_if_not(options.collectives, has_stream_call);
+  return missing == options.collectives.end()
+             ? ""
+             : (options.nccl.empty() ? "gpucoll.h has no " : "NCCL has no ") + *missing;
 }
 
 /// Returns whether all results were right.

@@ -7,7 +7,6 @@
 #include <filesystem>
 
 #include "kernels/error.hpp"
-#include "tools/perf/gpu.hpp"
 
 namespace gpucoll::perf {
 namespace {
@@ -31,7 +30,6 @@ Nccl::Nccl(const Options& options, int rank, int ranks)
       type_(kTypes.at(static_cast<int>(options.element))),
       op_(kOperators.at(static_cast<int>(options.op))) {
   if (library_ == nullptr) throw std::runtime_error(dlerror());
-  stream_ = gpu::make_stream();
   UniqueId id{};
   if (rank == 0) check(function<int(UniqueId*)>("ncclGetUniqueId")(&id));
   MPI_Bcast(id.data(), id.size(), MPI_CHAR, 0, MPI_COMM_WORLD);
@@ -52,21 +50,14 @@ std::string Nccl::version() const {
   return text("NCCL ", code / 10000, '.', code / 100 % 100, '.', code % 100);
 }
 
-bool Nccl::has(std::string_view collective) {
-  constexpr std::array kNames = {"allreduce", "reduce", "bcast",   "reduce_scatter_block",
-                                 "allgather", "gather", "scatter", "alltoall"};
-  return std::ranges::count(kNames, collective) > 0;
-}
-
 template <class... Parameters>
-std::function<void()> Nccl::bind_call(const char* name, Parameters... parameters) const {
-  return [=, this, enqueue = function<int(Parameters..., void*, void*)>(name)] {
-    check(enqueue(parameters..., comm_.get(), stream_.get()));
-    gpu::synchronize(stream_.get());
+Enqueue Nccl::bind_call(const char* name, Parameters... parameters) const {
+  return [=, this, enqueue = function<int(Parameters..., void*, void*)>(name)](void* stream) {
+    check(enqueue(parameters..., comm_.get(), stream));
   };
 }
 
-std::function<void()> Nccl::bind(std::string_view collective, const Arguments& arguments) const {
+Enqueue Nccl::bind(std::string_view collective, const Arguments& arguments) const {
   const auto call = [&](const char* name, auto... more) {
     return bind_call(name, arguments.input, arguments.output, static_cast<size_t>(arguments.count),
                      type_, more...);

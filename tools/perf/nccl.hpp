@@ -4,8 +4,7 @@
 #include <functional>
 #include <memory>
 
-#include "tools/perf/collectives.hpp"
-#include "tools/perf/options.hpp"
+#include "tools/perf/streams.hpp"
 
 namespace gpucoll::perf {
 
@@ -14,16 +13,13 @@ class Nccl {
   /// Collective over MPI_COMM_WORLD.
   Nccl(const Options& options, int rank, int ranks);
 
-  [[nodiscard]] static bool has(std::string_view collective);
   /// Such as "NCCL 2.30.7".
   [[nodiscard]] std::string version() const;
-  /// A function that runs the collective and waits for it.
-  [[nodiscard]] std::function<void()> bind(std::string_view collective,
-                                           const Arguments& arguments) const;
+  [[nodiscard]] Enqueue bind(std::string_view collective, const Arguments& arguments) const;
 
  private:
   template <class... Parameters>
-  std::function<void()> bind_call(const char* name, Parameters... parameters) const;
+  Enqueue bind_call(const char* name, Parameters... parameters) const;
   template <class Signature>
   Signature* function(const char* name) const;
   void check(int result) const;
@@ -31,7 +27,6 @@ class Nccl {
   void* library_;
   int type_;
   int op_;
-  std::shared_ptr<void> stream_;
   std::shared_ptr<void> comm_;
 };
 

@@ -3,7 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include "tools/perf/collectives.hpp"
-#include "tools/perf/nccl.hpp"
+#include "tools/perf/streams.hpp"
 #include "tools/sizes.hpp"
 
 namespace gpucoll::perf {
@@ -47,12 +47,14 @@ std::optional<int> parse(int argc, char** argv, bool talkative, Options& options
   app.add_option("-r,--root", options.root, "The root")->check(CLI::Range(0, 1 << 30));
   add_choice(app, "-d,--datatype", options.element, "Element type", kElementNames);
   add_choice(app, "-o,--op", options.op, "Reduction", kOperatorNames);
-  add_choice(app, "--form", options.form, "How MPI is called", kFormNames);
+  add_choice(app, "--form", options.form, "How it is called", kFormNames);
   app.add_flag("--overlap", options.overlap, "Also measure how much host computation hides a call");
+  app.add_flag("--window", options.window,
+               "For stream and graph: register the buffers with gpucoll");
   app.add_flag("--host", options.host, "Use host memory, as on a machine without a GPU");
   app.add_option("--nccl", options.nccl, "Time this libnccl.so instead of MPI")
       ->check(CLI::ExistingFile)
-      ->excludes("--form", "--host", "--overlap");
+      ->excludes("--host", "--overlap");
   app.add_option("--tune", options.tune,
                  "Time every route, and put the quickest in this tuning file")
       ->expected(0, 1)
@@ -64,9 +66,14 @@ std::optional<int> parse(int argc, char** argv, bool talkative, Options& options
 
   try {
     app.parse(argc, argv);
-    if (options.overlap && options.form == Form::blocking) {
+    if (options.overlap && (options.form == Style::blocking || options.on_stream())) {
       throw CLI::ValidationError("--overlap needs --form nonblocking or persistent");
     }
+    if (!options.nccl.empty() && options.form != Style::blocking && !options.on_stream()) {
+      throw CLI::ValidationError("--nccl needs --form blocking, stream or graph");
+    }
+    if (options.window && !options.on_stream())
+      throw CLI::ValidationError("--window needs --form stream or graph");
   } catch (const CLI::ParseError& error) {
     return talkative ? app.exit(error) : error.get_exit_code();
   }
@@ -85,8 +92,8 @@ std::optional<int> parse(int argc, char** argv, bool talkative, Options& options
              find_collective(name).input_layout != Layout::contiguous;
     });
   }
-  if (!options.nccl.empty() && (all || options.list)) {
-    std::erase_if(options.collectives, std::not_fn(Nccl::has));
+  if ((!options.nccl.empty() || options.on_stream()) && (all || options.list)) {
+    std::erase_if(options.collectives, std::not_fn(has_stream_call));
   }
   return std::nullopt;
 }

@@ -13,11 +13,14 @@ namespace gpucoll::perf {
 
 enum class Element { int32, int64, float32, float64 };
 enum class Operator { sum, min, max };
+/// The first three are MPI's `Form`s.
+enum class Style { blocking, nonblocking, persistent, stream, graph };
 
 // As the command line and the report spell them.
 inline constexpr std::array kElementNames = {"int32", "int64", "float", "double"};
 inline constexpr std::array kOperatorNames = {"sum", "min", "max"};
-inline constexpr std::array kFormNames = {"blocking", "nonblocking", "persistent"};
+inline constexpr std::array kFormNames = {"blocking", "nonblocking", "persistent", "stream",
+                                          "graph"};
 
 struct Options {
   std::vector<std::string> collectives{"allreduce"};
@@ -30,13 +33,16 @@ struct Options {
   int root = 0;
   Element element = Element::float32;
   Operator op = Operator::sum;
-  Form form = Form::blocking;
+  Style form = Style::blocking;
   bool host = false;
   bool overlap = false;
+  bool window = false;
   bool list = false;
   std::string nccl;
   std::string json;
   std::string tune;  ///< the tuning file to write
+
+  [[nodiscard]] bool on_stream() const { return form >= Style::stream; }
 };
 
 /// Returns an exit status if the program is to stop. Only a `talkative` rank says why.

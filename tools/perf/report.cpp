@@ -26,8 +26,8 @@ Report::Report(const Options& options, const std::string& library, const gpu::In
   save();
   std::printf("# %s, %d ranks, %s, %s %s, %s\n", library.c_str(), ranks, node.memory.c_str(),
               datatype, op, form);
-  std::printf("# Time is the slowest rank's, and the median of up to %d calls.\n",
-              options.iterations);
+  std::printf("# Time is the slowest rank's, and the median of up to %d %s.\n", options.iterations,
+              options.on_stream() ? "batches, for each call" : "calls");
 }
 
 void Report::add(const Row& row) {
