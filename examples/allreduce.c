@@ -3,36 +3,36 @@
  *   mpirun -n 4 --mca coll gpucoll examples/allreduce
  */
 
-#include <cuda_runtime_api.h>
-#include <mpi.h>
-#include <stdio.h>
-#include <stdlib.h>
+#include "check.h"
 
-static void check(cudaError_t error) {
-  if (error == cudaSuccess) return;
-  fprintf(stderr, "CUDA: %s\n", cudaGetErrorString(error));
-  MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+static int sum_on_gpu(int value, MPI_Comm comm) {
+  void* on_gpu = NULL;
+  check_cuda(cudaMalloc(&on_gpu, sizeof value));
+  check_cuda(cudaMemcpy(on_gpu, &value, sizeof value, cudaMemcpyHostToDevice));
+  MPI_Allreduce(MPI_IN_PLACE, on_gpu, 1, MPI_INT, MPI_SUM, comm);
+  check_cuda(cudaMemcpy(&value, on_gpu, sizeof value, cudaMemcpyDeviceToHost));
+  check_cuda(cudaFree(on_gpu));
+  return value;
 }
 
 int main(int argc, char** argv) {
   int rank = 0;
   int ranks = 0;
-  int gpus = 0;
-  MPI_Init(&argc, &argv);
-  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-  check(cudaGetDeviceCount(&gpus));
-  check(cudaSetDevice(rank % gpus));
+  start(&argc, &argv, &rank, &ranks);
 
-  int value = rank + 1;
-  void* on_gpu = NULL;
-  check(cudaMalloc(&on_gpu, sizeof value));
-  check(cudaMemcpy(on_gpu, &value, sizeof value, cudaMemcpyHostToDevice));
-  MPI_Allreduce(MPI_IN_PLACE, on_gpu, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
-  check(cudaMemcpy(&value, on_gpu, sizeof value, cudaMemcpyDeviceToHost));
-  check(cudaFree(on_gpu));
+  const int all = sum_on_gpu(rank + 1, MPI_COMM_WORLD);
+  require(all == ranks * (ranks + 1) / 2, "the sum is wrong");
+  if (rank == 0) printf("1 + ... + %d = %d\n", ranks, all);
 
-  if (rank == 0) printf("1 + ... + %d = %d\n", ranks, value);
+  MPI_Comm alike = MPI_COMM_NULL;
+  MPI_Comm_split(MPI_COMM_WORLD, rank % 2, rank, &alike);
+  const int half = sum_on_gpu(rank + 1, alike);
+  int expected = 0;
+  for (int other = rank % 2; other < ranks; other += 2) expected += other + 1;
+  require(half == expected, "the sum is wrong");
+  if (rank < 2) printf("the %s ranks have %d\n", rank == 0 ? "even" : "odd", half);
+
+  MPI_Comm_free(&alike);
   MPI_Finalize();
-  return value == ranks * (ranks + 1) / 2 ? EXIT_SUCCESS : EXIT_FAILURE;
+  return EXIT_SUCCESS;
 }
