@@ -1,7 +1,7 @@
 source_cppflags = -DGPUCOLL_SOURCE='"$(abs_top_srcdir)"'
 
 if WITH_TESTS
-check_LTLIBRARIES = tests/libsupport.la tests/pretend_nvml.la
+check_LTLIBRARIES = tests/libsupport.la tests/pretend_nvml.la tests/pretend_profiler.la
 check_PROGRAMS = tests/unit-tests tests/mpi-tests tests/differential-tests
 
 test_cppflags = $(AM_CPPFLAGS) $(APP_CPPFLAGS)
@@ -15,6 +15,10 @@ tests_libsupport_la_SOURCES = \
 
 tests_pretend_nvml_la_LDFLAGS = -module -avoid-version -rpath /nowhere
 tests_pretend_nvml_la_SOURCES = tests/support/pretend_nvml.c
+
+tests_pretend_profiler_la_CPPFLAGS = $(CUDA_CPPFLAGS)
+tests_pretend_profiler_la_LDFLAGS = $(tests_pretend_nvml_la_LDFLAGS)
+tests_pretend_profiler_la_SOURCES = tests/support/pretend_profiler.c
 
 tests_unit_tests_CPPFLAGS = $(test_cppflags) $(source_cppflags)
 tests_unit_tests_LDFLAGS = -no-install
@@ -34,6 +38,8 @@ tests_mpi_tests_SOURCES = \
   tests/mpi/cluster_test.cpp tests/mpi/collectives_test.cpp tests/mpi/communicators_test.cpp \
   tests/mpi/cuda_test.cpp tests/mpi/fixture.hpp tests/mpi/footprint_test.cpp tests/mpi/main.cpp \
   tests/mpi/memory_test.cpp tests/mpi/nvls_test.cpp tests/mpi/requests_test.cpp \
+  tests/mpi/graphs_test.cpp tests/mpi/precision_test.cpp tests/mpi/preferences_test.cpp \
+  tests/mpi/random_streams_test.cpp tests/mpi/stream_fixture.hpp tests/mpi/streams_test.cpp \
   tests/mpi/routes_test.cpp tests/mpi/usage.cpp tests/mpi/usage.hpp
 if WITH_CUDA
 test_kernels = tests/support/kernels.o
@@ -53,11 +59,11 @@ tests_differential_tests_SOURCES = \
 
 TESTS = tests/unit.test tests/cpu.test tests/cluster.test tests/component.test tests/perf.test \
   tests/tuning.test tests/info.test tests/multimem.test tests/compare.test tests/manual.test \
-  tests/install.test tests/gpu.test tests/osu.test
+  tests/api.test tests/install.test tests/gpu.test tests/examples.test tests/osu.test
 TEST_LOG_DRIVER = $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
 AM_TEST_LOG_DRIVER_FLAGS = --comments
 endif
 
 EXTRA_DIST += $(TESTS) tests/support/crossed.json tests/support/hosts.sh \
   tests/support/jobs.sh tests/support/kernels.cu tests/support/machine.xml \
-  tests/support/pretend_mpi.py
+  tests/support/outsider.c tests/support/pretend_mpi.py

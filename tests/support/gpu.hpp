@@ -36,6 +36,13 @@ void launch_slow_fill(float* to, float value, int milliseconds);
 /// A kernel that nothing else launches, so that this has to load it.
 void launch_unloaded_kernel();
 
+/// Writes `factor` times a pattern that depends on `*round`.
+void launch_pattern(int* values, int count, int factor, const int* round, cudaStream_t stream);
+/// Adds the number of values that differ from that to `*wrong`.
+void launch_check(const int* values, int count, int factor, const int* round, int* wrong,
+                  cudaStream_t stream);
+void launch_increment(int* value, cudaStream_t stream);
+
 }  // namespace gpucoll::test::gpu
 
 #endif

@@ -82,4 +82,4 @@ use_loopback() { export UCX_NET_DEVICES=lo UCX_TLS=tcp,cuda_copy UCX_WARN_INVALI
 has_ucx() { ldd .libs/libgpucoll.so | grep -q libucp; }
 
 # shellcheck disable=SC2034  # for the test scripts
-gpucoll=(mpirun --mca coll gpucoll) emulate=(--mca coll_gpucoll_nvls emulate) across_nodes='Cluster.*:Collectives.*:Communicators.*:Memories.*:Requests.*-*ZeroCopy'
+gpucoll=(mpirun --mca coll gpucoll) emulate=(--mca coll_gpucoll_nvls emulate) across_nodes='Cluster*:Streams.*:RandomStreams.*:Precision.*:Collectives.*:Communicators.*:Memories.*:Requests.*-*ZeroCopy'

@@ -17,6 +17,22 @@ __global__ void slow_fill(float* to, float value, int milliseconds) {
 
 __global__ void unloaded() {}
 
+constexpr int kThreads = 256;
+
+__device__ int place() { return blockIdx.x * kThreads + threadIdx.x; }
+__device__ int pattern(const int* round) { return (place() + 7919 * *round) % 100'003; }
+
+__global__ void write_pattern(int* values, int count, int factor, const int* round) {
+  if (place() < count) values[place()] = factor * pattern(round);
+}
+
+__global__ void check_pattern(const int* values, int count, int factor, const int* round,
+                              int* wrong) {
+  if (place() < count && values[place()] != factor * pattern(round)) atomicAdd(wrong, 1);
+}
+
+__global__ void increment(int* value) { ++*value; }
+
 }  // namespace
 
 void launch_slow_fill(float* to, float value, int milliseconds) {
@@ -28,5 +44,16 @@ void launch_unloaded_kernel() {
   unloaded<<<1, 1>>>();
   check(cudaGetLastError());
 }
+
+void launch_pattern(int* values, int count, int factor, const int* round, cudaStream_t stream) {
+  write_pattern<<<count / kThreads + 1, kThreads, 0, stream>>>(values, count, factor, round);
+}
+
+void launch_check(const int* values, int count, int factor, const int* round, int* wrong,
+                  cudaStream_t stream) {
+  check_pattern<<<count / kThreads + 1, kThreads, 0, stream>>>(values, count, factor, round, wrong);
+}
+
+void launch_increment(int* value, cudaStream_t stream) { increment<<<1, 1, 0, stream>>>(value); }
 
 }  // namespace gpucoll::test::gpu

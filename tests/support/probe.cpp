@@ -34,6 +34,10 @@ Traffic network_traffic() {
 
 uint64_t node_id() { return process().board.address().host; }
 
+uint64_t counted(void* comm, gpucoll_counter counter) {
+  return gpucoll_team_count(process().services.comm.team(comm), counter);
+}
+
 Statistics::Table take_statistics() { return process().statistics.take(); }
 
 std::string paths_of(const Statistics::Table& table, const std::string& collective) {

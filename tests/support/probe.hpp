@@ -3,8 +3,8 @@
 
 #include <string>
 
+#include "engine/bridge.h"
 #include "engine/statistics.hpp"
-#include "tuning/settings.h"
 
 namespace gpucoll::test {
 
@@ -21,6 +21,9 @@ Traffic network_traffic();
 
 /// The same for the ranks of one node, real or virtual.
 uint64_t node_id();
+
+/// One of an MPI_Comm's counters.
+uint64_t counted(void* comm, gpucoll_counter counter);
 
 /// What has been counted since this was last called.
 Statistics::Table take_statistics();
