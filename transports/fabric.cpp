@@ -8,7 +8,7 @@
 namespace gpucoll {
 
 int Fabric::flagged_channels(int ranks_on_node) {
-  const auto ranks = static_cast<unsigned>(std::clamp(ranks_on_node, 8, 2 * kMaxRanks));
+  const auto ranks = static_cast<unsigned>(std::clamp(ranks_on_node, 2, 2 * kMaxRanks));
   return 2 * kMaxRanks / static_cast<int>(std::bit_ceil(ranks));
 }
 

@@ -15,7 +15,7 @@ struct SharedMemory {
 
 template <class Machine>
 void run_block(Machine& machine, const Program& program, SharedMemory& shared) {
-  if (program.legs > 0) return Burst(machine, program, shared.burst).run();
+  if (program.legs > 0) return run_burst(machine, program, shared.burst);
   if (program.window != nullptr) {
     return Executor<Machine, Multicast>(machine, program, shared.executor).run();
   }

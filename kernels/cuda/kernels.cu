@@ -22,7 +22,7 @@ template <class Machine>
 __device__ __forceinline__ void burst(const Program& program) {
   __shared__ BurstState state;
   Machine machine;
-  Burst<Machine>(machine, program, state).run();
+  run_burst(machine, program, state);
 }
 
 #define GPUCOLL_KERNEL(name, threads, ...)                                                      \

@@ -165,6 +165,8 @@ struct alignas(16) Program {
   uint8_t cluster_size;  ///< blocks that are scheduled together
   Reducer reducer;
   uint8_t scaled;  ///< what a burst scales: see `kScalesNothing`
+  bool two_shots;  ///< in a burst: the sum of what arrives goes back, and what then arrives is
+                   ///< stored
   bool refined;    ///< it scales, or its reducer widens
   Protocol protocol;
   bool greets;  ///< no memory of a peer is touched until that peer's kernel has started

@@ -99,6 +99,19 @@ void check(Algorithm algorithm, const Cluster& cluster, Pattern pattern, uint64_
       << " nodes, " << bytes << " bytes, " << bands << " bands, in place: " << in_place;
 }
 
+TEST(RankOrder, PlansAreRightAcrossNodes) {
+  Draw draw({1});
+  for (const int nodes : {2, 13, 50}) {
+    const Cluster cluster = draw_cluster(draw, nodes, 2, 6);
+    for (const Pattern pattern : kPatterns) {
+      if (admits(Algorithm::chain, pattern))
+        check(Algorithm::chain, cluster, pattern, 100'003, draw, 12);
+    }
+    if (cluster.ranks() <= kMaxRanks)
+      check(Algorithm::two_shot, cluster, Pattern::allreduce, 100'003, draw, 6);
+  }
+}
+
 class ClusterPlans : public testing::TestWithParam<Algorithm> {};
 
 TEST_P(ClusterPlans, AreRightOn2To20Nodes) {

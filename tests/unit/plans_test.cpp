@@ -73,10 +73,6 @@ TEST(LargeTeams, RingAndTreeAreRight) {
   for (const int ranks : {100, 257, 1023, 4096}) check(Algorithm::tree, ranks, 1'000'003);
 }
 
-TEST(LargeTeams, AChainIsRight) {
-  for (const int ranks : {2, 3, 65, 200}) check(Algorithm::chain, ranks, 1'000'003);
-}
-
 template <class Damage>
 std::string fault_after(Algorithm algorithm, Damage damage) {
   Draw draw({1});

@@ -17,17 +17,24 @@ bool bind_legs(const Plan& plan, const Route& route, int rank, Addresses& addres
     once = std::exchange(bytes, step.bytes) == 0 && once;
   };
 
+  program.two_shots = route.algorithm == Algorithm::two_shot;
   for (const Step& step : plan.steps) {
     if (step.bytes == 0) continue;
     const std::span sources = plan.sources(step);
     for (const Operand& destination : plan.destinations(step)) {
+      // The second shot's sizes are those of the first.
+      if (program.two_shots && step.completes && destination.is_fifo()) continue;
+      if (program.two_shots && !step.completes && !destination.is_fifo()) {
+        legs[sources[0].rank].into = address(destination);
+        continue;
+      }
       if (destination.is_fifo()) {
         set(legs[destination.rank].sent_bytes, step);
         legs[destination.rank].from = address(sources[0]);
         continue;
       }
       // Several sources are ranks 0, 1, 2 and so on, so their legs lie side by side.
-      legs[sources[0].rank].into = address(destination);
+      legs[program.two_shots ? rank : sources[0].rank].into = address(destination);
       legs[sources[0].rank].reduces = step.sources;
       for (const Operand& source : sources) {
         set(legs[source.rank].received_bytes, step);

@@ -1,4 +1,4 @@
-// Binds a small one-shot plan as a burst: by peer, not by step.
+// Binds a small direct plan as a burst: by peer, not by step.
 #pragma once
 
 #include "engine/binder.hpp"

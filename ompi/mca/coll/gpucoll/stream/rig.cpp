@@ -27,7 +27,12 @@ Wiring Rig::make_wiring(Purpose purpose) {
   card.device = model.device;
   card.site = model.site;
   card.nic_rate = model.nic_rate;
-  return {endpoint_->device(), card, process_.settings, process_.job.ranks_on_node};
+  return {endpoint_->device(), card, process_.settings, sized_for(purpose)};
+}
+
+/// Sixteen channels are enough for messages.
+int Rig::sized_for(Purpose purpose) const {
+  return std::max(process_.job.ranks_on_node, purpose == kMessages ? 8 : 1);
 }
 
 const Rig::Cards& Rig::meet(int segment) {

@@ -35,6 +35,8 @@ class Rig {
   [[nodiscard]] int segment() const { return segment_.id; }
   [[nodiscard]] uintptr_t scratch() const { return reinterpret_cast<uintptr_t>(scratch_.get()); }
   [[nodiscard]] Sequencer& sequencer() const { return *sequencer_; }
+  /// The ranks on a node that a wiring has room for. See `Fabric::flagged_channels`.
+  [[nodiscard]] int sized_for(Purpose purpose) const;
   void wait_until_drained() const;
 
   /// Ends its kernels, now and in future, and shows that to its peers.

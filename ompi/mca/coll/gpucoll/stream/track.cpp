@@ -108,8 +108,8 @@ void Track::conclude(const Terms& terms) {
   Hardware limited = hardware_;
   limited.limit_channels(settings.channels);
   const int channels = limited.links.channels;
-  local_gauge_ = {static_cast<uint16_t>(
-                      std::min(channels, Fabric::flagged_channels(process_.job.ranks_on_node))),
+  local_gauge_ = {static_cast<uint16_t>(std::min(
+                      channels, Fabric::flagged_channels(rig_->sized_for(Rig::kMessages)))),
                   kLl128SlotBytes};
   // A relay may have a link to every rank of the other nodes.
   const uint64_t room = Proxy::kArenaBytes / 2 / kFifoSlots /

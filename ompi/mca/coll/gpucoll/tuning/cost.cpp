@@ -35,6 +35,7 @@ constexpr ChunkCosts kChunk[kProtocols] = {
     {1.9, 0.0131, 9.7e4, 7.41e4}, {1.12, 0.311, 4.41e4, 5.43e4}, {1.19, 0.317, 4.45e4, 6.44e4}};
 constexpr ChunkCosts kStreamedChunk = {0.305, 0, 4.55e4, 5.89e4};
 constexpr double kBurstRate = 8.51e3;
+constexpr double kSecondShot = 1;
 
 struct MemoryCosts {
   double rate;
@@ -126,6 +127,7 @@ class Model {
                              network_.hop * Doubling::count_hops(situation_.cluster->nodes());
     double time = (situation_.on_stream ? kStreamLaunchMicroseconds : agreement) +
                   kernels_ * (kCall.per_kernel + kCall.per_block * route_.channels);
+    if (route_.legs > 0 && route_.algorithm == Algorithm::two_shot) time += kSecondShot;
     if (route_.legs == 0)
       time += kCall.per_operand * std::ranges::max(works_, {}, &RankWork::operands).operands;
     if (route_.greets)

@@ -88,16 +88,18 @@ class Layout {
     route_.greets = true;
   }
 
-  /// Cuts a one-shot plan to fit a burst, if one chunk on each channel holds it.
+  /// Cuts a direct plan to fit a burst, if one chunk on each channel holds it.
   bool fit_burst(int most_channels) {
     constexpr uint64_t kWarpBytes = 32 * sizeof(Pack);
-    const uint64_t bytes = situation_.largest_block_bytes;
+    const uint64_t bytes = step_bytes();
+    const bool direct =
+        route_.algorithm == Algorithm::one_shot || route_.algorithm == Algorithm::two_shot;
     const uint64_t roomy =
         std::min<uint64_t>(ranks_ > 8 ? kKiB : kSmallestChunkBytes, method_.most_chunk_bytes);
     const uint64_t least = std::max(kWarpBytes, std::min(bytes, roomy));
     const uint64_t chunk = std::bit_ceil(std::max(least, ceil_div(bytes, most_channels)));
-    if (route_.algorithm != Algorithm::one_shot || route_.protocol != Protocol::ll ||
-        ranks_ > kMaxLegs || situation_.limits.least_channels > 1 ||
+    if (!direct || route_.protocol != Protocol::ll || ranks_ > kMaxLegs ||
+        situation_.limits.least_channels > 1 || chunk > kLlChunkBytes ||
         chunk * ranks_ > kBurstPacks * sizeof(Pack)) {
       return false;
     }
