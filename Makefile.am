@@ -14,9 +14,9 @@ CLEANFILES =
 EXTRA_DIST = autogen.sh scripts packaging/gpucoll.pc.in packaging/spack_repo/gpucoll/repo.yaml \
   packaging/spack_repo/gpucoll/packages/gpucoll/package.py
 
-nobase_dist_doc_DATA = LICENSE README.md docs/architecture.md docs/cluster.md docs/coverage.md \
-  docs/gpucoll-info.md docs/install.md docs/nvls.md docs/parameters.md docs/performance.md \
-  docs/testing.md docs/topology.md docs/tuning.md
+nobase_dist_doc_DATA = LICENSE README.md docs/api.md docs/architecture.md docs/cluster.md \
+  docs/coverage.md docs/gpucoll-info.md docs/install.md docs/nccl.md docs/nvls.md \
+  docs/parameters.md docs/performance.md docs/testing.md docs/topology.md docs/tuning.md
 
 # The engine, the kernels and the C interface. It knows nothing of Open MPI's internals.
 lib_LTLIBRARIES = libgpucoll.la
@@ -208,6 +208,6 @@ include tests/Makefile.am
 # Preprocessor flags under which every source file compiles, from the top source folder.
 .PHONY: lint-flags
 lint-flags:
-	@echo -I. -Iompi/mca/coll/gpucoll -idirafter ompi/mca/coll/gpucoll/fallback \
+	@echo -I. -Iinclude -Iompi/mca/coll/gpucoll -idirafter ompi/mca/coll/gpucoll/fallback \
 	  $(VERSION_CPPFLAGS) $(COMPONENT_CPPFLAGS) $(COMPONENT_CFLAGS) $(APP_CPPFLAGS) $(UCX_CPPFLAGS) \
 	  $(source_cppflags)
