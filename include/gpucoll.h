@@ -10,6 +10,8 @@
 extern "C" {
 #endif
 
+/* NOLINTBEGIN(modernize-use-using): this is C */
+
 /* The same type as cudaStream_t and CUstream. */
 typedef struct CUstream_st* gpucoll_stream;
 
@@ -109,6 +111,8 @@ gpucoll_result gpucoll_comm_state(MPI_Comm comm);
 gpucoll_result gpucoll_comm_device(MPI_Comm comm, int* device);
 /* Ends this rank's pending work without waiting for peers. Only MPI_Comm_free should follow. */
 gpucoll_result gpucoll_comm_abort(MPI_Comm comm);
+
+/* NOLINTEND(modernize-use-using) */
 
 #ifdef __cplusplus
 }

@@ -46,7 +46,7 @@ Module::Kernel Module::kernel_for(const Program& program) {
   if (program.courses > 0) return kRelay;
   if (program.window != nullptr) return kNvls;
   const int plain = program.legs > 0 ? kBurst : static_cast<int>(program.protocol);
-  return static_cast<Kernel>(plain + (program.refined ? kRefined : 0));
+  return static_cast<Kernel>(plain + (program.refined ? kRefinedSimple : 0));
 }
 
 void Module::launch(const Program& program, CUstream stream) const {

@@ -21,8 +21,11 @@ class Module {
     kLl,
     kLl128,
     kBurst,
-    kRefined,  ///< the same four again
-    kNvls = 2 * kRefined,
+    kRefinedSimple,
+    kRefinedLl,
+    kRefinedLl128,
+    kRefinedBurst,
+    kNvls,
     kRelay,
     kCopy,
     kProbe,

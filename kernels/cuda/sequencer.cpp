@@ -1,8 +1,7 @@
 // An event follows each batch, and a batch on another stream waits for it. Events do not reach into
 // a capture or out of one, so each capture is a sequence of its own.
 
-#include <new>
-
+#include "kernels/cpu/segment.hpp"
 #include "kernels/cuda/module.hpp"
 
 namespace gpucoll {
@@ -14,10 +13,10 @@ class CudaSequencer final : public Sequencer {
       : cu_(context->driver),
         context_(context),
         module_(module),
-        mailbox_(device.allocate_pinned(sizeof(Mailbox))),
+        mailbox_(Segment::create(sizeof(Mailbox)).memory),
+        mailbox_view_(device.pin(mailbox_.get(), sizeof(Mailbox))),
         memory_(device.allocate(kLongestBodyBytes + sizeof(Ledger))) {
     const ContextScope scope = context->enter();
-    new (mailbox_.get()) Mailbox{};
     device.zero(memory_.get() + kLongestBodyBytes, sizeof(Ledger));
     live_.event = make_event(context);
     captured_.event = make_event(context);
@@ -48,7 +47,7 @@ class CudaSequencer final : public Sequencer {
     program.spilled_body = spilled_body.empty() ? nullptr : spill;
     program.unattended = true;
     program.patience_ns = kAbortCheckNs;
-    program.mailbox = &mailbox();
+    program.mailbox = view();
     program.ledger = reinterpret_cast<Ledger*>(memory_.get() + kLongestBodyBytes);
     module_.launch(program, stream_);
   }
@@ -60,7 +59,7 @@ class CudaSequencer final : public Sequencer {
 
   void summon(uint32_t job) override {
     const ContextScope scope = context_->enter();
-    module_.summon(&mailbox(), job, stream_);
+    module_.summon(view(), job, stream_);
   }
 
   void end() override {
@@ -86,10 +85,13 @@ class CudaSequencer final : public Sequencer {
     uint64_t stream = 0;
   };
 
+  [[nodiscard]] Mailbox* view() const { return reinterpret_cast<Mailbox*>(mailbox_view_.get()); }
+
   const Driver& cu_;
   std::shared_ptr<const Context> context_;
   const Module& module_;
-  Storage mailbox_;
+  Storage mailbox_;  ///< not the driver's memory, since a thread may poll it after a device reset
+  Storage mailbox_view_;
   Storage memory_;  ///< a long body, then the ledger
   Tail live_;
   Tail captured_;

@@ -15,8 +15,9 @@ GPUCOLL_INLINE Pack scale_as(const Scale& scale, Pack pack) {
       a = static_cast<T>(static_cast<Quotient>(b) / divisor);
     });
   }
-  const auto factor = static_cast<Product>(
-      *static_cast<const T*>(scale.factor_at != nullptr ? scale.factor_at : &scale.factor));
+  const void* given = scale.factor_at != nullptr ? scale.factor_at : &scale.factor;
+  // NOLINTNEXTLINE(*-signed-char-misuse): it is a number
+  const auto factor = static_cast<Product>(*static_cast<const T*>(given));
   return each<T>(pack, pack,
                  [=](T& a, const T& b) { a = static_cast<T>(static_cast<Product>(b) * factor); });
 }

@@ -177,7 +177,7 @@ TEST_F(Precision, EachRankHasItsOwnFactor) {
   float scalar = own;
   const Array<float> on_device(1, 0);
   std::array<MPI_Op, 2> ops{};
-  EXPECT_OK(gpucoll_premul_sum(&scalar, MPI_FLOAT, GPUCOLL_SCALAR_ON_HOST, &ops[0]));
+  EXPECT_OK(gpucoll_premul_sum(&scalar, MPI_FLOAT, GPUCOLL_SCALAR_ON_HOST, ops.data()));
   EXPECT_OK(gpucoll_premul_sum(on_device.data(), MPI_FLOAT, GPUCOLL_SCALAR_ON_DEVICE, &ops[1]));
   on_device.fill(std::exchange(scalar, 0));
   const float squares = sum * static_cast<float>(2 * ranks + 1) / 3;

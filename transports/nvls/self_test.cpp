@@ -15,7 +15,8 @@ template <class T>
 Pack sample(int member, int kinds = 23) {
   T elements[sizeof(Pack) / sizeof(T)];
   for (int i = 0; i < std::ssize(elements); ++i) {
-    elements[i] = static_cast<T>((7 * member + 3 * i) % kinds - kinds / 4);
+    const int value = (7 * member + 3 * i) % kinds - kinds / 4;
+    elements[i] = static_cast<T>(value);
   }
   return std::bit_cast<Pack>(elements);
 }

@@ -48,8 +48,8 @@ Ferry::~Ferry() {
 
 uint32_t Ferry::add(Job job, bool kept) {
   const std::lock_guard lock(mutex_);
-  while (++last_number_ == 0 || jobs_.contains(last_number_)) {
-  }
+  do ++last_number_;
+  while (last_number_ == 0 || jobs_.contains(last_number_));
   const uint32_t number =
       kept ? kept_.try_emplace(describe(job), last_number_).first->second : last_number_;
   jobs_.try_emplace(number, Entry{std::move(job), kept});

@@ -27,7 +27,7 @@ std::chrono::nanoseconds linger_for(uint64_t bytes, bool hasty) {
 }  // namespace
 
 template <class Done>
-void Engine::wait_until(Done done) {
+void Engine::wait_until(const Done& done) {
   const auto patience = process_.network ? kTimeBeforeProgressAcrossNodes : kTimeBeforeProgress;
   bool overdue = false;
   for (std::optional<Clock::time_point> start;;) {

@@ -39,7 +39,7 @@ class Engine {
 
   /// Polls, with Open MPI's progress running, until `done` is true. It holds the mutex for that.
   template <class Done>
-  void wait_until(Done done);
+  void wait_until(const Done& done);
   bool advance_all();
   void attend_network();
 

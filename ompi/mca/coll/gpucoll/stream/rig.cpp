@@ -57,7 +57,7 @@ void Rig::wait_until_drained() const {
 }
 
 void Rig::abort() {
-  if (endpoint_->device().alive()) std::atomic_ref(sequencer_->mailbox().abort) = 1;
+  std::atomic_ref(sequencer_->mailbox().abort) = 1;
   cards()[kCollectives].gone = true;
 }
 

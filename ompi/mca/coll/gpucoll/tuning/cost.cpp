@@ -34,7 +34,8 @@ struct ChunkCosts {
 constexpr ChunkCosts kChunk[kProtocols] = {
     {1.9, 0.0131, 9.7e4, 7.41e4}, {1.12, 0.311, 4.41e4, 5.43e4}, {1.19, 0.317, 4.45e4, 6.44e4}};
 constexpr ChunkCosts kStreamedChunk = {0.305, 0, 4.55e4, 5.89e4};
-constexpr double kBurstRate = 8.51e3;
+/// By the number of shots.
+constexpr double kBurstRate[2] = {8.51e3, 1.36e4};
 constexpr double kSecondShot = 1;
 
 struct MemoryCosts {
@@ -127,7 +128,7 @@ class Model {
                              network_.hop * Doubling::count_hops(situation_.cluster->nodes());
     double time = (situation_.on_stream ? kStreamLaunchMicroseconds : agreement) +
                   kernels_ * (kCall.per_kernel + kCall.per_block * route_.channels);
-    if (route_.legs > 0 && route_.algorithm == Algorithm::two_shot) time += kSecondShot;
+    if (route_.legs > 0) time += kSecondShot * (hops_.local - 1);
     if (route_.legs == 0)
       time += kCall.per_operand * std::ranges::max(works_, {}, &RankWork::operands).operands;
     if (route_.greets)
@@ -190,7 +191,7 @@ class Model {
     const Accesses& in = load.in;
     const Accesses& out = load.out;
     const double bytes = chunk_bytes(load);
-    if (route_.legs > 0) return bytes * (in.local + out.local) / kBurstRate;
+    if (route_.legs > 0) return bytes * (in.local + out.local) / kBurstRate[hops_.local - 1];
     const ChunkCosts& costs = route_.streams ? kStreamedChunk : kChunk[protocol_];
     return costs.base + (in.links() + out.links() > 0 ? costs.linked : 0) +
            bytes * (in.data() / costs.load_rate + out.data() / costs.store_rate);
