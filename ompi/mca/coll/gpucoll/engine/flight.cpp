@@ -216,6 +216,12 @@ void Flight::prepare() {
   if (verdict_ == Verdict::ready && will_run && opens_by_vote() && endpoint_) open_buffers();
 }
 
+/// The one rank that has a kernel need not ask whether its default stream has drained.
+bool Flight::opens_by_vote() const {
+  const bool sole_delegate = route().delegated() && roster_->on_one_gpu() && roster_->leaders()[0] == team_.index();
+  return route().zero_copy() && !route().greets && !sole_delegate;
+}
+
 /// With no greeting, a rank's vote tells its peers that they may touch its buffers.
 void Flight::open_buffers() {
   Device& device = endpoint_->device();
@@ -234,7 +240,7 @@ bool Flight::exposes_input() const {
 }
 
 bool Flight::packs_before_vote() const {
-  return route().delegated() || (opens_by_vote() && exposes_input());
+  return opens_by_vote() && (route().delegated() || exposes_input());
 }
 
 bool Flight::marker_passed() {

@@ -66,7 +66,7 @@ class Flight {
   Decision read_posts();
   bool read_terms();
   void prepare();
-  [[nodiscard]] bool opens_by_vote() const { return route().zero_copy() && !route().greets; }
+  [[nodiscard]] bool opens_by_vote() const;
   void open_buffers();
   [[nodiscard]] bool exposes_input() const;
   [[nodiscard]] bool packs_before_vote() const;

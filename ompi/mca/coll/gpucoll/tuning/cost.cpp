@@ -22,7 +22,7 @@ struct CallCosts {
   double delegation;
   double per_delegate;  ///< a rank whose steps another runs
 };
-constexpr CallCosts kCall = {12.5, 0.173, 1.11, 0.00407, 0.144, 1.05, 1.12, 1.2, 0.68};
+constexpr CallCosts kCall = {12.5, 0.173, 1.11, 0.00407, 0.144, 1.05, 1.12, 0.4, 0.68};
 
 /// What one block spends on a chunk, by protocol.
 struct ChunkCosts {
