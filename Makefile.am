@@ -16,7 +16,8 @@ EXTRA_DIST = autogen.sh scripts packaging/gpucoll.pc.in packaging/spack_repo/gpu
 
 nobase_dist_doc_DATA = LICENSE README.md docs/api.md docs/architecture.md docs/cluster.md \
   docs/coverage.md docs/gpucoll-info.md docs/install.md docs/nccl.md docs/nvls.md \
-  docs/parameters.md docs/performance.md docs/testing.md docs/topology.md docs/tuning.md
+  docs/parameters.md docs/performance.md docs/testing.md docs/topology.md \
+  docs/troubleshooting.md docs/tuning.md
 
 # The engine, the kernels and the C interface. It knows nothing of Open MPI's internals.
 lib_LTLIBRARIES = libgpucoll.la
@@ -77,7 +78,8 @@ libgpucoll_la_SOURCES = $(kernel_headers) \
   ompi/mca/coll/gpucoll/engine/staging.cpp ompi/mca/coll/gpucoll/engine/staging.hpp \
   ompi/mca/coll/gpucoll/engine/statistics.hpp ompi/mca/coll/gpucoll/engine/team.cpp \
   ompi/mca/coll/gpucoll/engine/team.hpp ompi/mca/coll/gpucoll/engine/trace.cpp \
-  ompi/mca/coll/gpucoll/engine/trace.hpp ompi/mca/coll/gpucoll/engine/wiring.cpp \
+  ompi/mca/coll/gpucoll/engine/trace.hpp ompi/mca/coll/gpucoll/engine/watch.cpp ompi/mca/coll/gpucoll/engine/watch.hpp \
+  ompi/mca/coll/gpucoll/engine/wiring.cpp \
   ompi/mca/coll/gpucoll/engine/wiring.hpp ompi/mca/coll/gpucoll/stream/collectives.cpp \
   ompi/mca/coll/gpucoll/stream/dispatch.cpp ompi/mca/coll/gpucoll/stream/dispatch.hpp \
   ompi/mca/coll/gpucoll/stream/launch.hpp ompi/mca/coll/gpucoll/stream/meeting.cpp \

@@ -136,6 +136,8 @@ class Device {
   virtual Outcome poll() = 0;
   /// Lets a gated launch go on, or makes it yield with nothing done.
   virtual void decide(bool go) = 0;
+  /// Ends the running launch, even within a chunk, and waits for that. None may follow.
+  virtual void abort() noexcept = 0;
 
   virtual void copy(std::span<const Transfer> transfers, Stream stream) = 0;
   /// Returns once they are done. A program may be running.

@@ -22,6 +22,8 @@ class Launcher {
     std::atomic_ref(mailbox_->gate).store(launch_ * 2 + (go ? 1 : 0), std::memory_order_relaxed);
   }
 
+  void abort() { std::atomic_ref(mailbox_->abort) = 1; }
+
   [[nodiscard]] Device::Outcome poll() const {
     // Pairs with the machine's `report`.
     const uint32_t status = std::atomic_ref(mailbox_->status).load(std::memory_order_acquire);

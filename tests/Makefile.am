@@ -38,6 +38,7 @@ tests_mpi_tests_SOURCES = \
   tests/mpi/cluster_test.cpp tests/mpi/collectives_test.cpp tests/mpi/communicators_test.cpp \
   tests/mpi/cuda_test.cpp tests/mpi/fixture.hpp tests/mpi/footprint_test.cpp tests/mpi/main.cpp \
   tests/mpi/memory_test.cpp tests/mpi/nvls_test.cpp tests/mpi/requests_test.cpp \
+  tests/mpi/failures_test.cpp \
   tests/mpi/graphs_test.cpp tests/mpi/precision_test.cpp tests/mpi/preferences_test.cpp \
   tests/mpi/random_streams_test.cpp tests/mpi/stream_fixture.hpp tests/mpi/streams_test.cpp \
   tests/mpi/routes_test.cpp tests/mpi/usage.cpp tests/mpi/usage.hpp
@@ -59,11 +60,12 @@ tests_differential_tests_SOURCES = \
 
 TESTS = tests/unit.test tests/cpu.test tests/cluster.test tests/component.test tests/perf.test \
   tests/tuning.test tests/info.test tests/multimem.test tests/compare.test tests/manual.test \
-  tests/api.test tests/install.test tests/gpu.test tests/examples.test tests/osu.test
+  tests/api.test tests/survivors.test tests/install.test \
+  tests/gpu.test tests/examples.test tests/osu.test
 TEST_LOG_DRIVER = $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
 AM_TEST_LOG_DRIVER_FLAGS = --comments
 endif
 
 EXTRA_DIST += $(TESTS) tests/support/crossed.json tests/support/hosts.sh \
   tests/support/jobs.sh tests/support/kernels.cu tests/support/machine.xml \
-  tests/support/outsider.c tests/support/pretend_mpi.py
+  tests/support/outsider.c tests/support/pretend_mpi.py tests/support/survivors.c

@@ -117,6 +117,7 @@ class CpuDevice final : public Device {
 
   Outcome poll() override { return launcher_.poll(); }
   void decide(bool go) override { launcher_.decide(go); }
+  void abort() noexcept override {}
 
   void copy(std::span<const Transfer> transfers, Stream /*stream*/) override {
     for (const Transfer& transfer : transfers) copy_on_host(transfer);

@@ -38,7 +38,9 @@ Segment Segment::attach(int id, uint64_t bytes) {
   if (shmctl(id, IPC_STAT, &status) != 0) throw failure("shmctl", errno);
   if (status.shm_perm.cuid != geteuid() || status.shm_segsz < bytes) throw failure("shmat", EACCES);
   void* address = shmat(id, nullptr, 0);
-  return own(id, address, errno);
+  Segment segment = own(id, address, errno);
+  segment.creator = status.shm_cpid;
+  return segment;
 }
 
 IpcHandle Segment::handle_of(int id) {

@@ -12,6 +12,7 @@ namespace gpucoll {
 struct Segment {
   int id = -1;
   Storage memory;
+  int creator = 0;  ///< once attached: its process id here, or zero if it has none
 
   /// Zeroed. A page takes memory when it is first touched.
   static Segment create(uint64_t bytes);

@@ -135,6 +135,13 @@ class CudaDevice final : public Device {
 
   void decide(bool go) override { launcher_.decide(go); }
 
+  void abort() noexcept override {
+    context_->release([&] {
+      launcher_.abort();
+      cu_.cuStreamSynchronize(handle(running_on_));
+    });
+  }
+
   void copy(std::span<const Transfer> transfers, Stream stream) override {
     const ContextScope scope = context_->enter();
     module_.copy(transfers, handle(stream));

@@ -48,6 +48,18 @@ class MpiTest : public testing::Test {
     EXPECT_EQ(recv.read(), std::vector(count, size * (size + 1) / 2));
   }
 
+  /// Collective: the ranks of this one's node.
+  [[nodiscard]] std::vector<int> node_ranks() const {
+    std::vector<uint64_t> nodes(ranks, node_id());
+    MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, nodes.data(), 1, MPI_UINT64_T,
+                  MPI_COMM_WORLD);
+    std::vector<int> members;
+    for (int other = 0; other < ranks; ++other) {
+      if (nodes[other] == nodes[rank]) members.push_back(other);
+    }
+    return members;
+  }
+
   MPI_Comm world = MPI_COMM_NULL;  ///< a new one for each test
   int rank = 0;
   int ranks = 0;

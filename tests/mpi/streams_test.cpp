@@ -221,7 +221,8 @@ TEST_F(Streams, AnAbortEndsCallsThatAPeerNeverMakes) {
     expect_error(sum_up(buffer, 1, world), GPUCOLL_ERR_USAGE, "aborted");
   }
   MPI_Barrier(MPI_COMM_WORLD);
-  if (rank == 1) expect_error(gpucoll_comm_state(world), GPUCOLL_ERR_REMOTE, "rank 0 has aborted");
+  if (node_ranks()[0] == 0 && rank > 0)
+    expect_error(gpucoll_comm_state(world), GPUCOLL_ERR_REMOTE, "rank 0 has aborted");
   MPI_Barrier(MPI_COMM_WORLD);
 
   renew({});

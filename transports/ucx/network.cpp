@@ -42,7 +42,7 @@ void Network::post(uint64_t peer, Kind kind, std::span<const std::byte> body) {
   const Peer& receiver = peers_.at(peer);
   if (!control_->knows(peer)) control_->connect(peer, receiver.control_address);
   Writer writer;
-  writer.value(id_).value(kind).field(
+  writer.value(peer).value(id_).value(kind).field(
       std::span(contact_).first(receiver.knows_us ? 0 : contact_.size()));
   writer.field(body);
   control_->tell(peer, std::move(writer.bytes));
@@ -52,7 +52,9 @@ void Network::listen() {
   const std::lock_guard lock(mutex_);
   control_->progress();
   for (const Bytes& bytes : control_->take_messages()) {
+    // The id is random, and only the job's own processes are told it.
     Reader reader(bytes);
+    if (bytes.size() < sizeof id_ || reader.value<uint64_t>() != id_) continue;
     const auto sender = reader.value<uint64_t>();
     const auto kind = reader.value<Kind>();
     if (const std::span contact = reader.field(); !contact.empty()) meet(contact);

@@ -84,9 +84,18 @@ static const char* name(void* module) {
              : "";
 }
 
+static const char* failure(void* module, int* error) {
+  const int code = gpucoll_comm_failure(comm_of(module));
+  if (code == MPI_SUCCESS) return NULL;
+  if (error != NULL) *error = code;
+  return code == gpucoll_peer_error() ? "a rank of the communicator has died"
+                                      : "the communicator has been revoked";
+}
+
 const struct gpucoll_comm_services mca_coll_gpucoll_comm_services = {
     team,
     name,
+    failure,
     mca_coll_gpucoll_info_epoch,
     mca_coll_gpucoll_read_info,
     member,

@@ -54,6 +54,7 @@ static int open_engine(void) {
                                        .root = MPI_ROOT,
                                        .proc_null = MPI_PROC_NULL,
                                        .usage_error = MPI_ERR_ARG,
+                                       .peer_error = gpucoll_peer_error(),
                                        .other_error = MPI_ERR_OTHER};
   const struct gpucoll_job job = {.rank = (int)OPAL_PROC_MY_NAME.vpid,
                                   .size = (int)ompi_process_info.num_procs,

@@ -1,5 +1,6 @@
 /* The MCA parameters. */
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -131,8 +132,10 @@ static bool register_text(const mca_base_component_t* component, const char* nam
 
 bool mca_coll_gpucoll_register_settings(const mca_base_component_t* component,
                                         struct gpucoll_settings* settings) {
-  *settings = (struct gpucoll_settings){
-      .priority = DEFAULT_PRIORITY, .zero_copy = true, .p2p_level = GPUCOLL_P2P_SYSTEM};
+  *settings = (struct gpucoll_settings){.priority = DEFAULT_PRIORITY,
+                                        .zero_copy = true,
+                                        .warn_after = 60,
+                                        .p2p_level = GPUCOLL_P2P_SYSTEM};
   const struct parameter parameters[] = {
       {"priority", &settings->priority, OPAL_INFO_LVL_2,
        .help = "Priority among the coll components. gpucoll must have the highest, and passes "
@@ -201,6 +204,11 @@ bool mca_coll_gpucoll_register_settings(const mca_base_component_t* component,
        "Split each host's ranks into this many nodes, which talk only through UCX. For tests and "
        "measurements.",
        .most = 1024},
+      {"warn_after", &settings->warn_after, OPAL_INFO_LVL_2,
+       "Seconds after which a call on device buffers says whom it waits for. 0: never.",
+       .most = INT_MAX},
+      {"timeout", &settings->timeout, OPAL_INFO_LVL_2,
+       "Seconds after which such a call fails. 0: never.", .most = INT_MAX},
       {"verbose", &settings->verbose, OPAL_INFO_LVL_2,
        .help = "Above 0, print the topology and each choice to standard error."},
       {"stats", &settings->stats, OPAL_INFO_LVL_2,

@@ -79,4 +79,28 @@ static inline bool gpucoll_info_get(opal_info_t* info, const char* key, char* va
 #error "gpucoll needs Open MPI 4.1 or 5.0"
 #endif
 
+#if OMPI_MAJOR_VERSION >= 5 && OPAL_ENABLE_FT_MPI
+
+#include "ompi/runtime/params.h"
+
+static inline int gpucoll_peer_error(void) {
+  return ompi_ftmpi_enabled ? MPI_ERR_PROC_FAILED : MPI_ERR_OTHER;
+}
+
+static inline int gpucoll_comm_failure(ompi_communicator_t* comm) {
+  if (ompi_comm_is_revoked(comm)) return MPI_ERR_REVOKED;
+  return ompi_comm_coll_revoked(comm) ? MPI_ERR_PROC_FAILED : MPI_SUCCESS;
+}
+
+#else
+
+static inline int gpucoll_peer_error(void) { return MPI_ERR_OTHER; }
+
+static inline int gpucoll_comm_failure(ompi_communicator_t* comm) {
+  (void)comm;
+  return MPI_SUCCESS;
+}
+
+#endif
+
 #endif

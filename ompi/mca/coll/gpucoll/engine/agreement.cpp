@@ -55,6 +55,15 @@ bool Agreement::gather() {
   return true;
 }
 
+std::vector<int> Agreement::absent() const {
+  std::vector<int> indices;
+  for (int index = heard_; index < ranks_; ++index) {
+    const bool passed = turn_ && team_.has_announced(index, turn_->lane, turn_->number);
+    if (!passed && Board::find_post(team_.page(index), tag_) == nullptr) indices.push_back(index);
+  }
+  return indices;
+}
+
 void Agreement::vote(Verdict verdict, uint64_t time) {
   if (attempt_ == Post::kMaxAttempts) throw Error(Error::Kind::system, "the ranks cannot agree");
   // Pairs with `tally`, and so publishes the windows and offers of this attempt.

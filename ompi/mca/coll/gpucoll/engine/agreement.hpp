@@ -21,6 +21,12 @@ class Agreement {
   bool gather();
   [[nodiscard]] bool all_posted() const { return posted_ == ranks_; }
   [[nodiscard]] std::span<Post* const> posts() const { return std::span(posts_).first(heard_); }
+  /// The ranks of this node that have not come, by their index.
+  [[nodiscard]] std::vector<int> absent() const;
+  /// On a node's leader: the nodes whose ballots it waits for.
+  [[nodiscard]] std::vector<int> awaited_nodes() const {
+    return referendum_ ? referendum_->awaited() : std::vector<int>();
+  }
 
   [[nodiscard]] int attempt() const { return attempt_; }
   void vote(Verdict verdict, uint64_t time);

@@ -50,9 +50,16 @@ struct Ballot {
   Caller first{};
   Caller odd{};  ///< one whose call differs from the first's, if any does
 
-  [[nodiscard]] bool calls_match() const { return odd.signature == first.signature; }
+  [[nodiscard]] bool calls_match() const {
+    return odd.signature == first.signature && !first.signature.overruns;
+  }
   void check_calls() const {
     if (calls_match()) return;
+    if (const Caller& caller = first.signature.overruns ? first : odd; caller.signature.overruns) {
+      throw Error(Error::Kind::argument, "rank ", caller.rank, " called ",
+                  caller.signature.describe(),
+                  " with a buffer that runs past the end of its allocation");
+    }
     if (first.signature.settings != odd.signature.settings) {
       throw Error(Error::Kind::usage, "gpucoll's info keys differ between ranks ", first.rank,
                   " and ", odd.rank, " of a communicator. Give all ranks the same.");

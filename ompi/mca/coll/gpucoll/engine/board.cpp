@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <fstream>
 #include <random>
 
@@ -45,6 +46,12 @@ Page& Board::attach(const PageAddress& address) {
     found = peers_.emplace(address.nonce, segment).first;
   }
   return *reinterpret_cast<Page*>(found->second.memory.get());
+}
+
+bool Board::has_died(const Page& page) const {
+  const auto found = peers_.find(page.nonce);
+  return found != peers_.end() && found->second.creator > 0 &&
+         kill(found->second.creator, 0) != 0 && errno == ESRCH;
 }
 
 Group& Board::group(uint64_t key) {

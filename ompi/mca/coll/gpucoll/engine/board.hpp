@@ -19,6 +19,8 @@ class Board {
   [[nodiscard]] const PageAddress& address() const { return address_; }
   [[nodiscard]] Page& own() const { return *reinterpret_cast<Page*>(segment_.memory.get()); }
   Page& attach(const PageAddress& address);
+  /// It cannot tell for a process in another PID namespace.
+  [[nodiscard]] bool has_died(const Page& page) const;
 
   /// Groups are never removed. A rank on host buffers may have finished its last call and freed
   /// the communicator before a peer looks, and a later communicator with the key counts on.

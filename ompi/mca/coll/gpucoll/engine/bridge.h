@@ -2,7 +2,7 @@
  *
  * The engine never includes an Open MPI header. Communicators, datatypes, operations and requests
  * are opaque to it, and it reaches Open MPI only through `gpucoll_services`, and only on threads
- * that are inside an MPI call. */
+ * that are inside an MPI call unless a service says otherwise. */
 #ifndef GPUCOLL_ENGINE_BRIDGE_H
 #define GPUCOLL_ENGINE_BRIDGE_H
 
@@ -81,6 +81,9 @@ struct gpucoll_comm_services {
   /* Takes an MPI_Comm. Null unless gpucoll has its collectives. */
   struct gpucoll_team* (*team)(void* object);
   const char* (*name)(void* comm);
+  /* What fault tolerance knows to be wrong with it, or null. `error` may be null too. Any thread
+   * may call this and `name`. */
+  const char* (*failure)(void* comm, int* error);
   /* Changes whenever one of gpucoll's keys is set on any communicator. */
   unsigned (*info_epoch)(void);
   /* Overwrites what the keys set, and says whether there are any. Strings come from `malloc`,
@@ -127,6 +130,7 @@ struct gpucoll_services {
   int root;             /* MPI_ROOT */
   int proc_null;        /* MPI_PROC_NULL */
   int usage_error;      /* MPI_ERR_ARG */
+  int peer_error;       /* MPI_ERR_PROC_FAILED under fault tolerance, else the next */
   int other_error;      /* MPI_ERR_OTHER */
 };
 

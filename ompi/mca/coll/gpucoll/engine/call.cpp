@@ -241,7 +241,21 @@ Signature Call::signature() const {
   uint64_t size = is_regular(args_.collective) ? bytes() : 0;
   if (is_exchange(pattern_) && std::max(send_.pieces, recv_.pieces) > 1) size /= shape_.comm.size;
   const Reduction reduces = reduction();
-  return {size, args_.root, args_.collective, reduces.reducer, reduces.scaling};
+  return {size, args_.root, args_.collective, reduces.reducer, reduces.scaling, overruns()};
+}
+
+bool Call::overruns() const {
+  const auto check = [&](const Side& side) {
+    const Allocation& home = side.home;
+    return home.shareable && any_piece(side, [&](int /*index*/, const Piece& piece) {
+             const Range range = piece.range();
+             return !range.empty() && piece.contiguous() &&
+                    home.holds(range.begin, range.begin + 1) && !home.holds(range.begin, range.end);
+           });
+  };
+  // MPI does not look at the first rank's result of an Exscan.
+  const bool unused = pattern_ == Pattern::exscan && shape_.comm.rank == 0;
+  return check(send_) || (!unused && check(recv_));
 }
 
 Range Call::range(const Side& side) const {

@@ -25,6 +25,7 @@ struct Signature {
   gpucoll_collective collective : 8;
   Reducer reducer;
   Scaling scaling = Scaling::none;
+  bool overruns = false;  ///< a buffer runs past the end of its allocation
   uint32_t settings = 0;  ///< see `Preferences::Edition::fingerprint`
 
   friend bool operator==(const Signature&, const Signature&) = default;
@@ -78,6 +79,8 @@ class Call {
   [[nodiscard]] Reduction reduction() const;
   /// Whether a kernel can do the reduction, if there is one.
   [[nodiscard]] bool has_kernel() const;
+  /// It can tell only for memory from cudaMalloc, and a piece without gaps.
+  [[nodiscard]] bool overruns() const;
   [[nodiscard]] Signature signature() const;
   /// The more of what this rank sends and receives.
   [[nodiscard]] uint64_t bytes() const;

@@ -49,6 +49,8 @@ class Endpoint {
   bool serves(const Allocation& home);
   /// Tells the peers that the context is gone.
   void retire() const;
+  void mark_broken() const { card_.broken = true; }
+  [[nodiscard]] bool broken() const { return card_.broken.load(std::memory_order_relaxed); }
   /// Finds what is no longer needed. Releasing it waits for kernels, so that is left to the caller.
   void tidy(std::vector<Storage>& garbage);
 

@@ -81,6 +81,7 @@ int Engine::call(const std::shared_ptr<Team>& team, const gpucoll_args& args, vo
     return services.comm.stock(team->handle(), &args, nullptr);
 
   const Call call = process_.describe(team->shape_for(args.collective), args);
+  team->show(args.collective, args.form);
   std::optional<Trace> trace;
   if (call.context() != 0)
     trace.emplace([&] {

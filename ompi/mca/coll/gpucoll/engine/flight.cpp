@@ -22,7 +22,6 @@ Flight::Flight(Process& process, Team& team, const Call& call, const Preferences
       team_(team),
       endpoint_(std::move(endpoint)),
       edition_(edition),
-      label_(process.settings.verbose > 0 ? team.label() : ""),
       reduction_(call.reduction()),
       signature_(call.signature()),
       pattern_(call.pattern()),
@@ -41,7 +40,26 @@ Flight::Flight(Process& process, Team& team, const Call& call, const Preferences
 }
 
 Flight::~Flight() {
-  if (phase_ != Phase::done) finish_kernel(Post::Outcome::failed);
+  if (phase_ == Phase::done) return;
+  if (endpoint_ && may_have_begun()) process_.condemn(endpoint_);
+  if (at_gate_ || (phase_ == Phase::executing && executable_.has_work()))
+    endpoint_->device().abort();
+  finish_kernel(Post::Outcome::failed);
+}
+
+/// On this rank, or on a peer that has had all votes.
+bool Flight::may_have_begun() const {
+  return at_gate_ || (phase_ == Phase::tally && consented_) ||
+         (phase_ >= Phase::queued && phase_ < Phase::unpack);
+}
+
+void Flight::keep_watch() {
+  if (endpoint_ && endpoint_->broken())
+    throw Error(Error::Kind::remote, "another call has failed, and has spoiled this one's links");
+  if (!watch_.due()) return;
+  watch_.inspect(process_, team_,
+                 {signature_.describe(),
+                  phase_ <= Phase::tally && agreement_ ? &*agreement_ : nullptr, roster_.get()});
 }
 
 void Flight::post(const Turn& turn, bool may_be_ordered) {
@@ -59,6 +77,7 @@ void Flight::post(const Turn& turn, bool may_be_ordered) {
 }
 
 void Flight::repost() {
+  watch_ = {};
   tag_ = mix(tag_, 0);
   agreement_.emplace(process_, team_, tag_, std::nullopt).publish();
   phase_ = Phase::gather;
@@ -111,6 +130,7 @@ Buffers Flight::own_blocks() const {
 }
 
 Flight::Decision Flight::agree() {
+  keep_watch();
   if (phase_ == Phase::gather) {
     if (!agreement_->gather()) return Decision::pending;
     if (const Decision decision = read_posts(); decision != Decision::pending) return decision;
@@ -218,7 +238,8 @@ void Flight::prepare() {
 
 /// The one rank that has a kernel need not ask whether its default stream has drained.
 bool Flight::opens_by_vote() const {
-  const bool sole_delegate = route().delegated() && roster_->on_one_gpu() && roster_->leaders()[0] == team_.index();
+  const bool sole_delegate =
+      route().delegated() && roster_->on_one_gpu() && roster_->leaders()[0] == team_.index();
   return route().zero_copy() && !route().greets && !sole_delegate;
 }
 
@@ -253,7 +274,9 @@ void Flight::vote() {
   const bool queues = verdict_ == Verdict::ready && executable_.has_work();
   // Until a first tally, other nodes may not have begun the call. A proposal would hold up later
   // calls, which they may be waiting for.
-  if (queues && team_.spans_nodes() && agreement_->attempt() == 0 && !sole) {
+  const bool defers = queues && team_.spans_nodes() && agreement_->attempt() == 0 && !sole;
+  consented_ = verdict_ == Verdict::ready && !defers;
+  if (defers) {
     agreement_->vote(Verdict::again, 0);
   } else {
     agreement_->vote(verdict_, queues ? endpoint_->queue().propose(tag_) : 0);
@@ -278,7 +301,7 @@ Flight::Decision Flight::conclude(const Ballot& tally) {
   }
 
   if (process_.settings.verbose > 0 && team_.rank() == 0 && !prepared_) {
-    say(signature_.describe(), " on ", team_.size(), " ranks: ", route().describe(), label_);
+    say(signature_.describe(), " on ", team_.size(), " ranks: ", route().describe(), team_.label());
   }
   if (!std::exchange(prepared_, true) && form_ == GPUCOLL_PERSISTENT) {
     finish_kernel(Post::Outcome::finished);
@@ -312,6 +335,7 @@ Stream Flight::stream() const {
 }
 
 bool Flight::run() {
+  keep_watch();
   if (phase_ == Phase::queued) {
     if (executable_.has_work()) {
       if (!endpoint_->queue().is_next(tag_)) return false;
@@ -385,7 +409,7 @@ bool Flight::visitors_finished() {
     const Post::Outcome outcome =
         agreement_->posts()[visitor]->outcome.load(std::memory_order_acquire);
     if (outcome == Post::Outcome::failed) {
-      throw Error(Error::Kind::device, "the kernel of rank ", visitor, " failed");
+      throw Error(Error::Kind::remote, "the kernel of rank ", visitor, " failed");
     }
     return outcome == Post::Outcome::finished;
   });

@@ -2,8 +2,8 @@
 // No method waits. All need the process's mutex.
 #pragma once
 
-#include "engine/agreement.hpp"
 #include "engine/preparation.hpp"
+#include "engine/watch.hpp"
 
 namespace gpucoll {
 
@@ -32,8 +32,7 @@ class Flight {
 
   /// Whether it may be given up, since no peer can launch without hearing more from this rank.
   [[nodiscard]] bool may_abandon() const {
-    return phase_ == Phase::gather || (phase_ == Phase::tally && team_.spans_nodes() && !sole &&
-                                       agreement_ && agreement_->attempt() == 0);
+    return phase_ == Phase::gather || (phase_ == Phase::tally && !may_have_begun());
   }
 
   /// The link to a collnet, if a chunk is waiting there.
@@ -75,6 +74,9 @@ class Flight {
   Decision conclude(const Ballot& tally);
   void warn_of(const Ballot& tally);
 
+  void keep_watch();
+  [[nodiscard]] bool may_have_begun() const;
+
   void launch(bool resume);
   void launch_early();
   bool settle_gate(const Ballot& tally);
@@ -86,7 +88,6 @@ class Flight {
   Team& team_;
   const std::shared_ptr<Endpoint> endpoint_;
   const Preferences::Edition& edition_;
-  const std::string label_;  ///< if verbose
   const Reduction reduction_;
   Signature signature_;
   const Pattern pattern_;
@@ -106,6 +107,8 @@ class Flight {
   bool prepared_ = false;
   bool at_gate_ = false;
   std::optional<Ballot> tally_;
+  bool consented_ = false;  ///< its last vote lets the kernels run
+  Watch watch_;
   Executable executable_;
   std::unique_ptr<Marker> marker_;
   Proxy* proxy_ = nullptr;  ///< while it works for this call

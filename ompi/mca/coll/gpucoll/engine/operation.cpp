@@ -161,6 +161,8 @@ Operation::State Operation::decide(Flight::Decision decision) {
 
 Operation::State Operation::fail(const std::exception& error) {
   error_ = process_.report(error);
+  if (error_ == process_.services.peer_error)
+    process_.services.comm.failure(team_.handle(), &error_);
   flight_.reset();
   if (!std::exchange(decided_, true)) {
     // That would send the peers to a stock component, which no abort reaches.

@@ -16,6 +16,7 @@ struct Card {
   Site site;
   int nic_rate;  ///< see `Links`
   std::atomic<bool> gone;
+  std::atomic<bool> broken;  ///< a call has stopped halfway, so its links are out of step
   Memberships memberships;
   Directory directories[kTransportKinds];
 };
@@ -86,6 +87,13 @@ struct alignas(64) Post {
   }
 };
 
+/// For a peer's report of a stall.
+struct LastCall {
+  uint32_t team;  ///< the low half of its key
+  uint16_t collective;
+  uint16_t form;
+};
+
 /// Large, but only what is touched takes memory.
 struct Page {
   static constexpr uint32_t kCards = 256;
@@ -97,6 +105,8 @@ struct Page {
   std::atomic<uint32_t> card_count;
   std::atomic<uint32_t> group_count;
   std::atomic<uint32_t> post_count;  ///< no post from here on was ever used
+
+  alignas(64) std::atomic<LastCall> last_call;
 
   /// Names the call that each post is for. Zero if it is free.
   alignas(64) std::atomic<uint64_t> tags[kPosts];

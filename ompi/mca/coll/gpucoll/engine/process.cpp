@@ -42,10 +42,12 @@ bool given(const char* path) { return path != nullptr && *path != '\0'; }
 
 int error_code(const gpucoll_services& services, const std::exception& error) {
   const auto* ours = dynamic_cast<const Error*>(&error);
-  return ours != nullptr &&
-                 (ours->kind() == Error::Kind::usage || ours->kind() == Error::Kind::argument)
-             ? services.usage_error
-             : services.other_error;
+  switch (ours != nullptr ? ours->kind() : Error::Kind::system) {
+    case Error::Kind::usage:
+    case Error::Kind::argument: return services.usage_error;
+    case Error::Kind::remote: return services.peer_error;
+    default: return services.other_error;
+  }
 }
 
 Process::Process(const gpucoll_services& services, const gpucoll_settings& settings,
@@ -122,6 +124,13 @@ std::shared_ptr<Endpoint> Process::endpoint(const Allocation& home) {
   auto made = std::make_shared<Endpoint>(std::move(device), site, topology(), board, settings,
                                          job.ranks_on_node);
   return endpoints_[context] = std::move(made);
+}
+
+void Process::condemn(const std::shared_ptr<Endpoint>& endpoint) {
+  if (endpoint->broken()) return;
+  endpoint->mark_broken();
+  std::erase_if(endpoints_, [&](const auto& entry) { return entry.second == endpoint; });
+  condemned_.push_back(endpoint);
 }
 
 void Process::tidy(std::vector<Storage>& garbage) {

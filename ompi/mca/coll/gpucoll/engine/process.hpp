@@ -48,7 +48,9 @@ class Process {
 
   /// Made on first use, and again after the application has reset the device.
   std::shared_ptr<Endpoint> endpoint(const Allocation& home);
-  [[nodiscard]] bool has_endpoints() const { return !endpoints_.empty(); }
+  /// Has later calls make a new one, with new links.
+  void condemn(const std::shared_ptr<Endpoint>& endpoint);
+  [[nodiscard]] bool has_endpoints() const { return !endpoints_.empty() || !condemned_.empty(); }
   const Topology& topology();
   Exports& exports() { return *exports_; }
   void tidy(std::vector<Storage>& garbage);
@@ -77,6 +79,8 @@ class Process {
   std::optional<Topology> topology_;
   std::unique_ptr<Exports> exports_;
   std::map<uintptr_t, std::shared_ptr<Endpoint>> endpoints_;
+  /// Kept, since peers and UCX may still be using their slots.
+  std::vector<std::shared_ptr<Endpoint>> condemned_;
 };
 
 }  // namespace gpucoll

@@ -67,20 +67,20 @@ bool Referendum::receive(const Round& round) {
     return letter.tag == tag_ && letter.attempt == attempt_ && letter.round == round.number;
   };
   std::optional<Ballot> sum;
-  bool complete = true;
+  awaited_.clear();
   for (const int node : round.nodes) {
     const auto letter = std::ranges::find_if(box_.letters, [&](const BallotBox::Letter& one) {
       return of_round(one) && one.sender == leaders_[node];
     });
     if (node != node_ && letter == box_.letters.end()) {
       box_.network.check(leaders_[node]);
-      complete = false;
+      awaited_.push_back(node);
     } else if (round.only < 0 || node == round.only) {
       const Ballot ballot = node == node_ ? sum_ : letter->ballot.value_or(Ballot{});
       sum ? sum->include(ballot) : void(sum = ballot);
     }
   }
-  if (!complete || !sum) return false;
+  if (!awaited_.empty() || !sum) return false;
   sum_ = *sum;
   box_.letters.remove_if(of_round);
   return true;

@@ -57,6 +57,8 @@ class Referendum {
   /// Does not wait. Call it with this node's ballot until it returns the sum of all, which ends the
   /// attempt.
   std::optional<Ballot> count(const Ballot& own);
+  /// The nodes that the last `count` has not heard from.
+  [[nodiscard]] const std::vector<int>& awaited() const { return awaited_; }
 
  private:
   /// The nodes of a round all send to each other, so that each may be refused.
@@ -78,6 +80,7 @@ class Referendum {
   int attempt_ = 0;
   size_t sent_ = 0;
   size_t received_ = 0;
+  std::vector<int> awaited_;
   Ballot sum_;
 };
 

@@ -25,6 +25,8 @@ Staging::Staging(Process& process, const Call& call, Stream stream)
       reads_output_(call.pattern() == Pattern::accumulate),
       inputs_(call.inputs()),
       outputs_(call.outputs()) {
+  if (call.overruns())
+    throw Error(Error::Kind::argument, "a buffer runs past the end of its allocation");
   const bool scales = reduction_.scaling != Scaling::none;
   if (scales) args_.op = process.catalogue.sum();
   const auto stage = [&](gpucoll_side& side, const Range& range, bool on_device) {

@@ -42,8 +42,15 @@ class Team {
   [[nodiscard]] int size() const { return shape_.comm.size; }
   [[nodiscard]] uint64_t key() const { return key_; }
   const Shape& shape_for(gpucoll_collective collective);
-  /// On a thread inside MPI: its name in brackets after a space, if it has one.
+  /// Its name in brackets after a space, if it has one.
   [[nodiscard]] std::string label() const;
+  /// Shows on the board that this was the process's last call.
+  void show(gpucoll_collective collective, gpucoll_form form) const {
+    process_.board.own().last_call.store(
+        {static_cast<uint32_t>(key_), static_cast<uint16_t>(collective),
+         static_cast<uint16_t>(form)},
+        std::memory_order_relaxed);
+  }
 
   /// Counts a call that has run on kernels, by the name of its path.
   template <class Name>

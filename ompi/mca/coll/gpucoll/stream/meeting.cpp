@@ -6,7 +6,7 @@ Meeting::Meeting(Process& process, Team& team, uint64_t bytes)
     : process_(process),
       team_(team),
       edition_(team.preferences.read()),
-      signature_{bytes, 0, coll_barrier, {}, Scaling::none, edition_.fingerprint} {
+      signature_{bytes, 0, coll_barrier, {}, Scaling::none, false, edition_.fingerprint} {
   if (!team.connect()) {
     throw Error(Error::Kind::usage,
                 !team.conflict().empty()
@@ -41,6 +41,8 @@ bool Meeting::proceed() {
   if (!agreement_) post();
   team_.check_open();
   Agreement& agreement = agreement_.value();
+  if (watch_.due())
+    watch_.inspect(process_, team_, {"a set-up for stream calls", &agreement, nullptr});
   if (!agreement.gather()) return false;
   for (;; voted_ = false) {
     if (!voted_) {

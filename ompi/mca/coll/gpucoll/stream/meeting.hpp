@@ -2,7 +2,7 @@
 // alike on all. It is their only agreement, since a graph's kernels run with no host to ask.
 #pragma once
 
-#include "engine/agreement.hpp"
+#include "engine/watch.hpp"
 
 namespace gpucoll {
 
@@ -41,6 +41,7 @@ class Meeting {
 
   Signature signature_;
   std::optional<Agreement> agreement_;
+  Watch watch_;
   Ballot blank_;
   bool voted_ = false;
   std::exception_ptr failure_;

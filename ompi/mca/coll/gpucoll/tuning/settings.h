@@ -121,6 +121,8 @@ struct gpucoll_settings {
   int virtual_nodes;
   char* topology_file;
   char* topology_save;
+  int warn_after;
+  int timeout;
   int verbose;
   int stats;
   int cpu_devices;

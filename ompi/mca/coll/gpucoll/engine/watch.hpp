@@ -1,0 +1,36 @@
+// Watches a call that waits: reports a stall, and ends the call if waiting is of no use.
+#pragma once
+
+#include <chrono>
+
+#include "engine/agreement.hpp"
+
+namespace gpucoll {
+
+class Watch {
+ public:
+  /// What a call is waiting in.
+  struct Scene {
+    std::string call;
+    const Agreement* agreement;  ///< null once the ranks have agreed
+    const Roster* roster;        ///< null until all of this node have come
+  };
+
+  /// True now and then, and never in a call that is quick.
+  bool due() { return ++polls_ > kFreePolls && is_time(); }
+  /// Throws if the call is to fail.
+  void inspect(const Process& process, Team& team, const Scene& scene);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr uint64_t kFreePolls = 256;
+
+  bool is_time();
+
+  uint64_t polls_ = 0;
+  Clock::time_point begun_;
+  Clock::time_point inspected_;
+  bool warned_ = false;
+};
+
+}  // namespace gpucoll

@@ -1,0 +1,98 @@
+// Stalls, timeouts, and counts that are too large.
+
+#include <thread>
+
+#include "tests/mpi/fixture.hpp"
+#include "tests/support/gpu.hpp"
+
+namespace gpucoll::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+class Failures : public MpiTest {
+ protected:
+  void SetUp() override {
+    MPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN);
+    MPI_Comm_set_name(world, "ocean");
+    expect_allreduce(world, kCount);
+  }
+
+  /// Returns what this rank has printed meanwhile.
+  std::string sum_up(int count = kCount) {
+    testing::internal::CaptureStderr();
+    MPI_Error_class(MPI_Allreduce(MPI_IN_PLACE, buffer.data(), count, MPI_FLOAT, MPI_SUM, world),
+                    &error);
+    return testing::internal::GetCapturedStderr();
+  }
+
+  static void expect_words(const std::string& log, const std::string& words) {
+    EXPECT_NE(log.find(words), std::string::npos) << log;
+  }
+
+  static constexpr int kCount = 4'000'000;
+  const Array<float> buffer{kCount, own};
+  int error = MPI_SUCCESS;
+};
+
+TEST_F(Failures, AStallIsReportedOnceAndLosesNothing) {
+  const std::vector<int> node = node_ranks();
+  const bool follows_late_rank = node[0] == 0 && rank == node.at(1);
+  const bool leads_other_node = node[0] > 0 && rank == node[0];
+  settings().warn_after = 1;
+  MPI_Barrier(world);
+  if (rank == 0) std::this_thread::sleep_for(1700ms);
+  const std::string log = sum_up();
+  EXPECT_EQ(error, MPI_SUCCESS);
+  EXPECT_TRUE(buffer.read() == std::vector(kCount, sum));
+  if (follows_late_rank) {
+    expect_words(log, "allreduce of 16000000 bytes, sum on float on " + std::to_string(ranks) +
+                          " ranks [ocean] has waited 1 s for rank 0 on ");
+    expect_words(log, ", which last called barrier on this communicator\n");
+  }
+  if (leads_other_node) expect_words(log, "for the node of rank 0 ");
+  EXPECT_EQ(std::ranges::count(log, '\n'), follows_late_rank || leads_other_node ? 1 : 0) << log;
+}
+
+TEST_F(Failures, ATimeoutFailsTheCallOnALateRankToo) {
+  settings().timeout = 1;
+  if (rank == 0) std::this_thread::sleep_for(1700ms);
+  const std::string log = sum_up();
+  EXPECT_EQ(error, MPI_ERR_OTHER);
+  expect_words(log, rank == 0 ? "the call has failed on rank" : "timeout: allreduce");
+  MPI_Barrier(MPI_COMM_WORLD);
+  expect_allreduce(world, kCount);
+}
+
+TEST_F(Failures, ACountPastItsAllocationFailsOnAllRanksAndWritesNothing) {
+  const Array<float> shorter(kCount / 2, own);
+  for (const bool on_all : {false, true}) {
+    float* data = on_all || rank == 1 ? shorter.data() : buffer.data();
+    testing::internal::CaptureStderr();
+    EXPECT_EQ(MPI_Allreduce(MPI_IN_PLACE, data, kCount, MPI_FLOAT, MPI_SUM, world), MPI_ERR_ARG);
+    expect_words(testing::internal::GetCapturedStderr(), "runs past the end of its allocation");
+  }
+  EXPECT_TRUE(buffer.read() == std::vector(kCount, own));
+  expect_allreduce(world);
+}
+
+#ifdef GPUCOLL_WITH_CUDA
+using CudaFailures = Failures;
+
+// The late rank has voted, so its peers' kernels have filled their FIFOs and are waiting.
+TEST_F(CudaFailures, ATimeoutEndsWaitingKernelsAndTheGpuGoesOn) {
+  settings().algorithm = GPUCOLL_ALGORITHM_RING;
+  expect_allreduce(world, kCount);
+  settings().timeout = rank == 0 ? 0 : 1;
+  if (rank == 0) gpu::launch_slow_fill(buffer.data(), own, 1700);
+  sum_up();
+  EXPECT_EQ(error, MPI_ERR_OTHER);
+  settings().timeout = 0;
+  EXPECT_EQ(cudaDeviceSynchronize(), cudaSuccess);
+  MPI_Barrier(MPI_COMM_WORLD);
+  expect_allreduce(world, kCount);
+}
+#endif
+
+}  // namespace
+}  // namespace gpucoll::test
