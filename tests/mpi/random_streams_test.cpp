@@ -167,7 +167,9 @@ TEST_F(RandomStreams, OnAWindowThatTheSwitchBinds) {
     in_switch += totals.calls;
     bound += totals.zero_copy_calls;
   }
-  EXPECT_GT(in_switch, bound);
+  const auto members = static_cast<int>(node_ranks().size());
+  EXPECT_EQ(in_switch > bound,
+            members * std::max(1, settings().virtual_nodes) == ranks && members > 1);
   EXPECT_EQ(bound > 0, on_one_node());
   EXPECT_OK(gpucoll_window_release(memory, world));
 }

@@ -28,12 +28,8 @@ Bytes describe(const Ferry::Job& job) {
 
 }  // namespace
 
-Ferry::Ferry(Network& network, std::unique_ptr<Proxy> proxy, Mailbox& mailbox,
-             const std::function<void(const std::function<void()>&)>& enter)
-    : network_(network),
-      proxy_(std::move(proxy)),
-      mailbox_(mailbox),
-      thread_([this, enter] { enter([this] { run(); }); }) {
+Ferry::Ferry(Network& network, std::unique_ptr<Proxy> proxy, Mailbox& mailbox)
+    : network_(network), proxy_(std::move(proxy)), mailbox_(mailbox), thread_([this] { run(); }) {
   pthread_setname_np(thread_.native_handle(), "gpucoll ferry");
 }
 

@@ -17,9 +17,8 @@ class Ferry {
     uint64_t tag;
   };
 
-  /// The thread begins with `enter`, which runs its argument.
-  Ferry(Network& network, std::unique_ptr<Proxy> proxy, Mailbox& mailbox,
-        const std::function<void(const std::function<void()>&)>& enter);
+  /// The proxy's slots must lie in host memory: the thread has no CUDA context. See `Network`.
+  Ferry(Network& network, std::unique_ptr<Proxy> proxy, Mailbox& mailbox);
   /// Finishes the job in hand, unless the mailbox says to abort.
   ~Ferry();
   Ferry(const Ferry&) = delete;

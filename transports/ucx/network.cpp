@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "kernels/cuda/cuda.hpp"
+
 namespace gpucoll {
 
 Network::Network(std::unique_ptr<Worker> control, uint64_t id, const std::string& name)
@@ -40,17 +42,19 @@ void Network::tell(uint64_t peer, std::span<const std::byte> body) {
 /// A process with only host buffers has met nobody, and yet it may have to answer.
 void Network::post(uint64_t peer, Kind kind, std::span<const std::byte> body) {
   const Peer& receiver = peers_.at(peer);
-  if (!control_->knows(peer)) control_->connect(peer, receiver.control_address);
   Writer writer;
   writer.value(peer).value(id_).value(kind).field(
       std::span(contact_).first(receiver.knows_us ? 0 : contact_.size()));
   writer.field(body);
-  control_->tell(peer, std::move(writer.bytes));
+  without_context([&] {
+    if (!control_->knows(peer)) control_->connect(peer, receiver.control_address);
+    control_->tell(peer, std::move(writer.bytes));
+  });
 }
 
 void Network::listen() {
   const std::lock_guard lock(mutex_);
-  control_->progress();
+  without_context([&] { control_->progress(); });
   for (const Bytes& bytes : control_->take_messages()) {
     // The id is random, and only the job's own processes are told it.
     Reader reader(bytes);
@@ -98,12 +102,15 @@ void Network::give_up_on(uint64_t peer, const char* failure) const {
 }
 
 std::deque<Pump>& Network::pumps(const Outlet& outlet, const std::string& devices, int count) {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
+  if (const auto found = pumps_.find(outlet); found != pumps_.end()) return found->second;
   const Worker::Role role = control_->has_rdma() ? Worker::Role::data : Worker::Role::data_over_tcp;
-  std::deque<Pump>& pumps = pumps_[outlet];
-  for (int index = 0, wanted = pumps.empty() ? count : 0; index < wanted; ++index)
+  lock.unlock();
+  std::deque<Pump> pumps;
+  for (int index = 0; index < count; ++index)
     pumps.emplace_back(make_worker(role, devices, outlet.traffic_class), index > 0);
-  return pumps;
+  lock.lock();
+  return pumps_.try_emplace(outlet, std::move(pumps)).first->second;
 }
 
 bool Network::has_pumps() const {
@@ -117,9 +124,11 @@ bool Network::drain() {
   const auto now = std::chrono::steady_clock::now();
   if (now - drained_ < kInterval) return false;
   drained_ = now;
-  for (auto& [outlet, pumps] : pumps_) {
-    for (Pump& pump : pumps) pump.drain();
-  }
+  without_context([&] {
+    for (auto& [outlet, pumps] : pumps_) {
+      for (Pump& pump : pumps) pump.drain();
+    }
+  });
   return true;
 }
 

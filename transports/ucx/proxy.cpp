@@ -30,7 +30,9 @@ Proxy::Proxy(Network& network, const Outlet& outlet, uint64_t occasion, Device& 
   const bool is_gpu = info.pci != 0;
   const NicChoice nics = choose_nics(ucx, topology, gpu, info, outlet.devices);
   const std::string& names = outlet.devices.empty() ? nics.facts.nics : outlet.devices;
-  const SlotChoice slots = choose_slots(static_cast<gpucoll_gdr>(settings.gdr), nics.facts);
+  const SlotChoice slots = outlet.for_streams
+                               ? SlotChoice{false, "they serve stream calls"}
+                               : choose_slots(static_cast<gpucoll_gdr>(settings.gdr), nics.facts);
   on_gpu_ = slots.in_device && is_gpu;
   flushes_ = slots.in_device && info.rdma_writes == RdmaWrites::need_flush;
   allocate_near(nics.numa, [&] {

@@ -43,13 +43,9 @@ const Rig::Cards& Rig::meet(int segment) {
 
 Ferry& Rig::ferry(const Outlet& outlet, uint64_t occasion) {
   if (ferry_) return *ferry_;
-  const auto enter = [this](const std::function<void()>& work) {
-    process_.backend->adopt_thread();
-    endpoint_->device().within(work);
-  };
   return ferry_.emplace(*process_.network,
                         endpoint_->make_proxy(*process_.network, outlet, occasion),
-                        sequencer_->mailbox(), enter);
+                        sequencer_->mailbox());
 }
 
 void Rig::wait_until_drained() const {
