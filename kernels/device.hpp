@@ -1,6 +1,5 @@
 // What the layers above need of a machine: its memory, and a way to launch the kernels on it.
-// Failures throw `Error`. Calls on one `Device` must not overlap, but for `within` and
-// `flush_rdma_writes`.
+// Failures throw `Error`. Calls on one `Device` must not overlap.
 #pragma once
 
 #include <array>

@@ -86,15 +86,23 @@ void Ferry::serve(uint32_t number) {
   std::atomic_ref(mailbox_.summons) = 0;
   while (!proxy_->progress()) {
     if (aborted()) return;
-    network_.drain();
+    tend();
     std::this_thread::yield();
   }
   lock.lock();
   if (!entry.kept) jobs_.erase(number);
 }
 
+/// Its invitations, and the ends of its sends, may still be waiting for their sockets.
+void Ferry::tend() {
+  if (Clock::now() - tended_ < kNap) return;
+  network_.listen();
+  proxy_->drain();
+  tended_ = Clock::now();
+}
+
 void Ferry::rest(Clock::duration idle) {
-  if (idle < kVigil) network_.drain();
+  if (idle < kVigil) tend();
   if (idle < kSpin) return std::this_thread::yield();
   std::unique_lock lock(mutex_);
   if (stopping_) return;

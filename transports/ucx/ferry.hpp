@@ -40,6 +40,7 @@ class Ferry {
   [[nodiscard]] bool aborted() const;
   void run();
   void serve(uint32_t number);
+  void tend();
   void rest(std::chrono::steady_clock::duration idle);
 
   Network& network_;
@@ -50,6 +51,7 @@ class Ferry {
   std::unordered_map<uint32_t, Entry> jobs_;
   std::map<Bytes, uint32_t> kept_;  ///< by what they do, so that capturing anew takes no memory
   uint32_t last_number_ = 0;
+  std::chrono::steady_clock::time_point tended_;
   std::string failure_;
   std::atomic<bool> stopping_ = false;
   std::thread thread_;

@@ -123,6 +123,10 @@ void Proxy::hand_over_streams() {
   if (!waiting_.empty()) network_.listen();
 }
 
+void Proxy::drain() {
+  for (Pump& pump : *pumps_) pump.drain();
+}
+
 void Proxy::stop() {
   waiting_.clear();
   for (Pump& pump : *pumps_) pump.drop(haul_);

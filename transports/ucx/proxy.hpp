@@ -43,6 +43,8 @@ class Proxy {
   void start(const Program& program, std::span<const Flow> flows, uint64_t tag);
   /// Returns whether every chunk has come and gone. Nothing is sent before its first call.
   bool progress();
+  /// See `Network::drain`.
+  void drain();
   /// Gives up what is left.
   void stop();
 

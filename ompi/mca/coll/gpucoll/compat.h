@@ -83,6 +83,9 @@ static inline bool gpucoll_info_get(opal_info_t* info, const char* key, char* va
 
 #include "ompi/runtime/params.h"
 
+/* Open MPI 4.1 lacks it. */
+#pragma weak ompi_ftmpi_enabled
+
 static inline int gpucoll_peer_error(void) {
   return ompi_ftmpi_enabled ? MPI_ERR_PROC_FAILED : MPI_ERR_OTHER;
 }
