@@ -60,7 +60,7 @@ tests_differential_tests_SOURCES = \
 
 TESTS = tests/unit.test tests/cpu.test tests/cluster.test tests/component.test tests/perf.test \
   tests/tuning.test tests/info.test tests/multimem.test tests/compare.test tests/manual.test \
-  tests/api.test tests/survivors.test tests/install.test \
+  tests/api.test tests/survivors.test tests/ucx_cuda.test tests/install.test \
   tests/gpu.test tests/examples.test tests/osu.test
 TEST_LOG_DRIVER = $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
 AM_TEST_LOG_DRIVER_FLAGS = --comments
@@ -68,4 +68,5 @@ endif
 
 EXTRA_DIST += $(TESTS) tests/support/crossed.json tests/support/hosts.sh \
   tests/support/jobs.sh tests/support/kernels.cu tests/support/machine.xml \
-  tests/support/outsider.c tests/support/pretend_mpi.py tests/support/survivors.c
+  tests/support/outsider.c tests/support/pretend_cuda.c \
+  tests/support/pretend_mpi.py tests/support/survivors.c

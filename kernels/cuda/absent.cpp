@@ -5,6 +5,5 @@
 namespace gpucoll {
 
 std::unique_ptr<Backend> make_cuda_backend() { return nullptr; }
-void without_context(const std::function<void()>& work) { work(); }
 
 }  // namespace gpucoll

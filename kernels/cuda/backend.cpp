@@ -120,17 +120,6 @@ class CudaBackend final : public Backend {
 
 }  // namespace
 
-void without_context(const std::function<void()>& work) {
-  const Driver* driver = Driver::load();
-  CUcontext context = nullptr;
-  if (driver == nullptr || driver->cuCtxGetCurrent(&context) != CUDA_SUCCESS || context == nullptr)
-    return work();
-  GPUCOLL_CU(*driver, cuCtxPopCurrent, &context);
-  const auto push = [=](CUcontext popped) { driver->cuCtxPushCurrent(popped); };
-  const std::unique_ptr<CUctx_st, decltype(push)> restore(context, push);
-  without_context(work);
-}
-
 std::unique_ptr<Backend> make_cuda_backend() {
   const Driver* driver = Driver::load();
   return driver ? std::make_unique<CudaBackend>(*driver) : nullptr;

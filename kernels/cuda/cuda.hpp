@@ -12,9 +12,6 @@ struct Driver;
 /// Null on a machine without a driver.
 std::unique_ptr<Backend> make_cuda_backend();
 
-/// Runs `work` with no CUDA context current.
-void without_context(const std::function<void()>& work);
-
 std::unique_ptr<Device> open_cuda_device(const Driver& driver, CUctx_st* context);
 
 }  // namespace gpucoll

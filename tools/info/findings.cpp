@@ -189,7 +189,7 @@ class Findings {
   void ucx() {
     std::unique_ptr<Worker> worker;
     try {
-      worker = make_worker(Worker::Role::control, "");
+      worker = make_worker(Worker::Role::control);
       line("UCX", !worker ? "none: gpucoll was built without it, so calls across nodes are staged"
                           : text(worker->has_rdma() ? "RDMA" : "no RDMA",
                                  worker->has_cuda() ? ", CUDA" : ", no CUDA"));

@@ -4,8 +4,7 @@
 
 namespace gpucoll {
 
-std::unique_ptr<Worker> make_worker(Worker::Role /*role*/, const std::string& /*devices*/,
-                                    int /*traffic_class*/) {
+std::unique_ptr<Worker> make_worker(Worker::Role /*role*/, const WorkerOptions& /*options*/) {
   return nullptr;
 }
 

@@ -17,7 +17,7 @@ class Ferry {
     uint64_t tag;
   };
 
-  /// The proxy's slots must lie in host memory: the thread has no CUDA context. See `Network`.
+  /// The proxy's slots must lie in host memory: see `WorkerOptions::with_cuda`.
   Ferry(Network& network, std::unique_ptr<Proxy> proxy, Mailbox& mailbox);
   /// Finishes the job in hand, unless the mailbox says to abort.
   ~Ferry();

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "kernels/cuda/cuda.hpp"
-
 namespace gpucoll {
 
 Network::Network(std::unique_ptr<Worker> control, uint64_t id, const std::string& name)
@@ -42,19 +40,17 @@ void Network::tell(uint64_t peer, std::span<const std::byte> body) {
 /// A process with only host buffers has met nobody, and yet it may have to answer.
 void Network::post(uint64_t peer, Kind kind, std::span<const std::byte> body) {
   const Peer& receiver = peers_.at(peer);
+  if (!control_->knows(peer)) control_->connect(peer, receiver.control_address);
   Writer writer;
   writer.value(peer).value(id_).value(kind).field(
       std::span(contact_).first(receiver.knows_us ? 0 : contact_.size()));
   writer.field(body);
-  without_context([&] {
-    if (!control_->knows(peer)) control_->connect(peer, receiver.control_address);
-    control_->tell(peer, std::move(writer.bytes));
-  });
+  control_->tell(peer, std::move(writer.bytes));
 }
 
 void Network::listen() {
   const std::lock_guard lock(mutex_);
-  without_context([&] { control_->progress(); });
+  control_->progress();
   for (const Bytes& bytes : control_->take_messages()) {
     // The id is random, and only the job's own processes are told it.
     Reader reader(bytes);
@@ -105,10 +101,12 @@ std::deque<Pump>& Network::pumps(const Outlet& outlet, const std::string& device
   std::unique_lock lock(mutex_);
   if (const auto found = pumps_.find(outlet); found != pumps_.end()) return found->second;
   const Worker::Role role = control_->has_rdma() ? Worker::Role::data : Worker::Role::data_over_tcp;
+  // UCX may make CUDA calls that wait for a kernel, which may wait for a ferry.
   lock.unlock();
   std::deque<Pump> pumps;
   for (int index = 0; index < count; ++index)
-    pumps.emplace_back(make_worker(role, devices, outlet.traffic_class), index > 0);
+    pumps.emplace_back(make_worker(role, {devices, outlet.traffic_class, !outlet.for_streams}),
+                       index > 0);
   lock.lock();
   return pumps_.try_emplace(outlet, std::move(pumps)).first->second;
 }
@@ -119,16 +117,17 @@ bool Network::has_pumps() const {
 }
 
 bool Network::drain() {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   constexpr std::chrono::microseconds kInterval(50);
   const auto now = std::chrono::steady_clock::now();
   if (now - drained_ < kInterval) return false;
   drained_ = now;
-  without_context([&] {
-    for (auto& [outlet, pumps] : pumps_) {
-      for (Pump& pump : pumps) pump.drain();
-    }
-  });
+  std::vector<Pump*> all;
+  for (auto& [outlet, pumps] : pumps_) {
+    for (Pump& pump : pumps) all.push_back(&pump);
+  }
+  lock.unlock();  // as above
+  for (Pump* pump : all) pump->drain();
   return true;
 }
 

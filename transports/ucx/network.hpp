@@ -3,10 +3,6 @@
 // The worker for control messages is made in MPI_Init, so that its address goes out with Open MPI's
 // own. The pumps for data have to wait until the GPU, and so the nearest NIC, is known. A receiver
 // then tells each of its senders where they are. Thread-safe.
-//
-// With a CUDA context current, UCX registers each buffer that it allocates, which waits for running
-// kernels. A stream call's kernel may be waiting for the network, so none is current while this
-// holds its mutex.
 #pragma once
 
 #include <deque>

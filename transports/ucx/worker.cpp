@@ -28,8 +28,7 @@ ucs_memory_type_t type_of(const Worker::Memory& memory) {
 
 class UcxWorker final : public Worker {
  public:
-  UcxWorker(Role role, const std::string& devices, int traffic_class) {
-    open_context(role, devices, traffic_class);
+  UcxWorker(Role role, const WorkerOptions& options) : context_(open_context(role, options)) {
     ucp_worker_params_t params{};
     params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
     params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
@@ -153,7 +152,8 @@ class UcxWorker final : public Worker {
   [[nodiscard]] bool has_cuda() const override {
     ucp_context_attr_t attributes{};
     attributes.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;
-    GPUCOLL_UCX(ucp_context_query, context_.get(), &attributes);
+    GPUCOLL_UCX(ucp_context_query, open_context(Role::data, {.with_cuda = true}).get(),
+                &attributes);
     return (attributes.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) != 0;
   }
 
@@ -179,20 +179,26 @@ class UcxWorker final : public Worker {
     ucs_status_t status = UCS_OK;
   };
 
-  void open_context(Role role, const std::string& devices, int traffic_class) {
+  static std::shared_ptr<ucp_context> open_context(Role role, const WorkerOptions& options) {
     ucp_config_t* config = nullptr;
     GPUCOLL_UCX(ucp_config_read, nullptr, nullptr, &config);
     const std::shared_ptr<ucp_config_t> owner(config, ucp_config_release);
-    if (!devices.empty()) GPUCOLL_UCX(ucp_config_modify, config, "NET_DEVICES", devices.c_str());
+    if (!options.devices.empty())
+      GPUCOLL_UCX(ucp_config_modify, config, "NET_DEVICES", options.devices.c_str());
+    if (!options.with_cuda) {
+      GPUCOLL_UCX(ucp_config_modify, config, "ACC_DEVICES", "");
+      // It would complain of those that UCX_TLS names.
+      GPUCOLL_UCX(ucp_config_modify, config, "WARN_INVALID_CONFIG", "n");
+    }
     if (role == Role::data_over_tcp) tune_tcp(config);
-    if (role == Role::data && traffic_class != 0)
-      modify(config, "IB_", "TRAFFIC_CLASS", std::to_string(traffic_class));
+    if (role == Role::data && options.traffic_class != 0)
+      modify(config, "IB_", "TRAFFIC_CLASS", std::to_string(options.traffic_class));
     ucp_params_t params{};
     params.field_mask = UCP_PARAM_FIELD_FEATURES;
     params.features = role == Role::control ? UCP_FEATURE_AM | UCP_FEATURE_WAKEUP : UCP_FEATURE_TAG;
     ucp_context_h context = nullptr;
     GPUCOLL_UCX(ucp_init, &params, config, &context);
-    context_ = {context, ucp_cleanup};
+    return {context, ucp_cleanup};
   }
 
   /// By default TCP cuts a chunk into segments of 8 KiB, and copies and sends each on its own.
@@ -300,9 +306,8 @@ class UcxWorker final : public Worker {
 
 }  // namespace
 
-std::unique_ptr<Worker> make_worker(Worker::Role role, const std::string& devices,
-                                    int traffic_class) {
-  return std::make_unique<UcxWorker>(role, devices, traffic_class);
+std::unique_ptr<Worker> make_worker(Worker::Role role, const WorkerOptions& options) {
+  return std::make_unique<UcxWorker>(role, options);
 }
 
 }  // namespace gpucoll

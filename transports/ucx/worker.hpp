@@ -73,15 +73,23 @@ class Worker {
   /// Whether a device, such as "mlx5_0:1", is there and is left to it by UCX's settings.
   [[nodiscard]] virtual bool uses(const std::string& device) const = 0;
   [[nodiscard]] virtual bool has_rdma() const = 0;
+  /// Whether a worker `with_cuda` can move device memory.
   [[nodiscard]] virtual bool has_cuda() const = 0;
   /// Whether a NIC can read and write GPU memory by itself: through a peer memory driver, or
   /// as a dma-buf if the GPU exports those.
   [[nodiscard]] virtual bool reaches_gpu(const std::string& nic, bool dmabuf) const = 0;
 };
 
-/// `devices` replaces UCX_NET_DEVICES unless it is empty, and `traffic_class` UCX_IB_TRAFFIC_CLASS
-/// unless it is zero. Null in a build without UCX.
-std::unique_ptr<Worker> make_worker(Worker::Role role, const std::string& devices,
-                                    int traffic_class = 0);
+struct WorkerOptions {
+  std::string devices{};  ///< in place of UCX_NET_DEVICES, unless it is empty
+  int traffic_class = 0;  ///< in place of UCX_IB_TRAFFIC_CLASS, unless it is zero
+  /// With its CUDA transports UCX allocates and frees device memory on any thread, even to send
+  /// host memory. That waits for running kernels, so no worker that a stream call needs may have
+  /// them.
+  bool with_cuda = false;
+};
+
+/// Null in a build without UCX.
+std::unique_ptr<Worker> make_worker(Worker::Role role, const WorkerOptions& options = {});
 
 }  // namespace gpucoll

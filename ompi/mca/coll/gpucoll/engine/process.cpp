@@ -24,7 +24,7 @@ std::unique_ptr<Network> make_network(const gpucoll_settings& settings, const gp
                                       uint64_t id) {
   if (job.size == job.ranks_on_node && settings.virtual_nodes < 2) return nullptr;
   try {
-    std::unique_ptr<Worker> worker = make_worker(Worker::Role::control, "");
+    std::unique_ptr<Worker> worker = make_worker(Worker::Role::control);
     if (!worker) return nullptr;
     return std::make_unique<Network>(std::move(worker), id,
                                      text("rank ", job.rank, " on ", node_name(settings, job)));
