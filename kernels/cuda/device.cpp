@@ -22,9 +22,7 @@ class Event final : public Marker {
 
   bool passed() override {
     const ContextScope scope = context_.enter();
-    const CUresult result = context_.driver.cuEventQuery(event_.get());
-    if (result != CUDA_ERROR_NOT_READY) context_.driver.check(result, "cuEventQuery");
-    return result == CUDA_SUCCESS;
+    return context_.driver.ready(context_.driver.cuEventQuery(event_.get()), "cuEventQuery");
   }
 
  private:
@@ -179,9 +177,7 @@ class CudaDevice final : public Device {
   }
 
   bool busy(CUstream stream) const {
-    const CUresult result = cu_.cuStreamQuery(stream);
-    if (result != CUDA_ERROR_NOT_READY) cu_.check(result, "cuStreamQuery");
-    return result != CUDA_SUCCESS;
+    return !cu_.ready(cu_.cuStreamQuery(stream), "cuStreamQuery");
   }
 
   void describe() {

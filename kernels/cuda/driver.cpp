@@ -29,6 +29,12 @@ uint64_t Driver::capture_of(CUstream stream) const {
   return status == CU_STREAM_CAPTURE_STATUS_NONE ? 0 : id + 1;
 }
 
+bool Driver::ready(CUresult answer, const char* function) const {
+  if (answer == CUDA_ERROR_NOT_READY) return false;
+  check(answer, function);
+  return true;
+}
+
 void Driver::check(CUresult result, const char* function) const {
   if (result == CUDA_SUCCESS) return;
   const char* name = nullptr;

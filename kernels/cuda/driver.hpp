@@ -76,6 +76,8 @@ struct Driver {
   static const Driver* load();
 
   void check(CUresult result, const char* function) const;
+  /// Reads the answer to a query of an event or a stream. "Not ready" is no error.
+  [[nodiscard]] bool ready(CUresult answer, const char* function) const;
   /// Names the capture that a stream is part of. Zero if there is none.
   [[nodiscard]] uint64_t capture_of(CUstream stream) const;
 

@@ -72,9 +72,7 @@ class CudaSequencer final : public Sequencer {
   bool drained() override {
     if (!context_->alive()) return true;
     const ContextScope scope = context_->enter();
-    const CUresult result = cu_.cuEventQuery(live_.event.get());
-    if (result != CUDA_ERROR_NOT_READY) cu_.check(result, "cuEventQuery");
-    return result == CUDA_SUCCESS;
+    return cu_.ready(cu_.cuEventQuery(live_.event.get()), "cuEventQuery");
   }
 
  private:

@@ -77,8 +77,8 @@ void Endpoint::tidy(std::vector<Storage>& garbage) {
   board_.for_each_peer_card([&](const Card& peer) {
     if (!peer.gone.load(std::memory_order_relaxed)) {
       sharers_ += peer.device.uuid == card_.device.uuid ? 1 : 0;
-    } else if (may_release &&
-               queue_.empty()) {  // a queued call may still have to read what the peer sent
+    } else if (may_release && queue_.empty()) {
+      // A queued call might still have had to read what the peer sent.
       wiring_.disconnect(peer, garbage);
     }
   });

@@ -87,9 +87,11 @@ Wish forced_wish(const gpucoll_settings& settings, gpucoll_collective collective
 
 Wish find_wish(const gpucoll_settings& settings, const Rules& rules, const Situation& situation) {
   Wish wish = forced_wish(settings, situation.collective);
-  const auto rule =
-      std::ranges::find_if(rules, [&](const Rule& each) { return each.matches(situation); });
-  if (wish == Wish{} && rule != rules.end()) wish = rule->wish;
+  if (wish == Wish{}) {
+    const auto rule =
+        std::ranges::find_if(rules, [&](const Rule& each) { return each.matches(situation); });
+    if (rule != rules.end()) wish = rule->wish;
+  }
   if (settings.collnet == GPUCOLL_COLLNET_ON && wish.algorithm == GPUCOLL_ALGORITHM_AUTO) {
     wish.algorithm = GPUCOLL_ALGORITHM_COLLNET_DIRECT;
   } else if (settings.collnet == GPUCOLL_COLLNET_OFF &&
