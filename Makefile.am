@@ -31,7 +31,8 @@ libgpucoll_la_SOURCES = $(kernel_headers) \
   kernels/cpu/cpu.cpp kernels/cpu/cpu.hpp kernels/cpu/guarded.cpp kernels/cpu/guarded.hpp \
   kernels/cpu/machine.hpp kernels/cpu/run_block.hpp kernels/cpu/segment.cpp \
   kernels/cpu/segment.hpp kernels/cuda/cuda.hpp kernels/device.hpp kernels/error.hpp \
-  kernels/hash.hpp kernels/launcher.hpp ompi/mca/coll/gpucoll/algorithms/algorithms.cpp \
+  kernels/hash.hpp kernels/descriptor.hpp kernels/launcher.hpp kernels/thread.hpp \
+  ompi/mca/coll/gpucoll/algorithms/algorithms.cpp \
   ompi/mca/coll/gpucoll/algorithms/algorithms.hpp ompi/mca/coll/gpucoll/algorithms/bruck.cpp \
   ompi/mca/coll/gpucoll/algorithms/chain.cpp ompi/mca/coll/gpucoll/algorithms/cluster.cpp \
   ompi/mca/coll/gpucoll/algorithms/cluster.hpp ompi/mca/coll/gpucoll/algorithms/collnet.cpp \
@@ -64,7 +65,9 @@ libgpucoll_la_SOURCES = $(kernel_headers) \
   ompi/mca/coll/gpucoll/engine/legs.cpp ompi/mca/coll/gpucoll/engine/legs.hpp \
   ompi/mca/coll/gpucoll/engine/linker.cpp ompi/mca/coll/gpucoll/engine/linker.hpp \
   ompi/mca/coll/gpucoll/engine/log.hpp ompi/mca/coll/gpucoll/engine/mappings.cpp \
-  ompi/mca/coll/gpucoll/engine/mappings.hpp ompi/mca/coll/gpucoll/engine/operation.cpp \
+  ompi/mca/coll/gpucoll/engine/mappings.hpp \
+  ompi/mca/coll/gpucoll/engine/notices.cpp ompi/mca/coll/gpucoll/engine/notices.hpp \
+  ompi/mca/coll/gpucoll/engine/operation.cpp \
   ompi/mca/coll/gpucoll/engine/operation.hpp ompi/mca/coll/gpucoll/engine/page.hpp \
   ompi/mca/coll/gpucoll/engine/piece.hpp ompi/mca/coll/gpucoll/engine/pool.cpp \
   ompi/mca/coll/gpucoll/engine/pool.hpp ompi/mca/coll/gpucoll/engine/preferences.cpp \
@@ -78,8 +81,8 @@ libgpucoll_la_SOURCES = $(kernel_headers) \
   ompi/mca/coll/gpucoll/engine/staging.cpp ompi/mca/coll/gpucoll/engine/staging.hpp \
   ompi/mca/coll/gpucoll/engine/statistics.hpp ompi/mca/coll/gpucoll/engine/team.cpp \
   ompi/mca/coll/gpucoll/engine/team.hpp ompi/mca/coll/gpucoll/engine/trace.cpp \
-  ompi/mca/coll/gpucoll/engine/trace.hpp ompi/mca/coll/gpucoll/engine/watch.cpp ompi/mca/coll/gpucoll/engine/watch.hpp \
-  ompi/mca/coll/gpucoll/engine/wiring.cpp \
+  ompi/mca/coll/gpucoll/engine/trace.hpp ompi/mca/coll/gpucoll/engine/watch.cpp \
+  ompi/mca/coll/gpucoll/engine/watch.hpp ompi/mca/coll/gpucoll/engine/wiring.cpp \
   ompi/mca/coll/gpucoll/engine/wiring.hpp ompi/mca/coll/gpucoll/stream/collectives.cpp \
   ompi/mca/coll/gpucoll/stream/dispatch.cpp ompi/mca/coll/gpucoll/stream/dispatch.hpp \
   ompi/mca/coll/gpucoll/stream/launch.hpp ompi/mca/coll/gpucoll/stream/meeting.cpp \

@@ -1,9 +1,11 @@
 // The one exception that gpucoll throws. It never crosses a C boundary.
 #pragma once
 
+#include <cerrno>
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <system_error>
 
 namespace gpucoll {
 
@@ -34,5 +36,15 @@ class Error : public std::runtime_error {
  private:
   Kind kind_;
 };
+
+inline Error::Kind kind_of(const std::exception& error) {
+  const auto* ours = dynamic_cast<const Error*>(&error);
+  return ours != nullptr ? ours->kind() : Error::Kind::system;
+}
+
+/// For a system call that has failed.
+inline Error failure_of(const char* function, int code = errno) {
+  return Error(Error::Kind::system, function, " failed: ", std::generic_category().message(code));
+}
 
 }  // namespace gpucoll

@@ -6,19 +6,14 @@
 
 #include <cerrno>
 #include <cstring>
-#include <system_error>
 
 #include "kernels/error.hpp"
 
 namespace gpucoll {
 namespace {
 
-Error failure(const char* function, int code) {
-  return Error(Error::Kind::system, function, " failed: ", std::generic_category().message(code));
-}
-
 Segment own(int id, void* address, int code) {
-  if (reinterpret_cast<intptr_t>(address) == -1) throw failure("shmat", code);
+  if (reinterpret_cast<intptr_t>(address) == -1) throw failure_of("shmat", code);
   return {id, Storage(static_cast<std::byte*>(address), [](std::byte* owned) { shmdt(owned); })};
 }
 
@@ -26,7 +21,7 @@ Segment own(int id, void* address, int code) {
 
 Segment Segment::create(uint64_t bytes) {
   const int id = shmget(IPC_PRIVATE, bytes, IPC_CREAT | SHM_NORESERVE | S_IRUSR | S_IWUSR);
-  if (id < 0) throw failure("shmget", errno);
+  if (id < 0) throw failure_of("shmget");
   void* address = shmat(id, nullptr, 0);
   const int code = errno;
   shmctl(id, IPC_RMID, nullptr);
@@ -35,8 +30,9 @@ Segment Segment::create(uint64_t bytes) {
 
 Segment Segment::attach(int id, uint64_t bytes) {
   shmid_ds status{};
-  if (shmctl(id, IPC_STAT, &status) != 0) throw failure("shmctl", errno);
-  if (status.shm_perm.cuid != geteuid() || status.shm_segsz < bytes) throw failure("shmat", EACCES);
+  if (shmctl(id, IPC_STAT, &status) != 0) throw failure_of("shmctl");
+  if (status.shm_perm.cuid != geteuid() || status.shm_segsz < bytes)
+    throw failure_of("shmat", EACCES);
   void* address = shmat(id, nullptr, 0);
   Segment segment = own(id, address, errno);
   segment.creator = status.shm_cpid;

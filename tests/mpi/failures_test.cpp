@@ -41,7 +41,7 @@ TEST_F(Failures, AStallIsReportedOnceAndLosesNothing) {
   const bool leads_other_node = node[0] > 0 && rank == node[0];
   settings().warn_after = 1;
   MPI_Barrier(world);
-  if (rank == 0) std::this_thread::sleep_for(1700ms);
+  if (rank == 0) std::this_thread::sleep_for(2500ms);
   const std::string log = sum_up();
   EXPECT_EQ(error, MPI_SUCCESS);
   EXPECT_TRUE(buffer.read() == std::vector(kCount, sum));
@@ -54,13 +54,18 @@ TEST_F(Failures, AStallIsReportedOnceAndLosesNothing) {
   EXPECT_EQ(std::ranges::count(log, '\n'), follows_late_rank || leads_other_node ? 1 : 0) << log;
 }
 
-TEST_F(Failures, ATimeoutFailsTheCallOnALateRankToo) {
-  settings().timeout = 1;
-  if (rank == 0) std::this_thread::sleep_for(1700ms);
+// Only the last rank has a timeout, and the first comes once all others have given up.
+TEST_F(Failures, ATimeoutOnOneRankFailsTheCallOnAll) {
+  const int last = ranks - 1;
+  settings().timeout = rank == last ? 1 : 0;
+  for (int other = 1; rank == 0 && other < ranks; ++other)
+    MPI_Recv(nullptr, 0, MPI_BYTE, other, 0, world, MPI_STATUS_IGNORE);
   const std::string log = sum_up();
+  if (rank != 0) MPI_Send(nullptr, 0, MPI_BYTE, 0, 0, world);
+  settings().timeout = 0;
   EXPECT_EQ(error, MPI_ERR_OTHER);
-  expect_words(log, rank == 0 ? "the call has failed on rank" : "timeout: allreduce");
-  MPI_Barrier(MPI_COMM_WORLD);
+  expect_words(log, (rank == last ? "" : "the call has failed on rank " + std::to_string(last)) +
+                        ": timeout: allreduce of 16000000 bytes");
   expect_allreduce(world, kCount);
 }
 

@@ -4,7 +4,6 @@
 #include <sys/un.h>
 
 #include <cstring>
-#include <system_error>
 
 #include "kernels/error.hpp"
 
@@ -16,7 +15,7 @@ constexpr socklen_t kNameBytes = sizeof(sa_family_t) + 6;
 
 int check(ssize_t result, const char* function) {
   if (result >= 0) return static_cast<int>(result);
-  throw Error(Error::Kind::system, function, " failed: ", std::generic_category().message(errno));
+  throw failure_of(function);
 }
 
 /// One byte, with room for a descriptor and the sender's credentials.

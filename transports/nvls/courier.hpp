@@ -3,27 +3,10 @@
 // It is a datagram socket with an abstract name, so nothing is left in the file system.
 #pragma once
 
-#include <unistd.h>
-
-#include <utility>
-
+#include "kernels/descriptor.hpp"
 #include "kernels/device.hpp"
 
 namespace gpucoll {
-
-class Descriptor {
- public:
-  explicit Descriptor(int number) : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  ~Descriptor() {
-    if (number_ >= 0) close(number_);
-  }
-
-  [[nodiscard]] int get() const { return number_; }
-
- private:
-  int number_;
-};
 
 /// Failures throw `Error`.
 class Courier {

@@ -1,6 +1,6 @@
 #include "transports/ucx/ferry.hpp"
 
-#include <pthread.h>
+#include "kernels/thread.hpp"
 
 namespace gpucoll {
 namespace {
@@ -29,9 +29,10 @@ Bytes describe(const Ferry::Job& job) {
 }  // namespace
 
 Ferry::Ferry(Network& network, std::unique_ptr<Proxy> proxy, Mailbox& mailbox)
-    : network_(network), proxy_(std::move(proxy)), mailbox_(mailbox), thread_([this] { run(); }) {
-  pthread_setname_np(thread_.native_handle(), "gpucoll ferry");
-}
+    : network_(network),
+      proxy_(std::move(proxy)),
+      mailbox_(mailbox),
+      thread_(start_thread("gpucoll ferry", [this] { run(); })) {}
 
 Ferry::~Ferry() {
   {

@@ -37,15 +37,21 @@ void Network::tell(uint64_t peer, std::span<const std::byte> body) {
   post(peer, Kind::message, body);
 }
 
+void Network::alarm(uint64_t peer, std::span<const std::byte> body) {
+  const std::lock_guard lock(mutex_);
+  post(peer, Kind::alarm, body);
+}
+
 /// A process with only host buffers has met nobody, and yet it may have to answer.
 void Network::post(uint64_t peer, Kind kind, std::span<const std::byte> body) {
   const Peer& receiver = peers_.at(peer);
-  if (!control_->knows(peer)) control_->connect(peer, receiver.control_address);
+  const uint64_t connection = kind == Kind::alarm ? ~peer : peer;
+  if (!control_->knows(connection)) control_->connect(connection, receiver.control_address);
   Writer writer;
   writer.value(peer).value(id_).value(kind).field(
       std::span(contact_).first(receiver.knows_us ? 0 : contact_.size()));
   writer.field(body);
-  control_->tell(peer, std::move(writer.bytes));
+  control_->tell(connection, std::move(writer.bytes));
 }
 
 void Network::listen() {
@@ -70,7 +76,7 @@ void Network::listen() {
       }
       invitations_[occasion].try_emplace(sender, std::move(pumps));
     } else {
-      messages_.push_back({sender, {body.begin(), body.end()}});
+      messages_.push_back({sender, {body.begin(), body.end()}, kind == Kind::alarm});
     }
   }
 }

@@ -27,6 +27,7 @@ class Network {
   struct Message {
     uint64_t sender;
     Bytes body;
+    bool alarming;
   };
 
   /// `id` names this process among all, and `name` names it to people.
@@ -40,6 +41,8 @@ class Network {
   [[nodiscard]] const std::string& name_of(uint64_t peer) const;
 
   void tell(uint64_t peer, std::span<const std::byte> body);
+  /// The same on a connection of its own, since the alarm may be that the usual one has failed.
+  void alarm(uint64_t peer, std::span<const std::byte> body);
   /// Takes in what has come.
   void listen();
   std::vector<Message> take_messages();
@@ -73,7 +76,7 @@ class Network {
   [[nodiscard]] int connected_peers() const;
 
  private:
-  enum class Kind : uint32_t { message, invitation };
+  enum class Kind : uint32_t { message, invitation, alarm };
 
   struct Peer {
     std::string name;

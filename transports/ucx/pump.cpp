@@ -1,13 +1,11 @@
 #include "transports/ucx/pump.hpp"
 
-#include <pthread.h>
+#include "kernels/thread.hpp"
 
 namespace gpucoll {
 
 Pump::Pump(std::unique_ptr<Worker> worker, bool has_thread) : worker_(std::move(worker)) {
-  if (!has_thread) return;
-  thread_ = std::thread([this] { run(); });
-  pthread_setname_np(thread_.native_handle(), "gpucoll pump");
+  if (has_thread) thread_ = start_thread("gpucoll pump", [this] { run(); });
 }
 
 Pump::~Pump() {

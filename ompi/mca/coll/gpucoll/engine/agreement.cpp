@@ -6,8 +6,6 @@ namespace gpucoll {
 namespace {
 
 constexpr int kVerdictBits = 8;
-/// The check reads a cache line that its owner is about to write.
-constexpr uint32_t kPollsPerCheck = 256;
 
 }  // namespace
 
@@ -76,10 +74,7 @@ std::optional<Ballot> Agreement::tally(const Ballot& blank) {
   std::optional<Ballot> result = blank;
   for (int index = 0; index < ranks_; ++index) {
     const uint64_t vote = posts_[index]->votes[attempt_].load(std::memory_order_acquire);
-    if (vote == 0) {
-      if (++polls_ % kPollsPerCheck == 0) check_alive(index);
-      return std::nullopt;
-    }
+    if (vote == 0) return std::nullopt;
     const auto verdict = static_cast<Verdict>(vote % (1U << kVerdictBits));
     if (verdict > result->verdict) {
       result->verdict = verdict;
@@ -92,14 +87,6 @@ std::optional<Ballot> Agreement::tally(const Ballot& blank) {
   return result;
 }
 
-void Agreement::check_alive(int index) const {
-  const Post& post = *posts_[index];
-  if (post.outcome.load(std::memory_order_acquire) == Post::Outcome::failed &&
-      post.votes[attempt_].load(std::memory_order_relaxed) == 0) {
-    throw Error(Error::Kind::remote, "the call has failed on rank ", team_.locals()[index]);
-  }
-}
-
 /// The leader writes the next result only after all have voted again, and so have read this one.
 std::optional<Ballot> Agreement::hear_all_nodes(const Ballot& own) {
   Post& leader = *posts_[0];
@@ -109,11 +96,7 @@ std::optional<Ballot> Agreement::hear_all_nodes(const Ballot& own) {
     leader.result = *result;
     leader.results.store(attempt_ + 1, std::memory_order_release);  // pairs with the load below
   }
-  const bool failed = leader.outcome.load(std::memory_order_acquire) == Post::Outcome::failed;
   if (leader.results.load(std::memory_order_acquire) > attempt_) return leader.result;
-  if (failed)
-    throw Error(Error::Kind::remote, "the call has failed on rank ", team_.locals()[0],
-                ", which speaks for this node");
   return std::nullopt;
 }
 

@@ -35,7 +35,6 @@ class Agreement {
   std::optional<Ballot> tally(const Ballot& blank);
 
  private:
-  void check_alive(int index) const;
   std::optional<Ballot> hear_all_nodes(const Ballot& own);
 
   Board& board_;
@@ -50,7 +49,6 @@ class Agreement {
   int heard_ = 0;
   int posted_ = 0;
   int attempt_ = 0;
-  uint32_t polls_ = 0;
 };
 
 }  // namespace gpucoll

@@ -113,7 +113,7 @@ void Board::reclaim_posts() {
     if (post.receipts.load(std::memory_order_acquire) < retired.receipts) return false;
     page.tags[retired.index].store(0, std::memory_order_relaxed);
     for (auto& vote : post.votes) vote.store(0, std::memory_order_relaxed);
-    post.outcome.store(Post::Outcome::running, std::memory_order_relaxed);
+    post.finished.store(false, std::memory_order_relaxed);
     post.results.store(0, std::memory_order_relaxed);
     post.receipts.store(0, std::memory_order_relaxed);
     free_posts_.push_back(retired.index);
@@ -125,6 +125,23 @@ Post* Board::find_post(Page& page, uint64_t tag) {
   const uint32_t count = page.post_count.load(std::memory_order_relaxed);
   for (uint32_t i = 0; i < count; ++i) {
     if (page.tags[i].load(std::memory_order_acquire) == tag) return &page.posts[i];
+  }
+  return nullptr;
+}
+
+void Board::pin(const Notice& notice) const {
+  Page& page = own();
+  const uint32_t count = page.notice_count.load(std::memory_order_relaxed);
+  page.notices[count % Page::kNotices] = notice;
+  page.notice_count.store(count + 1, std::memory_order_release);  // pairs with `find_notice`
+}
+
+/// The older half of the ring is not read, since it may be being overwritten.
+const Notice* Board::find_notice(const Page& page, uint64_t call) {
+  const uint32_t count = page.notice_count.load(std::memory_order_acquire);
+  for (uint32_t age = 1; age <= std::min(count, Page::kNotices / 2); ++age) {
+    const Notice& notice = page.notices[(count - age) % Page::kNotices];
+    if (notice.call == call) return &notice;
   }
   return nullptr;
 }

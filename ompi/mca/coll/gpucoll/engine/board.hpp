@@ -37,6 +37,9 @@ class Board {
   void retire(const Post& post, uint32_t receipts);
   static Post* find_post(Page& page, uint64_t tag);
 
+  void pin(const Notice& notice) const;
+  static const Notice* find_notice(const Page& page, uint64_t call);
+
   /// Lists a new endpoint, and returns the index of its card.
   int add_card(const DeviceInfo& device, const Site& site, int nic_rate) const;
 

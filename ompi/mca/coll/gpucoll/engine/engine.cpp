@@ -1,5 +1,6 @@
 #include "engine/engine.hpp"
 
+#include "engine/notices.hpp"
 #include "engine/trace.hpp"
 #include "transports/topology/locality.hpp"
 
@@ -67,19 +68,29 @@ bool Engine::advance_all() {
 
 void Engine::add_chore(Chore chore) {
   const std::lock_guard lock(process_.mutex);
+  ensure_helper().alert();
   chores_.push_back(std::move(chore));
-  if (!helper_) start_helper();
-  if (helper_) helper_->alert();
 }
 
 void Engine::wait_for(const std::function<bool()>& done) { wait_until(done); }
 
 int Engine::call(const std::shared_ptr<Team>& team, const gpucoll_args& args, void** handle) {
+  if (args.form == GPUCOLL_BLOCKING && (team->inside_stock || Collnet::serving()))
+    return process_.services.comm.stock(team->handle(), &args, nullptr);
+  if (team->size() == 1 || args.collective == coll_reduce_local) return take(team, args, handle);
+  const uint64_t number = team->lane(args.form).issued;
+  try {
+    return take(team, args, handle);
+  } catch (const std::exception& error) {
+    const std::lock_guard lock(process_.mutex);
+    if (team->lane(args.form).issued == number) forfeit(process_, *team, args.form, error);
+    throw;
+  }
+}
+
+int Engine::take(const std::shared_ptr<Team>& team, const gpucoll_args& args, void** handle) {
   const gpucoll_services& services = process_.services;
   const bool blocking = args.form == GPUCOLL_BLOCKING;
-  if (blocking && (team->inside_stock || Collnet::serving()))
-    return services.comm.stock(team->handle(), &args, nullptr);
-
   const Call call = process_.describe(team->shape_for(args.collective), args);
   team->show(args.collective, args.form);
   std::optional<Trace> trace;
@@ -104,9 +115,9 @@ int Engine::run_blocking(Team& team, const Call& call) {
   Operation operation(process_, team, call);
   {
     const std::lock_guard lock(process_.mutex);
+    if (call.context() != 0) ensure_helper();
     operation.enter(call, operations_.empty());
     operations_.push_back(&operation);
-    ensure_helper();
   }
   Collnet* collnet = nullptr;
   int collnet_error = 0;
@@ -122,7 +133,7 @@ int Engine::run_blocking(Team& team, const Call& call) {
   for (wait_until(rests_or_is_due); collnet != nullptr; wait_until(rests_or_is_due)) {
     collnet_error = std::max(collnet_error, collnet->serve(process_.services, team, call.args()));
   }
-  if (operation.state() != Operation::State::stock)
+  if (operation.state() != Operation::State::stock || operation.failed())
     return std::max(operation.error(), collnet_error);
 
   std::optional<Staging> staging;
@@ -160,6 +171,8 @@ int Engine::begin(const std::shared_ptr<Team>& team, const Call& call, void** ha
   auto owned = std::make_unique<Request>(process_, team, call);
   {
     const std::lock_guard entering(process_.mutex);
+    // Even an idle rank's peers need its vote.
+    if (process_.backend) ensure_helper();
     owned->operation().enter(call, operations_.empty());
   }
   Request& request = *owned.release();
@@ -184,7 +197,6 @@ void Engine::start(Request& request) {
 void Engine::set_going(Request& request, std::unique_lock<std::mutex>& lock) {
   if (!std::exchange(request.listed, true)) requests_.push_back(&request);
   has_requests_.store(true, std::memory_order_relaxed);
-  ensure_helper();
 
   Operation& operation = request.operation();
   const auto deadline = Clock::now() + linger_for(request.bytes(), operation.hasty());
@@ -234,14 +246,9 @@ int Engine::progress() {
   return static_cast<int>(completed.size());
 }
 
-void Engine::ensure_helper() {
-  // An idle rank has no endpoint, and yet its peers need its vote.
-  if (helper_ || !process_.backend || (!process_.has_endpoints() && requests_.empty())) return;
-  start_helper();
-}
-
-void Engine::start_helper() {
-  helper_.emplace(
+Helper& Engine::ensure_helper() {
+  if (helper_) return *helper_;
+  return helper_.emplace(
       Helper::Duties{[this] { return help(); }, [this] { tidy(); }, [this] { return arm(); }});
 }
 

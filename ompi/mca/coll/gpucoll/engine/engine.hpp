@@ -10,7 +10,7 @@ class Engine {
  public:
   Engine(const gpucoll_services& services, const gpucoll_settings& settings, const gpucoll_job& job)
       : process_(services, settings, job) {
-    if (process_.network) start_helper();
+    if (process_.network) ensure_helper();
   }
 
   /// The one that the component has opened, or null.
@@ -32,6 +32,7 @@ class Engine {
   void wait_for(const std::function<bool()>& done);
 
  private:
+  int take(const std::shared_ptr<Team>& team, const gpucoll_args& args, void** handle);
   int run_blocking(Team& team, const Call& call);
   int run_stock(Team& team, const Call& call, const Staging* staging);
   int begin(const std::shared_ptr<Team>& team, const Call& call, void** handle);
@@ -43,8 +44,7 @@ class Engine {
   bool advance_all();
   void attend_network();
 
-  void ensure_helper();
-  void start_helper();
+  Helper& ensure_helper();
   void settle_helper();
   Helper::Finding help();
   Helper::Finding mind_network();

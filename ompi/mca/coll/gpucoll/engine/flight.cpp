@@ -2,6 +2,7 @@
 
 #include "engine/balance.hpp"
 #include "engine/log.hpp"
+#include "engine/notices.hpp"
 
 namespace gpucoll {
 namespace {
@@ -44,7 +45,7 @@ Flight::~Flight() {
   if (endpoint_ && may_have_begun()) process_.condemn(endpoint_);
   if (at_gate_ || (phase_ == Phase::executing && executable_.has_work()))
     endpoint_->device().abort();
-  finish_kernel(Post::Outcome::failed);
+  release_queue();
 }
 
 /// On this rank, or on a peer that has had all votes.
@@ -58,12 +59,12 @@ void Flight::keep_watch() {
     throw Error(Error::Kind::remote, "another call has failed, and has spoiled this one's links");
   if (!watch_.due()) return;
   watch_.inspect(process_, team_,
-                 {signature_.describe(),
+                 {signature_.describe(), first_tag_,
                   phase_ <= Phase::tally && agreement_ ? &*agreement_ : nullptr, roster_.get()});
 }
 
 void Flight::post(const Turn& turn, bool may_be_ordered) {
-  tag_ = mix(team_.key() + turn.lane, turn.number);
+  tag_ = first_tag_ = turn.tag();
   Post& post = agreement_.emplace(process_, team_, tag_, turn).own();
   post.signature = signature_;
   post.card = endpoint_ ? endpoint_->card_index() : Post::kIdle;
@@ -174,7 +175,10 @@ bool Flight::settle_gate(const Ballot& tally) {
 Flight::Decision Flight::read_posts() {
   phase_ = Phase::prepare;
   if (prepared_) return Decision::pending;
-  if (!agreement_->all_posted()) return Decision::stock;
+  if (!agreement_->all_posted()) {
+    check_notices(team_, first_tag_);  // a rank without a post may not have gone to stock
+    return Decision::stock;
+  }
 
   const std::span posts = agreement_->posts();
   bool all_expected_time_slicing = true;
@@ -304,7 +308,7 @@ Flight::Decision Flight::conclude(const Ballot& tally) {
     say(signature_.describe(), " on ", team_.size(), " ranks: ", route().describe(), team_.label());
   }
   if (!std::exchange(prepared_, true) && form_ == GPUCOLL_PERSISTENT) {
-    finish_kernel(Post::Outcome::finished);
+    finish_kernel();
     agreement_.reset();
     phase_ = Phase::done;
     return Decision::kernels;
@@ -353,7 +357,7 @@ bool Flight::run() {
         executable_.has_work() ? endpoint_->device().poll() : Device::Outcome::finished;
     if (outcome == Device::Outcome::yielded) launch(true);
     if (outcome != Device::Outcome::finished || proxy_ != nullptr || !marker_passed()) return false;
-    finish_kernel(Post::Outcome::finished);
+    finish_kernel();
     phase_ = Phase::await_visitors;
   }
   if (phase_ == Phase::await_visitors) {
@@ -397,21 +401,20 @@ Collnet* Flight::due_collnet() {
   return phase_ == Phase::executing && collnet && collnet->due() ? &*collnet : nullptr;
 }
 
-void Flight::finish_kernel(Post::Outcome outcome) {
+void Flight::release_queue() {
   if (proxy_ != nullptr) std::exchange(proxy_, nullptr)->stop();
   if (endpoint_) endpoint_->queue().leave(tag_);
+}
+
+void Flight::finish_kernel() {
+  release_queue();
   // Pairs with `visitors_finished`, and passes on what `Device::poll` acquired.
-  if (agreement_) agreement_->own().outcome.store(outcome, std::memory_order_release);
+  if (agreement_) agreement_->own().finished.store(true, std::memory_order_release);
 }
 
 bool Flight::visitors_finished() {
   return std::ranges::all_of(executable_.visitors, [&](int visitor) {
-    const Post::Outcome outcome =
-        agreement_->posts()[visitor]->outcome.load(std::memory_order_acquire);
-    if (outcome == Post::Outcome::failed) {
-      throw Error(Error::Kind::remote, "the kernel of rank ", visitor, " failed");
-    }
-    return outcome == Post::Outcome::finished;
+    return agreement_->posts()[visitor]->finished.load(std::memory_order_acquire);
   });
 }
 

@@ -81,7 +81,8 @@ class Flight {
   void launch_early();
   bool settle_gate(const Ballot& tally);
   bool visitors_finished();
-  void finish_kernel(Post::Outcome outcome);
+  void release_queue();
+  void finish_kernel();
   [[nodiscard]] Stream stream() const;
 
   Process& process_;
@@ -98,6 +99,7 @@ class Flight {
 
   Phase phase_ = Phase::done;
   uint64_t tag_ = 0;
+  uint64_t first_tag_ = 0;  ///< notices go by it, in every run of a persistent call
   std::optional<Agreement> agreement_;
   std::shared_ptr<const Roster> roster_;
   std::vector<Block> blocks_;  ///< across nodes, where they are too many to post

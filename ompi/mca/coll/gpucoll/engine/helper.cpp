@@ -1,13 +1,11 @@
 #include "engine/helper.hpp"
 
 #include <poll.h>
-#include <pthread.h>
 #include <sys/eventfd.h>
-#include <unistd.h>
 
 #include <array>
 
-#include "kernels/error.hpp"
+#include "kernels/thread.hpp"
 
 namespace gpucoll {
 namespace {
@@ -24,26 +22,24 @@ constexpr Clock::duration kTidyInterval = 100ms;
 }  // namespace
 
 Helper::Helper(Duties duties) : duties_(std::move(duties)), bell_(eventfd(0, EFD_CLOEXEC)) {
-  if (bell_ < 0) throw Error(Error::Kind::system, "the process has no file descriptor left");
-  thread_ = std::thread([this] { run(); });
-  pthread_setname_np(thread_.native_handle(), "gpucoll");
+  if (bell_.get() < 0) throw failure_of("eventfd");
+  thread_ = start_thread("gpucoll", [this] { run(); });
 }
 
 Helper::~Helper() {
   stopping_ = true;
   ring();
   thread_.join();
-  close(bell_);
 }
 
-void Helper::ring() const { eventfd_write(bell_, 1); }
+void Helper::ring() const { eventfd_write(bell_.get(), 1); }
 
 bool Helper::sleep(std::chrono::nanoseconds longest, int other) const {
-  std::array<pollfd, 2> watched = {{{bell_, POLLIN, 0}, {other, POLLIN, 0}}};
+  std::array<pollfd, 2> watched = {{{bell_.get(), POLLIN, 0}, {other, POLLIN, 0}}};
   const timespec timeout{0, std::max(longest, 0ns).count()};
   ppoll(watched.data(), watched.size(), &timeout, nullptr);
   eventfd_t rings = 0;
-  if (watched[0].revents != 0) eventfd_read(bell_, &rings);
+  if (watched[0].revents != 0) eventfd_read(bell_.get(), &rings);
   return watched[1].revents != 0;
 }
 

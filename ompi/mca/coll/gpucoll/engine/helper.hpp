@@ -12,6 +12,8 @@
 #include <optional>
 #include <thread>
 
+#include "kernels/descriptor.hpp"
+
 namespace gpucoll {
 
 class Helper {
@@ -46,7 +48,7 @@ class Helper {
   bool sleep(std::chrono::nanoseconds longest, int other) const;
 
   Duties duties_;
-  int bell_;  ///< an eventfd
+  Descriptor bell_;  ///< an eventfd
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> alerted_ = false;
   std::atomic<bool> deep_asleep_ = false;

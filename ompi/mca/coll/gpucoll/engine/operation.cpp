@@ -1,6 +1,7 @@
 #include "engine/operation.hpp"
 
 #include "engine/log.hpp"
+#include "engine/notices.hpp"
 
 namespace gpucoll {
 namespace {
@@ -74,10 +75,19 @@ void Operation::follow_default_stream(bool may_hasten) {
   }
 }
 
-void Operation::detach() {
+void Operation::stop_hastening(State state) {
   if (!std::exchange(hasty_, false)) return;
   if (flight_) flight_->ordered = false;
-  if (!rests() && !(state() == State::running && flight_->launched())) follow_default_stream(false);
+  if (state < State::dormant && !(state == State::running && flight_->launched()))
+    follow_default_stream(false);
+}
+
+void Operation::detach() {
+  try {
+    stop_hastening(state());
+  } catch (const std::exception& error) {
+    state_ = fail(state(), error);
+  }
 }
 
 bool Operation::default_stream_drained() {
@@ -88,9 +98,14 @@ bool Operation::default_stream_drained() {
 
 void Operation::start(bool alone) {
   const bool prepared = state() == State::dormant || state() == State::finished;
-  follow_default_stream(alone && prepared);
   started_ = true;
-  if (prepared) state_ = State::rearming;
+  if (failed_) return;
+  try {
+    follow_default_stream(alone && prepared);
+    if (prepared) state_ = State::rearming;
+  } catch (const std::exception& error) {
+    state_ = fail(state(), error);
+  }
 }
 
 bool Operation::advance() {
@@ -99,8 +114,7 @@ bool Operation::advance() {
   try {
     for (State next = step(state); next != state; next = step(state)) state = next;
   } catch (const std::exception& error) {
-    if (state == State::running) --lane_.airborne;
-    state = fail(error);
+    state = fail(state, error);
   }
   if (state != first) state_.store(state, std::memory_order_release);
   return state != first;
@@ -127,7 +141,7 @@ Operation::State Operation::step(State state) {
 Operation::State Operation::announce() {
   try {
     if (flight_)
-      flight_->post({team_.key(), lane_.index, number_},
+      flight_->post(turn(),
                     form_ == GPUCOLL_BLOCKING || (form_ == GPUCOLL_PERSISTENT ? short_ : hasty_));
   } catch (const Error& error) {
     if (error.kind() == Error::Kind::usage) error_ = process_.report(error);
@@ -139,8 +153,9 @@ Operation::State Operation::announce() {
 
 Operation::State Operation::decide(Flight::Decision decision) {
   if (decision == Flight::Decision::pending) return State::agreeing;
+  if (decision == Flight::Decision::stock) stop_hastening(State::draining);
   const bool first = !std::exchange(decided_, true);
-  if (first) ++lane_.decided;
+  if (first) lane_.decide();
   if (decision == Flight::Decision::stock) {
     if (edition_.settings.reproducible != 0 && reduces_floats_) {
       process_.say_once(
@@ -150,7 +165,6 @@ Operation::State Operation::decide(Flight::Decision decision) {
     }
     flight_.reset();
     stock_number_ = lane_.stock_issued++;
-    detach();
     return State::draining;
   }
   if (first && form_ != GPUCOLL_BLOCKING) --team_.backlog;
@@ -159,18 +173,20 @@ Operation::State Operation::decide(Flight::Decision decision) {
   return State::running;
 }
 
-Operation::State Operation::fail(const std::exception& error) {
+Operation::State Operation::fail(State state, const std::exception& error) {
+  give_notice(process_, team_, turn().tag(), kind_of(error), error.what());
+  failed_ = true;
   error_ = process_.report(error);
   if (error_ == process_.services.peer_error)
     process_.services.comm.failure(team_.handle(), &error_);
   flight_.reset();
+  if (state == State::running) --lane_.airborne;
   if (!std::exchange(decided_, true)) {
-    // That would send the peers to a stock component, which no abort reaches.
-    if (!team_.closed) lane_.announce(number_);
-    ++lane_.decided;
+    lane_.abandon(number_);
     if (form_ != GPUCOLL_BLOCKING) --team_.backlog;
   }
-  return State::failed;
+  // The later calls that go to stock wait for this one's turn there.
+  return state == State::draining || state == State::stock ? State::stock : State::failed;
 }
 
 }  // namespace gpucoll

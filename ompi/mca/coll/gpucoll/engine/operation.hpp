@@ -24,7 +24,8 @@ class Operation {
   /// On a thread inside MPI, without the mutex.
   Operation(Process& process, Team& team, const Call& call);
 
-  /// Takes the next number in the lane. It is `alone` if no other call is pending in the process.
+  /// Takes the next number in the lane, unless it throws. It is `alone` if no other call is pending
+  /// in the process.
   void enter(const Call& call, bool alone);
   /// Starts a persistent call, whether or not its path is known yet.
   void start(bool alone);
@@ -45,6 +46,8 @@ class Operation {
   [[nodiscard]] bool rests() const { return state() >= State::dormant; }
   /// An MPI error code. A call may have one and yet go to stock, so that no peer is left waiting.
   [[nodiscard]] int error() const { return error_; }
+  /// If so, it is not to be run on a stock component, even in the state `stock`.
+  [[nodiscard]] bool failed() const { return failed_; }
   /// Its place among the lane's calls that go to stock.
   [[nodiscard]] uint64_t stock_number() const { return stock_number_; }
   /// Where to copy on: `free` if the application's default stream has been waited for.
@@ -60,7 +63,9 @@ class Operation {
   State step(State state);
   State announce();
   State decide(Flight::Decision decision);
-  State fail(const std::exception& error);
+  State fail(State state, const std::exception& error);
+  [[nodiscard]] Turn turn() const { return {team_.key(), lane_.index, number_}; }
+  void stop_hastening(State state);
   bool default_stream_drained();
   void follow_default_stream(bool may_hasten);
 
@@ -78,6 +83,7 @@ class Operation {
   uint64_t number_ = 0;
   uint64_t stock_number_ = 0;
   bool decided_ = false;
+  bool failed_ = false;
   bool started_;
   bool reduces_floats_ = false;  ///< or what has no kernel, on a device
   bool short_ = false;

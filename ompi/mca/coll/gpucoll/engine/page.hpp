@@ -47,8 +47,6 @@ struct alignas(64) Post {
   static constexpr int kMaxAttempts = 8;
   static constexpr int kIdle = -1;
 
-  enum class Outcome : uint32_t { running, finished, failed };
-
   Signature signature;
   int card;          ///< or `kIdle`
   uint16_t sharers;  ///< processes that are known to use its GPU
@@ -73,7 +71,7 @@ struct alignas(64) Post {
 
   /// By attempt: a time in the run queue's order, times 256, plus a verdict. Zero until cast.
   alignas(64) std::atomic<uint64_t> votes[kMaxAttempts];
-  alignas(64) std::atomic<Outcome> outcome;    ///< of a kernel that touches others' buffers
+  alignas(64) std::atomic<bool> finished;      ///< its kernel has left the others' buffers
   alignas(64) std::atomic<uint32_t> receipts;  ///< ranks that will not read it again
 
   void prefetch() const {
@@ -94,17 +92,27 @@ struct LastCall {
   uint16_t form;
 };
 
+/// Says that a call has failed. See notices.hpp.
+struct Notice {
+  uint64_t call;
+  int rank;
+  Error::Kind kind;
+  char cause[496];  ///< cut short if need be, and then with no zero
+};
+
 /// Large, but only what is touched takes memory.
 struct Page {
   static constexpr uint32_t kCards = 256;
   static constexpr uint32_t kExports = 4096;
   static constexpr uint32_t kGroups = 1U << 20;
   static constexpr uint32_t kPosts = 4096;
+  static constexpr uint32_t kNotices = 4096;
 
   uint64_t nonce;
   std::atomic<uint32_t> card_count;
   std::atomic<uint32_t> group_count;
   std::atomic<uint32_t> post_count;  ///< no post from here on was ever used
+  std::atomic<uint32_t> notice_count;
 
   alignas(64) std::atomic<LastCall> last_call;
 
@@ -113,6 +121,7 @@ struct Page {
   Post posts[kPosts];
   Export exports[kExports];
   Card cards[kCards];
+  Notice notices[kNotices];  ///< a ring
   Group groups[kGroups];
 };
 

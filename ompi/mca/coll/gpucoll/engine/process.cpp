@@ -41,8 +41,7 @@ bool given(const char* path) { return path != nullptr && *path != '\0'; }
 }  // namespace
 
 int error_code(const gpucoll_services& services, const std::exception& error) {
-  const auto* ours = dynamic_cast<const Error*>(&error);
-  switch (ours != nullptr ? ours->kind() : Error::Kind::system) {
+  switch (kind_of(error)) {
     case Error::Kind::usage:
     case Error::Kind::argument: return services.usage_error;
     case Error::Kind::remote: return services.peer_error;

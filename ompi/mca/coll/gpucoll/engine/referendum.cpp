@@ -5,12 +5,20 @@
 namespace gpucoll {
 
 void BallotBox::collect() {
+  const auto has_failed = [&](uint64_t call) {
+    return Board::find_notice(board_.own(), call) != nullptr;
+  };
   for (const Network::Message& message : network.take_messages()) {
-    letters.emplace_back(Reader(message.body).value<Letter>()).sender = message.sender;
+    Reader reader(message.body);
+    if (!message.alarming) {
+      letters.emplace_back(reader.value<Letter>()).sender = message.sender;
+    } else if (const auto notice = reader.value<Notice>(); !has_failed(notice.call)) {
+      board_.pin(notice);
+    }
   }
   letters.remove_if([&](Letter letter) {
     if (open.contains(letter.tag)) return false;
-    if (!letter.ballot) return true;
+    if (!letter.ballot || has_failed(letter.tag)) return true;
     if (!letter.turn ||
         !board_.has_announced(letter.turn->team, letter.turn->lane, letter.turn->number)) {
       return false;

@@ -9,6 +9,7 @@
 
 #include "algorithms/doubling.hpp"
 #include "engine/board.hpp"
+#include "kernels/hash.hpp"
 #include "transports/ucx/network.hpp"
 
 namespace gpucoll {
@@ -18,6 +19,8 @@ struct Turn {
   uint64_t team;
   int lane;
   uint64_t number;
+
+  [[nodiscard]] uint64_t tag() const { return mix(team + lane, number); }
 };
 
 /// A process's ballots that have come and not been counted.
@@ -34,7 +37,7 @@ class BallotBox {
 
   BallotBox(Network& network, const Board& board) : network(network), board_(board) {}
 
-  /// Takes in what has come, and refuses what it can.
+  /// Takes in what has come, pins the notices, and refuses the ballots that it can.
   void collect();
 
   Network& network;

@@ -50,6 +50,7 @@ void Request::poll_stock() {
   }
   if (!started_) return;
   if (stock_error_ != 0) return finish(stock_error_);
+  if (operation_.failed()) return finish(operation_.error());
   if (stock_ == Stock::inactive && !restart_stock()) return;
 
   int error = 0;
@@ -61,6 +62,7 @@ void Request::poll_stock() {
 }
 
 int Request::call_stock() {
+  if (operation_.failed()) return operation_.error();
   try {
     const gpucoll_args& args = args_.get();
     const Call call = process_.describe(team_->shape_for(args.collective), args);

@@ -62,7 +62,7 @@ void Team::count_stock(const gpucoll_args& args, uint64_t bytes, bool staged) {
 uint64_t Team::next_set_up() {
   Lane& lane = lanes_.back();
   lane.skip();
-  return mix(key_ + lane.index, lane.issued);
+  return Turn{key_, lane.index, lane.issued}.tag();
 }
 
 Proxy& Team::proxy(const std::shared_ptr<Endpoint>& endpoint, const Preferences::Edition& edition) {
@@ -140,13 +140,15 @@ bool Team::read_addresses(std::span<const Address* const> addresses) {
     return false;
   }
   locals_ = cluster_->members(cluster_->node_of(rank()));
+  if (spans && network_ids_.empty()) {
+    for (const Address* address : addresses) network_ids_.push_back(address->page.nonce);
+    for (int node = 0; node < cluster_->nodes(); ++node)
+      leader_ids_.push_back(network_id(cluster_->leader(node)));
+  }
+  // This may throw, and the next call then tries again.
   members_.clear();
   for (const int member : locals_)
     members_.push_back({&process_.board.attach(addresses[member]->page), nullptr});
-  if (!spans) return true;
-  for (const Address* address : addresses) network_ids_.push_back(address->page.nonce);
-  for (int node = 0; node < cluster_->nodes(); ++node)
-    leader_ids_.push_back(network_id(cluster_->leader(node)));
   return true;
 }
 
@@ -156,6 +158,13 @@ bool Team::has_announced(int index, int lane, uint64_t number) {
   // Pairs with `Lane::announce`, which follows the post if there is one.
   return member.group != nullptr &&
          member.group->announced[lane].load(std::memory_order_acquire) > number;
+}
+
+const Notice* Team::find_notice(uint64_t call) const {
+  for (const Member& member : members_) {
+    if (const Notice* notice = Board::find_notice(*member.page, call)) return notice;
+  }
+  return nullptr;
 }
 
 const std::shared_ptr<const Roster>& Team::roster(std::span<Post* const> posts) {

@@ -2,6 +2,8 @@
 // almost nothing.
 #pragma once
 
+#include <set>
+
 #include "engine/preferences.hpp"
 #include "engine/process.hpp"
 #include "tuning/choice.hpp"
@@ -11,10 +13,11 @@ namespace gpucoll {
 /// A sequence of calls that all ranks make in the same order. They are agreed on one by one.
 struct Lane {
   int index;
-  std::atomic<uint64_t>* announced;  ///< calls that this rank has shown on the board
-  uint64_t issued;                   ///< calls that have a number
-  uint64_t decided;                  ///< calls whose path is known
-  int airborne = 0;                  ///< calls that are agreed on and not finished
+  std::atomic<uint64_t>* announced;   ///< calls that this rank has shown on the board
+  uint64_t issued;                    ///< calls that have a number
+  uint64_t decided;                   ///< the first call whose path is not known
+  std::set<uint64_t> failed_early{};  ///< later ones, which have failed before their turn
+  int airborne = 0;                   ///< calls that are agreed on and not finished
 
   // Stock components, too, need their calls in order.
   uint64_t stock_issued = 0;
@@ -22,6 +25,17 @@ struct Lane {
 
   /// Shows the peers that this rank has come to a call. If they find no post, it will go to stock.
   void announce(uint64_t number) const { announced->store(number + 1, std::memory_order_release); }
+
+  void decide() {
+    for (++decided; failed_early.erase(decided) > 0; ++decided) announce(decided);
+  }
+
+  /// For a call that has failed before its path was known. Its notice comes first.
+  void abandon(uint64_t number) {
+    if (number != decided) return void(failed_early.insert(number));
+    announce(number);
+    decide();
+  }
 
   /// All that a call on host memory does, when no call is ahead of it.
   void skip() {
@@ -93,6 +107,9 @@ class Team {
   [[nodiscard]] Page& page(int index) const { return *members_[index].page; }
   /// Whether a member has come to call `number` of a lane.
   bool has_announced(int index, int lane, uint64_t number);
+
+  /// On any page of this node that it has reached.
+  [[nodiscard]] const Notice* find_notice(uint64_t call) const;
 
   /// The roster for the ranks behind these posts. It is made anew only when they change.
   const std::shared_ptr<const Roster>& roster(std::span<Post* const> posts);

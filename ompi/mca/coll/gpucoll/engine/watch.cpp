@@ -1,22 +1,18 @@
 #include "engine/watch.hpp"
 
 #include "engine/log.hpp"
+#include "engine/notices.hpp"
 
 namespace gpucoll {
 namespace {
 
-void check_peers(const Process& process, Team& team, const Roster* roster) {
-  if (const char* failure = process.services.comm.failure(team.handle(), nullptr))
-    throw Error(Error::Kind::remote, failure);
-  for (int index = 0; index < std::ssize(team.locals()); ++index) {
-    const int rank = team.locals()[index];
-    if (process.board.has_died(team.page(index)))
-      throw Error(Error::Kind::remote, "rank ", rank, " on ", process.job.host, " has died");
-    const Card* card = roster != nullptr ? roster->card(index) : nullptr;
-    if (card != nullptr && card->broken)
-      throw Error(Error::Kind::remote, "a call has failed on rank ", rank,
-                  ", and has spoiled the links to it");
+/// A rank whose links are out of step, or -1.
+int find_spoiler(const Team& team, const Roster* roster) {
+  for (int index = 0; roster != nullptr && index < std::ssize(team.locals()); ++index) {
+    const Card* card = roster->card(index);
+    if (card != nullptr && card->broken) return team.locals()[index];
   }
+  return -1;
 }
 
 std::string last_call_of(const Team& team, int index) {
@@ -65,7 +61,13 @@ bool Watch::is_time() {
 }
 
 void Watch::inspect(const Process& process, Team& team, const Scene& scene) {
-  check_peers(process, team, scene.roster);
+  // If it was this call that failed there, its notice came first, and says more.
+  const int spoiler = find_spoiler(team, scene.roster);
+  check_peers(process, team, scene.tag);
+  if (spoiler >= 0) {
+    throw Error(Error::Kind::remote, "another call has failed on rank ", spoiler,
+                ", and has spoiled the links to it");
+  }
   const auto has_waited = [&](int seconds) {
     return seconds > 0 && inspected_ - begun_ >= std::chrono::seconds(seconds);
   };

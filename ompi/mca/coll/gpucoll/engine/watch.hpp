@@ -12,6 +12,7 @@ class Watch {
   /// What a call is waiting in.
   struct Scene {
     std::string call;
+    uint64_t tag;
     const Agreement* agreement;  ///< null once the ranks have agreed
     const Roster* roster;        ///< null until all of this node have come
   };

@@ -1,5 +1,7 @@
 #include "stream/meeting.hpp"
 
+#include "engine/notices.hpp"
+
 namespace gpucoll {
 
 Meeting::Meeting(Process& process, Team& team, uint64_t bytes)
@@ -7,14 +9,18 @@ Meeting::Meeting(Process& process, Team& team, uint64_t bytes)
       team_(team),
       edition_(team.preferences.read()),
       signature_{bytes, 0, coll_barrier, {}, Scaling::none, false, edition_.fingerprint} {
-  if (!team.connect()) {
-    throw Error(Error::Kind::usage,
-                !team.conflict().empty()
-                    ? team.conflict()
-                    : text("stream calls need an intracommunicator of one job, with up to ",
-                           kMaxRanks, " ranks on a node and UCX between nodes"));
-  }
   tag_ = team.next_set_up();
+  try {
+    if (team.connect()) return;
+  } catch (const Error& error) {
+    fail(error);
+    return;
+  }
+  throw Error(Error::Kind::usage,
+              !team.conflict().empty()
+                  ? team.conflict()
+                  : text("stream calls need an intracommunicator of one job, with up to ",
+                         kMaxRanks, " ranks on a node and UCX between nodes"));
 }
 
 void Meeting::check() const {
@@ -24,17 +30,24 @@ void Meeting::check() const {
 bool Meeting::advance() {
   if (over()) return true;
   try {
-    bool ended = false;
-    process_.backend->outside_capture([&] { ended = proceed(); });
-    if (!ended) return false;
-  } catch (const std::exception&) {
-    failure_ = std::current_exception();
-    if (agreement_)
-      agreement_->own().outcome.store(Post::Outcome::failed, std::memory_order_release);
+    process_.backend->outside_capture([&] {
+      if (proceed()) end();
+    });
+  } catch (const std::exception& error) {
+    fail(error);
   }
+  return over();
+}
+
+void Meeting::fail(const std::exception& error) {
+  failure_ = std::current_exception();
+  if (!counting_) give_notice(process_, team_, tag_, Error::Kind::remote, error.what());
+  end();
+}
+
+void Meeting::end() {
   agreement_.reset();
   over_.store(true, std::memory_order_release);
-  return true;
 }
 
 bool Meeting::proceed() {
@@ -42,7 +55,7 @@ bool Meeting::proceed() {
   team_.check_open();
   Agreement& agreement = agreement_.value();
   if (watch_.due())
-    watch_.inspect(process_, team_, {"a set-up for stream calls", &agreement, nullptr});
+    watch_.inspect(process_, team_, {"a set-up for stream calls", tag_, &agreement, nullptr});
   if (!agreement.gather()) return false;
   for (;; voted_ = false) {
     if (!voted_) {
@@ -53,7 +66,9 @@ bool Meeting::proceed() {
     }
     const std::optional tally = agreement.tally(blank_);
     if (!tally) return false;
+    counting_ = true;
     if (accept(*tally)) return true;
+    counting_ = false;
   }
 }
 

@@ -35,6 +35,9 @@ class Meeting {
 
  private:
   bool proceed();
+  /// In a handler.
+  void fail(const std::exception& error);
+  void end();
   void post();
   std::optional<Verdict> decide();
   bool accept(const Ballot& tally);
@@ -44,6 +47,7 @@ class Meeting {
   Watch watch_;
   Ballot blank_;
   bool voted_ = false;
+  bool counting_ = false;  ///< what fails now, fails on all ranks
   std::exception_ptr failure_;
   std::atomic<bool> over_ = false;
 };

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <thread>
+
+#include "kernels/error.hpp"
+
+namespace gpucoll {
+
+/// `name` is what debuggers and `top` show.
+template <class Body>
+std::thread start_thread(const char* name, Body body) try {
+  std::thread thread(body);
+  pthread_setname_np(thread.native_handle(), name);
+  return thread;
+} catch (const std::system_error& error) {
+  throw failure_of("pthread_create", error.code().value());
+}
+
+}  // namespace gpucoll

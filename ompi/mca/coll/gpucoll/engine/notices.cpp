@@ -1,0 +1,48 @@
+#include "engine/notices.hpp"
+
+namespace gpucoll {
+
+void give_notice(Process& process, Team& team, uint64_t call, Error::Kind kind, const char* cause) {
+  if (Board::find_notice(process.board.own(), call) != nullptr) return;
+  // A copy keeps a leader from refusing the call's ballots, which would send their nodes to stock.
+  if (const Notice* known = team.find_notice(call)) return process.board.pin(*known);
+  Notice notice{call, team.rank(), kind, {}};
+  std::string_view(cause).copy(notice.cause, sizeof notice.cause);
+  process.board.pin(notice);
+  for (int node = 0; node < std::ssize(team.leader_ids()); ++node) {
+    if (node == team.cluster().node_of(team.rank())) continue;
+    process.network->alarm(team.leader_ids()[node], std::as_bytes(std::span(&notice, 1)));
+  }
+}
+
+void check_notices(const Team& team, uint64_t call) {
+  const Notice* notice = team.find_notice(call);
+  if (notice == nullptr) return;
+  throw Error(notice->kind, "the call has failed on rank ", notice->rank, ": ",
+              std::string_view(notice->cause, strnlen(notice->cause, sizeof notice->cause)));
+}
+
+void check_peers(const Process& process, const Team& team, uint64_t call) {
+  if (const char* failure = process.services.comm.failure(team.handle(), nullptr))
+    throw Error(Error::Kind::remote, failure);
+  check_notices(team, call);
+  for (int index = 0; index < std::ssize(team.locals()); ++index) {
+    if (!process.board.has_died(team.page(index))) continue;
+    throw Error(Error::Kind::remote, "rank ", team.locals()[index], " on ", process.job.host,
+                " has died");
+  }
+}
+
+void forfeit(Process& process, Team& team, gpucoll_form form, const std::exception& error) {
+  Lane& lane = team.lane(form);
+  const Turn turn{team.key(), lane.index, lane.issued++};
+  try {
+    team.connect();
+  } catch (const Error&) {
+    // It knows the other nodes by then, and the ranks of its own come to its page.
+  }
+  give_notice(process, team, turn.tag(), kind_of(error), error.what());
+  lane.abandon(turn.number);
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,20 @@
+// How a call that fails on one rank ends on all. That rank puts a notice on its page, and sends it
+// to each other node's leader, which does the same. A call looks for notices when it has waited a
+// while, so they cost the others nothing. All of this needs the process's mutex.
+#pragma once
+
+#include "engine/team.hpp"
+
+namespace gpucoll {
+
+/// `call` is the tag of its turn. The other ranks get an error of that `kind`.
+void give_notice(Process& process, Team& team, uint64_t call, Error::Kind kind, const char* cause);
+/// Throws if this node has one.
+void check_notices(const Team& team, uint64_t call);
+/// The same, and also if a rank is known to have died.
+void check_peers(const Process& process, const Team& team, uint64_t call);
+
+/// For a call that has failed before it had a number. Takes one, so that the ranks stay in step.
+void forfeit(Process& process, Team& team, gpucoll_form form, const std::exception& error);
+
+}  // namespace gpucoll
