@@ -28,7 +28,8 @@ libgpucoll_la_LDFLAGS = -Wl,-z,nodelete -Wl,-Bsymbolic-functions
 libgpucoll_la_LIBADD = -ldl -lhwloc $(MPI_LIBS) $(UCX_LIBS)
 libgpucoll_la_SOURCES = $(kernel_headers) \
   files/json_file.cpp files/json_file.hpp kernels/cpu/arithmetic.cpp kernels/cpu/arithmetic.hpp \
-  kernels/cpu/cpu.cpp kernels/cpu/cpu.hpp kernels/cpu/guarded.cpp kernels/cpu/guarded.hpp \
+  kernels/cpu/cpu.cpp kernels/cpu/cpu.hpp kernels/cpu/grid.cpp kernels/cpu/grid.hpp \
+  kernels/cpu/guarded.cpp kernels/cpu/guarded.hpp \
   kernels/cpu/machine.hpp kernels/cpu/run_block.hpp kernels/cpu/segment.cpp \
   kernels/cpu/segment.hpp kernels/cuda/cuda.hpp kernels/device.hpp kernels/error.hpp \
   kernels/hash.hpp kernels/descriptor.hpp kernels/launcher.hpp kernels/thread.hpp \
@@ -78,6 +79,7 @@ libgpucoll_la_SOURCES = $(kernel_headers) \
   ompi/mca/coll/gpucoll/engine/request.hpp ompi/mca/coll/gpucoll/engine/roster.cpp \
   ompi/mca/coll/gpucoll/engine/roster.hpp ompi/mca/coll/gpucoll/engine/routing.cpp \
   ompi/mca/coll/gpucoll/engine/routing.hpp ompi/mca/coll/gpucoll/engine/run_queue.hpp \
+  ompi/mca/coll/gpucoll/engine/sentries.hpp \
   ompi/mca/coll/gpucoll/engine/staging.cpp ompi/mca/coll/gpucoll/engine/staging.hpp \
   ompi/mca/coll/gpucoll/engine/statistics.hpp ompi/mca/coll/gpucoll/engine/team.cpp \
   ompi/mca/coll/gpucoll/engine/team.hpp ompi/mca/coll/gpucoll/engine/trace.cpp \

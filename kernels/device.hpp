@@ -29,6 +29,7 @@ struct Allocation {
   intptr_t alias = 0;     ///< what to add to an address in it before a kernel gets it
   bool shareable = false;
   bool migrates = false;  ///< its pages may lie outside the device
+  bool freed = false;     ///< the address was a device's, and is now nobody's
 
   [[nodiscard]] bool on_device() const { return context != 0; }
   [[nodiscard]] bool holds(uintptr_t begin, uintptr_t end) const {

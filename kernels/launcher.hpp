@@ -23,6 +23,7 @@ class Launcher {
   }
 
   void abort() { std::atomic_ref(mailbox_->abort) = 1; }
+  [[nodiscard]] bool aborted() const { return std::atomic_ref(mailbox_->abort) != 0; }
 
   [[nodiscard]] Device::Outcome poll() const {
     // Pairs with the machine's `report`.

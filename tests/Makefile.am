@@ -24,6 +24,8 @@ tests_unit_tests_CPPFLAGS = $(test_cppflags) $(source_cppflags)
 tests_unit_tests_LDFLAGS = -no-install
 tests_unit_tests_LDADD = libgpucoll.la -lgtest
 tests_unit_tests_SOURCES = \
+  tests/unit/adversarial_machine.hpp tests/unit/schedule.cpp tests/unit/schedule.hpp \
+  tests/unit/visibility.cpp tests/unit/visibility.hpp \
   tests/unit/adversary.cpp tests/unit/adversary.hpp tests/unit/checker.cpp tests/unit/checker.hpp \
   tests/unit/cluster_plans_test.cpp tests/unit/executor_test.cpp tests/unit/main.cpp \
   tests/unit/multicast_test.cpp tests/unit/plans_test.cpp tests/unit/problem.cpp \
@@ -48,6 +50,23 @@ endif
 tests/support/kernels.o: tests/support/kernels.cu tests/support/gpu.hpp
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(NVCC) $(NVCC_FLAGS) -DGPUCOLL_WITH_CUDA -c -o $@ $<
 
+# A stand-in for the CUDA driver, which also comes between gpucoll and its other libraries.
+if WITH_CUDA
+check_LTLIBRARIES += tests/faults/libcuda.la
+check_PROGRAMS += tests/faulty-job
+endif
+tests_faults_libcuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
+tests_faults_libcuda_la_LDFLAGS = -version-number 1 -rpath /nowhere
+tests_faults_libcuda_la_LIBADD = libgpucoll.la -ldl
+tests_faults_libcuda_la_SOURCES = tests/faults/device_memory.cpp tests/faults/device_memory.hpp \
+  tests/faults/driver.cpp tests/faults/injector.cpp tests/faults/injector.hpp \
+  tests/faults/interposed.cpp
+
+tests_faulty_job_CPPFLAGS = $(test_cppflags)
+tests_faulty_job_LDFLAGS = -no-install
+tests_faulty_job_LDADD = tests/faults/libcuda.la libgpucoll.la $(MPI_LIBS)
+tests_faulty_job_SOURCES = tests/faults/job.cpp
+
 tests_differential_tests_CPPFLAGS = $(test_cppflags)
 tests_differential_tests_LDFLAGS = -no-install
 tests_differential_tests_LDADD = $(test_libs)
@@ -60,13 +79,14 @@ tests_differential_tests_SOURCES = \
 
 TESTS = tests/unit.test tests/cpu.test tests/cluster.test tests/component.test tests/perf.test \
   tests/tuning.test tests/info.test tests/multimem.test tests/compare.test tests/manual.test \
-  tests/api.test tests/survivors.test tests/ucx_cuda.test tests/install.test \
+  tests/api.test tests/faults.test tests/survivors.test tests/ucx_cuda.test tests/install.test \
   tests/gpu.test tests/examples.test tests/osu.test
 TEST_LOG_DRIVER = $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
 AM_TEST_LOG_DRIVER_FLAGS = --comments
 endif
 
-EXTRA_DIST += $(TESTS) tests/support/crossed.json tests/support/hosts.sh \
+EXTRA_DIST += $(TESTS) tests/faults/sweep.py \
+  tests/support/crossed.json tests/support/hosts.sh \
   tests/support/jobs.sh tests/support/kernels.cu tests/support/machine.xml \
   tests/support/outsider.c tests/support/pretend_cuda.c \
   tests/support/pretend_mpi.py tests/support/survivors.c

@@ -71,7 +71,7 @@ Storage Fabric::publish(uint64_t writer, uint64_t bytes) {
 }
 
 Storage Fabric::open(const Directory& directory, uint64_t writer, uint64_t bytes) {
-  const std::span entries(directory.entries, directory.count.load(std::memory_order_acquire));
+  const std::span entries(directory.entries, published(directory.count, Directory::kCapacity));
   for (const Directory::Entry& entry : entries) {
     if (entry.writer == writer) return transport_->open(entry.handle, bytes);
   }

@@ -5,6 +5,7 @@
 // bulk window, which each call divides anew.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <optional>
 #include <unordered_map>
@@ -12,6 +13,11 @@
 #include "transports/transport.hpp"
 
 namespace gpucoll {
+
+/// Reads a count that a peer has released, of entries in an array of its own.
+inline uint32_t published(const std::atomic<uint32_t>& count, uint32_t capacity) {
+  return std::min(count.load(std::memory_order_acquire), capacity);
+}
 
 /// Where an endpoint lists its windows for its peers. It lies in shared memory, and only grows.
 struct Directory {

@@ -3,18 +3,15 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/cpu/grid.hpp"
 #include "kernels/cpu/guarded.hpp"
 #include "kernels/cpu/machine.hpp"
-#include "kernels/cpu/run_block.hpp"
 #include "kernels/cpu/segment.hpp"
-#include "kernels/executor/relay.hpp"
-#include "kernels/launcher.hpp"
 #include "kernels/layout/copy.hpp"
+#include "kernels/protocol/multicast.hpp"
 
 namespace gpucoll {
 namespace {
-
-constexpr uint32_t kPatienceNs = 2000;
 
 /// Does the work at once, on the calling thread.
 class CpuSequencer final : public Sequencer {
@@ -26,17 +23,7 @@ class CpuSequencer final : public Sequencer {
 
   void launch(Program& program, std::span<const Pack> spilled_body) override {
     program.spilled_body = spilled_body.empty() ? nullptr : spilled_body.data();
-    program.patience_ns = kPatienceNs;
-    if (program.courses > 0 && relays_.size() < program.channels) relays_.resize(program.channels);
-    for (program.resume = false; !aborted(); program.resume = true) {
-      launcher_.prepare(program);
-      for (uint32_t block = 0; block < program.channels; ++block) {
-        CpuMachine machine(block, program.channels);
-        program.courses > 0 ? Relay(machine, program, relays_[block]).run()
-                            : run_block(machine, program, shared_);
-      }
-      if (launcher_.poll() == Device::Outcome::finished) return;
-    }
+    run_grid_to_end(program, launcher_);
   }
 
   void copy(std::span<const Transfer> transfers) override {
@@ -45,7 +32,7 @@ class CpuSequencer final : public Sequencer {
 
   void summon(uint32_t job) override {
     const std::atomic_ref summons(mailbox_.summons);
-    for (summons = job; summons != 0 && !aborted();) CpuMachine::relax();
+    for (summons = job; summons != 0 && !launcher_.aborted();) CpuMachine::relax();
   }
 
   void end() override { busy_ = false; }
@@ -53,13 +40,9 @@ class CpuSequencer final : public Sequencer {
   bool drained() override { return !busy_; }
 
  private:
-  [[nodiscard]] bool aborted() const { return CpuMachine::load_signal(&mailbox_.abort) != 0; }
-
   Mailbox mailbox_{};
   Ledger ledger_{};
   Launcher launcher_{&mailbox_, &ledger_};
-  SharedMemory shared_{};
-  std::vector<RelayState> relays_;
   std::atomic<bool> busy_ = false;
 };
 
@@ -105,14 +88,9 @@ class CpuDevice final : public Device {
   void within(const std::function<void()>& work) override { work(); }
   void flush_rdma_writes() override { std::atomic_thread_fence(std::memory_order_seq_cst); }
 
-  /// Blocks run one after another. That is sound because each gives way when it has to wait.
   void launch(Program& program, Stream /*stream*/) override {
     launcher_.prepare(program);
-    program.patience_ns = std::min(program.patience_ns, kPatienceNs);
-    for (uint32_t block = 0; block < program.channels; ++block) {
-      CpuMachine machine(block, program.channels);
-      run_block(machine, program, shared_);
-    }
+    run_grid(program);
   }
 
   Outcome poll() override { return launcher_.poll(); }
@@ -141,7 +119,6 @@ class CpuDevice final : public Device {
   Mailbox mailbox_{};
   Ledger ledger_{};
   Launcher launcher_{&mailbox_, &ledger_};
-  SharedMemory shared_{};
 };
 
 class CpuBackend final : public Backend {
@@ -150,7 +127,7 @@ class CpuBackend final : public Backend {
 
   Allocation locate(const void* address) const override {
     const Allocation allocation = guarded::locate(address);
-    if (allocation.on_device() || guarded_only_) return allocation;
+    if (allocation.on_device() || allocation.freed || guarded_only_) return allocation;
     return {.bytes = UINTPTR_MAX, .context = guarded::kContext};
   }
 

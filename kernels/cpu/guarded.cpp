@@ -56,9 +56,9 @@ class Heap {
     const uint64_t distance = address >= base_ + kSpanBytes ? kSpanBytes : 0;
     const std::lock_guard lock(mutex_);
     const auto after = entries_.upper_bound(address - distance);
-    if (after == entries_.begin()) return {};
+    if (after == entries_.begin()) return {.freed = true};
     const auto& [start, entry] = *std::prev(after);
-    if (address - distance >= start + entry.bytes) return {};
+    if (address - distance >= start + entry.bytes) return {.freed = true};
     return {entry.id,
             start + distance,
             entry.bytes,

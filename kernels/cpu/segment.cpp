@@ -1,5 +1,6 @@
 #include "kernels/cpu/segment.hpp"
 
+#include <sys/mman.h>
 #include <sys/shm.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -37,6 +38,13 @@ Segment Segment::attach(int id, uint64_t bytes) {
   Segment segment = own(id, address, errno);
   segment.creator = status.shm_cpid;
   return segment;
+}
+
+Storage map_private(uint64_t bytes) {
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (memory == MAP_FAILED) throw failure_of("mmap");
+  return {static_cast<std::byte*>(memory), [=](std::byte* owned) { munmap(owned, bytes); }};
 }
 
 IpcHandle Segment::handle_of(int id) {

@@ -23,4 +23,7 @@ struct Segment {
   static int id_in(const IpcHandle& handle);
 };
 
+/// The same kind of memory, for this process alone.
+Storage map_private(uint64_t bytes);
+
 }  // namespace gpucoll

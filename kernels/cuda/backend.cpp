@@ -2,6 +2,10 @@
 
 #include <pthread.h>
 #include <sys/auxv.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <atomic>
 
 #include "kernels/cuda/cuda.hpp"
 #include "kernels/cuda/driver.hpp"
@@ -34,6 +38,37 @@ bool is_plain_host_memory(const void* address) {
          at - reinterpret_cast<uintptr_t>(stack.data()) < stack.size();
 }
 
+/// It takes a system call.
+bool faults_on_host(const void* address) {
+  char byte = 0;
+  const iovec to{&byte, 1};
+  const iovec from{const_cast<void*>(address), 1};
+  return process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0 && errno == EFAULT;
+}
+
+/// Where device buffers have been seen. The driver takes a freed address for host memory.
+class Sightings {
+ public:
+  void note(const void* address) {
+    if (!has(address)) place(address).store(region(address), std::memory_order_relaxed);
+  }
+
+  bool has(const void* address) {
+    return place(address).load(std::memory_order_relaxed) == region(address);
+  }
+
+ private:
+  static uintptr_t region(const void* address) {
+    return reinterpret_cast<uintptr_t>(address) / (2 * kMiB) + 1;
+  }
+
+  std::atomic<uintptr_t>& place(const void* address) {
+    return regions_[region(address) % regions_.size()];
+  }
+
+  std::array<std::atomic<uintptr_t>, 4093> regions_{};
+};
+
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(const Driver& driver) : driver_(driver) {}
@@ -56,8 +91,14 @@ class CudaBackend final : public Backend {
         &allocation.id, &allocation.base, &allocation.bytes, &shareable};
     const CUresult result = driver_.cuPointerGetAttributes(
         names.size(), names.data(), values.data(), reinterpret_cast<CUdeviceptr>(address));
-    if (result != CUDA_SUCCESS || (type != CU_MEMORYTYPE_DEVICE && managed == 0)) return {};
+    // A driver that is out of order is no reason to refuse host memory.
+    const bool answered = result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_INITIALIZED ||
+                          result == CUDA_ERROR_INVALID_VALUE;
+    if (!answered && faults_on_host(address)) driver_.check(result, "cuPointerGetAttributes");
+    if (result != CUDA_SUCCESS || (type != CU_MEMORYTYPE_DEVICE && managed == 0))
+      return {.freed = sightings_.has(address) && faults_on_host(address)};
 
+    sightings_.note(address);
     allocation.migrates = managed != 0;
     allocation.shareable = shareable != 0 && managed == 0;
     allocation.context = reinterpret_cast<uintptr_t>(context ? context : context_for(ordinal));
@@ -116,6 +157,7 @@ class CudaBackend final : public Backend {
   }
 
   const Driver& driver_;
+  mutable Sightings sightings_;
 };
 
 }  // namespace

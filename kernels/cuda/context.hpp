@@ -13,7 +13,7 @@ class Context {
   Context(const Driver& driver, CUcontext handle) : driver(driver), handle_(handle) {
     const ContextScope scope = enter();
     GPUCOLL_CU(driver, cuMemAlloc, &ledger_, sizeof(Ledger));
-    id_ = current_id();
+    driver.check(ask_id(id_), "cuPointerGetAttributes");
   }
 
   ~Context() {
@@ -24,7 +24,20 @@ class Context {
   Context& operator=(const Context&) = delete;
 
   [[nodiscard]] ContextScope enter() const { return {driver, handle_}; }
-  [[nodiscard]] bool alive() const { return current_id() == id_; }
+
+  [[nodiscard]] bool alive() const {
+    uint64_t id = 0;
+    switch (ask_id(id)) {
+      case CUDA_SUCCESS: return id == id_;
+      case CUDA_ERROR_DEINITIALIZED:
+      case CUDA_ERROR_CONTEXT_IS_DESTROYED:
+      case CUDA_ERROR_INVALID_CONTEXT:
+      case CUDA_ERROR_INVALID_DEVICE:
+      case CUDA_ERROR_INVALID_VALUE: return false;
+      default: return true;  // the next call that needs it reports what is wrong
+    }
+  }
+
   [[nodiscard]] Ledger* ledger() const { return reinterpret_cast<Ledger*>(ledger_); }
 
   template <class Release>
@@ -37,11 +50,10 @@ class Context {
   const Driver& driver;
 
  private:
-  [[nodiscard]] uint64_t current_id() const {
-    uint64_t id = 0;
+  CUresult ask_id(uint64_t& id) const {
     CUpointer_attribute name = CU_POINTER_ATTRIBUTE_BUFFER_ID;
     void* value = &id;
-    return driver.cuPointerGetAttributes(1, &name, &value, ledger_) == CUDA_SUCCESS ? id : 0;
+    return driver.cuPointerGetAttributes(1, &name, &value, ledger_);
   }
 
   CUcontext handle_;

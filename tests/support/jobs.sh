@@ -33,6 +33,8 @@ skip() { report "ok - $1 # SKIP $2"; }
 capture() {
   timeout -k 5 "${GPUCOLL_TEST_TIMEOUT:-600}" "$@" >"$output" 2>&1 </dev/null
   status=$?
+  # Open MPI 4.1's mpirun may itself crash once it has ended a job that failed.
+  if ((status == 139)) && grep -aq PMIx_server_finalize "$output"; then status=1; fi
   awk '{ print "  | " $0 }' "$output"
   return "$status"
 }

@@ -1,5 +1,4 @@
-// A machine whose blocks are coroutines, which a seeded adversary interleaves at every shared
-// access. Its LL flags have four bits, and its clock often makes a block give up at the first poll.
+// Interleaves coroutines, by a seed. Its clock often makes a block give up at the first poll.
 #pragma once
 
 #include <ucontext.h>
@@ -7,7 +6,6 @@
 #include <functional>
 #include <memory>
 
-#include "kernels/cpu/machine.hpp"
 #include "tests/support/draw.hpp"
 
 namespace gpucoll::test {
@@ -18,7 +16,8 @@ class Adversary {
 
   /// Also from within a coroutine.
   void spawn(std::function<void()> body);
-  /// Returns false if the coroutines have not all ended after `most_switches`.
+  /// Returns false if the coroutines have not all ended after `most_switches`. It may be called
+  /// again.
   bool run(uint64_t most_switches);
 
   /// Lets others run.
@@ -48,45 +47,6 @@ class Adversary {
   std::vector<std::unique_ptr<Coroutine>> coroutines_;
   int until_pause_ = 0;
   uint64_t clock_ = 0;
-};
-
-class AdversarialMachine : public CpuMachine {
- public:
-  static constexpr uint32_t kFlagMask = 0xf;
-
-  AdversarialMachine(Adversary& adversary, uint32_t block, uint32_t blocks)
-      : CpuMachine(block, blocks), adversary_(adversary) {}
-
-#define PAUSE_BEFORE(access)                 \
-  auto access(auto... arguments) {           \
-    adversary_.maybe_pause();                \
-    return CpuMachine::access(arguments...); \
-  }
-  PAUSE_BEFORE(load)
-  PAUSE_BEFORE(store)
-  PAUSE_BEFORE(store_streaming)
-  PAUSE_BEFORE(load_words)
-  PAUSE_BEFORE(load_line)
-  PAUSE_BEFORE(store_line)
-  PAUSE_BEFORE(load_acquire)
-  PAUSE_BEFORE(store_release)
-  PAUSE_BEFORE(load_credit)
-  PAUSE_BEFORE(store_credit)
-  PAUSE_BEFORE(fetch_add)
-#undef PAUSE_BEFORE
-
-  /// The two words land apart, the later one first.
-  void store_words(std::byte* to, Pack pack) {
-    std::memcpy(to + sizeof pack.low, &pack.high, sizeof pack.high);
-    adversary_.maybe_pause();
-    std::memcpy(to, &pack.low, sizeof pack.low);
-  }
-
-  uint64_t now_ns() { return adversary_.now_ns(); }
-  void relax() { adversary_.pause(); }
-
- private:
-  Adversary& adversary_;
 };
 
 }  // namespace gpucoll::test

@@ -8,7 +8,7 @@ namespace gpucoll {
 
 Hwloc load_hwloc(bool with_devices) {
   hwloc_topology_t handle = nullptr;
-  if (hwloc_topology_init(&handle) != 0) throw Error(Error::Kind::system, "hwloc does not start");
+  if (hwloc_topology_init(&handle) != 0) throw failure_of("hwloc_topology_init");
   Hwloc hwloc(handle, hwloc_topology_destroy);
   // These would start other vendors' runtimes, or move this thread from core to core.
   for (const char* name : {"cuda", "nvml", "opencl", "gl", "rsmi", "levelzero", "x86"}) {
@@ -17,9 +17,7 @@ Hwloc load_hwloc(bool with_devices) {
   hwloc_topology_set_cache_types_filter(handle, HWLOC_TYPE_FILTER_KEEP_NONE);
   hwloc_topology_set_io_types_filter(
       handle, with_devices ? HWLOC_TYPE_FILTER_KEEP_IMPORTANT : HWLOC_TYPE_FILTER_KEEP_NONE);
-  if (hwloc_topology_load(handle) != 0) {
-    throw Error(Error::Kind::system, "hwloc cannot read the machine's topology");
-  }
+  if (hwloc_topology_load(handle) != 0) throw failure_of("hwloc_topology_load");
   return hwloc;
 }
 

@@ -28,10 +28,11 @@ Bytes describe(const Ferry::Job& job) {
 
 }  // namespace
 
-Ferry::Ferry(Network& network, std::unique_ptr<Proxy> proxy, Mailbox& mailbox)
+Ferry::Ferry(Network& network, std::unique_ptr<Proxy> proxy, Mailbox& mailbox, OnFailure on_failure)
     : network_(network),
       proxy_(std::move(proxy)),
       mailbox_(mailbox),
+      on_failure_(std::move(on_failure)),
       thread_(start_thread("gpucoll ferry", [this] { run(); })) {}
 
 Ferry::~Ferry() {
@@ -54,11 +55,6 @@ uint32_t Ferry::add(Job job, bool kept) {
   return number;
 }
 
-std::string Ferry::failure() const {
-  const std::lock_guard lock(mutex_);
-  return failure_;
-}
-
 bool Ferry::aborted() const { return std::atomic_ref(mailbox_.abort).load() != 0; }
 
 void Ferry::run() {
@@ -72,9 +68,7 @@ void Ferry::run() {
       }
     }
   } catch (const std::exception& error) {
-    const std::lock_guard lock(mutex_);
-    failure_ = error.what();
-    std::atomic_ref(mailbox_.abort) = 1;
+    on_failure_(error);
   }
   proxy_->stop();
 }

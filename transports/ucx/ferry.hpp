@@ -17,8 +17,11 @@ class Ferry {
     uint64_t tag;
   };
 
+  /// Is called on the ferry's thread, which then ends. It has to abort the kernels.
+  using OnFailure = std::function<void(const std::exception&)>;
+
   /// The proxy's slots must lie in host memory: see `WorkerOptions::with_cuda`.
-  Ferry(Network& network, std::unique_ptr<Proxy> proxy, Mailbox& mailbox);
+  Ferry(Network& network, std::unique_ptr<Proxy> proxy, Mailbox& mailbox, OnFailure on_failure);
   /// Finishes the job in hand, unless the mailbox says to abort.
   ~Ferry();
   Ferry(const Ferry&) = delete;
@@ -28,8 +31,6 @@ class Ferry {
 
   /// Returns its number. One that is `kept` may be summoned any number of times, and others once.
   uint32_t add(Job job, bool kept);
-  /// Why it has aborted the kernels. Empty if it has not.
-  [[nodiscard]] std::string failure() const;
 
  private:
   struct Entry {
@@ -46,13 +47,13 @@ class Ferry {
   Network& network_;
   std::unique_ptr<Proxy> proxy_;
   Mailbox& mailbox_;
-  mutable std::mutex mutex_;
+  OnFailure on_failure_;
+  std::mutex mutex_;
   std::condition_variable wake_;
   std::unordered_map<uint32_t, Entry> jobs_;
   std::map<Bytes, uint32_t> kept_;  ///< by what they do, so that capturing anew takes no memory
   uint32_t last_number_ = 0;
   std::chrono::steady_clock::time_point tended_;
-  std::string failure_;
   std::atomic<bool> stopping_ = false;
   std::thread thread_;
 };

@@ -37,9 +37,14 @@ void Network::tell(uint64_t peer, std::span<const std::byte> body) {
   post(peer, Kind::message, body);
 }
 
-void Network::alarm(uint64_t peer, std::span<const std::byte> body) {
+void Network::alarm(std::span<const uint64_t> peers, std::span<const std::byte> body) {
   const std::lock_guard lock(mutex_);
-  post(peer, Kind::alarm, body);
+  for (const uint64_t peer : peers) post(peer, Kind::alarm, body);
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  while (control_->has_untold() && std::chrono::steady_clock::now() < deadline) {
+    control_->progress();
+    std::this_thread::yield();
+  }
 }
 
 /// A process with only host buffers has met nobody, and yet it may have to answer.

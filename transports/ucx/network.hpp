@@ -41,8 +41,10 @@ class Network {
   [[nodiscard]] const std::string& name_of(uint64_t peer) const;
 
   void tell(uint64_t peer, std::span<const std::byte> body);
-  /// The same on a connection of its own, since the alarm may be that the usual one has failed.
-  void alarm(uint64_t peer, std::span<const std::byte> body);
+  /// The same on connections of their own, since the alarm may be that a usual one has failed. It
+  /// waits up to a second for them: the process may be about to end, and UCX 1.13 aborts a peer
+  /// whose answer to a new connection is refused.
+  void alarm(std::span<const uint64_t> peers, std::span<const std::byte> body);
   /// Takes in what has come.
   void listen();
   std::vector<Message> take_messages();

@@ -7,6 +7,7 @@
 #include <array>
 #include <atomic>
 #include <list>
+#include <set>
 #include <unordered_map>
 #include <utility>
 
@@ -19,7 +20,8 @@ namespace gpucoll {
 namespace {
 
 void check(ucs_status_t status, const char* function) {
-  if (status != UCS_OK) throw Error(Error::Kind::system, function, ": ", ucs_status_string(status));
+  if (status != UCS_OK)
+    throw Error(Error::Kind::system, function, " failed: ", ucs_status_string(status));
 }
 
 ucs_memory_type_t type_of(const Worker::Memory& memory) {
@@ -61,7 +63,7 @@ class UcxWorker final : public Worker {
                           },
                           &connection};
     const ucs_status_t status = ucp_ep_create(worker_.get(), &params, &connection.endpoint);
-    if (status != UCS_OK) connection.status = status;
+    if (status != UCS_OK) connection = {nullptr, status, "ucp_ep_create"};
   }
 
   [[nodiscard]] bool knows(uint64_t peer) const override { return connections_.contains(peer); }
@@ -69,11 +71,11 @@ class UcxWorker final : public Worker {
   [[nodiscard]] const char* failure(uint64_t peer) const override {
     const auto found = connections_.find(peer);
     const bool fine = found == connections_.end() || found->second.status == UCS_OK;
-    return fine ? nullptr : ucs_status_string(found->second.status);
+    return fine ? nullptr : describe(found->second.function, found->second.status);
   }
 
   void tell(uint64_t peer, Bytes message) override {
-    outbox_.remove_if([&](const auto& letter) { return !pending(letter.second); });
+    sweep_outbox();
     count(message.size());
     Connection& connection = connections_.at(peer);
     if (connection.status != UCS_OK) return;
@@ -82,8 +84,15 @@ class UcxWorker final : public Worker {
     params.flags = UCP_AM_SEND_FLAG_EAGER;
     void* request = ucp_am_send_nbx(connection.endpoint, 0, nullptr, 0, message.data(),
                                     message.size(), &params);
-    if (UCS_PTR_IS_ERR(request)) connection.status = UCS_PTR_STATUS(request);
-    if (UCS_PTR_IS_PTR(request)) outbox_.emplace_back(std::move(message), started(request, false));
+    if (UCS_PTR_IS_ERR(request))
+      connection = {connection.endpoint, UCS_PTR_STATUS(request), "ucp_am_send_nbx"};
+    if (UCS_PTR_IS_PTR(request))
+      outbox_.emplace_back(std::move(message), started(request, "ucp_am_send_nbx", false));
+  }
+
+  bool has_untold() override {
+    sweep_outbox();
+    return !outbox_.empty();
   }
 
   std::vector<Bytes> take_messages() override {
@@ -113,11 +122,12 @@ class UcxWorker final : public Worker {
 
   Request send(uint64_t peer, uint64_t tag, const Memory& chunk, bool handshake) override {
     const Connection& connection = connections_.at(peer);
-    if (connection.status != UCS_OK) return {nullptr, ucs_status_string(connection.status)};
+    if (connection.status != UCS_OK) return {nullptr, failure(peer)};
     count(chunk.bytes);
     const ucp_request_param_t params = on(chunk);
     const auto function = handshake ? ucp_tag_send_sync_nbx : ucp_tag_send_nbx;
-    return started(function(connection.endpoint, chunk.address, chunk.bytes, tag, &params), false);
+    return started(function(connection.endpoint, chunk.address, chunk.bytes, tag, &params),
+                   handshake ? "ucp_tag_send_sync_nbx" : "ucp_tag_send_nbx", false);
   }
 
   Request receive(uint64_t tag, const Memory& chunk) override {
@@ -125,7 +135,7 @@ class UcxWorker final : public Worker {
     const ucp_request_param_t params = on(chunk);
     return started(
         ucp_tag_recv_nbx(worker_.get(), chunk.address, chunk.bytes, tag, UINT64_MAX, &params),
-        true);
+        "ucp_tag_recv_nbx", true);
   }
 
   [[nodiscard]] bool pending(const Request& request) const override {
@@ -135,7 +145,7 @@ class UcxWorker final : public Worker {
   [[nodiscard]] const char* failure(const Request& request) const override {
     const ucs_status_t status =
         request.handle ? ucp_request_check_status(request.handle.get()) : UCS_OK;
-    return status != UCS_OK ? ucs_status_string(status) : request.failure;
+    return status != UCS_OK ? describe(request.function, status) : request.failure;
   }
 
   [[nodiscard]] bool uses(const std::string& device) const override {
@@ -177,7 +187,13 @@ class UcxWorker final : public Worker {
   struct Connection {
     ucp_ep_h endpoint = nullptr;
     ucs_status_t status = UCS_OK;
+    const char* function = "the connection";  ///< that has failed
   };
+
+  /// The words last as long as the worker does.
+  [[nodiscard]] const char* describe(const char* function, ucs_status_t status) const {
+    return failures_.insert(text(function, " failed: ", ucs_status_string(status))).first->c_str();
+  }
 
   static std::shared_ptr<ucp_context> open_context(Role role, const WorkerOptions& options) {
     ucp_config_t* config = nullptr;
@@ -271,10 +287,15 @@ class UcxWorker final : public Worker {
     char* printed = nullptr;
     size_t bytes = 0;
     FILE* stream = open_memstream(&printed, &bytes);
+    if (stream == nullptr) throw failure_of("open_memstream");
     ucp_context_print_info(context_.get(), stream);
     std::fclose(stream);
     const std::shared_ptr<char> owner(printed, std::free);
     return {printed, bytes};
+  }
+
+  void sweep_outbox() {
+    outbox_.remove_if([&](const auto& letter) { return !pending(letter.second); });
   }
 
   void count(uint64_t bytes) {
@@ -283,13 +304,16 @@ class UcxWorker final : public Worker {
   }
 
   /// UCX can cancel only a receive.
-  [[nodiscard]] Request started(void* request, bool receives) const {
-    if (UCS_PTR_IS_ERR(request)) return {nullptr, ucs_status_string(UCS_PTR_STATUS(request))};
+  [[nodiscard]] Request started(void* request, const char* function, bool receives) const {
+    if (UCS_PTR_IS_ERR(request)) return {nullptr, describe(function, UCS_PTR_STATUS(request))};
     if (request == nullptr) return {};
-    return {{request, [worker = worker_.get(), receives](void* owned) {
+    return {{request,
+             [worker = worker_.get(), receives](void* owned) {
                if (receives) ucp_request_cancel(worker, owned);
                ucp_request_free(owned);
-             }}};
+             }},
+            nullptr,
+            function};
   }
 
   // Callbacks reach these two until the worker is destroyed, which closes its connections.
@@ -299,6 +323,7 @@ class UcxWorker final : public Worker {
   std::shared_ptr<ucp_worker> worker_;
   std::list<std::pair<Bytes, Request>> outbox_;
   Bytes address_;
+  mutable std::set<std::string> failures_;
   std::atomic<uint64_t> messages_ = 0;
   std::atomic<uint64_t> bytes_ = 0;
   std::atomic<uint64_t> receives_ = 0;

@@ -30,6 +30,7 @@ class Worker {
   struct Request {
     std::shared_ptr<void> handle;  ///< null if it has ended at once
     const char* failure = nullptr;
+    const char* function = nullptr;  ///< that began it
   };
 
   /// Without UCX's own headers and messages.
@@ -54,6 +55,8 @@ class Worker {
 
   // For `control`.
   virtual void tell(uint64_t peer, Bytes message) = 0;
+  /// Whether a message is still waiting for its connection.
+  virtual bool has_untold() = 0;
   virtual std::vector<Bytes> take_messages() = 0;
   /// A descriptor that becomes readable when `progress` has work. Empty if it has some now.
   virtual std::optional<int> arm() = 0;

@@ -63,9 +63,8 @@ static int open_engine(void) {
                                   .host = opal_process_info.nodename};
   const void* address = NULL;
   size_t bytes = 0;
-  const int error = gpucoll_open(&services, &settings, &job, &address, &bytes);
-  if (error == services.usage_error) exit(EXIT_FAILURE); /* as for a bad parameter */
-  if (error != 0) return OMPI_ERROR;
+  /* As for a bad parameter. */
+  if (gpucoll_open(&services, &settings, &job, &address, &bytes) != 0) exit(EXIT_FAILURE);
   engine_open = true;
   opal_progress_register(gpucoll_progress);
   const int status = mca_coll_gpucoll_requests_open();

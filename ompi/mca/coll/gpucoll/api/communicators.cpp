@@ -1,6 +1,7 @@
 // A communicator's life cycle, and its windows.
 
 #include "api/entry.hpp"
+#include "engine/notices.hpp"
 #include "stream/dispatch.hpp"
 #include "stream/region.hpp"
 
@@ -89,6 +90,9 @@ gpucoll_result gpucoll_comm_abort(MPI_Comm comm) {
     if (team.closed.exchange(true)) return;
     if (const std::shared_ptr track = team.track()) track->abort();
     set_aside(comm, team);
+    Process& process = loaded_engine().process();
+    const std::lock_guard lock(process.mutex);
+    give_notice_of_abort(process, team);
   });
 }
 

@@ -7,7 +7,7 @@
 #include <fstream>
 #include <random>
 
-#include "kernels/error.hpp"
+#include "engine/log.hpp"
 #include "kernels/hash.hpp"
 
 namespace gpucoll {
@@ -27,11 +27,21 @@ uint64_t draw_nonce() {
   return std::uniform_int_distribution<uint64_t>()(random);
 }
 
+Segment make_page(const std::string& node) {
+  try {
+    return Segment::create(sizeof(Page));
+  } catch (const Error& error) {
+    say("a rank on ", node, " has no shared memory (", error.what(),
+        "). Its collectives will be much slower. Raise the limits that ipcs -l shows.");
+    return {.memory = map_private(sizeof(Page))};
+  }
+}
+
 }  // namespace
 
 Board::Board(const std::string& node)
-    : segment_(Segment::create(sizeof(Page))),
-      address_{identify_host(node), draw_nonce(), segment_.id} {
+    : segment_(make_page(node)), address_{identify_host(node), draw_nonce(), segment_.id} {
+  if (segment_.id < 0) address_.host = address_.nonce;  // it is a node of its own
   own().nonce = address_.nonce;
 }
 
@@ -74,7 +84,7 @@ bool Board::has_announced(uint64_t key, int lane, uint64_t number) const {
 }
 
 const Group* Board::find_group(const Page& page, uint64_t key) {
-  for (uint32_t i = page.group_count.load(std::memory_order_acquire); i-- > 0;) {
+  for (uint32_t i = published(page.group_count, Page::kGroups); i-- > 0;) {
     if (page.groups[i].key == key) return &page.groups[i];
   }
   return nullptr;
@@ -122,7 +132,7 @@ void Board::reclaim_posts() {
 }
 
 Post* Board::find_post(Page& page, uint64_t tag) {
-  const uint32_t count = page.post_count.load(std::memory_order_relaxed);
+  const uint32_t count = published(page.post_count, Page::kPosts);
   for (uint32_t i = 0; i < count; ++i) {
     if (page.tags[i].load(std::memory_order_acquire) == tag) return &page.posts[i];
   }

@@ -48,7 +48,7 @@ class Board {
   void for_each_peer_card(Visit visit) const {
     for (const auto& [nonce, segment] : peers_) {
       const Page& page = *reinterpret_cast<const Page*>(segment.memory.get());
-      const uint32_t count = page.card_count.load(std::memory_order_acquire);
+      const uint32_t count = published(page.card_count, Page::kCards);
       for (const Card& card : std::span(page.cards, count)) visit(card);
     }
   }

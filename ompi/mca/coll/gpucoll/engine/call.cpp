@@ -164,6 +164,11 @@ void Call::locate(Side& side) {
     has_bytes_ = true;
     if (backend_ == nullptr) return true;
     const Allocation home = home_of(piece);
+    // A graph's own memory has no pages while it is being captured.
+    if (home.freed && is_used(side) && args_.form != GPUCOLL_STREAMED) {
+      throw Error(Error::Kind::argument, "a buffer of ", name_of(args_.collective, args_.form),
+                  " has been freed");
+    }
     if (home.on_device()) {
       if (!side.home.on_device()) side.home = home;
       if (context_ == 0) context_ = home.context;
@@ -253,9 +258,12 @@ bool Call::overruns() const {
                     home.holds(range.begin, range.begin + 1) && !home.holds(range.begin, range.end);
            });
   };
-  // MPI does not look at the first rank's result of an Exscan.
-  const bool unused = pattern_ == Pattern::exscan && shape_.comm.rank == 0;
-  return check(send_) || (!unused && check(recv_));
+  return check(send_) || (is_used(recv_) && check(recv_));
+}
+
+/// MPI does not look at the first rank's result of an Exscan.
+bool Call::is_used(const Side& side) const {
+  return &side == &send_ || pattern_ != Pattern::exscan || shape_.comm.rank != 0;
 }
 
 Range Call::range(const Side& side) const {
@@ -305,7 +313,7 @@ std::vector<Piece> Call::inputs() const {
 }
 
 std::vector<Piece> Call::outputs() const {
-  if (pattern_ == Pattern::exscan && shape_.comm.rank == 0) return {};
+  if (!is_used(recv_)) return {};
   std::vector<Piece> pieces = collect(recv_);
   if (!is_exchange(pattern_)) return pieces;
   for (int i = 0; i < std::ssize(pieces); ++i) pieces[i].peer = sender_of(i);

@@ -98,6 +98,7 @@ class Call {
   void read_rooted();
   void take_input_from_recv();
   void locate(Side& side);
+  [[nodiscard]] bool is_used(const Side& side) const;
   [[nodiscard]] Allocation home_of(const Piece& piece) const;
 
   /// Calls `visit(index, piece)` until it returns true, and returns whether it did.

@@ -2,7 +2,27 @@
 
 #include <mutex>
 
+#include "kernels/error.hpp"
+
 namespace gpucoll {
+namespace {
+
+/// Staging needs it too, and has to work when device memory has run out.
+Storage copy_to(Device& device, std::span<const std::byte> bytes) {
+  Storage memory;
+  try {
+    memory = device.allocate(bytes.size());
+  } catch (const Error&) {
+    memory = device.allocate_pinned(bytes.size());
+    std::ranges::copy(bytes, memory.get());
+    return memory;
+  }
+  device.upload(memory.get(), bytes, Stream::free);
+  wait_for(device.mark(Stream::free));
+  return memory;
+}
+
+}  // namespace
 
 using Note = std::shared_ptr<Datatype>;
 
@@ -67,13 +87,7 @@ void Datatype::fold_rows() {
 
 const Run* Datatype::runs_on(Device& device, uint64_t key) {
   Storage& table = tables_[key];
-  if (!table) {
-    const std::span bytes = std::as_bytes(runs());
-    const Storage memory = device.allocate(bytes.size());
-    device.upload(memory.get(), bytes, Stream::free);
-    wait_for(device.mark(Stream::free));
-    table = memory;
-  }
+  if (!table) table = copy_to(device, std::as_bytes(runs()));
   return reinterpret_cast<const Run*>(table.get());
 }
 

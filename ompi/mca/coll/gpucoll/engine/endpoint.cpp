@@ -17,9 +17,10 @@ Endpoint::Endpoint(std::unique_ptr<Device> device, const Site& site, const Topol
       imports_(*device_),
       pool_(*device_) {}
 
-const Storage& Endpoint::import(const Page& owner, const Offer& offer) {
+const Storage& Endpoint::import(const Page& owner, const Offer& offer,
+                                std::span<const Block> blocks) {
   inject_fault(settings_, GPUCOLL_FAULT_MAP);
-  return imports_.open(owner, offer);
+  return imports_.open(owner, offer, blocks);
 }
 
 Proxy& Endpoint::proxy(Network& network) {

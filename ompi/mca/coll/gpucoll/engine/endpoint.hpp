@@ -34,7 +34,7 @@ class Endpoint {
   [[nodiscard]] const Card& card() const { return card_; }
   /// For MPI calls.
   Wiring& wiring() { return wiring_; }
-  const Storage& import(const Page& owner, const Offer& offer);
+  const Storage& import(const Page& owner, const Offer& offer, std::span<const Block> blocks);
 
   /// For the MPI calls of teams that have no outlet of their own. Made on first use.
   Proxy& proxy(Network& network);

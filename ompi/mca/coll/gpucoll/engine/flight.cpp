@@ -2,7 +2,6 @@
 
 #include "engine/balance.hpp"
 #include "engine/log.hpp"
-#include "engine/notices.hpp"
 
 namespace gpucoll {
 namespace {
@@ -175,10 +174,7 @@ bool Flight::settle_gate(const Ballot& tally) {
 Flight::Decision Flight::read_posts() {
   phase_ = Phase::prepare;
   if (prepared_) return Decision::pending;
-  if (!agreement_->all_posted()) {
-    check_notices(team_, first_tag_);  // a rank without a post may not have gone to stock
-    return Decision::stock;
-  }
+  if (!agreement_->all_posted()) return Decision::stock;
 
   const std::span posts = agreement_->posts();
   bool all_expected_time_slicing = true;
@@ -186,6 +182,8 @@ Flight::Decision Flight::read_posts() {
   blank_.first = blank_.odd = {locals[0], posts[0]->signature};
   for (size_t index = 0; index < posts.size(); ++index) {
     const Post& post = *posts[index];
+    if (!team_.spans_nodes() && !post.is_sound(team_.size()))
+      throw Error(Error::Kind::system, "the shared memory of rank ", index, " is corrupt");
     if (blank_.calls_match()) blank_.odd = {locals[index], post.signature};
     blank_.terms.fallback = std::max(blank_.terms.fallback, post.fallback);
     all_expected_time_slicing = all_expected_time_slicing && post.expects_time_slicing;
@@ -206,7 +204,8 @@ Flight::Decision Flight::read_posts() {
     phase_ = Phase::vote;
     try {
       describe_buffers(true);
-    } catch (const Error&) {
+    } catch (const Error& error) {
+      process_.warn_of_shortage(error.what());
       verdict_ = Verdict::stock;
     }
   }
@@ -233,7 +232,9 @@ void Flight::prepare() {
     const std::optional route = find_route(given);
     if (!route) return;
     executable_.route = *route;
+    reason_.clear();
     verdict_ = Preparation(given, executable_).prepare(reason_);
+    if (verdict_ == Verdict::stock && !reason_.empty()) process_.warn_of_shortage(reason_);
   }
   phase_ = Phase::vote;
   const bool will_run = prepared_ || form_ != GPUCOLL_PERSISTENT;
@@ -327,7 +328,8 @@ void Flight::warn_of(const Ballot& tally) {
     say("rank ", rank, " cannot map a peer's buffer (", reason_, "). Zero-copy is off.");
   } else if (tally.verdict == Verdict::no_peer_memory) {
     say("rank ", rank, " cannot share GPU memory with a peer (", reason_,
-        "). Kernels will use pinned host memory, which is slower. Let every rank see all GPUs.");
+        "). Kernels will use pinned host memory, which is slower. Let every rank see all GPUs, "
+        "and leave it 64 MiB of device memory.");
   } else {
     say("rank ", rank, " cannot share pinned memory with a peer or the network (", reason_,
         "). Collectives will be staged through the host, which is much slower.");

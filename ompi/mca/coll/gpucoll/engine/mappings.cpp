@@ -22,6 +22,7 @@ std::optional<uint32_t> Exports::offer(Device& device, const Allocation& allocat
     entry.uses = 0;
     return std::nullopt;  // FIFOs need no handle
   }
+  place->bytes = allocation.bytes;
   // Peers learn of it from a post, whose publication orders these stores.
   place->allocation.store(allocation.id, std::memory_order_relaxed);
   entry.index = place - exports.begin();
@@ -37,8 +38,16 @@ void Exports::sweep() {
   });
 }
 
-const Storage& Imports::open(const Page& owner, const Offer& offer) {
+const Storage& Imports::open(const Page& owner, const Offer& offer, std::span<const Block> blocks) {
   const Export& source = owner.exports[offer.export_index % Page::kExports];
+  const uint64_t room = source.bytes - std::min(offer.offset, source.bytes);
+  const auto fits = [&](const Block& block) {
+    return block.bytes <= room - std::min(block.offset, room);
+  };
+  if (source.allocation.load(std::memory_order_relaxed) != offer.allocation ||
+      !std::ranges::all_of(blocks, fits)) {
+    throw Error(Error::Kind::system, "a peer offers memory that it does not have");
+  }
   const auto found = entries_.find(&source);
   if (found != entries_.end() && found->second.allocation == offer.allocation) {
     return found->second.memory;

@@ -35,8 +35,8 @@ class Imports {
  public:
   explicit Imports(Device& device) : device_(device) {}
 
-  /// The start of the allocation behind an offer.
-  const Storage& open(const Page& owner, const Offer& offer);
+  /// The start of the allocation behind an offer. Refuses one whose `blocks` do not lie within it.
+  const Storage& open(const Page& owner, const Offer& offer, std::span<const Block> blocks);
 
   /// Gives up the mappings that their owners have withdrawn.
   void sweep(std::vector<Storage>& garbage);

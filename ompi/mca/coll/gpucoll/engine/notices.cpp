@@ -1,18 +1,33 @@
 #include "engine/notices.hpp"
 
 namespace gpucoll {
+namespace {
+
+void reach(Team& team) {
+  try {
+    team.connect();
+  } catch (const Error&) {
+    // It knows the other nodes by then, and the ranks of its own come to its page.
+  }
+}
+
+}  // namespace
 
 void give_notice(Process& process, Team& team, uint64_t call, Error::Kind kind, const char* cause) {
   if (Board::find_notice(process.board.own(), call) != nullptr) return;
-  // A copy keeps a leader from refusing the call's ballots, which would send their nodes to stock.
-  if (const Notice* known = team.find_notice(call)) return process.board.pin(*known);
+  if (const Notice* known = team.find_notice(call)) {
+    // A copy keeps a leader from refusing the call's ballots, which would send nodes to stock.
+    Notice copy = *known;
+    copy.call = call;
+    return process.board.pin(copy);
+  }
   Notice notice{call, team.rank(), kind, {}};
   std::string_view(cause).copy(notice.cause, sizeof notice.cause);
   process.board.pin(notice);
-  for (int node = 0; node < std::ssize(team.leader_ids()); ++node) {
-    if (node == team.cluster().node_of(team.rank())) continue;
-    process.network->alarm(team.leader_ids()[node], std::as_bytes(std::span(&notice, 1)));
-  }
+  if (!team.spans_nodes()) return;
+  std::vector others(team.leader_ids().begin(), team.leader_ids().end());
+  others.erase(others.begin() + team.cluster().node_of(team.rank()));
+  process.network->alarm(others, std::as_bytes(std::span(&notice, 1)));
 }
 
 void check_notices(const Team& team, uint64_t call) {
@@ -33,14 +48,16 @@ void check_peers(const Process& process, const Team& team, uint64_t call) {
   }
 }
 
+void give_notice_of_abort(Process& process, Team& team) {
+  reach(team);
+  give_notice(process, team, team.incarnation(), Error::Kind::remote,
+              "it has aborted the communicator");
+}
+
 void forfeit(Process& process, Team& team, gpucoll_form form, const std::exception& error) {
   Lane& lane = team.lane(form);
   const Turn turn{team.key(), lane.index, lane.issued++};
-  try {
-    team.connect();
-  } catch (const Error&) {
-    // It knows the other nodes by then, and the ranks of its own come to its page.
-  }
+  reach(team);
   give_notice(process, team, turn.tag(), kind_of(error), error.what());
   lane.abandon(turn.number);
 }

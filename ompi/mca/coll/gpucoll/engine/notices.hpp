@@ -14,6 +14,9 @@ void check_notices(const Team& team, uint64_t call);
 /// The same, and also if a rank is known to have died.
 void check_peers(const Process& process, const Team& team, uint64_t call);
 
+/// Ends the other ranks' calls on a team that this one has aborted, now and in future.
+void give_notice_of_abort(Process& process, Team& team);
+
 /// For a call that has failed before it had a number. Takes one, so that the ranks stay in step.
 void forfeit(Process& process, Team& team, gpucoll_form form, const std::exception& error);
 

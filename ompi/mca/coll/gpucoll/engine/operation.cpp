@@ -1,6 +1,5 @@
 #include "engine/operation.hpp"
 
-#include "engine/log.hpp"
 #include "engine/notices.hpp"
 
 namespace gpucoll {
@@ -50,7 +49,7 @@ void Operation::enter(const Call& call, bool alone) {
                       std::move(buffers_->first), std::move(buffers_->second));
     } catch (const Error& error) {
       // There was no memory for a packed copy. Staging needs none on the device.
-      if (process_.settings.verbose > 0) say("rank ", process_.job.rank, ": ", error.what());
+      process_.warn_of_shortage(error.what());
     }
   } else if (buffers_ && !team_.conflict().empty()) {
     error_ = process_.report(Error(Error::Kind::usage, team_.conflict()));
@@ -144,7 +143,11 @@ Operation::State Operation::announce() {
       flight_->post(turn(),
                     form_ == GPUCOLL_BLOCKING || (form_ == GPUCOLL_PERSISTENT ? short_ : hasty_));
   } catch (const Error& error) {
-    if (error.kind() == Error::Kind::usage) error_ = process_.report(error);
+    if (error.kind() == Error::Kind::usage) {
+      error_ = process_.report(error);
+    } else {
+      process_.warn_of_shortage(error.what());
+    }
     flight_.reset();
   }
   lane_.announce(number_);
@@ -153,7 +156,10 @@ Operation::State Operation::announce() {
 
 Operation::State Operation::decide(Flight::Decision decision) {
   if (decision == Flight::Decision::pending) return State::agreeing;
-  if (decision == Flight::Decision::stock) stop_hastening(State::draining);
+  if (decision == Flight::Decision::stock) {
+    check_notices(team_, turn().tag());  // a rank without a post may have failed
+    stop_hastening(State::draining);
+  }
   const bool first = !std::exchange(decided_, true);
   if (first) lane_.decide();
   if (decision == Flight::Decision::stock) {

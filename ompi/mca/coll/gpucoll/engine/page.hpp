@@ -24,6 +24,7 @@ struct Card {
 /// An allocation that peers may map. They unmap it when `allocation` changes.
 struct Export {
   std::atomic<uint64_t> allocation;
+  uint64_t bytes;
   IpcHandle handle;
 };
 
@@ -77,6 +78,13 @@ struct alignas(64) Post {
   void prefetch() const {
     const auto* lines = reinterpret_cast<const char*>(this);
     for (int i = 0; i < 4; ++i) __builtin_prefetch(lines + i * 64);
+  }
+
+  /// Whether its blocks are no more than it has room for, and go to ranks that there are.
+  [[nodiscard]] bool is_sound(int ranks) const {
+    const auto has_peer = [&](const Block& block) { return block.peer >= 0 && block.peer < ranks; };
+    return input.blocks <= kMaxBlocks && output.blocks <= kMaxBlocks &&
+           std::all_of(blocks, blocks + input.blocks + output.blocks, has_peer);
   }
 
   [[nodiscard]] bool idle() const { return card == kIdle; }

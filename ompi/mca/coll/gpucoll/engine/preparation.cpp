@@ -130,7 +130,8 @@ uintptr_t Preparation::base(const Operand& operand) {
     on_failure_ = Verdict::no_zero_copy;
     const Post& post = *given_.posts[operand.rank];
     const Offer& offer = is_input ? post.input : post.output;
-    const Storage& memory = given_.endpoint->import(team_.page(operand.rank), offer);
+    const Storage& memory = given_.endpoint->import(
+        team_.page(operand.rank), offer, is_input ? post.buffers().input : post.buffers().output);
     executable_.mappings.push_back(memory);
     base = reinterpret_cast<uintptr_t>(memory.get()) + offer.offset;
   }

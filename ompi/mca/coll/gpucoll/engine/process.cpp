@@ -90,6 +90,11 @@ void Process::say_once(const std::string& subject, const std::string& message) {
   if (overrides) overrides->messages += message + '\n';
 }
 
+void Process::warn_of_shortage(const std::string& cause) {
+  say_once("shortage", text("rank ", job.rank, " lacks memory for a call (", cause,
+                            "). Such calls are staged through the host, which is much slower."));
+}
+
 MulticastGroup::State Process::set_up(MulticastGroup& group) {
   const MulticastGroup::State state = group.advance();
   if (state == MulticastGroup::State::failed && !group.complaint().empty()) {
@@ -133,6 +138,7 @@ void Process::condemn(const std::shared_ptr<Endpoint>& endpoint) {
 }
 
 void Process::tidy(std::vector<Storage>& garbage) {
+  sentries.look();
   if (exports_) exports_->sweep();
   for (const auto& [context, endpoint] : endpoints_) {
     if (endpoint->device().alive()) {

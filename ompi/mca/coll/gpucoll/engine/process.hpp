@@ -6,6 +6,7 @@
 #include "engine/address_book.hpp"
 #include "engine/endpoint.hpp"
 #include "engine/referendum.hpp"
+#include "engine/sentries.hpp"
 #include "engine/statistics.hpp"
 #include "tuning/rules.hpp"
 
@@ -41,6 +42,7 @@ class Process {
   const Rules rules;
   Catalogue catalogue;
   Statistics statistics;
+  Sentries sentries;  ///< they look with the mutex
 
   /// Guards all below, and every endpoint, lane and operation. It is never held across a call that
   /// may run Open MPI's progress.
@@ -57,6 +59,9 @@ class Process {
 
   /// Says what has not been said about that subject, by this process.
   void say_once(const std::string& subject, const std::string& message);
+
+  /// Says, once, that a call is staged for want of memory.
+  void warn_of_shortage(const std::string& cause);
 
   /// Advances a group, and says why if it has failed.
   MulticastGroup::State set_up(MulticastGroup& group);

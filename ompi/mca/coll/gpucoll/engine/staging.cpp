@@ -1,7 +1,5 @@
 #include "engine/staging.hpp"
 
-#include <sys/mman.h>
-
 #include "kernels/cpu/arithmetic.hpp"
 #include "kernels/cpu/cpu.hpp"
 #include "kernels/error.hpp"
@@ -55,14 +53,8 @@ Staging::Staging(Process& process, const Call& call, Stream stream)
 Staging::Mirror Staging::reflect(const Range& range) {
   const uintptr_t begin = round_down(range.begin, kAlignment);
   // Stock reductions of pairs touch the padding after the last element.
-  const uint64_t bytes = range.end - begin + kAlignment;
-  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (memory == MAP_FAILED) {
-    throw Error(Error::Kind::system, "no host memory to stage a buffer of ", bytes, " bytes");
-  }
-  return {Storage(static_cast<std::byte*>(memory), [=](std::byte* owned) { munmap(owned, bytes); }),
-          static_cast<intptr_t>(reinterpret_cast<uintptr_t>(memory) - begin)};
+  const Storage memory = map_private(range.end - begin + kAlignment);
+  return {memory, static_cast<intptr_t>(reinterpret_cast<uintptr_t>(memory.get()) - begin)};
 }
 
 void Staging::load() {
@@ -109,14 +101,22 @@ void Staging::copy(std::span<const Piece> pieces, const Mirror& mirror, bool loa
 void Staging::copy_through_pinned(const Piece& piece, Place mirrored, bool loading) {
   std::unique_lock lock(process_.mutex);
   const std::shared_ptr<Endpoint> endpoint = process_.endpoint(piece.home);
-  const Storage pinned =
-      endpoint->pool().take(Pool::Kind::pinned, std::min(piece.bytes(), kPinnedBytes));
+  uint64_t room = kPinnedBytes;
+  Storage pinned;
+  try {
+    pinned = endpoint->pool().take(Pool::Kind::pinned, std::min(piece.bytes(), room));
+  } catch (const Error& error) {
+    room = Pool::kReserveBytes;
+    pinned = endpoint->pool().reserve();
+    if (!pinned) throw;
+    process_.warn_of_shortage(error.what());
+  }
   const Run* device_runs = endpoint->runs_of(piece);
   lock.unlock();
 
   const Place user = piece.place(piece.home.alias);
-  for (uint64_t begin = 0; begin < piece.bytes(); begin += kPinnedBytes) {
-    const uint64_t end = std::min(piece.bytes(), begin + kPinnedBytes);
+  for (uint64_t begin = 0; begin < piece.bytes(); begin += room) {
+    const uint64_t end = std::min(piece.bytes(), begin + room);
     const Place packed{reinterpret_cast<uintptr_t>(pinned.get()) - begin, false};
     if (!loading) copy_on_host(piece.transfer(mirrored, packed, begin, end, piece.host_runs()));
 

@@ -162,7 +162,8 @@ bool Team::has_announced(int index, int lane, uint64_t number) {
 
 const Notice* Team::find_notice(uint64_t call) const {
   for (const Member& member : members_) {
-    if (const Notice* notice = Board::find_notice(*member.page, call)) return notice;
+    for (const uint64_t subject : {call, incarnation_})
+      if (const Notice* notice = Board::find_notice(*member.page, subject)) return notice;
   }
   return nullptr;
 }

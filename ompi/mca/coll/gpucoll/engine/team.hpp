@@ -55,6 +55,8 @@ class Team {
   [[nodiscard]] int rank() const { return shape_.comm.rank; }
   [[nodiscard]] int size() const { return shape_.comm.size; }
   [[nodiscard]] uint64_t key() const { return key_; }
+  /// Unlike the key, not that of an earlier communicator.
+  [[nodiscard]] uint64_t incarnation() const { return incarnation_; }
   const Shape& shape_for(gpucoll_collective collective);
   /// Its name in brackets after a space, if it has one.
   [[nodiscard]] std::string label() const;
@@ -108,7 +110,7 @@ class Team {
   /// Whether a member has come to call `number` of a lane.
   bool has_announced(int index, int lane, uint64_t number);
 
-  /// On any page of this node that it has reached.
+  /// Of that call or of the whole team, on any page of this node that it has reached.
   [[nodiscard]] const Notice* find_notice(uint64_t call) const;
 
   /// The roster for the ranks behind these posts. It is made anew only when they change.
@@ -163,7 +165,7 @@ class Team {
   std::string conflict_;
   std::shared_ptr<const Roster> roster_;
   std::array<std::atomic<uint64_t>, counter_end> counters_{};
-  uint64_t incarnation_ = 0;  ///< unlike the key, not that of an earlier communicator
+  uint64_t incarnation_ = 0;
   std::optional<Outlet> outlet_;
   std::map<std::shared_ptr<Endpoint>, std::unique_ptr<Proxy>> proxies_;
   mutable std::mutex track_mutex_;

@@ -143,7 +143,12 @@ void dispatch(Engine& engine, std::span<const Order> orders) {
   }
   for (size_t i = 0; i < batches.size(); ++i) {
     const std::lock_guard lock(batches[i].track->rig().mutex);
-    run(engine.process(), batches[i], launches[i]);
+    try {
+      run(engine.process(), batches[i], launches[i]);
+    } catch (const Error& error) {
+      batches[i].track->rig().fail(error);  // a part of the work may be on the stream
+      throw;
+    }
   }
 }
 

@@ -65,6 +65,7 @@ std::optional<Verdict> Region::attempt(std::span<Post* const> posts, Terms& term
 }
 
 Verdict Region::map(std::span<Post* const> posts) {
+  const Block whole{0, bytes_, 0};
   try {
     for (int rank = 0; rank < team_.size(); ++rank) {
       if (rank == team_.rank()) {
@@ -72,8 +73,8 @@ Verdict Region::map(std::span<Post* const> posts) {
         continue;
       }
       const Offer& offer = posts[rank]->input;
-      const Storage& mapping =
-          memory_.emplace_back(track_.rig().endpoint().import(team_.page(rank), offer));
+      const Storage& mapping = memory_.emplace_back(
+          track_.rig().endpoint().import(team_.page(rank), offer, {&whole, 1}));
       views_.push_back(reinterpret_cast<uintptr_t>(mapping.get()) + offer.offset);
     }
   } catch (const Error& error) {

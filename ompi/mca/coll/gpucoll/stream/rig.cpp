@@ -43,9 +43,10 @@ const Rig::Cards& Rig::meet(int segment) {
 
 Ferry& Rig::ferry(const Outlet& outlet, uint64_t occasion) {
   if (ferry_) return *ferry_;
-  return ferry_.emplace(*process_.network,
-                        endpoint_->make_proxy(*process_.network, outlet, occasion),
-                        sequencer_->mailbox());
+  return ferry_.emplace(
+      *process_.network, endpoint_->make_proxy(*process_.network, outlet, occasion),
+      sequencer_->mailbox(),
+      [this](const std::exception& error) { fail(Error(Error::Kind::remote, error.what())); });
 }
 
 void Rig::wait_until_drained() const {
@@ -53,10 +54,21 @@ void Rig::wait_until_drained() const {
 }
 
 void Rig::abort() {
-  std::atomic_ref(sequencer_->mailbox().abort) = 1;
+  fail(Error(Error::Kind::usage,
+             "the communicator, or one that shares its links, has been aborted"));
   cards()[kCollectives].gone = true;
 }
 
-bool Rig::aborted() const { return std::atomic_ref(sequencer_->mailbox().abort) != 0; }
+void Rig::fail(const Error& error) {
+  const std::lock_guard lock(failure_mutex_);
+  if (!failure_) failure_ = error;
+  std::atomic_ref(sequencer_->mailbox().abort) = 1;
+}
+
+void Rig::check() const {
+  if (std::atomic_ref(sequencer_->mailbox().abort) == 0) return;
+  const std::lock_guard lock(failure_mutex_);
+  throw failure_.value();
+}
 
 }  // namespace gpucoll

@@ -41,7 +41,10 @@ class Rig {
 
   /// Ends its kernels, now and in future, and shows that to its peers.
   void abort();
-  [[nodiscard]] bool aborted() const;
+  /// Ends them likewise, for a cause. Any thread may call these three.
+  void fail(const Error& error);
+  /// Throws the first cause, if they have been ended.
+  void check() const;
 
   /// Guards the sequencer, and whatever a team plans its stream calls with.
   std::mutex mutex;
@@ -57,6 +60,8 @@ class Rig {
   std::array<Wiring, kPurposes> wirings_;
   const Storage scratch_;
   const std::shared_ptr<Sequencer> sequencer_;
+  mutable std::mutex failure_mutex_;
+  std::optional<Error> failure_;
   std::optional<Ferry> ferry_;
 };
 

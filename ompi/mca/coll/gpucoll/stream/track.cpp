@@ -1,6 +1,7 @@
 #include "stream/track.hpp"
 
 #include "engine/log.hpp"
+#include "engine/notices.hpp"
 
 namespace gpucoll {
 
@@ -10,13 +11,14 @@ Track::Track(Process& process, Team& team, uintptr_t context, bool shares)
       shares_(shares),
       occasion_(shares ? Proxy::kSharedStreams : tag_) {}
 
-/// The windows go before the rig does, and its kernels may be using them.
+/// The windows and the sentry go before the rig does, and its kernels may need them.
 Track::~Track() {
   try {
-    if (!regions.empty()) rig_->wait_until_drained();
+    if (sentry_.use_count() > 0 && (!shares_ || !regions.empty())) rig_->wait_until_drained();
   } catch (const Error&) {
     // The context is broken, so none is.
   }
+  sentry_.reset();
   regions.clear();
 }
 
@@ -27,8 +29,7 @@ void Track::describe(Post& post) {
   if (shares_) rig_ = endpoint->shared_rig.lock();
   if (!rig_) rig_ = std::make_shared<Rig>(process_, endpoint);
   if (shares_) endpoint->shared_rig = rig_;
-  if (rig_->aborted())
-    throw Error(Error::Kind::usage, "a communicator that shares its links has been aborted");
+  rig_->check();
   post.segment = rig_->segment();
   post.sharers = endpoint->sharers();
   if (!team_.spans_nodes()) return;
@@ -121,6 +122,7 @@ void Track::conclude(const Terms& terms) {
                    static_cast<uint32_t>(std::min(kLargestSlotBytes,
                                                   round_down(room / net_channels, kChunkGranule)))};
 
+  sentry_ = process_.sentries.post([this] { keep_watch(); });
   if (process_.settings.verbose > 0 && team_.index() == 0) {
     say("stream calls of ", team_.size(), " ranks, on ",
         shares_ ? "shared links: " : "links of their own: ", roster_->describe(),
@@ -128,13 +130,18 @@ void Track::conclude(const Terms& terms) {
   }
 }
 
-void Track::check_running() const {
-  if (rig_->aborted()) {
-    const std::string failure = ferry_ != nullptr ? ferry_->failure() : "";
-    if (!failure.empty()) throw Error(Error::Kind::remote, failure);
-    throw Error(Error::Kind::usage,
-                "the communicator, or one that shares its links, has been aborted");
+void Track::keep_watch() {
+  try {
+    rig_->check();
+    check_peers(process_, team_, tag_);
+  } catch (const Error& error) {
+    give_notice(process_, team_, tag_, Error::Kind::remote, error.what());
+    rig_->fail(error);
   }
+}
+
+void Track::check_running() const {
+  rig_->check();
   for (size_t index = 0; index < peers_.size(); ++index) {
     if (roster_->card(static_cast<int>(index))->gone.load(std::memory_order_relaxed)) {
       throw Error(Error::Kind::remote, "rank ", team_.locals()[index],

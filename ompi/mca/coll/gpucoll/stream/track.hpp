@@ -22,7 +22,7 @@ class Track final : public Meeting {
   Track(Process& process, Team& team, uintptr_t context, bool shares);
   ~Track() override;
 
-  /// Throws if its kernels have been ended, here or on a rank of this node.
+  /// Throws if its kernels have been ended, here or on another rank.
   void check_running() const;
   void abort() const;
 
@@ -64,6 +64,8 @@ class Track final : public Meeting {
   void read_posts(std::span<Post* const> posts);
   bool set_up_window(Terms& terms);
   Verdict connect();
+  /// No host waits for a stream call, so the helper thread ends the kernels that wait in vain.
+  void keep_watch();
 
   const uintptr_t context_;
   const bool shares_;
@@ -77,6 +79,7 @@ class Track final : public Meeting {
   const Window* window_ = nullptr;
   Gauge local_gauge_{};
   Gauge remote_gauge_{};
+  std::shared_ptr<void> sentry_;
 };
 
 }  // namespace gpucoll

@@ -1,0 +1,38 @@
+#include "kernels/cpu/grid.hpp"
+
+#include <algorithm>
+
+#include "kernels/cpu/machine.hpp"
+#include "kernels/cpu/run_block.hpp"
+#include "kernels/executor/relay.hpp"
+
+namespace gpucoll {
+namespace {
+
+constexpr uint32_t kPatienceNs = 2000;
+
+}  // namespace
+
+void run_grid(Program& program) {
+  thread_local SharedMemory shared;
+  // A relay resumes only in `run_grid_to_end`, and so on the same thread.
+  thread_local std::vector<RelayState> relays;
+  if (program.courses > 0 && relays.size() < program.channels) relays.resize(program.channels);
+  program.patience_ns = std::min(program.patience_ns, kPatienceNs);
+  for (uint32_t block = 0; block < program.channels; ++block) {
+    CpuMachine machine(block, program.channels);
+    program.courses > 0 ? Relay(machine, program, relays[block]).run()
+                        : run_block(machine, program, shared);
+  }
+}
+
+void run_grid_to_end(Program& program, Launcher& launcher) {
+  program.patience_ns = kPatienceNs;
+  for (program.resume = false; !launcher.aborted(); program.resume = true) {
+    launcher.prepare(program);
+    run_grid(program);
+    if (launcher.poll() == Device::Outcome::finished) return;
+  }
+}
+
+}  // namespace gpucoll

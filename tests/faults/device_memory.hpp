@@ -1,0 +1,32 @@
+// The stand-in driver's device memory. Host code that touches the start of a block faults, but
+// within an `Access`.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+namespace gpucoll::test::device_memory {
+
+struct Block {
+  uintptr_t base;
+  uint64_t bytes;
+  uint64_t id;
+  int segment;
+};
+
+uintptr_t allocate(uint64_t bytes);
+/// Another process's.
+uintptr_t map(int segment, uint64_t bytes);
+/// Returns false if no block begins there.
+bool release(uintptr_t base);
+std::optional<Block> find(uintptr_t address);
+
+class Access {
+ public:
+  Access();
+  ~Access();
+  Access(const Access&) = delete;
+  Access& operator=(const Access&) = delete;
+};
+
+}  // namespace gpucoll::test::device_memory

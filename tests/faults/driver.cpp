@@ -1,0 +1,201 @@
+// A stand-in for libcuda, so that gpucoll's CUDA backend runs without a GPU. Each process has a GPU
+// of its own, with one context. Kernels run on the CPU machine, before their launch returns.
+
+#include <cuda.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <utility>
+
+#include "kernels/cpu/cpu.hpp"
+#include "kernels/cpu/grid.hpp"
+#include "tests/faults/device_memory.hpp"
+#include "tests/faults/injector.hpp"
+
+using namespace gpucoll;
+namespace memory = test::device_memory;
+
+namespace {
+
+/// What streams, events, the module and the context all point to.
+char anything;
+
+template <class Handle>
+CUresult make(Handle* handle) {
+  *handle = reinterpret_cast<Handle>(&anything);
+  return CUDA_SUCCESS;
+}
+
+template <class T>
+CUresult answer(T* place, std::type_identity_t<T> value) {
+  *place = value;
+  return CUDA_SUCCESS;
+}
+
+thread_local int pushed_contexts = 0;
+
+template <class T>
+T& parameter(void** parameters, int index = 0) {
+  return *static_cast<T*>(parameters[index]);
+}
+
+void run_program(Program program) {
+  if (!std::exchange(program.unattended, false)) return run_grid(program);
+  Launcher launcher(program.mailbox, program.ledger);
+  run_grid_to_end(program, launcher);
+}
+
+CUresult run_kernel(CUfunction function, unsigned rows, unsigned threads, void** parameters) {
+  const memory::Access access;
+  const std::string_view name = reinterpret_cast<const char*>(function);
+  if (name == "gpucoll_copy") {
+    for (const Transfer& one : std::span(parameter<TransferBatch>(parameters).transfers, rows))
+      copy_on_host(one);
+  } else if (name == "gpucoll_deposit") {
+    const Deposit& deposit = parameter<Deposit>(parameters);
+    std::copy_n(deposit.packs, threads, deposit.to);
+  } else if (name == "gpucoll_summon") {
+    Mailbox& mailbox = *parameter<Mailbox*>(parameters);
+    const std::atomic_ref summons(mailbox.summons);
+    summons = parameter<uint32_t>(parameters, 1);
+    while (summons != 0 && std::atomic_ref(mailbox.abort) == 0) std::this_thread::yield();
+  } else {
+    run_program(parameter<Program>(parameters));
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult copy(void* to, const void* from, size_t bytes) {
+  const memory::Access access;
+  std::memcpy(to, from, bytes);
+  return CUDA_SUCCESS;
+}
+
+CUresult release(CUdeviceptr address) {
+  return memory::release(address) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+void describe(const memory::Block& block, CUpointer_attribute name, void* value) {
+  const auto put = [&](auto given) { std::memcpy(value, &given, sizeof given); };
+  switch (name) {
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE: return put(CU_MEMORYTYPE_DEVICE);
+    case CU_POINTER_ATTRIBUTE_CONTEXT: return put(&anything);
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID: return put(block.id);
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: return put(block.base);
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE: return put(block.bytes);
+    case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE: return put(1);
+    default: return put(0);
+  }
+}
+
+int attribute(CUdevice_attribute name) {
+  switch (name) {
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return 4;
+    case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID: return getpid();
+    default: return 0;
+  }
+}
+
+}  // namespace
+
+// Defines a function that may be made to fail, under the name that gpucoll asks for.
+#define ANYWHERE(name, parameters, ...)                                                          \
+  extern "C" CUresult name parameters {                                                          \
+    return test::fails(#name) ? CUDA_ERROR_OUT_OF_MEMORY : [&]() -> CUresult { __VA_ARGS__; }(); \
+  }
+#define IN_CONTEXT(name, parameters, ...)                                                        \
+  extern "C" CUresult name parameters {                                                          \
+    if (pushed_contexts == 0) return CUDA_ERROR_INVALID_CONTEXT;                                 \
+    return test::fails(#name) ? CUDA_ERROR_OUT_OF_MEMORY : [&]() -> CUresult { __VA_ARGS__; }(); \
+  }
+
+// NOLINTBEGIN(readability-named-parameter, readability-inconsistent-declaration-parameter-name)
+
+extern "C" CUresult cuGetErrorName(CUresult error, const char** name) {
+  return answer(name, error == CUDA_ERROR_OUT_OF_MEMORY     ? "CUDA_ERROR_OUT_OF_MEMORY"
+                      : error == CUDA_ERROR_INVALID_CONTEXT ? "CUDA_ERROR_INVALID_CONTEXT"
+                                                            : "CUDA_ERROR_INVALID_VALUE");
+}
+
+ANYWHERE(cuCtxGetCurrent, (CUcontext * context),
+         return pushed_contexts > 0 ? make(context) : answer(context, nullptr))
+ANYWHERE(cuCtxPushCurrent, (CUcontext), ++pushed_contexts; return CUDA_SUCCESS)
+IN_CONTEXT(cuCtxPopCurrent, (CUcontext * context), --pushed_contexts; return make(context))
+IN_CONTEXT(cuCtxGetDevice, (CUdevice * device), return answer(device, 0))
+ANYWHERE(cuDeviceGet, (CUdevice * device, int), return answer(device, 0))
+ANYWHERE(cuDeviceGetCount, (int* count), return answer(count, 1))
+ANYWHERE(cuDeviceGetAttribute, (int* value, CUdevice_attribute name, CUdevice),
+         return answer(value, attribute(name)))
+ANYWHERE(cuDeviceGetP2PAttribute, (int* value, CUdevice_P2PAttribute, CUdevice, CUdevice),
+         return answer(value, 1))
+ANYWHERE(cuDeviceGetUuid_v2, (CUuuid * uuid, CUdevice),
+         return answer(uuid, std::bit_cast<CUuuid>(std::array{getpid(), 0, 0, 0})))
+ANYWHERE(cuDevicePrimaryCtxRetain, (CUcontext * context, CUdevice), return make(context))
+ANYWHERE(cuDevicePrimaryCtxRelease, (CUdevice), return CUDA_SUCCESS)
+ANYWHERE(cuDevicePrimaryCtxGetState, (CUdevice, unsigned*, int* active), return answer(active, 1))
+ANYWHERE(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode*), return CUDA_SUCCESS)
+
+IN_CONTEXT(cuMemAlloc, (CUdeviceptr * address, size_t bytes),
+           return answer(address, memory::allocate(bytes)))
+IN_CONTEXT(cuMemFree, (CUdeviceptr address), return release(address))
+IN_CONTEXT(cuMemHostAlloc, (void** address, size_t bytes, unsigned),
+           return answer(address, std::aligned_alloc(256, round_up(bytes, 256))))
+IN_CONTEXT(cuMemFreeHost, (void* address), std::free(address); return CUDA_SUCCESS)
+IN_CONTEXT(cuMemHostRegister, (void*, size_t, unsigned), return CUDA_SUCCESS)
+IN_CONTEXT(cuMemHostUnregister, (void*), return CUDA_SUCCESS)
+IN_CONTEXT(cuMemHostGetDevicePointer, (CUdeviceptr * view, void* host, unsigned),
+           return answer(view, reinterpret_cast<CUdeviceptr>(host)))
+IN_CONTEXT(cuMemcpyHtoDAsync, (CUdeviceptr to, const void* from, size_t bytes, CUstream),
+           return copy(reinterpret_cast<void*>(to), from, bytes))
+IN_CONTEXT(cuMemcpyDtoH, (void* to, CUdeviceptr from, size_t bytes),
+           return copy(to, reinterpret_cast<void*>(from), bytes))
+IN_CONTEXT(cuMemsetD8Async, (CUdeviceptr to, unsigned char value, size_t bytes, CUstream),
+           const memory::Access access;
+           std::memset(reinterpret_cast<void*>(to), value, bytes); return CUDA_SUCCESS)
+ANYWHERE(cuPointerGetAttributes,
+         (unsigned count, CUpointer_attribute* names, void** values, CUdeviceptr address),
+         const std::optional block = memory::find(address);
+         for (unsigned i = 0; block && i < count; ++i) describe(*block, names[i], values[i]);
+         return CUDA_SUCCESS)
+IN_CONTEXT(cuIpcGetMemHandle, (CUipcMemHandle * handle, CUdeviceptr address),
+           const std::optional block = memory::find(address);
+           return block ? copy(handle, &*block, sizeof *block) : CUDA_ERROR_INVALID_VALUE)
+IN_CONTEXT(cuIpcOpenMemHandle, (CUdeviceptr * address, CUipcMemHandle handle, unsigned),
+           memory::Block block{};
+           std::memcpy(&block, &handle, sizeof block);
+           *address = memory::map(block.segment, block.bytes);
+           return *address != 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE)
+IN_CONTEXT(cuIpcCloseMemHandle, (CUdeviceptr address), return release(address))
+IN_CONTEXT(cuFlushGPUDirectRDMAWrites,
+           (CUflushGPUDirectRDMAWritesTarget, CUflushGPUDirectRDMAWritesScope), return CUDA_SUCCESS)
+
+IN_CONTEXT(cuStreamCreate, (CUstream * stream, unsigned), return make(stream))
+IN_CONTEXT(cuStreamDestroy, (CUstream), return CUDA_SUCCESS)
+IN_CONTEXT(cuStreamGetId, (CUstream, unsigned long long* id), return answer(id, 1))
+IN_CONTEXT(cuStreamGetCaptureInfo_v2,
+           (CUstream, CUstreamCaptureStatus* status, cuuint64_t*, CUgraph*, const CUgraphNode**,
+            size_t*),
+           return answer(status, CU_STREAM_CAPTURE_STATUS_NONE))
+// The default stream seems busy, so that gpucoll takes the longer way.
+IN_CONTEXT(cuStreamQuery, (CUstream stream),
+           return stream == CU_STREAM_LEGACY ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS)
+IN_CONTEXT(cuStreamSynchronize, (CUstream), return CUDA_SUCCESS)
+IN_CONTEXT(cuStreamWaitEvent, (CUstream, CUevent, unsigned), return CUDA_SUCCESS)
+IN_CONTEXT(cuEventCreate, (CUevent * event, unsigned), return make(event))
+IN_CONTEXT(cuEventDestroy, (CUevent), return CUDA_SUCCESS)
+IN_CONTEXT(cuEventQuery, (CUevent), return CUDA_SUCCESS)
+IN_CONTEXT(cuEventRecord, (CUevent, CUstream), return CUDA_SUCCESS)
+
+IN_CONTEXT(cuModuleLoadData, (CUmodule * module, const void*), return make(module))
+IN_CONTEXT(cuModuleUnload, (CUmodule), return CUDA_SUCCESS)
+IN_CONTEXT(cuModuleGetFunction, (CUfunction * function, CUmodule, const char* name),
+           return answer(function, reinterpret_cast<CUfunction>(const_cast<char*>(name))))
+IN_CONTEXT(cuLaunchKernel,
+           (CUfunction function, unsigned, unsigned rows, unsigned, unsigned threads, unsigned,
+            unsigned, unsigned, CUstream, void** parameters, void**),
+           return run_kernel(function, rows, threads, parameters))
+IN_CONTEXT(cuLaunchKernelEx,
+           (const CUlaunchConfig* config, CUfunction function, void** parameters, void**),
+           return run_kernel(function, config->gridDimY, config->blockDimX, parameters))
+
+// NOLINTEND(readability-named-parameter, readability-inconsistent-declaration-parameter-name)

@@ -1,0 +1,78 @@
+#include "tests/faults/injector.hpp"
+
+#include <dlfcn.h>
+#include <execinfo.h>
+
+#include <array>
+#include <cstring>
+#include <fstream>
+#include <map>
+#include <mutex>
+#include <span>
+
+#include "kernels/error.hpp"
+#include "kernels/hash.hpp"
+
+namespace gpucoll::test {
+namespace {
+
+/// Loops that poll have no last call.
+constexpr int kMostRepeats = 16;
+
+struct Frame {
+  std::string_view library;
+  uintptr_t offset;
+};
+
+Frame frame_at(void* address) {
+  Dl_info found{};
+  if (dladdr(address, &found) == 0) return {};
+  return {basename(found.dli_fname), static_cast<uintptr_t>(static_cast<char*>(address) -
+                                                            static_cast<char*>(found.dli_fbase))};
+}
+
+/// Zero unless libgpucoll makes the call, itself or through the C++ library.
+uint64_t way_here() {
+  std::array<void*, 64> addresses{};
+  static const int most = std::stoi(std::getenv("GPUCOLL_FRAMES"));
+  uint64_t way = 0;
+  int frames = 0;
+  for (void* address : std::span(addresses).first(backtrace(addresses.data(), addresses.size()))) {
+    const Frame frame = frame_at(address);
+    if (frame.library.starts_with("libgpucoll")) {
+      way = mix(way, frame.offset);
+      if (++frames == most) break;
+    } else if (!frame.library.starts_with("libcuda") && !frame.library.starts_with("libstdc++")) {
+      break;
+    }
+  }
+  return way;
+}
+
+}  // namespace
+
+bool fails(const char* function) {
+  static const char* const list = std::getenv("GPUCOLL_CALLS");
+  static const char* const victim = std::getenv("GPUCOLL_FAIL");
+  if (list == nullptr && (victim == nullptr || !std::string_view(victim).starts_with(function)))
+    return false;
+  const uint64_t way = way_here();
+  if (way == 0) return false;
+
+  // Never destroyed, since threads may outlive static objects.
+  static auto& repeats = *new std::map<uint64_t, int>;
+  static std::string_view exhausted;
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  if (function == exhausted) return true;
+  const int repeat = ++repeats[way];
+  if (repeat > kMostRepeats) return false;
+  const std::string call = text(function, ' ', way, ' ', repeat);
+  if (list != nullptr) std::ofstream(list, std::ios::app) << call << '\n';
+  if (victim == nullptr || call != victim) return false;
+  std::fputs("a fault is injected\n", stderr);
+  if (std::getenv("GPUCOLL_FAIL_LASTS") != nullptr) exhausted = function;
+  return true;
+}
+
+}  // namespace gpucoll::test

@@ -1,0 +1,176 @@
+// The job that faults are injected into: calls of each form and path, in a node and then across
+// nodes. It says which have failed, and which have claimed success with a wrong result.
+
+#include <cuda.h>
+#include <mpi.h>
+
+#include <functional>
+#include <iostream>
+#include <vector>
+
+#include "include/gpucoll.h"
+#include "kernels/error.hpp"
+#include "tools/forms.hpp"
+
+namespace {
+
+using gpucoll::text;
+using Values = std::vector<int>;
+
+constexpr int kShort = 16;
+constexpr int kLong = 1 << 18;
+
+class Job {
+ public:
+  explicit Job(MPI_Comm parent) {
+    MPI_Comm_dup(parent, &comm_);
+    MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN);
+    MPI_Comm_rank(comm_, &rank_);
+    MPI_Comm_size(comm_, &ranks_);
+    for (CUdeviceptr* buffer : {&send_, &recv_}) cuMemAlloc(buffer, kLong * sizeof(int));
+  }
+
+  ~Job() { MPI_Comm_free(&comm_); }
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+
+  void run_on_kernels() {
+    sum("short", kShort);
+    // The third use of a buffer maps it.
+    for (int use = 0; use < 3; ++use) sum("long", kLong);
+    broadcast_with_gaps();
+    check("nonblocking", kShort, [&] {
+      MPI_Request request = MPI_REQUEST_NULL;
+      const int error = MPI_Iallreduce(send(), recv(), kShort, MPI_INT, MPI_SUM, comm_, &request);
+      return error | MPI_Wait(&request, MPI_STATUS_IGNORE);
+    });
+    persist();
+    sum("last", kShort);
+    check("stream", kShort, [&] { return sum_on_stream(); });
+  }
+
+  /// No notice reaches into a stock component, so here an error has to end the job.
+  void run_staged() {
+    MPI_Op add = MPI_OP_NULL;
+    MPI_Op_create(
+        [](void* in, void* out, int* count, MPI_Datatype* /*type*/) {
+          for (int i = 0; i < *count; ++i) static_cast<int*>(out)[i] += static_cast<int*>(in)[i];
+        },
+        1, &add);
+    check("staged", kLong / 8, [&] {
+      if (MPI_Allreduce(send(), recv(), kLong / 8, MPI_INT, add, comm_) == 0) return 0;
+      say("staged", "fails");
+      std::_Exit(EXIT_FAILURE);
+    });
+    MPI_Op_free(&add);
+  }
+
+  void run_on_freed_memory() {
+    sum("live", kShort);
+    if (rank_ == 0) cuMemFree(send_);
+    if (MPI_Allreduce(send(), recv(), kShort, MPI_INT, MPI_SUM, comm_) == MPI_ERR_ARG)
+      say("freed", "fails");
+  }
+
+ private:
+  [[nodiscard]] void* send() const { return reinterpret_cast<void*>(send_); }
+  [[nodiscard]] void* recv() const { return reinterpret_cast<void*>(recv_); }
+
+  void say(const char* step, const char* outcome) const {
+    std::cout << text("job: ", step, " on ", ranks_, " ranks ", outcome, " on rank ", rank_, '\n')
+              << std::flush;
+  }
+
+  static void fill(CUdeviceptr buffer, const Values& values) {
+    cuMemcpyHtoDAsync(buffer, values.data(), values.size() * sizeof(int), nullptr);
+  }
+
+  void judge(const char* step, int error, const Values& expected) const {
+    Values result(expected.size());
+    cuMemcpyDtoH(result.data(), recv_, result.size() * sizeof(int));
+    if (error != 0 || result != expected) say(step, error != 0 ? "fails" : "is wrong");
+    // A peer's kernel may still have been writing when the call failed here.
+    MPI_Barrier(comm_);
+  }
+
+  /// No two sums have the same result.
+  void check(const char* step, int count, const std::function<int()>& call) {
+    ++sums_;
+    fill(send_, Values(count, sums_ * (rank_ + 1)));
+    judge(step, call(), Values(count, sums_ * ranks_ * (ranks_ + 1) / 2));
+  }
+
+  void sum(const char* step, int count) {
+    check(step, count,
+          [&] { return MPI_Allreduce(send(), recv(), count, MPI_INT, MPI_SUM, comm_); });
+  }
+
+  void broadcast_with_gaps() {
+    const std::array lengths = {1, 3, 2};
+    const std::array offsets = {0, 2, 7};
+    MPI_Datatype type = MPI_DATATYPE_NULL;
+    MPI_Type_indexed(3, lengths.data(), offsets.data(), MPI_INT, &type);
+    MPI_Type_commit(&type);
+    const Values expected = {1, 0, 2, 3, 4, 0, 0, 5, 6};
+    fill(recv_, rank_ == 0 ? expected : Values(expected.size()));
+    judge("packed", MPI_Bcast(recv(), 1, type, 0, comm_), expected);
+    MPI_Type_free(&type);
+  }
+
+  void persist() {
+    MPI_Request request = MPI_REQUEST_NULL;
+    const int error = GPUCOLL_PERSISTENT_NAME(Allreduce)(send(), recv(), kLong / 8, MPI_INT,
+                                                         MPI_SUM, comm_, MPI_INFO_NULL, &request);
+    for (int run = 0; run < 2; ++run) {
+      check("persistent", kLong / 8, [&] {
+        if (error != 0 || request == MPI_REQUEST_NULL) return 1;
+        MPI_Start(&request);
+        return MPI_Wait(&request, MPI_STATUS_IGNORE);
+      });
+    }
+    if (request != MPI_REQUEST_NULL) MPI_Request_free(&request);
+  }
+
+  int sum_on_stream() {
+    gpucoll_result result =
+        gpucoll_allreduce(send(), recv(), kShort, MPI_INT, MPI_SUM, comm_, nullptr);
+    if (result == GPUCOLL_SUCCESS) result = gpucoll_comm_state(comm_);
+    if (result == GPUCOLL_SUCCESS) return 0;
+    std::cout << text("gpucoll_last_error: ", gpucoll_last_error(), '\n');
+    gpucoll_comm_abort(comm_);
+    return result;
+  }
+
+  MPI_Comm comm_ = MPI_COMM_NULL;
+  int rank_ = 0;
+  int ranks_ = 0;
+  CUdeviceptr send_ = 0;
+  CUdeviceptr recv_ = 0;
+  int sums_ = 0;
+};
+
+}  // namespace
+
+/// It needs three ranks, of which the first two share a node.
+int main(int argc, char** argv) {
+  int rank = 0;
+  MPI_Comm node = MPI_COMM_NULL;
+  CUcontext context = nullptr;
+  MPI_Init(&argc, &argv);
+  cuDevicePrimaryCtxRetain(&context, 0);
+  cuCtxPushCurrent(context);
+  // Open MPI 4.1 gives a collective request's error to this one's handler.
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_split(MPI_COMM_WORLD, rank / 2, 0, &node);
+  if (argc > 1) {
+    Job(MPI_COMM_WORLD).run_on_freed_memory();
+  } else {
+    if (rank < 2) Job(node).run_on_kernels();
+    Job(MPI_COMM_WORLD).run_on_kernels();
+    Job(MPI_COMM_WORLD).run_staged();
+  }
+  MPI_Comm_free(&node);
+  MPI_Finalize();
+  if (rank == 0) std::cout << "job: done\n";
+}
