@@ -24,7 +24,8 @@ tests_unit_tests_CPPFLAGS = $(test_cppflags) $(source_cppflags)
 tests_unit_tests_LDFLAGS = -no-install
 tests_unit_tests_LDADD = libgpucoll.la -lgtest
 tests_unit_tests_SOURCES = \
-  tests/unit/adversarial_machine.hpp tests/unit/schedule.cpp tests/unit/schedule.hpp \
+  tests/unit/adversarial_machine.hpp tests/unit/peers_test.cpp \
+  tests/unit/schedule.cpp tests/unit/schedule.hpp \
   tests/unit/visibility.cpp tests/unit/visibility.hpp \
   tests/unit/adversary.cpp tests/unit/adversary.hpp tests/unit/checker.cpp tests/unit/checker.hpp \
   tests/unit/cluster_plans_test.cpp tests/unit/executor_test.cpp tests/unit/main.cpp \
@@ -40,7 +41,7 @@ tests_mpi_tests_SOURCES = \
   tests/mpi/cluster_test.cpp tests/mpi/collectives_test.cpp tests/mpi/communicators_test.cpp \
   tests/mpi/cuda_test.cpp tests/mpi/fixture.hpp tests/mpi/footprint_test.cpp tests/mpi/main.cpp \
   tests/mpi/memory_test.cpp tests/mpi/nvls_test.cpp tests/mpi/requests_test.cpp \
-  tests/mpi/failures_test.cpp \
+  tests/mpi/failures_test.cpp tests/mpi/soak_test.cpp \
   tests/mpi/graphs_test.cpp tests/mpi/precision_test.cpp tests/mpi/preferences_test.cpp \
   tests/mpi/random_streams_test.cpp tests/mpi/stream_fixture.hpp tests/mpi/streams_test.cpp \
   tests/mpi/routes_test.cpp tests/mpi/usage.cpp tests/mpi/usage.hpp
@@ -79,7 +80,8 @@ tests_differential_tests_SOURCES = \
 
 TESTS = tests/unit.test tests/cpu.test tests/cluster.test tests/component.test tests/perf.test \
   tests/tuning.test tests/info.test tests/multimem.test tests/compare.test tests/manual.test \
-  tests/api.test tests/faults.test tests/survivors.test tests/ucx_cuda.test tests/install.test \
+  tests/api.test tests/faults.test tests/survivors.test tests/traces.test \
+  tests/ucx_cuda.test tests/install.test \
   tests/gpu.test tests/examples.test tests/osu.test
 TEST_LOG_DRIVER = $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
 AM_TEST_LOG_DRIVER_FLAGS = --comments
@@ -89,4 +91,4 @@ EXTRA_DIST += $(TESTS) tests/faults/sweep.py \
   tests/support/crossed.json tests/support/hosts.sh \
   tests/support/jobs.sh tests/support/kernels.cu tests/support/machine.xml \
   tests/support/outsider.c tests/support/pretend_cuda.c \
-  tests/support/pretend_mpi.py tests/support/survivors.c
+  tests/support/pretend_mpi.py tests/support/survivors.c tests/support/until.sh

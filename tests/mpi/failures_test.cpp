@@ -1,14 +1,13 @@
-// Stalls, timeouts, and counts that are too large.
+// Stalls, timeouts, mismatched calls and bad buffers.
 
-#include <thread>
+#include <csignal>
+#include <functional>
 
 #include "tests/mpi/fixture.hpp"
 #include "tests/support/gpu.hpp"
 
 namespace gpucoll::test {
 namespace {
-
-using namespace std::chrono_literals;
 
 class Failures : public MpiTest {
  protected:
@@ -35,13 +34,19 @@ class Failures : public MpiTest {
   int error = MPI_SUCCESS;
 };
 
-TEST_F(Failures, AStallIsReportedOnceAndLosesNothing) {
+/// As under a debugger.
+void stop_for_four_seconds() {
+  ASSERT_EQ(std::system("(sleep 4; kill -CONT $PPID) &"), 0);
+  raise(SIGSTOP);
+}
+
+TEST_F(Failures, AStoppedRankIsReportedOnceAndLosesNothing) {
   const std::vector<int> node = node_ranks();
   const bool follows_late_rank = node[0] == 0 && rank == node.at(1);
   const bool leads_other_node = node[0] > 0 && rank == node[0];
   settings().warn_after = 1;
   MPI_Barrier(world);
-  if (rank == 0) std::this_thread::sleep_for(2500ms);
+  if (rank == 0) stop_for_four_seconds();
   const std::string log = sum_up();
   EXPECT_EQ(error, MPI_SUCCESS);
   EXPECT_TRUE(buffer.read() == std::vector(kCount, sum));
@@ -79,6 +84,60 @@ TEST_F(Failures, ACountPastItsAllocationFailsOnAllRanksAndWritesNothing) {
   }
   EXPECT_TRUE(buffer.read() == std::vector(kCount, own));
   expect_allreduce(world);
+}
+
+TEST_F(Failures, CallsThatDoNotMatchAreShownAndWriteNothing) {
+  const Array<float> result(kCount, -1);
+  const bool odd = rank == ranks - 1;
+  const auto reduce = [&](int count, MPI_Datatype type, MPI_Op op, int root) {
+    return MPI_Reduce(buffer.data(), result.data(), count, type, op, root, world);
+  };
+  const std::vector<std::pair<std::string, std::function<int()>>> oddities = {
+      {"reduce of 36 bytes, sum on float", [&] { return reduce(9, MPI_FLOAT, MPI_SUM, 0); }},
+      {"reduce of 32 bytes, sum on int32", [&] { return reduce(8, MPI_INT, MPI_SUM, 0); }},
+      {"reduce of 32 bytes, max on float", [&] { return reduce(8, MPI_FLOAT, MPI_MAX, 0); }},
+      {"reduce of 32 bytes, sum on float, root 1",
+       [&] { return reduce(8, MPI_FLOAT, MPI_SUM, 1); }},
+      {"bcast of 32 bytes", [&] { return MPI_Bcast(result.data(), 8, MPI_FLOAT, 0, world); }}};
+  for (const auto& [words, call] : oddities) {
+    testing::internal::CaptureStderr();
+    EXPECT_EQ(odd ? call() : reduce(8, MPI_FLOAT, MPI_SUM, 0), MPI_ERR_ARG);
+    expect_words(testing::internal::GetCapturedStderr(),
+                 "rank 0 called reduce of 32 bytes, sum on float, and rank " +
+                     std::to_string(ranks - 1) + " called " + words + '\n');
+  }
+  EXPECT_TRUE(result.read() == std::vector(kCount, -1.F));
+  expect_allreduce(world);
+}
+
+TEST_F(Failures, AFreedBufferFailsOnAllRanksAndKeepsLaterCallsInStep) {
+  const Array<float> values(8, own);
+  std::optional<Array<float>> gone(std::in_place, 8, own);
+  float* data = gone->data();
+  MPI_Allreduce(MPI_IN_PLACE, data, 8, MPI_FLOAT, MPI_SUM, world);
+  if (rank == 1) gone.reset();
+  // Open MPI 4.1 gives a collective request's error to this one's handler.
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+  testing::internal::CaptureStderr();
+  EXPECT_EQ(MPI_Allreduce(MPI_IN_PLACE, data, 8, MPI_FLOAT, MPI_SUM, world), MPI_ERR_ARG);
+
+  // On rank 1 the second fails before the first has been agreed on.
+  std::array<MPI_Request, 3> requests{MPI_REQUEST_NULL, MPI_REQUEST_NULL, MPI_REQUEST_NULL};
+  const auto start = [&](float* operand, MPI_Request& request) {
+    return MPI_Iallreduce(MPI_IN_PLACE, operand, 8, MPI_FLOAT, MPI_SUM, world, &request);
+  };
+  if (rank == 0) MPI_Recv(nullptr, 0, MPI_BYTE, 1, 0, world, MPI_STATUS_IGNORE);
+  start(buffer.data(), requests[0]);
+  const int at_start = start(data, requests[1]);
+  start(values.data(), requests[2]);
+  if (rank == 1) MPI_Send(nullptr, 0, MPI_BYTE, 0, 0, world);
+  EXPECT_EQ(MPI_Wait(&requests[2], MPI_STATUS_IGNORE), MPI_SUCCESS);
+  EXPECT_EQ(rank == 1 ? at_start : MPI_Wait(&requests[1], MPI_STATUS_IGNORE), MPI_ERR_ARG);
+  EXPECT_EQ(MPI_Wait(requests.data(), MPI_STATUS_IGNORE), MPI_SUCCESS);
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
+  expect_words(testing::internal::GetCapturedStderr(), "a buffer of iallreduce has been freed");
+  EXPECT_EQ(buffer.read()[7], sum);
+  EXPECT_EQ(values.read(), std::vector(8, sum));
 }
 
 #ifdef GPUCOLL_WITH_CUDA

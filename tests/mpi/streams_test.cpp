@@ -232,6 +232,25 @@ TEST_F(Streams, AnAbortEndsCallsThatAPeerNeverMakes) {
   EXPECT_EQ(stream.read(other), std::vector(1000, sum));
 }
 
+TEST_F(Streams, AnAbortEndsTheCallsOfOtherRanks) {
+  const Array<float> buffer(1000, own);
+  EXPECT_OK(gpucoll_comm_prepare(world));
+  MPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN);
+  if (rank == ranks - 1) {
+    std::this_thread::sleep_for(300ms);
+    EXPECT_OK(gpucoll_comm_abort(world));
+  } else {
+    const gpucoll_result begun = sum_up(buffer, 1000, world);
+    stream.wait();
+    expect_error(begun != GPUCOLL_SUCCESS ? begun : gpucoll_comm_state(world), GPUCOLL_ERR_REMOTE,
+                 "aborted");
+    EXPECT_EQ(MPI_Allreduce(MPI_IN_PLACE, buffer.data(), 1, MPI_FLOAT, MPI_SUM, world),
+              MPI_ERR_OTHER);
+  }
+  renew({});
+  expect_allreduce(world);
+}
+
 TEST_F(Streams, AnAbortEndsASetUp) {
   if (rank == 0) {
     EXPECT_EQ(gpucoll_comm_iprepare(world), GPUCOLL_IN_PROGRESS);

@@ -1,9 +1,11 @@
-/* The last rank is killed while all sum, on the CPU backend. The others must get an error, and
- * under fault tolerance go on without it. The argument is the microseconds that it has to live. */
+/* Usage: survivors MICROSECONDS [shrink]
+ * All sum on the CPU backend, until the last rank is killed after that long, if it is not zero. The
+ * others must get an error, and with `shrink` go on without it. They stay until they are ended. */
 
 #include <mpi.h>
 /* After mpi.h. */
 #include <mpi-ext.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -12,24 +14,14 @@ enum { COUNT = 1 << 22 };
 static int ones[COUNT];
 static int sums[COUNT];
 
-int main(int argc, char** argv) {
-  int rank = 0;
-  int ranks = 0;
-  MPI_Comm comm = MPI_COMM_NULL;
-  MPI_Init(&argc, &argv);
-  MPI_Comm_dup(MPI_COMM_WORLD, &comm);
-  MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
-  MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
-  MPI_Comm_rank(comm, &rank);
-  MPI_Comm_size(comm, &ranks);
-  for (int i = 0; i < COUNT; ++i) ones[i] = i % 1000;
+static void die(int signal) {
+  (void)signal;
+  raise(SIGKILL);
+}
 
-  if (rank == ranks - 1) ualarm((useconds_t)strtoul(argv[1], NULL, 10), 0);
-  int error = MPI_SUCCESS;
-  while (error == MPI_SUCCESS) error = MPI_Allreduce(ones, sums, COUNT, MPI_INT, MPI_SUM, comm);
-  MPI_Error_class(error, &error);
-
+static void go_on(MPI_Comm comm, int rank, int error) {
 #ifdef MPIX_ERR_PROC_FAILED
+  int ranks = 0;
   MPI_Comm rest = MPI_COMM_NULL;
   MPIX_Comm_revoke(comm);
   MPIX_Comm_shrink(comm, &rest);
@@ -42,8 +34,40 @@ int main(int argc, char** argv) {
   }
   printf("rank %d is one of %d survivors, and %s\n", rank, ranks, wrong == 0 ? "right" : "wrong");
 #else
-  printf("rank %d has an error\n", rank);
+  (void)comm;
+  printf("rank %d has error %d, and no way to shrink\n", rank, error);
 #endif
+}
+
+int main(int argc, char** argv) {
+  int rank = 0;
+  int ranks = 0;
+  MPI_Comm comm = MPI_COMM_NULL;
+  MPI_Init(&argc, &argv);
+  MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+  MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+  MPI_Comm_rank(comm, &rank);
+  MPI_Comm_size(comm, &ranks);
+  for (int i = 0; i < COUNT; ++i) ones[i] = i % 1000;
+  /* A death within the calls above would be Open MPI's to handle. */
+  MPI_Barrier(MPI_COMM_WORLD);
+  usleep(100000);
+
+  signal(SIGALRM, die);
+  if (rank == ranks - 1) ualarm((useconds_t)strtoul(argv[1], NULL, 10), 0);
+  int error = MPI_SUCCESS;
+  for (int call = 0; error == MPI_SUCCESS; ++call) {
+    if (call == 1 && rank == 0) fputs("the sums have begun\n", stderr);
+    error = MPI_Allreduce(ones, sums, COUNT, MPI_INT, MPI_SUM, comm);
+  }
+  MPI_Error_class(error, &error);
+
+  if (argc > 2) {
+    go_on(comm, rank, error);
+  } else {
+    printf("rank %d has an error\n", rank);
+  }
   fflush(stdout);
-  _exit(0); /* MPI_Finalize may wait for the dead. */
+  pause();
 }

@@ -34,29 +34,31 @@ const std::string& Network::name_of(uint64_t peer) const {
 
 void Network::tell(uint64_t peer, std::span<const std::byte> body) {
   const std::lock_guard lock(mutex_);
-  post(peer, Kind::message, body);
+  post(*control_, peer, Kind::message, body);
 }
 
 void Network::alarm(std::span<const uint64_t> peers, std::span<const std::byte> body) {
   const std::lock_guard lock(mutex_);
-  for (const uint64_t peer : peers) post(peer, Kind::alarm, body);
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
-  while (control_->has_untold() && std::chrono::steady_clock::now() < deadline) {
-    control_->progress();
+  Worker& worker = lifelines() != nullptr ? *lifelines() : *control_;
+  for (const uint64_t peer : peers) post(worker, peer, Kind::alarm, body);
+  const auto deadline = Clock::now() + std::chrono::seconds(1);
+  while (worker.has_untold() && Clock::now() < deadline) {
+    worker.progress();
+    listen();  // the peer may be doing the same
     std::this_thread::yield();
   }
 }
 
 /// A process with only host buffers has met nobody, and yet it may have to answer.
-void Network::post(uint64_t peer, Kind kind, std::span<const std::byte> body) {
+void Network::post(Worker& worker, uint64_t peer, Kind kind, std::span<const std::byte> body) {
   const Peer& receiver = peers_.at(peer);
   const uint64_t connection = kind == Kind::alarm ? ~peer : peer;
-  if (!control_->knows(connection)) control_->connect(connection, receiver.control_address);
+  if (!worker.knows(connection)) worker.connect(connection, receiver.control_address);
   Writer writer;
   writer.value(peer).value(id_).value(kind).field(
       std::span(contact_).first(receiver.knows_us ? 0 : contact_.size()));
   writer.field(body);
-  control_->tell(connection, std::move(writer.bytes));
+  worker.tell(connection, std::move(writer.bytes));
 }
 
 void Network::listen() {
@@ -97,9 +99,28 @@ std::optional<int> Network::arm() {
   return messages_.empty() ? control_->arm() : std::nullopt;
 }
 
-void Network::check(uint64_t peer) const {
+/// Null with RDMA, which notices a broken link by itself, or if UCX has no room for them.
+Worker* Network::lifelines() {
+  if (std::exchange(has_tried_lifelines_, true)) return lifelines_.get();
+  try {
+    if (!control_->has_rdma()) lifelines_ = make_worker(Worker::Role::lifeline);
+  } catch (const Error&) {
+    // TCP's own timeout is left.
+  }
+  return lifelines_.get();
+}
+
+void Network::check(uint64_t peer, bool overdue) {
   const std::lock_guard lock(mutex_);
   if (const char* failure = control_->failure(peer)) give_up_on(peer, failure);
+  Worker* lifelines = overdue ? this->lifelines() : nullptr;
+  if (lifelines == nullptr) return;
+  if (!lifelines->knows(peer)) {
+    lifelines->connect(peer, peers_.at(peer).control_address);
+    lifelines->tell(peer, {});
+  }
+  lifelines->progress();
+  if (const char* failure = lifelines->failure(peer)) give_up_on(peer, failure);
 }
 
 void Network::give_up_on(uint64_t peer, const char* failure) const {
@@ -130,9 +151,10 @@ bool Network::has_pumps() const {
 bool Network::drain() {
   std::unique_lock lock(mutex_);
   constexpr std::chrono::microseconds kInterval(50);
-  const auto now = std::chrono::steady_clock::now();
+  const auto now = Clock::now();
   if (now - drained_ < kInterval) return false;
   drained_ = now;
+  if (lifelines_ && lifelines_->has_untold()) lifelines_->progress();
   std::vector<Pump*> all;
   for (auto& [outlet, pumps] : pumps_) {
     for (Pump& pump : pumps) all.push_back(&pump);
@@ -147,7 +169,7 @@ void Network::invite(uint64_t peer, uint64_t occasion, const std::deque<Pump>& p
   Writer writer;
   writer.value(occasion).value(static_cast<int>(pumps.size()));
   for (const Pump& pump : pumps) writer.field(pump.address());
-  post(peer, Kind::invitation, writer.bytes);
+  post(*control_, peer, Kind::invitation, writer.bytes);
 }
 
 std::span<const Bytes> Network::pumps_of(uint64_t peer, uint64_t occasion) {

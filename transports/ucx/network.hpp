@@ -24,6 +24,8 @@ struct Outlet {
 
 class Network {
  public:
+  using Clock = std::chrono::steady_clock;
+
   struct Message {
     uint64_t sender;
     Bytes body;
@@ -51,7 +53,14 @@ class Network {
   /// See `Worker::arm`.
   std::optional<int> arm();
   /// Throws, naming both ends, if a connection to a peer has failed.
-  void check(uint64_t peer) const;
+  ///
+  /// TCP takes a quarter of an hour to give up on data that it has sent, but half a minute on a
+  /// silent connection. So a peer that is `overdue` gets one of those. Its kernel answers for it,
+  /// even while it is stopped.
+  void check(uint64_t peer, bool overdue);
+  static bool is_overdue(Clock::time_point awaited_since) {
+    return Clock::now() - awaited_since > std::chrono::seconds(1);
+  }
   [[noreturn]] void give_up_on(uint64_t peer, const char* failure) const;
 
   /// For what it knows of UCX's devices.
@@ -86,17 +95,20 @@ class Network {
     bool knows_us = false;
   };
 
-  void post(uint64_t peer, Kind kind, std::span<const std::byte> body);
+  Worker* lifelines();
+  void post(Worker& worker, uint64_t peer, Kind kind, std::span<const std::byte> body);
 
   uint64_t id_;
   std::string name_;
   std::unique_ptr<Worker> control_;
+  std::unique_ptr<Worker> lifelines_;
+  bool has_tried_lifelines_ = false;
   mutable std::recursive_mutex mutex_;
   std::map<Outlet, std::deque<Pump>> pumps_;
   std::unordered_map<uint64_t, std::unordered_map<uint64_t, std::vector<Bytes>>>
       invitations_;  ///< by occasion and peer
   std::vector<Message> messages_;
-  std::chrono::steady_clock::time_point drained_;
+  Clock::time_point drained_;
   Bytes contact_;
   std::unordered_map<uint64_t, Peer> peers_;
 };

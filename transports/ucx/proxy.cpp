@@ -78,6 +78,7 @@ void Proxy::start(const Program& program, std::span<const Flow> flows, uint64_t 
   haul_.on_gpu = in_arena && on_gpu_;
   haul_.flusher = in_arena && flushes_ ? &device_ : nullptr;
   flows_ = flows;
+  begun_ = Network::Clock::now();
   for (const Flow& flow : flows) {
     rewind_link(flow.link, program.channels);
     for (uint32_t channel = 0; channel < program.channels; ++channel) {
@@ -100,7 +101,8 @@ bool Proxy::progress() {
   haul_.on_gpu ? device_.within(turn) : turn();
   if (const char* failure = haul_.failure) network_.give_up_on(haul_.failed_peer, failure);
   if (haul_.unfinished == 0) return true;
-  for (const Flow& flow : flows_) network_.check(flow.peer);
+  const bool overdue = Network::is_overdue(begun_);
+  for (const Flow& flow : flows_) network_.check(flow.peer, overdue);
   return false;
 }
 

@@ -64,6 +64,7 @@ class Proxy {
   bool flushes_;
   std::vector<std::shared_ptr<void>> registrations_;
   Haul haul_;
+  Network::Clock::time_point begun_;
   std::span<const Flow> flows_;
   std::list<ChunkStream> waiting_;  ///< for a pump
 };

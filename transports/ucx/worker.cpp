@@ -207,11 +207,16 @@ class UcxWorker final : public Worker {
       GPUCOLL_UCX(ucp_config_modify, config, "WARN_INVALID_CONFIG", "n");
     }
     if (role == Role::data_over_tcp) tune_tcp(config);
+    if (role == Role::lifeline) {
+      GPUCOLL_UCX(ucp_config_modify, config, "KEEPALIVE_INTERVAL", "inf");
+      modify(config, "TCP_", "CONN_NB", "y");
+    }
     if (role == Role::data && options.traffic_class != 0)
       modify(config, "IB_", "TRAFFIC_CLASS", std::to_string(options.traffic_class));
+    const bool tells = role == Role::control || role == Role::lifeline;
     ucp_params_t params{};
     params.field_mask = UCP_PARAM_FIELD_FEATURES;
-    params.features = role == Role::control ? UCP_FEATURE_AM | UCP_FEATURE_WAKEUP : UCP_FEATURE_TAG;
+    params.features = tells ? UCP_FEATURE_AM | UCP_FEATURE_WAKEUP : UCP_FEATURE_TAG;
     ucp_context_h context = nullptr;
     GPUCOLL_UCX(ucp_init, &params, config, &context);
     return {context, ucp_cleanup};

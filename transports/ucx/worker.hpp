@@ -18,6 +18,7 @@ class Worker {
     control,  ///< short messages from anyone, on any device. A thread can sleep until one comes
     data,     ///< tagged chunks
     data_over_tcp,
+    lifeline,  ///< like `control`, over TCP. It neither waits to connect, nor probes its peers
   };
 
   struct Memory {

@@ -51,7 +51,7 @@ void check_peers(const Process& process, const Team& team, uint64_t call) {
 void give_notice_of_abort(Process& process, Team& team) {
   reach(team);
   give_notice(process, team, team.incarnation(), Error::Kind::remote,
-              "it has aborted the communicator");
+              text("rank ", team.rank(), " has aborted the communicator").c_str());
 }
 
 void forfeit(Process& process, Team& team, gpucoll_form form, const std::exception& error) {

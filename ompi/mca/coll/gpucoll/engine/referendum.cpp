@@ -81,7 +81,7 @@ bool Referendum::receive(const Round& round) {
       return of_round(one) && one.sender == leaders_[node];
     });
     if (node != node_ && letter == box_.letters.end()) {
-      box_.network.check(leaders_[node]);
+      box_.network.check(leaders_[node], Network::is_overdue(begun_));
       awaited_.push_back(node);
     } else if (round.only < 0 || node == round.only) {
       const Ballot ballot = node == node_ ? sum_ : letter->ballot.value_or(Ballot{});

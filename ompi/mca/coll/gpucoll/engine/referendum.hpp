@@ -80,6 +80,7 @@ class Referendum {
   uint64_t tag_;
   std::optional<Turn> turn_;
   std::vector<Round> rounds_;
+  Network::Clock::time_point begun_ = Network::Clock::now();
   int attempt_ = 0;
   size_t sent_ = 0;
   size_t received_ = 0;

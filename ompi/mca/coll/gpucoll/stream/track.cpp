@@ -132,7 +132,7 @@ void Track::conclude(const Terms& terms) {
 
 void Track::keep_watch() {
   try {
-    rig_->check();
+    check_running();
     check_peers(process_, team_, tag_);
   } catch (const Error& error) {
     give_notice(process_, team_, tag_, Error::Kind::remote, error.what());

@@ -1,0 +1,85 @@
+// What comes from other processes is checked before it is used.
+
+#include <gtest/gtest.h>
+
+#include "engine/board.hpp"
+#include "engine/mappings.hpp"
+#include "kernels/cpu/cpu.hpp"
+#include "transports/ucx/network.hpp"
+
+namespace gpucoll::test {
+namespace {
+
+TEST(Peers, AnOfferMustLieWithinItsAllocation) {
+  const Board board("node");
+  const std::unique_ptr backend = make_cpu_backend(true, 0);
+  const std::unique_ptr device = backend->open(0);
+  const Storage memory = device->allocate(1000);
+  const Allocation home = backend->locate(memory.get());
+  const uint32_t index = Exports(*backend, board.own()).offer(*device, home, true).value_or(1);
+  Imports imports(*device);
+  const auto open = [&](uint64_t id, uint64_t offset, Block block) {
+    return imports.open(board.own(), {id, offset, index, 1}, {&block, 1});
+  };
+  EXPECT_NE(open(home.id, 100, {400, 500, 0}), nullptr);
+  EXPECT_THROW(open(home.id, 100, {400, 501, 0}), Error);
+  EXPECT_THROW(open(home.id, 1001, {0, 1, 0}), Error);
+  EXPECT_THROW(open(home.id, 100, {UINT64_MAX - 99, 8, 0}), Error);
+  EXPECT_THROW(open(home.id + 1, 0, {0, 8, 0}), Error);
+}
+
+TEST(Peers, APostMustHoldItsBlocksAndNameRanksThatThereAre) {
+  Board board("node");
+  Post& post = board.draft();
+  post.input.blocks = post.output.blocks = Post::kMaxBlocks;
+  EXPECT_TRUE(post.is_sound(2));
+  for (const int peer : {-1, 2}) {
+    post.blocks[2 * Post::kMaxBlocks - 1].peer = peer;
+    EXPECT_FALSE(post.is_sound(2));
+  }
+  post.input.blocks = UINT32_MAX;
+  EXPECT_FALSE(post.is_sound(3));
+}
+
+TEST(Peers, CountsOnAPageAreNotReadPastTheirArrays) {
+  const Board board("node");
+  Page& page = board.own();
+  page.post_count = page.group_count = page.notice_count = UINT32_MAX;
+  EXPECT_EQ(Board::find_post(page, 1), nullptr);
+  EXPECT_EQ(Board::find_group(page, 1), nullptr);
+  EXPECT_EQ(Board::find_notice(page, 1), nullptr);
+}
+
+TEST(Peers, APageMustBeOfTheRightSizeAndProcess) {
+  Board board("node");
+  const Board other("node");
+  PageAddress address = other.address();
+  ++address.nonce;
+  EXPECT_THROW(board.attach(address), Error);
+  const Segment small = Segment::create(4096);
+  address.segment = small.id;
+  EXPECT_THROW(board.attach(address), Error);
+  EXPECT_EQ(board.attach(other.address()).nonce, other.address().nonce);
+}
+
+TEST(Peers, AMessageNeedsItsReceiversIdAndItsFullLength) {
+  const auto make = [] { return make_worker(Worker::Role::control, {"lo"}); };
+  const std::unique_ptr stranger = make();
+  if (!stranger) GTEST_SKIP() << "a build without UCX";
+  constexpr uint64_t kId = 7;
+  Network network(make(), kId, "rank 0");
+  stranger->connect(kId, network.control().address());
+  const auto deliver = [&](Bytes message) {
+    const uint64_t before = network.traffic().receives;
+    stranger->tell(kId, std::move(message));
+    for (; network.traffic().receives == before; stranger->progress())
+      EXPECT_TRUE(network.take_messages().empty());
+  };
+  deliver({});
+  deliver(Writer().value(kId + 1).value(kId).value(0).field({}).field({}).bytes);
+  EXPECT_EQ(network.connected_peers(), 0);
+  EXPECT_THROW(deliver(Writer().value(kId).value(kId).value(0).value(SIZE_MAX).bytes), Error);
+}
+
+}  // namespace
+}  // namespace gpucoll::test
