@@ -78,9 +78,20 @@ tests_differential_tests_SOURCES = \
   tests/differential/side.hpp tests/differential/trial.cpp tests/differential/trial.hpp \
   tests/differential/types.cpp tests/differential/types.hpp
 
+# The library with sanitizers, and without the GPU's kernels. As one unit it compiles in a third of
+# the time, so no two of its files may give one name to different things.
+sanitize_address = address,undefined
+sanitize_thread = thread
+CLEANFILES += tests/libgpucoll-address.so tests/libgpucoll-thread.so
+tests/libgpucoll-%.so: libgpucoll.la
+	$(AM_V_CXX)printf '#include "%s"\n' $(filter %.cpp,$(libgpucoll_la_SOURCES)) | \
+	  $(CXX) $(libgpucoll_la_CPPFLAGS) $(libgpucoll_la_CXXFLAGS) -w -Og -g1 -fsanitize=$(sanitize_$*) \
+	  -shared -fPIC -x c++ - -o $@ -Wl,-soname,libgpucoll.so.0,-Bsymbolic-functions \
+	  -Wl,--defsym=gpucoll_fatbin=0 $(filter -L% -l%,$(libgpucoll_la_LIBADD))
+
 TESTS = tests/unit.test tests/cpu.test tests/cluster.test tests/component.test tests/perf.test \
   tests/tuning.test tests/info.test tests/multimem.test tests/compare.test tests/manual.test \
-  tests/api.test tests/faults.test tests/survivors.test tests/traces.test \
+  tests/api.test tests/faults.test tests/survivors.test tests/traces.test tests/sanitizers.test \
   tests/ucx_cuda.test tests/install.test \
   tests/gpu.test tests/examples.test tests/osu.test
 TEST_LOG_DRIVER = $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh

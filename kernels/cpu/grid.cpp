@@ -9,7 +9,7 @@
 namespace gpucoll {
 namespace {
 
-constexpr uint32_t kPatienceNs = 2000;
+constexpr uint32_t kCpuPatienceNs = 2000;
 
 }  // namespace
 
@@ -18,7 +18,7 @@ void run_grid(Program& program) {
   // A relay resumes only in `run_grid_to_end`, and so on the same thread.
   thread_local std::vector<RelayState> relays;
   if (program.courses > 0 && relays.size() < program.channels) relays.resize(program.channels);
-  program.patience_ns = std::min(program.patience_ns, kPatienceNs);
+  program.patience_ns = std::min(program.patience_ns, kCpuPatienceNs);
   for (uint32_t block = 0; block < program.channels; ++block) {
     CpuMachine machine(block, program.channels);
     program.courses > 0 ? Relay(machine, program, relays[block]).run()
@@ -27,7 +27,7 @@ void run_grid(Program& program) {
 }
 
 void run_grid_to_end(Program& program, Launcher& launcher) {
-  program.patience_ns = kPatienceNs;
+  program.patience_ns = kCpuPatienceNs;
   for (program.resume = false; !launcher.aborted(); program.resume = true) {
     launcher.prepare(program);
     run_grid(program);

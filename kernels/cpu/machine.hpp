@@ -102,8 +102,12 @@ class CpuMachine {
   /// Orders accesses to the same memory at different addresses.
   static void fence_aliases() {}
 
+  /// Not the library's: g++ 12 may compile `x += fetch_add(word, x)` to twice the old value.
   static uint32_t fetch_add(uint32_t* word, uint32_t value) {
-    return shared(word).fetch_add(value, std::memory_order_acq_rel);
+    uint32_t old = shared(word).load(std::memory_order_relaxed);
+    while (!shared(word).compare_exchange_weak(old, old + value, std::memory_order_acq_rel)) {
+    }
+    return old;
   }
 
   static void report(uint32_t* status, uint32_t value) {

@@ -105,7 +105,7 @@ class CudaMulticast final : public MulticastObject {
   std::vector<std::function<void()>> undo_;
 };
 
-std::optional<MulticastDriver> open_driver() {
+std::optional<MulticastDriver> open_multicast_driver() {
   if (Driver::load() == nullptr) return std::nullopt;
   MulticastDriver driver{*Driver::load()};
   GPUCOLL_MULTICAST_FUNCTIONS(GPUCOLL_RESOLVE)
@@ -121,7 +121,7 @@ std::unique_ptr<MulticastObject> make_cuda_multicast(const MulticastDriver& driv
 
 std::unique_ptr<MulticastObject> make_cuda_multicast(const DeviceInfo& device, int index,
                                                      int members, uint64_t bytes) {
-  static const std::optional<MulticastDriver> driver = open_driver();
+  static const std::optional<MulticastDriver> driver = open_multicast_driver();
   if (!driver) throw Error(Error::Kind::device, "the driver has no multicast functions");
   return make_cuda_multicast(*driver, static_cast<CUdevice>(device.ordinal), index, members, bytes);
 }

@@ -6,7 +6,7 @@
 namespace gpucoll {
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kTopologyVersion = 1;
 constexpr size_t kMostParts = 256;
 
 PciAddress address_in(const Field& field) {
@@ -35,7 +35,7 @@ void add_nvlinks(Topology& topology, Topology::Part& gpu, const Field& field) {
   }
 }
 
-Topology read(const Field& file) {
+Topology read_topology(const Field& file) {
   file.allow({"version", "gpus", "nics"});
   Topology topology;
   const std::vector<Field> gpus = file.list("gpus", kMostParts);
@@ -59,12 +59,13 @@ Json describe(const char* key, const Topology::Part& part) {
 
 Topology load_topology(const std::string& path) {
   Topology topology;
-  read_json_file("topology", path, kVersion, [&](const Field& file) { topology = read(file); });
+  read_json_file("topology", path, kTopologyVersion,
+                 [&](const Field& file) { topology = read_topology(file); });
   return topology;
 }
 
 void save_topology(const Topology& topology, const std::string& path) {
-  Json file = {{"version", kVersion}, {"gpus", Json::array()}, {"nics", Json::array()}};
+  Json file = {{"version", kTopologyVersion}, {"gpus", Json::array()}, {"nics", Json::array()}};
   for (const Topology::Part& gpu : topology.gpus) {
     Json& entry = file["gpus"].emplace_back(describe("pci", gpu));
     if (gpu.nvswitch_links > 0) entry["nvswitch_links"] = gpu.nvswitch_links;

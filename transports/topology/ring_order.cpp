@@ -16,9 +16,9 @@ uint64_t hop_cost(const Site& a, const Site& b) {
   return way == Distance::nvlink ? cost - std::ranges::count(a.nvlinks, b.pci) : cost;
 }
 
-class Search {
+class RingSearch {
  public:
-  explicit Search(std::span<const Site* const> sites) : size_(sites.size()), path_(size_) {
+  explicit RingSearch(std::span<const Site* const> sites) : size_(sites.size()), path_(size_) {
     for (size_t a = 0; a < size_; ++a) {
       for (size_t b = 0; b < size_; ++b) {
         costs_.push_back(hop_cost(*sites[a], *sites[b]));
@@ -60,6 +60,6 @@ class Search {
 
 }  // namespace
 
-std::vector<int> order_ring(std::span<const Site* const> sites) { return Search(sites).best; }
+std::vector<int> order_ring(std::span<const Site* const> sites) { return RingSearch(sites).best; }
 
 }  // namespace gpucoll

@@ -11,7 +11,7 @@ using Clock = std::chrono::steady_clock;
 constexpr Clock::duration kSpin = 2ms;
 constexpr Clock::duration kNap = 50us;
 /// Until then it pushes on what is left in the sockets. Afterwards the helper thread does.
-constexpr Clock::duration kVigil = 100ms;
+constexpr Clock::duration kTending = 100ms;
 
 Bytes describe(const Ferry::Job& job) {
   const Program& program = job.program;
@@ -97,11 +97,11 @@ void Ferry::tend() {
 }
 
 void Ferry::rest(Clock::duration idle) {
-  if (idle < kVigil) tend();
+  if (idle < kTending) tend();
   if (idle < kSpin) return std::this_thread::yield();
   std::unique_lock lock(mutex_);
   if (stopping_) return;
-  if (jobs_.empty() && idle > kVigil) return wake_.wait(lock);
+  if (jobs_.empty() && idle > kTending) return wake_.wait(lock);
   wake_.wait_for(lock, kNap);
 }
 

@@ -16,7 +16,7 @@ using gpucoll::Request;
 Engine* engine = nullptr;
 
 template <class Action>
-int guarded(Action action) {
+int reporting(Action action) {
   try {
     return action();
   } catch (const std::exception& error) {
@@ -67,7 +67,7 @@ void gpucoll_close() {
 
 gpucoll_team* gpucoll_team_create(const gpucoll_comm* comm) {
   gpucoll_team* team = nullptr;
-  guarded([&] {
+  reporting([&] {
     const std::lock_guard lock(engine->process().mutex);
     team = new gpucoll_team{std::make_shared<gpucoll::Team>(engine->process(), *comm)};
     return 0;
@@ -82,11 +82,11 @@ uint64_t gpucoll_team_count(gpucoll_team* team, gpucoll_counter counter) {
 }
 
 int gpucoll_call(gpucoll_team* team, const gpucoll_args* args, void** request) {
-  return guarded([&] { return engine->call(team->team, *args, request); });
+  return reporting([&] { return engine->call(team->team, *args, request); });
 }
 
 int gpucoll_request_start(gpucoll_request* request) {
-  return guarded([&] {
+  return reporting([&] {
     engine->start(*reinterpret_cast<Request*>(request));
     return 0;
   });

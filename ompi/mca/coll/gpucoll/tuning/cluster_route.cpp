@@ -6,14 +6,14 @@ namespace gpucoll {
 namespace {
 
 /// A message is long enough for its length to matter more than the cost of sending one.
-constexpr uint64_t kSmallestChunkBytes = 32 * kKiB;
+constexpr uint64_t kSmallestNetChunkBytes = 32 * kKiB;
 constexpr uint64_t kLargestChunkBytes = 256 * kKiB;
 /// The most that one block puts together in scratch.
 constexpr uint64_t kLargestWholeBytes = 128 * kKiB;
 
-class Layout {
+class ClusterLayout {
  public:
-  Layout(const Method& method, const Situation& situation)
+  ClusterLayout(const Method& method, const Situation& situation)
       : method_(method),
         situation_(situation),
         cluster_(*situation.cluster),
@@ -99,10 +99,10 @@ class Layout {
     const int sets = is_nvls(algorithm_) ? cluster_.rails() : 1;
     const uint64_t allowed = std::min(method_.most_channels, situation_.hardware.links.channels);
     const uint64_t most =
-        std::max<uint64_t>(1, std::min(room() / kSmallestChunkBytes, allowed) / sets);
+        std::max<uint64_t>(1, std::min(room() / kSmallestNetChunkBytes, allowed) / sets);
     const uint64_t useful = std::clamp<uint64_t>(
-        std::max(bytes / kSmallestChunkBytes, ceil_div(situation_.limits.least_channels, sets)), 1,
-        most);
+        std::max(bytes / kSmallestNetChunkBytes, ceil_div(situation_.limits.least_channels, sets)),
+        1, most);
 
     const bool trees =
         algorithm_ == Algorithm::double_tree || (sets > 1 && !has_shares(situation_.pattern));
@@ -134,7 +134,7 @@ class Layout {
 }  // namespace
 
 std::optional<Route> lay_out_on_cluster(const Method& method, const Situation& situation) {
-  const Layout layout(method, situation);
+  const ClusterLayout layout(method, situation);
   return layout.works() ? std::optional(layout.route()) : std::nullopt;
 }
 

@@ -14,9 +14,9 @@ constexpr uint64_t kLargestSlotBytes = 256 * kKiB;
 /// A multiple of every element size, of a cache line, and of the 240 bytes in two LL128 lines.
 constexpr uint64_t kLl128Granule = 1920;
 
-class Layout {
+class NodeLayout {
  public:
-  Layout(const Method& method, const Situation& situation)
+  NodeLayout(const Method& method, const Situation& situation)
       : method_(method),
         situation_(situation),
         hardware_(situation.hardware),
@@ -175,7 +175,7 @@ class Layout {
 }  // namespace
 
 std::optional<Route> lay_out_on_node(const Method& method, const Situation& situation) {
-  Layout layout(method, situation);
+  NodeLayout layout(method, situation);
   return layout.works() ? std::optional(layout.route()) : std::nullopt;
 }
 
