@@ -11,7 +11,8 @@ bin_PROGRAMS =
 noinst_PROGRAMS =
 noinst_DATA =
 CLEANFILES =
-EXTRA_DIST = autogen.sh scripts packaging/gpucoll.pc.in packaging/spack_repo/gpucoll/repo.yaml \
+EXTRA_DIST = autogen.sh scripts packaging/libgpucoll.map packaging/libgpucoll-engine.map \
+  packaging/gpucoll.pc.in packaging/spack_repo/gpucoll/repo.yaml \
   packaging/spack_repo/gpucoll/packages/gpucoll/package.py
 
 nobase_dist_doc_DATA = LICENSE README.md docs/api.md docs/architecture.md docs/cluster.md \
@@ -19,21 +20,33 @@ nobase_dist_doc_DATA = LICENSE README.md docs/api.md docs/architecture.md docs/c
   docs/parameters.md docs/performance.md docs/testing.md docs/topology.md \
   docs/troubleshooting.md docs/tuning.md
 
-# The engine, the kernels and the C interface. It knows nothing of Open MPI's internals.
+# The C interface, which exports only what gpucoll.h declares.
 lib_LTLIBRARIES = libgpucoll.la
 include_HEADERS = include/gpucoll.h
-libgpucoll_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS) $(MPI_CPPFLAGS) $(UCX_CPPFLAGS)
-libgpucoll_la_CXXFLAGS = $(AM_CXXFLAGS) -fno-semantic-interposition
-libgpucoll_la_LDFLAGS = -Wl,-z,nodelete -Wl,-Bsymbolic-functions
-libgpucoll_la_LIBADD = -ldl -lhwloc $(MPI_LIBS) $(UCX_LIBS)
-libgpucoll_la_SOURCES = $(kernel_headers) \
+libgpucoll_la_CPPFLAGS = $(libgpucoll_engine_la_CPPFLAGS)
+libgpucoll_la_LDFLAGS = -R $(pkglibdir) -Wl,-z,nodelete \
+  -Wl,--version-script=$(srcdir)/packaging/libgpucoll.map
+libgpucoll_la_LIBADD = libgpucoll-engine.la $(MPI_LIBS)
+libgpucoll_la_SOURCES = \
+  ompi/mca/coll/gpucoll/api/calls.cpp ompi/mca/coll/gpucoll/api/communicators.cpp \
+  ompi/mca/coll/gpucoll/api/entry.cpp ompi/mca/coll/gpucoll/api/entry.hpp \
+  ompi/mca/coll/gpucoll/api/handles.cpp
+
+# The engine and the kernels, private to the C interface, the component and the tools. It knows
+# nothing of Open MPI's internals.
+pkglib_LTLIBRARIES = libgpucoll-engine.la
+libgpucoll_engine_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS) $(MPI_CPPFLAGS) $(UCX_CPPFLAGS)
+libgpucoll_engine_la_CXXFLAGS = $(AM_CXXFLAGS) -fno-semantic-interposition
+libgpucoll_engine_la_LDFLAGS = -avoid-version -Wl,-z,nodelete -Wl,-Bsymbolic-functions \
+  -Wl,--version-script=$(srcdir)/packaging/libgpucoll-engine.map
+libgpucoll_engine_la_LIBADD = -ldl -lhwloc $(UCX_LIBS)
+libgpucoll_engine_la_SOURCES = $(kernel_headers) \
   files/json_file.cpp files/json_file.hpp kernels/cpu/arithmetic.cpp kernels/cpu/arithmetic.hpp \
   kernels/cpu/cpu.cpp kernels/cpu/cpu.hpp kernels/cpu/grid.cpp kernels/cpu/grid.hpp \
-  kernels/cpu/guarded.cpp kernels/cpu/guarded.hpp \
-  kernels/cpu/machine.hpp kernels/cpu/run_block.hpp kernels/cpu/segment.cpp \
-  kernels/cpu/segment.hpp kernels/cuda/cuda.hpp kernels/device.hpp kernels/error.hpp \
-  kernels/hash.hpp kernels/descriptor.hpp kernels/launcher.hpp kernels/thread.hpp \
-  ompi/mca/coll/gpucoll/algorithms/algorithms.cpp \
+  kernels/cpu/guarded.cpp kernels/cpu/guarded.hpp kernels/cpu/machine.hpp \
+  kernels/cpu/run_block.hpp kernels/cpu/segment.cpp kernels/cpu/segment.hpp kernels/cuda/cuda.hpp \
+  kernels/descriptor.hpp kernels/device.hpp kernels/error.hpp kernels/hash.hpp \
+  kernels/launcher.hpp kernels/thread.hpp ompi/mca/coll/gpucoll/algorithms/algorithms.cpp \
   ompi/mca/coll/gpucoll/algorithms/algorithms.hpp ompi/mca/coll/gpucoll/algorithms/bruck.cpp \
   ompi/mca/coll/gpucoll/algorithms/chain.cpp ompi/mca/coll/gpucoll/algorithms/cluster.cpp \
   ompi/mca/coll/gpucoll/algorithms/cluster.hpp ompi/mca/coll/gpucoll/algorithms/collnet.cpp \
@@ -45,41 +58,37 @@ libgpucoll_la_SOURCES = $(kernel_headers) \
   ompi/mca/coll/gpucoll/algorithms/ring.cpp ompi/mca/coll/gpucoll/algorithms/rings.cpp \
   ompi/mca/coll/gpucoll/algorithms/switch.hpp ompi/mca/coll/gpucoll/algorithms/task.hpp \
   ompi/mca/coll/gpucoll/algorithms/tree.cpp ompi/mca/coll/gpucoll/algorithms/two_shot.cpp \
-  ompi/mca/coll/gpucoll/api/calls.cpp ompi/mca/coll/gpucoll/api/communicators.cpp \
-  ompi/mca/coll/gpucoll/api/entry.cpp ompi/mca/coll/gpucoll/api/entry.hpp \
-  ompi/mca/coll/gpucoll/api/handles.cpp ompi/mca/coll/gpucoll/engine/address_book.hpp \
-  ompi/mca/coll/gpucoll/engine/agreement.cpp ompi/mca/coll/gpucoll/engine/agreement.hpp \
-  ompi/mca/coll/gpucoll/engine/balance.hpp ompi/mca/coll/gpucoll/engine/ballot.hpp \
-  ompi/mca/coll/gpucoll/engine/binder.cpp ompi/mca/coll/gpucoll/engine/binder.hpp \
-  ompi/mca/coll/gpucoll/engine/board.cpp ompi/mca/coll/gpucoll/engine/board.hpp \
-  ompi/mca/coll/gpucoll/engine/bridge.cpp ompi/mca/coll/gpucoll/engine/bridge.h \
-  ompi/mca/coll/gpucoll/engine/buffer.cpp ompi/mca/coll/gpucoll/engine/buffer.hpp \
-  ompi/mca/coll/gpucoll/engine/call.cpp ompi/mca/coll/gpucoll/engine/call.hpp \
-  ompi/mca/coll/gpucoll/engine/catalogue.cpp ompi/mca/coll/gpucoll/engine/catalogue.hpp \
-  ompi/mca/coll/gpucoll/engine/collnet.cpp ompi/mca/coll/gpucoll/engine/collnet.hpp \
-  ompi/mca/coll/gpucoll/engine/console.hpp ompi/mca/coll/gpucoll/engine/datatype.cpp \
-  ompi/mca/coll/gpucoll/engine/datatype.hpp ompi/mca/coll/gpucoll/engine/endpoint.cpp \
-  ompi/mca/coll/gpucoll/engine/endpoint.hpp ompi/mca/coll/gpucoll/engine/engine.cpp \
-  ompi/mca/coll/gpucoll/engine/engine.hpp ompi/mca/coll/gpucoll/engine/flight.cpp \
-  ompi/mca/coll/gpucoll/engine/flight.hpp ompi/mca/coll/gpucoll/engine/helper.cpp \
-  ompi/mca/coll/gpucoll/engine/helper.hpp ompi/mca/coll/gpucoll/engine/kept_args.hpp \
-  ompi/mca/coll/gpucoll/engine/legs.cpp ompi/mca/coll/gpucoll/engine/legs.hpp \
-  ompi/mca/coll/gpucoll/engine/linker.cpp ompi/mca/coll/gpucoll/engine/linker.hpp \
-  ompi/mca/coll/gpucoll/engine/log.hpp ompi/mca/coll/gpucoll/engine/mappings.cpp \
-  ompi/mca/coll/gpucoll/engine/mappings.hpp \
+  ompi/mca/coll/gpucoll/engine/address_book.hpp ompi/mca/coll/gpucoll/engine/agreement.cpp \
+  ompi/mca/coll/gpucoll/engine/agreement.hpp ompi/mca/coll/gpucoll/engine/balance.hpp \
+  ompi/mca/coll/gpucoll/engine/ballot.hpp ompi/mca/coll/gpucoll/engine/binder.cpp \
+  ompi/mca/coll/gpucoll/engine/binder.hpp ompi/mca/coll/gpucoll/engine/board.cpp \
+  ompi/mca/coll/gpucoll/engine/board.hpp ompi/mca/coll/gpucoll/engine/bridge.cpp \
+  ompi/mca/coll/gpucoll/engine/bridge.h ompi/mca/coll/gpucoll/engine/buffer.cpp \
+  ompi/mca/coll/gpucoll/engine/buffer.hpp ompi/mca/coll/gpucoll/engine/call.cpp \
+  ompi/mca/coll/gpucoll/engine/call.hpp ompi/mca/coll/gpucoll/engine/catalogue.cpp \
+  ompi/mca/coll/gpucoll/engine/catalogue.hpp ompi/mca/coll/gpucoll/engine/collnet.cpp \
+  ompi/mca/coll/gpucoll/engine/collnet.hpp ompi/mca/coll/gpucoll/engine/console.hpp \
+  ompi/mca/coll/gpucoll/engine/datatype.cpp ompi/mca/coll/gpucoll/engine/datatype.hpp \
+  ompi/mca/coll/gpucoll/engine/endpoint.cpp ompi/mca/coll/gpucoll/engine/endpoint.hpp \
+  ompi/mca/coll/gpucoll/engine/engine.cpp ompi/mca/coll/gpucoll/engine/engine.hpp \
+  ompi/mca/coll/gpucoll/engine/flight.cpp ompi/mca/coll/gpucoll/engine/flight.hpp \
+  ompi/mca/coll/gpucoll/engine/helper.cpp ompi/mca/coll/gpucoll/engine/helper.hpp \
+  ompi/mca/coll/gpucoll/engine/kept_args.hpp ompi/mca/coll/gpucoll/engine/legs.cpp \
+  ompi/mca/coll/gpucoll/engine/legs.hpp ompi/mca/coll/gpucoll/engine/linker.cpp \
+  ompi/mca/coll/gpucoll/engine/linker.hpp ompi/mca/coll/gpucoll/engine/log.hpp \
+  ompi/mca/coll/gpucoll/engine/mappings.cpp ompi/mca/coll/gpucoll/engine/mappings.hpp \
   ompi/mca/coll/gpucoll/engine/notices.cpp ompi/mca/coll/gpucoll/engine/notices.hpp \
-  ompi/mca/coll/gpucoll/engine/operation.cpp \
-  ompi/mca/coll/gpucoll/engine/operation.hpp ompi/mca/coll/gpucoll/engine/page.hpp \
-  ompi/mca/coll/gpucoll/engine/piece.hpp ompi/mca/coll/gpucoll/engine/pool.cpp \
-  ompi/mca/coll/gpucoll/engine/pool.hpp ompi/mca/coll/gpucoll/engine/preferences.cpp \
-  ompi/mca/coll/gpucoll/engine/preferences.hpp ompi/mca/coll/gpucoll/engine/preparation.cpp \
-  ompi/mca/coll/gpucoll/engine/preparation.hpp ompi/mca/coll/gpucoll/engine/process.cpp \
-  ompi/mca/coll/gpucoll/engine/process.hpp ompi/mca/coll/gpucoll/engine/referendum.cpp \
-  ompi/mca/coll/gpucoll/engine/referendum.hpp ompi/mca/coll/gpucoll/engine/request.cpp \
-  ompi/mca/coll/gpucoll/engine/request.hpp ompi/mca/coll/gpucoll/engine/roster.cpp \
-  ompi/mca/coll/gpucoll/engine/roster.hpp ompi/mca/coll/gpucoll/engine/routing.cpp \
-  ompi/mca/coll/gpucoll/engine/routing.hpp ompi/mca/coll/gpucoll/engine/run_queue.hpp \
-  ompi/mca/coll/gpucoll/engine/sentries.hpp \
+  ompi/mca/coll/gpucoll/engine/operation.cpp ompi/mca/coll/gpucoll/engine/operation.hpp \
+  ompi/mca/coll/gpucoll/engine/page.hpp ompi/mca/coll/gpucoll/engine/piece.hpp \
+  ompi/mca/coll/gpucoll/engine/pool.cpp ompi/mca/coll/gpucoll/engine/pool.hpp \
+  ompi/mca/coll/gpucoll/engine/preferences.cpp ompi/mca/coll/gpucoll/engine/preferences.hpp \
+  ompi/mca/coll/gpucoll/engine/preparation.cpp ompi/mca/coll/gpucoll/engine/preparation.hpp \
+  ompi/mca/coll/gpucoll/engine/process.cpp ompi/mca/coll/gpucoll/engine/process.hpp \
+  ompi/mca/coll/gpucoll/engine/referendum.cpp ompi/mca/coll/gpucoll/engine/referendum.hpp \
+  ompi/mca/coll/gpucoll/engine/request.cpp ompi/mca/coll/gpucoll/engine/request.hpp \
+  ompi/mca/coll/gpucoll/engine/roster.cpp ompi/mca/coll/gpucoll/engine/roster.hpp \
+  ompi/mca/coll/gpucoll/engine/routing.cpp ompi/mca/coll/gpucoll/engine/routing.hpp \
+  ompi/mca/coll/gpucoll/engine/run_queue.hpp ompi/mca/coll/gpucoll/engine/sentries.hpp \
   ompi/mca/coll/gpucoll/engine/staging.cpp ompi/mca/coll/gpucoll/engine/staging.hpp \
   ompi/mca/coll/gpucoll/engine/statistics.hpp ompi/mca/coll/gpucoll/engine/team.cpp \
   ompi/mca/coll/gpucoll/engine/team.hpp ompi/mca/coll/gpucoll/engine/trace.cpp \
@@ -126,35 +135,34 @@ kernel_headers = \
   kernels/reduce/minifloat.hpp kernels/reduce/reduce.hpp kernels/reduce/scale.hpp
 
 if WITH_CUDA
-libgpucoll_la_SOURCES += kernels/cuda/backend.cpp kernels/cuda/context.hpp \
+libgpucoll_engine_la_SOURCES += kernels/cuda/backend.cpp kernels/cuda/context.hpp \
   kernels/cuda/device.cpp kernels/cuda/module.cpp kernels/cuda/module.hpp \
   kernels/cuda/sequencer.cpp kernels/cuda/driver.cpp kernels/cuda/driver.hpp \
   transports/nvls/cuda.cpp transports/nvls/driver.hpp
-nodist_libgpucoll_la_SOURCES = kernels/cuda/kernels.fatbin.c
+nodist_libgpucoll_engine_la_SOURCES = kernels/cuda/kernels.fatbin.c
 kernels/cuda/kernels.fatbin: kernels/cuda/kernels.cu $(kernel_headers) Makefile
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(NVCC) $(NVCC_FLAGS) -fatbin -o $@ $<
 kernels/cuda/kernels.fatbin.c: kernels/cuda/kernels.fatbin
 	$(AM_V_GEN)$(BIN2C) --const --type longlong --name gpucoll_fatbin $< >$@
 else
-libgpucoll_la_SOURCES += kernels/cuda/absent.cpp transports/nvls/absent.cpp
+libgpucoll_engine_la_SOURCES += kernels/cuda/absent.cpp transports/nvls/absent.cpp
 endif
 if WITH_UCX
-libgpucoll_la_SOURCES += transports/ucx/worker.cpp
+libgpucoll_engine_la_SOURCES += transports/ucx/worker.cpp
 else
-libgpucoll_la_SOURCES += transports/ucx/absent.cpp
+libgpucoll_engine_la_SOURCES += transports/ucx/absent.cpp
 endif
 EXTRA_DIST += kernels/cuda/kernels.cu
 CLEANFILES += kernels/cuda/kernels.fatbin kernels/cuda/kernels.fatbin.c
 
 # The component. It stays loaded, since datatypes may outlive it with its attribute on them.
 # Functions are bound lazily, so that the wrong Open MPI can load it and be refused.
-# -R lets it find the library before ldconfig has run.
 component_LTLIBRARIES = mca_coll_gpucoll.la
 mca_coll_gpucoll_la_CPPFLAGS = $(AM_CPPFLAGS) $(VERSION_CPPFLAGS) $(COMPONENT_CPPFLAGS) \
   -idirafter $(srcdir)/ompi/mca/coll/gpucoll/fallback
 mca_coll_gpucoll_la_CFLAGS = $(AM_CFLAGS) $(COMPONENT_CFLAGS) -fvisibility=hidden
-mca_coll_gpucoll_la_LDFLAGS = -module -avoid-version -R $(libdir) -Wl,-z,nodelete -Wl,-z,lazy
-mca_coll_gpucoll_la_LIBADD = libgpucoll.la $(MPI_LIBS)
+mca_coll_gpucoll_la_LDFLAGS = -module -avoid-version -R $(pkglibdir) -Wl,-z,nodelete -Wl,-z,lazy
+mca_coll_gpucoll_la_LIBADD = libgpucoll-engine.la $(MPI_LIBS)
 mca_coll_gpucoll_la_SOURCES = \
   ompi/mca/coll/gpucoll/coll_gpucoll.h ompi/mca/coll/gpucoll/coll_gpucoll_abi.c \
   ompi/mca/coll/gpucoll/coll_gpucoll_collectives.c ompi/mca/coll/gpucoll/coll_gpucoll_comm.c \
@@ -165,9 +173,9 @@ mca_coll_gpucoll_la_SOURCES = \
   ompi/mca/coll/gpucoll/compat.h \
   ompi/mca/coll/gpucoll/fallback/ompi/mpi/fortran/base/fint_2_int.h
 
-# The library must be in place before the component is linked against it again.
-install_component = install-componentLTLIBRARIES
-$(install_component): install-libLTLIBRARIES
+# The engine must be in place before the others are linked against it again.
+install_dependents = install-componentLTLIBRARIES install-libLTLIBRARIES
+$(install_dependents): install-pkglibLTLIBRARIES
 
 # env.sh, once for the build tree and once for the installation.
 write_env = sed -e 's|@tools[@]|$(1)|; s|@component[@]|$(2)|; s|@pkgconfig[@]|$(3)|' \

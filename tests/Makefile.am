@@ -5,7 +5,7 @@ check_LTLIBRARIES = tests/libsupport.la tests/pretend_nvml.la tests/pretend_prof
 check_PROGRAMS = tests/unit-tests tests/mpi-tests tests/differential-tests
 
 test_cppflags = $(AM_CPPFLAGS) $(APP_CPPFLAGS)
-test_libs = tests/libsupport.la libgpucoll.la $(APP_LIBS)
+test_libs = tests/libsupport.la libgpucoll.la libgpucoll-engine.la $(APP_LIBS)
 
 tests_libsupport_la_CPPFLAGS = $(test_cppflags)
 tests_libsupport_la_SOURCES = \
@@ -22,9 +22,9 @@ tests_pretend_profiler_la_SOURCES = tests/support/pretend_profiler.c
 
 tests_unit_tests_CPPFLAGS = $(test_cppflags) $(source_cppflags)
 tests_unit_tests_LDFLAGS = -no-install
-tests_unit_tests_LDADD = libgpucoll.la -lgtest
+tests_unit_tests_LDADD = libgpucoll-engine.la -lgtest
 tests_unit_tests_SOURCES = \
-  tests/unit/adversarial_machine.hpp tests/unit/peers_test.cpp \
+  tests/unit/adversarial_machine.hpp tests/unit/call_test.cpp tests/unit/peers_test.cpp \
   tests/unit/schedule.cpp tests/unit/schedule.hpp \
   tests/unit/visibility.cpp tests/unit/visibility.hpp \
   tests/unit/adversary.cpp tests/unit/adversary.hpp tests/unit/checker.cpp tests/unit/checker.hpp \
@@ -58,7 +58,7 @@ check_PROGRAMS += tests/faulty-job
 endif
 tests_faults_libcuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
 tests_faults_libcuda_la_LDFLAGS = -version-number 1 -rpath /nowhere
-tests_faults_libcuda_la_LIBADD = libgpucoll.la -ldl
+tests_faults_libcuda_la_LIBADD = libgpucoll-engine.la -ldl
 tests_faults_libcuda_la_SOURCES = tests/faults/device_memory.cpp tests/faults/device_memory.hpp \
   tests/faults/driver.cpp tests/faults/injector.cpp tests/faults/injector.hpp \
   tests/faults/interposed.cpp
@@ -78,16 +78,17 @@ tests_differential_tests_SOURCES = \
   tests/differential/side.hpp tests/differential/trial.cpp tests/differential/trial.hpp \
   tests/differential/types.cpp tests/differential/types.hpp
 
-# The library with sanitizers, and without the GPU's kernels. As one unit it compiles in a third of
-# the time, so no two of its files may give one name to different things.
+# Both libraries with sanitizers, and without the GPU's kernels. As one unit they compile in a third of
+# the time, so no two of their files may give one name to different things.
 sanitize_address = address,undefined
 sanitize_thread = thread
 CLEANFILES += tests/libgpucoll-address.so tests/libgpucoll-thread.so
 tests/libgpucoll-%.so: libgpucoll.la
-	$(AM_V_CXX)printf '#include "%s"\n' $(filter %.cpp,$(libgpucoll_la_SOURCES)) | \
-	  $(CXX) $(libgpucoll_la_CPPFLAGS) $(libgpucoll_la_CXXFLAGS) -w -Og -g1 -fsanitize=$(sanitize_$*) \
-	  -shared -fPIC -x c++ - -o $@ -Wl,-soname,libgpucoll.so.0,-Bsymbolic-functions \
-	  -Wl,--defsym=gpucoll_fatbin=0 $(filter -L% -l%,$(libgpucoll_la_LIBADD))
+	$(AM_V_CXX)printf '#include "%s"\n' \
+	  $(filter %.cpp,$(libgpucoll_la_SOURCES) $(libgpucoll_engine_la_SOURCES)) | \
+	  $(CXX) $(libgpucoll_la_CPPFLAGS) $(libgpucoll_engine_la_CXXFLAGS) -w -Og -g1 -fsanitize=$(sanitize_$*) \
+	  -shared -fPIC -x c++ - -o $@ -Wl,-soname,libgpucoll-engine.so,-Bsymbolic-functions \
+	  -Wl,--defsym=gpucoll_fatbin=0 $(filter -L% -l%,$(libgpucoll_engine_la_LIBADD) $(MPI_LIBS))
 
 TESTS = tests/unit.test tests/cpu.test tests/cluster.test tests/component.test tests/perf.test \
   tests/tuning.test tests/info.test tests/multimem.test tests/compare.test tests/manual.test \

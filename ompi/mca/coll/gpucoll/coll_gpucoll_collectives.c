@@ -8,52 +8,56 @@
 typedef struct ompi_datatype_t* Type;
 
 /* clang-format off */
-#define SEND_PARAMETERS const void* sbuf, int scount, Type stype,
+#define SEND_PARAMETERS const void* sbuf, gpucoll_count scount, Type stype,
 #define SEND_FIELDS .send = {.buffer = (void*)sbuf, .count = scount, .type = stype},
 #define SEND_ARGUMENTS send->buffer, send->count, send->type,
 
-#define RECV_PARAMETERS void* rbuf, int rcount, Type rtype,
+#define RECV_PARAMETERS void* rbuf, gpucoll_count rcount, Type rtype,
 #define RECV_FIELDS .recv = {.buffer = rbuf, .count = rcount, .type = rtype},
 #define RECV_ARGUMENTS recv->buffer, recv->count, recv->type,
 
-#define SENDV_PARAMETERS const void* sbuf, const int* scounts, const int* sdisps, Type stype,
-#define SENDV_FIELDS .send = {(void*)sbuf, .type = stype, .counts = scounts, .displacements = sdisps},
-#define SENDV_ARGUMENTS send->buffer, send->counts, send->displacements, send->type,
+/* Counts, and displacements of a `kind`. */
+#define ARRAY_PARAMETERS(s, kind) gpucoll_counts s##counts, gpucoll_##kind s##disps
+#define ARRAY_FIELDS(s, kind) GPUCOLL_FIELDS_counts(s##counts), GPUCOLL_FIELDS_##kind(s##disps)
+#define ARRAY_ARGUMENTS(side, kind) GPUCOLL_OF_counts(side), GPUCOLL_OF_##kind(side)
 
-#define RECVV_PARAMETERS void* rbuf, const int* rcounts, const int* rdisps, Type rtype,
-#define RECVV_FIELDS .recv = {rbuf, .type = rtype, .counts = rcounts, .displacements = rdisps},
-#define RECVV_ARGUMENTS recv->buffer, recv->counts, recv->displacements, recv->type,
+#define SENDV_PARAMETERS const void* sbuf, ARRAY_PARAMETERS(s, displacements), Type stype,
+#define SENDV_FIELDS .send = {(void*)sbuf, .type = stype, ARRAY_FIELDS(s, displacements)},
+#define SENDV_ARGUMENTS send->buffer, ARRAY_ARGUMENTS(send, displacements), send->type,
 
-/* Alltoallw and Neighbor_alltoallw differ in the width of their displacements. */
-#define TYPED_PARAMETERS(Displacement)                                                 \
-  const void* sbuf, const int* scounts, const Displacement* sdisps, const Type* stypes, \
-  void* rbuf, const int* rcounts, const Displacement* rdisps, const Type* rtypes,
-#define TYPED_FIELDS(field)                                                                  \
-  .send = {(void*)sbuf, .counts = scounts, .field = sdisps, .types = (void* const*)stypes}, \
-  .recv = {rbuf, .counts = rcounts, .field = rdisps, .types = (void* const*)rtypes},
-#define TYPED_ARGUMENTS(field)                                        \
-  send->buffer, send->counts, send->field, (const Type*)send->types, \
-  recv->buffer, recv->counts, recv->field, (const Type*)recv->types,
+#define RECVV_PARAMETERS void* rbuf, ARRAY_PARAMETERS(r, displacements), Type rtype,
+#define RECVV_FIELDS .recv = {rbuf, .type = rtype, ARRAY_FIELDS(r, displacements)},
+#define RECVV_ARGUMENTS recv->buffer, ARRAY_ARGUMENTS(recv, displacements), recv->type,
 
-#define W_PARAMETERS TYPED_PARAMETERS(int)
+#define TYPED_PARAMETERS(kind)                                     \
+  const void* sbuf, ARRAY_PARAMETERS(s, kind), const Type* stypes, \
+  void* rbuf, ARRAY_PARAMETERS(r, kind), const Type* rtypes,
+#define TYPED_FIELDS(kind)                                                     \
+  .send = {(void*)sbuf, ARRAY_FIELDS(s, kind), .types = (void* const*)stypes}, \
+  .recv = {rbuf, ARRAY_FIELDS(r, kind), .types = (void* const*)rtypes},
+#define TYPED_ARGUMENTS(kind)                                          \
+  send->buffer, ARRAY_ARGUMENTS(send, kind), (const Type*)send->types, \
+  recv->buffer, ARRAY_ARGUMENTS(recv, kind), (const Type*)recv->types,
+
+#define W_PARAMETERS TYPED_PARAMETERS(displacements)
 #define W_FIELDS TYPED_FIELDS(displacements)
 #define W_ARGUMENTS TYPED_ARGUMENTS(displacements)
 
-#define WIDE_W_PARAMETERS TYPED_PARAMETERS(MPI_Aint)
-#define WIDE_W_FIELDS TYPED_FIELDS(wide_displacements)
-#define WIDE_W_ARGUMENTS TYPED_ARGUMENTS(wide_displacements)
+#define WIDE_W_PARAMETERS TYPED_PARAMETERS(spacings)
+#define WIDE_W_FIELDS TYPED_FIELDS(spacings)
+#define WIDE_W_ARGUMENTS TYPED_ARGUMENTS(spacings)
 
-#define REDUCE_PARAMETERS const void* sbuf, void* rbuf, int count, Type type, ompi_op_t* op,
+#define REDUCE_PARAMETERS const void* sbuf, void* rbuf, gpucoll_count count, Type type, ompi_op_t* op,
 #define REDUCE_FIELDS                                  \
   .send = {(void*)sbuf, .count = count, .type = type}, \
   .recv = {rbuf, .count = count, .type = type}, .op = op,
 #define REDUCE_ARGUMENTS send->buffer, recv->buffer, send->count, send->type, args->op,
 
-#define REDUCEV_PARAMETERS const void* sbuf, void* rbuf, const int* counts, Type type, ompi_op_t* op,
-#define REDUCEV_FIELDS                                   \
-  .send = {(void*)sbuf, .type = type, .counts = counts}, \
-  .recv = {rbuf, .count = counts[ompi_comm_rank(comm)], .type = type}, .op = op,
-#define REDUCEV_ARGUMENTS send->buffer, recv->buffer, send->counts, send->type, args->op,
+#define REDUCEV_PARAMETERS const void* sbuf, void* rbuf, gpucoll_counts all, Type type, ompi_op_t* op,
+#define REDUCEV_FIELDS                                             \
+  .send = {(void*)sbuf, .type = type, GPUCOLL_FIELDS_counts(all)}, \
+  .recv = {rbuf, .count = GPUCOLL_COUNT_AT(all, ompi_comm_rank(comm)), .type = type}, .op = op,
+#define REDUCEV_ARGUMENTS send->buffer, recv->buffer, GPUCOLL_OF_counts(send), send->type, args->op,
 
 #define ROOT_PARAMETERS int root,
 #define ROOT_FIELDS .root = root,

@@ -51,13 +51,33 @@ static int enable(mca_coll_base_module_t* base, ompi_communicator_t* comm) {
       .remote_size = OMPI_COMM_IS_INTER(comm) ? ompi_comm_remote_size(comm) : 0};
   gpucoll_context_id(comm, shape.id);
   module->team = gpucoll_team_create(&shape);
-  return module->team != NULL ? OMPI_SUCCESS : OMPI_ERR_OUT_OF_RESOURCE;
+  if (module->team == NULL) return OMPI_ERR_OUT_OF_RESOURCE;
+#define SLOT(name) \
+  if (base->coll_##name != NULL) GPUCOLL_INSTALL(comm, name, base->coll_##name, base);
+  ALL_SLOTS
+#undef SLOT
+  return OMPI_SUCCESS;
 }
+
+#if OMPI_MAJOR_VERSION >= 6
+static int disable(mca_coll_base_module_t* base, ompi_communicator_t* comm) {
+  const mca_coll_base_comm_coll_t* stock = &((mca_coll_gpucoll_module_t*)base)->stock;
+#define SLOT(name)                                \
+  if (comm->c_coll->coll_##name##_module == base) \
+    GPUCOLL_INSTALL(comm, name, stock->coll_##name, stock->coll_##name##_module);
+  ALL_SLOTS
+#undef SLOT
+  return OMPI_SUCCESS;
+}
+#endif
 
 mca_coll_base_module_t* mca_coll_gpucoll_module_create(void) {
   mca_coll_gpucoll_module_t* module = OBJ_NEW(mca_coll_gpucoll_module_t);
   if (module == NULL) return NULL;
   module->super.coll_module_enable = enable;
+#if OMPI_MAJOR_VERSION >= 6
+  module->super.coll_module_disable = disable;
+#endif
   mca_coll_gpucoll_fill_slots(&module->super);
   return &module->super;
 }

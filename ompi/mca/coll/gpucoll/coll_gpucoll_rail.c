@@ -32,6 +32,8 @@ int mca_coll_gpucoll_call_stock_on_rail(void* handle, const int* ranks, int coun
   const int error = module->rail == NULL ? make_rail(module, ranks, count) : MPI_SUCCESS;
   if (error != MPI_SUCCESS) return error;
   /* gpucoll passes it on, since the thread is serving a collnet. */
-  return PMPI_Allreduce(args->send.buffer, args->recv.buffer, args->recv.count, args->recv.type,
-                        args->op, module->rail);
+  const mca_coll_base_comm_coll_t* table = module->rail->c_coll;
+  return table->coll_allreduce(args->send.buffer, args->recv.buffer, args->recv.count,
+                               args->recv.type, args->op, module->rail,
+                               table->coll_allreduce_module);
 }

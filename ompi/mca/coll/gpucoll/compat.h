@@ -49,11 +49,15 @@ static inline bool gpucoll_info_get(opal_info_t* info, const char* key, char* va
   return found != 0;
 }
 
-#elif OMPI_MAJOR_VERSION == 5 && OMPI_MINOR_VERSION == 0
+#elif (OMPI_MAJOR_VERSION == 5 && OMPI_MINOR_VERSION == 0) || OMPI_MAJOR_VERSION == 6
 
 #include "opal/mca/pmix/pmix-internal.h"
 
+#if OMPI_MAJOR_VERSION == 5
 #define GPUCOLL_COLL_VERSION MCA_COLL_BASE_VERSION_2_4_0
+#else
+#define GPUCOLL_COLL_VERSION MCA_COLL_BASE_VERSION_3_0_0
+#endif
 #define GPUCOLL_NODE_SCOPE PMIX_LOCAL
 #define GPUCOLL_JOB_SCOPE PMIX_GLOBAL
 #define GPUCOLL_HAVE_SHORT_FLOAT
@@ -77,6 +81,48 @@ static inline bool gpucoll_info_get(opal_info_t* info, const char* key, char* va
 
 #else
 #error "gpucoll needs Open MPI 4.1 or 5.0"
+#endif
+
+/* Counts and displacements. FIELDS puts an array into a `gpucoll_side`, and OF reads it back.
+ * "Spacings" are the displacements of Neighbor_alltoallw. */
+#if OMPI_MAJOR_VERSION < 6
+
+typedef int gpucoll_count;
+typedef const int* gpucoll_counts;
+typedef const int* gpucoll_displacements;
+typedef const MPI_Aint* gpucoll_spacings;
+#define GPUCOLL_COUNT_AT(array, index) (array)[index]
+#define GPUCOLL_FIELDS_counts(array) .counts = (array)
+#define GPUCOLL_FIELDS_displacements(array) .displacements = (array)
+#define GPUCOLL_FIELDS_spacings(array) .wide_displacements = (array)
+#define GPUCOLL_OF_counts(side) (side)->counts
+#define GPUCOLL_OF_displacements(side) (side)->displacements
+#define GPUCOLL_OF_spacings(side) (side)->wide_displacements
+/* Open MPI copies a module's functions to the communicator. */
+#define GPUCOLL_INSTALL(comm, name, function, module) (void)(comm)
+
+#else
+
+typedef size_t gpucoll_count;
+typedef ompi_count_array_t gpucoll_counts;
+typedef ompi_disp_array_t gpucoll_displacements;
+typedef ompi_disp_array_t gpucoll_spacings;
+#define GPUCOLL_COUNT_AT(array, index) ompi_count_array_get(array, index)
+#define GPUCOLL_FIELDS_(field, kind, array)                                             \
+  .field = ompi_##kind##_array_is_64bit(array) ? NULL : ompi_##kind##_array_ptr(array), \
+  .wide_##field = ompi_##kind##_array_is_64bit(array) ? ompi_##kind##_array_ptr(array) : NULL
+#define GPUCOLL_OF_(field, kind, side)                                               \
+  ((side)->wide_##field != NULL ? ompi_##kind##_array_create_c((side)->wide_##field) \
+                                : ompi_##kind##_array_create((side)->field))
+#define GPUCOLL_FIELDS_counts(array) GPUCOLL_FIELDS_(counts, count, array)
+#define GPUCOLL_FIELDS_displacements(array) GPUCOLL_FIELDS_(displacements, disp, array)
+#define GPUCOLL_FIELDS_spacings GPUCOLL_FIELDS_displacements
+#define GPUCOLL_OF_counts(side) GPUCOLL_OF_(counts, count, side)
+#define GPUCOLL_OF_displacements(side) GPUCOLL_OF_(displacements, disp, side)
+#define GPUCOLL_OF_spacings GPUCOLL_OF_displacements
+#define GPUCOLL_INSTALL(comm, name, function, module) \
+  MCA_COLL_INSTALL_API(comm, name, function, module, "gpucoll")
+
 #endif
 
 #if OMPI_MAJOR_VERSION >= 5 && OPAL_ENABLE_FT_MPI

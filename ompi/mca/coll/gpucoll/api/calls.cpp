@@ -43,6 +43,7 @@ gpucoll_side side(const void* buffer, size_t count, MPI_Datatype type) {
           nullptr,
           nullptr,
           nullptr,
+          nullptr,
           nullptr};
 }
 

@@ -28,6 +28,7 @@ struct gpucoll_side {
   const int* displacements;
   const ptrdiff_t* wide_displacements;
   void* const* types;
+  const size_t* wide_counts;
 };
 
 struct gpucoll_args {

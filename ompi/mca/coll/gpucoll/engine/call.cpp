@@ -38,6 +38,7 @@ bool Call::any_piece(const Side& side, Visit visit) const {
   uint64_t elements_before = 0;
   for (int i = 0; i < side.pieces; ++i) {
     piece.count = given.counts != nullptr ? given.counts[i] : given.count;
+    if (given.wide_counts != nullptr) piece.count = given.wide_counts[i];
     void* type = given.types != nullptr ? given.types[i] : given.type;
     // The type of an empty piece may be MPI_DATATYPE_NULL, or not a type at all.
     if (piece.count != 0 && type != piece.type) {

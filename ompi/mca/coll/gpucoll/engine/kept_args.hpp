@@ -30,6 +30,7 @@ class KeptArgs {
  private:
   struct Arrays {
     std::vector<int> counts;
+    std::vector<size_t> wide_counts;
     std::vector<int> displacements;
     std::vector<ptrdiff_t> wide_displacements;
     std::vector<void*> types;
@@ -38,6 +39,7 @@ class KeptArgs {
   void keep(gpucoll_side& side, int pieces, Arrays& arrays) {
     if (pieces == 0) return;
     copy(side.counts, pieces, arrays.counts);
+    copy(side.wide_counts, pieces, arrays.wide_counts);
     copy(side.displacements, pieces, arrays.displacements);
     copy(side.wide_displacements, pieces, arrays.wide_displacements);
     copy(side.types, pieces, arrays.types);
