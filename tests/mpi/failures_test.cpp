@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <functional>
+#include <thread>
 
 #include "tests/mpi/fixture.hpp"
 #include "tests/support/gpu.hpp"
@@ -57,6 +58,20 @@ TEST_F(Failures, AStoppedRankIsReportedOnceAndLosesNothing) {
   }
   if (leads_other_node) expect_words(log, "for the node of rank 0 ");
   EXPECT_EQ(std::ranges::count(log, '\n'), follows_late_rank || leads_other_node ? 1 : 0) << log;
+}
+
+TEST_F(Failures, AStagedCallReportsItsStallToo) {
+  const Array<long double> values(1, 1);
+  const std::vector<int> node = node_ranks();
+  settings().warn_after = 1;
+  MPI_Barrier(world);
+  if (rank == 0) std::this_thread::sleep_for(std::chrono::milliseconds(2500));
+  testing::internal::CaptureStderr();
+  MPI_Allreduce(MPI_IN_PLACE, values.data(), 1, MPI_LONG_DOUBLE, MPI_SUM, world);
+  const std::string log = testing::internal::GetCapturedStderr();
+  EXPECT_EQ(values.read()[0], ranks);
+  if (rank == 1 && node[0] == 0) expect_words(log, " ranks [ocean] has waited 1 s for rank 0 on ");
+  if (rank == node[0] && rank > 0) expect_words(log, "has waited 1 s for another node");
 }
 
 // Only the last rank has a timeout, and the first comes once all others have given up.

@@ -4,6 +4,7 @@
 
 #include "engine/board.hpp"
 #include "engine/mappings.hpp"
+#include "engine/watch.hpp"
 #include "kernels/cpu/cpu.hpp"
 #include "transports/ucx/network.hpp"
 
@@ -39,6 +40,68 @@ TEST(Peers, APostMustHoldItsBlocksAndNameRanksThatThereAre) {
   }
   post.input.blocks = UINT32_MAX;
   EXPECT_FALSE(post.is_sound(3));
+}
+
+/// The least of many batches, so that a busy machine does not count.
+template <class Work>
+double nanoseconds_of(Work work) {
+  constexpr int kRuns = 100;
+  auto least = std::chrono::steady_clock::duration::max();
+  for (int batch = 0; batch < 2000; ++batch) {
+    const auto begun = std::chrono::steady_clock::now();
+    for (int run = 0; run < kRuns; ++run) work();
+    least = std::min(least, std::chrono::steady_clock::now() - begun);
+  }
+  return std::chrono::duration<double, std::nano>(least).count() / kRuns;
+}
+
+// All that one rank checks in a zero-copy Allreduce of eight, and its lookups of the mappings.
+TEST(Peers, TheChecksOfACallTakeUnderHalfAMicrosecond) {
+#ifndef __OPTIMIZE__
+  GTEST_SKIP() << "a build without optimization";
+#endif
+  constexpr int kRanks = 8;
+  Board board("node");
+  const std::unique_ptr backend = make_cpu_backend(true, 0);
+  const std::unique_ptr device = backend->open(0);
+  const Storage memory = device->allocate(1024);
+  const Allocation home = backend->locate(memory.get());
+  const uint32_t index = Exports(*backend, board.own()).offer(*device, home, true).value_or(1);
+  Imports imports(*device);
+
+  gpucoll_services services{};
+  services.type.layout = [](void*, gpucoll_layout* layout) { *layout = {4, 4, 0, 4, true}; };
+  services.type.element = [](void*) { return GPUCOLL_F32; };
+  services.type.operation = [](void*) { return GPUCOLL_SUM; };
+  const Catalogue catalogue(services.type);
+  const Shape shape{
+      .comm = {nullptr, nullptr, 0, kRanks, 0, {}}, .sources = {}, .destinations = {}};
+  gpucoll_args args{};
+  args.collective = coll_allreduce;
+  args.send.buffer = args.recv.buffer = args.send.type = args.recv.type = args.op = memory.get();
+  args.send.count = args.recv.count = 256;
+  const Call call(services, catalogue, backend.get(), shape, args);
+  std::array<Post*, kRanks> posts{};
+  for (Post*& post : posts) {
+    post = &board.draft();
+    post->signature = call.signature();
+    post->input = post->output = {home.id, 0, index, 1};
+    post->blocks[0] = post->blocks[1] = {0, 1024, 0};
+  }
+
+  int faults = 0;
+  const double nanoseconds = nanoseconds_of([&] {
+    const Signature own = call.signature();
+    Watch watch;
+    for (const Post* post : posts) {
+      faults += post->is_sound(kRanks) && post->signature == own && !watch.due() ? 0 : 1;
+      imports.open(board.own(), post->input, post->buffers().input);
+      imports.open(board.own(), post->output, post->buffers().output);
+    }
+  });
+  std::cout << "# the checks take " << nanoseconds << " ns\n";
+  EXPECT_EQ(faults, 0);
+  EXPECT_LT(nanoseconds, 500);
 }
 
 TEST(Peers, CountsOnAPageAreNotReadPastTheirArrays) {

@@ -138,6 +138,8 @@ int Engine::run_blocking(Team& team, const Call& call) {
 
   std::optional<Staging> staging;
   if (call.needs_staging()) staging.emplace(process_, call, operation.copy_stream()).load();
+  const std::shared_ptr watch =
+      staging ? watch_stock_call(process_, team, call.signature()) : nullptr;
   const int error = run_stock(team, call, staging ? &*staging : nullptr);
   if (staging && error == 0) staging->store();
   return error != 0 ? error : operation.error();

@@ -1,17 +1,6 @@
 #include "engine/notices.hpp"
 
 namespace gpucoll {
-namespace {
-
-void reach(Team& team) {
-  try {
-    team.connect();
-  } catch (const Error&) {
-    // It knows the other nodes by then, and the ranks of its own come to its page.
-  }
-}
-
-}  // namespace
 
 void give_notice(Process& process, Team& team, uint64_t call, Error::Kind kind, const char* cause) {
   if (Board::find_notice(process.board.own(), call) != nullptr) return;
@@ -49,7 +38,7 @@ void check_peers(const Process& process, const Team& team, uint64_t call) {
 }
 
 void give_notice_of_abort(Process& process, Team& team) {
-  reach(team);
+  team.reach();
   give_notice(process, team, team.incarnation(), Error::Kind::remote,
               text("rank ", team.rank(), " has aborted the communicator").c_str());
 }
@@ -57,7 +46,7 @@ void give_notice_of_abort(Process& process, Team& team) {
 void forfeit(Process& process, Team& team, gpucoll_form form, const std::exception& error) {
   Lane& lane = team.lane(form);
   const Turn turn{team.key(), lane.index, lane.issued++};
-  reach(team);
+  team.reach();
   give_notice(process, team, turn.tag(), kind_of(error), error.what());
   lane.abandon(turn.number);
 }

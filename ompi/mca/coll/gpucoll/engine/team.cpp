@@ -130,6 +130,10 @@ bool Team::connect() {
   return connected_.emplace(read_addresses(addresses));
 }
 
+bool Team::reach() try { return connect(); } catch (const Error&) {
+  return false;
+}
+
 bool Team::read_addresses(std::span<const Address* const> addresses) {
   std::vector<uint64_t> hosts;
   for (const Address* address : addresses) hosts.push_back(address->page.host);

@@ -95,6 +95,8 @@ class Team {
   /// Whether the members of each node can reach each other's pages, and the nodes each other. All
   /// that ask get the same answer. What follows needs it to be yes.
   bool connect();
+  /// The same, with no in place of an exception. It then knows the other nodes all the same.
+  bool reach();
   /// The setting on which members differ, described. Empty if there is none.
   [[nodiscard]] const std::string& conflict() const { return conflict_; }
   [[nodiscard]] const Cluster& cluster() const { return *cluster_; }

@@ -25,31 +25,57 @@ std::string last_call_of(const Team& team, int index) {
                                                              : " on another communicator");
 }
 
-std::string awaited(const Process& process, const Team& team, const Agreement* agreement) {
-  std::string names;
-  const auto add = [&](const auto&... parts) {
-    names += text(names.empty() ? "" : "; ", parts...);
-  };
-  if (agreement != nullptr) {
-    for (const int index : agreement->absent())
+/// Those that a call waits for: ranks of this node by their index, and other nodes.
+struct Absentees {
+  std::vector<int> indices{};
+  std::vector<int> nodes{};
+
+  [[nodiscard]] std::string describe(const Process& process, const Team& team) const {
+    std::string names;
+    const auto add = [&](const auto&... parts) {
+      names += text(names.empty() ? "" : "; ", parts...);
+    };
+    for (const int index : indices)
       add("rank ", team.locals()[index], " on ", process.job.host, ", which ",
           last_call_of(team, index));
-    for (const int node : agreement->awaited_nodes())
+    for (const int node : nodes)
       add("the node of rank ", team.cluster().leader(node), " (the job's ",
           process.network->name_of(team.leader_ids()[node]), ')');
+    return names;
   }
-  return !names.empty() ? names
-                        : "a rank that has made the call. It may be stopped, or its GPU busy";
-}
 
-/// The first rank that has come speaks for its node.
-bool speaks(const Team& team, const Agreement* agreement) {
-  const std::vector absent = agreement != nullptr ? agreement->absent() : std::vector<int>();
-  return std::ranges::count_if(absent, [&](int index) { return index < team.index(); }) ==
-         team.index();
+  /// The first rank that has come speaks for its node.
+  [[nodiscard]] bool leave_word_to(int index) const {
+    return std::ranges::count_if(indices, [&](int absent) { return absent < index; }) == index;
+  }
+};
+
+std::string stall(const std::string& call, const Team& team, int seconds, const std::string& whom) {
+  return text(call, " on ", team.size(), " ranks", team.label(), " has waited ", seconds, " s for ",
+              whom);
 }
 
 }  // namespace
+
+std::shared_ptr<void> watch_stock_call(Process& process, Team& team, const Signature& signature) {
+  const std::chrono::seconds patience(process.settings.warn_after);
+  const std::lock_guard lock(process.mutex);
+  if (patience.count() == 0 || team.size() == 1 || !team.reach()) return nullptr;
+  const Lane& lane = team.lane(GPUCOLL_BLOCKING);
+  return process.sentries.post([&process, &team, signature, patience, number = lane.issued - 1,
+                                begun = std::chrono::steady_clock::now(), said = false]() mutable {
+    if (std::chrono::steady_clock::now() - begun < patience || std::exchange(said, true)) return;
+    Absentees absent;
+    for (int index = 0; index < std::ssize(team.locals()); ++index) {
+      if (!team.has_announced(index, team.lane(GPUCOLL_BLOCKING).index, number))
+        absent.indices.push_back(index);
+    }
+    if (!absent.leave_word_to(team.index())) return;
+    const std::string whom = absent.describe(process, team);
+    say(stall("staged " + signature.describe(), team, static_cast<int>(patience.count()),
+              !whom.empty() ? whom : "another node, or a rank that has made the call"));
+  });
+}
 
 bool Watch::is_time() {
   constexpr std::chrono::milliseconds kInterval(100);
@@ -71,15 +97,21 @@ void Watch::inspect(const Process& process, Team& team, const Scene& scene) {
   const auto has_waited = [&](int seconds) {
     return seconds > 0 && inspected_ - begun_ >= std::chrono::seconds(seconds);
   };
+  const Agreement* agreement = scene.agreement;
+  const Absentees absent = agreement != nullptr
+                               ? Absentees{agreement->absent(), agreement->awaited_nodes()}
+                               : Absentees{};
   const auto report = [&](int seconds) {
-    return text(scene.call, " on ", team.size(), " ranks", team.label(), " has waited ", seconds,
-                " s for ", awaited(process, team, scene.agreement));
+    const std::string whom = absent.describe(process, team);
+    return stall(
+        scene.call, team, seconds,
+        !whom.empty() ? whom : "a rank that has made the call. It may be stopped, or its GPU busy");
   };
   const gpucoll_settings& settings = process.settings;
   if (has_waited(settings.timeout))
     throw Error(Error::Kind::system, "timeout: ", report(settings.timeout));
   if (has_waited(settings.warn_after) && !std::exchange(warned_, true) &&
-      speaks(team, scene.agreement))
+      absent.leave_word_to(team.index()))
     say(report(settings.warn_after));
 }
 

@@ -34,4 +34,8 @@ class Watch {
   bool warned_ = false;
 };
 
+/// Reports a stall of a blocking call that is staged, for as long as the result lives. Nothing can
+/// end a call in a stock component.
+std::shared_ptr<void> watch_stock_call(Process& process, Team& team, const Signature& signature);
+
 }  // namespace gpucoll
