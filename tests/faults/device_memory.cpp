@@ -13,8 +13,7 @@ namespace gpucoll::test::device_memory {
 namespace {
 
 std::mutex mutex;
-// Never destroyed, since threads may outlive static objects.
-auto& blocks = *new std::map<uintptr_t, Block>;
+std::map<uintptr_t, Block> blocks;
 uint64_t last_id = 0;
 int accesses = 0;
 

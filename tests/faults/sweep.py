@@ -52,11 +52,13 @@ def judge(function, lasts, status, output):
     if status == 0 and " fails " not in output:
         warnings = re.findall(r"^gpucoll: .*", output, re.MULTILINE)
         return "right" if len(warnings) == len(set(warnings)) else "WARNS TWICE"
-    if not re.search(rf"^gpucoll.*\b{function.removesuffix('_version')} failed", output, re.MULTILINE):
+    name = function.removesuffix("_version")
+    if not re.search(rf"^gpucoll.*\b{name} failed", output, re.MULTILINE):
         return "DOES NOT NAME THE CALL"
     # A fault that passes spoils one call, and no more than a connection beside it.
     steps = set(re.findall(r"^job: (.* ranks) fails", output, re.MULTILINE))
-    return "error" if len(steps) <= 1 or lasts or function.startswith("ucp_") else "DOES NOT RECOVER"
+    recovers = len(steps) <= 1 or lasts or function.startswith("ucp_")
+    return "error" if recovers else "DOES NOT RECOVER"
 
 
 def inject(trial):
@@ -91,7 +93,8 @@ def main():
         skip = " # SKIP only another timing leads there" * (set(counts) == {"not reached"})
         print(verdict, f"- {fault}:", ", ".join(f"{n} {how}" for how, n in counts.items()) + skip)
     total = sum(endings.values(), collections.Counter())
-    print(f"# {len(trials)} jobs: {dict(total)}. The longest took {max(s for _, s in results):.1f} s")
+    longest = max(seconds for _, seconds in results)
+    print(f"# {len(trials)} jobs: {dict(total)}. The longest took {longest:.1f} s")
 
 
 main()

@@ -83,6 +83,8 @@ expect() {
 use_loopback() { export UCX_NET_DEVICES=lo UCX_TLS=tcp,cuda_copy UCX_WARN_INVALID_CONFIG=n; }
 has_ucx() { ldd .libs/libgpucoll.so | grep -q libucp; }
 
+# shellcheck disable=SC2034
+brevity=${GPUCOLL_BREVITY:-1}
 # With these, UCX takes seconds and not minutes to give up on a silent connection.
 # shellcheck disable=SC2034
 impatient_tcp=(UCX_TCP_KEEPIDLE=1s UCX_TCP_KEEPINTVL=1s UCX_TCP_KEEPCNT=1)

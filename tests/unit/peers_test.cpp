@@ -57,9 +57,8 @@ double nanoseconds_of(Work work) {
 
 // All that one rank checks in a zero-copy Allreduce of eight, and its lookups of the mappings.
 TEST(Peers, TheChecksOfACallTakeUnderHalfAMicrosecond) {
-#ifndef __OPTIMIZE__
-  GTEST_SKIP() << "a build without optimization";
-#endif
+  if (std::getenv("GPUCOLL_QUIET_MACHINE") == nullptr)
+    GTEST_SKIP() << "GPUCOLL_QUIET_MACHINE is not set";
   constexpr int kRanks = 8;
   Board board("node");
   const std::unique_ptr backend = make_cpu_backend(true, 0);

@@ -68,7 +68,7 @@ void Rig::fail(const Error& error) {
 void Rig::check() const {
   if (std::atomic_ref(sequencer_->mailbox().abort) == 0) return;
   const std::lock_guard lock(failure_mutex_);
-  throw failure_.value();
+  throw Error(failure_.value());
 }
 
 }  // namespace gpucoll
