@@ -1,6 +1,9 @@
 // Stalls, timeouts, mismatched calls and bad buffers.
 
+#include <unistd.h>
+
 #include <csignal>
+#include <fstream>
 #include <functional>
 #include <thread>
 
@@ -87,6 +90,39 @@ TEST_F(Failures, ATimeoutOnOneRankFailsTheCallOnAll) {
   expect_words(log, (rank == last ? "" : "the call has failed on rank " + std::to_string(last)) +
                         ": timeout: allreduce of 16000000 bytes");
   expect_allreduce(world, kCount);
+}
+
+bool is_stopped(pid_t process) {
+  std::string status;
+  std::getline(std::ifstream("/proc/" + std::to_string(process) + "/stat"), status);
+  return status.find(") T ") != std::string::npos;
+}
+
+// Rank 0 stops between its post and its vote. Where it runs one kernel for all, it then finds every
+// peer's consent to touch buffers that have gone back to the application.
+TEST_F(Failures, AStoppedRankLeavesTheBuffersOfThoseThatGaveUp) {
+  settings().algorithm = GPUCOLL_ALGORITHM_DELEGATED;
+  for (int use = 0; use < 4; ++use) sum_up();
+  pid_t late = getpid();
+  MPI_Bcast(&late, 1, MPI_INT, 0, world);
+  while (rank != 0 && !is_stopped(late)) std::this_thread::yield();
+
+  settings().timeout = rank == 0 ? 0 : 1;
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+  MPI_Request request = MPI_REQUEST_NULL;
+  testing::internal::CaptureStderr();
+  MPI_Iallreduce(MPI_IN_PLACE, buffer.data(), kCount, MPI_FLOAT, MPI_SUM, world, &request);
+  if (rank == 0) raise(SIGSTOP);
+  EXPECT_EQ(MPI_Wait(&request, MPI_STATUS_IGNORE), MPI_ERR_OTHER);
+  expect_words(testing::internal::GetCapturedStderr(), "timeout: allreduce of 16000000 bytes");
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
+
+  buffer.fill(-1);
+  if (rank > 1) MPI_Recv(nullptr, 0, MPI_BYTE, rank - 1, 0, world, MPI_STATUS_IGNORE);
+  if (rank > 0 && rank < ranks - 1) MPI_Send(nullptr, 0, MPI_BYTE, rank + 1, 0, world);
+  if (rank == ranks - 1) kill(late, SIGCONT);
+  MPI_Barrier(world);
+  EXPECT_TRUE(buffer.read() == std::vector(kCount, -1.F));
 }
 
 TEST_F(Failures, ACountPastItsAllocationFailsOnAllRanksAndWritesNothing) {

@@ -2,6 +2,7 @@
 
 #include "engine/balance.hpp"
 #include "engine/log.hpp"
+#include "engine/notices.hpp"
 
 namespace gpucoll {
 namespace {
@@ -343,6 +344,7 @@ Stream Flight::stream() const {
 bool Flight::run() {
   keep_watch();
   if (phase_ == Phase::queued) {
+    check_buffers_are_lent();
     if (executable_.has_work()) {
       if (!endpoint_->queue().is_next(tag_)) return false;
       if (!std::exchange(at_gate_, false)) launch(false);
@@ -357,13 +359,17 @@ bool Flight::run() {
     if (proxy_ != nullptr && proxy_->progress()) proxy_ = nullptr;
     const Device::Outcome outcome =
         executable_.has_work() ? endpoint_->device().poll() : Device::Outcome::finished;
-    if (outcome == Device::Outcome::yielded) launch(true);
+    if (outcome == Device::Outcome::yielded) {
+      check_buffers_are_lent();
+      launch(true);
+    }
     if (outcome != Device::Outcome::finished || proxy_ != nullptr || !marker_passed()) return false;
     finish_kernel();
     phase_ = Phase::await_visitors;
   }
   if (phase_ == Phase::await_visitors) {
     if (!visitors_finished()) return false;
+    check_buffers_are_lent();
     agreement_.reset();
     if (endpoint_ && output_.unpack(*endpoint_, stream())) {
       marker_ = endpoint_->device().mark(stream());
@@ -373,6 +379,11 @@ bool Flight::run() {
   if (!marker_passed()) return false;
   phase_ = Phase::done;
   return true;
+}
+
+/// A peer may give up after its vote. Its notice comes before its application can touch them.
+void Flight::check_buffers_are_lent() const {
+  if (route().zero_copy()) check_consent(team_, first_tag_);
 }
 
 void Flight::launch(bool resume) {

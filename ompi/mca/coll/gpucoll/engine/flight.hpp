@@ -75,6 +75,7 @@ class Flight {
   void warn_of(const Ballot& tally);
 
   void keep_watch();
+  void check_buffers_are_lent() const;
   [[nodiscard]] bool may_have_begun() const;
 
   void launch(bool resume);

@@ -1,10 +1,24 @@
 #include "engine/notices.hpp"
 
 namespace gpucoll {
+namespace {
+
+const Notice* notice_or_abort(const Team& team, uint64_t call) {
+  const Notice* notice = team.find_notice(call);
+  return notice != nullptr ? notice : team.find_notice(team.incarnation());
+}
+
+void heed(const Notice* notice) {
+  if (notice == nullptr) return;
+  throw Error(notice->kind, "the call has failed on rank ", notice->rank, ": ",
+              std::string_view(notice->cause, strnlen(notice->cause, sizeof notice->cause)));
+}
+
+}  // namespace
 
 void give_notice(Process& process, Team& team, uint64_t call, Error::Kind kind, const char* cause) {
   if (Board::find_notice(process.board.own(), call) != nullptr) return;
-  if (const Notice* known = team.find_notice(call)) {
+  if (const Notice* known = notice_or_abort(team, call)) {
     // A copy keeps a leader from refusing the call's ballots, which would send nodes to stock.
     Notice copy = *known;
     copy.call = call;
@@ -19,12 +33,9 @@ void give_notice(Process& process, Team& team, uint64_t call, Error::Kind kind, 
   process.network->alarm(others, std::as_bytes(std::span(&notice, 1)));
 }
 
-void check_notices(const Team& team, uint64_t call) {
-  const Notice* notice = team.find_notice(call);
-  if (notice == nullptr) return;
-  throw Error(notice->kind, "the call has failed on rank ", notice->rank, ": ",
-              std::string_view(notice->cause, strnlen(notice->cause, sizeof notice->cause)));
-}
+void check_consent(const Team& team, uint64_t call) { heed(team.find_notice(call)); }
+
+void check_notices(const Team& team, uint64_t call) { heed(notice_or_abort(team, call)); }
 
 void check_peers(const Process& process, const Team& team, uint64_t call) {
   if (const char* failure = process.services.comm.failure(team.handle(), nullptr))

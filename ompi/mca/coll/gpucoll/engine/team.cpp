@@ -164,10 +164,9 @@ bool Team::has_announced(int index, int lane, uint64_t number) {
          member.group->announced[lane].load(std::memory_order_acquire) > number;
 }
 
-const Notice* Team::find_notice(uint64_t call) const {
+const Notice* Team::find_notice(uint64_t subject) const {
   for (const Member& member : members_) {
-    for (const uint64_t subject : {call, incarnation_})
-      if (const Notice* notice = Board::find_notice(*member.page, subject)) return notice;
+    if (const Notice* notice = Board::find_notice(*member.page, subject)) return notice;
   }
   return nullptr;
 }

@@ -112,8 +112,8 @@ class Team {
   /// Whether a member has come to call `number` of a lane.
   bool has_announced(int index, int lane, uint64_t number);
 
-  /// Of that call or of the whole team, on any page of this node that it has reached.
-  [[nodiscard]] const Notice* find_notice(uint64_t call) const;
+  /// On any page of this node that it has reached. The subject is a call or the incarnation.
+  [[nodiscard]] const Notice* find_notice(uint64_t subject) const;
 
   /// The roster for the ranks behind these posts. It is made anew only when they change.
   const std::shared_ptr<const Roster>& roster(std::span<Post* const> posts);
