@@ -10,11 +10,16 @@ namespace gpucoll {
 
 class Datatype {
  public:
+  /// Of one element. So many take 14 GiB.
+  static constexpr size_t kMostRuns = size_t{1} << 28;
+
+  explicit Datatype(size_t most_runs = kMostRuns) : most_runs_(most_runs) {}
+
   /// Walks a type once, and keeps the result with the type.
   static std::shared_ptr<Datatype> of(const gpucoll_type_services& services, void* type);
   static void drop_note(void* note);
 
-  /// Adds the next stretch.
+  /// Adds the next stretch. Throws if the type is too irregular.
   void append(int64_t offset, uint64_t bytes);
 
   [[nodiscard]] std::span<const Run> runs() const { return runs_; }
@@ -28,6 +33,7 @@ class Datatype {
   void fold_open_stretch();
   void fold_rows();
 
+  size_t most_runs_;
   std::vector<Run> runs_;
   uint64_t address_bits_ = 0;
   uint64_t packed_bytes_ = 0;

@@ -1,0 +1,52 @@
+// The limits of a process, as docs/coverage.md states them.
+
+#include <gtest/gtest.h>
+
+#include "engine/board.hpp"
+#include "engine/datatype.hpp"
+
+namespace gpucoll::test {
+namespace {
+
+/// `add` must succeed `limit` times, and then name the limit.
+template <class Add>
+void expect_limit(int limit, Add add) {
+  for (int i = 0; i < limit; ++i) add(i);
+  try {
+    add(limit);
+    ADD_FAILURE() << "there is no limit at " << limit;
+  } catch (const Error& error) {
+    EXPECT_TRUE(error.kind() == Error::Kind::usage || error.kind() == Error::Kind::argument);
+    EXPECT_NE(std::string(error.what()).find(text("more than ", limit, ' ')), std::string::npos)
+        << error.what();
+  }
+}
+
+TEST(Limits, PendingCallsUntilOneEnds) {
+  Board board("node");
+  const Post* last = nullptr;
+  expect_limit(4096, [&](int /*i*/) { last = &board.draft(); });
+  board.retire(*last, 0);
+  EXPECT_EQ(&board.draft(), last);
+}
+
+TEST(Limits, Contexts) {
+  const Board board("node");
+  expect_limit(256, [&](int i) { EXPECT_EQ(board.add_card({}, {}, 0), i); });
+}
+
+TEST(Limits, DifferentCommunicators) {
+  Board board("node");
+  expect_limit(1'048'576, [&](int i) { board.group(i); });
+  EXPECT_EQ(board.group(7).key, 7U);
+}
+
+// Each block is longer than the last, so no two make a row. One is folded when the next comes.
+TEST(Limits, RowsOfADatatype) {
+  Datatype datatype(100);
+  datatype.append(0, 1);
+  expect_limit(100, [&](int64_t i) { datatype.append(1000 * (i + 1), i + 2); });
+}
+
+}  // namespace
+}  // namespace gpucoll::test
