@@ -21,6 +21,12 @@ tools_gpucoll_perf_SOURCES = tools/perf/contest.cpp tools/perf/contest.hpp tools
   tools/perf/nccl.cpp tools/perf/nccl.hpp tools/perf/options.cpp tools/perf/options.hpp \
   tools/perf/report.cpp tools/perf/report.hpp tools/perf/streams.cpp tools/perf/streams.hpp \
   tools/perf/tune.cpp tools/perf/tune.hpp
+if WITH_CUDA
+tools_gpucoll_perf_LDADD += tools/perf/own_kernel.o
+endif
+tools/perf/own_kernel.o: tools/perf/own_kernel.cu tools/perf/gpu.hpp
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(NVCC) $(NVCC_FLAGS) -DGPUCOLL_WITH_CUDA -c -o $@ $<
+EXTRA_DIST += tools/perf/own_kernel.cu
 
 tools_gpucoll_info_CPPFLAGS = $(tool_cppflags)
 tools_gpucoll_info_LDFLAGS = $(tool_ldflags)

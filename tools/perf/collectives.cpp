@@ -97,7 +97,7 @@ constexpr auto kCollectives = std::to_array<Collective>({
   // Its output is an operand too. The maximum with the poison in it, which is negative, is the input.
   {"reduce_local", one, one, once, self,
    [](const Arguments& a, Form, MPI_Request*) {
-     return MPI_Reduce_local(a.input, a.output, a.count, a.type, MPI_MAX);
+     return MPI_Reduce_local(a.input, a.output, a.count, a.type, a.maximum);
    }},
   // No MPI call: what the memory can do.
   {"copy", one, one, once, self,

@@ -23,6 +23,7 @@ struct Arguments {
   uint64_t block_bytes;
   MPI_Datatype type;
   MPI_Op op;
+  MPI_Op maximum;
   MPI_Datatype input_block;  ///< one block, as a datatype
   MPI_Datatype output_block;
   void (*copy)(void* to, const void* from, size_t bytes);  ///< for this kind of memory

@@ -78,6 +78,9 @@ inline void launch(void* graph, void* stream) {
   check(cudaGraphLaunch(static_cast<cudaGraphExec_t>(graph), static_cast<cudaStream_t>(stream)));
 }
 
+/// Plays the application's part: a short kernel on the default stream, and the wait for it.
+void run_own_kernel();
+
 #else
 
 [[noreturn]] inline void refuse() { throw std::logic_error("this build has no CUDA support"); }
@@ -91,6 +94,7 @@ inline std::shared_ptr<void> capture(void* /*stream*/, const std::function<void(
   refuse();
 }
 inline void launch(void* /*graph*/, void* /*stream*/) { refuse(); }
+inline void run_own_kernel() { refuse(); }
 
 #endif
 

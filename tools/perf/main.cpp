@@ -4,6 +4,7 @@
 #include <iostream>
 #include <utility>
 
+#include "include/gpucoll.h"
 #include "kernels/error.hpp"
 #include "tools/job.hpp"
 #include "tools/perf/gpu.hpp"
@@ -45,9 +46,13 @@ Row measure(const Collective& collective, const Options& options, const std::opt
     run = [call = make_batch(enqueue, batch, options)](double) { call(); };
   }
 
+  const auto interlude = [&] {
+    workload.renew();
+    if (options.own_kernel) gpu::run_own_kernel();
+  };
   const auto time = [&](int calls, double compute_seconds) {
     workload.poison();
-    return time_calls([&] { run(compute_seconds); }, calls, options.seconds);
+    return time_calls([&] { run(compute_seconds); }, calls, options.seconds, interlude);
   };
   time(options.warmup, 0);
   const std::vector<double> seconds = time(options.iterations, 0);
@@ -71,6 +76,11 @@ Row measure(const Collective& collective, const Options& options, const std::opt
 /// What cannot be run, in words. Empty if all can.
 std::string objection(const Options& options, int ranks) {
   if (options.root >= ranks) return text("the root must be below the number of ranks, ", ranks);
+  if (options.host && options.own_kernel) return "--own-kernel needs a GPU";
+  if (options.short_floats() && options.nccl.empty() && gpucoll_float16() == MPI_DATATYPE_NULL)
+    return "half and bfloat16 need gpucoll or --nccl";
+  if (largest_input(options, ranks) == 0)
+    return "the type is too short to check so many ranks' sums";
   if (options.nccl.empty() && !options.on_stream()) return {};
   if (options.host && !options.nccl.empty()) return "--nccl needs a GPU";
   if (options.host && options.form == Style::graph) return "--form graph needs a GPU";

@@ -12,7 +12,7 @@ namespace gpucoll::perf {
 namespace {
 
 // NCCL 2's binary interface, by `Element` and `Operator`. With it, no NCCL is needed to build.
-constexpr std::array kTypes = {2, 4, 7, 8};
+constexpr std::array kTypes = {2, 4, 7, 8, 6, 9};
 constexpr std::array kOperators = {0, 3, 2};
 using UniqueId = std::array<char, 128>;
 

@@ -52,15 +52,21 @@ std::optional<int> parse(int argc, char** argv, bool talkative, Options& options
   app.add_flag("--window", options.window,
                "For stream and graph: register the buffers with gpucoll");
   app.add_flag("--host", options.host, "Use host memory, as on a machine without a GPU");
+  app.add_option("--offset", options.offset, "Bytes by which the buffers are off alignment")
+      ->check(CLI::Range(0, 4095));
+  app.add_flag("--fresh-buffers", options.fresh_buffers, "Allocate the buffers anew for each call");
+  app.add_flag("--fresh-comm", options.fresh_comm, "Make each call on a new communicator");
+  app.add_flag("--own-kernel", options.own_kernel, "Have each rank run a kernel before each call");
   app.add_option("--nccl", options.nccl, "Time this libnccl.so instead of MPI")
       ->check(CLI::ExistingFile)
-      ->excludes("--host", "--overlap");
+      ->excludes("--host", "--overlap", "--fresh-buffers", "--fresh-comm");
   app.add_option("--tune", options.tune,
                  "Time every route, and put the quickest in this tuning file")
       ->expected(0, 1)
       ->default_str("gpucoll-tuning.json")
       ->type_name("[=FILE]")
-      ->excludes("--form", "--nccl", "--overlap");
+      ->excludes("--form", "--nccl", "--overlap", "--fresh-buffers", "--fresh-comm",
+                 "--own-kernel");
   app.add_option("-J,--json", options.json, "Also write the results to this file");
   app.add_flag("--list", options.list, "Only name the chosen collectives that can be timed");
 
@@ -74,6 +80,12 @@ std::optional<int> parse(int argc, char** argv, bool talkative, Options& options
     }
     if (options.window && !options.on_stream())
       throw CLI::ValidationError("--window needs --form stream or graph");
+    if ((options.fresh_buffers || options.fresh_comm) && options.form > Style::nonblocking) {
+      throw CLI::ValidationError(
+          "--fresh-buffers and --fresh-comm need --form blocking or nonblocking");
+    }
+    if (options.offset % options.element_bytes() != 0)
+      throw CLI::ValidationError("--offset must be a multiple of the element's size");
   } catch (const CLI::ParseError& error) {
     return talkative ? app.exit(error) : error.get_exit_code();
   }

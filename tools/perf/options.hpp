@@ -11,13 +11,16 @@
 
 namespace gpucoll::perf {
 
-enum class Element { int32, int64, float32, float64 };
+enum class Element { int32, int64, float32, float64, half, bfloat16 };
 enum class Operator { sum, min, max };
 /// The first three are MPI's `Form`s.
 enum class Style { blocking, nonblocking, persistent, stream, graph };
 
+inline constexpr std::array kElementBytes = {4, 8, 4, 8, 2, 2};
+
 // As the command line and the report spell them.
-inline constexpr std::array kElementNames = {"int32", "int64", "float", "double"};
+inline constexpr std::array kElementNames = {"int32",  "int64", "float",
+                                             "double", "half",  "bfloat16"};
 inline constexpr std::array kOperatorNames = {"sum", "min", "max"};
 inline constexpr std::array kFormNames = {"blocking", "nonblocking", "persistent", "stream",
                                           "graph"};
@@ -31,18 +34,24 @@ struct Options {
   int warmup = 5;
   double seconds = 1;
   int root = 0;
+  int offset = 0;
   Element element = Element::float32;
   Operator op = Operator::sum;
   Style form = Style::blocking;
   bool host = false;
   bool overlap = false;
   bool window = false;
+  bool fresh_buffers = false;
+  bool fresh_comm = false;
+  bool own_kernel = false;
   bool list = false;
   std::string nccl;
   std::string json;
   std::string tune;  ///< the tuning file to write
 
   [[nodiscard]] bool on_stream() const { return form >= Style::stream; }
+  [[nodiscard]] bool short_floats() const { return element >= Element::half; }
+  [[nodiscard]] int element_bytes() const { return kElementBytes.at(static_cast<int>(element)); }
 };
 
 /// Returns an exit status if the program is to stop. Only a `talkative` rank says why.

@@ -21,6 +21,10 @@ Report::Report(const Options& options, const std::string& library, const gpu::In
            {"datatype", datatype},
            {"op", op},
            {"form", form},
+           {"offset", options.offset},
+           {"fresh_buffers", options.fresh_buffers},
+           {"fresh_comm", options.fresh_comm},
+           {"own_kernel", options.own_kernel},
            {"finished", nlohmann::ordered_json::array()},
            {"results", nlohmann::ordered_json::array()}};
   save();

@@ -9,7 +9,7 @@
 namespace gpucoll::perf {
 
 std::vector<double> time_calls(const std::function<void()>& call, size_t most_calls,
-                               double most_seconds) {
+                               double most_seconds, const std::function<void()>& interlude) {
   constexpr size_t kFirstBatch = 3;
   std::vector<double> seconds;
   while (seconds.size() < most_calls &&
@@ -18,6 +18,7 @@ std::vector<double> time_calls(const std::function<void()>& call, size_t most_ca
     seconds.resize(std::clamp(2 * done, std::min(kFirstBatch, most_calls), most_calls));
     const std::span batch = std::span(seconds).subspan(done);
     for (double& elapsed : batch) {
+      interlude();
       MPI_Barrier(MPI_COMM_WORLD);
       const double start = MPI_Wtime();
       call();

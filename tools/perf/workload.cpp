@@ -6,6 +6,8 @@
 #include <cstring>
 #include <utility>
 
+#include "include/gpucoll.h"
+#include "kernels/reduce/elements.hpp"
 #include "tools/perf/gpu.hpp"
 
 namespace gpucoll::perf {
@@ -14,15 +16,13 @@ namespace {
 /// Data repeats after a prime number of elements, so that a misplaced chunk shows.
 constexpr int kPeriod = 1021;
 
-/// Small and whole, so that every type sums it exactly, in any order.
-int input_value(int rank, int block, int index) {
-  return (index * (rank + 3) + 17 * rank + 101 * block) % kPeriod;
-}
-
-int reduced_value(const Origin& origin, Operator op, int index) {
-  int result = input_value(origin.first, origin.block, index);
+int reduced_value(const Origin& origin, Operator op, int largest, int index) {
+  const auto input_of = [&](int rank) {
+    return (index * (rank + 3) + 17 * rank + 101 * origin.block) % kPeriod % (largest + 1);
+  };
+  int result = input_of(origin.first);
   for (int rank = origin.first + 1; rank < origin.end; ++rank) {
-    const int value = input_value(rank, origin.block, index);
+    const int value = input_of(rank);
     result = op == Operator::sum   ? result + value
              : op == Operator::min ? std::min(result, value)
                                    : std::max(result, value);
@@ -35,8 +35,8 @@ void fill(std::byte* to, uint64_t bytes, Element element, Value value) {
   const auto fill_with = [&]<class T>(T) {
     const std::span elements(reinterpret_cast<T*>(to), bytes / sizeof(T));
     for (size_t i = 0; i < elements.size(); ++i) {
-      elements[i] =
-          i < kPeriod ? static_cast<T>(value(static_cast<int>(i))) : elements[i - kPeriod];
+      elements[i] = i < kPeriod ? static_cast<T>(static_cast<float>(value(static_cast<int>(i))))
+                                : elements[i - kPeriod];
     }
   };
   switch (element) {
@@ -44,26 +44,53 @@ void fill(std::byte* to, uint64_t bytes, Element element, Value value) {
     case Element::int64: return fill_with(int64_t{});
     case Element::float32: return fill_with(float{});
     case Element::float64: return fill_with(double{});
+    case Element::half: return fill_with(Half{});
+    case Element::bfloat16: return fill_with(Bfloat{});
   }
 }
 
 void copy_on_host(void* to, const void* from, size_t bytes) { std::memcpy(to, from, bytes); }
 
+MPI_Datatype type_of(const Options& options) {
+  const auto index = static_cast<int>(options.element);
+  if (!options.short_floats())
+    return std::array{MPI_INT32_T, MPI_INT64_T, MPI_FLOAT, MPI_DOUBLE}.at(index);
+  // NCCL has its own types, and MPI then only packs the elements.
+  if (!options.nccl.empty()) return MPI_UINT16_T;
+  return options.element == Element::half ? gpucoll_float16() : gpucoll_bfloat16();
+}
+
+MPI_Op op_of(const Options& options, Operator op) {
+  const std::array ops = options.short_floats()
+                             ? std::array{gpucoll_sum(), gpucoll_min(), gpucoll_max()}
+                             : std::array{MPI_SUM, MPI_MIN, MPI_MAX};
+  return ops.at(static_cast<int>(op));
+}
+
 }  // namespace
+
+int largest_input(const Options& options, int ranks) {
+  const int digits = options.element == Element::bfloat16 ? 8
+                     : options.element == Element::half   ? 11
+                                                          : 24;
+  return std::min(kPeriod - 1, (1 << digits) / ranks);
+}
 
 Workload::Workload(const Collective& collective, const Options& options, MPI_Comm comm,
                    uint64_t bytes)
-    : collective_(collective), options_(options) {
+    : collective_(collective),
+      options_(options),
+      element_bytes_(options.element_bytes()),
+      first_comm_(comm) {
   Arguments& a = arguments_;
   a.comm = comm;
   a.root = options.root;
   a.copy = options.host ? copy_on_host : gpu::copy;
-  a.type = std::array{MPI_INT32_T, MPI_INT64_T, MPI_FLOAT, MPI_DOUBLE}.at(
-      static_cast<int>(options.element));
-  a.op = std::array{MPI_SUM, MPI_MIN, MPI_MAX}.at(static_cast<int>(options.op));
+  a.type = type_of(options);
+  a.op = op_of(options, options.op);
+  a.maximum = op_of(options, Operator::max);
   MPI_Comm_rank(comm, &a.rank);
   MPI_Comm_size(comm, &a.ranks);
-  MPI_Type_size(a.type, &element_bytes_);
 
   const int most_blocks = collective.most_blocks(a.ranks);
   a.count = std::max(1, static_cast<int>(bytes / most_blocks / element_bytes_));
@@ -80,11 +107,7 @@ Workload::Workload(const Collective& collective, const Options& options, MPI_Com
     a.types.push_back(a.type);
   }
 
-  input_ = allocate(collective.input);
-  output_ = allocate(collective.output);
-  a.input = input_.get();
-  a.output = output_.get();
-
+  take_buffers();
   const int count = blocks(collective.input);
   std::vector<std::byte> packed(count * block_bytes());
   for (int block = 0; block < count; ++block) {
@@ -95,9 +118,14 @@ Workload::Workload(const Collective& collective, const Options& options, MPI_Com
   MPI_Unpack(packed.data(), static_cast<int>(packed.size()), &position, laid_out.data(), count,
              a.input_block, MPI_COMM_SELF);
   a.copy(a.input, laid_out.data(), laid_out.size());
+  if (options.fresh_buffers) {
+    poison();
+    poison_ = output_;
+  }
 }
 
 Workload::~Workload() {
+  if (arguments_.comm != first_comm_) MPI_Comm_free(&arguments_.comm);
   MPI_Type_free(&arguments_.input_block);
   MPI_Type_free(&arguments_.output_block);
 }
@@ -127,13 +155,37 @@ MPI_Datatype Workload::make_block_type(Layout layout, int side) const {
 }
 
 std::shared_ptr<void> Workload::allocate(Blocks kind) const {
-  const uint64_t bytes = blocks(kind) * block_bytes();
-  return options_.host ? std::make_shared<std::byte[]>(bytes) : gpu::allocate(bytes);
+  const uint64_t bytes = blocks(kind) * block_bytes() + options_.offset;
+  const std::shared_ptr<void> whole =
+      options_.host ? std::make_shared<std::byte[]>(bytes) : gpu::allocate(bytes);
+  return {whole, static_cast<std::byte*>(whole.get()) + options_.offset};
+}
+
+void Workload::take_buffers() {
+  input_ = allocate(collective_.input);
+  output_ = allocate(collective_.output);
+  arguments_.input = input_.get();
+  arguments_.output = output_.get();
+}
+
+void Workload::renew() {
+  Arguments& a = arguments_;
+  if (options_.fresh_buffers) {
+    const std::shared_ptr old_input = input_;
+    take_buffers();
+    a.copy(a.input, old_input.get(), blocks(collective_.input) * block_bytes());
+    a.copy(a.output, poison_.get(), blocks(collective_.output) * block_bytes());
+  }
+  if (options_.fresh_comm) {
+    if (a.comm != first_comm_) MPI_Comm_free(&a.comm);
+    MPI_Comm_dup(first_comm_, &a.comm);
+  }
 }
 
 void Workload::generate(const Origin& origin, std::byte* block) const {
+  const int largest = largest_input(options_, arguments_.ranks);
   fill(block, block_bytes(), options_.element,
-       [&](int index) { return reduced_value(origin, options_.op, index); });
+       [&](int index) { return reduced_value(origin, options_.op, largest, index); });
 }
 
 void Workload::poison() {

@@ -20,6 +20,8 @@ class Workload {
   [[nodiscard]] const Arguments& arguments() const { return arguments_; }
   [[nodiscard]] uint64_t bytes() const;
 
+  /// Replaces what the options want fresh for each call.
+  void renew();
   /// Fills the output with a value that no result has.
   void poison();
   /// The number of all ranks' output elements that are wrong.
@@ -30,16 +32,22 @@ class Workload {
   [[nodiscard]] uint64_t block_bytes() const { return arguments_.block_bytes; }
   [[nodiscard]] MPI_Datatype make_block_type(Layout layout, int side) const;
   [[nodiscard]] std::shared_ptr<void> allocate(Blocks kind) const;
+  void take_buffers();
   /// Writes the block that comes from `origin`, packed.
   void generate(const Origin& origin, std::byte* block) const;
 
   const Collective& collective_;
   const Options& options_;
-  int element_bytes_ = 0;
+  const int element_bytes_;
+  MPI_Comm first_comm_;
   Arguments arguments_{};
   std::shared_ptr<void> input_;
   std::shared_ptr<void> output_;
+  std::shared_ptr<void> poison_;  ///< what a fresh output is filled with
 };
+
+/// Inputs are whole numbers from zero to this, so that their sums are exact in any order.
+int largest_input(const Options& options, int ranks);
 
 /// Makes a workload for each of the options' sizes.
 void for_each_size(const Collective& collective, const Options& options,
