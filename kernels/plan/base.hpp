@@ -74,6 +74,9 @@ struct Reduction {
   Reducer reducer;
   Scaling scaling = Scaling::none;
   Scale scale{};
+
+  /// Whether it needs the `Refined` accumulator.
+  [[nodiscard]] bool is_refined() const { return scaling != Scaling::none || reducer.widens(); }
 };
 
 /// What a step scales: one of these, or the source with that index.

@@ -182,6 +182,8 @@ struct alignas(16) Program {
   uint32_t launch;
   Ledger* ledger;
   Mailbox* mailbox;
+
+  [[nodiscard]] bool has_work() const { return steps + links + legs + courses > 0; }
 };
 
 /// Where a channel's chunk of a step begins in a round: at or past its end if there is none.

@@ -62,6 +62,12 @@ std::vector<int> Agreement::absent() const {
   return indices;
 }
 
+void Agreement::compare_calls(Ballot& ballot) const {
+  ballot.first = ballot.odd = {team_.locals()[0], posts_[0]->signature};
+  for (int index = 1; index < ranks_ && ballot.calls_match(); ++index)
+    ballot.odd = {team_.locals()[index], posts_[index]->signature};
+}
+
 void Agreement::vote(Verdict verdict, uint64_t time) {
   if (attempt_ == Post::kMaxAttempts) throw Error(Error::Kind::system, "the ranks cannot agree");
   // Pairs with `tally`, and so publishes the windows and offers of this attempt.

@@ -21,6 +21,8 @@ class Agreement {
   bool gather();
   [[nodiscard]] bool all_posted() const { return posted_ == ranks_; }
   [[nodiscard]] std::span<Post* const> posts() const { return std::span(posts_).first(heard_); }
+  /// Fills in the ballot's first caller and its odd one. All must have posted.
+  void compare_calls(Ballot& ballot) const;
   /// The ranks of this node that have not come, by their index.
   [[nodiscard]] std::vector<int> absent() const;
   /// On a node's leader: the nodes whose ballots it waits for.

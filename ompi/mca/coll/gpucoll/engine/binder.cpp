@@ -205,7 +205,7 @@ std::vector<Pack> bind(const Plan& plan, const Route& route, const Task& task, A
   program.scaled = divides_result                       ? kScalesResult
                    : reduction.scaling != Scaling::none ? 0
                                                         : kScalesNothing;
-  program.refined = reduction.scaling != Scaling::none || reduction.reducer.widens();
+  program.refined = reduction.is_refined();
   if (route.legs > 0 && bind_legs(plan, route, task.rank, addresses, program)) return {};
   return Binder(plan, route, addresses, program.scaled).bind(program);
 }

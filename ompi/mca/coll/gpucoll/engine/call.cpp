@@ -215,19 +215,20 @@ int Call::sender_of(int piece) const {
   return piece == shape_.comm.rank && stays ? kNobody : piece;
 }
 
-Reduction Call::reduction() const {
-  if (args_.op == nullptr) return {};
+const Reduction& Call::reduction() const {
+  if (reduction_) return *reduction_;
+  if (args_.op == nullptr) return reduction_.emplace();
   Reduction reduction = catalogue_.reduction(args_.op, args_.send.type);
   if (reduction.scaling == Scaling::average)
     reduction.scale.divisor =
         shape_.comm.remote_size > 0 ? shape_.comm.remote_size : shape_.comm.size;
-  return reduction;
+  return reduction_.emplace(reduction);
 }
 
 bool Call::has_kernel() const {
   if (args_.op == nullptr) return true;
   // A step of a prefix sum may both store a result and pass it on.
-  const Reduction reduces = reduction();
+  const Reduction& reduces = reduction();
   const bool prefix = pattern_ == Pattern::scan || pattern_ == Pattern::exscan;
   return reduces.reducer != Reducer{} && !(prefix && reduces.scaling == Scaling::average);
 }
@@ -241,12 +242,14 @@ uint64_t Call::total_bytes(const Side& side) const {
   return total;
 }
 
-uint64_t Call::bytes() const { return std::max(total_bytes(send_), total_bytes(recv_)); }
+uint64_t Call::bytes() const {
+  return bytes_ ? *bytes_ : bytes_.emplace(std::max(total_bytes(send_), total_bytes(recv_)));
+}
 
 Signature Call::signature() const {
   uint64_t size = is_regular(args_.collective) ? bytes() : 0;
   if (is_exchange(pattern_) && std::max(send_.pieces, recv_.pieces) > 1) size /= shape_.comm.size;
-  const Reduction reduces = reduction();
+  const Reduction& reduces = reduction();
   return {size, args_.root, args_.collective, reduces.reducer, reduces.scaling, overruns()};
 }
 

@@ -2,6 +2,7 @@
 // Making one allocates nothing, since every call on host memory passes through here too.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "engine/catalogue.hpp"
@@ -76,7 +77,7 @@ class Call {
     return context_ != 0 || (args_.op != nullptr && catalogue_.scales(args_.op));
   }
 
-  [[nodiscard]] Reduction reduction() const;
+  [[nodiscard]] const Reduction& reduction() const;
   /// Whether a kernel can do the reduction, if there is one.
   [[nodiscard]] bool has_kernel() const;
   /// It can tell only for memory from cudaMalloc, and a piece without gaps.
@@ -122,6 +123,9 @@ class Call {
   bool has_bytes_ = false;
   bool spans_contexts_ = false;
   uintptr_t context_ = 0;
+  // Worked out on first use, which most calls on host memory never come to.
+  mutable std::optional<Reduction> reduction_;
+  mutable std::optional<uint64_t> bytes_;
 };
 
 }  // namespace gpucoll

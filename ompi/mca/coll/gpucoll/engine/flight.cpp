@@ -179,13 +179,11 @@ Flight::Decision Flight::read_posts() {
 
   const std::span posts = agreement_->posts();
   bool all_expected_time_slicing = true;
-  const std::span locals = team_.locals();
-  blank_.first = blank_.odd = {locals[0], posts[0]->signature};
+  agreement_->compare_calls(blank_);
   for (size_t index = 0; index < posts.size(); ++index) {
     const Post& post = *posts[index];
     if (!team_.spans_nodes() && !post.is_sound(team_.size()))
       throw Error(Error::Kind::system, "the shared memory of rank ", index, " is corrupt");
-    if (blank_.calls_match()) blank_.odd = {locals[index], post.signature};
     blank_.terms.fallback = std::max(blank_.terms.fallback, post.fallback);
     all_expected_time_slicing = all_expected_time_slicing && post.expects_time_slicing;
   }

@@ -21,9 +21,7 @@ struct Executable {
   std::optional<Collnet> collnet;
   std::vector<int> visitors;  ///< ranks whose kernels may touch this one's buffers
 
-  [[nodiscard]] bool has_work() const {
-    return program.steps > 0 || program.links > 0 || program.legs > 0;
-  }
+  [[nodiscard]] bool has_work() const { return program.has_work(); }
 };
 
 class Preparation final : private Linker {

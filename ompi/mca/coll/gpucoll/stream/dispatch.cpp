@@ -101,7 +101,7 @@ void run(Process& process, const Batch& batch, std::span<Launch> launches) {
     const Trace trace([&] { return describe(launch) + batch.team->label(); });
     if (!launch.job.flows.empty())
       sequencer.summon(track.ferry().add(std::move(launch.job), captured));
-    if (launch.has_kernel()) sequencer.launch(launch.program, launch.spilled_body);
+    if (launch.program.has_work()) sequencer.launch(launch.program, launch.spilled_body);
     if (!launch.afterwards.empty()) sequencer.copy(launch.afterwards);
     account(process, *batch.team, launch);
   }

@@ -14,10 +14,6 @@ struct Launch {
   std::vector<Transfer> afterwards{};
   Ferry::Job job{};                    ///< if it has flows
   std::function<double()> estimate{};  ///< in microseconds
-
-  [[nodiscard]] bool has_kernel() const {
-    return program.steps + program.links + program.legs + program.courses > 0;
-  }
 };
 
 /// Small ones share launches.

@@ -88,10 +88,7 @@ void Meeting::post() {
 
 std::optional<Verdict> Meeting::decide() {
   const std::span posts = agreement_.value().posts();
-  blank_.first = blank_.odd = {team_.locals()[0], posts[0]->signature};
-  for (size_t index = 0; index < posts.size() && blank_.calls_match(); ++index) {
-    blank_.odd = {team_.locals()[index], posts[index]->signature};
-  }
+  agreement_.value().compare_calls(blank_);
   if (failure_ || !blank_.calls_match()) return Verdict::stock;
   if (std::ranges::count(posts, Verdict::stock, &Post::fallback) > 0) return Verdict::again;
   try {
