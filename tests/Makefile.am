@@ -29,7 +29,7 @@ tests_unit_tests_SOURCES = \
   tests/unit/visibility.cpp tests/unit/visibility.hpp \
   tests/unit/adversary.cpp tests/unit/adversary.hpp tests/unit/checker.cpp tests/unit/checker.hpp \
   tests/unit/cluster_plans_test.cpp tests/unit/executor_test.cpp \
-  tests/unit/limits_test.cpp tests/unit/main.cpp \
+  tests/unit/dropped_stream_test.cpp tests/unit/limits_test.cpp tests/unit/main.cpp \
   tests/unit/multicast_test.cpp tests/unit/plans_test.cpp tests/unit/problem.cpp \
   tests/unit/problem.hpp tests/unit/rules_test.cpp tests/unit/run_queue_test.cpp \
   tests/unit/strict_driver.cpp tests/unit/strict_driver.hpp tests/unit/topology_test.cpp

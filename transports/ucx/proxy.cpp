@@ -38,7 +38,8 @@ Proxy::Proxy(Network& network, const Outlet& outlet, uint64_t occasion, Device& 
   allocate_near(nics.numa, [&] {
     counters_ = device.allocate_pinned(sizeof(ChannelEnd) * 2 * kMaxChannels * kMaxLinks);
     flagged_ = device.allocate_pinned(kFlaggedBytes);
-    arena_ = slots.in_device ? device.allocate(kArenaBytes) : device.allocate_pinned(kArenaBytes);
+    haul_.arena =
+        slots.in_device ? device.allocate(kArenaBytes) : device.allocate_pinned(kArenaBytes);
   });
 
   // A pump's thread may make no CUDA call, which device slots need.
@@ -48,7 +49,7 @@ Proxy::Proxy(Network& network, const Outlet& outlet, uint64_t occasion, Device& 
   device.within([&] {
     pumps_ = &network.pumps(outlet, names, pumps);
     for (Pump& pump : *pumps_)
-      registrations_.push_back(pump.enrol({arena_.get(), kArenaBytes, on_gpu_}));
+      registrations_.push_back(pump.enrol({haul_.arena.get(), kArenaBytes, on_gpu_}));
   });
   description_ = text(
       "UCX", names.empty() ? "" : " on ", names, pumps > 1 ? text(" with ", pumps, " threads") : "",
@@ -68,7 +69,7 @@ Link Proxy::link(int index, Protocol protocol, int channels, uint32_t slot_bytes
     throw Error(Error::Kind::system, "a plan has more network links than its route allows");
   }
   return lay_out_link(reinterpret_cast<ChannelEnd*>(counters_.get()) + 2 * index * channels,
-                      (flagged ? flagged_ : arena_).get() + index * link_bytes, channels,
+                      (flagged ? flagged_ : haul_.arena).get() + index * link_bytes, channels,
                       slot_bytes);
 }
 

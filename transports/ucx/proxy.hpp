@@ -59,11 +59,10 @@ class Proxy {
   std::string description_;
   Storage counters_;
   Storage flagged_;
-  Storage arena_;
+  Haul haul_;
   bool on_gpu_;
   bool flushes_;
   std::vector<std::shared_ptr<void>> registrations_;
-  Haul haul_;
   Network::Clock::time_point begun_;
   std::span<const Flow> flows_;
   std::list<ChunkStream> waiting_;  ///< for a pump

@@ -26,9 +26,11 @@ void rewind_link(const Link& link, int channels) {
 ChunkStream::ChunkStream(Haul& haul, const Flow& flow, bool sends, uint32_t channel, uint64_t tag)
     : haul(haul), flow(flow), sends(sends), channel(channel), tag_(tag) {
   find_next_chunk();
+  if (!flagged() || done()) return;
+  bare_ = std::make_shared<std::array<std::vector<Pack>, kFifoSlots>>();
   // Tickets begin anew, so an earlier call's flags would match.
   CpuMachine machine(0, 1);
-  for (uint64_t ticket = 1; flagged() && !done() && ticket <= kFifoSlots; ++ticket) {
+  for (uint64_t ticket = 1; ticket <= kFifoSlots; ++ticket) {
     for (uint32_t frame = 0; frame < LlFormat::frames(haul.program->chunk_bytes); ++frame) {
       LlFormat::send(machine, slot(ticket), frame, 0, {Pack{}});
     }
@@ -90,12 +92,13 @@ bool ChunkStream::strip_flags(uint64_t ticket, std::span<Pack> packs) const {
 void ChunkStream::begin_chunks(Worker& worker) {
   for (; next_bytes_ > 0 && may_begin(begun_ + 1); ++begun_, find_next_chunk()) {
     const uint64_t ticket = begun_ + 1;
-    Worker::Memory chunk{slot(ticket), next_bytes_, haul.on_gpu};
+    Worker::Memory chunk{slot(ticket), next_bytes_, haul.on_gpu, haul.arena};
     if (flagged()) {
-      std::vector<Pack>& bare = bare_[ticket % kFifoSlots];
+      std::vector<Pack>& bare = (*bare_)[ticket % kFifoSlots];
       bare.resize(LlFormat::frames(next_bytes_));
       if (sends && !strip_flags(ticket, bare)) return;
       chunk.address = reinterpret_cast<std::byte*>(bare.data());
+      chunk.owner = bare_;
     }
     requests_[ticket % kFifoSlots] =
         sends ? worker.send(connection, tag_, chunk, ticket % kChunksPerHandshake == 0)
@@ -112,9 +115,10 @@ const char* ChunkStream::complete_chunks(Worker& worker) {
     if (worker.pending(request)) break;
     if (const char* failure = worker.failure(request)) return failure;
     request = {};
-    const std::vector<Pack>& bare = bare_[ticket % kFifoSlots];
+    if (sends || !flagged()) continue;
+    const std::vector<Pack>& bare = (*bare_)[ticket % kFifoSlots];
     CpuMachine machine(0, 1);
-    for (uint32_t frame = 0; !sends && frame < bare.size(); ++frame)
+    for (uint32_t frame = 0; frame < bare.size(); ++frame)
       LlFormat::send(machine, slot(ticket), frame, ticket, {bare[frame]});
   }
   if (completed_ == before) return nullptr;

@@ -27,6 +27,7 @@ void rewind_link(const Link& link, int channels);
 /// What the streams of one call share.
 struct Haul {
   const Program* program = nullptr;
+  Storage arena;  ///< where Simple's slots lie
   bool on_gpu = false;
   Device* flusher = nullptr;  ///< if what arrives must be flushed
 
@@ -68,7 +69,7 @@ class ChunkStream {
   uint64_t begun_ = 0;
   uint64_t completed_ = 0;
   std::array<Worker::Request, kFifoSlots> requests_{};
-  std::array<std::vector<Pack>, kFifoSlots> bare_;  ///< for LL
+  std::shared_ptr<std::array<std::vector<Pack>, kFifoSlots>> bare_;  ///< for LL
 };
 
 }  // namespace gpucoll

@@ -87,7 +87,7 @@ class UcxWorker final : public Worker {
     if (UCS_PTR_IS_ERR(request))
       connection = {connection.endpoint, UCS_PTR_STATUS(request), "ucp_am_send_nbx"};
     if (UCS_PTR_IS_PTR(request))
-      outbox_.emplace_back(std::move(message), started(request, "ucp_am_send_nbx", false));
+      outbox_.emplace_back(std::move(message), started(request, "ucp_am_send_nbx", false, nullptr));
   }
 
   bool has_untold() override {
@@ -127,7 +127,7 @@ class UcxWorker final : public Worker {
     const ucp_request_param_t params = on(chunk);
     const auto function = handshake ? ucp_tag_send_sync_nbx : ucp_tag_send_nbx;
     return started(function(connection.endpoint, chunk.address, chunk.bytes, tag, &params),
-                   handshake ? "ucp_tag_send_sync_nbx" : "ucp_tag_send_nbx", false);
+                   handshake ? "ucp_tag_send_sync_nbx" : "ucp_tag_send_nbx", false, chunk.owner);
   }
 
   Request receive(uint64_t tag, const Memory& chunk) override {
@@ -135,7 +135,7 @@ class UcxWorker final : public Worker {
     const ucp_request_param_t params = on(chunk);
     return started(
         ucp_tag_recv_nbx(worker_.get(), chunk.address, chunk.bytes, tag, UINT64_MAX, &params),
-        "ucp_tag_recv_nbx", true);
+        "ucp_tag_recv_nbx", true, chunk.owner);
   }
 
   [[nodiscard]] bool pending(const Request& request) const override {
@@ -308,22 +308,27 @@ class UcxWorker final : public Worker {
     bytes_ += bytes;
   }
 
-  /// UCX can cancel only a receive.
-  [[nodiscard]] Request started(void* request, const char* function, bool receives) const {
+  /// UCX can cancel only a receive, and only until its message has begun to come.
+  Request started(void* request, const char* function, bool receives,
+                  const std::shared_ptr<void>& owner) {
     if (UCS_PTR_IS_ERR(request)) return {nullptr, describe(function, UCS_PTR_STATUS(request))};
     if (request == nullptr) return {};
     return {{request,
-             [worker = worker_.get(), receives](void* owned) {
-               if (receives) ucp_request_cancel(worker, owned);
+             [this, receives, owner](void* owned) {
+               if (receives) ucp_request_cancel(worker_.get(), owned);
+               if (ucp_request_check_status(owned) == UCS_INPROGRESS) abandoned_.insert(owner);
                ucp_request_free(owned);
              }},
             nullptr,
             function};
   }
 
-  // Callbacks reach these two until the worker is destroyed, which closes its connections.
+  // UCX reaches these three until the worker is destroyed, which closes its connections.
   std::unordered_map<uint64_t, Connection> connections_;
   std::vector<Bytes> inbox_;
+  /// Never released sooner, since freeing pinned memory waits for kernels that may need this
+  /// worker.
+  std::set<std::shared_ptr<void>> abandoned_;
   std::shared_ptr<ucp_context> context_;
   std::shared_ptr<ucp_worker> worker_;
   std::list<std::pair<Bytes, Request>> outbox_;

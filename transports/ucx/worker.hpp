@@ -25,9 +25,11 @@ class Worker {
     std::byte* address;
     uint64_t bytes;
     bool on_gpu;
+    std::shared_ptr<void> owner{};
   };
 
-  /// A send or receive, which is given up if it is dropped.
+  /// A send or receive, which is given up if it is dropped. If UCX goes on with it, the worker
+  /// keeps its memory's owner for good.
   struct Request {
     std::shared_ptr<void> handle;  ///< null if it has ended at once
     const char* failure = nullptr;
