@@ -96,6 +96,7 @@ TEST(Peers, TheChecksOfACallTakeUnderHalfAMicrosecond) {
       faults += post->is_sound(kRanks) && post->signature == own && !watch.due() ? 0 : 1;
       imports.open(board.own(), post->input, post->buffers().input);
       imports.open(board.own(), post->output, post->buffers().output);
+      for (const uint64_t tag : {1, 2}) faults += Board::find_notice(board.own(), tag) ? 1 : 0;
     }
   });
   std::cout << "# the checks take " << nanoseconds << " ns\n";
