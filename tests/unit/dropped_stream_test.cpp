@@ -51,7 +51,7 @@ TEST_P(DroppedStream, StillSendsWhatWasInItsSlot) {
     CpuMachine machine(0, 1);
     std::byte* slot = flow.link.outbound + kLlSlotBytes;
     GetParam() == Protocol::ll ? LlFormat::send(machine, slot, 0, 1, {kPayload})
-                               : machine.store(slot, kPayload);
+                               : CpuMachine::store(slot, kPayload);
     flow.link.remote->published = 1;
     stream.begin_chunks(*sender);
     ASSERT_EQ(stream.complete_chunks(*sender), nullptr);

@@ -156,7 +156,7 @@ MPI_Datatype Workload::make_block_type(Layout layout, int side) const {
 
 std::shared_ptr<void> Workload::allocate(Blocks kind) const {
   const uint64_t bytes = blocks(kind) * block_bytes() + options_.offset;
-  const std::shared_ptr<void> whole =
+  std::shared_ptr<void> whole =
       options_.host ? std::make_shared<std::byte[]>(bytes) : gpu::allocate(bytes);
   return {whole, static_cast<std::byte*>(whole.get()) + options_.offset};
 }
