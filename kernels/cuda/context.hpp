@@ -43,7 +43,7 @@ class Context {
   template <class Release>
   void release(Release release) const {
     if (!alive()) return;
-    const ContextScope scope = enter();
+    const ContextScope scope(driver, handle_, std::nothrow);
     release();
   }
 

@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 
 #include <cstdint>
+#include <new>
 #include <optional>
 
 #define GPUCOLL_DRIVER_FUNCTIONS(X) \
@@ -90,9 +91,13 @@ struct Driver {
 class ContextScope {
  public:
   ContextScope(const Driver& driver, CUcontext context) : driver_(driver) {
-    CUcontext current = nullptr;
-    driver.cuCtxGetCurrent(&current);
-    pushed_ = current != context && driver.cuCtxPushCurrent(context) == CUDA_SUCCESS;
+    driver.check(push(context), "cuCtxPushCurrent");
+  }
+
+  /// For cleaning up, which goes on whatever fails.
+  ContextScope(const Driver& driver, CUcontext context, std::nothrow_t /*unused*/)
+      : driver_(driver) {
+    push(context);
   }
 
   ~ContextScope() {
@@ -104,8 +109,17 @@ class ContextScope {
   ContextScope& operator=(const ContextScope&) = delete;
 
  private:
+  CUresult push(CUcontext context) {
+    CUcontext current = nullptr;
+    driver_.cuCtxGetCurrent(&current);
+    if (current == context) return CUDA_SUCCESS;
+    const CUresult result = driver_.cuCtxPushCurrent(context);
+    pushed_ = result == CUDA_SUCCESS;
+    return result;
+  }
+
   const Driver& driver_;
-  bool pushed_;
+  bool pushed_ = false;
 };
 
 }  // namespace gpucoll

@@ -113,7 +113,12 @@ class Job {
     MPI_Type_commit(&type);
     const Values expected = {1, 0, 2, 3, 4, 0, 0, 5, 6};
     fill(recv_, rank_ == 0 ? expected : Values(expected.size()));
-    judge("packed", MPI_Bcast(recv(), 1, type, 0, comm_), expected);
+    // With no context current, gpucoll has to push its own.
+    CUcontext context = nullptr;
+    cuCtxPopCurrent(&context);
+    const int error = MPI_Bcast(recv(), 1, type, 0, comm_);
+    cuCtxPushCurrent(context);
+    judge("packed", error, expected);
     MPI_Type_free(&type);
   }
 
