@@ -14,18 +14,19 @@ static void layout(void* type, struct gpucoll_layout* result) {
                   result->true_extent == (int64_t)result->size;
 }
 
-static void walk(void* type, void (*visit)(void*, int64_t, uint64_t), void* context) {
+static void walk(void* type, bool (*visit)(void*, int64_t, uint64_t), void* context) {
   enum { BATCH = 256 };
   opal_convertor_t* convertor = opal_convertor_create((int32_t)opal_local_arch, 0);
   /* On a null buffer, addresses come out as offsets. */
   opal_convertor_prepare_for_send(convertor, &((ompi_datatype_t*)type)->super, 1, NULL);
-  for (int done = 0; done == 0;) {
+  bool wanted = true;
+  for (int done = 0; done == 0 && wanted;) {
     struct iovec stretches[BATCH];
     uint32_t count = BATCH;
     size_t bytes = 0;
     done = opal_convertor_raw(convertor, stretches, &count, &bytes);
-    for (uint32_t i = 0; i < count; ++i) {
-      visit(context, (intptr_t)stretches[i].iov_base, stretches[i].iov_len);
+    for (uint32_t i = 0; i < count && wanted; ++i) {
+      wanted = visit(context, (intptr_t)stretches[i].iov_base, stretches[i].iov_len);
     }
   }
   OBJ_RELEASE(convertor);

@@ -62,8 +62,8 @@ struct gpucoll_layout {
 /* Calls on datatypes and operations. */
 struct gpucoll_type_services {
   void (*layout)(void* type, struct gpucoll_layout* layout);
-  /* Visits the stretches of one element, in the order in which they are sent. */
-  void (*walk)(void* type, void (*visit)(void* context, int64_t offset, uint64_t bytes),
+  /* Visits the stretches of one element, in the order in which they are sent, until told no. */
+  void (*walk)(void* type, bool (*visit)(void* context, int64_t offset, uint64_t bytes),
                void* context);
   /* A note lives as long as its type, and then goes to `gpucoll_drop_note`. */
   void* (*note)(void* type);

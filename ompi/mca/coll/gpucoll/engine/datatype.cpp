@@ -32,10 +32,21 @@ std::shared_ptr<Datatype> Datatype::of(const gpucoll_type_services& services, vo
   if (const void* note = services.note(type)) return *static_cast<const Note*>(note);
 
   auto datatype = std::make_shared<Datatype>();
-  const auto visit = [](void* self, int64_t offset, uint64_t bytes) {
-    static_cast<Datatype*>(self)->append(offset, bytes);
+  struct Walk {
+    Datatype& datatype;
+    std::exception_ptr failure;  ///< which must not pass through C
+  } walk{*datatype, nullptr};
+  const auto visit = [](void* context, int64_t offset, uint64_t bytes) {
+    auto& [walked, failure] = *static_cast<Walk*>(context);
+    try {
+      walked.append(offset, bytes);
+    } catch (const std::exception&) {
+      failure = std::current_exception();
+    }
+    return !failure;
   };
-  services.walk(type, visit, datatype.get());
+  services.walk(type, visit, &walk);
+  if (walk.failure) std::rethrow_exception(walk.failure);
   datatype->fold_open_stretch();
   datatype->fold_rows();
 
