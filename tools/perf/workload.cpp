@@ -78,10 +78,7 @@ int largest_input(const Options& options, int ranks) {
 
 Workload::Workload(const Collective& collective, const Options& options, MPI_Comm comm,
                    uint64_t bytes)
-    : collective_(collective),
-      options_(options),
-      element_bytes_(options.element_bytes()),
-      first_comm_(comm) {
+    : collective_(collective), options_(options), first_comm_(comm) {
   Arguments& a = arguments_;
   a.comm = comm;
   a.root = options.root;
@@ -93,16 +90,16 @@ Workload::Workload(const Collective& collective, const Options& options, MPI_Com
   MPI_Comm_size(comm, &a.ranks);
 
   const int most_blocks = collective.most_blocks(a.ranks);
-  a.count = std::max(1, static_cast<int>(bytes / most_blocks / element_bytes_));
+  a.count = std::max(1, static_cast<int>(bytes / most_blocks / options_.element_bytes()));
   const int side = static_cast<int>(std::sqrt(a.count));
   if (collective.input_layout != Layout::contiguous) a.count = side * side;
-  a.block_bytes = static_cast<uint64_t>(a.count) * element_bytes_;
+  a.block_bytes = static_cast<uint64_t>(a.count) * options_.element_bytes();
   a.input_block = make_block_type(collective.input_layout, side);
   a.output_block = make_block_type(collective.output_layout, side);
   for (int block = 0; block < most_blocks; ++block) {
     a.counts.push_back(a.count);
     a.displacements.push_back(block * a.count);
-    a.byte_displacements.push_back(block * a.count * element_bytes_);
+    a.byte_displacements.push_back(block * a.count * options_.element_bytes());
     a.wide_displacements.push_back(a.byte_displacements.back());
     a.types.push_back(a.type);
   }
@@ -135,7 +132,7 @@ int Workload::blocks(Blocks kind) const { return count_blocks(kind, arguments_.r
 uint64_t Workload::bytes() const { return arguments_.counts.size() * block_bytes(); }
 
 MPI_Datatype Workload::make_block_type(Layout layout, int side) const {
-  const MPI_Aint element = element_bytes_;
+  const MPI_Aint element = options_.element_bytes();
   const MPI_Aint row = element * side * arguments_.ranks;
   MPI_Datatype block = MPI_DATATYPE_NULL;
   if (layout == Layout::contiguous) {
@@ -211,8 +208,8 @@ uint64_t Workload::count_wrong() const {
     generate(origin, expected);
     const std::byte* actual = &packed[block * block_bytes()];
     if (std::memcmp(actual, expected, block_bytes()) == 0) continue;
-    for (uint64_t at = 0; at < block_bytes(); at += element_bytes_) {
-      wrong += std::memcmp(actual + at, expected + at, element_bytes_) != 0 ? 1 : 0;
+    for (uint64_t at = 0; at < block_bytes(); at += options_.element_bytes()) {
+      wrong += std::memcmp(actual + at, expected + at, options_.element_bytes()) != 0 ? 1 : 0;
     }
   }
   MPI_Allreduce(MPI_IN_PLACE, &wrong, 1, MPI_UINT64_T, MPI_SUM, arguments_.comm);

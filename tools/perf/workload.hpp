@@ -38,7 +38,6 @@ class Workload {
 
   const Collective& collective_;
   const Options& options_;
-  const int element_bytes_;
   MPI_Comm first_comm_;
   Arguments arguments_{};
   std::shared_ptr<void> input_;
