@@ -46,7 +46,8 @@ libgpucoll_engine_la_SOURCES = $(kernel_headers) \
   kernels/cpu/guarded.cpp kernels/cpu/guarded.hpp kernels/cpu/machine.hpp \
   kernels/cpu/run_block.hpp kernels/cpu/segment.cpp kernels/cpu/segment.hpp kernels/cuda/cuda.hpp \
   kernels/descriptor.hpp kernels/device.hpp kernels/error.hpp kernels/hash.hpp \
-  kernels/launcher.hpp kernels/thread.hpp ompi/mca/coll/gpucoll/algorithms/algorithms.cpp \
+  kernels/launcher.hpp kernels/ringer.cpp kernels/ringer.hpp kernels/thread.hpp \
+  ompi/mca/coll/gpucoll/algorithms/algorithms.cpp \
   ompi/mca/coll/gpucoll/algorithms/algorithms.hpp ompi/mca/coll/gpucoll/algorithms/bruck.cpp \
   ompi/mca/coll/gpucoll/algorithms/chain.cpp ompi/mca/coll/gpucoll/algorithms/cluster.cpp \
   ompi/mca/coll/gpucoll/algorithms/cluster.hpp ompi/mca/coll/gpucoll/algorithms/collnet.cpp \
@@ -79,6 +80,7 @@ libgpucoll_engine_la_SOURCES = $(kernel_headers) \
   ompi/mca/coll/gpucoll/engine/mappings.cpp ompi/mca/coll/gpucoll/engine/mappings.hpp \
   ompi/mca/coll/gpucoll/engine/notices.cpp ompi/mca/coll/gpucoll/engine/notices.hpp \
   ompi/mca/coll/gpucoll/engine/operation.cpp ompi/mca/coll/gpucoll/engine/operation.hpp \
+  ompi/mca/coll/gpucoll/engine/pace.cpp ompi/mca/coll/gpucoll/engine/pace.hpp \
   ompi/mca/coll/gpucoll/engine/page.hpp ompi/mca/coll/gpucoll/engine/piece.hpp \
   ompi/mca/coll/gpucoll/engine/pool.cpp ompi/mca/coll/gpucoll/engine/pool.hpp \
   ompi/mca/coll/gpucoll/engine/preferences.cpp ompi/mca/coll/gpucoll/engine/preferences.hpp \
@@ -126,7 +128,8 @@ libgpucoll_engine_la_SOURCES = $(kernel_headers) \
 
 kernel_headers = \
   kernels/cuda/machine.cuh kernels/cuda/multimem.cuh kernels/executor/await.hpp \
-  kernels/executor/burst.hpp kernels/executor/conveyor.hpp kernels/executor/executor.hpp \
+  kernels/executor/burst.hpp kernels/executor/conveyor.hpp kernels/executor/dispatch.hpp \
+  kernels/executor/executor.hpp kernels/executor/standby.hpp kernels/plan/doorbell.hpp \
   kernels/executor/relay.hpp kernels/layout/copy.hpp kernels/layout/transfer.hpp \
   kernels/plan/base.hpp kernels/plan/plan.hpp kernels/plan/program.hpp kernels/plan/reducer.h \
   kernels/plan/window.hpp kernels/protocol/chunk.hpp kernels/protocol/flagged.hpp \
@@ -215,6 +218,8 @@ else
 APP_CPPFLAGS = $(MPI_CPPFLAGS)
 APP_LIBS = $(MPI_LIBS)
 endif
+%.o: %.cu
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(NVCC) $(NVCC_FLAGS) -DGPUCOLL_WITH_CUDA -c -o $@ $<
 
 include tools/Makefile.am
 include examples/Makefile.am

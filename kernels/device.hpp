@@ -104,7 +104,12 @@ class Sequencer {
 
 class Device {
  public:
-  enum class Outcome { running, yielded, finished };
+  enum class Outcome {
+    running,
+    yielded,
+    finished,
+    missed,  ///< the kernel on standby left without it
+  };
 
   virtual ~Device() = default;
 
@@ -133,6 +138,12 @@ class Device {
 
   /// Starts or resumes a program. There is one at a time.
   virtual void launch(Program& program, Stream stream) = 0;
+  /// Starts one on no stream, in a kernel that then stays that long for another with as many
+  /// blocks. Returns whether such a kernel was there already. The program must be one for
+  /// `dispatch`, with its body inline, and not refined.
+  virtual bool hand_over(Program& program, uint32_t stay_ns) = 0;
+  /// Has that kernel leave once it is idle. So does a launch.
+  virtual void dismiss() = 0;
   virtual Outcome poll() = 0;
   /// Lets a gated launch go on, or makes it yield with nothing done.
   virtual void decide(bool go) = 0;
@@ -147,6 +158,8 @@ class Device {
   virtual std::unique_ptr<Marker> mark(Stream stream) = 0;
   /// The same for the application's default stream.
   virtual std::unique_ptr<Marker> mark_default_stream() = 0;
+  /// False if in doubt.
+  virtual bool default_stream_idle() = 0;
 
   /// It must not outlive its device, and its calls may overlap with the device's.
   virtual std::unique_ptr<Sequencer> make_sequencer() = 0;

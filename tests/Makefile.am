@@ -25,7 +25,8 @@ tests_unit_tests_LDFLAGS = -no-install
 tests_unit_tests_LDADD = libgpucoll-engine.la -lgtest
 tests_unit_tests_SOURCES = \
   tests/unit/adversarial_machine.hpp tests/unit/call_test.cpp tests/unit/peers_test.cpp \
-  tests/unit/schedule.cpp tests/unit/schedule.hpp \
+  tests/unit/pace_test.cpp tests/unit/schedule.cpp tests/unit/schedule.hpp \
+  tests/unit/standby_test.cpp \
   tests/unit/visibility.cpp tests/unit/visibility.hpp \
   tests/unit/adversary.cpp tests/unit/adversary.hpp tests/unit/checker.cpp tests/unit/checker.hpp \
   tests/unit/cluster_plans_test.cpp tests/unit/executor_test.cpp \
@@ -40,17 +41,17 @@ tests_mpi_tests_LDADD = $(test_kernels) $(test_libs) -lgtest
 tests_mpi_tests_DEPENDENCIES = $(test_kernels) tests/libsupport.la libgpucoll.la
 tests_mpi_tests_SOURCES = \
   tests/mpi/cluster_test.cpp tests/mpi/collectives_test.cpp tests/mpi/communicators_test.cpp \
+  tests/mpi/conveyor_test.cpp \
   tests/mpi/cuda_test.cpp tests/mpi/fixture.hpp tests/mpi/footprint_test.cpp tests/mpi/main.cpp \
   tests/mpi/memory_test.cpp tests/mpi/nvls_test.cpp tests/mpi/requests_test.cpp \
-  tests/mpi/failures_test.cpp tests/mpi/soak_test.cpp \
+  tests/mpi/failures_test.cpp tests/mpi/soak_test.cpp tests/mpi/standby_test.cpp \
   tests/mpi/graphs_test.cpp tests/mpi/precision_test.cpp tests/mpi/preferences_test.cpp \
   tests/mpi/random_streams_test.cpp tests/mpi/stream_fixture.hpp tests/mpi/streams_test.cpp \
   tests/mpi/routes_test.cpp tests/mpi/usage.cpp tests/mpi/usage.hpp
 if WITH_CUDA
 test_kernels = tests/support/kernels.o
 endif
-tests/support/kernels.o: tests/support/kernels.cu tests/support/gpu.hpp
-	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(NVCC) $(NVCC_FLAGS) -DGPUCOLL_WITH_CUDA -c -o $@ $<
+tests/support/kernels.o: tests/support/gpu.hpp
 
 # A stand-in for the CUDA driver, which also comes between gpucoll and its other libraries.
 if WITH_CUDA

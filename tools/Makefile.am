@@ -24,8 +24,7 @@ tools_gpucoll_perf_SOURCES = tools/perf/contest.cpp tools/perf/contest.hpp tools
 if WITH_CUDA
 tools_gpucoll_perf_LDADD += tools/perf/own_kernel.o
 endif
-tools/perf/own_kernel.o: tools/perf/own_kernel.cu tools/perf/gpu.hpp
-	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(NVCC) $(NVCC_FLAGS) -DGPUCOLL_WITH_CUDA -c -o $@ $<
+tools/perf/own_kernel.o: tools/perf/gpu.hpp
 EXTRA_DIST += tools/perf/own_kernel.cu
 
 tools_gpucoll_info_CPPFLAGS = $(tool_cppflags)

@@ -9,6 +9,7 @@
 #include "kernels/cpu/segment.hpp"
 #include "kernels/layout/copy.hpp"
 #include "kernels/protocol/multicast.hpp"
+#include "kernels/ringer.hpp"
 
 namespace gpucoll {
 namespace {
@@ -93,6 +94,17 @@ class CpuDevice final : public Device {
     run_grid(program);
   }
 
+  /// The kernel does not stay, so each program has one of its own.
+  bool hand_over(Program& program, uint32_t /*stay_ns*/) override {
+    launcher_.prepare(program);
+    program.patience_ns = std::min(program.patience_ns, kCpuPatienceNs);
+    const Vigil vigil = ringer_.ring(program, 0).value();
+    for (uint32_t block = 0; block < program.channels; ++block)
+      stand_by(vigil, block, program.channels);
+    return false;
+  }
+
+  void dismiss() override {}
   Outcome poll() override { return launcher_.poll(); }
   void decide(bool go) override { launcher_.decide(go); }
   void abort() noexcept override {}
@@ -110,6 +122,7 @@ class CpuDevice final : public Device {
 
   std::unique_ptr<Marker> mark(Stream /*stream*/) override { return nullptr; }
   std::unique_ptr<Marker> mark_default_stream() override { return nullptr; }
+  bool default_stream_idle() override { return true; }
   std::unique_ptr<Sequencer> make_sequencer() override { return std::make_unique<CpuSequencer>(); }
 
  private:
@@ -119,6 +132,9 @@ class CpuDevice final : public Device {
   Mailbox mailbox_{};
   Ledger ledger_{};
   Launcher launcher_{&mailbox_, &ledger_};
+  Doorbell host_bell_{};
+  Doorbell device_bell_{};
+  Ringer ringer_{&host_bell_, &device_bell_};
 };
 
 class CpuBackend final : public Backend {

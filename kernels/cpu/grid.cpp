@@ -5,13 +5,9 @@
 #include "kernels/cpu/machine.hpp"
 #include "kernels/cpu/run_block.hpp"
 #include "kernels/executor/relay.hpp"
+#include "kernels/executor/standby.hpp"
 
 namespace gpucoll {
-namespace {
-
-constexpr uint32_t kCpuPatienceNs = 2000;
-
-}  // namespace
 
 void run_grid(Program& program) {
   thread_local SharedMemory shared;
@@ -33,6 +29,12 @@ void run_grid_to_end(Program& program, Launcher& launcher) {
     run_grid(program);
     if (launcher.poll() == Device::Outcome::finished) return;
   }
+}
+
+void stand_by(const Vigil& vigil, uint32_t block, uint32_t blocks) {
+  thread_local StandbyState state;
+  CpuMachine machine(block, blocks);
+  Standby(machine, vigil, state).run();
 }
 
 }  // namespace gpucoll

@@ -96,6 +96,8 @@ class CpuMachine {
 
   /// Makes the block's results visible to whoever sees a report that follows its next `fetch_add`.
   static void flush(bool /*system*/) {}
+  /// What a launch does for a kernel: shows it all that was written before the host's last signal.
+  static void refresh(bool /*system*/) { std::atomic_thread_fence(std::memory_order_acquire); }
 
   /// Orders the block's accesses before a barrier, and this thread's after it, for all observers.
   static void fence_system() { std::atomic_thread_fence(std::memory_order_acq_rel); }

@@ -116,12 +116,7 @@ class CudaBackend final : public Backend {
   }
 
   void outside_capture(const std::function<void()>& work) const override {
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    const auto exchange = [&](CUstreamCaptureMode* other) {
-      driver_.cuThreadExchangeStreamCaptureMode(other);
-    };
-    exchange(&mode);
-    const std::unique_ptr<CUstreamCaptureMode, decltype(exchange)> restore(&mode, exchange);
+    const RelaxedCapture relaxed(driver_);
     work();
   }
 

@@ -5,7 +5,9 @@
 
 #include "kernels/cuda/cuda.hpp"
 #include "kernels/cuda/module.hpp"
+#include "kernels/error.hpp"
 #include "kernels/launcher.hpp"
+#include "kernels/ringer.hpp"
 
 namespace gpucoll {
 namespace {
@@ -22,6 +24,7 @@ class Event final : public Marker {
 
   bool passed() override {
     const ContextScope scope = context_.enter();
+    const RelaxedCapture relaxed(context_.driver);
     return context_.driver.ready(context_.driver.cuEventQuery(event_.get()), "cuEventQuery");
   }
 
@@ -37,12 +40,24 @@ class CudaDevice final : public Device {
         context_(std::make_shared<Context>(driver, handle)),
         mailbox_(allocate_pinned(sizeof(Mailbox))),
         launcher_(new (mailbox_.get()) Mailbox{}, context_->ledger()),
+        host_bell_(allocate_pinned(sizeof(Doorbell))),
+        device_bell_(allocate(sizeof(Doorbell))),
+        ringer_(new (host_bell_.get()) Doorbell{}, reinterpret_cast<Doorbell*>(device_bell_.get())),
         module_(context_) {
     const ContextScope scope = context_->enter();
     describe();
     streams_ = {make_stream(CU_STREAM_DEFAULT), make_stream(CU_STREAM_NON_BLOCKING)};
+    standby_stream_ = make_stream(CU_STREAM_NON_BLOCKING);
     zero(reinterpret_cast<std::byte*>(context_->ledger()), sizeof(Ledger));
+    zero(device_bell_.get(), sizeof(Doorbell));
   }
+
+  ~CudaDevice() override {
+    context_->release([&] { cu_.cuStreamSynchronize(standby_stream_.get()); });
+  }
+
+  CudaDevice(const CudaDevice&) = delete;
+  CudaDevice& operator=(const CudaDevice&) = delete;
 
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
   [[nodiscard]] bool alive() const override { return context_->alive(); }
@@ -114,19 +129,35 @@ class CudaDevice final : public Device {
   }
 
   void launch(Program& program, Stream stream) override {
-    launcher_.prepare(program);
-    running_on_ = stream;
-    polls_ = 0;
+    dismiss();
+    prepare(program, handle(stream));
     const ContextScope scope = context_->enter();
-    module_.launch(program, handle(stream));
+    module_.launch(program, running_on_);
   }
 
+  bool hand_over(Program& program, uint32_t stay_ns) override {
+    prepare(program, standby_stream_.get());
+    const std::optional vigil = ringer_.ring(program, stay_ns);
+    if (!vigil) return true;
+    try {
+      const ContextScope scope = context_->enter();
+      module_.stand_by(*vigil, program.channels, running_on_);
+    } catch (const Error&) {
+      dismiss();  // or the next program would wait for this kernel
+      throw;
+    }
+    return false;
+  }
+
+  void dismiss() override { ringer_.dismiss(); }
+
   Outcome poll() override {
+    if (ringer_.missed()) return Outcome::missed;
     const Outcome outcome = launcher_.poll();
     // A kernel that has faulted will never report. Only the driver knows, and it is slow to ask.
     if (outcome == Outcome::running && ++polls_ % kPollsPerHealthCheck == 0) {
       const ContextScope scope = context_->enter();
-      busy(handle(running_on_));
+      busy(running_on_);
     }
     return outcome;
   }
@@ -136,7 +167,7 @@ class CudaDevice final : public Device {
   void abort() noexcept override {
     context_->release([&] {
       launcher_.abort();
-      cu_.cuStreamSynchronize(handle(running_on_));
+      cu_.cuStreamSynchronize(running_on_);
     });
   }
 
@@ -158,8 +189,14 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<Marker> mark_default_stream() override {
     const ContextScope scope = context_->enter();
+    if (default_stream_barred()) return mark(Stream::ordered);
     if (!busy(CU_STREAM_LEGACY)) return nullptr;
     return std::make_unique<Event>(context_, CU_STREAM_LEGACY);
+  }
+
+  bool default_stream_idle() override {
+    const ContextScope scope = context_->enter();
+    return !default_stream_barred() && !busy(CU_STREAM_LEGACY);
   }
 
   std::unique_ptr<Sequencer> make_sequencer() override {
@@ -176,7 +213,21 @@ class CudaDevice final : public Device {
     return streams_[static_cast<int>(stream)].get();
   }
 
+  void prepare(Program& program, CUstream stream) {
+    launcher_.prepare(program);
+    running_on_ = stream;
+    polls_ = 0;
+  }
+
+  /// While a blocking stream is being captured, any other use of the default one would spoil that.
+  [[nodiscard]] bool default_stream_barred() const {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    return cu_.cuStreamGetCaptureInfo_v2(CU_STREAM_LEGACY, &status, nullptr, nullptr, nullptr,
+                                         nullptr) == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+  }
+
   bool busy(CUstream stream) const {
+    const RelaxedCapture relaxed(cu_);
     return !cu_.ready(cu_.cuStreamQuery(stream), "cuStreamQuery");
   }
 
@@ -241,10 +292,14 @@ class CudaDevice final : public Device {
   std::shared_ptr<const Context> context_;
   Storage mailbox_;
   Launcher launcher_;
+  Storage host_bell_;
+  Storage device_bell_;
+  Ringer ringer_;
   DeviceInfo info_{};
   Module module_;
   std::array<std::shared_ptr<CUstream_st>, 2> streams_;
-  Stream running_on_ = Stream::ordered;
+  std::shared_ptr<CUstream_st> standby_stream_;
+  CUstream running_on_ = nullptr;
   uint32_t polls_ = 0;
 };
 

@@ -122,4 +122,20 @@ class ContextScope {
   bool pushed_ = false;
 };
 
+/// Lets this thread allocate, query and synchronize for a while, although a graph is being
+/// captured.
+class RelaxedCapture {
+ public:
+  explicit RelaxedCapture(const Driver& driver) : driver_(driver) { exchange(); }
+  ~RelaxedCapture() { exchange(); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+
+ private:
+  void exchange() { driver_.cuThreadExchangeStreamCaptureMode(&other_mode_); }
+
+  const Driver& driver_;
+  CUstreamCaptureMode other_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
 }  // namespace gpucoll

@@ -4,6 +4,7 @@
 #include "kernels/executor/burst.hpp"
 #include "kernels/executor/executor.hpp"
 #include "kernels/executor/relay.hpp"
+#include "kernels/executor/standby.hpp"
 #include "kernels/layout/copy.hpp"
 #include "kernels/protocol/ll.hpp"
 #include "kernels/protocol/ll128.hpp"
@@ -41,6 +42,13 @@ GPUCOLL_KERNEL(gpucoll_refined_ll, kMaxThreads, execute<RefiningMachine, Ll>)
 GPUCOLL_KERNEL(gpucoll_refined_ll128, kMaxThreads, execute<RefiningMachine, Ll128>)
 GPUCOLL_KERNEL(gpucoll_refined_burst, kBurstPacks, burst<RefiningMachine>)
 GPUCOLL_KERNEL(gpucoll_nvls, kMaxThreads, execute<MultimemMachine, Multicast>)
+
+__global__ void __launch_bounds__(kMaxThreads, 1)
+    gpucoll_standby(const __grid_constant__ Vigil vigil) {
+  __shared__ StandbyState state;
+  CudaMachine machine;
+  Standby<CudaMachine>(machine, vigil, state).run();
+}
 
 __global__ void gpucoll_probe(const __grid_constant__ ProbeBatch batch) {
   MultimemMachine machine;

@@ -22,7 +22,8 @@ Module::Module(const std::shared_ptr<const Context>& context) : cu_(context->dri
       "gpucoll_refined_ll128",  "gpucoll_refined_burst",
       "gpucoll_nvls",           "gpucoll_relay",
       "gpucoll_copy",           "gpucoll_probe",
-      "gpucoll_deposit",        "gpucoll_summon"};
+      "gpucoll_deposit",        "gpucoll_summon",
+      "gpucoll_standby"};
   for (int kernel = 0; kernel < kKernels; ++kernel) {
     GPUCOLL_CU(cu_, cuModuleGetFunction, &kernels_[kernel], module, kNames[kernel]);
   }
@@ -61,6 +62,10 @@ void Module::launch(const Program& program, CUstream stream) const {
                               stream,           &cluster, 1};
   void* parameter = const_cast<Program*>(&program);
   GPUCOLL_CU(cu_, cuLaunchKernelEx, &config, kernels_[kernel], &parameter, nullptr);
+}
+
+void Module::stand_by(const Vigil& vigil, unsigned blocks, CUstream stream) const {
+  start(kStandby, blocks, 1, kMaxThreads, stream, vigil);
 }
 
 void Module::copy(std::span<const Transfer> transfers, CUstream stream) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/context.hpp"
+#include "kernels/plan/doorbell.hpp"
 
 namespace gpucoll {
 
@@ -10,6 +11,7 @@ class Module {
   explicit Module(const std::shared_ptr<const Context>& context);
 
   void launch(const Program& program, CUstream stream) const;
+  void stand_by(const Vigil& vigil, unsigned blocks, CUstream stream) const;
   void copy(std::span<const Transfer> transfers, CUstream stream) const;
   void probe(const ProbeBatch& batch, CUstream stream) const;
   void deposit(Pack* to, std::span<const Pack> packs, CUstream stream) const;
@@ -31,6 +33,7 @@ class Module {
     kProbe,
     kDeposit,
     kSummon,
+    kStandby,
     kKernels
   };
 

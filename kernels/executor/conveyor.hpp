@@ -7,7 +7,7 @@
 #pragma once
 
 #include "kernels/plan/program.hpp"
-#include "kernels/reduce/reduce.hpp"
+#include "kernels/reduce/accumulator.hpp"
 
 namespace gpucoll {
 
@@ -38,39 +38,12 @@ class Conveyor {
     }
   }
 
+  /// It lacks the registers to widen 8-bit floats.
   GPUCOLL_INLINE void run() {
-    Place here = find(machine_.block());
-    Place next = find(machine_.block() + machine_.blocks());
-    Pack ahead[kPacks] = {};
-    const auto load_after = [&](int source) {
-      source + 1 < here.sources ? load(here, source + 1, ahead) : load(next, 0, ahead);
-    };
-    load(here, 0, ahead);
-    for (int turn = 0; here.operands != nullptr; turn ^= 1) {
-      const uint32_t claim =
-          machine_.thread() == 0 ? machine_.fetch_add(&program_.ledger->claimed, 1) : 0;
-      Pack result[kPacks];
-      GPUCOLL_UNROLL
-      for (int p = 0; p < kPacks; ++p) result[p] = ahead[p];
-      load_after(0);
-      GPUCOLL_NO_UNROLL
-      for (int source = 1; source < here.sources; ++source) {
-        Pack loaded[kPacks];
-        GPUCOLL_UNROLL
-        for (int p = 0; p < kPacks; ++p) loaded[p] = ahead[p];
-        load_after(source);
-        GPUCOLL_UNROLL
-        for (int p = 0; p < kPacks; ++p) result[p] = reduce(program_.reducer, result[p], loaded[p]);
-      }
-      GPUCOLL_NO_UNROLL
-      for (int operand = here.sources; operand < here.count; ++operand)
-        store(here, operand, result);
-
-      if (machine_.thread() == 0) claims_[turn] = claim;
-      machine_.barrier();
-      here = next;
-      next = find(2 * machine_.blocks() + claims_[turn]);
-    }
+    if (!Machine::kRefines) return run_with<Pairwise>();
+    if (!program_.reducer.widens()) return run_with<Averaging>();
+    program_.reducer.element == GPUCOLL_F16 ? run_with<Widening<Half>>()
+                                            : run_with<Widening<Bfloat>>();
   }
 
  private:
@@ -83,7 +56,48 @@ class Conveyor {
     int packs;
     int sources;
     int count;
+    uint8_t scaled;
   };
+
+  template <class Accumulator>
+  GPUCOLL_INLINE void run_with() {
+    Place here = find(machine_.block());
+    Place next = find(machine_.block() + machine_.blocks());
+    Pack ahead[kPacks] = {};
+    const auto load_after = [&](int source) {
+      source + 1 < here.sources ? load(here, source + 1, ahead) : load(next, 0, ahead);
+    };
+    load(here, 0, ahead);
+    for (int turn = 0; here.operands != nullptr; turn ^= 1) {
+      const uint32_t claim =
+          machine_.thread() == 0 ? machine_.fetch_add(&program_.ledger->claimed, 1) : 0;
+      const Formula formula{program_.reducer, here.scaled, &program_.scale};
+      Accumulator sums[kPacks];
+      GPUCOLL_UNROLL
+      for (int p = 0; p < kPacks; ++p) sums[p].take(formula, 0, ahead[p]);
+      load_after(0);
+      GPUCOLL_NO_UNROLL
+      for (int source = 1; source < here.sources; ++source) {
+        Pack loaded[kPacks];
+        GPUCOLL_UNROLL
+        for (int p = 0; p < kPacks; ++p) loaded[p] = ahead[p];
+        load_after(source);
+        GPUCOLL_UNROLL
+        for (int p = 0; p < kPacks; ++p) sums[p].take(formula, source, loaded[p]);
+      }
+      Pack result[kPacks];
+      GPUCOLL_UNROLL
+      for (int p = 0; p < kPacks; ++p) result[p] = sums[p].result(formula);
+      GPUCOLL_NO_UNROLL
+      for (int operand = here.sources; operand < here.count; ++operand)
+        store(here, operand, result);
+
+      if (machine_.thread() == 0) claims_[turn] = claim;
+      machine_.barrier();
+      here = next;
+      next = find(2 * machine_.blocks() + claims_[turn]);
+    }
+  }
 
   [[nodiscard]] GPUCOLL_INLINE uint32_t stride() const { return machine_.threads() * sizeof(Pack); }
 
@@ -96,8 +110,12 @@ class Conveyor {
       const uint64_t offset = begin + machine_.thread() * sizeof(Pack);
       int packs = kPacks;
       while (packs > 0 && offset + uint64_t{stride()} * (packs - 1) >= step_->bytes) --packs;
-      return {operands_ + step_->first_operand, offset, packs, step_->sources,
-              step_->sources + step_->destinations};
+      return {operands_ + step_->first_operand,
+              offset,
+              packs,
+              step_->sources,
+              step_->sources + step_->destinations,
+              static_cast<uint8_t>(step_->scaled)};
     }
     return {};
   }

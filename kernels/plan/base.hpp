@@ -55,6 +55,14 @@ struct Reducer {
 
   friend bool operator==(Reducer, Reducer) = default;
 
+  /// Of an element, padding included. Without one, any byte may be the first.
+  [[nodiscard]] constexpr uint32_t element_bytes() const {
+    constexpr uint8_t kBytes[] = {1, 2, 4, 8,  1, 2, 4,  8, 2,  2, 1,  1, 4,
+                                  8, 4, 8, 16, 8, 8, 16, 8, 16, 8, 16, 1};
+    static_assert(sizeof kBytes == GPUCOLL_NO_ELEMENT + 1);
+    return kBytes[element];
+  }
+
   /// Whether it sums floats so short that it must add them up in `float`.
   [[nodiscard]] GPUCOLL_ANYWHERE constexpr bool widens() const {
     return op == GPUCOLL_SUM && element >= GPUCOLL_F16 && element <= GPUCOLL_E5M2;

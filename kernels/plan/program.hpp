@@ -143,9 +143,6 @@ struct Mailbox {
 struct alignas(16) Program {
   static constexpr size_t kInlinePacks = 74;
 
-  /// Legs; or courses, then messages; or links, then steps, then operands. A body that does not fit
-  /// here lies at `spilled_body`.
-  Pack body[kInlinePacks];
   const Pack* spilled_body;
   const Window* window;  ///< null unless it multicasts
   uint32_t body_packs;
@@ -182,6 +179,10 @@ struct alignas(16) Program {
   uint32_t launch;
   Ledger* ledger;
   Mailbox* mailbox;
+
+  /// Legs; or courses, then messages; or links, then steps, then operands. A body that does not fit
+  /// here lies at `spilled_body`.
+  Pack body[kInlinePacks];
 
   [[nodiscard]] bool has_work() const { return steps + links + legs + courses > 0; }
 };

@@ -31,55 +31,82 @@ class Pairwise {
   Pack value_{};
 };
 
-/// Scales, and sums short floats in `float`. A scaled source is rounded first, as it is when it is
-/// sent, so that all ranks get the same bits.
+/// The same, for a step that scales its result or nothing.
+class Averaging : public Pairwise {
+ public:
+  [[nodiscard]] GPUCOLL_INLINE Pack result(const Formula& formula) const {
+    const Pack sum = Pairwise::result(formula);
+    return formula.scaled == kScalesResult ? scaled(formula.reducer.element, *formula.scale, sum)
+                                           : sum;
+  }
+};
+
+/// Sums short floats in `float`, for such a step. A call may name a longer type than `Shortest`.
+template <class Shortest>
+class Widening {
+ public:
+  template <class T = Shortest>
+  GPUCOLL_INLINE void take(const Formula& /*formula*/, int source, Pack pack) {
+    each<T>(pack, [=](float& sum, T& element) {
+      sum = source == 0 ? static_cast<float>(element) : sum + static_cast<float>(element);
+    });
+  }
+
+  template <class T = Shortest>
+  GPUCOLL_INLINE Pack result(const Formula& formula) {
+    if (formula.scaled == kScalesResult) {
+      each<T>({}, [&](float& sum, T& /*element*/) {
+        sum /= static_cast<float>(formula.scale->divisor);
+      });
+    }
+    return each<T>({}, [](float& sum, T& element) { element = static_cast<T>(sum); });
+  }
+
+ private:
+  template <class T>
+  static constexpr int kCount = sizeof(Pack) / sizeof(T);  // NOLINT(bugprone-sizeof-expression)
+
+  template <class T, class Visit>
+  GPUCOLL_INLINE Pack each(Pack pack, Visit visit) {
+    T elements[kCount<T>];
+    memcpy(elements, &pack, sizeof(Pack));
+    GPUCOLL_UNROLL
+    for (int i = 0; i < kCount<T>; ++i) visit(sums_[i], elements[i]);
+    memcpy(&pack, elements, sizeof(Pack));
+    return pack;
+  }
+
+  float sums_[kCount<Shortest>] = {};
+};
+
+/// Whichever of the two a formula needs. It also scales a source, and rounds that first, as happens
+/// when it is sent, so that all ranks get the same bits.
 class Refined {
  public:
   GPUCOLL_INLINE void take(const Formula& formula, int source, Pack pack) {
     if (source == formula.scaled) pack = scaled(formula.reducer.element, *formula.scale, pack);
     if (!formula.reducer.widens()) return plain_.take(formula, source, pack);
-    each(formula, pack, [=](float& sum, auto& element) {
-      sum = source == 0 ? static_cast<float>(element) : sum + static_cast<float>(element);
-    });
+    switch (formula.reducer.element) {
+      case GPUCOLL_F16: return wide_.take<Half>(formula, source, pack);
+      case GPUCOLL_BF16: return wide_.take<Bfloat>(formula, source, pack);
+      case GPUCOLL_E4M3: return wide_.take<E4m3>(formula, source, pack);
+      default: return wide_.take<E5m2>(formula, source, pack);
+    }
   }
 
   GPUCOLL_INLINE Pack result(const Formula& formula) {
-    const bool divides = formula.scaled == kScalesResult;
-    Pack pack = plain_.result(formula);
-    if (!formula.reducer.widens()) {
-      return divides ? scaled(formula.reducer.element, *formula.scale, pack) : pack;
+    if (!formula.reducer.widens()) return plain_.result(formula);
+    switch (formula.reducer.element) {
+      case GPUCOLL_F16: return wide_.result<Half>(formula);
+      case GPUCOLL_BF16: return wide_.result<Bfloat>(formula);
+      case GPUCOLL_E4M3: return wide_.result<E4m3>(formula);
+      default: return wide_.result<E5m2>(formula);
     }
-    if (divides) {
-      GPUCOLL_UNROLL
-      for (float& sum : sums_) sum /= static_cast<float>(formula.scale->divisor);
-    }
-    each(formula, pack, []<class T>(float& sum, T& element) { element = static_cast<T>(sum); });
-    return pack;
   }
 
  private:
-  template <class T, class Visit>
-  GPUCOLL_INLINE void each_as(Pack& pack, Visit visit) {
-    constexpr int kCount = sizeof(Pack) / sizeof(T);  // NOLINT(bugprone-sizeof-expression)
-    T elements[kCount];
-    memcpy(elements, &pack, sizeof(Pack));
-    GPUCOLL_UNROLL
-    for (int i = 0; i < kCount; ++i) visit(sums_[i], elements[i]);
-    memcpy(&pack, elements, sizeof(Pack));
-  }
-
-  template <class Visit>
-  GPUCOLL_INLINE void each(const Formula& formula, Pack& pack, Visit visit) {
-    switch (formula.reducer.element) {
-      case GPUCOLL_F16: return each_as<Half>(pack, visit);
-      case GPUCOLL_BF16: return each_as<Bfloat>(pack, visit);
-      case GPUCOLL_E4M3: return each_as<E4m3>(pack, visit);
-      default: return each_as<E5m2>(pack, visit);
-    }
-  }
-
-  Pairwise plain_;
-  float sums_[sizeof(Pack)] = {};
+  Averaging plain_;
+  Widening<E5m2> wide_;
 };
 
 }  // namespace gpucoll

@@ -112,9 +112,13 @@ GPUCOLL_OUTLINE Pack any(int element, int op, Pack x, Pack y) {
 
 }  // namespace reduction
 
+/// A call waits for all loads in flight, so the commonest cases make none.
 GPUCOLL_INLINE Pack reduce(Reducer reducer, Pack x, Pack y) {
   if (reducer.element == GPUCOLL_F32 && reducer.op == GPUCOLL_SUM) {
     return reduction::arithmetic<float>(GPUCOLL_SUM, x, y);
+  }
+  if (reducer.element == GPUCOLL_F64 && reducer.op == GPUCOLL_SUM) {
+    return reduction::arithmetic<double>(GPUCOLL_SUM, x, y);
   }
   return reduction::any(reducer.element, reducer.op, x, y);
 }

@@ -45,7 +45,8 @@ void run_program(Program program) {
   run_grid_to_end(program, launcher);
 }
 
-CUresult run_kernel(CUfunction function, unsigned rows, unsigned threads, void** parameters) {
+CUresult run_kernel(CUfunction function, unsigned columns, unsigned rows, unsigned threads,
+                    void** parameters) {
   const memory::Access access;
   const std::string_view name = reinterpret_cast<const char*>(function);
   if (name == "gpucoll_copy") {
@@ -59,6 +60,9 @@ CUresult run_kernel(CUfunction function, unsigned rows, unsigned threads, void**
     const std::atomic_ref summons(mailbox.summons);
     summons = parameter<uint32_t>(parameters, 1);
     while (summons != 0 && std::atomic_ref(mailbox.abort) == 0) std::this_thread::yield();
+  } else if (name == "gpucoll_standby") {
+    for (unsigned block = 0; block < columns; ++block)
+      stand_by(parameter<Vigil>(parameters), block, columns);
   } else {
     run_program(parameter<Program>(parameters));
   }
@@ -191,11 +195,12 @@ IN_CONTEXT(cuModuleUnload, (CUmodule), return CUDA_SUCCESS)
 IN_CONTEXT(cuModuleGetFunction, (CUfunction * function, CUmodule, const char* name),
            return answer(function, reinterpret_cast<CUfunction>(const_cast<char*>(name))))
 IN_CONTEXT(cuLaunchKernel,
-           (CUfunction function, unsigned, unsigned rows, unsigned, unsigned threads, unsigned,
-            unsigned, unsigned, CUstream, void** parameters, void**),
-           return run_kernel(function, rows, threads, parameters))
+           (CUfunction function, unsigned columns, unsigned rows, unsigned, unsigned threads,
+            unsigned, unsigned, unsigned, CUstream, void** parameters, void**),
+           return run_kernel(function, columns, rows, threads, parameters))
 IN_CONTEXT(cuLaunchKernelEx,
            (const CUlaunchConfig* config, CUfunction function, void** parameters, void**),
-           return run_kernel(function, config->gridDimY, config->blockDimX, parameters))
+           return run_kernel(function, config->gridDimX, config->gridDimY, config->blockDimX,
+                             parameters))
 
 // NOLINTEND(readability-named-parameter, readability-inconsistent-declaration-parameter-name)

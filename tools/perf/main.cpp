@@ -124,6 +124,8 @@ int run(int argc, char** argv) {
   const gpu::Inventory node = options.host ? gpu::Inventory{} : gpu::select(local_rank);
   options.host = node.gpus == 0;
 
+  // Routes are priced as launched, since the pace of calls must not change the order of a sum.
+  if (!options.tune.empty()) setenv("OMPI_MCA_coll_gpucoll_standby", "0", 0);
   MPI_Init(&argc, &argv);
   int rank = 0;
   int ranks = 0;

@@ -134,6 +134,7 @@ bool mca_coll_gpucoll_register_settings(const mca_base_component_t* component,
                                         struct gpucoll_settings* settings) {
   *settings = (struct gpucoll_settings){.priority = DEFAULT_PRIORITY,
                                         .zero_copy = true,
+                                        .standby = 50,
                                         .warn_after = 60,
                                         .p2p_level = GPUCOLL_P2P_SYSTEM};
   const struct parameter parameters[] = {
@@ -184,6 +185,11 @@ bool mca_coll_gpucoll_register_settings(const mca_base_component_t* component,
        .choices = flags},
       {"traffic_class", &settings->traffic_class, OPAL_INFO_LVL_5,
        "The traffic class of data on InfiniBand and RoCE. 0: UCX's.", .most = 255},
+      {"standby", &settings->standby, OPAL_INFO_LVL_4,
+       "Where calls come in quick succession: the microseconds for which a kernel stays on the "
+       "GPU, "
+       "to run the next without a launch. 0: it never stays.",
+       .most = 1000},
       {"gpu_sharing", &settings->gpu_sharing, OPAL_INFO_LVL_5,
        "How ranks on one GPU share it. concurrent: under MPS. time_sliced: without. auto: ask the "
        "driver.",

@@ -16,8 +16,12 @@ uint32_t chunk_bytes_of(const Route& route) { return route.chunk_bytes * (route.
 
 class Binder {
  public:
-  Binder(const Plan& plan, const Route& route, Addresses& addresses, uint8_t scaled)
-      : plan_(plan), route_(route), addresses_(addresses), scaled_(scaled) {
+  Binder(const Plan& plan, const Route& route, Addresses& addresses, const Program& program)
+      : plan_(plan),
+        route_(route),
+        addresses_(addresses),
+        scaled_(program.scaled),
+        element_bytes_(program.reducer.element_bytes()) {
     steps_.reserve(plan.steps.size());
     operands_.reserve(plan.operands.size());
   }
@@ -65,9 +69,11 @@ class Binder {
     }
     if (bound.destinations == 0) return operands_.resize(bound.first_operand);
     if (route_.multicasts()) move_signals_outward(bound);
-    if (route_.streams) stream(bound);
-    if (bound.bytes == 0) return;
+    route_.streams ? stream(step, bound) : schedule(step, bound);
+  }
 
+  void schedule(const Step& step, BoundStep bound) {
+    if (bound.bytes == 0) return;
     const uint64_t chunks = ceil_div(bound.bytes, chunk_bytes_of(route_));
     if (route_.zero_copy()) {
       // No FIFO ties a chunk to a channel, so short steps can run side by side.
@@ -85,19 +91,30 @@ class Binder {
     }
   }
 
-  /// Gives the conveyor a step's whole packs, if they are aligned, and leaves the rest of the step.
-  void stream(BoundStep& step) {
-    const uint64_t bytes = round_down(step.bytes, sizeof(Pack));
-    const auto aligned = [](BoundOperand address) { return address % sizeof(Pack) == 0; };
-    if (bytes == 0 ||
-        !std::all_of(operands_.begin() + step.first_operand, operands_.end(), aligned))
-      return;
-    streamed_.emplace_back(step).bytes = bytes;
-    step.bytes -= bytes;
-    if (step.bytes == 0) return;
-    const uint32_t end = operands_.size();
-    for (uint32_t i = step.first_operand; i < end; ++i) operands_.push_back(operands_[i] + bytes);
-    step.first_operand = end;
+  /// Gives the conveyor a step's whole packs, if they lie alike in all of its buffers. What comes
+  /// before and after them is the executor's.
+  void stream(const Step& step, const BoundStep& bound) {
+    constexpr uint64_t kLineBytes = 128;
+    const BoundOperand last = operands_.back();
+    const auto alike = [=](BoundOperand address) { return (address - last) % sizeof(Pack) == 0; };
+    const uint64_t begin = last % sizeof(Pack) == 0 ? 0 : round_up(last, kLineBytes) - last;
+    if (begin % element_bytes_ != 0 || begin + sizeof(Pack) > bound.bytes ||
+        !std::all_of(operands_.begin() + bound.first_operand, operands_.end(), alike))
+      return schedule(step, bound);
+    const uint64_t end = begin + round_down(bound.bytes - begin, sizeof(Pack));
+    schedule(step, part_of(bound, 0, begin));
+    streamed_.push_back(part_of(bound, begin, end));
+    schedule(step, part_of(bound, end, bound.bytes));
+  }
+
+  BoundStep part_of(BoundStep step, uint64_t begin, uint64_t end) {
+    step.bytes = end - begin;
+    if (begin == 0 || begin == end) return step;
+    const uint32_t first = step.first_operand;
+    step.first_operand = operands_.size();
+    for (int i = 0; i < step.sources + step.destinations; ++i)
+      operands_.push_back(operands_[first + i] + begin);
+    return step;
   }
 
   void move_signals_outward(BoundStep& step) {
@@ -162,6 +179,7 @@ class Binder {
   const Route& route_;
   Addresses& addresses_;
   uint8_t scaled_;  ///< as a burst's: zero for each input
+  uint32_t element_bytes_;
   std::array<int, kMaxLinks> peers_;
   std::array<Link, kMaxLinks> links_;
   std::array<Ports, kMaxLinks> ports_;
@@ -207,7 +225,7 @@ std::vector<Pack> bind(const Plan& plan, const Route& route, const Task& task, A
                                                         : kScalesNothing;
   program.refined = reduction.is_refined();
   if (route.legs > 0 && bind_legs(plan, route, task.rank, addresses, program)) return {};
-  return Binder(plan, route, addresses, program.scaled).bind(program);
+  return Binder(plan, route, addresses, program).bind(program);
 }
 
 }  // namespace gpucoll

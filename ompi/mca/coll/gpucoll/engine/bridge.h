@@ -162,7 +162,8 @@ void gpucoll_team_destroy(struct gpucoll_team* team);
   X(stream_launches, "The kernels that those took.")                              \
   X(staged_calls, "Calls on device buffers that were staged through the host.")   \
   X(staged_bytes, "The bytes of this rank's larger buffer in those.")             \
-  X(stock_calls, "Calls on host buffers, which went to another component.")
+  X(stock_calls, "Calls on host buffers, which went to another component.")       \
+  X(standby_calls, "Calls that were handed to a kernel on standby, with no launch.")
 #define GPUCOLL_COUNTER(name, help) counter_##name,
 enum gpucoll_counter { GPUCOLL_COUNTERS(GPUCOLL_COUNTER) counter_end };
 #undef GPUCOLL_COUNTER

@@ -15,7 +15,33 @@ Endpoint::Endpoint(std::unique_ptr<Device> device, const Site& site, const Topol
       card_(board.own().cards[card_index_]),
       wiring_(*device_, card_, settings, ranks_on_node),
       imports_(*device_),
-      pool_(*device_) {}
+      pool_(*device_),
+      pace_(settings) {}
+
+bool Endpoint::clear_for_standby() {
+  // The stream waits for gpucoll's own last kernel too, which takes a moment to be seen gone.
+  constexpr std::chrono::microseconds kLongestWait(10);
+  const Pace::Clock::time_point begun = Pace::Clock::now();
+  if (!pace_.brisk(begun)) return false;
+  while (!device_->default_stream_idle()) {
+    const Pace::Clock::duration waited = Pace::Clock::now() - begun;
+    if (waited < kLongestWait) continue;
+    pace_.note_loss(waited);
+    return false;
+  }
+  return true;
+}
+
+bool Endpoint::run(Program& program, Stream stream, bool may_stand_by) {
+  if (pace_.brisk(Pace::Clock::now()) && may_stand_by && stream == Stream::free) {
+    const bool there = device_->hand_over(program, pace_.stay().count());
+    pace_.note_hand_over(there);
+    return there;
+  }
+  pace_.note_launch();
+  device_->launch(program, stream);
+  return false;
+}
 
 const Storage& Endpoint::import(const Page& owner, const Offer& offer,
                                 std::span<const Block> blocks) {

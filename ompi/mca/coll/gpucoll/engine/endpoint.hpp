@@ -3,6 +3,7 @@
 
 #include "engine/board.hpp"
 #include "engine/mappings.hpp"
+#include "engine/pace.hpp"
 #include "engine/piece.hpp"
 #include "engine/pool.hpp"
 #include "engine/run_queue.hpp"
@@ -30,6 +31,14 @@ class Endpoint {
   [[nodiscard]] const Site& site() const { return card_.site; }
   Pool& pool() { return pool_; }
   RunQueue& queue() { return queue_; }
+
+  /// Whether calls come so quickly that a kernel on standby pays, and nothing on the default stream
+  /// stands in its way.
+  bool clear_for_standby();
+  /// Starts or resumes a program, on standby if it may be and that pays. Returns whether that has
+  /// saved a launch.
+  bool run(Program& program, Stream stream, bool may_stand_by);
+  void note_end() { pace_.note_end(Pace::Clock::now()); }
 
   [[nodiscard]] const Card& card() const { return card_; }
   /// For MPI calls.
@@ -74,6 +83,7 @@ class Endpoint {
   Imports imports_;
   Pool pool_;
   RunQueue queue_;
+  Pace pace_;
   int sharers_ = 1;
   uint64_t last_served_ = 0;
 };

@@ -43,7 +43,7 @@ Flight::Flight(Process& process, Team& team, const Call& call, const Preferences
 Flight::~Flight() {
   if (phase_ == Phase::done) return;
   if (endpoint_ && may_have_begun()) process_.condemn(endpoint_);
-  if (at_gate_ || (phase_ == Phase::executing && executable_.has_work()))
+  if (at_gate_ || (phase_ == Phase::executing && executable_.program.has_work()))
     endpoint_->device().abort();
   release_queue();
 }
@@ -154,11 +154,11 @@ Flight::Decision Flight::agree() {
 
 /// Only a sole call knows that its kernel will be the next.
 void Flight::launch_early() {
-  if (!sole || at_gate_ || verdict_ != Verdict::ready || !executable_.has_work() ||
+  if (!sole || at_gate_ || verdict_ != Verdict::ready || !executable_.program.has_work() ||
       roster_->time_sliced())
     return;
   at_gate_ = true;
-  launch(false);
+  launch();
 }
 
 /// Returns false until a kernel that may not go on has gone.
@@ -275,7 +275,7 @@ bool Flight::marker_passed() {
 
 void Flight::vote() {
   if (!marker_passed()) return;
-  const bool queues = verdict_ == Verdict::ready && executable_.has_work();
+  const bool queues = verdict_ == Verdict::ready && executable_.program.has_work();
   // Until a first tally, other nodes may not have begun the call. A proposal would hold up later
   // calls, which they may be waiting for.
   const bool defers = queues && team_.spans_nodes() && agreement_->attempt() == 0 && !sole;
@@ -286,6 +286,9 @@ void Flight::vote() {
     agreement_->vote(verdict_, queues ? endpoint_->queue().propose(tag_) : 0);
   }
   phase_ = Phase::tally;
+  // Now, while the votes travel.
+  if (executable_.may_stand_by && stream() == Stream::ordered && endpoint_->clear_for_standby())
+    ordered = false;
 }
 
 Flight::Decision Flight::conclude(const Ballot& tally) {
@@ -313,7 +316,7 @@ Flight::Decision Flight::conclude(const Ballot& tally) {
     phase_ = Phase::done;
     return Decision::kernels;
   }
-  if (executable_.has_work()) endpoint_->queue().settle(tag_, tally.time);
+  if (executable_.program.has_work()) endpoint_->queue().settle(tag_, tally.time);
   phase_ = Phase::queued;
   return Decision::kernels;
 }
@@ -342,13 +345,15 @@ Stream Flight::stream() const {
 bool Flight::run() {
   keep_watch();
   if (phase_ == Phase::queued) {
+    if (executable_.program.has_work() && !endpoint_->queue().is_next(tag_)) return false;
     check_buffers_are_lent();
-    if (executable_.has_work()) {
-      if (!endpoint_->queue().is_next(tag_)) return false;
-      if (!std::exchange(at_gate_, false)) launch(false);
+    if (executable_.program.has_work()) {
+      if (!std::exchange(at_gate_, false)) launch();
     } else if (!executable_.targets.empty()) {
       input_.pack_to(executable_.targets, *endpoint_, stream());
       marker_ = endpoint_->device().mark(stream());
+    } else if (endpoint_ && route().delegated()) {
+      endpoint_->device().dismiss();  // its delegate may need the whole GPU
     }
     if (!route().zero_copy()) agreement_.reset();
     phase_ = Phase::executing;
@@ -356,13 +361,15 @@ bool Flight::run() {
   if (phase_ == Phase::executing) {
     if (proxy_ != nullptr && proxy_->progress()) proxy_ = nullptr;
     const Device::Outcome outcome =
-        executable_.has_work() ? endpoint_->device().poll() : Device::Outcome::finished;
-    if (outcome == Device::Outcome::yielded) {
+        executable_.program.has_work() ? endpoint_->device().poll() : Device::Outcome::finished;
+    if (outcome == Device::Outcome::yielded || outcome == Device::Outcome::missed) {
       check_buffers_are_lent();
-      launch(true);
+      executable_.program.resume = outcome == Device::Outcome::yielded;
+      start_kernel(false);
     }
     if (outcome != Device::Outcome::finished || proxy_ != nullptr || !marker_passed()) return false;
     finish_kernel();
+    if (executable_.program.has_work()) endpoint_->note_end();
     phase_ = Phase::await_visitors;
   }
   if (phase_ == Phase::await_visitors) {
@@ -384,27 +391,29 @@ void Flight::check_buffers_are_lent() const {
   if (route().zero_copy()) check_consent(team_, first_tag_);
 }
 
-void Flight::launch(bool resume) {
-  Device& device = endpoint_->device();
-  if (!resume) {
-    if (!packs_before_vote()) input_.pack(*endpoint_, stream());
-    if (pattern_ == Pattern::accumulate) output_.pack(*endpoint_, stream());
-    if (!executable_.flows.empty()) {
-      proxy_ = &team_.proxy(endpoint_, edition_);
-      proxy_->start(executable_.program, executable_.flows, tag_);
-    }
-    if (executable_.spill) {
-      device.upload(executable_.spill.get(), std::as_bytes(std::span(executable_.spilled_body)),
-                    stream());
-    }
+void Flight::launch() {
+  if (!packs_before_vote()) input_.pack(*endpoint_, stream());
+  if (pattern_ == Pattern::accumulate) output_.pack(*endpoint_, stream());
+  if (!executable_.flows.empty()) {
+    proxy_ = &team_.proxy(endpoint_, edition_);
+    proxy_->start(executable_.program, executable_.flows, tag_);
   }
+  if (executable_.spill) {
+    endpoint_->device().upload(executable_.spill.get(),
+                               std::as_bytes(std::span(executable_.spilled_body)), stream());
+  }
+  executable_.program.resume = false;
+  start_kernel(executable_.may_stand_by);
+}
+
+void Flight::start_kernel(bool may_stand_by) {
   const bool in_the_way = form_ != GPUCOLL_BLOCKING && stream() == Stream::ordered;
   executable_.program.patience_ns = roster_->time_sliced() ? kTimeSlicedPatienceNs
                                     : in_the_way           ? kOrderedPatienceNs
                                                            : kPatienceNs;
-  executable_.program.resume = resume;
   executable_.program.gated = at_gate_;
-  device.launch(executable_.program, stream());
+  if (endpoint_->run(executable_.program, stream(), may_stand_by))
+    team_.add(counter_standby_calls, 1);
 }
 
 Collnet* Flight::due_collnet() {

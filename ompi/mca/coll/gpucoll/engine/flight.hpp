@@ -78,7 +78,8 @@ class Flight {
   void check_buffers_are_lent() const;
   [[nodiscard]] bool may_have_begun() const;
 
-  void launch(bool resume);
+  void launch();
+  void start_kernel(bool may_stand_by);
   void launch_early();
   bool settle_gate(const Ballot& tally);
   bool visitors_finished();

@@ -37,6 +37,7 @@ Verdict Preparation::prepare(std::string& reason) {
   if (executable_.route.zero_copy()) executable_.mappings.reserve(2 * task_.size);
   executable_.visitors.clear();
   executable_.targets.clear();
+  executable_.may_stand_by = false;
   if (given_.endpoint == nullptr) return Verdict::ready;
   try {
     build();
@@ -108,6 +109,23 @@ void Preparation::build() {
   executable_.spill =
       spill_bytes > 0 ? given_.endpoint->pool().take(Pool::Kind::device, spill_bytes) : nullptr;
   program.spilled_body = reinterpret_cast<const Pack*>(executable_.spill.get());
+  executable_.may_stand_by = suits_standby();
+}
+
+/// A kernel that stays must leave room for those of the other ranks on its GPU, and cannot follow
+/// a copy on a stream.
+bool Preparation::suits_standby() const {
+  const Route& route = executable_.route;
+  const Program& program = executable_.program;
+  const Hardware hardware = given_.roster.hardware(given_.transport());
+  const bool leaves_room =
+      route.delegated() || (!hardware.time_sliced && route.channels <= hardware.links.channels);
+  const auto direct = [](const Buffer& buffer) {
+    return buffer.blocks() == 0 || (!buffer.is_copy() && !buffer.off_device());
+  };
+  return leaves_room && direct(given_.input) && direct(given_.output) && program.has_work() &&
+         !route.spans_nodes && !route.multicasts() && route.cluster_size <= 1 && !program.refined &&
+         program.spilled_body == nullptr;
 }
 
 /// Each step of the plan would copy one block of the packed input to one place.

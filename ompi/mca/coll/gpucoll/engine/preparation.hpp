@@ -20,8 +20,7 @@ struct Executable {
   std::vector<Flow> flows;
   std::optional<Collnet> collnet;
   std::vector<int> visitors;  ///< ranks whose kernels may touch this one's buffers
-
-  [[nodiscard]] bool has_work() const { return program.has_work(); }
+  bool may_stand_by = false;
 };
 
 class Preparation final : private Linker {
@@ -34,6 +33,7 @@ class Preparation final : private Linker {
  private:
   [[nodiscard]] bool sizes_match() const;
   void build();
+  [[nodiscard]] bool suits_standby() const;
   void find_targets(const Plan& plan);
 
   uintptr_t base(const Operand& operand) override;

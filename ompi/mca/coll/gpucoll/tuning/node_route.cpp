@@ -137,7 +137,7 @@ class NodeLayout {
   void stream(int channels) {
     const bool chained =
         situation_.pattern == Pattern::scan || situation_.pattern == Pattern::exscan;
-    if (chained || situation_.refined || route_.multicasts() ||
+    if (chained || !situation_.suits_conveyor || route_.multicasts() ||
         std::max(method_.most_chunk_bytes, kStreamedChunkBytes) >= route_.chunk_bytes)
       return;
     route_.streams = true;

@@ -114,6 +114,7 @@ struct gpucoll_settings {
   int share;
   char* net_devices;
   int traffic_class;
+  int standby;
   int gpu_sharing;
   int p2p_level;
   int gdr;
