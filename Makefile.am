@@ -80,6 +80,7 @@ libgpucoll_engine_la_SOURCES = $(kernel_headers) \
   ompi/mca/coll/gpucoll/engine/mappings.cpp ompi/mca/coll/gpucoll/engine/mappings.hpp \
   ompi/mca/coll/gpucoll/engine/notices.cpp ompi/mca/coll/gpucoll/engine/notices.hpp \
   ompi/mca/coll/gpucoll/engine/operation.cpp ompi/mca/coll/gpucoll/engine/operation.hpp \
+  ompi/mca/coll/gpucoll/engine/line.cpp ompi/mca/coll/gpucoll/engine/line.hpp \
   ompi/mca/coll/gpucoll/engine/pace.cpp ompi/mca/coll/gpucoll/engine/pace.hpp \
   ompi/mca/coll/gpucoll/engine/page.hpp ompi/mca/coll/gpucoll/engine/piece.hpp \
   ompi/mca/coll/gpucoll/engine/pool.cpp ompi/mca/coll/gpucoll/engine/pool.hpp \
@@ -129,6 +130,7 @@ libgpucoll_engine_la_SOURCES = $(kernel_headers) \
 kernel_headers = \
   kernels/cuda/machine.cuh kernels/cuda/multimem.cuh kernels/executor/await.hpp \
   kernels/executor/burst.hpp kernels/executor/conveyor.hpp kernels/executor/dispatch.hpp \
+  kernels/executor/brigade.hpp \
   kernels/executor/executor.hpp kernels/executor/standby.hpp kernels/plan/doorbell.hpp \
   kernels/executor/relay.hpp kernels/layout/copy.hpp kernels/layout/transfer.hpp \
   kernels/plan/base.hpp kernels/plan/plan.hpp kernels/plan/program.hpp kernels/plan/reducer.h \

@@ -142,7 +142,7 @@ class Device {
   /// blocks. Returns whether such a kernel was there already. The program must be one for
   /// `dispatch`, with its body inline, and not refined.
   virtual bool hand_over(Program& program, uint32_t stay_ns) = 0;
-  /// Has that kernel leave once it is idle. So does a launch.
+  /// Has that kernel leave once it is idle.
   virtual void dismiss() = 0;
   virtual Outcome poll() = 0;
   /// Lets a gated launch go on, or makes it yield with nothing done.

@@ -129,7 +129,6 @@ class CudaDevice final : public Device {
   }
 
   void launch(Program& program, Stream stream) override {
-    dismiss();
     prepare(program, handle(stream));
     const ContextScope scope = context_->enter();
     module_.launch(program, running_on_);

@@ -1,6 +1,7 @@
 // Every kernel that gpucoll has. They are compiled to one fat binary, which `module.cpp` loads.
 
 #include "kernels/cuda/multimem.cuh"
+#include "kernels/executor/brigade.hpp"
 #include "kernels/executor/burst.hpp"
 #include "kernels/executor/executor.hpp"
 #include "kernels/executor/relay.hpp"
@@ -26,6 +27,12 @@ __device__ __forceinline__ void burst(const Program& program) {
   run_burst(machine, program, state);
 }
 
+__device__ __forceinline__ void brigade(const Program& program) {
+  __shared__ BrigadeState state;
+  CudaMachine machine;
+  Brigade<CudaMachine>(machine, program, state).run();
+}
+
 #define GPUCOLL_KERNEL(name, threads, ...)                                                      \
   __global__ void __launch_bounds__(threads, 1) name(const __grid_constant__ Program program) { \
     __VA_ARGS__(program);                                                                       \
@@ -41,6 +48,7 @@ GPUCOLL_KERNEL(gpucoll_refined_simple, kMaxThreads, execute<RefiningMachine, Sim
 GPUCOLL_KERNEL(gpucoll_refined_ll, kMaxThreads, execute<RefiningMachine, Ll>)
 GPUCOLL_KERNEL(gpucoll_refined_ll128, kMaxThreads, execute<RefiningMachine, Ll128>)
 GPUCOLL_KERNEL(gpucoll_refined_burst, kBurstPacks, burst<RefiningMachine>)
+GPUCOLL_KERNEL(gpucoll_brigade, kMaxThreads, brigade)
 GPUCOLL_KERNEL(gpucoll_nvls, kMaxThreads, execute<MultimemMachine, Multicast>)
 
 __global__ void __launch_bounds__(kMaxThreads, 1)

@@ -114,15 +114,17 @@ struct CudaMachine {
 
   /// It empties the multiprocessor's L1, where an earlier program may have left a buffer's lines.
   __device__ void refresh(bool system) const {
-    if (system) {
-      cuda::atomic_thread_fence(cuda::memory_order_acquire, cuda::thread_scope_system);
-    } else {
 #if __CUDA_ARCH__ >= 900 && __cccl_ptx_isa >= 860
-      asm volatile("fence.acquire.gpu;" ::: "memory");  // the library's would release too
-#else
-      cuda::atomic_thread_fence(cuda::memory_order_acquire, cuda::thread_scope_device);
-#endif
+    // The library's fence would release too, which takes a trip to memory.
+    if (system) {
+      asm volatile("fence.acquire.sys;" ::: "memory");
+    } else {
+      asm volatile("fence.acquire.gpu;" ::: "memory");
     }
+#else
+    cuda::atomic_thread_fence(cuda::memory_order_acquire,
+                              system ? cuda::thread_scope_system : cuda::thread_scope_device);
+#endif
   }
 
   __device__ uint32_t fetch_add(uint32_t* word, uint32_t value) const {

@@ -34,6 +34,7 @@ class Module {
     kDeposit,
     kSummon,
     kStandby,
+    kBrigade,
     kKernels
   };
 

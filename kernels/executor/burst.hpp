@@ -68,10 +68,6 @@ class Burst {
     return offset(0) < bytes ? 1 : 0;
   }
 
-  [[nodiscard]] GPUCOLL_INLINE std::byte* slot(std::byte* slots, uint64_t ticket) const {
-    return slots + (channel_ * kFifoSlots + ticket % kFifoSlots) * kLlSlotBytes;
-  }
-
   template <int kShot>
   GPUCOLL_INLINE bool shoot() {
     bool arrived = true;
@@ -123,7 +119,7 @@ class Burst {
         })) {
       return false;
     }
-    std::byte* to = slot(leg.link.outbound, ticket);
+    std::byte* to = LlFormat::slot(leg.link.outbound, channel_, ticket);
     const bool scrubs = LlFormat::scrubs(machine_, ticket);
     if (offset(frame) < outgoing(leg, kShot) || scrubs)
       LlFormat::send(machine_, to, frame, ticket, packs);
@@ -136,15 +132,9 @@ class Burst {
     if (leg.is_own() || offset(frame) >= incoming(leg, kShot)) return true;
     const uint64_t ticket =
         leg.link.local[channel_].received[kWire] + 1 + kShot * chunks(incoming(leg, 0));
-    const std::byte* from = slot(leg.link.inbound, ticket);
-    typename Machine::LinePart parts[2];
-    const bool came = await(machine_, program_, [&] {
-      LlFormat::fetch(machine_, from, frame, parts);
-      return LlFormat::arrived(machine_, frame, ticket, parts);
-    });
-    LlFormat::strip_flags(frame, parts);
-    arrived = parts[0].pack;
-    return came;
+    const std::byte* from = LlFormat::slot(leg.link.inbound, channel_, ticket);
+    return await(machine_, program_,
+                 [&] { return LlFormat::poll(machine_, from, frame, ticket, arrived); });
   }
 
   GPUCOLL_INLINE void commit(const Leg& leg, uint32_t frame, uint32_t place) {

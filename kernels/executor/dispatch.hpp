@@ -1,6 +1,7 @@
 // One block of a program, where the choice of protocol is not made by the choice of kernel.
 #pragma once
 
+#include "kernels/executor/brigade.hpp"
 #include "kernels/executor/burst.hpp"
 #include "kernels/executor/executor.hpp"
 #include "kernels/protocol/ll128.hpp"
@@ -8,8 +9,9 @@
 
 namespace gpucoll {
 
-struct SharedMemory {
+union SharedMemory {
   BlockState executor;
+  BrigadeState brigade;
   BurstState burst;
 };
 
@@ -17,6 +19,7 @@ struct SharedMemory {
 template <class Machine>
 GPUCOLL_INLINE void dispatch(Machine& machine, const Program& program, SharedMemory& shared) {
   if (program.legs > 0) return run_burst(machine, program, shared.burst);
+  if (program.handoffs > 0) return Brigade<Machine>(machine, program, shared.brigade).run();
   switch (program.protocol) {
     case Protocol::simple:
       return Executor<Machine, Simple>(machine, program, shared.executor).run();

@@ -25,8 +25,8 @@ class Standby {
     const uint64_t end_of_life = machine_.now_ns() + vigil_.life_ns;
     uint32_t ticket = vigil_.first_ticket;
     for (; receive(ticket, end_of_life); ++ticket) {
-      machine_.refresh(state_.program.flush_system);
       if (leads_) pass_on(ticket);
+      machine_.refresh(state_.program.flush_system);
       dispatch(machine_, state_.program, state_.shared);
       machine_.barrier();
     }
@@ -58,19 +58,15 @@ class Standby {
   /// Returns the first of this thread's frames that it does not have.
   GPUCOLL_INLINE uint32_t fetch(const Doorbell& bell, uint32_t ticket) {
     uint32_t frame = machine_.thread();
-    for (; frame < frames_; frame += machine_.threads()) {
-      typename Machine::LinePart parts[2];
-      LlFormat::fetch(machine_, bell.slot, frame, parts);
-      if (!LlFormat::arrived(machine_, frame, ticket, parts)) break;
-      LlFormat::strip_flags(frame, parts);
-      packs()[frame] = parts[0].pack;
-    }
+    while (frame < frames_ && LlFormat::poll(machine_, bell.slot, frame, ticket, packs()[frame]))
+      frame += machine_.threads();
     return frame;
   }
 
   /// All frames, used or not, so that none keeps its flag until the tickets wrap.
   GPUCOLL_INLINE void pass_on(uint32_t ticket) {
-    for (uint32_t frame = machine_.thread(); frame < Doorbell::kFrames;
+    // From the last thread down, since a short program has work only for the first ones.
+    for (uint32_t frame = machine_.threads() - 1 - machine_.thread(); frame < Doorbell::kFrames;
          frame += machine_.threads()) {
       const Pack pack[] = {packs()[frame]};
       LlFormat::send(machine_, vigil_.from_first_block->slot, frame, ticket, pack);

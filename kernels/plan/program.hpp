@@ -95,6 +95,24 @@ inline constexpr int kMaxLegs = 16;
 /// The most packs that a block of a burst takes in, from all legs together.
 inline constexpr uint32_t kBurstPacks = 1024;
 
+/// In a brigade, a step: what arrives, reduced with what is loaded, is sent on and stored.
+struct Handoff {
+  const std::byte* from;  ///< either address may be null
+  std::byte* into;
+  uint32_t bytes;
+  bool receives;
+  bool sends;
+};
+
+/// A brigade's body.
+struct Line {
+  static constexpr uint32_t kMostHandoffs = 46;
+
+  Link previous;
+  Link next;
+  Handoff handoffs[kMostHandoffs];
+};
+
 /// In a relay, the messages that go one way between this rank and one other.
 struct Course {
   Link link;
@@ -147,6 +165,7 @@ struct alignas(16) Program {
   const Window* window;  ///< null unless it multicasts
   uint32_t body_packs;
   uint32_t legs;
+  uint32_t handoffs;
   uint32_t courses;
   uint32_t links;
   uint32_t steps;
@@ -180,11 +199,12 @@ struct alignas(16) Program {
   Ledger* ledger;
   Mailbox* mailbox;
 
-  /// Legs; or courses, then messages; or links, then steps, then operands. A body that does not fit
-  /// here lies at `spilled_body`.
+  /// Legs; or a line; or courses, then messages; or links, then steps, then operands. A body that
+  /// does not fit here lies at `spilled_body`.
   Pack body[kInlinePacks];
 
-  [[nodiscard]] bool has_work() const { return steps + links + legs + courses > 0; }
+  void clear() { steps = streamed = links = legs = handoffs = courses = 0; }
+  [[nodiscard]] bool has_work() const { return steps + links + legs + handoffs + courses > 0; }
 };
 
 /// Where a channel's chunk of a step begins in a round: at or past its end if there is none.
@@ -204,5 +224,6 @@ struct Deposit {
 };
 
 static_assert(kMaxLegs * sizeof(Leg) <= sizeof(Program::body));
+static_assert(sizeof(Line) <= sizeof(Program::body));
 
 }  // namespace gpucoll

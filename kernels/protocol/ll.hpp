@@ -12,6 +12,10 @@ struct LlFormat {
   static GPUCOLL_INLINE uint32_t frames(uint32_t bytes) { return (bytes + 15) / 16; }
   static GPUCOLL_INLINE uint32_t offset(uint32_t frame, int /*pack*/) { return frame * 16; }
 
+  static GPUCOLL_INLINE std::byte* slot(std::byte* slots, uint32_t channel, uint64_t ticket) {
+    return slots + (channel * kFifoSlots + ticket % kFifoSlots) * kLlSlotBytes;
+  }
+
   template <class Machine>
   static GPUCOLL_INLINE bool begun(Machine& machine, const std::byte* slot, uint64_t ticket) {
     return holds(machine.load_words(slot), flag(machine, ticket));
@@ -39,6 +43,18 @@ struct LlFormat {
   template <class Part>
   static GPUCOLL_INLINE void strip_flags(uint32_t /*frame*/, Part (&parts)[2]) {
     parts[0].pack = {data(parts[0].pack), data(parts[1].pack)};
+  }
+
+  /// One look at a frame. Returns whether it has come, and then its data.
+  template <class Machine>
+  static GPUCOLL_INLINE bool poll(Machine& machine, const std::byte* slot, uint32_t frame,
+                                  uint64_t ticket, Pack& pack) {
+    typename Machine::LinePart parts[2];
+    fetch(machine, slot, frame, parts);
+    if (!arrived(machine, frame, ticket, parts)) return false;
+    strip_flags(frame, parts);
+    pack = parts[0].pack;
+    return true;
   }
 
   template <class Machine>

@@ -22,7 +22,7 @@ class Paces : public testing::Test {
         now += there ? 5us : 14us;
       } else {
         standing_blocks = 0;
-        pace.note_launch();
+        pace.note_dismissal();
         now += 10us;
       }
       pace.note_end(now);

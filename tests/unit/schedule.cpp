@@ -115,12 +115,15 @@ class Rank final : Addresses {
     window_.all = kSwitchAddress;
   }
 
-  void run(Call& call, bool allow_burst) {
+  void run(Call& call, bool allow_shortcut) {
     call_ = &call;
     Plan plan;
     build_plan(call.route.algorithm, call.problem.task().of(rank_), plan);
     Route route = call.route;
-    if (!allow_burst) route.legs = 0;
+    if (!allow_shortcut) {
+      route.legs = 0;
+      route.brigade = false;
+    }
     Program program{};
     // Sums stay far below 2^16, so a wider element gives the same bits.
     const Reducer reducer{static_cast<uint8_t>(route.multicasts() ? GPUCOLL_U32 : GPUCOLL_U16),

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "engine/legs.hpp"
+#include "engine/line.hpp"
 #include "kernels/error.hpp"
 
 namespace gpucoll {
@@ -206,7 +207,7 @@ std::vector<Pack> write_body(std::initializer_list<std::span<const std::byte>> p
 
 std::vector<Pack> bind(const Plan& plan, const Route& route, const Task& task, Addresses& addresses,
                        const Reduction& reduction, Program& program) {
-  program.legs = program.courses = program.links = program.steps = program.streamed = 0;
+  program.clear();
   program.chunk_bytes = chunk_bytes_of(route);
   program.slot_bytes = route.slot_bytes();
   program.channels = route.channels;
@@ -225,6 +226,7 @@ std::vector<Pack> bind(const Plan& plan, const Route& route, const Task& task, A
                                                         : kScalesNothing;
   program.refined = reduction.is_refined();
   if (route.legs > 0 && bind_legs(plan, route, task.rank, addresses, program)) return {};
+  if (route.brigade && bind_line(plan, route, addresses, program)) return {};
   return Binder(plan, route, addresses, program).bind(program);
 }
 

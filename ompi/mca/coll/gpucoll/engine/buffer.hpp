@@ -23,7 +23,9 @@ class Buffer {
   [[nodiscard]] bool is_copy() const { return copy_ != nullptr; }
   [[nodiscard]] bool touches_host() const;
   /// Whether what kernels write here may lie outside their GPU.
-  [[nodiscard]] bool off_device() const { return !home_.on_device() || home_.migrates; }
+  [[nodiscard]] bool off_device() const {
+    return !range_.empty() && (!home_.on_device() || home_.migrates);
+  }
 
   /// What the blocks' offsets count from.
   [[nodiscard]] uintptr_t base() const { return range_.begin + home_.alias; }

@@ -38,9 +38,14 @@ bool Endpoint::run(Program& program, Stream stream, bool may_stand_by) {
     pace_.note_hand_over(there);
     return there;
   }
-  pace_.note_launch();
+  dismiss();
   device_->launch(program, stream);
   return false;
+}
+
+void Endpoint::dismiss() {
+  pace_.note_dismissal();
+  device_->dismiss();
 }
 
 const Storage& Endpoint::import(const Page& owner, const Offer& offer,

@@ -38,6 +38,9 @@ class Endpoint {
   /// Starts or resumes a program, on standby if it may be and that pays. Returns whether that has
   /// saved a launch.
   bool run(Program& program, Stream stream, bool may_stand_by);
+  /// Whether the last program went to a kernel on standby.
+  [[nodiscard]] bool stands_by() const { return pace_.standing(); }
+  void dismiss();
   void note_end() { pace_.note_end(Pace::Clock::now()); }
 
   [[nodiscard]] const Card& card() const { return card_; }

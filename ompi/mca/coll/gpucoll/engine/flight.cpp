@@ -79,6 +79,7 @@ void Flight::post(const Turn& turn, bool may_be_ordered) {
 
 void Flight::repost() {
   watch_ = {};
+  asked_for_standby_ = false;
   tag_ = mix(tag_, 0);
   agreement_.emplace(process_, team_, tag_, std::nullopt).publish();
   phase_ = Phase::gather;
@@ -133,6 +134,9 @@ Buffers Flight::own_blocks() const {
 Flight::Decision Flight::agree() {
   keep_watch();
   if (phase_ == Phase::gather) {
+    // A GPU answers its processes' queries one by one, so half of them ask while the posts travel.
+    if (ordered && team_.index() % 2 == 0 && endpoint_ && endpoint_->stands_by())
+      clear_for_standby();
     if (!agreement_->gather()) return Decision::pending;
     if (const Decision decision = read_posts(); decision != Decision::pending) return decision;
   }
@@ -287,8 +291,11 @@ void Flight::vote() {
   }
   phase_ = Phase::tally;
   // Now, while the votes travel.
-  if (executable_.may_stand_by && stream() == Stream::ordered && endpoint_->clear_for_standby())
-    ordered = false;
+  if (executable_.may_stand_by && stream() == Stream::ordered) clear_for_standby();
+}
+
+void Flight::clear_for_standby() {
+  if (!std::exchange(asked_for_standby_, true) && endpoint_->clear_for_standby()) ordered = false;
 }
 
 Flight::Decision Flight::conclude(const Ballot& tally) {
@@ -353,7 +360,7 @@ bool Flight::run() {
       input_.pack_to(executable_.targets, *endpoint_, stream());
       marker_ = endpoint_->device().mark(stream());
     } else if (endpoint_ && route().delegated()) {
-      endpoint_->device().dismiss();  // its delegate may need the whole GPU
+      endpoint_->dismiss();  // its delegate may need the whole GPU
     }
     if (!route().zero_copy()) agreement_.reset();
     phase_ = Phase::executing;

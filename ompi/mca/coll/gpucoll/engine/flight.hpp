@@ -71,6 +71,7 @@ class Flight {
   [[nodiscard]] bool packs_before_vote() const;
   bool marker_passed();
   void vote();
+  void clear_for_standby();
   Decision conclude(const Ballot& tally);
   void warn_of(const Ballot& tally);
 
@@ -110,6 +111,7 @@ class Flight {
   std::string reason_;
   bool prepared_ = false;
   bool at_gate_ = false;
+  bool asked_for_standby_ = false;
   std::optional<Ballot> tally_;
   bool consented_ = false;  ///< its last vote lets the kernels run
   Watch watch_;

@@ -21,10 +21,11 @@ class Pace {
   bool brisk(Clock::time_point now);
   /// It did. If the kernel was not `there`, it had to be launched.
   void note_hand_over(bool there);
-  void note_launch() { standing_ = false; }
+  void note_dismissal() { standing_ = false; }
   void note_loss(Clock::duration time) { credit_ -= time; }
   void note_end(Clock::time_point now);
 
+  [[nodiscard]] bool standing() const { return standing_; }
   [[nodiscard]] std::chrono::nanoseconds stay() const {
     return std::chrono::microseconds(settings_.standby);
   }

@@ -32,7 +32,7 @@ Verdict Preparation::prepare(std::string& reason) {
   task_.bands = executable_.route.bands;
   executable_.flows.clear();
   executable_.collnet.reset();
-  executable_.program.steps = executable_.program.links = executable_.program.legs = 0;
+  executable_.program.clear();
   executable_.mappings.clear();
   if (executable_.route.zero_copy()) executable_.mappings.reserve(2 * task_.size);
   executable_.visitors.clear();
@@ -121,7 +121,7 @@ bool Preparation::suits_standby() const {
   const bool leaves_room =
       route.delegated() || (!hardware.time_sliced && route.channels <= hardware.links.channels);
   const auto direct = [](const Buffer& buffer) {
-    return buffer.blocks() == 0 || (!buffer.is_copy() && !buffer.off_device());
+    return !buffer.is_copy() && !buffer.off_device();
   };
   return leaves_room && direct(given_.input) && direct(given_.output) && program.has_work() &&
          !route.spans_nodes && !route.multicasts() && route.cluster_size <= 1 && !program.refined &&

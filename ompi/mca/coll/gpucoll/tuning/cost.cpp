@@ -13,16 +13,17 @@ namespace {
 
 struct CallCosts {
   double base;
-  double per_rank;     ///< of the node, to agree
-  double per_kernel;   ///< of those that start on one GPU together
-  double per_block;    ///< of those kernels
-  double per_operand;  ///< of a plan that the executor interprets
+  double per_rank;        ///< of the node, to agree
+  double per_kernel;      ///< of those that start on one GPU together
+  double per_block;       ///< of those kernels
+  double several_blocks;  ///< to find out which is the last
+  double per_operand;     ///< of a plan that the executor interprets
   double greeting;
   double stream_query;  ///< for each of those kernels, in place of a greeting
   double delegation;
   double per_delegate;  ///< a rank whose steps another runs
 };
-constexpr CallCosts kCall = {12.5, 0.173, 1.11, 0.00407, 0.144, 1.05, 1.12, 0.4, 0.68};
+constexpr CallCosts kCall = {12.5, 0.173, 1.11, 0.00407, 0.5, 0.144, 1.05, 1.12, 0.4, 0.68};
 
 /// What one block spends on a chunk, by protocol.
 struct ChunkCosts {
@@ -34,6 +35,7 @@ struct ChunkCosts {
 constexpr ChunkCosts kChunk[kProtocols] = {
     {1.9, 0.0131, 9.7e4, 7.41e4}, {1.12, 0.311, 4.41e4, 5.43e4}, {1.19, 0.317, 4.45e4, 6.44e4}};
 constexpr ChunkCosts kStreamedChunk = {0.305, 0, 4.55e4, 5.89e4};
+constexpr ChunkCosts kHandoff = {0.7, 0.311, 4.41e4, 5.43e4};
 /// By the number of shots.
 constexpr double kBurstRate[2] = {8.51e3, 1.36e4};
 constexpr double kSecondShot = 1;
@@ -129,7 +131,8 @@ class Model {
     double time = (situation_.on_stream ? kStreamLaunchMicroseconds : agreement) +
                   kernels_ * (kCall.per_kernel + kCall.per_block * route_.channels);
     if (route_.legs > 0) time += kSecondShot * (hops_.local - 1);
-    if (route_.legs == 0)
+    if (route_.channels > 1 && !situation_.on_stream) time += kCall.several_blocks;
+    if (route_.legs == 0 && !route_.brigade)
       time += kCall.per_operand * std::ranges::max(works_, {}, &RankWork::operands).operands;
     if (route_.greets)
       return time + (route_.parts ? 2 : 1) * (kCall.greeting + local_hop(Protocol::ll));
@@ -192,7 +195,9 @@ class Model {
     const Accesses& out = load.out;
     const double bytes = chunk_bytes(load);
     if (route_.legs > 0) return bytes * (in.local + out.local) / kBurstRate[hops_.local - 1];
-    const ChunkCosts& costs = route_.streams ? kStreamedChunk : kChunk[protocol_];
+    const ChunkCosts& costs = route_.streams   ? kStreamedChunk
+                              : route_.brigade ? kHandoff
+                                               : kChunk[protocol_];
     return costs.base + (in.links() + out.links() > 0 ? costs.linked : 0) +
            bytes * (in.data() / costs.load_rate + out.data() / costs.store_rate);
   }

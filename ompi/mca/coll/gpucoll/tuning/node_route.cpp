@@ -69,8 +69,12 @@ class NodeLayout {
     if (fit_burst(flagged_channels)) return;
     route_.stripes = count_stripes(route_.algorithm, situation_.pattern, ranks_);
     if (route_.protocol != Protocol::simple) {
-      return spread(step_bytes(), flagged_channels,
-                    route_.protocol == Protocol::ll ? kLlChunkBytes : kLl128ChunkBytes);
+      const bool ll = route_.protocol == Protocol::ll;
+      spread(step_bytes(), flagged_channels, ll ? kLlChunkBytes : kLl128ChunkBytes);
+      route_.brigade = ll && route_.algorithm == Algorithm::ring && !situation_.refined &&
+                       2 * ranks_ - 1 <= static_cast<int>(Line::kMostHandoffs) &&
+                       step_bytes() <= uint64_t{route_.chunk_bytes} * route_.channels;
+      return;
     }
     // Simple's slots are divided anew for each call, so the receiver must have left its last one.
     route_.greets = true;

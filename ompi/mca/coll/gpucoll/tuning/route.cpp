@@ -107,8 +107,9 @@ std::string Route::name() const {
 
 std::string Route::describe() const {
   return text(name(), naming(algorithm).detail, bands > 1 ? text(", ", bands, " side by side") : "",
-              legs > 0 ? ", burst" : "", streams ? ", streamed" : "", ", ", channels, " x ",
-              chunk_bytes, " bytes", cluster_size > 1 ? text(", clusters of ", cluster_size) : "");
+              legs > 0 ? ", burst" : "", brigade ? ", brigade" : "", streams ? ", streamed" : "",
+              ", ", channels, " x ", chunk_bytes, " bytes",
+              cluster_size > 1 ? text(", clusters of ", cluster_size) : "");
 }
 
 }  // namespace gpucoll

@@ -34,6 +34,7 @@ struct Route {
   int legs = 0;        ///< the number of ranks, if the chunks are cut to fit a burst
   bool parts = false;  ///< each kernel also waits until its partners' have finished
   int cluster_size = 1;
+  bool brigade = false;  ///< a ring's steps have one LL chunk for each channel
 
   friend bool operator==(const Route&, const Route&) = default;
 

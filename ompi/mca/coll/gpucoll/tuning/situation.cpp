@@ -9,6 +9,7 @@ void Situation::obey(const gpucoll_settings& settings, Reducer reducer, Scaling 
   // Integers cannot be divided before they are added.
   in_rank_order = reduces_across_ranks(pattern) &&
                   (floats ? settings.reproducible != 0 : scaling == Scaling::average);
+  refined = Reduction{reducer, scaling}.is_refined();
   suits_conveyor = !reducer.widens() || reducer.element_bytes() > 1;
   suits_switch = reducer == Reducer{} || in_switch(reducer) != Reducer{};
   // A rank knows no factor but its own, and the switch knows none.

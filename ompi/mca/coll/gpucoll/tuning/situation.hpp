@@ -88,8 +88,9 @@ struct Situation {
   bool suits_switch = true;
   bool bound = false;          ///< its buffers are bound to the switch
   bool in_rank_order = false;  ///< it must take an algorithm that `keeps_rank_order`
+  bool refined = false;        ///< it scales or widens
+  bool on_stream = false;      ///< no host watches its kernels, so each must meet its peers' itself
   bool suits_conveyor = true;
-  bool on_stream = false;  ///< no host watches its kernels, so each must meet its peers' itself
   Limits limits{};
 
   friend bool operator==(const Situation&, const Situation&) = default;
