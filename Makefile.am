@@ -15,7 +15,8 @@ EXTRA_DIST = autogen.sh scripts packaging/libgpucoll.map packaging/libgpucoll-en
   packaging/gpucoll.pc.in packaging/spack_repo/gpucoll/repo.yaml \
   packaging/spack_repo/gpucoll/packages/gpucoll/package.py
 
-nobase_dist_doc_DATA = LICENSE README.md docs/api.md docs/architecture.md docs/cluster.md \
+nobase_dist_doc_DATA = LICENSE README.md docs/allreduce.png docs/api.md \
+  docs/architecture.md docs/cluster.md \
   docs/coverage.md docs/gpucoll-info.md docs/install.md docs/nccl.md docs/nvls.md \
   docs/parameters.md docs/performance.md docs/testing.md docs/topology.md \
   docs/troubleshooting.md docs/tuning.md

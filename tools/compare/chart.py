@@ -34,7 +34,7 @@ def draw_sweep(times: Times, cells: list[Cell], latency: Axes, bandwidth: Axes) 
 
     summary = times.summary(cells)
     title = f"{cells[0].collective}, {cells[0].ranks} ranks"
-    latency.set_title(f"{title}\nto the best peer: {summary}" if summary else title, fontsize=10)
+    latency.set_title(f"{title}\nto the best peer:\n{summary}" if summary else title, fontsize=10)
     latency.set(ylabel="time of a call (µs)", yscale="log")
     latency.yaxis.set_major_formatter("{x:,.10g}")
     latency.yaxis.set_minor_formatter("")
@@ -43,7 +43,7 @@ def draw_sweep(times: Times, cells: list[Cell], latency: Axes, bandwidth: Axes) 
     bandwidth.set_ylim(bottom=0)
     for panel in latency, bandwidth:
         panel.set_xscale("log", base=2)
-        panel.xaxis.set_major_locator(LogLocator(base=2, numticks=7))
+        panel.xaxis.set_major_locator(LogLocator(base=2, numticks=6))
         panel.xaxis.set_major_formatter(FuncFormatter(size_text))
         panel.grid(alpha=0.3)
         panel.set_visible(True)
