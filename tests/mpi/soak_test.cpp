@@ -134,6 +134,8 @@ TEST_F(Soak, HasNoErrorAndNoGrowth) {
               << " B of device memory, " << more_descriptors << " descriptors\n";
   }
   EXPECT_LE(more_device, 0);
+  // A GPU's figure is that of all its processes, so another that ends could hide a leak.
+  EXPECT_TRUE(more_device == 0 || !on_gpu());
   // Across nodes, a peer that is a second late gets one more connection.
   EXPECT_LE(more_descriptors, std::ssize(node_ranks()) == ranks ? 0 : 8 * ranks);
   EXPECT_LE(more_heap, 1 << 20);
