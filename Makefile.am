@@ -131,6 +131,7 @@ libgpucoll_engine_la_SOURCES = $(kernel_headers) \
 kernel_headers = \
   kernels/cuda/machine.cuh kernels/cuda/multimem.cuh kernels/executor/await.hpp \
   kernels/executor/burst.hpp kernels/executor/conveyor.hpp kernels/executor/dispatch.hpp \
+  kernels/executor/flood.hpp \
   kernels/executor/brigade.hpp \
   kernels/executor/executor.hpp kernels/executor/standby.hpp kernels/plan/doorbell.hpp \
   kernels/executor/relay.hpp kernels/layout/copy.hpp kernels/layout/transfer.hpp \

@@ -48,6 +48,9 @@ constexpr PciAddress pci_address(uint64_t domain, uint64_t bus, uint64_t device,
 /// Whether a running kernel sees what a NIC has written to device memory.
 enum class RdmaWrites : uint8_t { ordered, need_flush, unordered };
 
+/// In MB/s. It stands in where there is no GPU to ask.
+inline constexpr int kH100MemoryRate = 3'352'000;
+
 struct DeviceInfo {
   std::array<uint8_t, 16> uuid;
   int multiprocessors;
@@ -57,7 +60,8 @@ struct DeviceInfo {
   bool exports_dmabuf;
   RdmaWrites rdma_writes;
   unsigned ordinal;
-  PciAddress pci;  ///< zero on the CPU backend
+  PciAddress pci;                     ///< zero on the CPU backend
+  int memory_rate = kH100MemoryRate;  ///< at its peak
 };
 
 enum class Stream {

@@ -91,6 +91,7 @@ class CpuDevice final : public Device {
 
   void launch(Program& program, Stream /*stream*/) override {
     launcher_.prepare(program);
+    run_flood(program);
     run_grid(program);
   }
 

@@ -4,10 +4,19 @@
 
 #include "kernels/cpu/machine.hpp"
 #include "kernels/cpu/run_block.hpp"
+#include "kernels/executor/flood.hpp"
 #include "kernels/executor/relay.hpp"
 #include "kernels/executor/standby.hpp"
 
 namespace gpucoll {
+
+void run_flood(const Program& program) {
+  CpuMachine machine(0, 1);
+  for (uint32_t step = 0; step < program.flooded; ++step) {
+    for (uint32_t chunk = 0; chunk < program.flood_chunks; ++chunk)
+      flood(machine, program, step, chunk);
+  }
+}
 
 void run_grid(Program& program) {
   thread_local SharedMemory shared;

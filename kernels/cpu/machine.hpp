@@ -24,6 +24,10 @@ class CpuMachine {
   static constexpr uint32_t kFlagMask = UINT32_MAX;
   /// `threads()` in the copy kernel.
   static constexpr uint32_t kCopyThreads = 1;
+  /// And its most in the others.
+  static constexpr uint32_t kMostThreads = 1;
+  /// A wait reads the clock only so often, since that delays its next poll.
+  static constexpr uint32_t kPollsPerClock = 1;
   /// A machine without them emulates the switch, on the memory of the window's members.
   static constexpr bool kHasMultimem = false;
   /// Whether it runs programs that are `refined`. On a GPU their code would slow the others down.

@@ -241,6 +241,10 @@ class CudaDevice final : public Device {
       return value;
     };
     info_.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    // Two transfers a cycle, from kHz and bits.
+    const int megahertz = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) / 1000;
+    info_.memory_rate =
+        std::max(1, 2 * megahertz * attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8);
     info_.exports_dmabuf = attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) != 0;
     info_.ordinal = device;
     info_.pci = pci_address(attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID),

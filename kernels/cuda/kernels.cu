@@ -4,6 +4,7 @@
 #include "kernels/executor/brigade.hpp"
 #include "kernels/executor/burst.hpp"
 #include "kernels/executor/executor.hpp"
+#include "kernels/executor/flood.hpp"
 #include "kernels/executor/relay.hpp"
 #include "kernels/executor/standby.hpp"
 #include "kernels/layout/copy.hpp"
@@ -28,9 +29,8 @@ __device__ __forceinline__ void burst(const Program& program) {
 }
 
 __device__ __forceinline__ void brigade(const Program& program) {
-  __shared__ BrigadeState state;
   CudaMachine machine;
-  Brigade<CudaMachine>(machine, program, state).run();
+  Brigade<CudaMachine>(machine, program).run();
 }
 
 #define GPUCOLL_KERNEL(name, threads, ...)                                                      \
@@ -56,6 +56,19 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
   __shared__ StandbyState state;
   CudaMachine machine;
   Standby<CudaMachine>(machine, vigil, state).run();
+}
+
+// Few enough registers to fill a multiprocessor. These GPUs' hold 2,048 threads.
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ / 100 == 10
+#define GPUCOLL_FLOOD_BLOCKS 8
+#else
+#define GPUCOLL_FLOOD_BLOCKS 4
+#endif
+
+__global__ void __launch_bounds__(kFloodPacks, GPUCOLL_FLOOD_BLOCKS)
+    gpucoll_flood(const __grid_constant__ Program program) {
+  CudaMachine machine;
+  flood(machine, program, blockIdx.y, blockIdx.x);
 }
 
 __global__ void gpucoll_probe(const __grid_constant__ ProbeBatch batch) {

@@ -5,6 +5,7 @@
 #include <cuda/atomic>
 
 #include "kernels/layout/transfer.hpp"
+#include "kernels/plan/program.hpp"
 
 namespace gpucoll {
 
@@ -15,6 +16,8 @@ struct CudaMachine {
 
   static constexpr uint32_t kFlagMask = UINT32_MAX;
   static constexpr uint32_t kCopyThreads = TransferBatch::kThreads;
+  static constexpr uint32_t kMostThreads = kMaxThreads;
+  static constexpr uint32_t kPollsPerClock = 8;
   static constexpr bool kRefines = false;
 
   __device__ uint32_t thread() const { return threadIdx.x; }

@@ -23,7 +23,8 @@ Module::Module(const std::shared_ptr<const Context>& context) : cu_(context->dri
       "gpucoll_nvls",           "gpucoll_relay",
       "gpucoll_copy",           "gpucoll_probe",
       "gpucoll_deposit",        "gpucoll_summon",
-      "gpucoll_standby",        "gpucoll_brigade"};
+      "gpucoll_standby",        "gpucoll_brigade",
+      "gpucoll_flood"};
   for (int kernel = 0; kernel < kKernels; ++kernel) {
     GPUCOLL_CU(cu_, cuModuleGetFunction, &kernels_[kernel], module, kNames[kernel]);
   }
@@ -52,6 +53,8 @@ Module::Kernel Module::kernel_for(const Program& program) {
 }
 
 void Module::launch(const Program& program, CUstream stream) const {
+  if (program.flooded > 0)
+    start(kFlood, program.flood_chunks, program.flooded, kFloodPacks, stream, program);
   const Kernel kernel = kernel_for(program);
   if (program.cluster_size <= 1 || !has_clusters_) {
     return start(kernel, program.channels, 1, program.threads, stream, program);

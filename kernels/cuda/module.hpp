@@ -35,6 +35,7 @@ class Module {
     kSummon,
     kStandby,
     kBrigade,
+    kFlood,
     kKernels
   };
 

@@ -10,6 +10,7 @@ class Patience {
  public:
   template <class Machine>
   GPUCOLL_INLINE bool lasts(Machine& machine, const Program& program) {
+    if (++polls_ % Machine::kPollsPerClock != 0) return true;
     const uint64_t now = machine.now_ns();
     if (deadline_ == 0) deadline_ = now + program.patience_ns;
     if (now <= deadline_) return true;
@@ -19,6 +20,7 @@ class Patience {
 
  private:
   uint64_t deadline_ = 0;
+  uint32_t polls_ = 0;
 };
 
 /// Polls until a condition holds, or the program's patience runs out.

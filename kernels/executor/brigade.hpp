@@ -2,7 +2,7 @@
 // use either.
 //
 // A ring's steps wait for each other, so its time is that of one step many times over. Here a step
-// has one chunk for each block, nothing to decode, one trip to memory and one barrier.
+// has nothing to decode, one trip to memory and one barrier.
 #pragma once
 
 #include "kernels/executor/await.hpp"
@@ -10,93 +10,98 @@
 
 namespace gpucoll {
 
-/// A block's shared memory: a step's result, by frame.
-struct BrigadeState {
-  Pack results[kLlChunkBytes / sizeof(Pack)];
-};
-
+/// What a step needs is read from the program once, since after each barrier it would be read anew.
 template <class Machine>
 class Brigade {
  public:
-  GPUCOLL_INLINE Brigade(Machine& machine, const Program& program, BrigadeState& state)
+  GPUCOLL_INLINE Brigade(Machine& machine, const Program& program)
       : machine_(machine),
         program_(program),
-        state_(state),
         line_(*reinterpret_cast<const Line*>(program.body)),
-        channel_(machine.block()),
-        begin_(channel_ * program.chunk_bytes),
-        previous_(line_.previous.local + channel_),
-        next_(line_.next.local + channel_),
+        reducer_(program.reducer),
+        chunk_bytes_(program.chunk_bytes),
+        previous_(line_.previous.local + machine.block()),
+        next_(line_.next.local + machine.block()),
+        credit_(&line_.previous.remote[machine.block()].freed[kWire]),
+        inbound_(LlFormat::slot(line_.previous.inbound, machine.block(), 0)),
+        outbound_(LlFormat::slot(line_.next.outbound, machine.block(), 0)),
         received_(previous_->received[kWire]),
-        sent_(next_->sent[kWire]) {}
+        sent_(next_->sent[kWire]),
+        freed_(machine.load_credit(&next_->freed[kWire])) {}
 
   GPUCOLL_INLINE void run() {
-    uint32_t step = program_.resume ? program_.ledger->cursors[channel_].step : 0;
-    while (step < program_.handoffs && hand_off(line_.handoffs[step])) ++step;
+    Cursor cursor = program_.resume ? program_.ledger->cursors[machine_.block()] : Cursor{};
+    while (cursor.lap < program_.rounds && run_lap(cursor)) ++cursor.lap;
+    if (cursor.lap == program_.rounds) cursor.phase = Cursor::Phase::done;
     if (keeps_books()) {
       previous_->received[kWire] = received_;
       next_->sent[kWire] = sent_;
     }
-    leave(machine_, program_,
-          {step == program_.handoffs ? Cursor::Phase::done : Cursor::Phase::steps, 0, step});
+    leave(machine_, program_, cursor);
   }
 
  private:
   static constexpr int kWire = static_cast<int>(Protocol::ll);
+  /// A thread's frames. On a GPU it has one.
+  static constexpr uint32_t kHeld = kLlChunkBytes / sizeof(Pack) / Machine::kMostThreads;
 
   /// The thread that is the likeliest to have no frame.
   [[nodiscard]] GPUCOLL_INLINE bool keeps_books() const {
     return machine_.thread() == machine_.threads() - 1;
   }
 
+  GPUCOLL_INLINE bool run_lap(Cursor& cursor) {
+    begin_ = (cursor.lap * machine_.blocks() + machine_.block()) * chunk_bytes_;
+    for (const uint32_t steps = program_.handoffs; cursor.step < steps; ++cursor.step) {
+      if (!hand_off(line_.handoffs[cursor.step])) return false;
+    }
+    cursor.step = 0;
+    return true;
+  }
+
   /// Returns false, with nothing changed, if a peer is not ready in time.
   GPUCOLL_INLINE bool hand_off(const Handoff step) {
     if (begin_ >= step.bytes) return true;
     const uint32_t left = step.bytes - begin_;
-    const uint32_t frames =
-        LlFormat::frames(left < program_.chunk_bytes ? left : program_.chunk_bytes);
+    const uint32_t frames = LlFormat::frames(left < chunk_bytes_ ? left : chunk_bytes_);
+    const uint32_t first = machine_.thread() * kHeld;
+    Pack results[kHeld];
     bool ready = !step.sends || !keeps_books() || await_room();
-    GPUCOLL_NO_UNROLL
-    for (uint32_t frame = machine_.thread(); frame < frames && ready; frame += machine_.threads())
-      ready = take(step, frame);
+    for (uint32_t i = 0; i < kHeld && first + i < frames && ready; ++i)
+      ready = take(step, first + i, results[i]);
     if (!machine_.all(ready)) return false;
 
     received_ += step.receives ? 1 : 0;
     sent_ += step.sends ? 1 : 0;
-    std::byte* to = LlFormat::slot(line_.next.outbound, channel_, sent_);
-    GPUCOLL_NO_UNROLL
-    for (uint32_t frame = machine_.thread(); frame < frames; frame += machine_.threads()) {
-      const Pack result[] = {state_.results[frame]};
-      if (step.sends) LlFormat::send(machine_, to, frame, sent_, result);
+    std::byte* to = LlFormat::slot(outbound_, 0, sent_);
+    for (uint32_t i = 0; i < kHeld && first + i < frames; ++i) {
+      if (step.sends) LlFormat::send(machine_, to, first + i, sent_, {results[i]});
       if (step.into != nullptr)
-        store_any(machine_, step.into, offset(frame), step.bytes, result[0]);
+        store_any(machine_, step.into, offset(first + i), step.bytes, results[i]);
     }
     if (!keeps_books()) return true;
-    if (step.receives)
-      machine_.store_credit(&line_.previous.remote[channel_].freed[kWire], received_);
+    if (step.receives) machine_.store_credit(credit_, received_);
     if (step.sends && LlFormat::scrubs(machine_, sent_))
       LlFormat::blank(machine_, to, sent_, frames, 1);
     return true;
   }
 
   GPUCOLL_INLINE bool await_room() {
-    return await(machine_, program_,
-                 [&] { return sent_ < machine_.load_credit(&next_->freed[kWire]) + kFifoSlots; });
+    return sent_ < freed_ + kFifoSlots || await(machine_, program_, [&] {
+             freed_ = machine_.load_credit(&next_->freed[kWire]);
+             return sent_ < freed_ + kFifoSlots;
+           });
   }
 
-  GPUCOLL_INLINE bool take(const Handoff& step, uint32_t frame) {
-    Pack result =
+  GPUCOLL_INLINE bool take(const Handoff& step, uint32_t frame, Pack& result) {
+    result =
         step.from != nullptr ? load_any(machine_, step.from, offset(frame), step.bytes) : Pack{};
-    if (step.receives) {
-      Pack arrived{};
-      const std::byte* slot = LlFormat::slot(line_.previous.inbound, channel_, received_ + 1);
-      const auto came = [&] {
-        return LlFormat::poll(machine_, slot, frame, received_ + 1, arrived);
-      };
-      if (!await(machine_, program_, came)) return false;
-      result = step.from != nullptr ? reduce(program_.reducer, arrived, result) : arrived;
-    }
-    state_.results[frame] = result;
+    if (!step.receives) return true;
+    Pack arrived{};
+    const std::byte* slot = LlFormat::slot(inbound_, 0, received_ + 1);
+    const auto came = [&] { return LlFormat::poll(machine_, slot, frame, received_ + 1, arrived); };
+    if (!await(machine_, program_, came)) return false;
+    result = step.from != nullptr ? reduce(reducer_, arrived, result) : arrived;
     return true;
   }
 
@@ -106,14 +111,18 @@ class Brigade {
 
   Machine& machine_;
   const Program& program_;
-  BrigadeState& state_;
   const Line& line_;
-  const uint32_t channel_;
-  const uint32_t begin_;  ///< of this channel's chunk, in every step
+  const Reducer reducer_;
+  const uint32_t chunk_bytes_;
+  uint32_t begin_ = 0;  ///< of this channel's chunk, in every step of the lap
   ChannelEnd* previous_;
   ChannelEnd* next_;
+  uint64_t* credit_;
+  std::byte* inbound_;  ///< this channel's slots
+  std::byte* outbound_;
   uint64_t received_;
   uint64_t sent_;
+  uint64_t freed_;  ///< as last read: a lower bound
 };
 
 }  // namespace gpucoll

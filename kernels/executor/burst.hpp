@@ -1,10 +1,10 @@
-// Runs a small direct plan over LL. It speaks the same protocol as the executor, and each rank
-// may use either.
+// Runs a small direct plan over LL. It speaks the same protocol as the executor, and each rank may
+// use either, except in a two-shot plan of several laps, whose chunks it sends in another order.
 //
 // A lone warp takes microseconds to walk through steps and operands. Here every peer has threads of
-// its own, each of which sends one pack and waits for one. In a two-shot plan it then does the same
-// with the sum. Nothing is committed until all have arrived, and sending a ticket twice does no
-// harm, so a block that gives up simply starts over.
+// its own, each of which sends one pack a lap and waits for one. In a two-shot plan it then does
+// the same with the sum. Nothing is committed until all have arrived, and sending a ticket twice
+// does no harm, so a block that gives up simply starts the lap over.
 #pragma once
 
 #include "kernels/executor/await.hpp"
@@ -25,17 +25,17 @@ class Burst {
         program_(program),
         state_(state),
         channel_(machine.block()),
-        frames_(program.chunk_bytes / sizeof(Pack)) {}
+        frames_(program.chunk_bytes / sizeof(Pack)),
+        lap_(program.resume ? program.ledger->cursors[channel_].lap : 0) {}
 
   GPUCOLL_INLINE void run() {
-    bool done = program_.resume && program_.ledger->cursors[channel_].phase == Cursor::Phase::done;
-    if (!done) {
-      done = shoot<0>() && (kShots == 1 || shoot<1>());
-      if (done)
-        each_frame(
-            [&](const Leg& leg, uint32_t frame, uint32_t place) { commit(leg, frame, place); });
+    while (lap_ < program_.rounds && shoot<0>() && (kShots == 1 || shoot<1>())) {
+      each_frame(
+          [&](const Leg& leg, uint32_t frame, uint32_t place) { commit(leg, frame, place); });
+      if (++lap_ < program_.rounds) machine_.barrier();
     }
-    leave(machine_, program_, {done ? Cursor::Phase::done : Cursor::Phase::steps, 0, 0});
+    leave(machine_, program_,
+          {lap_ == program_.rounds ? Cursor::Phase::done : Cursor::Phase::steps, lap_, 0});
   }
 
  private:
@@ -53,7 +53,7 @@ class Burst {
 
   /// Where a frame lies in a leg's buffers.
   [[nodiscard]] GPUCOLL_INLINE uint32_t offset(uint32_t frame) const {
-    return channel_ * program_.chunk_bytes + frame * sizeof(Pack);
+    return (lap_ * program_.channels + channel_) * program_.chunk_bytes + frame * sizeof(Pack);
   }
 
   /// The second shot answers the first.
@@ -63,7 +63,7 @@ class Burst {
   static GPUCOLL_INLINE uint32_t incoming(const Leg& leg, int shot) {
     return outgoing(leg, 1 - shot);
   }
-  /// How many chunks of that many bytes this channel has.
+  /// How many chunks of that many bytes this channel has in this lap.
   [[nodiscard]] GPUCOLL_INLINE uint32_t chunks(uint32_t bytes) const {
     return offset(0) < bytes ? 1 : 0;
   }
@@ -159,6 +159,7 @@ class Burst {
   BurstState& state_;
   const uint32_t channel_;
   const uint32_t frames_;
+  uint32_t lap_;
 };
 
 template <class Machine>

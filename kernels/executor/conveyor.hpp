@@ -26,10 +26,10 @@ class Conveyor {
 
   /// Memory has nothing else to do until the last rank's kernel has begun.
   GPUCOLL_INLINE void prefetch() {
-    constexpr uint32_t kLineBytes = 128;
     constexpr uint32_t kBlockBytes = 128 * kKiB;
-    const uint32_t stride = machine_.blocks() * machine_.threads() * kLineBytes;
-    for (uint32_t at = (machine_.block() * machine_.threads() + machine_.thread()) * kLineBytes;
+    const uint32_t stride = machine_.blocks() * machine_.threads() * kCacheLineBytes;
+    for (uint32_t at =
+             (machine_.block() * machine_.threads() + machine_.thread()) * kCacheLineBytes;
          at < step_->bytes && at * step_->sources < machine_.blocks() * kBlockBytes; at += stride) {
       for (int source = 0; source < step_->sources; ++source) {
         machine_.prefetch(

@@ -11,7 +11,6 @@ namespace gpucoll {
 
 union SharedMemory {
   BlockState executor;
-  BrigadeState brigade;
   BurstState burst;
 };
 
@@ -19,7 +18,7 @@ union SharedMemory {
 template <class Machine>
 GPUCOLL_INLINE void dispatch(Machine& machine, const Program& program, SharedMemory& shared) {
   if (program.legs > 0) return run_burst(machine, program, shared.burst);
-  if (program.handoffs > 0) return Brigade<Machine>(machine, program, shared.brigade).run();
+  if (program.handoffs > 0) return Brigade<Machine>(machine, program).run();
   switch (program.protocol) {
     case Protocol::simple:
       return Executor<Machine, Simple>(machine, program, shared.executor).run();

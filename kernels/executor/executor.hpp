@@ -97,6 +97,10 @@ class Executor {
   GPUCOLL_INLINE bool run_chunk(const BoundStep step, uint64_t offset) {
     const BoundOperand* operands = operands_ + step.first_operand;
     const int count = step.sources + step.destinations;
+    const uint64_t left = step.bytes - offset;
+    const auto bytes =
+        static_cast<uint32_t>(left < program_.chunk_bytes ? left : program_.chunk_bytes);
+    if (!Wire::kMulticasts) prefetch_input(operands, step.sources, offset, bytes);
     bool ready = true;
     for (int i = machine_.thread(); i < count && ready; i += machine_.threads()) {
       ready = resolve(i, operands[i], i < step.sources, offset);
@@ -109,9 +113,6 @@ class Executor {
       BlockState::Tally& tally = state_.tally[operands[i] % kMaxLinks];
       (i < step.sources ? tally.received : tally.sent) = state_.ticket[i];
     }
-    const uint64_t left = step.bytes - offset;
-    const auto bytes =
-        static_cast<uint32_t>(left < program_.chunk_bytes ? left : program_.chunk_bytes);
     const Formula formula{program_.reducer, static_cast<uint8_t>(step.scaled), &program_.scale};
     const Chunk chunk{
         state_.address,           state_.ticket, step.sources,   count, bytes, formula,
@@ -128,6 +129,19 @@ class Executor {
       }
     }
     return true;
+  }
+
+  /// A block's speed is what it has in flight over the time that takes. So in a step with a FIFO, a
+  /// buffer that is the last source comes to L2 while the block waits.
+  GPUCOLL_INLINE void prefetch_input(const BoundOperand* operands, int sources, uint64_t offset,
+                                     uint32_t bytes) {
+    const BoundOperand input = operands[sources - 1];
+    if (input < kFirstAddress ||
+        (operands[0] >= kFirstAddress && operands[sources] >= kFirstAddress))
+      return;
+    for (uint32_t at = machine_.thread() * kCacheLineBytes; at < bytes;
+         at += machine_.threads() * kCacheLineBytes)
+      machine_.prefetch(reinterpret_cast<const std::byte*>(input + offset + at));
   }
 
   /// Finds an operand's address for this chunk, and waits until it holds data or has room.
@@ -246,7 +260,7 @@ class Executor {
   GPUCOLL_INLINE void find_parts(const Pack* body) {
     links_ = reinterpret_cast<const Link*>(body);
     steps_ = reinterpret_cast<const BoundStep*>(links_ + program_.links);
-    operands_ = reinterpret_cast<const BoundOperand*>(steps_ + program_.steps);
+    operands_ = reinterpret_cast<const BoundOperand*>(steps_ + program_.steps + program_.flooded);
   }
 
   GPUCOLL_INLINE void save_state(const Cursor& cursor) {

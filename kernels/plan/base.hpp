@@ -24,6 +24,7 @@ namespace gpucoll {
 
 inline constexpr uint64_t kKiB = 1024;
 inline constexpr uint64_t kMiB = 1024 * kKiB;
+inline constexpr uint32_t kCacheLineBytes = 128;  // a GPU's
 
 /// The most ranks of a team on one node, and the most peers of a rank in one call. Beyond either,
 /// a call is staged.

@@ -13,6 +13,8 @@ inline constexpr int kMaxThreads = 512;
 inline constexpr int kMaxStepOperands = 2 * kMaxRanks + 8;  // a node's ranks, and a few beyond
 /// With more or less in flight for each block, memory is slower.
 inline constexpr uint32_t kStreamedChunkBytes = 32 * kKiB;
+inline constexpr uint32_t kFloodPacks = 256;
+inline constexpr uint32_t kFloodChunkBytes = kFloodPacks * sizeof(Pack);
 
 /// Slot sizes of the two flag-carrying protocols, and the payload that fits in them.
 inline constexpr uint32_t kLlSlotBytes = 16 * kKiB;
@@ -164,12 +166,14 @@ struct alignas(16) Program {
   const Pack* spilled_body;
   const Window* window;  ///< null unless it multicasts
   uint32_t body_packs;
-  uint32_t legs;
-  uint32_t handoffs;
-  uint32_t courses;
-  uint32_t links;
+  uint16_t legs;
+  uint16_t handoffs;
+  uint16_t courses;
+  uint16_t links;
   uint32_t steps;
-  uint32_t streamed;  ///< how many of those, at the end, are for the `Conveyor`
+  uint32_t streamed;      ///< how many of those, at the end, are for the `Conveyor`
+  uint32_t flooded;       ///< how many more follow them, for `flood`
+  uint32_t flood_chunks;  ///< in the longest of these
 
   uint32_t rounds;
   uint32_t chunk_bytes;
@@ -203,8 +207,10 @@ struct alignas(16) Program {
   /// does not fit here lies at `spilled_body`.
   Pack body[kInlinePacks];
 
-  void clear() { steps = streamed = links = legs = handoffs = courses = 0; }
-  [[nodiscard]] bool has_work() const { return steps + links + legs + handoffs + courses > 0; }
+  void clear() { steps = streamed = flooded = links = legs = handoffs = courses = 0; }
+  [[nodiscard]] bool has_work() const {
+    return steps + flooded + links + legs + handoffs + courses > 0;
+  }
 };
 
 /// Where a channel's chunk of a step begins in a round: at or past its end if there is none.

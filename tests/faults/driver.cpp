@@ -60,6 +60,8 @@ CUresult run_kernel(CUfunction function, unsigned columns, unsigned rows, unsign
     const std::atomic_ref summons(mailbox.summons);
     summons = parameter<uint32_t>(parameters, 1);
     while (summons != 0 && std::atomic_ref(mailbox.abort) == 0) std::this_thread::yield();
+  } else if (name == "gpucoll_flood") {
+    run_flood(parameter<Program>(parameters));
   } else if (name == "gpucoll_standby") {
     for (unsigned block = 0; block < columns; ++block)
       stand_by(parameter<Vigil>(parameters), block, columns);
@@ -95,6 +97,8 @@ void describe(const memory::Block& block, CUpointer_attribute name, void* value)
 int attribute(CUdevice_attribute name) {
   switch (name) {
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return 4;
+    case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: return 2'619'000;
+    case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: return 5120;
     case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID: return getpid();
     default: return 0;
   }

@@ -1,4 +1,5 @@
-// Streamed steps with each of the conveyor's accumulators, on buffers that are off alignment.
+// Streamed steps with each of the conveyor's accumulators, and flooded ones, on buffers that are
+// off alignment.
 
 #include <complex>
 
@@ -12,15 +13,22 @@ namespace {
 
 class Conveyor : public MpiTest {
  protected:
-  static constexpr int kCount = 200'003;
-
   void SetUp() override {
-    console_.force({GPUCOLL_ALGORITHM_ZERO_COPY, GPUCOLL_PROTOCOL_AUTO, 2, 1024});
+    console.force({GPUCOLL_ALGORITHM_ZERO_COPY, GPUCOLL_PROTOCOL_AUTO, 2, 1024});
   }
 
   void TearDown() override {
-    const std::lock_guard lock(console_.process().mutex);
-    console_.process().overrides.reset();
+    const std::lock_guard lock(console.process().mutex);
+    console.process().overrides.reset();
+  }
+
+  /// Makes a call until its buffers are mapped, and once more on the output as it was.
+  template <class T>
+  Route route_of(const Array<T>& output, const std::function<void()>& call) {
+    const std::vector<T> before = output.read();
+    for (int use = 0; use < 3; ++use) call();
+    output.write(before);
+    return console.watch(call).value().last_route;
   }
 
   /// `value(rank, index)` gives the inputs, and `result(index)` what they must come to.
@@ -31,13 +39,11 @@ class Conveyor : public MpiTest {
          {std::pair(0, 0), {kStep, kStep}, {kStep * 3, kStep * 3 + 16}, {kStep, 0}}) {
       const Array<std::byte> send(lay_out<T>(in, [&](int index) { return value(rank, index); }));
       const Array<std::byte> recv(lay_out<T>(out, [](int /*index*/) { return T{}; }));
-      const auto call = [&, in = in, out = out] {
-        MPI_Allreduce(send.data() + in, recv.data() + out, kCount, type, op, world);
-      };
-      // Only then are the buffers mapped.
-      for (int use = 0; use < 3; ++use) call();
-      recv.write(lay_out<T>(out, [](int /*index*/) { return T{}; }));
-      EXPECT_TRUE(console_.watch(call).value().last_route.streams);
+      const Route route = route_of(recv, [&, in = in, out = out] {
+        MPI_Allreduce(send.data() + in, recv.data() + out, count, type, op, world);
+      });
+      EXPECT_TRUE(route.streams);
+      EXPECT_EQ(route.floods, floods);
       EXPECT_TRUE(recv.read() == lay_out<T>(out, result)) << "offsets " << in << " and " << out;
     }
   }
@@ -54,19 +60,21 @@ class Conveyor : public MpiTest {
     check<T>(type, gpucoll_avg(), value, [&](int index) { return static_cast<T>(mean(index)); });
   }
 
+  Console console;
+  int count = 200'003;
+  bool floods = false;
+
  private:
   /// With guards on both sides.
   template <class T, class Element>
-  static std::vector<std::byte> lay_out(int offset, Element element) {
-    std::vector bytes(offset + (kCount + 16) * sizeof(T), std::byte{0x5a});
-    for (int index = 0; index < kCount; ++index) {
+  std::vector<std::byte> lay_out(int offset, Element element) const {
+    std::vector bytes(offset + (count + 16) * sizeof(T), std::byte{0x5a});
+    for (int index = 0; index < count; ++index) {
       const T made = element(index);
       std::memcpy(&bytes[offset + index * sizeof(T)], &made, sizeof made);
     }
     return bytes;
   }
-
-  Console console_;
 };
 
 TEST_F(Conveyor, SumsAndAverages) {
@@ -85,6 +93,65 @@ TEST_F(Conveyor, CutsNoComplexNumberInTwo) {
     for (int from = 1; from < ranks; ++from) product *= value(from, index);
     return product;
   });
+}
+
+class Flood : public Conveyor {
+ protected:
+  void SetUp() override {
+    console.force(
+        {GPUCOLL_ALGORITHM_DELEGATED, GPUCOLL_PROTOCOL_AUTO, kMaxChannels, kFloodChunkBytes});
+    const Array<int> word(1, 0);
+    if (!route_of(word, [&] { MPI_Bcast(word.data(), 1, MPI_INT, 0, world); }).delegated())
+      GTEST_SKIP() << "no ranks share a device";
+    count = on_gpu() ? 1'400'003 : count;
+    floods = true;
+  }
+
+  void check_maximum() {
+    const auto value = [&](int from, int index) { return index + (index % ranks == from ? 1 : 0); };
+    check<int>(MPI_INT, MPI_MAX, value, [](int index) { return index + 1; });
+  }
+};
+
+TEST_F(Flood, Reduces) { check_maximum(); }
+
+TEST_F(Flood, KeepsToALimitOnBlocks) {
+  MPI_Info info = MPI_INFO_NULL;
+  MPI_Info_create(&info);
+  MPI_Info_set(info, "gpucoll_channels", "8");
+  MPI_Comm_set_info(world, info);
+  MPI_Info_free(&info);
+  floods = false;
+  check_maximum();
+}
+
+/// Long blocks are flooded, short ones streamed, and their ragged ends left to the executor.
+TEST_F(Flood, ExchangesUnequalBlocks) {
+  const auto length = [&](int from, int to) { return count / (1 + (from + 2 * to) % 4) - to; };
+  const auto value = [&](int from, int to, int index) {
+    return (index * ranks + from) * ranks + to;
+  };
+  // Each block begins as far off alignment as its twin.
+  const int stride = static_cast<int>(round_up(count + 4, 4));
+  std::vector<int> sent(ranks);
+  std::vector<int> received(ranks);
+  std::vector<int> places(ranks);
+  std::vector<int> input(static_cast<size_t>(stride) * ranks, -1);
+  std::vector<int> expected = input;
+  for (int peer = 0; peer < ranks; ++peer) {
+    sent[peer] = length(rank, peer);
+    received[peer] = length(peer, rank);
+    places[peer] = peer * stride + (rank + peer) % 4;
+    for (int i = 0; i < sent[peer]; ++i) input[places[peer] + i] = value(rank, peer, i);
+    for (int i = 0; i < received[peer]; ++i) expected[places[peer] + i] = value(peer, rank, i);
+  }
+  const Array<int> send(input);
+  const Array<int> recv(input.size(), -1);
+  EXPECT_TRUE(route_of(recv, [&] {
+                MPI_Alltoallv(send.data(), sent.data(), places.data(), MPI_INT, recv.data(),
+                              received.data(), places.data(), MPI_INT, world);
+              }).floods);
+  EXPECT_TRUE(recv.read() == expected);
 }
 
 }  // namespace

@@ -48,6 +48,7 @@ struct Call {
     route = (found != candidates.end() ? *found : candidates[0]).route;
     // Without a greeting, a rank's vote would have said that its buffers are ready.
     route.greets = route.greets || route.zero_copy();
+    route.floods = false;
     route.parts = route.zero_copy() && draw.percent(40);
     if (route.zero_copy() && pattern != Pattern::scan && pattern != Pattern::exscan &&
         draw.percent(30)) {
@@ -103,7 +104,14 @@ struct Node : Trial {
   std::map<int, std::array<Pack, kBulkBytes / sizeof(Pack)>> bulk;
   std::vector<std::array<Pack, kWindowBytes / sizeof(Pack)>> multicast;
   int resumptions = 0;
+  std::string detour;  ///< a route whose short kernel has not been used
 };
+
+/// Only a graph's repeated edges, and the scratch of an Exscan, leave it to the executor.
+bool takes_shortcut(const Route& route, Pattern pattern, const Plan& plan, const Program& program) {
+  if (route.legs > 0) return program.legs > 0 || pattern == Pattern::exchange;
+  return !route.brigade || program.handoffs > 0 || plan.scratch_bytes > 0 || !program.has_work();
+}
 
 /// Plays the engine's part for one rank.
 class Rank final : Addresses {
@@ -120,7 +128,7 @@ class Rank final : Addresses {
     Plan plan;
     build_plan(call.route.algorithm, call.problem.task().of(rank_), plan);
     Route route = call.route;
-    if (!allow_shortcut) {
+    if (!allow_shortcut && (route.algorithm != Algorithm::two_shot || route.laps == 1)) {
       route.legs = 0;
       route.brigade = false;
     }
@@ -130,6 +138,8 @@ class Rank final : Addresses {
                           GPUCOLL_SUM};
     const std::vector<Pack> spilled =
         bind(plan, route, call.problem.task().of(rank_), *this, {reducer}, program);
+    if (!takes_shortcut(route, call.problem.task().pattern, plan, program))
+      node_.detour = route.describe();
     program.spilled_body = spilled.empty() ? nullptr : spilled.data();
     program.window = route.multicasts() ? &window_ : nullptr;
     run_to_end(program);
@@ -239,6 +249,7 @@ std::string run_collectives(Draw& draw, Node& node, std::deque<Rank>& ranks, The
     });
   }
   if (std::string failure = play(node); !failure.empty()) return failure;
+  if (!node.detour.empty()) return "the executor has run " + node.detour;
   for (int i = 0; i < kCalls; ++i) {
     if (calls[i].buffers != solutions[i])
       return text("call ", i, " is wrong: ", calls[i].route.describe());

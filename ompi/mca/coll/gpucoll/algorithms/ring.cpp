@@ -34,8 +34,9 @@ class Ring {
     }
     plan_.step(part(0).bytes).from(previous_).from(input(0)).to(next_).to(output(0));
     for (int hops = 1; hops < size_; ++hops) {
-      plan_.step(part(hops).bytes).from(previous_).to(output(hops));
+      plan_.step(part(hops).bytes).from(previous_);
       if (hops < size_ - 1) plan_.to(next_);
+      plan_.to(output(hops));
     }
   }
 

@@ -33,11 +33,14 @@ class Binder {
     }
     for (const Step& step : plan_.steps) add_step(step);
 
+    if (route_.floods) pick_flooded(program);
     steps_.insert(steps_.end(), streamed_.begin(), streamed_.end());
 
     program.links = link_count_;
-    program.streamed = streamed_.size();
-    program.steps = steps_.size();
+    program.streamed = streamed_.size() - program.flooded;
+    program.steps = steps_.size() - program.flooded;
+    // Then its own launch has only to report.
+    if (program.flooded > 0 && program.steps == 0) program.channels = program.width = 1;
     program.rounds = rounds_;
     program.threads = threads();
     return finish(program);
@@ -95,10 +98,9 @@ class Binder {
   /// Gives the conveyor a step's whole packs, if they lie alike in all of its buffers. What comes
   /// before and after them is the executor's.
   void stream(const Step& step, const BoundStep& bound) {
-    constexpr uint64_t kLineBytes = 128;
     const BoundOperand last = operands_.back();
     const auto alike = [=](BoundOperand address) { return (address - last) % sizeof(Pack) == 0; };
-    const uint64_t begin = last % sizeof(Pack) == 0 ? 0 : round_up(last, kLineBytes) - last;
+    const uint64_t begin = last % sizeof(Pack) == 0 ? 0 : round_up(last, kCacheLineBytes) - last;
     if (begin % element_bytes_ != 0 || begin + sizeof(Pack) > bound.bytes ||
         !std::all_of(operands_.begin() + bound.first_operand, operands_.end(), alike))
       return schedule(step, bound);
@@ -106,6 +108,15 @@ class Binder {
     schedule(step, part_of(bound, 0, begin));
     streamed_.push_back(part_of(bound, begin, end));
     schedule(step, part_of(bound, end, bound.bytes));
+  }
+
+  /// Each gets as many blocks as the longest needs, so short ones stay on the conveyor.
+  void pick_flooded(Program& program) {
+    if (streamed_.empty()) return;
+    const uint64_t longest = std::ranges::max(streamed_, {}, &BoundStep::bytes).bytes;
+    const auto is_short = [=](const BoundStep& step) { return step.bytes < longest / 2; };
+    program.flooded = std::ranges::stable_partition(streamed_, is_short).size();
+    program.flood_chunks = ceil_div(longest, kFloodChunkBytes);
   }
 
   BoundStep part_of(BoundStep step, uint64_t begin, uint64_t end) {

@@ -54,6 +54,7 @@ bool bind_legs(const Plan& plan, const Route& route, int rank, Addresses& addres
   }
   std::memcpy(static_cast<void*>(program.body), legs, route.legs * sizeof(Leg));
   program.legs = route.legs;
+  program.rounds = route.laps;
   program.body_packs = ceil_div(route.legs * sizeof(Leg), sizeof(Pack));
   program.threads = route.legs * route.chunk_bytes / sizeof(Pack);
   return true;

@@ -24,8 +24,7 @@ bool bind_line(const Plan& plan, const Route& route, Addresses& addresses, Progr
   };
   for (const Step& step : plan.steps) {
     if (step.bytes == 0) continue;
-    if (count == Line::kMostHandoffs || step.bytes > uint64_t{route.chunk_bytes} * route.channels)
-      return false;
+    if (count == Line::kMostHandoffs) return false;
     Handoff& handoff = line.handoffs[count++] = {nullptr, nullptr,
                                                  static_cast<uint32_t>(step.bytes), false, false};
     if (!read(plan.sources(step), previous, handoff.receives, handoff.from) ||
@@ -40,6 +39,7 @@ bool bind_line(const Plan& plan, const Route& route, Addresses& addresses, Progr
   const std::span bytes = std::as_bytes(std::span(&line, 1));
   write_body({bytes.first(offsetof(Line, handoffs) + count * sizeof(Handoff))}, program);
   program.handoffs = count;
+  program.rounds = route.laps;
   program.threads =
       std::min<uint64_t>(round_up(route.chunk_bytes / sizeof(Pack), 32) + 32, kMaxThreads);
   return true;

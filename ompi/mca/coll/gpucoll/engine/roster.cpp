@@ -38,6 +38,7 @@ Roster::Roster(std::vector<const Card*> cards, std::span<const int> locals, int 
   const int size = static_cast<int>(cards_.size());
   Links links;
   int multiprocessors = kMaxChannels;
+  int memory_rate = INT_MAX;
   int most_sharers = 1;
   bool concurrent = true;
   bool whole_lines = true;
@@ -56,6 +57,7 @@ Roster::Roster(std::vector<const Card*> cards, std::span<const int> locals, int 
     links.nic_rate = std::min(links.nic_rate, cards_[rank]->nic_rate / on_gpu);
     if (earlier == 0) leaders_.push_back(rank);
     multiprocessors = std::min(multiprocessors, device.multiprocessors);
+    memory_rate = std::min(memory_rate, device.memory_rate);
     most_sharers = std::max(most_sharers, on_gpu);
     concurrent = concurrent && (on_gpu == 1 || device.concurrent);
     whole_lines = whole_lines && device.whole_lines;
@@ -70,6 +72,7 @@ Roster::Roster(std::vector<const Card*> cards, std::span<const int> locals, int 
   links.full_mesh = farthest_ <= Distance::nvlink && all_near();
   hardware_ = with_room(links);
   hardware_.gpu_channels = multiprocessors;
+  hardware_.memory_rate = memory_rate;
   hardware_.flagged_channels = Fabric::flagged_channels(ranks_on_node);
   hardware_.sharers = most_sharers;
   hardware_.time_sliced = most_sharers > 1 && !concurrent;

@@ -41,6 +41,7 @@ bool is_automatic(Algorithm algorithm, const Situation& situation) {
 }
 
 std::vector<uint32_t> chunk_limits(const Route& route) {
+  if (route.delegated()) return {Method::kAnyChunkBytes, kStreamedChunkBytes, kFloodChunkBytes};
   if (route.zero_copy()) return {Method::kAnyChunkBytes, kStreamedChunkBytes};
   if (route.legs > 0) return {Method::kAnyChunkBytes, kKiB};
   if (route.protocol != Protocol::simple) return {Method::kAnyChunkBytes};

@@ -22,8 +22,9 @@ struct CallCosts {
   double stream_query;  ///< for each of those kernels, in place of a greeting
   double delegation;
   double per_delegate;  ///< a rank whose steps another runs
+  double flood;         ///< a second launch, and no standby
 };
-constexpr CallCosts kCall = {12.5, 0.173, 1.11, 0.00407, 0.5, 0.144, 1.05, 1.12, 0.4, 0.68};
+constexpr CallCosts kCall = {10.1, 0.27, 1.11, 0.00407, 0.7, 0.144, 1.05, 1.12, 0.4, 0.68, 5};
 
 /// What one block spends on a chunk, by protocol.
 struct ChunkCosts {
@@ -35,19 +36,19 @@ struct ChunkCosts {
 constexpr ChunkCosts kChunk[kProtocols] = {
     {1.9, 0.0131, 9.7e4, 7.41e4}, {1.12, 0.311, 4.41e4, 5.43e4}, {1.19, 0.317, 4.45e4, 6.44e4}};
 constexpr ChunkCosts kStreamedChunk = {0.305, 0, 4.55e4, 5.89e4};
-constexpr ChunkCosts kHandoff = {0.7, 0.311, 4.41e4, 5.43e4};
-/// By the number of shots.
-constexpr double kBurstRate[2] = {8.51e3, 1.36e4};
-constexpr double kSecondShot = 1;
+constexpr ChunkCosts kHandoff = {0.45, 0.311, 4.41e4, 5.43e4};
+constexpr double kBurstRate = 2.2e4;
+constexpr double kShot = 1;  ///< each but the first
 
 struct MemoryCosts {
-  double rate;
-  double unordered_rate;  ///< beyond `cache_bytes`, where blocks do not claim their chunks
+  double efficiency;  ///< its share of the peak rate
+  double flooded_efficiency;
+  double unordered_efficiency;  ///< beyond `cache_bytes`, where blocks do not claim their chunks
   double cache_bytes;
   double slot_rate;
   double last_chunks;  ///< the share of a round of claimed chunks that is lost at the end
 };
-constexpr MemoryCosts kMemory = {2.83e6, 2.57e6, 1.81e7, 3.22e6, 0.0539};
+constexpr MemoryCosts kMemory = {0.844, 0.885, 0.767, 1.81e7, 3.22e6, 0.0539};
 
 // Between GPUs, by protocol.
 constexpr double kLinkHop[kProtocols] = {3.4, 0.6, 1.9};
@@ -93,14 +94,15 @@ class Model {
         kernels_(route.delegated() ? 1 : hardware_.sharers) {}
 
   [[nodiscard]] double time() const {
+    if (route_.floods) return start_time() + std::max(memory_time(), most(&Model::link_time));
     const double longest_chunk = most(&Model::longest_chunk_time);
     const double block = route_.delegated() ? std::max(on_gpu(&Model::block_time), longest_chunk)
                                             : most(&Model::block_time);
-    // In a ring each step waits for the one before it, in every round. So does a full FIFO whose
-    // reader is not running. Otherwise only the first chunk feels the hops.
-    const double stalls_per_round = in_lockstep()           ? 1
-                                    : hardware_.time_sliced ? 1.0 / kFifoSlots
-                                                            : 0;
+    // In a ring or a burst each step waits for the one before it, in every round. So does a full
+    // FIFO whose reader is not running. Otherwise only the first chunk feels the hops.
+    const double stalls_per_round = in_lockstep() || route_.legs > 0 ? 1
+                                    : hardware_.time_sliced          ? 1.0 / kFifoSlots
+                                                                     : 0;
     const double stalls = way_time() * stalls_per_round * (most(&Model::rounds) - 1);
     const double fill = way_time() + count_other_blocks() * longest_chunk;
     return start_time() + fill +
@@ -130,12 +132,13 @@ class Model {
                              network_.hop * Doubling::count_hops(situation_.cluster->nodes());
     double time = (situation_.on_stream ? kStreamLaunchMicroseconds : agreement) +
                   kernels_ * (kCall.per_kernel + kCall.per_block * route_.channels);
-    if (route_.legs > 0) time += kSecondShot * (hops_.local - 1);
+    if (route_.legs > 0) time += kShot * (hops_.local * route_.laps - 1);
     if (route_.channels > 1 && !situation_.on_stream) time += kCall.several_blocks;
     if (route_.legs == 0 && !route_.brigade)
       time += kCall.per_operand * std::ranges::max(works_, {}, &RankWork::operands).operands;
     if (route_.greets)
       return time + (route_.parts ? 2 : 1) * (kCall.greeting + local_hop(Protocol::ll));
+    if (route_.floods) time += kCall.flood;
     if (route_.delegated()) time += kCall.delegation + kCall.per_delegate * (hardware_.sharers - 1);
     return route_.zero_copy() && situation_.may_greet() ? time + kCall.stream_query * kernels_
                                                         : time;
@@ -194,7 +197,7 @@ class Model {
     const Accesses& in = load.in;
     const Accesses& out = load.out;
     const double bytes = chunk_bytes(load);
-    if (route_.legs > 0) return bytes * (in.local + out.local) / kBurstRate[hops_.local - 1];
+    if (route_.legs > 0) return bytes * (in.local + out.local) / kBurstRate;
     const ChunkCosts& costs = route_.streams   ? kStreamedChunk
                               : route_.brigade ? kHandoff
                                                : kChunk[protocol_];
@@ -268,9 +271,12 @@ class Model {
 
   [[nodiscard]] double memory_time() const {
     const double bytes = on_gpu(&Model::buffer_bytes);
+    if (route_.floods) return bytes / kMemory.flooded_efficiency / hardware_.memory_rate;
     const double unordered = route_.streams ? 0 : std::max(0.0, bytes - kMemory.cache_bytes);
     const double lost = route_.streams ? kMemory.last_chunks * most(&Model::round_bytes) : 0;
-    return (bytes - unordered + lost) / kMemory.rate + unordered / kMemory.unordered_rate +
+    return ((bytes - unordered + lost) / kMemory.efficiency +
+            unordered / kMemory.unordered_efficiency) /
+               hardware_.memory_rate +
            on_gpu(&Model::slot_bytes) / kMemory.slot_rate;
   }
 

@@ -13,6 +13,8 @@ constexpr uint64_t kSmallestMappedChunkBytes = 4 * kKiB;
 constexpr uint64_t kLargestSlotBytes = 256 * kKiB;
 /// A multiple of every element size, of a cache line, and of the 240 bytes in two LL128 lines.
 constexpr uint64_t kLl128Granule = 1920;
+/// Of a burst or a brigade. Beyond, the executor's other protocols are quicker.
+constexpr uint64_t kMostLaps = 8;
 
 class NodeLayout {
  public:
@@ -71,9 +73,10 @@ class NodeLayout {
     if (route_.protocol != Protocol::simple) {
       const bool ll = route_.protocol == Protocol::ll;
       spread(step_bytes(), flagged_channels, ll ? kLlChunkBytes : kLl128ChunkBytes);
+      const uint64_t laps = ceil_div(step_bytes(), uint64_t{route_.chunk_bytes} * route_.channels);
       route_.brigade = ll && route_.algorithm == Algorithm::ring && !situation_.refined &&
-                       2 * ranks_ - 1 <= static_cast<int>(Line::kMostHandoffs) &&
-                       step_bytes() <= uint64_t{route_.chunk_bytes} * route_.channels;
+                       2 * ranks_ - 1 <= static_cast<int>(Line::kMostHandoffs) && laps <= kMostLaps;
+      if (route_.brigade) route_.laps = static_cast<int>(laps);
       return;
     }
     // Simple's slots are divided anew for each call, so the receiver must have left its last one.
@@ -92,7 +95,7 @@ class NodeLayout {
     route_.greets = true;
   }
 
-  /// Cuts a direct plan to fit a burst, if one chunk on each channel holds it.
+  /// Cuts a direct plan to fit a burst, if a few chunks on each channel hold it.
   bool fit_burst(int most_channels) {
     constexpr uint64_t kWarpBytes = 32 * sizeof(Pack);
     const uint64_t bytes = step_bytes();
@@ -101,15 +104,20 @@ class NodeLayout {
     const uint64_t roomy =
         std::min<uint64_t>(ranks_ > 8 ? kKiB : kSmallestChunkBytes, method_.most_chunk_bytes);
     const uint64_t least = std::max(kWarpBytes, std::min(bytes, roomy));
-    const uint64_t chunk = std::bit_ceil(std::max(least, ceil_div(bytes, most_channels)));
+    const uint64_t room =
+        std::bit_floor(std::min<uint64_t>(kLlChunkBytes, kBurstPacks * sizeof(Pack) / ranks_));
+    const uint64_t chunk =
+        std::min(room, std::bit_ceil(std::max(least, ceil_div(bytes, most_channels))));
+    const uint64_t chunks = std::max<uint64_t>(1, ceil_div(bytes, chunk));
+    const uint64_t laps = ceil_div(chunks, most_channels);
     if (!direct || route_.protocol != Protocol::ll || ranks_ > kMaxLegs ||
-        situation_.limits.least_channels > 1 || chunk > kLlChunkBytes ||
-        chunk * ranks_ > kBurstPacks * sizeof(Pack)) {
+        situation_.limits.least_channels > 1 || laps > kMostLaps) {
       return false;
     }
     route_.legs = ranks_;
     route_.chunk_bytes = chunk;
-    route_.channels = std::max(1, static_cast<int>(ceil_div(bytes, chunk)));
+    route_.laps = static_cast<int>(laps);
+    route_.channels = static_cast<int>(ceil_div(chunks, laps));
     return true;
   }
 
@@ -121,7 +129,13 @@ class NodeLayout {
       // The leader has every rank's steps, and they start on different channels.
       bytes *= sliced ? 1 : ranks_;
       spread(bytes, whole_gpu(), Method::kAnyChunkBytes);
-      return stream(whole_gpu());
+      stream(whole_gpu());
+      const Limits& limits = situation_.limits;
+      const bool any_grid = whole_gpu() == hardware_.gpu_channels && limits.most_channels == 0 &&
+                            limits.cluster_size <= 1;
+      route_.floods = route_.streams && method_.most_chunk_bytes <= kFloodChunkBytes && any_grid &&
+                      !situation_.refined;
+      return;
     }
     // Kernels that do not wait for each other need not be resident together.
     const int channels = hardware_.sharers > 1 && !situation_.on_stream ? whole_gpu() : channels_;

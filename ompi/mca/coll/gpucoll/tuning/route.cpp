@@ -107,7 +107,11 @@ std::string Route::name() const {
 
 std::string Route::describe() const {
   return text(name(), naming(algorithm).detail, bands > 1 ? text(", ", bands, " side by side") : "",
-              legs > 0 ? ", burst" : "", brigade ? ", brigade" : "", streams ? ", streamed" : "",
+              legs > 0 ? ", burst" : "", brigade ? ", brigade" : "",
+              laps > 1 ? text(" of ", laps, " laps") : "",
+              floods    ? ", flooded"
+              : streams ? ", streamed"
+                        : "",
               ", ", channels, " x ", chunk_bytes, " bytes",
               cluster_size > 1 ? text(", clusters of ", cluster_size) : "");
 }

@@ -28,13 +28,15 @@ struct Route {
   /// have their buffers ready before they vote.
   bool greets = false;
   bool streams = false;  ///< on the `Conveyor`
+  bool floods = false;   ///< and its longest steps on `flood`
   int stripes = 1;
   int bands = 1;  ///< if several, each stripe keeps to channels of its own
   bool spans_nodes = false;
   int legs = 0;        ///< the number of ranks, if the chunks are cut to fit a burst
   bool parts = false;  ///< each kernel also waits until its partners' have finished
   int cluster_size = 1;
-  bool brigade = false;  ///< a ring's steps have one LL chunk for each channel
+  bool brigade = false;  ///< a ring's steps have a few LL chunks for each channel
+  int laps = 1;          ///< of a burst or a brigade
 
   friend bool operator==(const Route&, const Route&) = default;
 

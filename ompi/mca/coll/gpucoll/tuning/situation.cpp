@@ -16,7 +16,7 @@ void Situation::obey(const gpucoll_settings& settings, Reducer reducer, Scaling 
   mappable = mappable && scaling != Scaling::premultiplied;
   bound = bound && scaling == Scaling::none;
 
-  limits = {settings.min_channels, settings.nvls_channels,
+  limits = {settings.min_channels, settings.channels, settings.nvls_channels,
             static_cast<int>(std::bit_floor<unsigned>(settings.cluster_size))};
   hardware.limit_channels(settings.channels);
   if (spans_nodes()) hardware.limit_channels(settings.net_channels);

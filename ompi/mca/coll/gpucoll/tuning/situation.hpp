@@ -5,6 +5,7 @@
 #include <climits>
 
 #include "algorithms/algorithms.hpp"
+#include "kernels/device.hpp"
 #include "tuning/settings.h"
 
 namespace gpucoll {
@@ -40,11 +41,12 @@ struct Hardware {
   int flagged_links;      ///< how many of those can have LL slots
 
   // Nodes may differ in these, so they count only on one.
-  int gpu_channels = 1;      ///< blocks that fill a GPU
-  int flagged_channels = 1;  ///< channels that have LL and LL128 slots
-  int sharers = 1;           ///< the most ranks on one GPU
-  bool time_sliced = false;  ///< those cannot run kernels at the same time
-  bool whole_lines = false;  ///< no link tears a 128-byte line
+  int gpu_channels = 1;               ///< blocks that fill a GPU
+  int flagged_channels = 1;           ///< channels that have LL and LL128 slots
+  int sharers = 1;                    ///< the most ranks on one GPU
+  bool time_sliced = false;           ///< those cannot run kernels at the same time
+  bool whole_lines = false;           ///< no link tears a 128-byte line
+  int memory_rate = kH100MemoryRate;  ///< the peak of the slowest GPU, in MB/s
 
   friend bool operator==(const Hardware&, const Hardware&) = default;
 
@@ -59,6 +61,7 @@ struct Hardware {
 /// What the settings ask of a launch. Zero asks nothing.
 struct Limits {
   int least_channels = 0;
+  int most_channels = 0;
   int most_nvls_channels = 0;
   int cluster_size = 0;
 

@@ -1,0 +1,56 @@
+// The cost model against times that were measured, for Allreduce on one GPU under MPS.
+
+#include <gtest/gtest.h>
+
+#include "engine/roster.hpp"
+#include "tuning/choice.hpp"
+
+namespace gpucoll::test {
+namespace {
+
+constexpr int kH200MemoryRate = 4'814'000;
+
+Candidate choose_for(int ranks, uint64_t bytes, int memory_rate) {
+  const auto card = std::make_unique<Card>();
+  card->device.multiprocessors = 132;
+  card->device.concurrent = true;
+  card->device.memory_rate = memory_rate;
+  const Cluster node = Cluster::even(1, ranks);
+  gpucoll_settings settings{};
+  settings.p2p_level = static_cast<int>(Distance::nvlink);
+  const Roster roster(std::vector<const Card*>(ranks, card.get()), node.members(0), ranks, ranks,
+                      settings);
+  return choose(plain_situation(coll_allreduce, node, roster.hardware(TransportKind::p2p), bytes),
+                {});
+}
+
+TEST(Cost, EstimatesAreWithinAQuarterOnAnH200) {
+  struct Time {
+    int ranks;
+    uint64_t bytes;
+    double microseconds;
+  };
+  for (const auto& [ranks, bytes, microseconds] : {Time{2, 8, 12.2},
+                                                   {2, 512 * kKiB, 14.1},
+                                                   {2, 4 * kMiB, 17.6},
+                                                   {2, 256 * kMiB, 270},
+                                                   {4, 8, 15.7},
+                                                   {4, kMiB, 19.1},
+                                                   {4, 256 * kMiB, 528},
+                                                   {8, 8, 21.1},
+                                                   {8, 4 * kMiB, 46.9}}) {
+    EXPECT_NEAR(choose_for(ranks, bytes, kH200MemoryRate).microseconds, microseconds,
+                microseconds / 4)
+        << bytes << " bytes on " << ranks << " ranks";
+  }
+}
+
+TEST(Cost, ALargeCallIsFloodedAtTheSpeedOfItsGpusMemory) {
+  const Candidate slow = choose_for(4, 256 * kMiB, kH100MemoryRate);
+  const Candidate fast = choose_for(4, 256 * kMiB, kH200MemoryRate);
+  EXPECT_TRUE(slow.route.floods && fast.route.floods);
+  EXPECT_NEAR(slow.microseconds / fast.microseconds, 1.0 * kH200MemoryRate / kH100MemoryRate, 0.05);
+}
+
+}  // namespace
+}  // namespace gpucoll::test
