@@ -49,6 +49,8 @@ def find_mpi_peers(on_gpu: bool) -> list[Contender]:
         stock += ["--mca", "pml", "ucx", "--mca", "pml_ucx_tls", "any"]
         stock += ["--mca", "pml_ucx_devices", "any"]
     ucc = [*stock, "--mca", "coll_ucc_enable", "1", "--mca", "coll_ucc_priority", "100"]
+    # For a message longer than this, 1 MiB by default, it allocates scratch in every call.
+    ucc += exports("UCC_MC_CUDA_MPOOL_ELEM_SIZE=256M")
     has_ucc = on_gpu and "mca:coll:ucc:" in info
     return [Contender("stock", stock), *([Contender("ucc", ucc)] if has_ucc else [])]
 
