@@ -100,7 +100,8 @@ class Executor {
     const uint64_t left = step.bytes - offset;
     const auto bytes =
         static_cast<uint32_t>(left < program_.chunk_bytes ? left : program_.chunk_bytes);
-    if (!Wire::kMulticasts) prefetch_input(operands, step.sources, offset, bytes);
+    if (!Wire::kMulticasts && program_.prefetches)
+      prefetch_input(operands, step.sources, offset, bytes);
     bool ready = true;
     for (int i = machine_.thread(); i < count && ready; i += machine_.threads()) {
       ready = resolve(i, operands[i], i < step.sources, offset);
@@ -131,14 +132,12 @@ class Executor {
     return true;
   }
 
-  /// A block's speed is what it has in flight over the time that takes. So in a step with a FIFO, a
-  /// buffer that is the last source comes to L2 while the block waits.
+  /// A block's speed is what it has in flight over the time that takes. So a buffer that is the
+  /// last source comes to L2 while the block waits.
   GPUCOLL_INLINE void prefetch_input(const BoundOperand* operands, int sources, uint64_t offset,
                                      uint32_t bytes) {
     const BoundOperand input = operands[sources - 1];
-    if (input < kFirstAddress ||
-        (operands[0] >= kFirstAddress && operands[sources] >= kFirstAddress))
-      return;
+    if (input < kFirstAddress) return;
     for (uint32_t at = machine_.thread() * kCacheLineBytes; at < bytes;
          at += machine_.threads() * kCacheLineBytes)
       machine_.prefetch(reinterpret_cast<const std::byte*>(input + offset + at));

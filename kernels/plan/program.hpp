@@ -194,6 +194,7 @@ struct alignas(16) Program {
   /// It does nothing until the host lets it, which hides its launch behind the ranks' agreement.
   bool gated;
   bool flush_system;  ///< what it writes does not all lie in this GPU's own memory
+  bool prefetches;
   Scale scale;
 
   // Set by the launcher.

@@ -32,17 +32,15 @@ struct Simple {
     }
 
     // A short chunk takes the shortest code, which it finds in no cache. Each other shape keeps 8
-    // or 16 loads per thread in flight, however many sources there are.
+    // loads per thread in flight, however many sources there are. With 16 the kernel spills.
     if (body <= machine.threads() * sizeof(Pack)) {
       sweep<4, 1, true>(machine, chunk, 0, body);
     } else if (chunk.sources == 1) {
       sweep<1, 8, true>(machine, chunk, 0, body);
     } else if (chunk.sources == 2) {
       sweep<2, 4, true>(machine, chunk, 0, body);
-    } else if (chunk.sources <= 4) {
-      sweep<4, 4, true>(machine, chunk, 0, body);
     } else {
-      sweep<8, 2, true>(machine, chunk, 0, body);
+      sweep<4, 2, true>(machine, chunk, 0, body);
     }
     sweep<2, 4, false>(machine, chunk, body, chunk.bytes);
     return true;

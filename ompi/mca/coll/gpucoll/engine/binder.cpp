@@ -226,6 +226,7 @@ std::vector<Pack> bind(const Plan& plan, const Route& route, const Task& task, A
   program.protocol = route.protocol;
   program.greets = route.greets;
   program.parts = route.parts;
+  program.prefetches = route.prefetches;
   program.cluster_size = route.cluster_size;
   program.reducer = reduction.reducer;
   program.scale = reduction.scale;

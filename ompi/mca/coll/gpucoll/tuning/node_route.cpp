@@ -15,6 +15,8 @@ constexpr uint64_t kLargestSlotBytes = 256 * kKiB;
 constexpr uint64_t kLl128Granule = 1920;
 /// Of a burst or a brigade. Beyond, the executor's other protocols are quicker.
 constexpr uint64_t kMostLaps = 8;
+/// On a GPU. More keep its memory busy by themselves, and would push the slots out of L2.
+constexpr int kMostPrefetchingBlocks = 64;
 
 class NodeLayout {
  public:
@@ -48,6 +50,7 @@ class NodeLayout {
       through_window();
     } else {
       over_fifos();
+      route_.prefetches = route_.channels * hardware_.sharers <= kMostPrefetchingBlocks;
     }
     return route_;
   }

@@ -35,8 +35,9 @@ struct Route {
   int legs = 0;        ///< the number of ranks, if the chunks are cut to fit a burst
   bool parts = false;  ///< each kernel also waits until its partners' have finished
   int cluster_size = 1;
-  bool brigade = false;  ///< a ring's steps have a few LL chunks for each channel
-  int laps = 1;          ///< of a burst or a brigade
+  bool brigade = false;     ///< a ring's steps have a few LL chunks for each channel
+  bool prefetches = false;  ///< blocks fetch their input while they wait for a FIFO
+  int laps = 1;             ///< of a burst or a brigade
 
   friend bool operator==(const Route&, const Route&) = default;
 
