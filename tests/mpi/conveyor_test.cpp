@@ -100,8 +100,8 @@ class Flood : public Conveyor {
   void SetUp() override {
     console.force(
         {GPUCOLL_ALGORITHM_DELEGATED, GPUCOLL_PROTOCOL_AUTO, kMaxChannels, kFloodChunkBytes});
-    const Array<int> word(1, 0);
-    if (!route_of(word, [&] { MPI_Bcast(word.data(), 1, MPI_INT, 0, world); }).delegated())
+    const Array<int> probe(count, 0);
+    if (!route_of(probe, [&] { MPI_Bcast(probe.data(), count, MPI_INT, 0, world); }).delegated())
       GTEST_SKIP() << "no ranks share a device";
     count = on_gpu() ? 1'400'003 : count;
     floods = true;
