@@ -10,7 +10,7 @@ namespace {
 
 constexpr int kH200MemoryRate = 4'814'000;
 
-Candidate choose_for(int ranks, uint64_t bytes, int memory_rate) {
+Candidate choose_for(int ranks, uint64_t bytes, int memory_rate, bool blocking = true) {
   const auto card = std::make_unique<Card>();
   card->device.multiprocessors = 132;
   card->device.concurrent = true;
@@ -20,8 +20,10 @@ Candidate choose_for(int ranks, uint64_t bytes, int memory_rate) {
   settings.p2p_level = static_cast<int>(Distance::nvlink);
   const Roster roster(std::vector<const Card*>(ranks, card.get()), node.members(0), ranks, ranks,
                       settings);
-  return choose(plain_situation(coll_allreduce, node, roster.hardware(TransportKind::p2p), bytes),
-                {});
+  Situation situation =
+      plain_situation(coll_allreduce, node, roster.hardware(TransportKind::p2p), bytes);
+  situation.blocking = blocking;
+  return choose(situation, {});
 }
 
 TEST(Cost, EstimatesAreWithinAQuarterOnAnH200) {
@@ -50,6 +52,15 @@ TEST(Cost, ALargeCallIsFloodedAtTheSpeedOfItsGpusMemory) {
   const Candidate fast = choose_for(4, 256 * kMiB, kH200MemoryRate);
   EXPECT_TRUE(slow.route.floods && fast.route.floods);
   EXPECT_NEAR(slow.microseconds / fast.microseconds, 1.0 * kH200MemoryRate / kH100MemoryRate, 0.05);
+}
+
+/// Flooded, only 87% of the shorter one hides behind the host's computation.
+TEST(Cost, ARequestIsFloodedOnlyIfItIsVeryLarge) {
+  for (const int rate : {kH100MemoryRate, kH200MemoryRate}) {
+    EXPECT_TRUE(choose_for(4, 64 * kMiB, rate).route.floods);
+    EXPECT_FALSE(choose_for(4, 64 * kMiB, rate, false).route.floods);
+    EXPECT_TRUE(choose_for(4, 512 * kMiB, rate, false).route.floods);
+  }
 }
 
 }  // namespace

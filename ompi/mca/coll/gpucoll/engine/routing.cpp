@@ -48,12 +48,12 @@ void read_terms(const Given& given, Situation& situation) {
       : signed_bytes != 0         ? signed_bytes
                                   : Situation::kUnknownBytes;
   situation.degree = given.terms.degree;
-  situation.blocking = given.form == GPUCOLL_BLOCKING;
 }
 
 Situation situation_of(const Given& given) {
   const Signature& signature = given.posts[0]->signature;
   Situation situation{signature.collective, given.pattern, &given.team.cluster(), {}, 0};
+  situation.blocking = given.form == GPUCOLL_BLOCKING;
   given.team.spans_nodes() ? read_terms(given, situation) : read_offers(given, situation);
   situation.obey(given.edition.settings, signature.reducer, signature.scaling);
   return situation;

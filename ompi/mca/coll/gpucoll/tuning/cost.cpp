@@ -21,10 +21,11 @@ struct CallCosts {
   double greeting;
   double stream_query;  ///< for each of those kernels, in place of a greeting
   double delegation;
-  double per_delegate;  ///< a rank whose steps another runs
-  double flood;         ///< a second launch, and no standby
+  double per_delegate;   ///< a rank whose steps another runs
+  double flood;          ///< a second launch, and no standby
+  double request_flood;  ///< more, since a request is there to leave the host free
 };
-constexpr CallCosts kCall = {10.1, 0.27, 1.11, 0.00407, 0.7, 0.144, 1.05, 1.12, 0.4, 0.68, 5};
+constexpr CallCosts kCall = {10.1, 0.27, 1.11, 0.00407, 0.7, 0.144, 1.05, 1.12, 0.4, 0.68, 5, 13};
 
 /// What one block spends on a chunk, by protocol.
 struct ChunkCosts {
@@ -138,7 +139,7 @@ class Model {
       time += kCall.per_operand * std::ranges::max(works_, {}, &RankWork::operands).operands;
     if (route_.greets)
       return time + (route_.parts ? 2 : 1) * (kCall.greeting + local_hop(Protocol::ll));
-    if (route_.floods) time += kCall.flood;
+    if (route_.floods) time += kCall.flood + (situation_.blocking ? 0 : kCall.request_flood);
     if (route_.delegated()) time += kCall.delegation + kCall.per_delegate * (hardware_.sharers - 1);
     return route_.zero_copy() && situation_.may_greet() ? time + kCall.stream_query * kernels_
                                                         : time;
