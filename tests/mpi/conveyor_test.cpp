@@ -23,8 +23,8 @@ class Conveyor : public MpiTest {
   }
 
   /// Makes a call until its buffers are mapped, and once more on the output as it was.
-  template <class T>
-  Route route_of(const Array<T>& output, const std::function<void()>& call) {
+  template <class T, class Call>
+  Route route_of(const Array<T>& output, Call call) {
     const std::vector<T> before = output.read();
     for (int use = 0; use < 3; ++use) call();
     output.write(before);
