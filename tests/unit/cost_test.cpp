@@ -1,4 +1,4 @@
-// The cost model against times that were measured, for Allreduce on one GPU under MPS.
+// The cost model against times that were measured, on one GPU under MPS.
 
 #include <gtest/gtest.h>
 
@@ -10,7 +10,8 @@ namespace {
 
 constexpr int kH200MemoryRate = 4'814'000;
 
-Candidate choose_for(int ranks, uint64_t bytes, int memory_rate, bool blocking = true) {
+Candidate choose_for(int ranks, uint64_t bytes, int memory_rate, bool blocking = true,
+                     gpucoll_collective collective = coll_allreduce, const Wish& wish = {}) {
   const auto card = std::make_unique<Card>();
   card->device.multiprocessors = 132;
   card->device.concurrent = true;
@@ -21,9 +22,9 @@ Candidate choose_for(int ranks, uint64_t bytes, int memory_rate, bool blocking =
   const Roster roster(std::vector<const Card*>(ranks, card.get()), node.members(0), ranks, ranks,
                       settings);
   Situation situation =
-      plain_situation(coll_allreduce, node, roster.hardware(TransportKind::p2p), bytes);
+      plain_situation(collective, node, roster.hardware(TransportKind::p2p), bytes);
   situation.blocking = blocking;
-  return choose(situation, {});
+  return choose(situation, wish);
 }
 
 TEST(Cost, EstimatesAreWithinAQuarterOnAnH200) {
@@ -60,6 +61,19 @@ TEST(Cost, ARequestIsFloodedOnlyIfItIsVeryLarge) {
     EXPECT_TRUE(choose_for(4, 64 * kMiB, rate).route.floods);
     EXPECT_FALSE(choose_for(4, 64 * kMiB, rate, false).route.floods);
     EXPECT_TRUE(choose_for(4, 512 * kMiB, rate, false).route.floods);
+  }
+}
+
+TEST(Cost, ADelegateRunsTheStepsOfAnAlltoallSideBySide) {
+  constexpr uint64_t kBlockBytes = kMiB;
+  for (const int ranks : {2, 4, 8}) {
+    const Route route = choose_for(ranks, kBlockBytes, kH200MemoryRate, true, coll_alltoall,
+                                   {GPUCOLL_ALGORITHM_DELEGATED, GPUCOLL_PROTOCOL_AUTO,
+                                    kMaxChannels, Method::kAnyChunkBytes})
+                            .route;
+    ASSERT_TRUE(route.delegated());
+    EXPECT_GE(route.channels, ranks * ranks * ceil_div(kBlockBytes, route.chunk_bytes))
+        << ranks << " ranks";
   }
 }
 

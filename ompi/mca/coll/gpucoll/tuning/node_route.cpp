@@ -129,9 +129,9 @@ class NodeLayout {
     const bool sliced = !is_exchange(pattern) && !has_shares(pattern);
     uint64_t bytes = situation_.largest_block_bytes;
     if (route_.delegated()) {
-      // The leader has every rank's steps, and they start on different channels.
-      bytes *= sliced ? 1 : ranks_;
-      spread(bytes, whole_gpu(), Method::kAnyChunkBytes);
+      // The leader has every rank's steps.
+      side_by_side(bytes, sliced ? 1 : std::min(ranks_ * situation_.like_blocks, whole_gpu()),
+                   whole_gpu());
       stream(whole_gpu());
       const Limits& limits = situation_.limits;
       const bool any_grid = whole_gpu() == hardware_.gpu_channels && limits.most_channels == 0 &&
@@ -147,11 +147,14 @@ class NodeLayout {
     const bool beside_root = pattern == Pattern::bcast || pattern == Pattern::reduce;
     const int workers = ranks_ - (beside_root && ranks_ > 2 ? 1 : 0);
     if (sliced) bytes = round_up(ceil_div(bytes, workers), kMappedGranule);
-    // Steps of like size run side by side, so that a block need not drain between them.
-    const int steps = std::clamp(situation_.like_blocks, 1, channels / 4 + 1);
-    spread(bytes, channels / steps, Method::kAnyChunkBytes);
-    route_.channels *= steps;
+    side_by_side(bytes, std::clamp(situation_.like_blocks, 1, channels / 4 + 1), channels);
     stream(channels);
+  }
+
+  /// Gives steps of like size channels of their own, so that a block need not drain between them.
+  void side_by_side(uint64_t step_bytes, int steps, int channels) {
+    spread(step_bytes, channels / steps, Method::kAnyChunkBytes);
+    route_.channels *= steps;
   }
 
   /// Has the conveyor do the work, if the method's chunks are shorter than a block's share.
