@@ -11,9 +11,8 @@
 namespace gpucoll {
 
 template <class Machine>
-GPUCOLL_INLINE void flood(Machine& machine, const Program& program, uint32_t index,
-                          uint32_t chunk) {
-  const Pack* body = program.spilled_body != nullptr ? program.spilled_body : program.body;
+GPUCOLL_INLINE void flood_chunk(Machine& machine, const Program& program, const Pack* body,
+                                uint32_t index, uint32_t chunk) {
   const BoundStep* steps = reinterpret_cast<const BoundStep*>(body) + program.steps;
   const BoundStep step = steps[index];
   const BoundOperand* operands =
@@ -28,13 +27,23 @@ GPUCOLL_INLINE void flood(Machine& machine, const Program& program, uint32_t ind
       return reinterpret_cast<std::byte*>(operands[at] + offset);
     };
     Pairwise sum;
+    sum.take(formula, 0, machine.load(address(0)));
     GPUCOLL_NO_UNROLL
-    for (int source = 0; source < step.sources; ++source)
+    for (int source = 1; source < step.sources; ++source)
       sum.take(formula, source, machine.load(address(source)));
     GPUCOLL_NO_UNROLL
     for (int to = step.sources; to < step.sources + step.destinations; ++to)
       machine.store_streaming(address(to), sum.result(formula));
   }
+}
+
+/// With a call for each, a GPU reads a body that is in the parameter through its constant cache.
+template <class Machine>
+GPUCOLL_INLINE void flood(Machine& machine, const Program& program, uint32_t index,
+                          uint32_t chunk) {
+  program.spilled_body == nullptr
+      ? flood_chunk(machine, program, program.body, index, chunk)
+      : flood_chunk(machine, program, program.spilled_body, index, chunk);
 }
 
 }  // namespace gpucoll
