@@ -25,7 +25,7 @@ template <class Machine>
 __device__ __forceinline__ void burst(const Program& program) {
   __shared__ BurstState state;
   Machine machine;
-  run_burst(machine, program, state);
+  run_burst<Machine, kBurstPacks>(machine, program, state);
 }
 
 __device__ __forceinline__ void brigade(const Program& program) {

@@ -17,43 +17,75 @@ struct BurstState {
   Pack arrived[2][kBurstPacks];
 };
 
-template <class Machine, int kShots>
+template <class Machine, int kShots, uint32_t kMostThreads>
 class Burst {
  public:
+  // NOLINTNEXTLINE(*-member-init): only the lanes in use are filled in
   GPUCOLL_INLINE Burst(Machine& machine, const Program& program, BurstState& state)
       : machine_(machine),
         program_(program),
         state_(state),
         channel_(machine.block()),
         frames_(program.chunk_bytes / sizeof(Pack)),
-        lap_(program.resume ? program.ledger->cursors[channel_].lap : 0) {}
+        legs_(program.legs) {
+    each_lane([&](const Lane& lane) {
+      const ChannelEnd* local = lane.leg.link.local;
+      lane.tally = lane.leg.is_own()
+                       ? Tally{}
+                       : Tally{local[channel_].sent[kWire], local[channel_].received[kWire]};
+    });
+  }
 
   GPUCOLL_INLINE void run() {
-    while (lap_ < program_.rounds && shoot<0>() && (kShots == 1 || shoot<1>())) {
-      each_frame(
-          [&](const Leg& leg, uint32_t frame, uint32_t place) { commit(leg, frame, place); });
-      if (++lap_ < program_.rounds) machine_.barrier();
+    const uint32_t laps = program_.rounds;
+    uint32_t lap = program_.resume ? program_.ledger->cursors[channel_].lap : 0;
+    while (lap < laps && run_lap(lap)) {
+      if (++lap < laps) machine_.barrier();
     }
-    leave(machine_, program_,
-          {lap_ == program_.rounds ? Cursor::Phase::done : Cursor::Phase::steps, lap_, 0});
+    leave(machine_, program_, {lap == laps ? Cursor::Phase::done : Cursor::Phase::steps, lap, 0});
   }
 
  private:
   static constexpr int kWire = static_cast<int>(Protocol::ll);
+  static constexpr uint32_t kLanes = kBurstPacks / kMostThreads;
 
-  /// On a GPU, each thread has one.
+  /// The counters of a leg's link. Each of the leg's threads keeps them, so none waits for them
+  /// twice.
+  struct Tally {
+    uint64_t sent;
+    uint64_t received;
+  };
+
+  /// One frame of one leg.
+  struct Lane {
+    const Leg& leg;
+    uint32_t frame;
+    uint32_t place;  ///< among all legs' frames
+    Tally& tally;
+  };
+
   template <class Visit>
-  GPUCOLL_INLINE void each_frame(Visit visit) {
+  GPUCOLL_INLINE void each_lane(Visit visit) {
     const auto* legs = reinterpret_cast<const Leg*>(program_.body);
-    GPUCOLL_NO_UNROLL
-    for (uint32_t i = machine_.thread(); i < program_.legs * frames_; i += machine_.threads()) {
-      visit(legs[i >> machine_.log2(frames_)], i & (frames_ - 1), i);
+    GPUCOLL_UNROLL
+    for (uint32_t lane = 0; lane < kLanes; ++lane) {
+      const uint32_t place = machine_.thread() + lane * machine_.threads();
+      if (place >= legs_ * frames_) return;
+      visit(Lane{legs[place >> machine_.log2(frames_)], place & (frames_ - 1), place,
+                 tallies_[lane]});
     }
   }
 
-  /// Where a frame lies in a leg's buffers.
-  [[nodiscard]] GPUCOLL_INLINE uint32_t offset(uint32_t frame) const {
-    return (lap_ * program_.channels + channel_) * program_.chunk_bytes + frame * sizeof(Pack);
+  GPUCOLL_INLINE bool run_lap(uint32_t lap) {
+    begin_ = (lap * machine_.blocks() + channel_) * frames_ * sizeof(Pack);
+    if (!shoot<0>() || (kShots == 2 && !shoot<1>())) return false;
+    each_lane([&](const Lane& lane) { commit(lane); });
+    return true;
+  }
+
+  /// Where a lane's frame lies in its leg's buffers.
+  [[nodiscard]] GPUCOLL_INLINE uint32_t offset(const Lane& lane) const {
+    return begin_ + lane.frame * sizeof(Pack);
   }
 
   /// The second shot answers the first.
@@ -65,25 +97,21 @@ class Burst {
   }
   /// How many chunks of that many bytes this channel has in this lap.
   [[nodiscard]] GPUCOLL_INLINE uint32_t chunks(uint32_t bytes) const {
-    return offset(0) < bytes ? 1 : 0;
+    return begin_ < bytes ? 1 : 0;
   }
 
   template <int kShot>
   GPUCOLL_INLINE bool shoot() {
     bool arrived = true;
-    each_frame([&](const Leg& leg, uint32_t frame, uint32_t place) {
-      arrived = arrived && send<kShot>(leg, frame, state_.arrived[kShot][place]);
-    });
-    each_frame([&](const Leg& leg, uint32_t frame, uint32_t place) {
-      arrived = arrived && receive<kShot>(leg, frame, state_.arrived[kShot][place]);
-    });
+    each_lane([&](const Lane& lane) { arrived = arrived && send<kShot>(lane); });
+    each_lane([&](const Lane& lane) { arrived = arrived && receive<kShot>(lane); });
     return machine_.all(arrived);
   }
 
   template <int kShot>
-  GPUCOLL_INLINE Pack payload(const Leg& leg, uint32_t frame) {
-    if (kShot == 1) return sum(frame, program_.legs);
-    const Pack pack = load_any(machine_, leg.from, offset(frame), leg.sent_bytes);
+  GPUCOLL_INLINE Pack payload(const Lane& lane) {
+    if (kShot == 1) return sum(lane.frame, legs_);
+    const Pack pack = load_any(machine_, lane.leg.from, offset(lane), lane.leg.sent_bytes);
     return Machine::kRefines && program_.scaled == 0
                ? scaled(program_.reducer.element, program_.scale, pack)
                : pack;
@@ -104,54 +132,57 @@ class Burst {
   }
 
   template <int kShot>
-  GPUCOLL_INLINE bool send(const Leg& leg, uint32_t frame, Pack& arrived) {
+  GPUCOLL_INLINE bool send(const Lane& lane) {
+    const Leg& leg = lane.leg;
     if (chunks(outgoing(leg, kShot)) == 0) return true;
+    const auto freed = [&] { return machine_.load_credit(&leg.link.local[channel_].freed[kWire]); };
+    const uint64_t known_freed = leg.is_own() ? 0 : freed();
+    const Pack packs[] = {payload<kShot>(lane)};
     if (leg.is_own()) {
-      arrived = payload<kShot>(leg, frame);
+      state_.arrived[kShot][lane.place] = packs[0];
       return true;
     }
-    const ChannelEnd& local = leg.link.local[channel_];
-    const uint64_t ticket = local.sent[kWire] + 1 + kShot * chunks(outgoing(leg, 0));
-    const uint64_t freed = machine_.load_credit(&local.freed[kWire]);
-    const Pack packs[] = {payload<kShot>(leg, frame)};
-    if (ticket > freed + kFifoSlots && !await(machine_, program_, [&] {
-          return ticket <= machine_.load_credit(&local.freed[kWire]) + kFifoSlots;
-        })) {
+    const uint64_t ticket = lane.tally.sent + 1 + kShot * chunks(outgoing(leg, 0));
+    if (ticket > known_freed + kFifoSlots &&
+        !await(machine_, program_, [&] { return ticket <= freed() + kFifoSlots; })) {
       return false;
     }
     std::byte* to = LlFormat::slot(leg.link.outbound, channel_, ticket);
     const bool scrubs = LlFormat::scrubs(machine_, ticket);
-    if (offset(frame) < outgoing(leg, kShot) || scrubs)
-      LlFormat::send(machine_, to, frame, ticket, packs);
-    if (scrubs) LlFormat::blank(machine_, to, ticket, frames_ + frame, frames_);
+    if (offset(lane) < outgoing(leg, kShot) || scrubs)
+      LlFormat::send(machine_, to, lane.frame, ticket, packs);
+    if (scrubs) LlFormat::blank(machine_, to, ticket, frames_ + lane.frame, frames_);
     return true;
   }
 
   template <int kShot>
-  GPUCOLL_INLINE bool receive(const Leg& leg, uint32_t frame, Pack& arrived) {
-    if (leg.is_own() || offset(frame) >= incoming(leg, kShot)) return true;
-    const uint64_t ticket =
-        leg.link.local[channel_].received[kWire] + 1 + kShot * chunks(incoming(leg, 0));
+  GPUCOLL_INLINE bool receive(const Lane& lane) {
+    const Leg& leg = lane.leg;
+    if (leg.is_own() || offset(lane) >= incoming(leg, kShot)) return true;
+    const uint64_t ticket = lane.tally.received + 1 + kShot * chunks(incoming(leg, 0));
     const std::byte* from = LlFormat::slot(leg.link.inbound, channel_, ticket);
+    Pack& arrived = state_.arrived[kShot][lane.place];
     return await(machine_, program_,
-                 [&] { return LlFormat::poll(machine_, from, frame, ticket, arrived); });
+                 [&] { return LlFormat::poll(machine_, from, lane.frame, ticket, arrived); });
   }
 
-  GPUCOLL_INLINE void commit(const Leg& leg, uint32_t frame, uint32_t place) {
+  GPUCOLL_INLINE void commit(const Lane& lane) {
+    const Leg& leg = lane.leg;
     const uint32_t bytes = incoming(leg, kShots - 1);
-    if (leg.into != nullptr && offset(frame) < bytes) {
-      store_any(machine_, leg.into, offset(frame), bytes,
-                kShots == 1 ? sum(place, leg.reduces) : state_.arrived[1][place]);
+    if (leg.into != nullptr && offset(lane) < bytes) {
+      store_any(machine_, leg.into, offset(lane), bytes,
+                kShots == 1 ? sum(lane.place, leg.reduces) : state_.arrived[1][lane.place]);
     }
-    // The last frame's thread is the likeliest to have had nothing else to do.
-    if (frame != frames_ - 1 || leg.is_own()) return;
     const uint32_t sent = chunks(leg.sent_bytes) + (kShots - 1) * chunks(leg.received_bytes);
     const uint32_t received = kShots == 1 ? chunks(leg.received_bytes) : sent;
-    ChannelEnd& local = leg.link.local[channel_];
-    if (sent > 0) local.sent[kWire] += sent;
+    lane.tally.sent += sent;
+    lane.tally.received += received;
+    // The last frame's thread is the likeliest to have had nothing else to do.
+    if (lane.frame != frames_ - 1 || leg.is_own()) return;
+    leg.link.local[channel_].sent[kWire] = lane.tally.sent;
+    leg.link.local[channel_].received[kWire] = lane.tally.received;
     if (received > 0)
-      machine_.store_credit(&leg.link.remote[channel_].freed[kWire],
-                            local.received[kWire] += received);
+      machine_.store_credit(&leg.link.remote[channel_].freed[kWire], lane.tally.received);
   }
 
   Machine& machine_;
@@ -159,13 +190,15 @@ class Burst {
   BurstState& state_;
   const uint32_t channel_;
   const uint32_t frames_;
-  uint32_t lap_;
+  const uint32_t legs_;
+  uint32_t begin_ = 0;  ///< of this channel's chunk, in every leg of the lap
+  Tally tallies_[kLanes];
 };
 
-template <class Machine>
+template <class Machine, uint32_t kMostThreads = Machine::kMostThreads>
 GPUCOLL_INLINE void run_burst(Machine& machine, const Program& program, BurstState& state) {
-  program.two_shots ? Burst<Machine, 2>(machine, program, state).run()
-                    : Burst<Machine, 1>(machine, program, state).run();
+  program.two_shots ? Burst<Machine, 2, kMostThreads>(machine, program, state).run()
+                    : Burst<Machine, 1, kMostThreads>(machine, program, state).run();
 }
 
 }  // namespace gpucoll
