@@ -131,7 +131,7 @@ class CudaDevice final : public Device {
   void launch(Program& program, Stream stream) override {
     prepare(program, handle(stream));
     const ContextScope scope = context_->enter();
-    module_.launch(program, running_on_);
+    module_.launch(program, running_on_, Module::Start::plain);
   }
 
   bool hand_over(Program& program, uint32_t stay_ns) override {

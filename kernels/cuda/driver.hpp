@@ -27,6 +27,7 @@
   X(cuEventQuery)                   \
   X(cuEventRecord)                  \
   X(cuFlushGPUDirectRDMAWrites)     \
+  X(cuFuncGetAttribute)             \
   X(cuGetErrorName)                 \
   X(cuIpcCloseMemHandle)            \
   X(cuIpcGetMemHandle)              \

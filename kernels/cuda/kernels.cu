@@ -14,6 +14,13 @@
 
 namespace gpucoll {
 
+/// Any program's kernel may be launched `Module::Start::early`, and so begins with this.
+__device__ __forceinline__ void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 template <class Machine, class Wire>
 __device__ __forceinline__ void execute(const Program& program) {
   __shared__ BlockState state;
@@ -33,8 +40,15 @@ __device__ __forceinline__ void brigade(const Program& program) {
   Brigade<CudaMachine>(machine, program).run();
 }
 
+__device__ __forceinline__ void relay(const Program& program) {
+  __shared__ RelayState state;
+  CudaMachine machine;
+  Relay<CudaMachine>(machine, program, state).run();
+}
+
 #define GPUCOLL_KERNEL(name, threads, ...)                                                      \
   __global__ void __launch_bounds__(threads, 1) name(const __grid_constant__ Program program) { \
+    await_previous_kernel();                                                                    \
     __VA_ARGS__(program);                                                                       \
   }
 
@@ -49,6 +63,7 @@ GPUCOLL_KERNEL(gpucoll_refined_ll, kMaxThreads, execute<RefiningMachine, Ll>)
 GPUCOLL_KERNEL(gpucoll_refined_ll128, kMaxThreads, execute<RefiningMachine, Ll128>)
 GPUCOLL_KERNEL(gpucoll_refined_burst, kBurstPacks, burst<RefiningMachine>)
 GPUCOLL_KERNEL(gpucoll_brigade, kMaxThreads, brigade)
+GPUCOLL_KERNEL(gpucoll_relay, kMaxThreads, relay)
 GPUCOLL_KERNEL(gpucoll_nvls, kMaxThreads, execute<MultimemMachine, Multicast>)
 
 __global__ void __launch_bounds__(kMaxThreads, 1)
@@ -81,13 +96,6 @@ __global__ void __launch_bounds__(TransferBatch::kThreads, 4)
   __shared__ CopyState state;
   CudaMachine machine;
   copy(machine, batch.transfers[blockIdx.y], state);
-}
-
-__global__ void __launch_bounds__(kMaxThreads, 1)
-    gpucoll_relay(const __grid_constant__ Program program) {
-  __shared__ RelayState state;
-  CudaMachine machine;
-  Relay<CudaMachine>(machine, program, state).run();
 }
 
 __global__ void gpucoll_deposit(const __grid_constant__ Deposit deposit) {

@@ -34,6 +34,12 @@ Module::Module(const std::shared_ptr<const Context>& context) : cu_(context->dri
   GPUCOLL_CU(cu_, cuCtxGetDevice, &device);
   GPUCOLL_CU(cu_, cuDeviceGetAttribute, &clusters, CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, device);
   has_clusters_ = clusters != 0;
+
+  // Kernels that the driver has compiled from an older architecture's PTX would not wait.
+  int architecture = 0;
+  GPUCOLL_CU(cu_, cuFuncGetAttribute, &architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION,
+             kernels_[kSimple]);
+  starts_early_ = architecture >= 90;
 }
 
 template <class... Parameters>
@@ -52,20 +58,25 @@ Module::Kernel Module::kernel_for(const Program& program) {
   return static_cast<Kernel>(plain + (program.refined ? kRefinedSimple : 0));
 }
 
-void Module::launch(const Program& program, CUstream stream) const {
-  if (program.flooded > 0)
+void Module::launch(const Program& program, CUstream stream, Start when) const {
+  if (program.flooded > 0) {
     start(kFlood, program.flood_chunks, program.flooded, kFloodPacks, stream, program);
-  const Kernel kernel = kernel_for(program);
-  if (program.cluster_size <= 1 || !has_clusters_) {
-    return start(kernel, program.channels, 1, program.threads, stream, program);
+    when = Start::early;
   }
-  CUlaunchAttribute cluster{};
-  cluster.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-  cluster.value.clusterDim = {program.cluster_size, 1, 1};
-  const CUlaunchConfig config{program.channels, 1,        1, program.threads, 1, 1, 0,
-                              stream,           &cluster, 1};
+  std::array<CUlaunchAttribute, 2> attributes{};
+  CUlaunchConfig config{program.channels,  1, 1, program.threads, 1, 1, 0, stream,
+                        attributes.data(), 0};
+  const auto add = [&](CUlaunchAttributeID id) -> CUlaunchAttributeValue& {
+    attributes[config.numAttrs].id = id;
+    return attributes[config.numAttrs++].value;
+  };
+  if (program.cluster_size > 1 && has_clusters_)
+    add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {program.cluster_size, 1, 1};
+  if (when == Start::early && starts_early_)
+    add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+        .programmaticStreamSerializationAllowed = 1;
   void* parameter = const_cast<Program*>(&program);
-  GPUCOLL_CU(cu_, cuLaunchKernelEx, &config, kernels_[kernel], &parameter, nullptr);
+  GPUCOLL_CU(cu_, cuLaunchKernelEx, &config, kernels_[kernel_for(program)], &parameter, nullptr);
 }
 
 void Module::stand_by(const Vigil& vigil, unsigned blocks, CUstream stream) const {

@@ -8,9 +8,13 @@ namespace gpucoll {
 
 class Module {
  public:
+  /// An early launch is made ready while the kernel before it ends, which saves a microsecond or
+  /// two. Not every driver can capture one.
+  enum class Start { plain, early };
+
   explicit Module(const std::shared_ptr<const Context>& context);
 
-  void launch(const Program& program, CUstream stream) const;
+  void launch(const Program& program, CUstream stream, Start when) const;
   void stand_by(const Vigil& vigil, unsigned blocks, CUstream stream) const;
   void copy(std::span<const Transfer> transfers, CUstream stream) const;
   void probe(const ProbeBatch& batch, CUstream stream) const;
@@ -48,6 +52,7 @@ class Module {
   std::shared_ptr<CUmod_st> module_;
   std::array<CUfunction, kKernels> kernels_{};
   bool has_clusters_ = false;
+  bool starts_early_ = false;
 };
 
 std::unique_ptr<Sequencer> make_cuda_sequencer(Device& device,

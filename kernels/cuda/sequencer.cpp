@@ -49,7 +49,8 @@ class CudaSequencer final : public Sequencer {
     program.patience_ns = kAbortCheckNs;
     program.mailbox = view();
     program.ledger = reinterpret_cast<Ledger*>(memory_.get() + kLongestBodyBytes);
-    module_.launch(program, stream_);
+    module_.launch(program, stream_,
+                   current_ == &live_ ? Module::Start::early : Module::Start::plain);
   }
 
   void copy(std::span<const Transfer> transfers) override {

@@ -198,6 +198,8 @@ IN_CONTEXT(cuModuleLoadData, (CUmodule * module, const void*), return make(modul
 IN_CONTEXT(cuModuleUnload, (CUmodule), return CUDA_SUCCESS)
 IN_CONTEXT(cuModuleGetFunction, (CUfunction * function, CUmodule, const char* name),
            return answer(function, reinterpret_cast<CUfunction>(const_cast<char*>(name))))
+IN_CONTEXT(cuFuncGetAttribute, (int* value, CUfunction_attribute, CUfunction),
+           return answer(value, 90))
 IN_CONTEXT(cuLaunchKernel,
            (CUfunction function, unsigned columns, unsigned rows, unsigned, unsigned threads,
             unsigned, unsigned, unsigned, CUstream, void** parameters, void**),

@@ -61,6 +61,16 @@ TEST_F(CudaStreams, ACallReturnsBeforeItsPeersHaveMadeIt) {
   EXPECT_EQ(stream.read(buffer), std::vector(1000, sum));
 }
 
+TEST_F(CudaStreams, ACallWaitsForAKernelThatLetsItStartEarly) {
+  EXPECT_OK(gpucoll_comm_prepare(world));
+  for (const size_t count : {1, 1 << 20}) {
+    const Array<float> buffer(count, 0);
+    gpu::launch_slow_fill(buffer.data(), own, 20, stream);
+    sum_up(buffer.data(), count, stream);
+    EXPECT_EQ(stream.read(buffer)[0], sum) << count << " elements";
+  }
+}
+
 TEST_F(CudaStreams, CallsOnTwoStreamsRunInTheOrderOfTheCalls) {
   const Array<float> buffer(1, 0);
   const TestStream second;

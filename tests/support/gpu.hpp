@@ -31,8 +31,8 @@ void select_device();
 std::shared_ptr<void> allocate(size_t bytes, Memory kind);
 void copy(void* to, const void* from, size_t bytes);
 
-/// On the default stream: a kernel that waits, then stores `value`.
-void launch_slow_fill(float* to, float value, int milliseconds);
+/// A kernel that lets its dependents start early, waits, and then stores `value`.
+void launch_slow_fill(float* to, float value, int milliseconds, cudaStream_t stream = nullptr);
 /// A kernel that nothing else launches, so that this has to load it.
 void launch_unloaded_kernel();
 

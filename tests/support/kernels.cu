@@ -8,6 +8,9 @@ namespace gpucoll::test::gpu {
 namespace {
 
 __global__ void slow_fill(float* to, float value, int milliseconds) {
+#if __CUDA_ARCH__ >= 900
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
   using Clock = cuda::std::chrono::system_clock;
   const auto end = Clock::now() + cuda::std::chrono::milliseconds(milliseconds);
   while (Clock::now() < end) {
@@ -35,8 +38,8 @@ __global__ void increment(int* value) { ++*value; }
 
 }  // namespace
 
-void launch_slow_fill(float* to, float value, int milliseconds) {
-  slow_fill<<<1, 1>>>(to, value, milliseconds);
+void launch_slow_fill(float* to, float value, int milliseconds, cudaStream_t stream) {
+  slow_fill<<<1, 1, 0, stream>>>(to, value, milliseconds);
   check(cudaGetLastError());
 }
 
