@@ -93,6 +93,7 @@ libgpucoll_engine_la_SOURCES = $(kernel_headers) \
   ompi/mca/coll/gpucoll/engine/roster.cpp ompi/mca/coll/gpucoll/engine/roster.hpp \
   ompi/mca/coll/gpucoll/engine/routing.cpp ompi/mca/coll/gpucoll/engine/routing.hpp \
   ompi/mca/coll/gpucoll/engine/run_queue.hpp ompi/mca/coll/gpucoll/engine/sentries.hpp \
+  ompi/mca/coll/gpucoll/engine/sprint.cpp ompi/mca/coll/gpucoll/engine/sprint.hpp \
   ompi/mca/coll/gpucoll/engine/staging.cpp ompi/mca/coll/gpucoll/engine/staging.hpp \
   ompi/mca/coll/gpucoll/engine/statistics.hpp ompi/mca/coll/gpucoll/engine/team.cpp \
   ompi/mca/coll/gpucoll/engine/team.hpp ompi/mca/coll/gpucoll/engine/trace.cpp \
@@ -134,6 +135,7 @@ kernel_headers = \
   kernels/executor/flood.hpp \
   kernels/executor/brigade.hpp \
   kernels/executor/executor.hpp kernels/executor/standby.hpp kernels/plan/doorbell.hpp \
+  kernels/executor/sprint.hpp \
   kernels/executor/relay.hpp kernels/layout/copy.hpp kernels/layout/transfer.hpp \
   kernels/plan/base.hpp kernels/plan/plan.hpp kernels/plan/program.hpp kernels/plan/reducer.h \
   kernels/plan/window.hpp kernels/protocol/chunk.hpp kernels/protocol/flagged.hpp \

@@ -6,6 +6,7 @@
 #include "kernels/executor/executor.hpp"
 #include "kernels/executor/flood.hpp"
 #include "kernels/executor/relay.hpp"
+#include "kernels/executor/sprint.hpp"
 #include "kernels/executor/standby.hpp"
 #include "kernels/layout/copy.hpp"
 #include "kernels/protocol/ll.hpp"
@@ -40,6 +41,11 @@ __device__ __forceinline__ void brigade(const Program& program) {
   Brigade<CudaMachine>(machine, program).run();
 }
 
+__device__ __forceinline__ void sprint(const Program& program) {
+  CudaMachine machine;
+  sprint(machine, program);
+}
+
 __device__ __forceinline__ void relay(const Program& program) {
   __shared__ RelayState state;
   CudaMachine machine;
@@ -63,6 +69,7 @@ GPUCOLL_KERNEL(gpucoll_refined_ll, kMaxThreads, execute<RefiningMachine, Ll>)
 GPUCOLL_KERNEL(gpucoll_refined_ll128, kMaxThreads, execute<RefiningMachine, Ll128>)
 GPUCOLL_KERNEL(gpucoll_refined_burst, kBurstPacks, burst<RefiningMachine>)
 GPUCOLL_KERNEL(gpucoll_brigade, kMaxThreads, brigade)
+GPUCOLL_KERNEL(gpucoll_sprint, kMaxThreads, sprint)
 GPUCOLL_KERNEL(gpucoll_relay, kMaxThreads, relay)
 GPUCOLL_KERNEL(gpucoll_nvls, kMaxThreads, execute<MultimemMachine, Multicast>)
 

@@ -24,7 +24,7 @@ Module::Module(const std::shared_ptr<const Context>& context) : cu_(context->dri
       "gpucoll_copy",           "gpucoll_probe",
       "gpucoll_deposit",        "gpucoll_summon",
       "gpucoll_standby",        "gpucoll_brigade",
-      "gpucoll_flood"};
+      "gpucoll_flood",          "gpucoll_sprint"};
   for (int kernel = 0; kernel < kKernels; ++kernel) {
     GPUCOLL_CU(cu_, cuModuleGetFunction, &kernels_[kernel], module, kNames[kernel]);
   }
@@ -52,6 +52,7 @@ void Module::start(Kernel kernel, unsigned columns, unsigned rows, unsigned thre
 
 Module::Kernel Module::kernel_for(const Program& program) {
   if (program.courses > 0) return kRelay;
+  if (program.sprints) return kSprint;
   if (program.handoffs > 0) return kBrigade;
   if (program.window != nullptr) return kNvls;
   const int plain = program.legs > 0 ? kBurst : static_cast<int>(program.protocol);

@@ -40,6 +40,7 @@ class Module {
     kStandby,
     kBrigade,
     kFlood,
+    kSprint,
     kKernels
   };
 

@@ -4,6 +4,7 @@
 #include "kernels/executor/brigade.hpp"
 #include "kernels/executor/burst.hpp"
 #include "kernels/executor/executor.hpp"
+#include "kernels/executor/sprint.hpp"
 #include "kernels/protocol/ll128.hpp"
 #include "kernels/protocol/simple.hpp"
 
@@ -18,6 +19,7 @@ union SharedMemory {
 template <class Machine>
 GPUCOLL_INLINE void dispatch(Machine& machine, const Program& program, SharedMemory& shared) {
   if (program.legs > 0) return run_burst(machine, program, shared.burst);
+  if (program.sprints) return sprint(machine, program);
   if (program.handoffs > 0) return Brigade<Machine>(machine, program).run();
   switch (program.protocol) {
     case Protocol::simple:

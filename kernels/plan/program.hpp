@@ -195,6 +195,7 @@ struct alignas(16) Program {
   bool gated;
   bool flush_system;  ///< what it writes does not all lie in this GPU's own memory
   bool prefetches;
+  bool sprints;  ///< its steps are for `sprint`
   Scale scale;
 
   // Set by the launcher.
@@ -208,7 +209,10 @@ struct alignas(16) Program {
   /// does not fit here lies at `spilled_body`.
   Pack body[kInlinePacks];
 
-  void clear() { steps = streamed = flooded = links = legs = handoffs = courses = 0; }
+  void clear() {
+    steps = streamed = flooded = links = legs = handoffs = courses = 0;
+    sprints = false;
+  }
   [[nodiscard]] bool has_work() const {
     return steps + flooded + links + legs + handoffs + courses > 0;
   }

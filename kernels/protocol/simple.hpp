@@ -31,19 +31,26 @@ struct Simple {
       return true;
     }
 
-    // A short chunk takes the shortest code, which it finds in no cache. Each other shape keeps 8
-    // loads per thread in flight, however many sources there are. With 16 the kernel spills.
-    if (body <= machine.threads() * sizeof(Pack)) {
-      sweep<4, 1, true>(machine, chunk, 0, body);
-    } else if (chunk.sources == 1) {
-      sweep<1, 8, true>(machine, chunk, 0, body);
-    } else if (chunk.sources == 2) {
-      sweep<2, 4, true>(machine, chunk, 0, body);
-    } else {
-      sweep<4, 2, true>(machine, chunk, 0, body);
-    }
+    move_packs(machine, chunk, 0, body);
     sweep<2, 4, false>(machine, chunk, body, chunk.bytes);
     return true;
+  }
+
+  /// Moves bytes [begin, end), which are aligned in every operand and need no refinement.
+  template <class Machine>
+  static GPUCOLL_INLINE void move_packs(Machine& machine, const Chunk& chunk, uint32_t begin,
+                                        uint32_t end) {
+    // A short chunk takes the shortest code, which it finds in no cache. Each other shape keeps 8
+    // loads per thread in flight, however many sources there are. With 16 the kernel spills.
+    if (end <= begin + machine.threads() * sizeof(Pack)) {
+      sweep<4, 1, true>(machine, chunk, begin, end);
+    } else if (chunk.sources == 1) {
+      sweep<1, 8, true>(machine, chunk, begin, end);
+    } else if (chunk.sources == 2) {
+      sweep<2, 4, true>(machine, chunk, begin, end);
+    } else {
+      sweep<4, 2, true>(machine, chunk, begin, end);
+    }
   }
 
   /// For a chunk with one source.

@@ -1,5 +1,5 @@
-// Streamed steps with each of the conveyor's accumulators, and flooded ones, on buffers that are
-// off alignment.
+// Streamed steps with each of the conveyor's accumulators, flooded ones and sprints, on buffers
+// that are off alignment.
 
 #include <complex>
 
@@ -42,7 +42,8 @@ class Conveyor : public MpiTest {
       const Route route = route_of(recv, [&, in = in, out = out] {
         MPI_Allreduce(send.data() + in, recv.data() + out, count, type, op, world);
       });
-      EXPECT_TRUE(route.streams);
+      EXPECT_EQ(route.streams, !sprints);
+      EXPECT_EQ(route.sprints, sprints);
       EXPECT_EQ(route.floods, floods);
       EXPECT_TRUE(recv.read() == lay_out<T>(out, result)) << "offsets " << in << " and " << out;
     }
@@ -63,6 +64,7 @@ class Conveyor : public MpiTest {
   Console console;
   int count = 200'003;
   bool floods = false;
+  bool sprints = false;
 
  private:
   /// With guards on both sides.
@@ -114,6 +116,17 @@ class Flood : public Conveyor {
 };
 
 TEST_F(Flood, Reduces) { check_maximum(); }
+
+TEST_F(Flood, GivesWayToASprintInAShortCall) {
+  console.force(
+      {GPUCOLL_ALGORITHM_DELEGATED, GPUCOLL_PROTOCOL_AUTO, kMaxChannels, Method::kAnyChunkBytes});
+  floods = false;
+  sprints = true;
+  for (const int elements : {20'000, 20'001, on_gpu() ? 1'400'000 : 100'000}) {
+    count = elements;
+    check_maximum();
+  }
+}
 
 TEST_F(Flood, KeepsToALimitOnBlocks) {
   MPI_Info info = MPI_INFO_NULL;

@@ -48,7 +48,7 @@ struct Call {
     route = (found != candidates.end() ? *found : candidates[0]).route;
     // Without a greeting, a rank's vote would have said that its buffers are ready.
     route.greets = route.greets || route.zero_copy();
-    route.floods = false;
+    route.floods = route.sprints = false;
     route.parts = route.zero_copy() && draw.percent(40);
     if (route.zero_copy() && pattern != Pattern::scan && pattern != Pattern::exscan &&
         draw.percent(30)) {

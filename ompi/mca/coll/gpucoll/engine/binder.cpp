@@ -7,6 +7,7 @@
 
 #include "engine/legs.hpp"
 #include "engine/line.hpp"
+#include "engine/sprint.hpp"
 #include "kernels/error.hpp"
 
 namespace gpucoll {
@@ -42,7 +43,7 @@ class Binder {
     // Then its own launch has only to report.
     if (program.flooded > 0 && program.steps == 0) program.channels = program.width = 1;
     program.rounds = rounds_;
-    program.threads = threads();
+    program.threads = threads_for(route_.chunk_bytes);
     return finish(program);
   }
 
@@ -165,12 +166,6 @@ class Binder {
     return link_count_++;
   }
 
-  /// One for each pack of a chunk, in whole warps.
-  [[nodiscard]] uint16_t threads() const {
-    const uint64_t packs = route_.chunk_bytes / sizeof(Pack);
-    return std::clamp<uint64_t>(round_up(packs, 32), 128, kMaxThreads);
-  }
-
   std::vector<Pack> finish(Program& program) {
     for (int i = 0; i < link_count_; ++i) {
       links_[i].inbound += ports_[i].inbound;
@@ -204,6 +199,10 @@ class Binder {
 };
 
 }  // namespace
+
+uint16_t threads_for(uint64_t chunk_bytes) {
+  return std::clamp<uint64_t>(round_up(chunk_bytes / sizeof(Pack), 32), 128, kMaxThreads);
+}
 
 std::vector<Pack> write_body(std::initializer_list<std::span<const std::byte>> parts,
                              Program& program) {
@@ -239,6 +238,7 @@ std::vector<Pack> bind(const Plan& plan, const Route& route, const Task& task, A
   program.refined = reduction.is_refined();
   if (route.legs > 0 && bind_legs(plan, route, task.rank, addresses, program)) return {};
   if (route.brigade && bind_line(plan, route, addresses, program)) return {};
+  if (route.sprints && bind_sprint(plan, route, addresses, program)) return {};
   return Binder(plan, route, addresses, program).bind(program);
 }
 

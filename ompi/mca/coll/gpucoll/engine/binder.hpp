@@ -23,6 +23,9 @@ class Addresses {
 std::vector<Pack> bind(const Plan& plan, const Route& route, const Task& task, Addresses& addresses,
                        const Reduction& reduction, Program& program);
 
+/// One for each pack of a chunk, in whole warps.
+uint16_t threads_for(uint64_t chunk_bytes);
+
 /// Joins the parts of a body, and returns it likewise.
 std::vector<Pack> write_body(std::initializer_list<std::span<const std::byte>> parts,
                              Program& program);

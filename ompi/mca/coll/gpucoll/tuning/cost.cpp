@@ -19,13 +19,12 @@ struct CallCosts {
   double several_blocks;  ///< to find out which is the last
   double per_operand;     ///< of a plan that the executor interprets
   double greeting;
-  double stream_query;  ///< for each of those kernels, in place of a greeting
-  double delegation;
-  double per_delegate;   ///< a rank whose steps another runs
+  double stream_query;   ///< for each of those kernels, in place of a greeting
+  double per_delegate;   ///< a rank whose steps another runs: its query, and the binding
   double flood;          ///< a second launch, and no standby
   double request_flood;  ///< more, since a request is there to leave the host free
 };
-constexpr CallCosts kCall = {10.1, 0.27, 1.11, 0.00407, 0.7, 0.144, 1.05, 1.12, 0.4, 0.68, 5, 13};
+constexpr CallCosts kCall = {10.1, 0.27, 1.11, 0.00407, 0.7, 0.144, 1.05, 1.12, 1, 4, 14};
 
 /// What one block spends on a chunk, by protocol.
 struct ChunkCosts {
@@ -37,6 +36,7 @@ struct ChunkCosts {
 constexpr ChunkCosts kChunk[kProtocols] = {
     {1.9, 0.0131, 9.7e4, 7.41e4}, {1.12, 0.311, 4.41e4, 5.43e4}, {1.19, 0.317, 4.45e4, 6.44e4}};
 constexpr ChunkCosts kStreamedChunk = {0.305, 0, 4.55e4, 5.89e4};
+constexpr ChunkCosts kSprint = {0.2, 0, 9.7e4, 7.41e4};
 constexpr ChunkCosts kHandoff = {0.45, 0.311, 4.41e4, 5.43e4};
 constexpr double kBurstRate = 2.2e4;
 constexpr double kShot = 1;  ///< each but the first
@@ -135,12 +135,12 @@ class Model {
                   kernels_ * (kCall.per_kernel + kCall.per_block * route_.channels);
     if (route_.legs > 0) time += kShot * (hops_.local * route_.laps - 1);
     if (route_.channels > 1 && !situation_.on_stream) time += kCall.several_blocks;
-    if (route_.legs == 0 && !route_.brigade)
+    if (route_.legs == 0 && !route_.brigade && !route_.sprints)
       time += kCall.per_operand * std::ranges::max(works_, {}, &RankWork::operands).operands;
     if (route_.greets)
       return time + (route_.parts ? 2 : 1) * (kCall.greeting + local_hop(Protocol::ll));
     if (route_.floods) time += kCall.flood + (situation_.blocking ? 0 : kCall.request_flood);
-    if (route_.delegated()) time += kCall.delegation + kCall.per_delegate * (hardware_.sharers - 1);
+    if (route_.delegated()) return time + kCall.per_delegate * (hardware_.sharers - 1);
     return route_.zero_copy() && situation_.may_greet() ? time + kCall.stream_query * kernels_
                                                         : time;
   }
@@ -200,6 +200,7 @@ class Model {
     const double bytes = chunk_bytes(load);
     if (route_.legs > 0) return bytes * (in.local + out.local) / kBurstRate;
     const ChunkCosts& costs = route_.streams   ? kStreamedChunk
+                              : route_.sprints ? kSprint
                               : route_.brigade ? kHandoff
                                                : kChunk[protocol_];
     return costs.base + (in.links() + out.links() > 0 ? costs.linked : 0) +

@@ -15,6 +15,8 @@ constexpr uint64_t kLargestSlotBytes = 256 * kKiB;
 constexpr uint64_t kLl128Granule = 1920;
 /// Of a burst or a brigade. Beyond, the executor's other protocols are quicker.
 constexpr uint64_t kMostLaps = 8;
+/// For each block. Beyond, what a sprint saves is lost in its time.
+constexpr uint64_t kLongestSprintBytes = 256 * kKiB;
 /// On a GPU. More keep its memory busy by themselves, and would push the slots out of L2.
 constexpr int kMostPrefetchingBlocks = 64;
 
@@ -46,6 +48,9 @@ class NodeLayout {
       spread(situation_.largest_block_bytes, whole_gpu(), Method::kAnyChunkBytes);
     } else if (route_.zero_copy()) {
       on_mapped_buffers();
+      route_.sprints = !route_.greets && !route_.parts && !route_.streams && !route_.multicasts() &&
+                       !situation_.refined && !chained() &&
+                       route_.chunk_bytes <= kLongestSprintBytes;
     } else if (route_.multicasts()) {
       through_window();
     } else {
@@ -58,6 +63,11 @@ class NodeLayout {
  private:
   [[nodiscard]] int whole_gpu() const {
     return std::min(method_.most_channels, hardware_.gpu_channels);
+  }
+
+  /// Whether each step on mapped buffers must follow the one before it.
+  [[nodiscard]] bool chained() const {
+    return situation_.pattern == Pattern::scan || situation_.pattern == Pattern::exscan;
   }
 
   /// The length of the plan's longest step.
@@ -159,9 +169,7 @@ class NodeLayout {
 
   /// Has the conveyor do the work, if the method's chunks are shorter than a block's share.
   void stream(int channels) {
-    const bool chained =
-        situation_.pattern == Pattern::scan || situation_.pattern == Pattern::exscan;
-    if (chained || !situation_.suits_conveyor || route_.multicasts() ||
+    if (chained() || !situation_.suits_conveyor || route_.multicasts() ||
         std::max(method_.most_chunk_bytes, kStreamedChunkBytes) >= route_.chunk_bytes)
       return;
     route_.streams = true;

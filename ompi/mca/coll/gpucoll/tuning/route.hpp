@@ -36,6 +36,7 @@ struct Route {
   bool parts = false;  ///< each kernel also waits until its partners' have finished
   int cluster_size = 1;
   bool brigade = false;     ///< a ring's steps have a few LL chunks for each channel
+  bool sprints = false;     ///< a short zero-copy plan waits for no peer
   bool prefetches = false;  ///< blocks fetch their input while they wait for a FIFO
   int laps = 1;             ///< of a burst or a brigade
 
