@@ -6,12 +6,12 @@
 #include "engine/console.hpp"
 #include "include/gpucoll.h"
 #include "kernels/reduce/elements.hpp"
-#include "tests/mpi/fixture.hpp"
+#include "tests/mpi/stream_fixture.hpp"
 
 namespace gpucoll::test {
 namespace {
 
-class Conveyor : public MpiTest {
+class Conveyor : public StreamTest {
  protected:
   void SetUp() override {
     console.force({GPUCOLL_ALGORITHM_ZERO_COPY, GPUCOLL_PROTOCOL_AUTO, 2, 1024});
@@ -129,11 +129,7 @@ TEST_F(Flood, GivesWayToASprintInAShortCall) {
 }
 
 TEST_F(Flood, KeepsToALimitOnBlocks) {
-  MPI_Info info = MPI_INFO_NULL;
-  MPI_Info_create(&info);
-  MPI_Info_set(info, "gpucoll_channels", "8");
-  MPI_Comm_set_info(world, info);
-  MPI_Info_free(&info);
+  set({{"channels", "8"}});
   floods = false;
   check_maximum();
 }
