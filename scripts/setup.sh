@@ -64,12 +64,19 @@ build() {
 }
 
 # Usage: summarize FOLDER...  Names the skips and failures of the last `make check` in each.
+# A failure comes with the end of what its command printed.
 summarize() {
   local folder
   for folder; do cat "$folder"/tests/*.log; done | awk '
+    /^  \| / { printed[lines++] = $0 }
     /^PASS: / { ++passed }
     /^SKIP: / { ++skipped; print }
-    /^(FAIL|ERROR): / { ++failed; print }
+    /^(FAIL|ERROR): / {
+      ++failed
+      print
+      for (line = lines > 20 ? lines - 20 : 0; line < lines; ++line) print printed[line]
+    }
+    /^(PASS|SKIP|FAIL|ERROR): / { lines = 0 }
     END {
       printf "%d passed, %d failed, %d skipped\n", passed, failed, skipped
       exit failed > 0 || passed == 0
