@@ -164,7 +164,8 @@ class NodeLayout {
   /// Gives steps of like size channels of their own, so that a block need not drain between them.
   void side_by_side(uint64_t step_bytes, int steps, int channels) {
     spread(step_bytes, channels / steps, Method::kAnyChunkBytes);
-    route_.channels *= steps;
+    route_.channels =
+        std::max(route_.channels * steps, std::min(situation_.limits.least_channels, channels));
   }
 
   /// Has the conveyor do the work, if the method's chunks are shorter than a block's share.
