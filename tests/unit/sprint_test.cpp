@@ -30,8 +30,15 @@ class Sprint : public testing::Test, Addresses {
     }
   }
 
-  /// Runs and forgets the steps. Returns whether they sprinted.
-  bool run(int channels) {
+  void add_copy_onto_itself(int words) {
+    const size_t at = take(words, 0) * sizeof(uint32_t);
+    plan_.step(words * sizeof(uint32_t));
+    plan_.from(Operand::input(0, at));
+    plan_.to(Operand::output(0, at));
+  }
+
+  /// Runs and forgets the steps. Returns their program.
+  Program run(int channels) {
     Program program{};
     const Route route{.algorithm = Algorithm::delegated,
                       .protocol = Protocol::simple,
@@ -46,7 +53,7 @@ class Sprint : public testing::Test, Addresses {
     plan_.clear();
     memory_.clear();
     expected_.clear();
-    return program.sprints;
+    return program;
   }
 
  private:
@@ -77,7 +84,7 @@ TEST_F(Sprint, TakesShortStepsOnAnyNumberOfBlocks) {
     Draw draw({seed});
     for (int steps = draw.between(1, 8); steps > 0; --steps)
       add_step(draw, draw.between(1, 128) * kPackWords);
-    EXPECT_TRUE(run(draw.between(1, draw.percent(50) ? 4 : 132)));
+    EXPECT_TRUE(run(draw.between(1, draw.percent(50) ? 4 : 132)).sprints);
   }
 }
 
@@ -86,18 +93,27 @@ TEST_F(Sprint, TakesLongStepsOnlyIfTheyAreAlike) {
   for (const int last_words : {50'000, kPackWords}) {
     add_step(draw, 50'000);
     add_step(draw, last_words);
-    EXPECT_EQ(run(4), last_words == 50'000);
+    EXPECT_EQ(run(4).sprints, last_words == 50'000);
   }
 }
 
 TEST_F(Sprint, LeavesRaggedStepsAndLongPlansToTheExecutor) {
   Draw draw({1});
   add_step(draw, 1001);
-  EXPECT_FALSE(run(2));
+  EXPECT_FALSE(run(2).sprints);
   add_step(draw, 1000, 1);
-  EXPECT_FALSE(run(2));
+  EXPECT_FALSE(run(2).sprints);
   for (int step = 0; step < 40; ++step) add_step(draw, 1000);
-  EXPECT_FALSE(run(40));
+  EXPECT_FALSE(run(40).sprints);
+}
+
+TEST_F(Sprint, CopiesNothingOntoItself) {
+  Draw draw({1});
+  add_copy_onto_itself(1000);
+  add_step(draw, 1000);
+  const Program program = run(2);
+  EXPECT_TRUE(program.sprints);
+  EXPECT_EQ(program.steps, 1);
 }
 
 }  // namespace

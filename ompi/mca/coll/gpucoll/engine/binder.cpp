@@ -44,7 +44,9 @@ class Binder {
     if (program.flooded > 0 && program.steps == 0) program.channels = program.width = 1;
     program.rounds = rounds_;
     program.threads = threads_for(route_.chunk_bytes);
-    return finish(program);
+    std::vector<Pack> spilled = finish(program);
+    if (route_.sprints) fit_sprint(steps_, operands_, route_, program);
+    return spilled;
   }
 
  private:
@@ -238,7 +240,6 @@ std::vector<Pack> bind(const Plan& plan, const Route& route, const Task& task, A
   program.refined = reduction.is_refined();
   if (route.legs > 0 && bind_legs(plan, route, task.rank, addresses, program)) return {};
   if (route.brigade && bind_line(plan, route, addresses, program)) return {};
-  if (route.sprints && bind_sprint(plan, route, addresses, program)) return {};
   return Binder(plan, route, addresses, program).bind(program);
 }
 

@@ -1,11 +1,13 @@
-// Binds a short zero-copy plan as a sprint: each step on the same number of blocks.
+// Makes a short zero-copy program a sprint: each step on the same number of blocks.
 #pragma once
 
-#include "engine/binder.hpp"
+#include "tuning/route.hpp"
 
 namespace gpucoll {
 
-/// Returns false if a step is not in whole packs, or the steps are too many or too unequal.
-bool bind_sprint(const Plan& plan, const Route& route, Addresses& addresses, Program& program);
+/// `steps` and `operands` are the program's body. It stays the executor's if a step is not in whole
+/// packs, or the steps are too many or too unequal.
+void fit_sprint(std::span<const BoundStep> steps, std::span<const BoundOperand> operands,
+                const Route& route, Program& program);
 
 }  // namespace gpucoll
