@@ -15,17 +15,26 @@ union SharedMemory {
   BurstState burst;
 };
 
+/// Gives a form of program a function of its own. Inlined, all forms share one allocation of
+/// registers, and a change to one can make another wait for its loads too early.
+template <class Run>
+GPUCOLL_OUTLINE void apart(Run run) {
+  run();
+}
+
 /// For any program that neither relays nor multicasts.
 template <class Machine>
 GPUCOLL_INLINE void dispatch(Machine& machine, const Program& program, SharedMemory& shared) {
-  if (program.legs > 0) return run_burst(machine, program, shared.burst);
-  if (program.sprints) return sprint(machine, program);
-  if (program.handoffs > 0) return Brigade<Machine>(machine, program).run();
+  if (program.legs > 0) return apart([&] { run_burst(machine, program, shared.burst); });
+  if (program.sprints) return apart([&] { sprint(machine, program); });
+  if (program.handoffs > 0) return apart([&] { Brigade<Machine>(machine, program).run(); });
+  BlockState& state = shared.executor;
   switch (program.protocol) {
     case Protocol::simple:
-      return Executor<Machine, Simple>(machine, program, shared.executor).run();
-    case Protocol::ll: return Executor<Machine, Ll>(machine, program, shared.executor).run();
-    case Protocol::ll128: return Executor<Machine, Ll128>(machine, program, shared.executor).run();
+      return apart([&] { Executor<Machine, Simple>(machine, program, state).run(); });
+    case Protocol::ll: return apart([&] { Executor<Machine, Ll>(machine, program, state).run(); });
+    case Protocol::ll128:
+      return apart([&] { Executor<Machine, Ll128>(machine, program, state).run(); });
   }
 }
 
