@@ -41,6 +41,12 @@ static int open_stock_components(void) {
   return status;
 }
 
+/* To go on without gpucoll would be to crash later, on the first device buffer. */
+static void end_job(void) {
+  gpucoll_await_job();
+  exit(EXIT_FAILURE);
+}
+
 static int open_engine(void) {
   services = (struct gpucoll_services){.type = mca_coll_gpucoll_type_services,
                                        .comm = mca_coll_gpucoll_comm_services,
@@ -63,8 +69,7 @@ static int open_engine(void) {
                                   .host = opal_process_info.nodename};
   const void* address = NULL;
   size_t bytes = 0;
-  /* As for a bad parameter. */
-  if (gpucoll_open(&services, &settings, &job, &address, &bytes) != 0) exit(EXIT_FAILURE);
+  if (gpucoll_open(&services, &settings, &job, &address, &bytes) != 0) end_job();
   engine_open = true;
   opal_progress_register(gpucoll_progress);
   const int status = mca_coll_gpucoll_requests_open();
@@ -74,8 +79,7 @@ static int open_engine(void) {
 }
 
 static int open_component(void) {
-  /* To go on without gpucoll would be to crash later, on the first device buffer. */
-  if (!settings_valid) exit(EXIT_FAILURE);
+  if (!settings_valid) end_job();
   const int status = open_stock_components();
   return status != OMPI_SUCCESS || settings.priority < 0 ? status : open_engine();
 }

@@ -49,6 +49,8 @@ static inline bool gpucoll_info_get(opal_info_t* info, const char* key, char* va
   return found != 0;
 }
 
+static inline void gpucoll_await_job(void) {}
+
 #elif (OMPI_MAJOR_VERSION == 5 && OMPI_MINOR_VERSION == 0) || OMPI_MAJOR_VERSION == 6
 
 #include "opal/mca/pmix/pmix-internal.h"
@@ -77,6 +79,15 @@ static inline bool gpucoll_info_get(opal_info_t* info, const char* key, char* va
   snprintf(value, MPI_MAX_INFO_VAL + 1, "%s", text->string);
   OBJ_RELEASE(text);
   return true;
+}
+
+/* Gives the job's other ranks some time to come this far. This mpirun can hang if it ends a rank
+ * that is still connecting to it. */
+static inline void gpucoll_await_job(void) {
+  const int seconds = 10;
+  pmix_info_t timeout;
+  PMIX_INFO_LOAD(&timeout, PMIX_TIMEOUT, &seconds, PMIX_INT);
+  PMIx_Fence(NULL, 0, &timeout, 1);
 }
 
 #else
