@@ -1,5 +1,12 @@
 source_cppflags = -DGPUCOLL_SOURCE='"$(abs_top_srcdir)"'
 
+# Both libraries as one unit, for the sanitizers and clang-tidy, which then take a third of the time or
+# less. So no two of their files may give one name to different things.
+CLEANFILES += tests/libraries.cpp
+tests/libraries.cpp: Makefile
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && printf '#include "%s"  // NOLINT(bugprone-suspicious-include)\n' \
+	  $(filter %.cpp,$(libgpucoll_la_SOURCES) $(libgpucoll_engine_la_SOURCES)) >$@
+
 if WITH_TESTS
 check_LTLIBRARIES = tests/libsupport.la tests/pretend_nvml.la tests/pretend_profiler.la
 check_PROGRAMS = tests/unit-tests tests/mpi-tests tests/differential-tests
@@ -81,16 +88,14 @@ tests_differential_tests_SOURCES = \
   tests/differential/side.hpp tests/differential/trial.cpp tests/differential/trial.hpp \
   tests/differential/types.cpp tests/differential/types.hpp
 
-# Both libraries with sanitizers, and without the GPU's kernels. As one unit they compile in a third of
-# the time, so no two of their files may give one name to different things.
+# Both libraries with sanitizers, and without the GPU's kernels.
 sanitize_address = address,undefined
 sanitize_thread = thread
 CLEANFILES += tests/libgpucoll-address.so tests/libgpucoll-thread.so
-tests/libgpucoll-%.so: libgpucoll.la
-	$(AM_V_CXX)printf '#include "%s"\n' \
-	  $(filter %.cpp,$(libgpucoll_la_SOURCES) $(libgpucoll_engine_la_SOURCES)) | \
-	  $(CXX) $(libgpucoll_la_CPPFLAGS) $(libgpucoll_engine_la_CXXFLAGS) -w -Og -g1 -fsanitize=$(sanitize_$*) \
-	  -shared -fPIC -x c++ - -o $@ -Wl,-soname,libgpucoll-engine.so,-Bsymbolic-functions \
+tests/libgpucoll-%.so: tests/libraries.cpp libgpucoll.la
+	$(AM_V_CXX)$(CXX) $(libgpucoll_la_CPPFLAGS) $(libgpucoll_engine_la_CXXFLAGS) -w -Og -g1 \
+	  -fsanitize=$(sanitize_$*) -shared -fPIC $< -o $@ \
+	  -Wl,-soname,libgpucoll-engine.so,-Bsymbolic-functions \
 	  -Wl,--defsym=gpucoll_fatbin=0 $(filter -L% -l%,$(libgpucoll_engine_la_LIBADD) $(MPI_LIBS))
 
 TESTS = tests/unit.test tests/cpu.test tests/cluster.test tests/component.test tests/perf.test \
