@@ -66,7 +66,7 @@ class Executor {
     }
     for (uint64_t offset = 0; cursor.phase == Phase::steps && find_next(cursor, offset);
          ++cursor.step) {
-      if (!run_chunk(step_at(cursor), offset)) return;
+      if (!run_chunk(steps_[cursor.step], offset)) return;
     }
     if (streams() && cursor.phase == Phase::steps) conveyor().run();
     if (program_.parts && cursor.phase == Phase::steps) {
@@ -84,21 +84,13 @@ class Executor {
 
   /// Moves on to the next step that has a chunk for this channel, if there is one.
   GPUCOLL_INLINE bool find_next(Cursor& cursor, uint64_t& offset) const {
-    const uint32_t turns = (program_.steps - program_.streamed) << pairs();
-    for (; cursor.lap < program_.rounds; cursor.lap += 1 + pairs(), cursor.step = 0) {
-      for (; cursor.step < turns; ++cursor.step) {
-        const uint32_t round = cursor.lap + (cursor.step & pairs());
-        offset = chunk_offset(program_, step_at(cursor), channel_, round);
-        if (offset < step_at(cursor).bytes) return true;
+    for (; cursor.lap < program_.rounds; ++cursor.lap, cursor.step = 0) {
+      for (; cursor.step < program_.steps - program_.streamed; ++cursor.step) {
+        offset = chunk_offset(program_, steps_[cursor.step], channel_, cursor.lap);
+        if (offset < steps_[cursor.step].bytes) return true;
       }
     }
     return false;
-  }
-
-  /// One if the cursor counts each step twice: for this round, and for the next.
-  [[nodiscard]] GPUCOLL_INLINE uint32_t pairs() const { return program_.paired ? 1 : 0; }
-  [[nodiscard]] GPUCOLL_INLINE const BoundStep& step_at(const Cursor& cursor) const {
-    return steps_[cursor.step >> pairs()];
   }
 
   /// Returns false, with nothing changed, if a peer is not ready in time.
@@ -128,16 +120,13 @@ class Executor {
         &program_.mailbox->abort, operands,      program_.window};
     if (!machine_.all(Wire::move(machine_, chunk))) return false;
 
-    // From the last thread down, so that the first ones poll for the next chunk meanwhile. Those
-    // overwrite the tickets, but not the tallies.
-    for (int i = machine_.threads() - 1 - machine_.thread(); i < count; i += machine_.threads()) {
-      if (operands[i] >= kFirstOwnArea) continue;
-      const BlockState::Tally& tally = state_.tally[operands[i] % kMaxLinks];
+    for (int i = machine_.thread(); i < count; i += machine_.threads()) {
+      if (state_.ticket[i] == 0) continue;
       ChannelEnd& remote = links_[operands[i] % kMaxLinks].remote[channel_];
       if (i < step.sources) {
-        machine_.store_credit(&remote.freed[kWire], tally.received);
+        machine_.store_credit(&remote.freed[kWire], state_.ticket[i]);
       } else {
-        Wire::publish(machine_, remote, tally.sent);
+        Wire::publish(machine_, remote, state_.ticket[i]);
       }
     }
     return true;

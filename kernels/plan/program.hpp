@@ -195,7 +195,6 @@ struct alignas(16) Program {
   bool gated;
   bool flush_system;  ///< what it writes does not all lie in this GPU's own memory
   bool prefetches;
-  bool paired;   ///< each step takes two rounds' chunks in a row
   bool sprints;  ///< its steps are for `sprint`
   Scale scale;
 

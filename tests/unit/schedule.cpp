@@ -28,36 +28,22 @@ struct Mailslot {
   std::array<Pack, kChannels * kFifoSlots * kLl128SlotBytes / sizeof(Pack)> ll128{};
 };
 
-bool keeps_to(Theme theme, const Route& route) {
-  if (theme == Theme::nvls) return route.multicasts();
-  if (theme == Theme::paired) return route.paired;
-  return theme == Theme::mixed || static_cast<int>(route.protocol) == static_cast<int>(theme) - 1;
-}
-
-Pattern draw_pattern(Draw& draw, Theme theme) {
-  if (theme != Theme::paired) return draw.among(kPatterns);
-  return draw.among({Pattern::allreduce, Pattern::allgather, Pattern::reduce_scatter});
-}
-
 /// One call, with every rank's buffers.
 struct Call {
-  Call(Draw& draw, const Cluster& node, Theme theme)
-      : problem(draw, draw_pattern(draw, theme), node.ranks(), 2 + draw.scaled(60'000), 2,
+  Call(Draw& draw, const Cluster& node, const std::function<bool(const Route&)>& wanted)
+      : problem(draw, draw.among(kPatterns), node.ranks(), 2 + draw.scaled(60'000), 2,
                 draw.percent(30)) {
     const int ranks = node.ranks();
     const Pattern pattern = problem.task().pattern;
     const bool mappable =
         draw.percent(40) && !(pattern == Pattern::exchange && problem.shares_buffer(0));
     const int channels = draw.between(1, kChannels);
-    // Only a step that has several rounds is paired.
-    const uint64_t bulk_bytes = theme == Theme::paired ? kBulkBytes / 16 : kBulkBytes;
-    const Hardware hardware{{channels}, bulk_bytes, kWindowBytes, 0,   0, kChannels,
+    const Hardware hardware{{channels}, kBulkBytes, kWindowBytes, 0,   0, kChannels,
                             kChannels,  2,          false,        true};
     std::vector<Candidate> candidates =
         list_candidates({collective_of(pattern), pattern, &node, hardware,
                          std::max<uint64_t>(1, problem.largest_block_bytes()), ranks, 1, mappable});
     draw.shuffle(candidates);
-    const auto wanted = [&](const Route& route) { return keeps_to(theme, route); };
     const auto found = std::ranges::find_if(candidates, wanted, &Candidate::route);
     route = (found != candidates.end() ? *found : candidates[0]).route;
     // Without a greeting, a rank's vote would have said that its buffers are ready.
@@ -231,6 +217,11 @@ class Rank final : Addresses {
   Launcher launcher_{&mailbox_, &ledger_};
 };
 
+bool keeps_to(Theme theme, const Route& route) {
+  if (theme == Theme::nvls) return route.multicasts();
+  return theme == Theme::mixed || static_cast<int>(route.protocol) == static_cast<int>(theme) - 1;
+}
+
 std::string play(Node& node) {
   constexpr int kStretches = 300;
   constexpr uint64_t kSwitches = 10'000;
@@ -249,7 +240,7 @@ std::string run_collectives(Draw& draw, Node& node, std::deque<Rank>& ranks, The
   std::deque<Call> calls;
   std::vector<std::vector<Words>> solutions;
   for (int i = 0; i < kCalls; ++i)
-    solutions.push_back(calls.emplace_back(draw, cluster, theme).solve());
+    solutions.push_back(calls.emplace_back(draw, cluster, wanted).solve());
   if (!std::ranges::any_of(calls, wanted, &Call::route)) return "no call keeps to the theme";
 
   for (Rank& rank : ranks) {

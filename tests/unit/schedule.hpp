@@ -7,8 +7,8 @@
 namespace gpucoll::test {
 
 /// What a schedule keeps to where it can, so that flags wrap.
-enum class Theme { mixed, simple, ll, ll128, paired, nvls, relay };
-inline constexpr std::array kThemes = {"Mixed", "Simple", "Ll", "Ll128", "Paired", "Nvls", "Relay"};
+enum class Theme { mixed, simple, ll, ll128, nvls, relay };
+inline constexpr std::array kThemes = {"Mixed", "Simple", "Ll", "Ll128", "Nvls", "Relay"};
 
 /// Returns what has gone wrong. Empty if nothing has.
 std::string run_schedule(uint64_t seed, Theme theme, const Mutation& mutation = {});

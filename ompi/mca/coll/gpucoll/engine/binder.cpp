@@ -228,7 +228,6 @@ std::vector<Pack> bind(const Plan& plan, const Route& route, const Task& task, A
   program.greets = route.greets;
   program.parts = route.parts;
   program.prefetches = route.prefetches;
-  program.paired = route.paired;
   program.cluster_size = route.cluster_size;
   program.reducer = reduction.reducer;
   program.scale = reduction.scale;

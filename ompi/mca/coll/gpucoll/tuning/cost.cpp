@@ -99,7 +99,12 @@ class Model {
     const double longest_chunk = most(&Model::longest_chunk_time);
     const double block = route_.delegated() ? std::max(on_gpu(&Model::block_time), longest_chunk)
                                             : most(&Model::block_time);
-    const double stalls = way_time() * stalls_per_round() * (most(&Model::rounds) - 1);
+    // In a ring or a burst each step waits for the one before it, in every round. So does a full
+    // FIFO whose reader is not running. Otherwise only the first chunk feels the hops.
+    const double stalls_per_round = in_lockstep() || route_.legs > 0 ? 1
+                                    : hardware_.time_sliced          ? 1.0 / kFifoSlots
+                                                                     : 0;
+    const double stalls = way_time() * stalls_per_round * (most(&Model::rounds) - 1);
     const double fill = way_time() + count_other_blocks() * longest_chunk;
     return start_time() + fill +
            std::max({contend(block + stalls, memory_time()), most(&Model::link_time),
@@ -151,13 +156,6 @@ class Model {
     const double handing_over = route_.protocol == Protocol::ll ? flag_time(chunk) : kHostFence;
     return hops_.local * local_hop(route_.protocol) + hops_.remote * (network_.hop + handing_over) +
            std::max(0, hops_.remote - 1) * wire_time(chunk);
-  }
-
-  /// In a ring or a burst each step waits for the one before it, in every round or pair of them. So
-  /// does a full FIFO whose reader is not running. Otherwise only the first chunk feels the hops.
-  [[nodiscard]] double stalls_per_round() const {
-    if (in_lockstep() || route_.legs > 0) return route_.paired ? 0.5 : 1;
-    return hardware_.time_sliced ? 1.0 / kFifoSlots : 0;
   }
 
   [[nodiscard]] bool in_lockstep() const {

@@ -19,8 +19,6 @@ constexpr uint64_t kMostLaps = 8;
 constexpr uint64_t kLongestSprintBytes = 256 * kKiB;
 /// On a GPU. More keep its memory busy by themselves, and would push the slots out of L2.
 constexpr int kMostPrefetchingBlocks = 64;
-/// Likewise, since a second chunk doubles what lies in the slots.
-constexpr int kMostPairingBlocks = 64;
 
 class NodeLayout {
  public:
@@ -57,9 +55,7 @@ class NodeLayout {
       through_window();
     } else {
       over_fifos();
-      const int blocks = route_.channels * hardware_.sharers;
-      route_.prefetches = blocks <= kMostPrefetchingBlocks;
-      route_.paired = blocks <= kMostPairingBlocks && circles_again();
+      route_.prefetches = route_.channels * hardware_.sharers <= kMostPrefetchingBlocks;
     }
     return route_;
   }
@@ -81,13 +77,6 @@ class NodeLayout {
                         route_.algorithm != Algorithm::one_shot &&
                         route_.algorithm != Algorithm::tree;
     return sliced ? slice(bytes, ranks_, 0).bytes : bytes;
-  }
-
-  /// Whether the executor takes chunks round a ring more than once, each step waiting for the last.
-  [[nodiscard]] bool circles_again() const {
-    return route_.algorithm == Algorithm::ring && !route_.brigade &&
-           (situation_.pattern == Pattern::allreduce || has_shares(situation_.pattern)) &&
-           step_bytes() > uint64_t{route_.chunk_bytes} * route_.channels;
   }
 
   void over_fifos() {

@@ -108,7 +108,7 @@ std::string Route::name() const {
 std::string Route::describe() const {
   return text(name(), naming(algorithm).detail, bands > 1 ? text(", ", bands, " side by side") : "",
               legs > 0 ? ", burst" : "", brigade ? ", brigade" : "", sprints ? ", sprint" : "",
-              paired ? ", paired" : "", laps > 1 ? text(" of ", laps, " laps") : "",
+              laps > 1 ? text(" of ", laps, " laps") : "",
               floods    ? ", flooded"
               : streams ? ", streamed"
                         : "",

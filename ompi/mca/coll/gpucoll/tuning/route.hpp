@@ -38,7 +38,6 @@ struct Route {
   bool brigade = false;     ///< a ring's steps have a few LL chunks for each channel
   bool sprints = false;     ///< a short zero-copy plan waits for no peer
   bool prefetches = false;  ///< blocks fetch their input while they wait for a FIFO
-  bool paired = false;      ///< a block works on a second chunk while the first makes its hop
   int laps = 1;             ///< of a burst or a brigade
 
   friend bool operator==(const Route&, const Route&) = default;
