@@ -33,7 +33,7 @@ tests_unit_tests_LDADD = libgpucoll-engine.la -lgtest
 tests_unit_tests_SOURCES = \
   tests/unit/adversarial_machine.hpp tests/unit/call_test.cpp tests/unit/peers_test.cpp \
   tests/unit/pace_test.cpp tests/unit/schedule.cpp tests/unit/schedule.hpp \
-  tests/unit/node_route_test.cpp \
+  tests/unit/node_route_test.cpp tests/unit/exports_test.cpp \
   tests/unit/cost_test.cpp tests/unit/sprint_test.cpp tests/unit/standby_test.cpp \
   tests/unit/visibility.cpp tests/unit/visibility.hpp \
   tests/unit/adversary.cpp tests/unit/adversary.hpp tests/unit/checker.cpp tests/unit/checker.hpp \

@@ -92,18 +92,14 @@ void Flight::describe_buffers(bool time_sliced) {
   const bool wanted = team_.size() > 1 && team_.fallback < Verdict::no_zero_copy &&
                       (time_sliced || worth_mapping(bytes, team_.size()) ||
                        forced_wish(edition_.settings, signature_.collective).needs_offers());
+  const bool urgent = time_sliced || form_ == GPUCOLL_PERSISTENT;
+  counts_uses_ = wanted && !urgent;
   const auto describe = [&](Buffer& buffer, std::span<Block> blocks) {
-    const auto may_offer = [&] {
-      const bool safe = buffer.is_copy() || !overwrites_input_ || &buffer == &output_;
-      return buffer.shareable() && safe &&
-             (process_.settings.zero_copy || (buffer.is_copy() && time_sliced));
-    };
-    if (wanted && time_sliced && !may_offer() && !buffer.touches_host() && endpoint_) {
+    if (wanted && time_sliced && !may_offer(buffer, true) && !buffer.touches_host() && endpoint_) {
       buffer.use_copy(process_, *endpoint_, Pool::Kind::device);
     }
     Offer offer = buffer.describe(blocks);
-    if (!wanted || !may_offer() || !buffer.home().on_device()) return offer;
-    const bool urgent = time_sliced || form_ == GPUCOLL_PERSISTENT;
+    if (!wanted || !may_offer(buffer, time_sliced) || !buffer.home().on_device()) return offer;
     if (const auto index = process_.exports().offer(endpoint_->device(), buffer.home(), urgent)) {
       offer.allocation = buffer.home().id;
       offer.export_index = *index;
@@ -114,6 +110,19 @@ void Flight::describe_buffers(bool time_sliced) {
   post.input = describe(input_, post.blocks);
   post.output = describe(output_, std::span(post.blocks).subspan(post.input.blocks));
   post.packed = input_.is_copy();
+}
+
+bool Flight::may_offer(const Buffer& buffer, bool time_sliced) const {
+  const bool safe = buffer.is_copy() || !overwrites_input_ || &buffer == &output_;
+  return buffer.shareable() && safe &&
+         (process_.settings.zero_copy || (buffer.is_copy() && time_sliced));
+}
+
+void Flight::count_uses() {
+  for (const Buffer* buffer : {&input_, &output_}) {
+    if (may_offer(*buffer, false) && buffer->home().on_device())
+      process_.exports().count_use(buffer->home());
+  }
 }
 
 void Flight::describe_across_nodes() {
@@ -362,7 +371,10 @@ bool Flight::run() {
     } else if (endpoint_ && route().delegated()) {
       endpoint_->dismiss();  // its delegate may need the whole GPU
     }
-    if (!route().zero_copy()) agreement_.reset();
+    if (!route().zero_copy()) {
+      agreement_.reset();
+      if (counts_uses_) count_uses();
+    }
     phase_ = Phase::executing;
   }
   if (phase_ == Phase::executing) {

@@ -60,6 +60,8 @@ class Flight {
   };
 
   void describe_buffers(bool time_sliced);
+  [[nodiscard]] bool may_offer(const Buffer& buffer, bool time_sliced) const;
+  void count_uses();
   void describe_across_nodes();
   [[nodiscard]] Buffers own_blocks() const;
   Decision read_posts();
@@ -109,6 +111,7 @@ class Flight {
   Ballot blank_;               ///< this node's, but for the votes
   Verdict verdict_ = Verdict::ready;
   std::string reason_;
+  bool counts_uses_ = false;  ///< its buffers are worth mapping, if they are used again
   bool prepared_ = false;
   bool at_gate_ = false;
   bool asked_for_standby_ = false;

@@ -7,8 +7,12 @@
 namespace gpucoll {
 
 std::optional<uint32_t> Exports::offer(Device& device, const Allocation& allocation, bool urgent) {
-  Entry& entry = entries_.try_emplace(allocation.id, Entry{allocation.base, 0, {}}).first->second;
-  if (entry.index || (++entry.uses < kUsesBeforeMapping && !urgent)) return entry.index;
+  if (const auto found = entries_.find(allocation.id); found != entries_.end()) {
+    if (found->second.index) return found->second.index;
+    entries_.erase(found);  // if it cannot be shared now, it must earn another try
+  } else if (!urgent) {
+    return std::nullopt;
+  }
 
   // A peer must drop what used to lie at this address before it maps what lies there now.
   sweep();
@@ -19,20 +23,33 @@ std::optional<uint32_t> Exports::offer(Device& device, const Allocation& allocat
   try {
     place->handle = device.share(allocation);
   } catch (const Error&) {
-    entry.uses = 0;
     return std::nullopt;  // FIFOs need no handle
   }
+  const uint32_t index = place - exports.begin();
+  entries_[allocation.id] = {allocation.base, index};
   place->bytes = allocation.bytes;
   // Peers learn of it from a post, whose publication orders these stores.
   place->allocation.store(allocation.id, std::memory_order_relaxed);
-  entry.index = place - exports.begin();
-  return entry.index;
+  return index;
+}
+
+void Exports::count_use(const Allocation& allocation) {
+  if (entries_.contains(allocation.id)) return;
+  Candidate& candidate = candidates_[allocation.base];
+  if (candidate.id != allocation.id) candidate = {allocation.id, 0};
+  if (++candidate.uses < kUsesBeforeMapping) return;
+  candidates_.erase(allocation.base);
+  entries_[allocation.id] = {allocation.base, std::nullopt};
 }
 
 void Exports::sweep() {
+  const auto freed = [&](uintptr_t base, uint64_t id) {
+    return backend_.locate(reinterpret_cast<const void*>(base)).id != id;
+  };
+  std::erase_if(candidates_, [&](const auto& item) { return freed(item.first, item.second.id); });
   std::erase_if(entries_, [&](const auto& item) {
     const auto& [id, entry] = item;
-    if (backend_.locate(reinterpret_cast<const void*>(entry.base)).id == id) return false;
+    if (!freed(entry.base, id)) return false;
     if (entry.index) page_.exports[*entry.index].allocation.store(0, std::memory_order_relaxed);
     return true;
   });

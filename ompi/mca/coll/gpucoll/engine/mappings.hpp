@@ -10,24 +10,33 @@ class Exports {
  public:
   Exports(const Backend& backend, Page& page) : backend_(backend), page_(page) {}
 
-  /// Counts a use of a shareable allocation. Returns its index in the page once it has been used
-  /// enough to earn back its mappings, or at once if `urgent`.
+  /// The index in the page of a shareable allocation, if it has been used enough to earn back its
+  /// mappings, or if `urgent`.
   std::optional<uint32_t> offer(Device& device, const Allocation& allocation, bool urgent);
+
+  /// With cold caches this takes up to half a microsecond, so call it while the kernel runs.
+  void count_use(const Allocation& allocation);
 
   /// Withdraws what has been freed. Its memory comes back only when the peers have unmapped it.
   void sweep();
 
  private:
-  static constexpr int kUsesBeforeMapping = 3;
+  static constexpr int kUsesBeforeMapping = 2;
+
+  struct Candidate {
+    uint64_t id;
+    int uses;
+  };
 
   struct Entry {
     uintptr_t base;
-    int uses;
-    std::optional<uint32_t> index;
+    std::optional<uint32_t> index;  ///< none until its first offer
   };
 
   const Backend& backend_;
   Page& page_;
+  /// By address, so that memory which is allocated anew for each call takes no new room.
+  std::unordered_map<uintptr_t, Candidate> candidates_;
   std::unordered_map<uint64_t, Entry> entries_;
 };
 
