@@ -101,19 +101,21 @@ struct Plan {
 
   /// Begins a step. Name all of its sources, then its destinations.
   Plan& step(uint64_t bytes, int lag = 0) {
-    steps.push_back({bytes, static_cast<uint32_t>(operands.size()), 0, 0, static_cast<uint8_t>(lag),
-                     0, false, false});
+    Step& next = steps.emplace_back();
+    next.bytes = bytes;
+    next.first_operand = operands.size();
+    next.lag = lag;
     return *this;
   }
 
   Plan& from(const Operand& source) {
-    operands.push_back(source);
+    add(source);
     ++steps.back().sources;
     return *this;
   }
 
   Plan& to(const Operand& destination) {
-    operands.push_back(destination);
+    add(destination);
     ++steps.back().destinations;
     return *this;
   }
@@ -153,6 +155,17 @@ struct Plan {
 
   [[nodiscard]] std::span<const Operand> destinations(const Step& step) const {
     return std::span(operands).subspan(step.first_operand + step.sources, step.destinations);
+  }
+
+ private:
+  /// Field by field: a whole copy of what has just been stored in parts stalls the CPU, and a plan
+  /// is built for every call.
+  void add(const Operand& operand) {
+    Operand& next = operands.emplace_back();
+    next.kind = operand.kind;
+    next.rank = operand.rank;
+    next.offset = operand.offset;
+    next.port = operand.port;
   }
 };
 

@@ -52,29 +52,24 @@ class Binder {
  private:
   void add_step(const Step& step) {
     if (step.bytes == 0) return;
-    BoundStep bound{step.bytes,
-                    static_cast<uint32_t>(operands_.size()),
-                    kScalesNothing,
-                    step.sources,
-                    0,
-                    step.lag,
-                    0};
-    if (scaled_ == kScalesResult && step.completes) bound.scaled = kScalesResult;
+    const auto first = static_cast<uint32_t>(operands_.size());
+    uint32_t scaled = scaled_ == kScalesResult && step.completes ? kScalesResult : kScalesNothing;
     for (const Operand& source : plan_.sources(step)) {
-      if (scaled_ == 0 && source.kind == Operand::Kind::input)
-        bound.scaled = operands_.size() - bound.first_operand;
+      if (scaled_ == 0 && source.kind == Operand::Kind::input) scaled = operands_.size() - first;
       operands_.push_back(resolve(source, true));
     }
+    uint8_t destinations = 0;
     for (const Operand& destination : plan_.destinations(step)) {
       const BoundOperand operand = resolve(destination, false);
-      const bool onto_itself = step.sources == 1 && bound.scaled == kScalesNothing &&
+      const bool onto_itself = step.sources == 1 && scaled == kScalesNothing &&
                                operand >= kFirstAddress && operand < kEverywhere &&
-                               operand == operands_[bound.first_operand];
+                               operand == operands_[first];
       if (onto_itself) continue;
       operands_.push_back(operand);
-      ++bound.destinations;
+      ++destinations;
     }
-    if (bound.destinations == 0) return operands_.resize(bound.first_operand);
+    if (destinations == 0) return operands_.resize(first);
+    BoundStep bound{step.bytes, first, scaled, step.sources, destinations, step.lag, 0};
     if (route_.multicasts()) move_signals_outward(bound);
     route_.streams ? stream(step, bound) : schedule(step, bound);
   }
@@ -213,7 +208,8 @@ std::vector<Pack> write_body(std::initializer_list<std::span<const std::byte>> p
   program.body_packs = ceil_div(bytes, sizeof(Pack));
   std::vector<Pack> spilled(program.body_packs > Program::kInlinePacks ? program.body_packs : 0);
   auto* next = reinterpret_cast<std::byte*>(spilled.empty() ? program.body : spilled.data());
-  for (const std::span<const std::byte> part : parts) next = std::ranges::copy(part, next).out;
+  for (const std::span<const std::byte> part : parts)
+    next = std::copy_n(part.data(), part.size(), next);
   return spilled;
 }
 
