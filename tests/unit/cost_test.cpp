@@ -64,6 +64,18 @@ TEST(Cost, ARequestIsFloodedOnlyIfItIsVeryLarge) {
   }
 }
 
+/// On 8 ranks it takes 40 to 53 us, and the quickest route 26 to 35.
+TEST(Cost, AShortAlltoallIsDelegatedOnlyIfItsStepsFitInAProgram) {
+  for (const uint64_t block_bytes : {16 * kKiB, 48 * kKiB, 192 * kKiB}) {
+    for (const int ranks : {4, 8, 12}) {
+      const Route route =
+          choose_for(ranks, block_bytes, kH200MemoryRate, true, coll_alltoall).route;
+      EXPECT_EQ(route.delegated() && !route.floods, ranks == 4)
+          << block_bytes << " bytes on " << ranks << " ranks";
+    }
+  }
+}
+
 TEST(Cost, ADelegateRunsTheStepsOfAnAlltoallSideBySide) {
   constexpr uint64_t kBlockBytes = kMiB;
   for (const int ranks : {2, 4, 8}) {

@@ -23,8 +23,10 @@ struct CallCosts {
   double per_delegate;   ///< a rank whose steps another runs: its query, and the binding
   double flood;          ///< a second launch, and no standby
   double request_flood;  ///< more, since a request is there to leave the host free
+  double spill;          ///< to upload a delegate's body that is too long for a program
+  double per_spilled_step;
 };
-constexpr CallCosts kCall = {10.1, 0.27, 1.11, 0.00407, 0.7, 0.144, 1.05, 1.12, 1, 4, 14};
+constexpr CallCosts kCall = {10.1, 0.27, 1.11, 0.00407, 0.7, 0.144, 1.05, 1.12, 1, 4, 14, 3, 0.24};
 
 /// What one block spends on a chunk, by protocol.
 struct ChunkCosts {
@@ -140,9 +142,26 @@ class Model {
     if (route_.greets)
       return time + (route_.parts ? 2 : 1) * (kCall.greeting + local_hop(Protocol::ll));
     if (route_.floods) time += kCall.flood + (situation_.blocking ? 0 : kCall.request_flood);
-    if (route_.delegated()) return time + kCall.per_delegate * (hardware_.sharers - 1);
+    if (route_.delegated())
+      return time + kCall.per_delegate * (hardware_.sharers - 1) + spill_time();
     return route_.zero_copy() && situation_.may_greet() ? time + kCall.stream_query * kernels_
                                                         : time;
+  }
+
+  [[nodiscard]] double steps(const RankWork& work) const {
+    double all = 0;
+    for (const auto& [load, count] : work.loads) all += count;
+    return all;
+  }
+
+  [[nodiscard]] double body_bytes(const RankWork& work) const {
+    return steps(work) * sizeof(BoundStep) + real(work.operands * sizeof(BoundOperand));
+  }
+
+  /// Such a body cannot sprint. Unless it is flooded, every block walks through all of its steps.
+  [[nodiscard]] double spill_time() const {
+    if (on_gpu(&Model::body_bytes) <= sizeof(Program::body)) return 0;
+    return kCall.spill + (route_.floods ? 0 : kCall.per_spilled_step * on_gpu(&Model::steps));
   }
 
   [[nodiscard]] double local_hop(Protocol protocol) const {
