@@ -1,24 +1,36 @@
 // Windows in device memory, which peers map through CUDA IPC.
 #pragma once
 
+#include <functional>
+#include <utility>
+
 #include "transports/transport.hpp"
 
 namespace gpucoll {
 
 class P2pTransport final : public Transport {
  public:
-  explicit P2pTransport(Device& device) : device_(device) {}
+  /// `clear_addresses` is called before a window is shared or opened, since it may lie where a
+  /// freed buffer is still mapped.
+  explicit P2pTransport(
+      Device& device, std::function<void()> clear_addresses = [] {})
+      : device_(device), clear_addresses_(std::move(clear_addresses)) {}
 
   Window create(uint64_t bytes) override {
     const Storage memory = device_.allocate(bytes);
     device_.zero(memory.get(), bytes);
+    clear_addresses_();
     return {memory, device_.share({.base = reinterpret_cast<uintptr_t>(memory.get())})};
   }
 
-  Storage open(const IpcHandle& handle, uint64_t /*bytes*/) override { return device_.map(handle); }
+  Storage open(const IpcHandle& handle, uint64_t /*bytes*/) override {
+    clear_addresses_();
+    return device_.map(handle);
+  }
 
  private:
   Device& device_;
+  std::function<void()> clear_addresses_;
 };
 
 }  // namespace gpucoll

@@ -5,7 +5,8 @@
 namespace gpucoll {
 
 Endpoint::Endpoint(std::unique_ptr<Device> device, const Site& site, const Topology& topology,
-                   Board& board, const gpucoll_settings& settings, int ranks_on_node)
+                   Board& board, Exports& exports, const gpucoll_settings& settings,
+                   int ranks_on_node)
     : device_(std::move(device)),
       topology_(topology),
       board_(board),
@@ -13,8 +14,9 @@ Endpoint::Endpoint(std::unique_ptr<Device> device, const Site& site, const Topol
       ranks_on_node_(ranks_on_node),
       card_index_(board.add_card(device_->info(), site, nic_rate(topology))),
       card_(board.own().cards[card_index_]),
-      wiring_(*device_, card_, settings, ranks_on_node),
+      exports_(exports),
       imports_(*device_),
+      wiring_(make_wiring(card_, ranks_on_node)),
       pool_(*device_),
       pace_(settings) {}
 
@@ -84,6 +86,14 @@ bool Endpoint::streams_drained() const {
 const Run* Endpoint::runs_of(const Piece& piece) const {
   if (!piece.datatype || piece.datatype->runs().size() == 1) return nullptr;
   return piece.datatype->runs_on(*device_, card_.key);
+}
+
+Wiring Endpoint::make_wiring(Card& card, int ranks_on_node) {
+  const auto clear_addresses = [this] {
+    exports_.sweep();
+    if (streams_drained()) imports_.close_withdrawn();  // see `tidy`
+  };
+  return {*device_, clear_addresses, card, settings_, ranks_on_node};
 }
 
 bool Endpoint::serves(const Allocation& home) {

@@ -22,7 +22,7 @@ inline Outlet outlet_of(const gpucoll_settings& settings, bool for_streams) {
 class Endpoint {
  public:
   Endpoint(std::unique_ptr<Device> device, const Site& site, const Topology& topology, Board& board,
-           const gpucoll_settings& settings, int ranks_on_node);
+           Exports& exports, const gpucoll_settings& settings, int ranks_on_node);
 
   [[nodiscard]] Device& device() const { return *device_; }
   [[nodiscard]] int card_index() const { return card_index_; }
@@ -57,6 +57,9 @@ class Endpoint {
   /// Where kernels find the runs of a piece's datatype, if they need more than the first.
   const Run* runs_of(const Piece& piece) const;
 
+  /// For the links of another card on this device.
+  Wiring make_wiring(Card& card, int ranks_on_node);
+
   /// Whether its context is still the one that an allocation names.
   bool serves(const Allocation& home);
   /// Tells the peers that the context is gone.
@@ -79,11 +82,12 @@ class Endpoint {
   int ranks_on_node_;
   int card_index_;
   Card& card_;
+  Exports& exports_;
+  Imports imports_;
   Wiring wiring_;
   std::unique_ptr<Proxy> proxy_;
   bool uses_network_ = false;
   std::vector<std::weak_ptr<Sequencer>> sequencers_;
-  Imports imports_;
   Pool pool_;
   RunQueue queue_;
   Pace pace_;

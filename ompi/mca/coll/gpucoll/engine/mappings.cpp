@@ -69,20 +69,37 @@ const Storage& Imports::open(const Page& owner, const Offer& offer, std::span<co
   if (found != entries_.end() && found->second.allocation == offer.allocation) {
     return found->second.memory;
   }
-  std::vector<Storage> stale;
-  sweep(stale);
-  stale.clear();
+  close_withdrawn();
   Storage memory = device_.map(source.handle);
   return (entries_[&source] = {offer.allocation, std::move(memory)}).memory;
 }
 
+void Imports::close_withdrawn() {
+  if (closed_.valid()) closed_.wait();
+  take_withdrawn();
+}
+
 void Imports::sweep(std::vector<Storage>& garbage) {
+  struct Batch {
+    std::promise<void> closed;  ///< broken after `mappings` have gone, which ends the wait
+    std::vector<Storage> mappings;
+  };
+  const auto batch = std::make_shared<Batch>();
+  batch->mappings = take_withdrawn();
+  if (batch->mappings.empty()) return;
+  closed_ = batch->closed.get_future();
+  garbage.emplace_back(batch, nullptr);
+}
+
+std::vector<Storage> Imports::take_withdrawn() {
+  std::vector<Storage> withdrawn;
   std::erase_if(entries_, [&](const auto& item) {
     const auto& [source, entry] = item;
     if (source->allocation.load(std::memory_order_relaxed) == entry.allocation) return false;
-    garbage.push_back(entry.memory);
+    withdrawn.push_back(entry.memory);
     return true;
   });
+  return withdrawn;
 }
 
 }  // namespace gpucoll

@@ -2,6 +2,8 @@
 // that it has mapped. Both go by allocation id, since an address may be reused at any moment.
 #pragma once
 
+#include <future>
+
 #include "engine/page.hpp"
 
 namespace gpucoll {
@@ -47,7 +49,11 @@ class Imports {
   /// The start of the allocation behind an offer. Refuses one whose `blocks` do not lie within it.
   const Storage& open(const Page& owner, const Offer& offer, std::span<const Block> blocks);
 
-  /// Gives up the mappings that their owners have withdrawn.
+  /// Returns when no mapping that its owner has withdrawn is open. Until then the driver refuses
+  /// to map what the owner has at that address now.
+  void close_withdrawn();
+
+  /// Leaves the closing to whoever releases `garbage`, which must come before the next sweep.
   void sweep(std::vector<Storage>& garbage);
 
  private:
@@ -56,8 +62,11 @@ class Imports {
     Storage memory;
   };
 
+  std::vector<Storage> take_withdrawn();
+
   Device& device_;
   std::unordered_map<const Export*, Entry> entries_;
+  std::future<void> closed_;
 };
 
 }  // namespace gpucoll

@@ -125,8 +125,8 @@ std::shared_ptr<Endpoint> Process::endpoint(const Allocation& home) {
   }
   std::unique_ptr<Device> device = backend->open(context);
   const Site site = site_of(device->info());
-  auto made = std::make_shared<Endpoint>(std::move(device), site, topology(), board, settings,
-                                         job.ranks_on_node);
+  auto made = std::make_shared<Endpoint>(std::move(device), site, topology(), board, exports(),
+                                         settings, job.ranks_on_node);
   return endpoints_[context] = std::move(made);
 }
 

@@ -37,12 +37,13 @@ std::unique_ptr<MulticastGroup> join_multicast(Device& device, const gpucoll_set
   return std::make_unique<MulticastGroup>(device, make, roster.key(), own, sorted);
 }
 
-Wiring::Wiring(Device& device, Card& card, const gpucoll_settings& settings, int ranks_on_node)
+Wiring::Wiring(Device& device, std::function<void()> clear_addresses, Card& card,
+               const gpucoll_settings& settings, int ranks_on_node)
     : device_(device),
       card_(card),
       settings_(settings),
-      fabrics_{Fabric(std::make_unique<P2pTransport>(device), card.key, card.directories[0],
-                      ranks_on_node),
+      fabrics_{Fabric(std::make_unique<P2pTransport>(device, std::move(clear_addresses)), card.key,
+                      card.directories[0], ranks_on_node),
                Fabric(std::make_unique<ShmTransport>(device), card.key, card.directories[1],
                       ranks_on_node)} {}
 

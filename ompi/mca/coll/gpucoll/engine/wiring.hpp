@@ -17,7 +17,9 @@ std::unique_ptr<MulticastGroup> join_multicast(Device& device, const gpucoll_set
 
 class Wiring {
  public:
-  Wiring(Device& device, Card& card, const gpucoll_settings& settings, int ranks_on_node);
+  /// For `clear_addresses` see `P2pTransport`.
+  Wiring(Device& device, std::function<void()> clear_addresses, Card& card,
+         const gpucoll_settings& settings, int ranks_on_node);
 
   /// See `Fabric::link`.
   std::optional<Link> link(TransportKind kind, const Card& peer, Protocol protocol);

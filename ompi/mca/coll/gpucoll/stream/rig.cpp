@@ -27,7 +27,7 @@ Wiring Rig::make_wiring(Purpose purpose) {
   card.device = model.device;
   card.site = model.site;
   card.nic_rate = model.nic_rate;
-  return {endpoint_->device(), card, process_.settings, sized_for(purpose)};
+  return endpoint_->make_wiring(card, sized_for(purpose));
 }
 
 /// Sixteen channels are enough for messages.
