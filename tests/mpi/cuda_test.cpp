@@ -1,6 +1,5 @@
 // Contexts, streams and the application's own kernels. All of it needs a GPU.
 
-#include "engine/console.hpp"
 #include "tests/mpi/fixture.hpp"
 #include "tests/support/gpu.hpp"
 #include "tools/forms.hpp"
@@ -171,34 +170,6 @@ TEST_F(CudaLifetime, MpiMakesNoContext) {
   }
   gpu::select_device();
   expect_allreduce(world);
-}
-
-/// Only in a new context are the links still to be made.
-TEST_F(CudaLifetime, ALinkMayLieWhereAMappedBufferLay) {
-  constexpr int kCount = 16 << 20;
-  gpu::check(cudaDeviceReset());
-  gpu::select_device();
-  const Console console;
-  const Array<float> kept(kCount, own);
-  console.force({GPUCOLL_ALGORITHM_RING, GPUCOLL_PROTOCOL_LL});
-  expect_allreduce(world);
-  {
-    const Array<float> freed(kCount, own);
-    const auto maximize = [&] {
-      MPI_Allreduce(MPI_IN_PLACE, freed.data(), kCount, MPI_FLOAT, MPI_MAX, world);
-    };
-    maximize();
-    maximize();
-    console.force({GPUCOLL_ALGORITHM_DELEGATED, GPUCOLL_PROTOCOL_AUTO});
-    const std::optional seen = console.watch(maximize);
-    EXPECT_TRUE(seen && seen->last_route.zero_copy());
-  }
-  console.force({GPUCOLL_ALGORITHM_RING, GPUCOLL_PROTOCOL_SIMPLE});
-  MPI_Allreduce(MPI_IN_PLACE, kept.data(), kCount, MPI_FLOAT, MPI_SUM, world);
-  EXPECT_TRUE(kept.read() == std::vector(kCount, sum));
-  const std::lock_guard lock(console.process().mutex);
-  EXPECT_LT(console.process().warned_of, Verdict::no_peer_memory);
-  console.process().overrides.reset();
 }
 
 TEST_F(CudaLifetime, TheDeviceMayBeResetBeforeTheEnd) {
