@@ -49,8 +49,8 @@ class Imports {
   /// The start of the allocation behind an offer. Refuses one whose `blocks` do not lie within it.
   const Storage& open(const Page& owner, const Offer& offer, std::span<const Block> blocks);
 
-  /// Returns when no mapping that its owner has withdrawn is open. Until then the driver refuses
-  /// to map what the owner has at that address now.
+  /// Returns when no mapping that its owner has withdrawn is open. Until then the driver may
+  /// refuse to map what the owner has at that address now.
   void close_withdrawn();
 
   /// Leaves the closing to whoever releases `garbage`, which must come before the next sweep.
