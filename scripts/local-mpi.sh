@@ -6,5 +6,5 @@ export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader
 
 # Whether there is a GPU that this build can use. It runs in the build folder.
 has_gpu() {
-  [[ -f kernels/cuda/kernels.fatbin ]] && nvidia-smi -L 2>/dev/null | grep -q '^GPU'
+  [[ -f kernels/cuda/kernels.fatbin ]] && grep -q '^GPU' <(nvidia-smi -L 2>/dev/null)
 }

@@ -81,7 +81,7 @@ expect() {
 
 # Virtual nodes talk over loopback. A UCX without CUDA would complain of the second transport.
 use_loopback() { export UCX_NET_DEVICES=lo UCX_TLS=tcp,cuda_copy UCX_WARN_INVALID_CONFIG=n; }
-has_ucx() { ldd .libs/libgpucoll.so | grep -q libucp; }
+has_ucx() { grep -q libucp <(ldd .libs/libgpucoll.so); }
 
 # shellcheck disable=SC2034
 brevity=${GPUCOLL_BREVITY:-1}
