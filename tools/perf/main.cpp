@@ -136,7 +136,7 @@ int run(int argc, char** argv) {
       !(options.tune.empty() ? sweep(options, node, rank, ranks) : tune(options))) {
     failure = "some results were wrong";
   }
-  if (rank == 0 && !failure.empty()) std::cerr << "gpucoll-perf: " << failure << '\n';
+  if (rank == 0 && !failure.empty()) std::cerr << text("gpucoll-perf: ", failure, '\n');
   MPI_Finalize();
   return failure.empty() ? EXIT_SUCCESS : EXIT_FAILURE;
 }
@@ -148,7 +148,7 @@ int main(int argc, char** argv) {
   try {
     return gpucoll::perf::run(argc, argv);
   } catch (const std::exception& error) {
-    std::cerr << "gpucoll-perf: " << error.what() << '\n';
+    std::cerr << gpucoll::text("gpucoll-perf: ", error.what(), '\n');
     return EXIT_FAILURE;
   }
 }
