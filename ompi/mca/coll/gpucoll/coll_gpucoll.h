@@ -12,6 +12,7 @@ typedef struct {
   struct gpucoll_team* team;
   ompi_communicator_t* rail;       /* null until a collnet needs it */
   mca_coll_base_comm_coll_t stock; /* what the communicator would use without gpucoll */
+  const mca_coll_base_module_t* han; /* among those, if it needs its slots back during a call */
 } mca_coll_gpucoll_module_t;
 
 OBJ_CLASS_DECLARATION(mca_coll_gpucoll_module_t);

@@ -137,18 +137,54 @@ void mca_coll_gpucoll_fill_slots(mca_coll_base_module_t* module) {
   module->coll_reduce_local = reduce_local;
 }
 
+/* Where the coll/han of Open MPI 4.1 cannot serve a communicator, it replaces itself in the
+ * communicator's table and calls through the table again, which would lead back to han for ever.
+ * So han has the slot during its call, and what it leaves there is the stock function from then on.
+ * It moves the reference to the module too. */
+#define CALL_HAN(name, a, b, c)                                                        \
+  case coll_##name: {                                                                  \
+    SWAP(table->coll_##name, stock->coll_##name);                                      \
+    SWAP(table->coll_##name##_module, stock->coll_##name##_module);                    \
+    const int error =                                                                  \
+        table->coll_##name(ALL(ARGUMENTS, a, b, c) comm, table->coll_##name##_module); \
+    SWAP(table->coll_##name, stock->coll_##name);                                      \
+    SWAP(table->coll_##name##_module, stock->coll_##name##_module);                    \
+    return error;                                                                      \
+  }
+#define SWAP(a, b)                 \
+  do {                             \
+    __typeof__(a) const first = a; \
+    a = b;                         \
+    b = first;                     \
+  } while (0)
+
+static int call_han(mca_coll_gpucoll_module_t* module, const struct gpucoll_args* args) {
+  ompi_communicator_t* comm = module->comm;
+  mca_coll_base_comm_coll_t* table = comm->c_coll;
+  mca_coll_base_comm_coll_t* stock = &module->stock;
+  const struct gpucoll_side* send = &args->send;
+  const struct gpucoll_side* recv = &args->recv;
+  switch (args->collective) {
+    SIGNATURES(CALL_HAN)
+    default: return MPI_ERR_INTERN;
+  }
+}
+
 int mca_coll_gpucoll_call_stock(void* module, const struct gpucoll_args* args, void** request) {
   ompi_communicator_t* comm = ((mca_coll_gpucoll_module_t*)module)->comm;
   const mca_coll_base_comm_coll_t* stock = &((mca_coll_gpucoll_module_t*)module)->stock;
   const struct gpucoll_side* send = &args->send;
   const struct gpucoll_side* recv = &args->recv;
   ompi_request_t** result = (ompi_request_t**)request;
+  const mca_coll_base_module_t* han = ((mca_coll_gpucoll_module_t*)module)->han;
 
 #define STOCK(slot, ...) stock->coll_##slot(__VA_ARGS__, stock->coll_##slot##_module)
 #define CALL(name, a, b, c)                                                                  \
   case coll_##name:                                                                          \
     switch (args->form) {                                                                    \
-      case GPUCOLL_BLOCKING: return STOCK(name, ALL(ARGUMENTS, a, b, c) comm);               \
+      case GPUCOLL_BLOCKING:                                                                 \
+        if (stock->coll_##name##_module == han) return call_han(module, args);               \
+        return STOCK(name, ALL(ARGUMENTS, a, b, c) comm);                                    \
       case GPUCOLL_NONBLOCKING: return STOCK(i##name, ALL(ARGUMENTS, a, b, c) comm, result); \
       default: return STOCK(name##_init, ALL(ARGUMENTS, a, b, c) comm, args->info, result);  \
     }

@@ -70,7 +70,8 @@ static void neighbors(void* module, int* sources, int* destinations) {
 
 static struct gpucoll_team* team(void* object) {
   const mca_coll_base_comm_coll_t* table = ((ompi_communicator_t*)object)->c_coll;
-  mca_coll_base_module_t* module = table != NULL ? table->coll_allreduce_module : NULL;
+  /* Not a blocking slot, which coll/han may have while another thread is in a call. */
+  mca_coll_base_module_t* module = table != NULL ? table->coll_iallreduce_module : NULL;
   const bool ours =
       module != NULL && module->super.obj_class == OBJ_CLASS(mca_coll_gpucoll_module_t);
   return ours ? ((mca_coll_gpucoll_module_t*)module)->team : NULL;

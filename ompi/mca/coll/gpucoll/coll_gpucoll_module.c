@@ -11,6 +11,7 @@ static void construct(mca_coll_gpucoll_module_t* module) {
   module->comm = NULL;
   module->team = NULL;
   module->rail = NULL;
+  module->han = NULL;
   memset(&module->stock, 0, sizeof module->stock);
 }
 
@@ -32,11 +33,20 @@ static bool retain_stock(mca_coll_base_module_t* stock) {
   return stock != NULL;
 }
 
+static const mca_coll_base_module_t* find_han(const ompi_communicator_t* comm) {
+  mca_coll_base_avail_coll_t* each = NULL;
+  OPAL_LIST_FOREACH(each, comm->c_coll->module_list, mca_coll_base_avail_coll_t) {
+    if (strcmp(each->ac_component_name, "han") == 0) return each->ac_module;
+  }
+  return NULL;
+}
+
 /* Modules are enabled from the lowest priority up, so the communicator has the stock ones now. */
 static int enable(mca_coll_base_module_t* base, ompi_communicator_t* comm) {
   mca_coll_gpucoll_module_t* module = (mca_coll_gpucoll_module_t*)base;
   module->comm = comm;
   module->stock = *comm->c_coll;
+  if (OMPI_MAJOR_VERSION == 4) module->han = find_han(comm);
 #define SLOT(name) \
   if (!retain_stock(module->stock.coll_##name##_module)) base->coll_##name = NULL;
   ALL_SLOTS
