@@ -110,6 +110,9 @@ libgpucoll_engine_la_SOURCES = $(kernel_headers) \
   ompi/mca/coll/gpucoll/tuning/choice.cpp ompi/mca/coll/gpucoll/tuning/choice.hpp \
   ompi/mca/coll/gpucoll/tuning/cluster_route.cpp ompi/mca/coll/gpucoll/tuning/cost.cpp \
   ompi/mca/coll/gpucoll/tuning/cost.hpp ompi/mca/coll/gpucoll/tuning/node_route.cpp \
+  ompi/mca/coll/gpucoll/tuning/grammar.cpp ompi/mca/coll/gpucoll/tuning/grammar.hpp \
+  ompi/mca/coll/gpucoll/tuning/parameters.cpp ompi/mca/coll/gpucoll/tuning/parameters.h \
+  ompi/mca/coll/gpucoll/tuning/spelling.cpp ompi/mca/coll/gpucoll/tuning/spelling.hpp \
   ompi/mca/coll/gpucoll/tuning/route.cpp ompi/mca/coll/gpucoll/tuning/route.hpp \
   ompi/mca/coll/gpucoll/tuning/rules.cpp ompi/mca/coll/gpucoll/tuning/rules.hpp \
   ompi/mca/coll/gpucoll/tuning/settings.h ompi/mca/coll/gpucoll/tuning/situation.cpp \
@@ -179,6 +182,7 @@ mca_coll_gpucoll_la_SOURCES = \
   ompi/mca/coll/gpucoll/coll_gpucoll_module.c ompi/mca/coll/gpucoll/coll_gpucoll_params.c \
   ompi/mca/coll/gpucoll/coll_gpucoll_rail.c ompi/mca/coll/gpucoll/coll_gpucoll_request.c \
   ompi/mca/coll/gpucoll/coll_gpucoll_info.c ompi/mca/coll/gpucoll/coll_gpucoll_pvars.c \
+  ompi/mca/coll/gpucoll/coll_gpucoll_files.c ompi/mca/coll/gpucoll/coll_gpucoll_selection.c \
   ompi/mca/coll/gpucoll/compat.h \
   ompi/mca/coll/gpucoll/fallback/ompi/mpi/fortran/base/fint_2_int.h
 

@@ -41,6 +41,7 @@ tests_unit_tests_SOURCES = \
   tests/unit/dropped_stream_test.cpp tests/unit/limits_test.cpp tests/unit/main.cpp \
   tests/unit/multicast_test.cpp tests/unit/plans_test.cpp tests/unit/problem.cpp \
   tests/unit/problem.hpp tests/unit/rules_test.cpp tests/unit/run_queue_test.cpp \
+  tests/unit/parameters_test.cpp \
   tests/unit/strict_driver.cpp tests/unit/strict_driver.hpp tests/unit/topology_test.cpp
 
 tests_mpi_tests_CPPFLAGS = $(test_cppflags)

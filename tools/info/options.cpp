@@ -1,6 +1,8 @@
 #include "tools/info/options.hpp"
 
+#include "kernels/error.hpp"
 #include "tools/sizes.hpp"
+#include "tuning/parameters.h"
 
 namespace gpucoll::info {
 namespace {
@@ -12,19 +14,22 @@ int place_of(std::span<const char* const> names, const std::string& name) {
   return static_cast<int>(std::ranges::find(names, name) - names.begin());
 }
 
-CLI::Option* add_choice(CLI::App& app, const std::string& name, int& value, const std::string& help,
-                        std::span<const char* const> names) {
-  return app
-      .add_option_function<std::string>(
-          name, [&value, names](const std::string& given) { value = place_of(names, given); }, help)
-      ->transform(
-          CLI::IsMember(std::vector<std::string>(names.begin(), names.end()), CLI::ignore_case));
+/// An option with the name and the values of a parameter.
+void add_parameter(CLI::App& app, const char* name, gpucoll_settings& settings) {
+  const gpucoll_parameter* parameter = gpucoll_parameter_named(name);
+  const auto read = [parameter, &settings](std::string given) {
+    if (gpucoll_parameter_read(parameter, given.data(), &settings)) return;
+    throw CLI::ValidationError(
+        text("--", parameter->name),
+        text('"', given.c_str(), "\" is a bad value. Valid values: ", parameter->valid));
+  };
+  app.add_option_function<std::string>(text("--", name), read,
+                                       text("As coll_gpucoll_", name, ": ", parameter->valid));
 }
 
 }  // namespace
 
 std::optional<int> parse(int argc, char** argv, bool talkative, Options& options) {
-  static constexpr std::array kNvlsNames = {"auto", "off"};
   std::vector<std::string> all(kCollectiveNames.begin(),
                                kCollectiveNames.begin() + coll_reduce_local);
   std::erase(all, "barrier");
@@ -50,11 +55,8 @@ std::optional<int> parse(int argc, char** argv, bool talkative, Options& options
       ->delimiter(',')
       ->transform(CLI::IsMember(choices, CLI::ignore_case));
   add_sizes(app, options, kMostGib);
-  add_choice(app, "--algorithm", options.settings.algorithm, "As coll_gpucoll_algorithm",
-             kAlgorithmNames);
-  add_choice(app, "--protocol", options.settings.protocol, "As coll_gpucoll_protocol",
-             kProtocolNames);
-  add_choice(app, "--nvls", options.settings.nvls, "As coll_gpucoll_nvls", kNvlsNames);
+  for (const char* name : {"algorithm", "protocol", "nvls"})
+    add_parameter(app, name, options.settings);
   app.add_option("--tuning-file", options.tuning_file, "As coll_gpucoll_tuning_file");
   const std::vector<CLI::Option*> others = app.get_options();
   CLI::Option* self_test =

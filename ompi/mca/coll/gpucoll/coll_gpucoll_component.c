@@ -1,7 +1,6 @@
 /* The component: what Open MPI loads, opens and asks for modules. */
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "coll_gpucoll.h"
 
@@ -16,30 +15,6 @@ static void retain(void* object) { OBJ_RETAIN(object); }
 static void release(void* object) { OBJ_RELEASE(object); }
 static void progress(void) { opal_progress(); }
 static bool thread_multiple(void) { return ompi_mpi_thread_multiple; }
-
-/* `--mca coll gpucoll` names no other component, but every communicator needs the stock ones. So
- * open them as if all but gpucoll had been asked for, and add them to the framework's list. */
-static int open_stock_components(void) {
-  static char all_others[] = "^gpucoll";
-  mca_base_framework_t* coll = &ompi_coll_base_framework;
-  if (coll->framework_selection == NULL || strcmp(coll->framework_selection, "gpucoll") != 0) {
-    return OMPI_SUCCESS;
-  }
-  mca_base_framework_t others = *coll;
-  others.framework_selection = all_others;
-  OBJ_CONSTRUCT(&others.framework_components, opal_list_t);
-  OBJ_CONSTRUCT(&others.framework_failed_components, opal_list_t);
-  int status = mca_base_framework_components_register(&others, MCA_BASE_REGISTER_DEFAULT);
-  if (status == OMPI_SUCCESS) {
-    status = mca_base_framework_components_open(&others, MCA_BASE_OPEN_DEFAULT);
-  }
-  /* At the front, where the loop that is opening gpucoll has been already. */
-  opal_list_join(&coll->framework_components, opal_list_get_first(&coll->framework_components),
-                 &others.framework_components);
-  OBJ_DESTRUCT(&others.framework_components);
-  OPAL_LIST_DESTRUCT(&others.framework_failed_components);
-  return status;
-}
 
 /* To go on without gpucoll would be to crash later, on the first device buffer. */
 static void end_job(void) {
@@ -80,7 +55,8 @@ static int open_engine(void) {
 
 static int open_component(void) {
   if (!settings_valid) end_job();
-  const int status = open_stock_components();
+  if (OPAL_PROC_MY_NAME.vpid == 0) mca_coll_gpucoll_check_names();
+  const int status = mca_coll_gpucoll_open_stock_components();
   return status != OMPI_SUCCESS || settings.priority < 0 ? status : open_engine();
 }
 
@@ -97,11 +73,15 @@ static int close_component(void) {
 static int init_query(bool progress_threads, bool mpi_threads) {
   (void)progress_threads;
   (void)mpi_threads;
-  return engine_open ? OMPI_SUCCESS : OMPI_ERR_NOT_AVAILABLE;
+  if (!engine_open) return OMPI_ERR_NOT_AVAILABLE;
+  mca_coll_gpucoll_win_ties();
+  return OMPI_SUCCESS;
 }
 
 static mca_coll_base_module_t* comm_query(ompi_communicator_t* comm, int* priority) {
-  (void)comm;
+  /* MPI_Init selects for MPI_COMM_SELF once MPI_COMM_WORLD has all its modules. */
+  if (comm == MPI_COMM_SELF && OPAL_PROC_MY_NAME.vpid == 0)
+    mca_coll_gpucoll_check_rank(MPI_COMM_WORLD);
   *priority = settings.priority;
   return mca_coll_gpucoll_module_create();
 }

@@ -1,8 +1,7 @@
 /* A communicator's info keys. Each is "gpucoll_" and the name of the parameter that it overrules.
  */
 
-#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for asprintf */
-#include <ctype.h>
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for asprintf and strcasestr */
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
@@ -10,16 +9,14 @@
 #include "coll_gpucoll.h"
 
 #define PREFIX "gpucoll_"
-#define NUMBER(name) {PREFIX #name, offsetof(struct gpucoll_settings, name)},
+#define KEY(name) PREFIX #name,
 
-static const char devices_key[] = PREFIX "net_devices";
-static const struct {
-  const char* key;
-  size_t offset;
-} numbers[] = {GPUCOLL_COMMON_SETTINGS(NUMBER) NUMBER(traffic_class)};
-enum { NUMBERS = sizeof numbers / sizeof numbers[0] };
+static const char* const keys[] = {GPUCOLL_COMMON_SETTINGS(KEY) KEY(traffic_class)
+                                       KEY(net_devices)};
+enum { KEYS = sizeof keys / sizeof keys[0] };
 
-static atomic_uint epoch;
+/* It begins above the engine's, so that a communicator with only misspelt keys is read too. */
+static atomic_uint epoch = 1;
 
 unsigned mca_coll_gpucoll_info_epoch(void) { return epoch; }
 
@@ -35,43 +32,60 @@ static gpucoll_info_text accept_key(opal_infosubscriber_t* comm, gpucoll_info_te
 }
 
 void mca_coll_gpucoll_subscribe(ompi_communicator_t* comm) {
-  for (int i = 0; i <= NUMBERS; ++i) {
-    opal_infosubscribe_subscribe(&comm->super,
-                                 (gpucoll_info_text)(i < NUMBERS ? numbers[i].key : devices_key),
-                                 "", accept_key);
-  }
+  for (int i = 0; i < KEYS; ++i)
+    opal_infosubscribe_subscribe(&comm->super, (gpucoll_info_text)keys[i], "", accept_key);
 }
 
-/* Without blanks around it. Returns false if that leaves nothing. */
-static bool read_key(ompi_communicator_t* comm, const char* key, char value[MPI_MAX_INFO_VAL + 1]) {
-  if (!gpucoll_info_get(comm->super.s_info, key, value)) return false;
-  const char* begin = value;
-  while (isspace((unsigned char)*begin)) ++begin;
-  size_t length = strlen(begin);
-  while (length > 0 && isspace((unsigned char)begin[length - 1])) --length;
-  memmove(value, begin, length);
-  value[length] = '\0';
-  return length > 0;
+/* The key for a parameter, or null if it has none. */
+static const char* key_of(const struct gpucoll_parameter* parameter) {
+  for (int i = 0; i < KEYS && parameter != NULL; ++i) {
+    if (strcmp(keys[i] + strlen(PREFIX), parameter->name) == 0) return keys[i];
+  }
+  return NULL;
+}
+
+/* MPI has unknown keys ignored, so they get a warning and no error. Only the first communicator
+ * with such keys gets it, since a program may make thousands alike. */
+static void check_keys(opal_info_t* info) {
+  static atomic_bool warned;
+  if (warned) return;
+  char key[MPI_MAX_INFO_KEY + 1];
+  char** reported = NULL;
+  int count = 0;
+  opal_info_get_nkeys(info, &count);
+  for (int i = 0; i < count && gpucoll_info_key(info, i, key); ++i) {
+    if (strcasestr(key, "gpucol") == NULL) continue;
+    const char* meant = key_of(mca_coll_gpucoll_meant_by(key));
+    if ((meant != NULL && strcmp(key, meant) == 0) || !gpucoll_add_new(&reported, key)) continue;
+    warned = true;
+    fprintf(stderr, "gpucoll: %s is not an info key, and is ignored.%s%s%s\n", key,
+            meant != NULL ? " Did you mean " : "", meant != NULL ? meant : "",
+            meant != NULL ? "?" : "");
+  }
+  opal_argv_free(reported);
 }
 
 bool mca_coll_gpucoll_read_info(void* module, struct gpucoll_settings* settings, char** complaint) {
-  ompi_communicator_t* comm = ((mca_coll_gpucoll_module_t*)module)->comm;
-  char value[MPI_MAX_INFO_VAL + 1];
-  bool found = read_key(comm, devices_key, value);
-  if (found) settings->net_devices = strdup(value);
-  for (int i = 0; i < NUMBERS && *complaint == NULL; ++i) {
-    if (!read_key(comm, numbers[i].key, value)) continue;
+  opal_info_t* info = ((mca_coll_gpucoll_module_t*)module)->comm->super.s_info;
+  if (info == NULL) return false;
+  if (OPAL_PROC_MY_NAME.vpid == 0) check_keys(info);
+  bool found = false;
+  for (int i = 0; i < KEYS && *complaint == NULL; ++i) {
+    char value[MPI_MAX_INFO_VAL + 1];
+    if (!gpucoll_info_get(info, keys[i], value) || value[strspn(value, " \t\r\n")] == '\0')
+      continue;
     found = true;
-    int* setting = (int*)((char*)settings + numbers[i].offset);
-    char* valid = mca_coll_gpucoll_parse_setting(numbers[i].key + strlen(PREFIX), value, setting);
-    if (valid != NULL && asprintf(complaint, "the info key %s has a bad value. Valid values: %s.",
-                                  numbers[i].key, valid) < 0)
+    const char* name = keys[i] + strlen(PREFIX);
+    const struct gpucoll_parameter* parameter = gpucoll_parameter_named(name);
+    if (!gpucoll_parameter_read(parameter, value, settings) &&
+        asprintf(complaint, "the info key " PREFIX GPUCOLL_BAD_VALUE, name, value,
+                 parameter->valid) < 0)
       *complaint = NULL;
-    free(valid);
+    if (settings->net_devices == value) settings->net_devices = strdup(value);
     /* A key also goes before the parameters for single collectives. */
-    if (setting == &settings->algorithm)
+    if (strcmp(name, "algorithm") == 0)
       memset(settings->algorithm_of, 0, sizeof settings->algorithm_of);
-    if (setting == &settings->protocol)
+    if (strcmp(name, "protocol") == 0)
       memset(settings->protocol_of, 0, sizeof settings->protocol_of);
   }
   return found;

@@ -19,8 +19,12 @@
 #include "ompi/runtime/mpiruntime.h"
 #include "opal/datatype/opal_convertor.h"
 #include "opal/mca/base/mca_base_pvar.h"
+#include "opal/mca/base/mca_base_vari.h"
+#include "opal/mca/installdirs/installdirs.h"
 #include "opal/runtime/opal.h"
 #include "opal/runtime/opal_progress.h"
+#include "opal/util/argv.h"
+#include "opal/util/opal_environ.h"
 #include "opal/util/proc.h"
 
 #if OMPI_MAJOR_VERSION == 4 && OMPI_MINOR_VERSION == 1
@@ -47,6 +51,15 @@ static inline bool gpucoll_info_get(opal_info_t* info, const char* key, char* va
   int found = 0;
   opal_info_get(info, key, MPI_MAX_INFO_VAL, value, &found);
   return found != 0;
+}
+
+/* This version keeps a key that nobody has subscribed to only under a prefix. */
+static inline bool gpucoll_info_key(opal_info_t* info, int index, char* key) {
+  if (opal_info_get_nthkey(info, index, key) != OPAL_SUCCESS) return false;
+  const size_t prefix = strlen(OPAL_INFO_SAVE_PREFIX);
+  if (strncmp(key, OPAL_INFO_SAVE_PREFIX, prefix) == 0)
+    memmove(key, key + prefix, strlen(key + prefix) + 1);
+  return true;
 }
 
 static inline void gpucoll_await_job(void) {}
@@ -77,6 +90,14 @@ static inline bool gpucoll_info_get(opal_info_t* info, const char* key, char* va
   opal_info_get(info, key, &text, &found);
   if (found == 0) return false;
   snprintf(value, MPI_MAX_INFO_VAL + 1, "%s", text->string);
+  OBJ_RELEASE(text);
+  return true;
+}
+
+static inline bool gpucoll_info_key(opal_info_t* info, int index, char* key) {
+  opal_cstring_t* text = NULL;
+  if (opal_info_get_nthkey(info, index, &text) != OPAL_SUCCESS) return false;
+  snprintf(key, MPI_MAX_INFO_KEY + 1, "%s", text->string);
   OBJ_RELEASE(text);
   return true;
 }

@@ -50,7 +50,8 @@ struct Absentees {
   }
 };
 
-std::string stall(const std::string& call, const Team& team, int seconds, const std::string& whom) {
+std::string stall(const std::string& call, const Team& team, double seconds,
+                  const std::string& whom) {
   return text(call, " on ", team.size(), " ranks", team.label(), " has waited ", seconds, " s for ",
               whom);
 }
@@ -58,7 +59,7 @@ std::string stall(const std::string& call, const Team& team, int seconds, const 
 }  // namespace
 
 std::shared_ptr<void> watch_stock_call(Process& process, Team& team, const Signature& signature) {
-  const std::chrono::seconds patience(process.settings.warn_after);
+  const std::chrono::duration<double> patience(process.settings.warn_after);
   const std::lock_guard lock(process.mutex);
   if (patience.count() == 0 || team.size() == 1 || !team.reach()) return nullptr;
   const Lane& lane = team.lane(GPUCOLL_BLOCKING);
@@ -72,7 +73,7 @@ std::shared_ptr<void> watch_stock_call(Process& process, Team& team, const Signa
     }
     if (!absent.leave_word_to(team.index())) return;
     const std::string whom = absent.describe(process, team);
-    say(stall("staged " + signature.describe(), team, static_cast<int>(patience.count()),
+    say(stall("staged " + signature.describe(), team, patience.count(),
               !whom.empty() ? whom : "another node, or a rank that has made the call"));
   });
 }
@@ -94,14 +95,14 @@ void Watch::inspect(const Process& process, Team& team, const Scene& scene) {
     throw Error(Error::Kind::remote, "another call has failed on rank ", spoiler,
                 ", and has spoiled the links to it");
   }
-  const auto has_waited = [&](int seconds) {
-    return seconds > 0 && inspected_ - begun_ >= std::chrono::seconds(seconds);
+  const auto has_waited = [&](double seconds) {
+    return seconds > 0 && inspected_ - begun_ >= std::chrono::duration<double>(seconds);
   };
   const Agreement* agreement = scene.agreement;
   const Absentees absent = agreement != nullptr
                                ? Absentees{agreement->absent(), agreement->awaited_nodes()}
                                : Absentees{};
-  const auto report = [&](int seconds) {
+  const auto report = [&](double seconds) {
     const std::string whom = absent.describe(process, team);
     return stall(
         scene.call, team, seconds,

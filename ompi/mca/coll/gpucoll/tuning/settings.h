@@ -1,4 +1,4 @@
-/* What users can set. Open MPI's parameter system writes straight into this struct. */
+/* What users can set. parameters.h reads their values into this struct. */
 #ifndef GPUCOLL_TUNING_SETTINGS_H
 #define GPUCOLL_TUNING_SETTINGS_H
 
@@ -33,8 +33,7 @@ enum gpucoll_backend { GPUCOLL_BACKEND_CUDA, GPUCOLL_BACKEND_CPU, GPUCOLL_BACKEN
 enum gpucoll_collective { GPUCOLL_COLLECTIVES(GPUCOLL_ENUMERATOR) coll_reduce_local };
 #undef GPUCOLL_ENUMERATOR
 
-/* As parameters and tuning files name them. Their numbers are valid values too, so the lists only
- * grow. */
+/* As parameters and tuning files name them. */
 #define GPUCOLL_ALGORITHMS(X)       \
   X(AUTO, auto)                     \
   X(RING, ring)                     \
@@ -93,6 +92,9 @@ enum gpucoll_collnet { GPUCOLL_COLLNET_AUTO, GPUCOLL_COLLNET_ON, GPUCOLL_COLLNET
   X(min_channels)                  \
   X(nvls_channels) X(net_channels) X(cluster_size) X(collnet) X(reproducible) X(share)
 
+#define GPUCOLL_DEFAULT_STANDBY 50
+#define GPUCOLL_DEFAULT_WARN_AFTER 60
+
 struct gpucoll_settings {
   int priority;
   int backend;
@@ -114,7 +116,7 @@ struct gpucoll_settings {
   int share;
   char* net_devices;
   int traffic_class;
-  int standby;
+  int standby; /* microseconds */
   int gpu_sharing;
   int p2p_level;
   int gdr;
@@ -122,8 +124,8 @@ struct gpucoll_settings {
   int virtual_nodes;
   char* topology_file;
   char* topology_save;
-  int warn_after;
-  int timeout;
+  double warn_after; /* seconds, as is the next */
+  double timeout;
   int verbose;
   int stats;
   int cpu_devices;
