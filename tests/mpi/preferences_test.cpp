@@ -1,5 +1,6 @@
 // Each info key has its effect, on its communicator alone.
 
+#include "engine/console.hpp"
 #include "tests/mpi/stream_fixture.hpp"
 #include "tests/mpi/usage.hpp"
 
@@ -48,6 +49,35 @@ TEST_F(Preferences, AlgorithmAndProtocolOverruleTheParameters) {
   expect_log(10, "tree/ll");
   renew({});
   expect_log(10, "ring/");
+}
+
+/// Whether a sum of 4 KiB comes to work on the peers' buffers, which are offered after a few uses.
+bool maps_small_buffers(const Console& console, MPI_Comm comm) {
+  const Array<float> buffer(1024, 0);
+  const auto call = [&] {
+    MPI_Allreduce(MPI_IN_PLACE, buffer.data(), 1024, MPI_FLOAT, MPI_SUM, comm);
+  };
+  for (int use = 0; use < 4; ++use) call();
+  const std::optional seen = console.watch(call);
+  console.process().overrides.reset();
+  return seen && seen->last_route.zero_copy();
+}
+
+TEST_F(Preferences, ARuleCanAskForZeroCopyOnSmallBuffers) {
+  const Console console;
+  // A tuning file is read only in MPI_Init.
+  auto& rules = const_cast<Rules&>(console.process().rules);
+  const Rules given = std::exchange(
+      rules,
+      {{.collective = coll_allreduce, .max_bytes = 4096, .wish = {GPUCOLL_ALGORITHM_ZERO_COPY}}});
+  EXPECT_TRUE(maps_small_buffers(console, world));
+  rules = given;
+}
+
+TEST_F(Preferences, AToolCanForceZeroCopyOnSmallBuffers) {
+  const Console console;
+  console.force({GPUCOLL_ALGORITHM_ZERO_COPY});
+  EXPECT_TRUE(maps_small_buffers(console, world));
 }
 
 TEST_F(Preferences, ChannelsBoundTheBlocks) {
@@ -111,7 +141,7 @@ TEST_F(Preferences, BadAndDifferingValuesAreErrors) {
         << gpucoll_last_error();
   };
   expect_refusal({{"algorithm", "rnig"}},
-                 "gpucoll_algorithm has a bad value. Valid values: auto, ring");
+                 R"(gpucoll_algorithm has a bad value, "rnig". Valid values: auto, ring)");
   expect_refusal({{"channels", "4x"}}, "whole numbers from 0 to 256");
   expect_refusal({{"cluster_size", "-1"}}, "from 0 to 8");
   expect_refusal({{"channels", rank == ranks - 1 ? "2" : "3"}}, "info keys differ");

@@ -56,6 +56,11 @@ TEST_F(TuningFile, ReadsAsPeopleSaveIt) {
   EXPECT_NE(fingerprint({}), fingerprint(clean));
 }
 
+TEST_F(TuningFile, TakesTheSpellingsOfNccl) {
+  EXPECT_EQ(read(file_of(R"({"collective": "bcast", "algorithm": "NVLSTree"})")),
+            read(file_of(R"({"collective": "bcast", "algorithm": "nvls_tree"})")));
+}
+
 TEST_F(TuningFile, ThatIsBadGetsThePlaceAndTheCause) {
   const auto expect = [&](const std::string& contents, const std::string& part) {
     const std::string said = complaint(contents);
@@ -68,7 +73,7 @@ TEST_F(TuningFile, ThatIsBadGetsThePlaceAndTheCause) {
   expect(R"({"version": 2, "rules": []})", "version");
   expect(file_of("{}"), "rules[0] lacks");
   expect(second(R"("algorithm": "rnig")"),
-         R"(rules[1].algorithm is "rnig", and must be one of ["auto",)");
+         R"(rules[1].algorithm is "rnig", and must be one of auto, ring,)");
   expect(second(R"("chanels": 4)"), "chanels");
   expect(second(R"("channels": 0)"), "rules[1].channels must be a whole number from 1 to 256");
   expect(second(R"("min_bytes": 9, "max_bytes": 8)"),
@@ -116,6 +121,35 @@ TEST(Wish, ComesFromTheCollectiveThenTheGeneralParameterThenTheFirstRule) {
   settings.algorithm_of[coll_reduce] = GPUCOLL_ALGORITHM_RING;
   EXPECT_EQ(wish(coll_bcast, 200), tree);
   EXPECT_EQ(wish(coll_reduce, 200), ring);
+}
+
+TEST(Wish, ThatNeedsOffersIsForeseenByEveryRank) {
+  const Cluster cluster = Cluster::even(1, 4);
+  const gpucoll_settings settings{};
+  Draw draw({2});
+  int needed = 0;
+  for (int round = 0; round < 5000; ++round) {
+    Rules rules(draw.between(0, 5));
+    for (Rule& rule : rules) {
+      rule = {draw.among({coll_allreduce, coll_alltoallv}), draw.among({0, 0, 4, 8}),
+              draw.among({0, 1, 2})};
+      rule.min_bytes = draw.between(0, 20);
+      rule.max_bytes = rule.min_bytes + draw.between(0, 20);
+      rule.wish = {draw.among(
+          {GPUCOLL_ALGORITHM_RING, GPUCOLL_ALGORITHM_ZERO_COPY, GPUCOLL_ALGORITHM_DELEGATED})};
+    }
+    const int largest = draw.between(1, 40);
+    const auto needs = [&](gpucoll_collective collective) {
+      return find_wish(settings, rules, plain_situation(collective, cluster, {}, largest))
+          .needs_offers();
+    };
+    ASSERT_EQ(may_need_offers(settings, rules, {}, coll_allreduce, 4, largest),
+              needs(coll_allreduce));
+    if (!needs(coll_alltoallv)) continue;
+    ++needed;
+    ASSERT_TRUE(may_need_offers(settings, rules, {}, coll_alltoallv, 4, draw.between(1, largest)));
+  }
+  EXPECT_GT(needed, 100);
 }
 
 }  // namespace

@@ -91,7 +91,9 @@ void Flight::describe_buffers(bool time_sliced) {
   const uint64_t bytes = std::max(input_.largest_block_bytes(), output_.largest_block_bytes());
   const bool wanted = team_.size() > 1 && team_.fallback < Verdict::no_zero_copy &&
                       (time_sliced || worth_mapping(bytes, team_.size()) ||
-                       forced_wish(edition_.settings, signature_.collective).needs_offers());
+                       may_need_offers(edition_.settings, process_.rules,
+                                       process_.overrides ? process_.overrides->wish : std::nullopt,
+                                       signature_.collective, team_.size(), bytes));
   const bool urgent = time_sliced || form_ == GPUCOLL_PERSISTENT;
   counts_uses_ = wanted && !urgent;
   const auto describe = [&](Buffer& buffer, std::span<Block> blocks) {

@@ -1,6 +1,7 @@
 #include "tuning/rules.hpp"
 
 #include "files/json_file.hpp"
+#include "tuning/grammar.hpp"
 
 namespace gpucoll {
 namespace {
@@ -15,15 +16,19 @@ Rule read(const Field& field) {
   const auto number = [&](const char* key, auto& value, int64_t least, int64_t most) {
     if (field.has(key)) value = field[key].number(least, most);
   };
-  const auto choice = [&]<class T>(const char* key, T& value, std::span<const char* const> names) {
-    if (field.has(key)) value = static_cast<T>(field[key].choice(names));
+  const auto choice = [&]<class T>(const char* key, T& value, const Grammar& grammar) {
+    if (!field.has(key)) return;
+    const std::optional read = grammar.read(field[key].name());
+    field[key].require(read.has_value(), "is ", field[key].value, ", and must be one of ",
+                       grammar.valid);
+    value = static_cast<T>(*read);
   };
   number("ranks", rule.ranks, 1, INT_MAX);
   number("nodes", rule.nodes, 1, rule.ranks > 0 ? rule.ranks : INT_MAX);
   number("min_bytes", rule.min_bytes, 0, Rule::kAnyBytes);
   number("max_bytes", rule.max_bytes, rule.min_bytes, Rule::kAnyBytes);
-  choice("algorithm", rule.wish.algorithm, kAlgorithmNames);
-  choice("protocol", rule.wish.protocol, kProtocolNames);
+  choice("algorithm", rule.wish.algorithm, grammar::kAlgorithm);
+  choice("protocol", rule.wish.protocol, grammar::kProtocol);
   number("channels", rule.wish.most_channels, 1, kMaxChannels);
   number("chunk_bytes", rule.wish.most_chunk_bytes, kChunkGranule, Method::kAnyChunkBytes);
   return rule;
@@ -53,9 +58,13 @@ std::string write(const Rules& rules) {
 
 }  // namespace
 
+bool Rule::covers(gpucoll_collective call, int call_ranks, int call_nodes) const {
+  return collective == call && (ranks == 0 || ranks == call_ranks) &&
+         (nodes == 0 || nodes == call_nodes);
+}
+
 bool Rule::matches(const Situation& situation) const {
-  return collective == situation.collective && (ranks == 0 || ranks == situation.ranks()) &&
-         (nodes == 0 || nodes == situation.cluster->nodes()) &&
+  return covers(situation.collective, situation.ranks(), situation.cluster->nodes()) &&
          min_bytes <= situation.largest_block_bytes && situation.largest_block_bytes <= max_bytes;
 }
 
@@ -83,6 +92,24 @@ Wish forced_wish(const gpucoll_settings& settings, gpucoll_collective collective
   return {
       static_cast<gpucoll_algorithm>(first(settings.algorithm_of[collective], settings.algorithm)),
       static_cast<gpucoll_protocol>(first(settings.protocol_of[collective], settings.protocol))};
+}
+
+bool may_need_offers(const gpucoll_settings& settings, const Rules& rules,
+                     const std::optional<Wish>& imposed, gpucoll_collective collective, int ranks,
+                     uint64_t own_block_bytes) {
+  if (imposed) return imposed->needs_offers();
+  const Wish forced = forced_wish(settings, collective);
+  if (rules.empty() || forced != Wish{}) return forced.needs_offers();
+  const uint64_t most_bytes = is_regular(collective) ? own_block_bytes : Rule::kAnyBytes;
+  for (const Rule& rule : rules) {
+    if (!rule.covers(collective, ranks, 1) || rule.max_bytes < own_block_bytes ||
+        rule.min_bytes > most_bytes)
+      continue;
+    if (rule.wish.needs_offers()) return true;
+    // A rule that matches whatever the other ranks' blocks are hides all later rules.
+    if (rule.min_bytes <= own_block_bytes && most_bytes <= rule.max_bytes) return false;
+  }
+  return false;
 }
 
 Wish find_wish(const gpucoll_settings& settings, const Rules& rules, const Situation& situation) {

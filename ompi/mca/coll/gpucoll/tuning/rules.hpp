@@ -17,6 +17,8 @@ struct Rule {
 
   friend bool operator==(const Rule&, const Rule&) = default;
 
+  /// Whether it is for such a call, at some size.
+  [[nodiscard]] bool covers(gpucoll_collective call, int call_ranks, int call_nodes) const;
   [[nodiscard]] bool matches(const Situation& situation) const;
 };
 
@@ -34,5 +36,12 @@ Wish forced_wish(const gpucoll_settings& settings, gpucoll_collective collective
 
 /// That, or else the first rule that matches, with a collnet if the settings say so.
 Wish find_wish(const gpucoll_settings& settings, const Rules& rules, const Situation& situation);
+
+/// Whether the wish for a call on one node may be one that needs the ranks' buffers, however small.
+/// A rank decides that before it has seen its peers' blocks, which may be larger than its own.
+/// `imposed` is a tool's wish, which takes the place of the settings and the rules.
+bool may_need_offers(const gpucoll_settings& settings, const Rules& rules,
+                     const std::optional<Wish>& imposed, gpucoll_collective collective, int ranks,
+                     uint64_t own_block_bytes);
 
 }  // namespace gpucoll
