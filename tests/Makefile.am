@@ -103,6 +103,7 @@ TESTS = tests/unit.test tests/cpu.test tests/cluster.test tests/component.test t
   tests/tuning.test tests/info.test tests/multimem.test tests/compare.test tests/manual.test \
   tests/api.test tests/faults.test tests/survivors.test tests/traces.test tests/sanitizers.test \
   tests/ucx_cuda.test tests/install.test \
+  tests/settings.test tests/selection.test \
   tests/gpu.test tests/examples.test tests/osu.test
 TEST_LOG_DRIVER = $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
 AM_TEST_LOG_DRIVER_FLAGS = --comments
@@ -111,5 +112,5 @@ endif
 EXTRA_DIST += $(TESTS) tests/faults/sweep.py \
   tests/support/crossed.json tests/support/hosts.sh \
   tests/support/jobs.sh tests/support/kernels.cu tests/support/machine.xml \
-  tests/support/outsider.c tests/support/pretend_cuda.c \
+  tests/support/latecomer.c tests/support/outsider.c tests/support/pretend_cuda.c \
   tests/support/pretend_mpi.py tests/support/survivors.c tests/support/until.sh
