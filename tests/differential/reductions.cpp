@@ -33,7 +33,9 @@ void often_zero(std::byte* element) {
   if (std::to_integer<int>(*element) % 4 == 1) put<T>(element, 0);
 }
 
-/// Open MPI 4.1.4 compares unsigned longs as if they were signed.
+/// Open MPI compares offsets as if they were unsigned, and 4.1.4 unsigned longs as if they were
+/// signed. `Precision.IntegersAreComparedWithTheSignOfTheirCType` has the values that this leaves
+/// out.
 void below_sign_bit(std::byte* element) { element[sizeof(long) - 1] &= std::byte{0x7f}; }
 
 /// 2 + i, turned by a right angle or several. No product of these has a zero, whose sign would
@@ -106,7 +108,7 @@ std::vector<std::vector<Reduction>> list_reductions() {
   add({arithmetic, extreme, bitwise},
       {TYPE(SIGNED_CHAR), TYPE(UNSIGNED_CHAR), TYPE(SHORT), TYPE(UNSIGNED_SHORT), TYPE(INT),
        TYPE(UNSIGNED), TYPE(LONG), TYPE(UNSIGNED_LONG, below_sign_bit), TYPE(LONG_LONG), TYPE(UNSIGNED_LONG_LONG),
-       TYPE(AINT), TYPE(OFFSET), TYPE(COUNT), TYPE(INTEGER), TYPE(INTEGER1), TYPE(INTEGER2),
+       TYPE(AINT), TYPE(OFFSET, below_sign_bit), TYPE(COUNT), TYPE(INTEGER), TYPE(INTEGER1), TYPE(INTEGER2),
        TYPE(INTEGER4), TYPE(INTEGER8)});
   add({arithmetic, extreme}, {TYPE(FLOAT, small<float>), TYPE(DOUBLE, small<double>)});
   add({arithmetic, extreme},

@@ -70,12 +70,14 @@ static enum gpucoll_element by_size(size_t bytes, enum gpucoll_element of_1,
   }
 }
 
-/* Follows Open MPI's own table, so that a type means on the GPU what it means on the host. */
+/* Follows Open MPI's own table, so that a type means on the GPU what it means on the host. The one
+ * exception is MPI_OFFSET, which that table takes for unsigned. */
 static enum gpucoll_element element_of(void* handle) {
   const enum gpucoll_element none = GPUCOLL_NO_ELEMENT;
   if (!ompi_datatype_is_predefined(handle)) return none;
   const ompi_datatype_t* type = handle;
   const size_t bytes = type->super.size;
+  if (type == MPI_OFFSET) return by_size(bytes, none, none, GPUCOLL_I32, GPUCOLL_I64);
   switch (ompi_op_ddt_map[type->id]) {
     case OMPI_OP_BASE_TYPE_INT8_T:
     case OMPI_OP_BASE_TYPE_INT16_T:
@@ -156,5 +158,31 @@ static bool admits(void* op, void* type) {
   return index >= 0 && ((const ompi_op_t*)op)->o_func.intrinsic.fns[index] != NULL;
 }
 
+static void* type_of(enum gpucoll_element element) {
+  switch (element) {
+    case GPUCOLL_I8: return MPI_INT8_T;
+    case GPUCOLL_I16: return MPI_INT16_T;
+    case GPUCOLL_I32: return MPI_INT32_T;
+    case GPUCOLL_I64: return MPI_INT64_T;
+    case GPUCOLL_U8: return MPI_UINT8_T;
+    case GPUCOLL_U16: return MPI_UINT16_T;
+    case GPUCOLL_U32: return MPI_UINT32_T;
+    case GPUCOLL_U64: return MPI_UINT64_T;
+    case GPUCOLL_F32: return MPI_FLOAT;
+    case GPUCOLL_F64: return MPI_DOUBLE;
+    default: return NULL;
+  }
+}
+
+static void* op_of(enum gpucoll_operator operation) {
+  switch (operation) {
+    case GPUCOLL_SUM: return MPI_SUM;
+    case GPUCOLL_MIN: return MPI_MIN;
+    case GPUCOLL_MAX: return MPI_MAX;
+    default: return NULL;
+  }
+}
+
 const struct gpucoll_type_services mca_coll_gpucoll_type_services = {
-    layout, walk, find_note, attach_note, element_of, operator_of, user_function, admits};
+    layout,      walk,          find_note, attach_note, element_of,
+    operator_of, user_function, admits,    type_of,     op_of};

@@ -73,6 +73,9 @@ struct gpucoll_type_services {
   enum gpucoll_operator (*operation)(void* op);
   void* (*user_function)(void* op);     /* null for a predefined operation */
   bool (*admits)(void* op, void* type); /* as MPI's own check of a predefined pair */
+  /* MPI's own handles for integers, float and double, and for sum, minimum and maximum. */
+  void* (*predefined_type)(enum gpucoll_element element);
+  void* (*predefined_op)(enum gpucoll_operator operation);
 };
 
 struct gpucoll_team;
