@@ -144,7 +144,8 @@ kernel_headers = \
   kernels/plan/window.hpp kernels/protocol/chunk.hpp kernels/protocol/flagged.hpp \
   kernels/protocol/ll.hpp kernels/protocol/ll128.hpp kernels/protocol/multicast.hpp \
   kernels/protocol/simple.hpp kernels/reduce/accumulator.hpp kernels/reduce/elements.hpp \
-  kernels/reduce/minifloat.hpp kernels/reduce/reduce.hpp kernels/reduce/scale.hpp
+  kernels/reduce/minifloat.hpp kernels/reduce/order.hpp kernels/reduce/reduce.hpp \
+  kernels/reduce/scale.hpp
 
 if WITH_CUDA
 libgpucoll_engine_la_SOURCES += kernels/cuda/backend.cpp kernels/cuda/context.hpp \

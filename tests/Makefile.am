@@ -51,6 +51,7 @@ tests_mpi_tests_DEPENDENCIES = $(test_kernels) tests/libsupport.la libgpucoll.la
 tests_mpi_tests_SOURCES = \
   tests/mpi/cluster_test.cpp tests/mpi/collectives_test.cpp tests/mpi/communicators_test.cpp \
   tests/mpi/conveyor_test.cpp \
+  tests/mpi/minmax_test.cpp tests/mpi/precision_fixture.hpp \
   tests/mpi/cuda_test.cpp tests/mpi/fixture.hpp tests/mpi/footprint_test.cpp tests/mpi/main.cpp \
   tests/mpi/memory_test.cpp tests/mpi/nvls_test.cpp tests/mpi/requests_test.cpp \
   tests/mpi/failures_test.cpp tests/mpi/soak_test.cpp tests/mpi/standby_test.cpp \

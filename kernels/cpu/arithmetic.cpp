@@ -1,6 +1,7 @@
 #include "kernels/cpu/arithmetic.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "kernels/reduce/scale.hpp"
 
@@ -20,6 +21,18 @@ void combine_packs(const void* in, void* in_out, uint64_t bytes, Combine combine
   }
 }
 
+/// `convert(order, bits)` gives each element's new bits.
+template <class Convert>
+void convert_reals(Reducer reducer, void* in_out, uint64_t bytes, Convert convert) {
+  if (!reducer.has_reals()) return;
+  with_real_type(reducer.element, [&]<class T>(T* /*type*/) {
+    using Key = Order<T>::Key;
+    combine_packs(in_out, in_out, bytes, [&](Pack x, Pack same) {
+      return reduction::each<Key>(x, same, [&](Key& a, Key b) { a = convert(Order<T>(), b); });
+    });
+  });
+}
+
 }  // namespace
 
 void reduce_on_host(Reducer reducer, const void* in, void* in_out, uint64_t bytes) {
@@ -29,6 +42,20 @@ void reduce_on_host(Reducer reducer, const void* in, void* in_out, uint64_t byte
 void scale_on_host(int element, const Scale& scale, void* in_out, uint64_t bytes) {
   combine_packs(in_out, in_out, bytes,
                 [&](Pack x, Pack /*same*/) { return scaled(element, scale, x); });
+}
+
+gpucoll_element to_ordered_keys(Reducer reducer, void* in_out, uint64_t bytes) {
+  convert_reals(reducer, in_out, bytes, [=](auto order, auto bits) {
+    return decltype(order)::key_of(bits, reducer.op == GPUCOLL_MIN);
+  });
+  return static_cast<gpucoll_element>(reducer.has_reals()
+                                          ? GPUCOLL_I8 + std::countr_zero(reducer.element_bytes())
+                                          : reducer.element);
+}
+
+void from_ordered_keys(Reducer reducer, void* in_out, uint64_t bytes) {
+  convert_reals(reducer, in_out, bytes,
+                [](auto order, auto key) { return decltype(order)::bits_of(key); });
 }
 
 }  // namespace gpucoll

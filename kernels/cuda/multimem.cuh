@@ -55,11 +55,7 @@ struct MultimemMachine : RefiningMachine {
     switch (reducer.element * GPUCOLL_NO_OPERATOR + reducer.op) {
       GPUCOLL_BY_VECTOR(F32, SUM, "add.v4.f32");
       GPUCOLL_BY_VECTOR(F16, SUM, "add.acc::f32.v4.f16x2");
-      GPUCOLL_BY_VECTOR(F16, MIN, "min.v4.f16x2");
-      GPUCOLL_BY_VECTOR(F16, MAX, "max.v4.f16x2");
       GPUCOLL_BY_VECTOR(BF16, SUM, "add.acc::f32.v4.bf16x2");
-      GPUCOLL_BY_VECTOR(BF16, MIN, "min.v4.bf16x2");
-      GPUCOLL_BY_VECTOR(BF16, MAX, "max.v4.bf16x2");
       GPUCOLL_BY_WORDS(U32, SUM, "add.u32");
       GPUCOLL_BY_WORDS(U32, MIN, "min.u32");
       GPUCOLL_BY_WORDS(U32, MAX, "max.u32");

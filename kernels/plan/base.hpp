@@ -64,6 +64,10 @@ struct Reducer {
     return kBytes[element];
   }
 
+  [[nodiscard]] GPUCOLL_ANYWHERE constexpr bool has_reals() const {
+    return element >= GPUCOLL_F16 && element <= GPUCOLL_F64;
+  }
+
   /// Whether it sums floats so short that it must add them up in `float`.
   [[nodiscard]] GPUCOLL_ANYWHERE constexpr bool widens() const {
     return op == GPUCOLL_SUM && element >= GPUCOLL_F16 && element <= GPUCOLL_E5M2;

@@ -29,9 +29,10 @@ GPUCOLL_ANYWHERE constexpr Reducer in_switch(Reducer reducer) {
     case GPUCOLL_I32: return sums ? Reducer{GPUCOLL_U32, GPUCOLL_SUM} : reducer;
     case GPUCOLL_I64: return sums ? Reducer{GPUCOLL_U64, GPUCOLL_SUM} : reducer;
     case GPUCOLL_U32:
-    case GPUCOLL_U64:
+    case GPUCOLL_U64: return reducer;
+    // PTX does not say what the switch's minimum and maximum make of NaN or of -0.
+    case GPUCOLL_BF16: return sums ? reducer : Reducer{};
     case GPUCOLL_F16:
-    case GPUCOLL_BF16: return reducer;
     case GPUCOLL_COMPLEX_F16: return sums ? Reducer{GPUCOLL_F16, GPUCOLL_SUM} : Reducer{};
     case GPUCOLL_F32:
     case GPUCOLL_COMPLEX_F32: return sums ? Reducer{GPUCOLL_F32, GPUCOLL_SUM} : Reducer{};

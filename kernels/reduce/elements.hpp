@@ -9,6 +9,8 @@
 #include "kernels/reduce/minifloat.hpp"
 #endif
 
+#include <cstring>
+
 #include "kernels/plan/base.hpp"
 
 namespace gpucoll {
@@ -30,6 +32,51 @@ using Bfloat = Minifloat<uint16_t, 7, 0x7f7f, 0x7f80>;
 using E4m3 = Minifloat<uint8_t, 3, 0x7e, 0x7e>;
 using E5m2 = Minifloat<uint8_t, 2, 0x7b, 0x7b>;
 #endif
+
+/// `kLast` is the greatest code that is not a NaN.
+template <class Signed, int kMantissa, Signed kLast>
+struct EncodedAs {
+  using Bits = Signed;
+  static constexpr int kMantissaBits = kMantissa;
+  static constexpr Signed kLastNumber = kLast;
+};
+
+template <class T>
+struct Encoding;
+template <>
+struct Encoding<E4m3> : EncodedAs<int8_t, 3, 0x7e> {};
+template <>
+struct Encoding<E5m2> : EncodedAs<int8_t, 2, 0x7c> {};
+template <>
+struct Encoding<Half> : EncodedAs<int16_t, 10, 0x7c00> {};
+template <>
+struct Encoding<Bfloat> : EncodedAs<int16_t, 7, 0x7f80> {};
+template <>
+struct Encoding<float> : EncodedAs<int32_t, 23, 0x7f800000> {};
+template <>
+struct Encoding<double> : EncodedAs<int64_t, 52, 0x7ff0000000000000> {};
+
+/// As `std::bit_cast`, which device code may not call.
+template <class To, class From>
+GPUCOLL_INLINE To same_bits(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(static_cast<void*>(&to), &from, sizeof to);
+  return to;
+}
+
+/// Calls `visit` with a null pointer to the type of an element that is a real number.
+template <class Visit>
+GPUCOLL_INLINE auto with_real_type(int element, Visit visit) {
+  switch (element) {
+    case GPUCOLL_F16: return visit(static_cast<Half*>(nullptr));
+    case GPUCOLL_BF16: return visit(static_cast<Bfloat*>(nullptr));
+    case GPUCOLL_E4M3: return visit(static_cast<E4m3*>(nullptr));
+    case GPUCOLL_E5M2: return visit(static_cast<E5m2*>(nullptr));
+    case GPUCOLL_F32: return visit(static_cast<float*>(nullptr));
+    default: return visit(static_cast<double*>(nullptr));
+  }
+}
 
 template <class Real>
 struct Complex {

@@ -8,7 +8,7 @@
 #include <cstring>
 
 #include "kernels/plan/program.hpp"
-#include "kernels/reduce/elements.hpp"
+#include "kernels/reduce/order.hpp"
 
 namespace gpucoll {
 namespace reduction {
@@ -39,13 +39,10 @@ GPUCOLL_INLINE Pack arithmetic(int op, Pack x, Pack y) {
   });
 }
 
-template <class T, class Wide = T>
+template <class T>
 GPUCOLL_INLINE Pack extreme(int op, Pack x, Pack y) {
-  const auto below = [](const T& a, const T& b) {
-    return static_cast<Wide>(a) < static_cast<Wide>(b);
-  };
-  if (op == GPUCOLL_MIN) return each<T>(x, y, [=](T& a, const T& b) { a = below(b, a) ? b : a; });
-  return each<T>(x, y, [=](T& a, const T& b) { a = below(a, b) ? b : a; });
+  if (op == GPUCOLL_MIN) return each<T>(x, y, [](T& a, const T& b) { a = extreme_of(a, b, true); });
+  return each<T>(x, y, [](T& a, const T& b) { a = extreme_of(a, b, false); });
 }
 
 template <class T>
@@ -65,15 +62,20 @@ GPUCOLL_INLINE Pack integer(bool is_signed, int op, Pack x, Pack y) {
 
 template <class T, class Wide = T>
 GPUCOLL_INLINE Pack floating(int op, Pack x, Pack y) {
-  return op <= GPUCOLL_PROD ? arithmetic<T, Wide>(op, x, y) : extreme<T, Wide>(op, x, y);
+  return op <= GPUCOLL_PROD ? arithmetic<T, Wide>(op, x, y) : extreme<T>(op, x, y);
 }
 
+/// The value is that of a minimum or maximum. The index is the least of those whose value is NaN,
+/// or else equals the result: MPI asks for that, so -0 and +0 tie.
 template <class Value, class Index>
 GPUCOLL_INLINE Pack located(int op, Pack x, Pack y) {
   using T = Located<Value, Index>;
   return each<T>(x, y, [=](T& a, const T& b) {
-    const bool better = op == GPUCOLL_MINLOC ? b.value < a.value : b.value > a.value;
-    if (better || (b.value == a.value && b.index < a.index)) a = b;
+    const Value best = extreme_of(a.value, b.value, op == GPUCOLL_MINLOC);
+    // NOLINTNEXTLINE(misc-redundant-expression): only a NaN differs from itself
+    const auto wins = [=](Value value) { return value == best || value != value; };
+    if (wins(b.value)) a.index = wins(a.value) ? extreme_of(a.index, b.index, true) : b.index;
+    a.value = best;
   });
 }
 

@@ -1,5 +1,7 @@
 #include "engine/collnet.hpp"
 
+#include "kernels/cpu/arithmetic.hpp"
+
 namespace gpucoll {
 namespace {
 
@@ -9,8 +11,11 @@ thread_local bool inside_serve = false;
 
 }  // namespace
 
-Collnet::Collnet(Endpoint& endpoint, const Route& route, uint64_t bytes)
-    : channels_(route.channels), chunk_bytes_(route.chunk_bytes), bytes_(bytes) {
+Collnet::Collnet(Endpoint& endpoint, const Route& route, uint64_t bytes, const Reduction& reduction)
+    : channels_(route.channels),
+      chunk_bytes_(route.chunk_bytes),
+      bytes_(bytes),
+      reduction_(reduction) {
   const uint64_t counter_bytes = 2 * channels_ * sizeof(ChannelEnd);
   const uint64_t slot_bytes = 2 * fifo_bytes(channels_, chunk_bytes_);
   memory_ = endpoint.pool().take(Pool::Kind::pinned, counter_bytes + slot_bytes);
@@ -39,9 +44,18 @@ int Collnet::serve(const gpucoll_services& services, const Team& team, gpucoll_a
   args.send.buffer = link_.outbound + slot;
   args.recv.buffer = link_.inbound + slot;
   args.send.count = args.recv.count = bytes / layout.extent;
+  // The other component has no rule for NaN, and takes some of C's integers for the wrong sign.
+  const Reducer reducer = reduction_.reducer;
+  const bool compares = reducer.op == GPUCOLL_MIN || reducer.op == GPUCOLL_MAX;
+  if (compares) {
+    args.send.type = args.recv.type =
+        services.type.predefined_type(to_ordered_keys(reducer, args.send.buffer, bytes));
+    args.op = services.type.predefined_op(static_cast<gpucoll_operator>(reducer.op));
+  }
   inside_serve = true;
   const int error = services.comm.stock_on_rail(team.handle(), rail.data(), cluster.nodes(), &args);
   inside_serve = false;
+  if (compares) from_ordered_keys(reducer, args.recv.buffer, bytes);
 
   // These pair with the kernel's wait for a credit, and with its `can_receive`.
   ChannelEnd& end = link_.local[channel()];

@@ -9,7 +9,7 @@ namespace gpucoll {
 class Collnet {
  public:
   /// For a rail's member, whose plan sends `bytes` there and back.
-  Collnet(Endpoint& endpoint, const Route& route, uint64_t bytes);
+  Collnet(Endpoint& endpoint, const Route& route, uint64_t bytes, const Reduction& reduction);
 
   [[nodiscard]] const Link& link() const { return link_; }
 
@@ -31,6 +31,7 @@ class Collnet {
   const int channels_;
   const uint32_t chunk_bytes_;
   const uint64_t bytes_;
+  const Reduction reduction_;
   Storage memory_;
   Link link_{};
   uint64_t served_ = 0;

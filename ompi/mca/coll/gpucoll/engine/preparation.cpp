@@ -163,7 +163,8 @@ Link Preparation::link(int peer, Protocol protocol) {
       executable_.route.algorithm == Algorithm::collnet_chain
           ? task_.bytes()
           : slice(task_.bytes(), task_.cluster->rails(), task_.index(), kRailGranule).bytes;
-  return executable_.collnet.emplace(*given_.endpoint, executable_.route, bytes).link();
+  return executable_.collnet.emplace(*given_.endpoint, executable_.route, bytes, given_.reduction)
+      .link();
 }
 
 Link Preparation::local_link(int index, Protocol protocol) {

@@ -34,7 +34,7 @@ class ClusterLayout {
                remote_peers_ + cluster_.widest() <= kMaxLinks;
       // Only a thread inside MPI may call another component.
       case Algorithm::collnet_direct:
-      case Algorithm::collnet_chain: return situation_.blocking;
+      case Algorithm::collnet_chain: return situation_.blocking && situation_.suits_collnet;
       default: return algorithm_ >= Algorithm::rings;
     }
   }

@@ -12,6 +12,8 @@ void Situation::obey(const gpucoll_settings& settings, Reducer reducer, Scaling 
   refined = Reduction{reducer, scaling}.is_refined();
   suits_conveyor = !reducer.widens() || reducer.element_bytes() > 1;
   suits_switch = reducer == Reducer{} || in_switch(reducer) != Reducer{};
+  // Another component has no rule for NaN in MINLOC and MAXLOC.
+  suits_collnet = reducer.element < GPUCOLL_PAIR_F32_I32 || reducer == Reducer{};
   // A rank knows no factor but its own, and the switch knows none.
   mappable = mappable && scaling != Scaling::premultiplied;
   bound = bound && scaling == Scaling::none;

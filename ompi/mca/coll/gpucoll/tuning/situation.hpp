@@ -94,6 +94,7 @@ struct Situation {
   bool refined = false;        ///< it scales or widens
   bool on_stream = false;      ///< no host watches its kernels, so each must meet its peers' itself
   bool suits_conveyor = true;
+  bool suits_collnet = true;
   Limits limits{};
 
   friend bool operator==(const Situation&, const Situation&) = default;

@@ -1,0 +1,54 @@
+// The order of floats in a minimum or maximum, as IEEE 754-2019's `minimum` and `maximum` have it:
+// any NaN gives NaN, and -0 is less than +0. The NaN is always the same one, so the order of the
+// operands never shows in the result.
+#pragma once
+
+#include <type_traits>
+
+#include "kernels/reduce/elements.hpp"
+
+namespace gpucoll {
+
+/// Maps a float's bits to a key: a signed integer of the same size, in the same order.
+template <class T>
+struct Order {
+  using Key = typename Encoding<T>::Bits;
+
+  /// All bits but the sign. That is a NaN in every format, and the one that CUDA's arithmetic
+  /// gives.
+  static constexpr Key kNan = static_cast<Key>((uint64_t{1} << (8 * sizeof(Key) - 1)) - 1);
+
+  static GPUCOLL_INLINE bool is_nan(Key bits) { return (bits & kNan) > Encoding<T>::kLastNumber; }
+
+  /// A NaN gets the key that wins.
+  static GPUCOLL_INLINE Key key_of(Key bits, bool minimum) {
+    if (is_nan(bits)) return minimum ? static_cast<Key>(~kNan) : kNan;
+    return flip(bits);
+  }
+
+  static GPUCOLL_INLINE Key bits_of(Key key) { return is_nan(flip(key)) ? kNan : flip(key); }
+
+  static GPUCOLL_INLINE Key extreme(Key a, Key b, bool minimum) {
+    if (is_nan(a) || is_nan(b)) return kNan;
+    return (flip(b) < flip(a)) == minimum ? b : a;
+  }
+
+ private:
+  /// The bits of negative floats fall as their values rise.
+  static GPUCOLL_INLINE Key flip(Key bits) {
+    return bits < 0 ? static_cast<Key>(bits ^ kNan) : bits;
+  }
+};
+
+/// The lesser or the greater of two integers or floats.
+template <class T>
+GPUCOLL_INLINE T extreme_of(T a, T b, bool minimum) {
+  if constexpr (std::is_integral_v<T>) {
+    return (b < a) == minimum ? b : a;
+  } else {
+    using Bits = typename Encoding<T>::Bits;
+    return same_bits<T>(Order<T>::extreme(same_bits<Bits>(a), same_bits<Bits>(b), minimum));
+  }
+}
+
+}  // namespace gpucoll
