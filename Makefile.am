@@ -46,6 +46,7 @@ libgpucoll_engine_la_SOURCES = $(kernel_headers) \
   kernels/cpu/cpu.cpp kernels/cpu/cpu.hpp kernels/cpu/grid.cpp kernels/cpu/grid.hpp \
   kernels/cpu/guarded.cpp kernels/cpu/guarded.hpp kernels/cpu/machine.hpp \
   kernels/cpu/run_block.hpp kernels/cpu/segment.cpp kernels/cpu/segment.hpp kernels/cuda/cuda.hpp \
+  kernels/cpu/wide_mean.cpp kernels/cpu/wide_mean.hpp kernels/plan/weights.hpp \
   kernels/descriptor.hpp kernels/device.hpp kernels/error.hpp kernels/hash.hpp \
   kernels/launcher.hpp kernels/ringer.cpp kernels/ringer.hpp kernels/thread.hpp \
   ompi/mca/coll/gpucoll/algorithms/algorithms.cpp \
@@ -99,6 +100,7 @@ libgpucoll_engine_la_SOURCES = $(kernel_headers) \
   ompi/mca/coll/gpucoll/engine/team.hpp ompi/mca/coll/gpucoll/engine/trace.cpp \
   ompi/mca/coll/gpucoll/engine/trace.hpp ompi/mca/coll/gpucoll/engine/watch.cpp \
   ompi/mca/coll/gpucoll/engine/watch.hpp ompi/mca/coll/gpucoll/engine/wiring.cpp \
+  ompi/mca/coll/gpucoll/engine/wide_average.cpp ompi/mca/coll/gpucoll/engine/wide_average.hpp \
   ompi/mca/coll/gpucoll/engine/wiring.hpp ompi/mca/coll/gpucoll/stream/collectives.cpp \
   ompi/mca/coll/gpucoll/stream/dispatch.cpp ompi/mca/coll/gpucoll/stream/dispatch.hpp \
   ompi/mca/coll/gpucoll/stream/launch.hpp ompi/mca/coll/gpucoll/stream/meeting.cpp \
@@ -145,7 +147,7 @@ kernel_headers = \
   kernels/protocol/ll.hpp kernels/protocol/ll128.hpp kernels/protocol/multicast.hpp \
   kernels/protocol/simple.hpp kernels/reduce/accumulator.hpp kernels/reduce/elements.hpp \
   kernels/reduce/minifloat.hpp kernels/reduce/order.hpp kernels/reduce/reduce.hpp \
-  kernels/reduce/scale.hpp
+  kernels/reduce/mean.hpp kernels/reduce/scale.hpp kernels/reduce/switch_mean.hpp
 
 if WITH_CUDA
 libgpucoll_engine_la_SOURCES += kernels/cuda/backend.cpp kernels/cuda/context.hpp \

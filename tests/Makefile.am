@@ -34,6 +34,7 @@ tests_unit_tests_SOURCES = \
   tests/unit/adversarial_machine.hpp tests/unit/call_test.cpp tests/unit/peers_test.cpp \
   tests/unit/pace_test.cpp tests/unit/schedule.cpp tests/unit/schedule.hpp \
   tests/unit/node_route_test.cpp tests/unit/exports_test.cpp \
+  tests/unit/arithmetic_test.cpp \
   tests/unit/cost_test.cpp tests/unit/sprint_test.cpp tests/unit/standby_test.cpp \
   tests/unit/visibility.cpp tests/unit/visibility.hpp \
   tests/unit/adversary.cpp tests/unit/adversary.hpp tests/unit/checker.cpp tests/unit/checker.hpp \
@@ -51,7 +52,7 @@ tests_mpi_tests_DEPENDENCIES = $(test_kernels) tests/libsupport.la libgpucoll.la
 tests_mpi_tests_SOURCES = \
   tests/mpi/cluster_test.cpp tests/mpi/collectives_test.cpp tests/mpi/communicators_test.cpp \
   tests/mpi/conveyor_test.cpp \
-  tests/mpi/minmax_test.cpp tests/mpi/precision_fixture.hpp \
+  tests/mpi/averages_test.cpp tests/mpi/minmax_test.cpp tests/mpi/precision_fixture.hpp \
   tests/mpi/cuda_test.cpp tests/mpi/fixture.hpp tests/mpi/footprint_test.cpp tests/mpi/main.cpp \
   tests/mpi/memory_test.cpp tests/mpi/nvls_test.cpp tests/mpi/requests_test.cpp \
   tests/mpi/failures_test.cpp tests/mpi/soak_test.cpp tests/mpi/standby_test.cpp \

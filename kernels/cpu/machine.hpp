@@ -32,6 +32,8 @@ class CpuMachine {
   static constexpr bool kHasMultimem = false;
   /// Whether it runs programs that are `refined`. On a GPU their code would slow the others down.
   static constexpr bool kRefines = true;
+  /// Likewise for those that average floats.
+  static constexpr bool kAverages = true;
 
   CpuMachine(uint32_t block, uint32_t blocks) : block_(block), blocks_(blocks) {}
 

@@ -68,10 +68,16 @@ GPUCOLL_KERNEL(gpucoll_refined_simple, kMaxThreads, execute<RefiningMachine, Sim
 GPUCOLL_KERNEL(gpucoll_refined_ll, kMaxThreads, execute<RefiningMachine, Ll>)
 GPUCOLL_KERNEL(gpucoll_refined_ll128, kMaxThreads, execute<RefiningMachine, Ll128>)
 GPUCOLL_KERNEL(gpucoll_refined_burst, kBurstPacks, burst<RefiningMachine>)
+GPUCOLL_KERNEL(gpucoll_mean_simple, kMaxThreads, execute<AveragingMachine, Simple>)
+GPUCOLL_KERNEL(gpucoll_mean_ll, kMaxThreads, execute<AveragingMachine, Ll>)
+GPUCOLL_KERNEL(gpucoll_mean_ll128, kMaxThreads, execute<AveragingMachine, Ll128>)
+GPUCOLL_KERNEL(gpucoll_mean_burst, kBurstPacks, burst<AveragingMachine>)
 GPUCOLL_KERNEL(gpucoll_brigade, kMaxThreads, brigade)
 GPUCOLL_KERNEL(gpucoll_sprint, kMaxThreads, sprint)
 GPUCOLL_KERNEL(gpucoll_relay, kMaxThreads, relay)
-GPUCOLL_KERNEL(gpucoll_nvls, kMaxThreads, execute<MultimemMachine, Multicast>)
+GPUCOLL_KERNEL(gpucoll_nvls, kMaxThreads, execute<MultimemMachine<RefiningMachine>, Multicast>)
+GPUCOLL_KERNEL(gpucoll_mean_nvls, kMaxThreads,
+               execute<MultimemMachine<AveragingMachine>, Multicast>)
 
 __global__ void __launch_bounds__(kMaxThreads, 1)
     gpucoll_standby(const __grid_constant__ Vigil vigil) {
@@ -94,7 +100,7 @@ __global__ void __launch_bounds__(kFloodPacks, GPUCOLL_FLOOD_BLOCKS)
 }
 
 __global__ void gpucoll_probe(const __grid_constant__ ProbeBatch batch) {
-  MultimemMachine machine;
+  MultimemMachine<CudaMachine> machine;
   Multicast::probe(machine, *batch.window, batch.probes[blockIdx.x]);
 }
 

@@ -19,6 +19,7 @@ struct CudaMachine {
   static constexpr uint32_t kMostThreads = kMaxThreads;
   static constexpr uint32_t kPollsPerClock = 8;
   static constexpr bool kRefines = false;
+  static constexpr bool kAverages = false;
 
   __device__ uint32_t thread() const { return threadIdx.x; }
   __device__ uint32_t threads() const { return blockDim.x; }
@@ -163,6 +164,10 @@ struct CudaMachine {
 
 struct RefiningMachine : CudaMachine {
   static constexpr bool kRefines = true;
+};
+
+struct AveragingMachine : CudaMachine {
+  static constexpr bool kAverages = true;
 };
 
 }  // namespace gpucoll

@@ -24,7 +24,10 @@ Module::Module(const std::shared_ptr<const Context>& context) : cu_(context->dri
       "gpucoll_copy",           "gpucoll_probe",
       "gpucoll_deposit",        "gpucoll_summon",
       "gpucoll_standby",        "gpucoll_brigade",
-      "gpucoll_flood",          "gpucoll_sprint"};
+      "gpucoll_flood",          "gpucoll_sprint",
+      "gpucoll_mean_simple",    "gpucoll_mean_ll",
+      "gpucoll_mean_ll128",     "gpucoll_mean_burst",
+      "gpucoll_mean_nvls"};
   for (int kernel = 0; kernel < kKernels; ++kernel) {
     GPUCOLL_CU(cu_, cuModuleGetFunction, &kernels_[kernel], module, kNames[kernel]);
   }
@@ -54,9 +57,12 @@ Module::Kernel Module::kernel_for(const Program& program) {
   if (program.courses > 0) return kRelay;
   if (program.sprints) return kSprint;
   if (program.handoffs > 0) return kBrigade;
-  if (program.window != nullptr) return kNvls;
+  const bool averages = program.scaled == kAverages;
+  if (program.window != nullptr) return averages ? kMeanNvls : kNvls;
   const int plain = program.legs > 0 ? kBurst : static_cast<int>(program.protocol);
-  return static_cast<Kernel>(plain + (program.refined ? kRefinedSimple : 0));
+  return static_cast<Kernel>(plain + (averages          ? kMeanSimple
+                                      : program.refined ? kRefinedSimple
+                                                        : 0));
 }
 
 void Module::launch(const Program& program, CUstream stream, Start when) const {

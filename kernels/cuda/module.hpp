@@ -41,6 +41,11 @@ class Module {
     kBrigade,
     kFlood,
     kSprint,
+    kMeanSimple,
+    kMeanLl,
+    kMeanLl128,
+    kMeanBurst,
+    kMeanNvls,
     kKernels
   };
 

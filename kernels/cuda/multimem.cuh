@@ -45,7 +45,8 @@
 
 namespace gpucoll {
 
-struct MultimemMachine : RefiningMachine {
+template <class Base>
+struct MultimemMachine : Base {
   static constexpr bool kHasMultimem = true;
 
   /// The reducer is one that `in_switch` gives. All loads are in flight together.

@@ -128,6 +128,12 @@ class Burst {
         accumulator.take(formula, later, state_.arrived[0][place + later * frames_]);
       return accumulator.result(formula);
     };
+    if constexpr (Machine::kAverages) {
+      if (formula.averages()) {
+        return with_real_type(formula.reducer.element,
+                              [&]<class T>(T* /*type*/) { return fold(Mean<T>()); });
+      }
+    }
     return Machine::kRefines && formula.is_refined(legs) ? fold(Refined()) : fold(Pairwise());
   }
 

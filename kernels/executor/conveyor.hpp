@@ -7,7 +7,7 @@
 #pragma once
 
 #include "kernels/plan/program.hpp"
-#include "kernels/reduce/accumulator.hpp"
+#include "kernels/reduce/mean.hpp"
 
 namespace gpucoll {
 
@@ -40,8 +40,15 @@ class Conveyor {
 
   /// It lacks the registers to widen 8-bit floats.
   GPUCOLL_INLINE void run() {
+    if constexpr (Machine::kAverages) {
+      if (program_.scaled == kAverages) {
+        return with_real_type(program_.reducer.element, [&]<class T>(T* /*type*/) {
+          if constexpr (sizeof(T) > 1) run_with<Mean<T>>();
+        });
+      }
+    }
     if (!Machine::kRefines) return run_with<Pairwise>();
-    if (!program_.reducer.widens()) return run_with<Averaging>();
+    if (!program_.reducer.widens()) return run_with<Dividing>();
     program_.reducer.element == GPUCOLL_F16 ? run_with<Widening<Half>>()
                                             : run_with<Widening<Bfloat>>();
   }

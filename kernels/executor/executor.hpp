@@ -114,10 +114,20 @@ class Executor {
       BlockState::Tally& tally = state_.tally[operands[i] % kMaxLinks];
       (i < step.sources ? tally.received : tally.sent) = state_.ticket[i];
     }
-    const Formula formula{program_.reducer, static_cast<uint8_t>(step.scaled), &program_.scale};
-    const Chunk chunk{
-        state_.address,           state_.ticket, step.sources,   count, bytes, formula,
-        &program_.mailbox->abort, operands,      program_.window};
+    const Formula formula{program_.reducer, static_cast<uint8_t>(step.scaled), &program_.scale,
+                          step.scaled == kAveragesByWeight
+                              ? reinterpret_cast<const Weights*>(operands + count)
+                              : nullptr};
+    const Chunk chunk{state_.address,
+                      state_.ticket,
+                      step.sources,
+                      count,
+                      bytes,
+                      formula,
+                      &program_.mailbox->abort,
+                      operands,
+                      program_.window,
+                      window_slots_bytes()};
     if (!machine_.all(Wire::move(machine_, chunk))) return false;
 
     for (int i = machine_.thread(); i < count; i += machine_.threads()) {
@@ -184,6 +194,10 @@ class Executor {
     const uint64_t slot =
         (channel_ * kAreas + area % kAreas) * kFifoSlots + turn(area, is_source) % kFifoSlots;
     return view + slot * program_.slot_bytes;
+  }
+
+  [[nodiscard]] GPUCOLL_INLINE uint32_t window_slots_bytes() const {
+    return program_.channels * kAreas * kFifoSlots * program_.slot_bytes;
   }
 
   /// The word orders nothing: what the host has prepared, it has before the launch.

@@ -88,12 +88,22 @@ struct Reduction {
   Scaling scaling = Scaling::none;
   Scale scale{};
 
-  /// Whether it needs the `Refined` accumulator.
+  /// Whether its steps pass on means. The sum of integers is divided at the end.
+  [[nodiscard]] bool takes_means() const {
+    return scaling == Scaling::average && reducer.has_reals();
+  }
+
+  /// Whether it needs the `Refined` accumulator, or a `Mean`.
   [[nodiscard]] bool is_refined() const { return scaling != Scaling::none || reducer.widens(); }
 };
 
 /// What a step scales: one of these, or the source with that index.
 inline constexpr uint8_t kScalesNothing = 255;
 inline constexpr uint8_t kScalesResult = 254;
+inline constexpr uint8_t kAverages = 253;          ///< its sources are the inputs of all ranks
+inline constexpr uint8_t kAveragesByWeight = 252;  ///< its `Weights` follow its operands
+inline constexpr uint8_t kStagesAverage = 251;     ///< for the switch: see `SwitchMean`
+
+GPUCOLL_ANYWHERE constexpr bool scales_a_source(uint8_t scaled) { return scaled < kStagesAverage; }
 
 }  // namespace gpucoll

@@ -54,6 +54,7 @@ struct Operand {
   int rank;         ///< whose buffer, or the other end of the FIFO
   uint64_t offset;  ///< into the buffer
   int port;         ///< which of the FIFOs that end at the receiver this is, or the `Area`
+  int ranks = 1;    ///< of a source that is reduced: how many ranks' inputs it holds already
 
   static Operand input(int rank, uint64_t offset) { return {Kind::input, rank, offset, 0}; }
   static Operand output(int rank, uint64_t offset) { return {Kind::output, rank, offset, 0}; }
@@ -65,6 +66,8 @@ struct Operand {
   static Operand everywhere(int rank, uint64_t offset) {
     return {Kind::everywhere, rank, offset, 0};
   }
+
+  [[nodiscard]] Operand holding(int count) const { return {kind, rank, offset, port, count}; }
 
   [[nodiscard]] bool is_switched() const { return kind >= Kind::multicast; }
   [[nodiscard]] bool is_buffer() const { return kind < Kind::fifo; }
@@ -166,6 +169,7 @@ struct Plan {
     next.rank = operand.rank;
     next.offset = operand.offset;
     next.port = operand.port;
+    next.ranks = operand.ranks;
   }
 };
 

@@ -58,6 +58,14 @@ struct BoundStep {
   uint8_t shift;  ///< the channel that takes the step's first chunk
 };
 
+/// How many ranks each source of a step is the mean of. A program has only the entries in use.
+struct Weights {
+  float total;
+  uint32_t dither;  ///< for a short float: the threshold to round by, or zero for the nearest
+  uint32_t sources;
+  float ranks[kMaxStepOperands];
+};
+
 /// The index of a link; the same plus `kFirstSignal`; an area of the window, as this rank's own or
 /// as multicast; or an address, plus `kEverywhere` if it is the switch's. A step's signals come
 /// first among its sources, and last among its destinations.
@@ -184,7 +192,7 @@ struct alignas(16) Program {
   uint16_t threads;
   uint8_t cluster_size;  ///< blocks that are scheduled together
   Reducer reducer;
-  uint8_t scaled;  ///< what a burst scales: see `kScalesNothing`
+  uint8_t scaled;  ///< what a burst scales: see `kScalesNothing`. `kAverages` also picks the kernel
   bool two_shots;  ///< in a burst: the sum of what arrives goes back, and what then arrives is
                    ///< stored
   bool refined;    ///< it scales, or its reducer widens

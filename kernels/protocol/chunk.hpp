@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "kernels/reduce/accumulator.hpp"
+#include "kernels/reduce/mean.hpp"
 
 namespace gpucoll {
 
@@ -19,6 +19,8 @@ struct Chunk {
   const uint32_t* abort;
   const BoundOperand* operand;  ///< what each address was resolved from
   const Window* window;
+  /// Of all slots in the window. An average has a second copy of a slot this much further on.
+  uint32_t window_slots_bytes = 0;
 };
 
 GPUCOLL_INLINE bool aligned(const void* address, uintptr_t alignment) {

@@ -29,6 +29,13 @@ struct Flagged {
   /// Returns false if the launch was aborted.
   template <class Machine>
   static GPUCOLL_INLINE bool move(Machine& machine, const Chunk& chunk) {
+    if constexpr (Machine::kAverages) {
+      if (chunk.formula.averages()) {
+        return with_real_type(chunk.formula.reducer.element, [&]<class T>(T* /*type*/) {
+          return move_with<Mean<T>>(machine, chunk);
+        });
+      }
+    }
     return Machine::kRefines && chunk.formula.is_refined(chunk.sources)
                ? move_with<Refined>(machine, chunk)
                : move_with<Pairwise>(machine, chunk);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/protocol/simple.hpp"
+#include "kernels/reduce/switch_mean.hpp"
 
 namespace gpucoll {
 
@@ -22,10 +23,13 @@ struct Multicast : Simple {
     // The two views of the window are aliases. This pairs with the writer's fence below, through
     // its signal.
     machine.fence_aliases();
-    if (gathers || spreads) {
+    if (Machine::kAverages &&
+        (chunk.formula.averages() || chunk.formula.scaled == kStagesAverage)) {
+      move_average(machine, chunk);
+    } else if (gathers || spreads) {
       through_switch(machine, chunk);
     } else {
-      Simple::move(machine, chunk);
+      reduce_or_copy(machine, chunk);
     }
     machine.fence_aliases();
     return true;
@@ -57,7 +61,7 @@ struct Multicast : Simple {
       ++chunk.address;
       ++chunk.ticket;
       ++chunk.operand;
-      if (chunk.formula.scaled < kScalesResult) --chunk.formula.scaled;
+      if (scales_a_source(chunk.formula.scaled)) --chunk.formula.scaled;
     }
     return chunk;
   }
@@ -85,19 +89,114 @@ struct Multicast : Simple {
           result[p] = s == 0 ? loaded[p] : reduce(chunk.formula.reducer, result[p], loaded[p]);
         }
       }
-      GPUCOLL_NO_UNROLL
-      for (int d = chunk.sources; d < chunk.operands; ++d) {
-        if (is_multicast(chunk.operand[d])) {
-          spread(machine, window, reinterpret_cast<uintptr_t>(chunk.address[d]), at, stride, end,
-                 result);
-        } else {
-          store<false>(machine, chunk.address[d], at, stride, end, result);
-        }
-      }
+      deliver(machine, chunk, at, stride, result);
     }
   }
 
   template <int kPacks, class Machine>
+  static GPUCOLL_INLINE void deliver(Machine& machine, const Chunk& chunk, uint32_t at,
+                                     uint32_t stride, const Pack (&packs)[kPacks]) {
+    GPUCOLL_NO_UNROLL
+    for (int d = chunk.sources; d < chunk.operands; ++d) {
+      if (is_multicast(chunk.operand[d])) {
+        spread(machine, *chunk.window, reinterpret_cast<uintptr_t>(chunk.address[d]), at, stride,
+               chunk.bytes, packs);
+      } else {
+        store<false>(machine, chunk.address[d], at, stride, chunk.bytes, packs);
+      }
+    }
+  }
+
+  /// The switch has no floats of 8 bits.
+  template <class Machine>
+  static GPUCOLL_INLINE void move_average(Machine& machine, const Chunk& chunk) {
+    with_real_type(chunk.formula.reducer.element, [&]<class T>(T* /*type*/) {
+      if constexpr (Machine::kAverages && sizeof(T) > 1) {
+        chunk.formula.averages() ? average_through_switch<T>(machine, chunk)
+                                 : stage_average<T>(machine, chunk);
+      }
+    });
+  }
+
+  /// The chunk goes from one buffer to one slot.
+  template <class T, class Machine>
+  static GPUCOLL_INLINE void stage_average(Machine& machine, const Chunk& chunk) {
+    using Switch = SwitchMean<T>;
+    constexpr int kPacks = 4;
+    const uint32_t stride = machine.threads() * sizeof(Pack);
+    for (uint32_t at = machine.thread() * sizeof(Pack); at < chunk.bytes; at += stride * kPacks) {
+      Pack loaded[kPacks] = {};
+      load<false>(machine, chunk.address[0], at, stride, chunk.bytes, loaded);
+      const auto stage = [&](std::byte* slot, Real<T> factor) {
+        Pack packs[kPacks];
+        GPUCOLL_UNROLL
+        for (int p = 0; p < kPacks; ++p) packs[p] = Switch::times(loaded[p], factor);
+        store<true>(machine, slot, at, stride, chunk.bytes, packs);
+      };
+      stage(chunk.address[1], Switch::kMagnified);
+      stage(chunk.address[1] + chunk.window_slots_bytes, Switch::kShrunken);
+    }
+  }
+
+  /// One of the sources is the switch. It comes first, so that it need not share the registers.
+  template <class T, class Machine>
+  static GPUCOLL_INLINE void average_through_switch(Machine& machine, const Chunk& chunk) {
+    constexpr int kPacks = 4;
+    const uint32_t stride = machine.threads() * sizeof(Pack);
+    int switched = 0;
+    while (!is_multicast(chunk.operand[switched])) ++switched;
+    for (uint32_t at = machine.thread() * sizeof(Pack); at < chunk.bytes; at += stride * kPacks) {
+      Pack packs[kPacks] = {};
+      gather_mean<T>(machine, chunk, reinterpret_cast<uintptr_t>(chunk.address[switched]), at,
+                     stride, packs);
+      if (chunk.sources > 1) {
+        Mean<T> means[kPacks];
+        GPUCOLL_UNROLL
+        for (int p = 0; p < kPacks; ++p) means[p].take(chunk.formula, switched, packs[p], true);
+        GPUCOLL_NO_UNROLL
+        for (int s = 0; s < chunk.sources; ++s) {
+          if (s == switched) continue;
+          load<false>(machine, chunk.address[s], at, stride, chunk.bytes, packs);
+          GPUCOLL_UNROLL
+          for (int p = 0; p < kPacks; ++p) means[p].take(chunk.formula, s, packs[p], false);
+        }
+        GPUCOLL_UNROLL
+        for (int p = 0; p < kPacks; ++p) packs[p] = means[p].result(chunk.formula);
+      }
+      deliver(machine, chunk, at, stride, packs);
+    }
+  }
+
+  /// The mean of what the node's ranks have staged.
+  template <class T, int kPacks, class Machine>
+  static GPUCOLL_INLINE void gather_mean(Machine& machine, const Chunk& chunk, uintptr_t slot,
+                                         uint32_t at, uint32_t stride, Pack (&means)[kPacks]) {
+    using Switch = SwitchMean<T>;
+    using Emulation = std::conditional_t<sizeof(T) < sizeof(float), Widening<T>, Pairwise>;
+    const Window& window = *chunk.window;
+    const auto mean_of = [&]<int kCount>(uintptr_t copy, Real<T> factor, uint32_t first,
+                                         Pack(&packs)[kCount]) {
+      Pack own[kCount] = {};
+      load<true>(machine, reinterpret_cast<const std::byte*>(copy - window.all + window.own), first,
+                 stride, chunk.bytes, own);
+      gather<Emulation>(machine, window, {Encoding<T>::kElement, GPUCOLL_SUM}, copy, first, stride,
+                        chunk.bytes, packs);
+      GPUCOLL_UNROLL
+      for (int p = 0; p < kCount; ++p)
+        packs[p] = Switch::mean(packs[p], own[p], window.members, factor);
+    };
+    mean_of(slot, Switch::kMagnified, at, means);
+    GPUCOLL_UNROLL
+    for (int p = 0; p < kPacks; ++p, at += stride) {
+      if (at >= chunk.bytes || Switch::all_finite(means[p])) continue;
+      Pack second[1] = {};
+      mean_of(slot + chunk.window_slots_bytes, Switch::kShrunken, at, second);
+      means[p] = Switch::finite_or(means[p], second[0]);
+    }
+  }
+
+  /// Where the switch is emulated, the accumulator does its part.
+  template <class Accumulator = Pairwise, int kPacks, class Machine>
   static GPUCOLL_INLINE void gather(Machine& machine, const Window& window, Reducer reducer,
                                     uintptr_t slot, uint32_t at, uint32_t stride, uint32_t end,
                                     Pack (&packs)[kPacks]) {
@@ -106,11 +205,12 @@ struct Multicast : Simple {
     }
     GPUCOLL_UNROLL
     for (int p = 0; p < kPacks; ++p, at += stride) {
+      if (at >= end) continue;
+      Accumulator sum;
       GPUCOLL_NO_UNROLL
-      for (int member = 0; member < window.members && at < end; ++member) {
-        const Pack pack = machine.load(window.emulated[member] + slot + at);
-        packs[p] = member == 0 ? pack : reduce(reducer, packs[p], pack);
-      }
+      for (int member = 0; member < window.members; ++member)
+        sum.take({reducer}, member, machine.load(window.emulated[member] + slot + at));
+      packs[p] = sum.result({reducer});
     }
   }
 

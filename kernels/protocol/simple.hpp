@@ -24,16 +24,29 @@ struct Simple {
 
   template <class Machine>
   static GPUCOLL_INLINE bool move(Machine& machine, const Chunk& chunk) {
+    if constexpr (Machine::kAverages) {
+      if (chunk.formula.averages()) {
+        with_real_type(chunk.formula.reducer.element,
+                       [&]<class T>(T* /*type*/) { average<T>(machine, chunk); });
+        return true;
+      }
+    }
+    reduce_or_copy(machine, chunk);
+    return true;
+  }
+
+  /// For any chunk that takes no mean.
+  template <class Machine>
+  static GPUCOLL_INLINE void reduce_or_copy(Machine& machine, const Chunk& chunk) {
     const uint32_t body = aligned_bytes(chunk);
     if (Machine::kRefines && chunk.formula.is_refined(chunk.sources)) {
       sweep<4, 2, true, Refined>(machine, chunk, 0, body);
       sweep<2, 1, false, Refined>(machine, chunk, body, chunk.bytes);
-      return true;
+      return;
     }
 
     move_packs(machine, chunk, 0, body);
     sweep<2, 4, false>(machine, chunk, body, chunk.bytes);
-    return true;
   }
 
   /// Moves bytes [begin, end), which are aligned in every operand and need no refinement.
@@ -68,6 +81,18 @@ struct Simple {
       address_bits |= reinterpret_cast<uintptr_t>(chunk.address[i]);
     }
     return address_bits % sizeof(Pack) == 0 ? chunk.bytes & ~15U : 0;
+  }
+
+  /// Each shape keeps 8 loads in flight, as in `move_packs`, if there are registers for that.
+  template <class T, class Machine>
+  static GPUCOLL_INLINE void average(Machine& machine, const Chunk& chunk) {
+    const uint32_t body = aligned_bytes(chunk);
+    if (sizeof(T) > 1 && chunk.sources == 2) {
+      sweep<2, 4, true, Mean<T>>(machine, chunk, 0, body);
+    } else {
+      sweep<4, 2, true, Mean<T>>(machine, chunk, 0, body);
+    }
+    sweep<2, 1, false, Mean<T>>(machine, chunk, body, chunk.bytes);
   }
 
   /// Moves bytes [begin, end). A thread takes `kPacks` packs from `kSources` sources at a time.

@@ -13,6 +13,17 @@ struct Formula {
   Reducer reducer;
   uint8_t scaled = kScalesNothing;
   const Scale* scale = nullptr;
+  const Weights* weights = nullptr;  ///< if it `kAveragesByWeight`
+
+  [[nodiscard]] GPUCOLL_INLINE bool averages() const {
+    return scaled == kAverages || scaled == kAveragesByWeight;
+  }
+  [[nodiscard]] GPUCOLL_INLINE float ranks(int source) const {
+    return weights != nullptr ? weights->ranks[source] : 1;
+  }
+  [[nodiscard]] GPUCOLL_INLINE float total_ranks() const {
+    return weights != nullptr ? weights->total : static_cast<float>(scale->divisor);
+  }
 
   [[nodiscard]] GPUCOLL_INLINE bool is_refined(int sources) const {
     return scaled != kScalesNothing || (sources > 1 && reducer.widens());
@@ -31,8 +42,8 @@ class Pairwise {
   Pack value_{};
 };
 
-/// The same, for a step that scales its result or nothing.
-class Averaging : public Pairwise {
+/// The same, for a step that divides a sum of integers, or scales nothing.
+class Dividing : public Pairwise {
  public:
   [[nodiscard]] GPUCOLL_INLINE Pack result(const Formula& formula) const {
     const Pack sum = Pairwise::result(formula);
@@ -41,7 +52,7 @@ class Averaging : public Pairwise {
   }
 };
 
-/// Sums short floats in `float`, for such a step. A call may name a longer type than `Shortest`.
+/// Sums short floats in `float`. A call may name a longer type than `Shortest`.
 template <class Shortest>
 class Widening {
  public:
@@ -53,12 +64,7 @@ class Widening {
   }
 
   template <class T = Shortest>
-  GPUCOLL_INLINE Pack result(const Formula& formula) {
-    if (formula.scaled == kScalesResult) {
-      each<T>({}, [&](float& sum, T& /*element*/) {
-        sum /= static_cast<float>(formula.scale->divisor);
-      });
-    }
+  GPUCOLL_INLINE Pack result(const Formula& /*formula*/) {
     return each<T>({}, [](float& sum, T& element) { element = static_cast<T>(sum); });
   }
 
@@ -105,7 +111,7 @@ class Refined {
   }
 
  private:
-  Averaging plain_;
+  Dividing plain_;
   Widening<E5m2> wide_;
 };
 

@@ -34,9 +34,10 @@ using E5m2 = Minifloat<uint8_t, 2, 0x7b, 0x7b>;
 #endif
 
 /// `kLast` is the greatest code that is not a NaN.
-template <class Signed, int kMantissa, Signed kLast>
+template <gpucoll_element kName, class Signed, int kMantissa, Signed kLast>
 struct EncodedAs {
   using Bits = Signed;
+  static constexpr uint8_t kElement = kName;
   static constexpr int kMantissaBits = kMantissa;
   static constexpr Signed kLastNumber = kLast;
 };
@@ -44,17 +45,17 @@ struct EncodedAs {
 template <class T>
 struct Encoding;
 template <>
-struct Encoding<E4m3> : EncodedAs<int8_t, 3, 0x7e> {};
+struct Encoding<E4m3> : EncodedAs<GPUCOLL_E4M3, int8_t, 3, 0x7e> {};
 template <>
-struct Encoding<E5m2> : EncodedAs<int8_t, 2, 0x7c> {};
+struct Encoding<E5m2> : EncodedAs<GPUCOLL_E5M2, int8_t, 2, 0x7c> {};
 template <>
-struct Encoding<Half> : EncodedAs<int16_t, 10, 0x7c00> {};
+struct Encoding<Half> : EncodedAs<GPUCOLL_F16, int16_t, 10, 0x7c00> {};
 template <>
-struct Encoding<Bfloat> : EncodedAs<int16_t, 7, 0x7f80> {};
+struct Encoding<Bfloat> : EncodedAs<GPUCOLL_BF16, int16_t, 7, 0x7f80> {};
 template <>
-struct Encoding<float> : EncodedAs<int32_t, 23, 0x7f800000> {};
+struct Encoding<float> : EncodedAs<GPUCOLL_F32, int32_t, 23, 0x7f800000> {};
 template <>
-struct Encoding<double> : EncodedAs<int64_t, 52, 0x7ff0000000000000> {};
+struct Encoding<double> : EncodedAs<GPUCOLL_F64, int64_t, 52, 0x7ff0000000000000> {};
 
 /// As `std::bit_cast`, which device code may not call.
 template <class To, class From>

@@ -69,6 +69,7 @@ TEST_F(Precision, AnyNanWinsAMinimumOrMaximumAndMinusZeroIsLessThanZero) {
 }
 
 TEST_F(Precision, MinlocAndMaxlocFindTheFirstNan) {
+  settings().nvls = GPUCOLL_NVLS_EMULATE;
   struct Pair {
     uint32_t value;
     int index;

@@ -132,9 +132,10 @@ class Precision : public StreamTest {
     if (has_switch()) force("nvls", "auto", on_one_node() ? "nvls" : "nvls_tree");
   }
 
-  /// Whether the nodes have the same number of ranks, and at least two. It does not hold for a part
-  /// of the job that spans nodes.
+  /// NVLS needs nodes of one size with at least two ranks, whose kernels run at the same time. A
+  /// part of the job that spans nodes is taken to be uneven.
   [[nodiscard]] bool has_switch() const {
+    if (settings().gpu_sharing == GPUCOLL_SHARING_TIME_SLICED) return false;
     int all = 0;
     MPI_Comm_size(MPI_COMM_WORLD, &all);
     const int nodes = std::max(1, settings().virtual_nodes);

@@ -148,11 +148,17 @@ TEST_F(Chain, SumsInRankOrder) {
   const auto value_of = [](int other) { return std::array{1e8F, 1.F, -1e8F, 0.3F}.at(other % 4); };
   float expected = 0;
   for (int other = 0; other < ranks; ++other) expected += value_of(other);
+  // Each rank passes on the mean so far.
+  float mean = 0;
+  for (int other = 0; other < ranks; ++other)
+    mean = (static_cast<float>(double{mean} * other) + value_of(other)) /
+           static_cast<float>(other + 1);
   set({{"reproducible", "true"}});
   for (const Way way : {Way::blocking, Way::stream}) {
-    EXPECT_EQ(
-        allreduce(std::vector(9000, value_of(rank)), 9000, MPI_FLOAT, gpucoll_avg(), way, world),
-        std::vector(9000, expected / static_cast<float>(ranks)));
+    const std::vector input(9000, value_of(rank));
+    EXPECT_EQ(allreduce(input, 9000, MPI_FLOAT, MPI_SUM, way, world), std::vector(9000, expected));
+    EXPECT_EQ(allreduce(input, 9000, MPI_FLOAT, gpucoll_avg(), way, world),
+              std::vector(9000, mean));
   }
   EXPECT_TRUE(paths_of(take_statistics(), "allreduce").starts_with("ring"));
 }

@@ -27,10 +27,11 @@ struct Symbol {
   uint64_t ranks;  ///< the sum of their tokens
   uint64_t offset;
   uint64_t order;  ///< a hash of the order of the operations
+  int count = 1;   ///< of the ranks
 
   /// Cuts off its first bytes, and returns them.
   Symbol take(uint64_t head) {
-    const Symbol taken{head, ranks, offset, order};
+    const Symbol taken{head, ranks, offset, order, count};
     bytes -= head;
     offset += head;
     return taken;
@@ -87,8 +88,8 @@ Symbols reduce(Symbols left, Symbols right) {
     const Symbol one = left[l].take(bytes);
     const Symbol other = right[r].take(bytes);
     require(one.offset == other.offset, "different elements are reduced together");
-    result.push_back(
-        {bytes, one.ranks + other.ranks, one.offset, mix(mix(1, one.order), other.order)});
+    result.push_back({bytes, one.ranks + other.ranks, one.offset,
+                      mix(mix(1, one.order), other.order), one.count + other.count});
   }
   return result;
 }
@@ -145,6 +146,11 @@ class Checker {
   };
 
   static bool is_link(const Operand& operand) { return operand.is_fifo() || operand.is_signal(); }
+
+  /// Whether a step of an average looks at the weights of its sources.
+  static bool is_weighed(std::span<const Operand> sources) {
+    return sources.size() > 1 && sources.back().kind != Operand::Kind::window;
+  }
 
   [[nodiscard]] int size() const { return static_cast<int>(plans_.size()); }
 
@@ -230,6 +236,12 @@ class Checker {
                            : source.is_buffer() ? memories_[problem_.buffer_index(source)].read(
                                                       source.offset + offset, bytes)
                                                 : read_window(source, sources);
+      if (problem_.task().averages && is_weighed(sources)) {
+        for (const Symbol& symbol : next) {
+          require(symbol.count == source.ranks, "rank ", rank, " weighs ", symbol.count,
+                  " ranks as ", source.ranks);
+        }
+      }
       result = result ? reduce(*result, next) : next;
     }
     for (const Operand& to : destinations) {

@@ -62,7 +62,8 @@ void add_collnets(std::vector<Plan>& plans, const Cluster& cluster) {
         continue;
       Plan& collnet = plans[ranks + rail].step(step.bytes);
       for (int node = 0; node < cluster.nodes(); ++node)
-        collnet.from(Operand::fifo(cluster.members(node)[rail]));
+        collnet.from(Operand::fifo(cluster.members(node)[rail])
+                         .holding(static_cast<int>(cluster.members(node).size())));
       for (int node = 0; node < cluster.nodes(); ++node)
         collnet.to(Operand::fifo(cluster.members(node)[rail]));
     }
@@ -81,6 +82,10 @@ void check(Algorithm algorithm, const Cluster& cluster, Pattern pattern, uint64_
   Problem problem(draw, pattern, ranks, bytes, 1, in_place,
                   algorithm == Algorithm::gathered ? Problem::Blocks::alltoall : blocks);
   problem.spread_over(cluster, bands);
+  // These plans are others for a sum.
+  const bool differs = algorithm == Algorithm::bruck ||
+                       (algorithm == Algorithm::rings && pattern == Pattern::reduce);
+  if (!differs || draw.percent(50)) problem.average();
   std::vector<Plan> plans;
   uint64_t longest = 1;
   for (int rank = 0; rank < ranks; ++rank) {

@@ -30,6 +30,7 @@ void check(Algorithm algorithm, int ranks, uint64_t bytes) {
       const bool banded =
           algorithm == Algorithm::nvls && pattern != Pattern::bcast && pattern != Pattern::reduce;
       problem.spread_over(node, banded ? ranks : 1);
+      problem.average();
       const std::vector<Plan> plans = build(algorithm, problem);
       uint64_t longest = 1;
       for (const Plan& plan : plans) {

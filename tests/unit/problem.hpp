@@ -49,6 +49,11 @@ class Problem {
     task_.bands = bands;
   }
 
+  /// Makes it an average of floats, unless it is a prefix sum: those are staged.
+  void average() {
+    task_.averages = task_.pattern != Pattern::scan && task_.pattern != Pattern::exscan;
+  }
+
   [[nodiscard]] Origin origin(int rank, int block) const;
   [[nodiscard]] bool shares_buffer(int rank) const;
   /// Which buffer an operand lies in, if each rank has three: input, output and scratch.

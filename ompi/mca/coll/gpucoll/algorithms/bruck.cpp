@@ -59,9 +59,22 @@ class Bruck {
     plan_.to(scratch(0));
     for (auto distance = static_cast<int>(std::bit_floor(nodes_ - 1U)); distance > 0;
          distance /= 2) {
-      plan_.step(far_bytes(distance)).from(scratch(starts_[distance])).to(leader(distance));
-      plan_.step(near_bytes(distance)).from(scratch(0)).from(leader(nodes_ - distance));
-      plan_.to(scratch(0));
+      // The first `nodes_ % distance` nodes' shares come to hold one node more than the rest, so an
+      // average takes them in a step of their own.
+      const int split = task_.averages ? nodes_ % distance : 0;
+      const int end = std::min(distance, nodes_ - distance);
+      for (const auto& [first, last] : {std::pair(0, split), {split, end}}) {
+        if (first == last) continue;
+        plan_.step(starts_[distance + last] - starts_[distance + first]);
+        plan_.from(scratch(starts_[distance + first])).to(leader(distance));
+      }
+      for (const auto& [first, last] : {std::pair(0, split), {split, end}}) {
+        if (first == last) continue;
+        plan_.step(starts_[last] - starts_[first]);
+        plan_.from(scratch(starts_[first]).holding(weight(first, 0, 2 * distance)));
+        plan_.from(leader(nodes_ - distance).holding(weight(first, distance, 2 * distance)));
+        plan_.to(scratch(starts_[first]));
+      }
     }
     each_share(1, [&](int rank, uint64_t offset) {
       plan_.step(shares_[rank].bytes).from(scratch(offset));
@@ -90,6 +103,15 @@ class Bruck {
 
   [[nodiscard]] uint64_t far_bytes(int distance) const {
     return starts_[std::min(2 * distance, nodes_)] - starts_[distance];
+  }
+
+  /// How many ranks have added to the shares at `distance`, if every `stride`-th node from `back`
+  /// places behind this one has.
+  [[nodiscard]] int weight(int distance, int back, int stride) const {
+    int ranks = 0;
+    for (; task_.averages && distance + back < nodes_; back += stride)
+      ranks += static_cast<int>(members(nodes_ - back).size());
+    return ranks;
   }
 
   [[nodiscard]] std::span<const int> members(int distance) const {

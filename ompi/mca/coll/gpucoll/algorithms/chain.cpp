@@ -20,7 +20,7 @@ void build_chain(const Task& task, Plan& plan) {
     const uint64_t bytes = task.own.input[block].bytes;
     const int farthest = shares ? block : task.pattern == Pattern::reduce ? task.root : 0;
     plan.step(bytes);
-    if (rank > 0) plan.from(previous);
+    if (rank > 0) plan.from(previous.holding(rank));
     plan.from(task.input(block));
     rank < last ? plan.to(next) : plan.completes();
     if (rank < farthest) continue;

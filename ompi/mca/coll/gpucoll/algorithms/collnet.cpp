@@ -22,7 +22,8 @@ void build_collnet_chain(const Task& task, Plan& plan) {
   const Operand above = Operand::fifo(place > 0 ? chain[place - 1] : task.size);
   const bool last = place + 1 == std::ssize(chain);
   plan.step(task.bytes()).from(task.input());
-  if (!last) plan.from(Operand::fifo(chain[place + 1]));
+  if (!last)
+    plan.from(Operand::fifo(chain[place + 1]).holding(static_cast<int>(chain.size()) - place - 1));
   plan.to(above).step(task.bytes(), place + 1).from(above).to(task.output());
   if (!last) plan.to(Operand::fifo(chain[place + 1]));
 }

@@ -36,6 +36,12 @@ class InOrder {
     return hops;
   }
 
+  /// The places at `place` and below it follow each other: the first, and how many there are.
+  [[nodiscard]] std::pair<int, int> subtree(int place) const {
+    const int first = place - width(place) + 1;
+    return {first, std::min(place + width(place) - 1, last_) - first + 1};
+  }
+
   [[nodiscard]] int height() const { return static_cast<int>(std::bit_width<unsigned>(last_)); }
 
  private:
@@ -50,8 +56,14 @@ void build_one(const Task& task, int band, Plan& plan) {
   const InOrder tree(last);
   // The second tree is the first with everyone moved on by one place.
   const auto turn = [&](int place, int by) { return place == 0 ? 0 : (place - 1 + by) % last + 1; };
-  const auto fifo = [&](int place) {
-    return Operand::fifo((turn(place, last - band) + task.root) % task.size);
+  const auto rank_at = [&](int place) {
+    return (turn(place, last - band) + task.root) % task.size;
+  };
+  const auto fifo = [&](int place) { return Operand::fifo(rank_at(place)); };
+  const auto from_below = [&](int child) {
+    const std::pair below = tree.subtree(child);
+    return fifo(child).holding(
+        task.weight(below.second, [&](int i) { return rank_at(below.first + i); }));
   };
   const int place = turn((task.rank - task.root + task.size) % task.size, band);
   const int depth = tree.depth(place);
@@ -59,7 +71,7 @@ void build_one(const Task& task, int band, Plan& plan) {
 
   if (task.pattern != Pattern::bcast) {
     plan.step(part.bytes, tree.height() - depth).stripe(band).from(task.input(0, part.offset));
-    for (const int child : tree.children(place)) plan.from(fifo(child));
+    for (const int child : tree.children(place)) plan.from(from_below(child));
     if (place > 0) plan.to(fifo(tree.parent(place)));
   } else if (place == 0) {
     plan.step(part.bytes, tree.height()).stripe(band).from(task.input(0, part.offset));

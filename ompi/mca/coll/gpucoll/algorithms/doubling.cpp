@@ -8,6 +8,19 @@
 #include "algorithms/algorithms.hpp"
 
 namespace gpucoll {
+namespace {
+
+/// How many ranks a place has heard from, once it has met those of its group of `met` places.
+int weight_of(const Task& task, int place, int met) {
+  if (task.size <= Doubling::kMostInOneRound) return task.weight(place);
+  const auto core = static_cast<int>(std::bit_floor(static_cast<unsigned>(task.size)));
+  const int first = place - place % met;
+  const int guests = std::clamp(task.size - core - first, 0, met);
+  return task.weight(met, [&](int i) { return first + i; }) +
+         task.weight(guests, [&](int i) { return core + first + i; });
+}
+
+}  // namespace
 
 Doubling::Doubling(int place, int size) {
   if (size <= kMostInOneRound) {
@@ -41,12 +54,18 @@ void build_doubling(const Task& task, Plan& plan) {
     plan.to(Operand::fifo(doubling.host)).step(task.bytes(), kLag * rounds);
     plan.from(Operand::fifo(doubling.host));
   }
-  if (doubling.guest >= 0) plan.from(Operand::fifo(doubling.guest));
+  if (doubling.guest >= 0)
+    plan.from(Operand::fifo(doubling.guest).holding(task.weight(doubling.guest)));
   int lag = 0;
+  int met = 1;
   for (const std::vector<int>& round : doubling.rounds) {
     for (const int peer : round) plan.to(peer == task.rank ? partial : Operand::fifo(peer));
     plan.step(task.bytes(), lag += kLag);
-    for (const int peer : round) plan.from(peer == task.rank ? partial : Operand::fifo(peer));
+    for (const int peer : round) {
+      plan.from(
+          (peer == task.rank ? partial : Operand::fifo(peer)).holding(weight_of(task, peer, met)));
+    }
+    met *= 2;
   }
   if (doubling.guest >= 0) plan.to(Operand::fifo(doubling.guest));
   plan.to(task.output());

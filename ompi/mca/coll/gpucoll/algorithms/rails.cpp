@@ -84,7 +84,8 @@ class Rails {
                   .size = cluster_.nodes(),
                   .rank = task_.node(),
                   .own = buffers,
-                  .bands = bands_},
+                  .bands = bands_,
+                  .nodes = &cluster_},
                  strands_.emplace_back(Strand{{}, givers, takers}).plan);
   }
 
@@ -167,9 +168,10 @@ class Rails {
   void expand(const Operand& operand, const Members& members, Add add) const {
     if (operand.is_fifo()) {
       const bool collnet = operand.rank == cluster_.nodes();
-      add(Operand::fifo(collnet ? task_.size + index_ : cluster_.members(operand.rank)[index_]));
+      add(Operand::fifo(collnet ? task_.size + index_ : cluster_.members(operand.rank)[index_])
+              .holding(operand.ranks));
     } else if (operand.kind == Operand::Kind::scratch) {
-      add(Operand::output(task_.rank, operand.offset));
+      add(Operand::output(task_.rank, operand.offset).holding(operand.ranks));
     } else {
       for (int index = 0; index < std::ssize(locals_); ++index) {
         if (members[index]) add(index == index_ ? own(operand) : member(index));

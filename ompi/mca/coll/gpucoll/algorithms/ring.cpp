@@ -16,9 +16,7 @@ class Ring {
         order_(task.pattern == Pattern::scan || task.pattern == Pattern::exscan
                    ? std::span<const int>()
                    : task.ring),
-        place_(order_.empty()
-                   ? task.rank
-                   : static_cast<int>(std::ranges::find(order_, task.rank) - order_.begin())),
+        place_(place_of(task.rank)),
         previous_(Operand::fifo(behind(1))),
         next_(Operand::fifo(behind(size_ - 1))) {}
 
@@ -29,10 +27,11 @@ class Ring {
     const auto output = [&](int hops) { return task_.output(0, part(hops).offset); };
 
     plan_.step(part(1).bytes).from(input(1)).to(next_);
-    for (int hops = 2; hops < size_; ++hops) {
-      plan_.step(part(hops).bytes).from(previous_).from(input(hops)).to(next_);
+    int ranks = weight_behind(1);
+    for (int hops = 2; hops < size_; ranks += weight_behind(hops++)) {
+      plan_.step(part(hops).bytes).from(previous_.holding(ranks)).from(input(hops)).to(next_);
     }
-    plan_.step(part(0).bytes).from(previous_).from(input(0)).to(next_).to(output(0));
+    plan_.step(part(0).bytes).from(previous_.holding(ranks)).from(input(0)).to(next_).to(output(0));
     for (int hops = 1; hops < size_; ++hops) {
       plan_.step(part(hops).bytes).from(previous_);
       if (hops < size_ - 1) plan_.to(next_);
@@ -41,9 +40,9 @@ class Ring {
   }
 
   void reduce_scatter() {
-    for (int hops = 1; hops <= size_; ++hops) {
+    for (int hops = 1, ranks = 0; hops <= size_; ranks += weight_behind(hops++)) {
       plan_.step(task_.own.input[behind(hops)].bytes);
-      if (hops > 1) plan_.from(previous_);
+      if (hops > 1) plan_.from(previous_.holding(ranks));
       plan_.from(task_.input(behind(hops))).to(hops < size_ ? next_ : task_.output());
     }
   }
@@ -66,7 +65,10 @@ class Ring {
   /// A chain that ends at the root.
   void reduce() {
     plan_.step(task_.bytes());
-    if (previous_.rank != task_.root) plan_.from(previous_);
+    const int root = place_of(task_.root);
+    const int ranks =
+        task_.weight((place_ - root - 1 + size_) % size_, [&](int i) { return behind(i + 1); });
+    if (previous_.rank != task_.root) plan_.from(previous_.holding(ranks));
     plan_.from(task_.input()).to(task_.rank == task_.root ? task_.output() : next_);
   }
 
@@ -96,11 +98,18 @@ class Ring {
   }
 
  private:
+  [[nodiscard]] int place_of(int rank) const {
+    return order_.empty() ? rank
+                          : static_cast<int>(std::ranges::find(order_, rank) - order_.begin());
+  }
+
   [[nodiscard]] int place_behind(int hops) const { return (place_ + size_ - hops) % size_; }
 
   [[nodiscard]] int behind(int hops) const {
     return order_.empty() ? place_behind(hops) : order_[place_behind(hops)];
   }
+
+  [[nodiscard]] int weight_behind(int hops) const { return task_.weight(behind(hops)); }
 
   const Task& task_;
   Plan& plan_;

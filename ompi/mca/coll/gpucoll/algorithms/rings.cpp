@@ -14,6 +14,10 @@ std::vector<int> order_of(const Task& task, int band) {
     std::ranges::rotate_copy(members, members.begin() + band, std::back_inserter(order));
     // Other nodes know only the two ends, which is enough unless blocks go by rank.
     if (node != task.node() || has_shares(task.pattern) || task.ring.size() < 4) continue;
+    // An average also counts the ranks from the root on, so all must know where the root lies.
+    if (task.averages && task.pattern == Pattern::reduce &&
+        node == task.cluster->node_of(task.root))
+      continue;
     const std::span stretch = std::span(order).last(members.size());
     const auto place = [&](int rank) { return std::ranges::find(task.ring, rank); };
     std::ranges::sort(stretch.subspan(1, stretch.size() - 2), {}, [&](int rank) {

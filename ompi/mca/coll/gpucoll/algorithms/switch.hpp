@@ -28,7 +28,8 @@ class Switch {
   /// The owner's own share must be staged too.
   void gather() const {
     for (const int peer : plan_.partners) plan_.from(Operand::signal(peer));
-    plan_.from(Operand::multicast(rank_, gathering));
+    plan_.from(
+        Operand::multicast(rank_, gathering).holding(static_cast<int>(plan_.partners.size()) + 1));
   }
 
   template <class Takes>

@@ -23,6 +23,24 @@ struct Task {
   int bands = 1;
   /// The same blocks as `own`, at the switch's addresses, if they are bound to it.
   Buffers everywhere{};
+  /// In a plan among nodes, the cluster whose nodes its ranks stand for.
+  const Cluster* nodes = nullptr;
+  /// Its reduction `takes_means`, so each source of a step must say how many ranks it holds.
+  bool averages = false;
+
+  /// How many inputs one of its ranks contributes.
+  [[nodiscard]] int weight(int member) const {
+    return nodes != nullptr ? static_cast<int>(nodes->members(member).size()) : 1;
+  }
+
+  /// The same for `member(0)` to `member(count - 1)` together.
+  template <class Member>
+  [[nodiscard]] int weight(int count, Member member) const {
+    if (nodes == nullptr || nodes->rails() == nodes->widest()) return count * weight(0);
+    int total = 0;
+    for (int i = 0; i < count; ++i) total += weight(member(i));
+    return total;
+  }
 
   /// The size of a collective that has one block.
   [[nodiscard]] uint64_t bytes() const {

@@ -40,7 +40,16 @@ class Tree {
 
   void gather_subtree() {
     plan_.step(task_.bytes()).from(task_.input());
-    for (int i = 0; i < children(); ++i) plan_.from(Operand::fifo(child(i), i));
+    for (int i = 0; i < children(); ++i)
+      plan_.from(Operand::fifo(child(i), i).holding(subtree(2 * node_ + 1 + i)));
+  }
+
+  /// How many nodes the heap has at `top` and below it.
+  [[nodiscard]] int subtree(int top) const {
+    int count = 0;
+    for (int first = top, width = 1; first < size(); first = 2 * first + 1, width *= 2)
+      count += std::min(width, size() - first);
+    return count;
   }
 
   void to_children() {

@@ -3,6 +3,7 @@
 #include "api/entry.hpp"
 #include "engine/log.hpp"
 #include "kernels/cpu/arithmetic.hpp"
+#include "kernels/cpu/wide_mean.hpp"
 
 using namespace gpucoll;
 
@@ -46,6 +47,23 @@ MPI_Datatype make_type(gpucoll_element element, MPI_Datatype bits, const char* n
   return type;
 }
 
+void merge(void* in, void* in_out, int* count,
+           MPI_Datatype* /*type*/) {  // NOLINT(*-non-const-parameter)
+  merge_means({static_cast<const PartialMean*>(in), static_cast<size_t>(*count)},
+              static_cast<PartialMean*>(in_out));
+}
+
+/// With the type and the operation by which a stock component averages doubles.
+MPI_Op make_average() {
+  MPI_Datatype type = MPI_DATATYPE_NULL;
+  MPI_Op op = MPI_OP_NULL;
+  PMPI_Type_contiguous(2, MPI_DOUBLE, &type);
+  PMPI_Type_commit(&type);
+  PMPI_Op_create(merge, 1, &op);
+  loaded_engine().process().catalogue.set_partial_means({type, op});
+  return make_op<GPUCOLL_SUM>(Scaling::average);
+}
+
 struct Handles {
   MPI_Datatype float16 = make_type(GPUCOLL_F16, MPI_UINT16_T, "gpucoll_float16");
   MPI_Datatype bfloat16 = make_type(GPUCOLL_BF16, MPI_UINT16_T, "gpucoll_bfloat16");
@@ -55,7 +73,7 @@ struct Handles {
   MPI_Op prod = make_op<GPUCOLL_PROD>();
   MPI_Op min = make_op<GPUCOLL_MIN>();
   MPI_Op max = make_op<GPUCOLL_MAX>();
-  MPI_Op avg = make_op<GPUCOLL_SUM>(Scaling::average);
+  MPI_Op avg = make_average();
 };
 
 const Handles& handles() {

@@ -9,12 +9,21 @@
 #include "engine/line.hpp"
 #include "engine/sprint.hpp"
 #include "kernels/error.hpp"
+#include "kernels/plan/weights.hpp"
 
 namespace gpucoll {
 namespace {
 
 /// The executor's chunks cost more than the conveyor's, so what that leaves goes in longer ones.
 uint32_t chunk_bytes_of(const Route& route) { return route.chunk_bytes * (route.streams ? 8 : 1); }
+
+/// An average of integers is in rank order, so one step has the whole sum. With one rank, which is
+/// all that MPI_Reduce_local has, it divides nothing.
+uint8_t scaled_by(const Reduction& reduction) {
+  if (reduction.scaling == Scaling::premultiplied) return 0;
+  if (reduction.scaling == Scaling::none || reduction.scale.divisor == 1) return kScalesNothing;
+  return reduction.takes_means() ? kAverages : kScalesResult;
+}
 
 class Binder {
  public:
@@ -23,6 +32,7 @@ class Binder {
         route_(route),
         addresses_(addresses),
         scaled_(program.scaled),
+        ranks_(program.scale.divisor),
         element_bytes_(program.reducer.element_bytes()) {
     steps_.reserve(plan.steps.size());
     operands_.reserve(plan.operands.size());
@@ -71,7 +81,24 @@ class Binder {
     if (destinations == 0) return operands_.resize(first);
     BoundStep bound{step.bytes, first, scaled, step.sources, destinations, step.lag, 0};
     if (route_.multicasts()) move_signals_outward(bound);
+    if (scaled_ == kAverages) bound.scaled = add_weights(step);
     route_.streams ? stream(step, bound) : schedule(step, bound);
+  }
+
+  /// Returns a step's part in an average of floats, and appends its weights if it needs any.
+  uint8_t add_weights(const Step& step) {
+    const Operand& destination = plan_.destinations(step)[0];
+    if (destination.kind == Operand::Kind::window && destination.port == gathering)
+      return kStagesAverage;
+    const Weights weights = weigh(plan_.sources(step));
+    const bool gathers = std::ranges::any_of(plan_.sources(step), &Operand::is_switched);
+    if (weights.sources == 1 && !gathers) return kScalesNothing;
+    if (weights.sources == ranks_) return kAverages;
+    const size_t bytes = offsetof(Weights, ranks) + weights.sources * sizeof(float);
+    const size_t end = operands_.size();
+    operands_.resize(end + ceil_div(bytes, sizeof(BoundOperand)));
+    std::memcpy(&operands_[end], &weights, bytes);
+    return kAveragesByWeight;
   }
 
   void schedule(const Step& step, BoundStep bound) {
@@ -129,7 +156,7 @@ class Binder {
 
   void move_signals_outward(BoundStep& step) {
     const auto first = operands_.begin() + step.first_operand;
-    if (step.scaled < kScalesResult)
+    if (scales_a_source(step.scaled))
       step.scaled += std::count_if(first + step.scaled, first + step.sources, is_signal);
     std::stable_partition(first, first + step.sources, is_signal);
     std::stable_partition(first + step.sources, operands_.end(), std::not_fn(is_signal));
@@ -183,6 +210,7 @@ class Binder {
   const Route& route_;
   Addresses& addresses_;
   uint8_t scaled_;  ///< as a burst's: zero for each input
+  uint32_t ranks_;  ///< of an average
   uint32_t element_bytes_;
   std::array<int, kMaxLinks> peers_;
   std::array<Link, kMaxLinks> links_;
@@ -227,12 +255,7 @@ std::vector<Pack> bind(const Plan& plan, const Route& route, const Task& task, A
   program.cluster_size = route.cluster_size;
   program.reducer = reduction.reducer;
   program.scale = reduction.scale;
-  // Where no step has a whole sum, an average divides the inputs.
-  const bool divides_result =
-      reduction.scaling == Scaling::average && keeps_rank_order(route.algorithm, task.size);
-  program.scaled = divides_result                       ? kScalesResult
-                   : reduction.scaling != Scaling::none ? 0
-                                                        : kScalesNothing;
+  program.scaled = scaled_by(reduction);
   program.refined = reduction.is_refined();
   if (route.legs > 0 && bind_legs(plan, route, task.rank, addresses, program)) return {};
   if (route.brigade && bind_line(plan, route, addresses, program)) return {};

@@ -54,6 +54,7 @@ class Call {
        const Shape& shape, const gpucoll_args& args);
 
   [[nodiscard]] const gpucoll_args& args() const { return args_; }
+  [[nodiscard]] const gpucoll_comm& comm() const { return shape_.comm; }
   [[nodiscard]] Pattern pattern() const { return pattern_; }
   [[nodiscard]] const Side& send() const { return send_; }
   [[nodiscard]] const Side& recv() const { return recv_; }

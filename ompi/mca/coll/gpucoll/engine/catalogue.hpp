@@ -14,6 +14,11 @@ namespace gpucoll {
 
 class Catalogue {
  public:
+  struct Handles {
+    void* type;
+    void* op;
+  };
+
   explicit Catalogue(const gpucoll_type_services& services) : services_(services) {}
 
   void add_type(void* type, gpucoll_element element);
@@ -29,6 +34,10 @@ class Catalogue {
   /// A plain sum of any element. There is one before any operation that scales.
   [[nodiscard]] void* sum() const { return sum_; }
 
+  /// What reduces a `PartialMean`. It is set before there is an operation that averages.
+  [[nodiscard]] Handles partial_means() const { return partial_means_; }
+  void set_partial_means(Handles handles) { partial_means_ = handles; }
+
  private:
   struct Op {
     void*
@@ -41,6 +50,7 @@ class Catalogue {
   const gpucoll_type_services& services_;
   std::atomic<void*> types_[GPUCOLL_NO_ELEMENT] = {};
   std::atomic<void*> sum_ = nullptr;
+  Handles partial_means_{};
   mutable std::mutex mutex_;
   std::unordered_map<void*, Op> ops_;
 };

@@ -11,7 +11,8 @@ thread_local bool inside_serve = false;
 
 }  // namespace
 
-Collnet::Collnet(Endpoint& endpoint, const Route& route, uint64_t bytes, const Reduction& reduction)
+Collnet::Collnet(const Process& process, Endpoint& endpoint, const Route& route, uint64_t bytes,
+                 const Reduction& reduction)
     : channels_(route.channels),
       chunk_bytes_(route.chunk_bytes),
       bytes_(bytes),
@@ -22,6 +23,8 @@ Collnet::Collnet(Endpoint& endpoint, const Route& route, uint64_t bytes, const R
   link_ = lay_out_link(reinterpret_cast<ChannelEnd*>(memory_.get()), memory_.get() + counter_bytes,
                        channels_, chunk_bytes_);
   rewind_link(link_, channels_);
+  if (reduction.takes_means())
+    average_.emplace(process, reduction, reduction.scale.divisor, chunk_bytes_);
 }
 
 bool Collnet::due() const {
@@ -52,9 +55,14 @@ int Collnet::serve(const gpucoll_services& services, const Team& team, gpucoll_a
         services.type.predefined_type(to_ordered_keys(reducer, args.send.buffer, bytes));
     args.op = services.type.predefined_op(static_cast<gpucoll_operator>(reducer.op));
   }
+  if (average_) {
+    average_->redirect(args, bytes, bytes);
+    average_->load(static_cast<int>(cluster.members(cluster.node_of(team.rank())).size()));
+  }
   inside_serve = true;
   const int error = services.comm.stock_on_rail(team.handle(), rail.data(), cluster.nodes(), &args);
   inside_serve = false;
+  if (average_) average_->store();
   if (compares) from_ordered_keys(reducer, args.recv.buffer, bytes);
 
   // These pair with the kernel's wait for a credit, and with its `can_receive`.

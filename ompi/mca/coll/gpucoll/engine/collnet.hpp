@@ -3,13 +3,15 @@
 #pragma once
 
 #include "engine/team.hpp"
+#include "engine/wide_average.hpp"
 
 namespace gpucoll {
 
 class Collnet {
  public:
   /// For a rail's member, whose plan sends `bytes` there and back.
-  Collnet(Endpoint& endpoint, const Route& route, uint64_t bytes, const Reduction& reduction);
+  Collnet(const Process& process, Endpoint& endpoint, const Route& route, uint64_t bytes,
+          const Reduction& reduction);
 
   [[nodiscard]] const Link& link() const { return link_; }
 
@@ -32,6 +34,7 @@ class Collnet {
   const uint32_t chunk_bytes_;
   const uint64_t bytes_;
   const Reduction reduction_;
+  std::optional<WideAverage> average_;
   Storage memory_;
   Link link_{};
   uint64_t served_ = 0;

@@ -15,7 +15,8 @@ Preparation::Preparation(const Given& given, Executable& executable)
             .rank = rank_,
             .own = given.own,
             .ring = given.roster.ring(),
-            .cluster = &team_.cluster()} {
+            .cluster = &team_.cluster(),
+            .averages = given.reduction.takes_means()} {
   for (size_t index = 0; index < given.posts.size(); ++index) {
     if (!team_.spans_nodes()) buffers_[index] = given.posts[index]->buffers();
     bases_[index] = {};
@@ -163,7 +164,8 @@ Link Preparation::link(int peer, Protocol protocol) {
       executable_.route.algorithm == Algorithm::collnet_chain
           ? task_.bytes()
           : slice(task_.bytes(), task_.cluster->rails(), task_.index(), kRailGranule).bytes;
-  return executable_.collnet.emplace(*given_.endpoint, executable_.route, bytes, given_.reduction)
+  return executable_.collnet
+      .emplace(given_.process, *given_.endpoint, executable_.route, bytes, given_.reduction)
       .link();
 }
 

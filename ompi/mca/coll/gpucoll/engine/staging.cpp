@@ -48,6 +48,7 @@ Staging::Staging(Process& process, const Call& call, Stream stream)
     input_mirror_ = stage(args_.send, sent, sends_from_device);
     output_mirror_ = stage(args_.recv, received, receives_on_device);
   }
+  if (reduction_.takes_means() && !reads_output_) average_.emplace(process, call, args_);
 }
 
 Staging::Mirror Staging::reflect(const Range& range) {
@@ -59,11 +60,13 @@ Staging::Mirror Staging::reflect(const Range& range) {
 
 void Staging::load() {
   copy(inputs_, input_mirror_, true);
+  if (average_) return average_->load();
   if (!scales_result_) scale(inputs_, input_mirror_);
   if (reads_output_) copy(outputs_, output_mirror_, true);
 }
 
 void Staging::store() {
+  if (average_) average_->store();
   if (scales_result_) scale(outputs_, output_mirror_);
   copy(outputs_, output_mirror_, false);
 }

@@ -5,10 +5,11 @@
 // through a small pinned buffer.
 //
 // A stock component cannot scale. So for an operation that does, host buffers get mirrors too,
-// which are scaled before or after a plain sum.
+// which are scaled before or after a plain sum, or widened for an average of floats.
 #pragma once
 
 #include "engine/process.hpp"
+#include "engine/wide_average.hpp"
 
 namespace gpucoll {
 
@@ -43,6 +44,7 @@ class Staging {
   std::vector<Piece> outputs_;
   Mirror input_mirror_;
   Mirror output_mirror_;
+  std::optional<WideAverage> average_;
 };
 
 }  // namespace gpucoll

@@ -146,7 +146,8 @@ class Planner {
             .rank = team_.rank(),
             .own = {order_.input, order_.output},
             .ring = track_.roster().ring(),
-            .cluster = &team_.cluster()};
+            .cluster = &team_.cluster(),
+            .averages = order_.reduction.takes_means()};
   }
 
   [[nodiscard]] const Region* region_of(int side) const {

@@ -6,7 +6,7 @@ namespace gpucoll {
 
 void Situation::obey(const gpucoll_settings& settings, Reducer reducer, Scaling scaling) {
   const bool floats = reducer.element >= GPUCOLL_F16 && reducer.element <= GPUCOLL_COMPLEX_F64;
-  // Integers cannot be divided before they are added.
+  // Integers have no exact partial means, so one step must have their whole sum.
   in_rank_order = reduces_across_ranks(pattern) &&
                   (floats ? settings.reproducible != 0 : scaling == Scaling::average);
   refined = Reduction{reducer, scaling}.is_refined();
@@ -17,6 +17,9 @@ void Situation::obey(const gpucoll_settings& settings, Reducer reducer, Scaling 
   // A rank knows no factor but its own, and the switch knows none.
   mappable = mappable && scaling != Scaling::premultiplied;
   bound = bound && scaling == Scaling::none;
+
+  // An average stages two copies of each chunk.
+  if (Reduction{reducer, scaling}.takes_means()) hardware.window_bytes /= 2;
 
   limits = {settings.min_channels, settings.channels, settings.nvls_channels,
             static_cast<int>(std::bit_floor<unsigned>(settings.cluster_size))};
