@@ -26,7 +26,7 @@ template <class Convert>
 void convert_reals(Reducer reducer, void* in_out, uint64_t bytes, Convert convert) {
   if (!reducer.has_reals()) return;
   with_real_type(reducer.element, [&]<class T>(T* /*type*/) {
-    using Key = Order<T>::Key;
+    using Key = typename Order<T>::Key;
     combine_packs(in_out, in_out, bytes, [&](Pack x, Pack same) {
       return reduction::each<Key>(x, same, [&](Key& a, Key b) { a = convert(Order<T>(), b); });
     });

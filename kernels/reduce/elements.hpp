@@ -20,7 +20,7 @@ using Half = __half;
 #elif defined(__FLT16_MAX__)
 using Half = _Float16;
 #else
-using Half = __fp16;  // Clang before 15
+using Half = Minifloat<uint16_t, 10, 0x7bff, 0x7c00>;  // Clang before 15
 #endif
 
 #ifdef __CUDACC__
