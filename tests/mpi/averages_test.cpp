@@ -53,7 +53,7 @@ TEST_F(Precision, AnAverageOfEqualValuesIsThatValueInEveryWay) {
 TEST_F(Precision, AnAverageWeighsAllRanksAlike) {
   settings().nvls = GPUCOLL_NVLS_EMULATE;
   constexpr int kBlock = 1500;
-  // One rank has the whole sum of an element, which is too large for a switch in every other run.
+  // One rank has the whole sum of an element, which in every other stretch overflows in the switch.
   const auto mean = [](int index) { return index / 64 % 2 == 0 ? 3.F : 1e37F; };
   const auto expect_means = [&](const Array<float>& buffer, int first, int count) {
     const std::vector values = buffer.read();
@@ -77,6 +77,9 @@ TEST_F(Precision, AnAverageWeighsAllRanksAlike) {
     recv.fill(0);
     MPI_Reduce_scatter_block(send.data(), recv.data(), kBlock, MPI_FLOAT, gpucoll_avg(), world);
     expect_means(recv, kBlock * rank, kBlock);
+    if (name != "tree" && !name.starts_with("collnet")) {
+      EXPECT_EQ(algorithm_of("reduce_scatter_block"), name);
+    }
   };
   each_algorithm(check_all);
 

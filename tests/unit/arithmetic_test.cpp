@@ -70,8 +70,8 @@ class Reduce {
 
   /// What a rank sends on or stores, with the kernels' arithmetic.
   template <class T>
-  Pack average(const std::function<Pack(int)>& input,
-               int rank = 0) const {  // NOLINT(misc-no-recursion)
+  // NOLINTNEXTLINE(misc-no-recursion)
+  Pack average(const std::function<Pack(int)>& input, int rank = 0) const {
     const std::span sources = plans_[rank].sources(plans_[rank].steps[0]);
     std::vector<Pack> packs;
     for (const Operand& source : sources)
