@@ -15,7 +15,7 @@ EXTRA_DIST = autogen.sh scripts packaging/libgpucoll.map packaging/libgpucoll-en
   packaging/gpucoll.pc.in packaging/spack_repo/gpucoll/repo.yaml \
   packaging/spack_repo/gpucoll/packages/gpucoll/package.py
 
-nobase_dist_doc_DATA = LICENSE README.md docs/allreduce.png docs/api.md \
+nobase_dist_doc_DATA = LICENSE NEWS.md README.md docs/allreduce.png docs/api.md \
   docs/architecture.md docs/cluster.md \
   docs/coverage.md docs/gpucoll-info.md docs/install.md docs/nccl.md docs/nvls.md \
   docs/parameters.md docs/performance.md docs/testing.md docs/topology.md \
@@ -65,6 +65,10 @@ libgpucoll_engine_la_SOURCES = $(kernel_headers) \
   ompi/mca/coll/gpucoll/engine/agreement.hpp ompi/mca/coll/gpucoll/engine/balance.hpp \
   ompi/mca/coll/gpucoll/engine/ballot.hpp ompi/mca/coll/gpucoll/engine/binder.cpp \
   ompi/mca/coll/gpucoll/engine/binder.hpp ompi/mca/coll/gpucoll/engine/board.cpp \
+  ompi/mca/coll/gpucoll/engine/barrier.hpp ompi/mca/coll/gpucoll/engine/packed_types.hpp \
+  ompi/mca/coll/gpucoll/engine/graph_check.cpp ompi/mca/coll/gpucoll/engine/graph_check.hpp \
+  ompi/mca/coll/gpucoll/engine/host_copy.cpp ompi/mca/coll/gpucoll/engine/host_copy.hpp \
+  ompi/mca/coll/gpucoll/engine/placement.cpp ompi/mca/coll/gpucoll/engine/placement.hpp \
   ompi/mca/coll/gpucoll/engine/board.hpp ompi/mca/coll/gpucoll/engine/bridge.cpp \
   ompi/mca/coll/gpucoll/engine/bridge.h ompi/mca/coll/gpucoll/engine/buffer.cpp \
   ompi/mca/coll/gpucoll/engine/buffer.hpp ompi/mca/coll/gpucoll/engine/call.cpp \
@@ -124,6 +128,7 @@ libgpucoll_engine_la_SOURCES = $(kernel_headers) \
   transports/nvls/courier.hpp transports/nvls/emulated.cpp transports/nvls/group.cpp \
   transports/nvls/group.hpp transports/nvls/object.hpp transports/nvls/self_test.cpp \
   transports/nvls/self_test.hpp transports/p2p/p2p.hpp transports/shm/shm.hpp \
+  transports/p2p/peer_access.cpp transports/p2p/peer_access.hpp \
   transports/topology/discover.cpp transports/topology/file.cpp transports/topology/locality.cpp \
   transports/topology/locality.hpp transports/topology/rates.hpp \
   transports/topology/ring_order.cpp transports/topology/topology.cpp \
@@ -140,7 +145,7 @@ kernel_headers = \
   kernels/executor/flood.hpp \
   kernels/executor/brigade.hpp \
   kernels/executor/executor.hpp kernels/executor/standby.hpp kernels/plan/doorbell.hpp \
-  kernels/executor/sprint.hpp \
+  kernels/executor/sprint.hpp kernels/plan/occupation.hpp \
   kernels/executor/relay.hpp kernels/layout/copy.hpp kernels/layout/transfer.hpp \
   kernels/plan/base.hpp kernels/plan/plan.hpp kernels/plan/program.hpp kernels/plan/reducer.h \
   kernels/plan/window.hpp kernels/protocol/chunk.hpp kernels/protocol/flagged.hpp \
@@ -151,6 +156,8 @@ kernel_headers = \
 
 if WITH_CUDA
 libgpucoll_engine_la_SOURCES += kernels/cuda/backend.cpp kernels/cuda/context.hpp \
+  kernels/cuda/context.cpp kernels/cuda/host_memory.cpp kernels/cuda/host_memory.hpp \
+  kernels/cuda/idle_check.cpp kernels/cuda/idle_check.hpp kernels/cuda/properties.cpp \
   kernels/cuda/device.cpp kernels/cuda/module.cpp kernels/cuda/module.hpp \
   kernels/cuda/sequencer.cpp kernels/cuda/driver.cpp kernels/cuda/driver.hpp \
   transports/nvls/cuda.cpp transports/nvls/driver.hpp
@@ -163,7 +170,8 @@ else
 libgpucoll_engine_la_SOURCES += kernels/cuda/absent.cpp transports/nvls/absent.cpp
 endif
 if WITH_UCX
-libgpucoll_engine_la_SOURCES += transports/ucx/worker.cpp
+libgpucoll_engine_la_SOURCES += transports/ucx/library.cpp transports/ucx/library.hpp \
+  transports/ucx/worker.cpp
 else
 libgpucoll_engine_la_SOURCES += transports/ucx/absent.cpp
 endif

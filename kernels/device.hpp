@@ -1,5 +1,6 @@
 // What the layers above need of a machine: its memory, and a way to launch the kernels on it.
-// Failures throw `Error`. Calls on one `Device` must not overlap.
+// Failures throw `Error`. Calls on one `Device` must not overlap. Only `Device::load_kernels` and
+// work on `Stream::ordered` wait for the application's kernels.
 #pragma once
 
 #include <array>
@@ -14,11 +15,15 @@
 
 namespace gpucoll {
 
-/// Memory at an address that kernels can use, released with its last owner.
+/// Memory at an address that kernels can use. Its last owner gives it up without waiting, and
+/// `Device::reclaim` finishes the release.
 using Storage = std::shared_ptr<std::byte>;
 
 /// Lets another process on this node map an allocation.
 using IpcHandle = std::array<std::byte, 64>;
+
+/// CUDA reserves addresses, and maps memory into other processes, in aligned blocks of this size.
+inline constexpr uint64_t kCudaBlockBytes = 2 * kMiB;
 
 /// The allocation that an address lies in.
 struct Allocation {
@@ -62,6 +67,21 @@ struct DeviceInfo {
   unsigned ordinal;
   PciAddress pci;                     ///< zero on the CPU backend
   int memory_rate = kH100MemoryRate;  ///< at its peak
+};
+
+struct MemoryInfo {
+  uint64_t free_bytes;
+  uint64_t total_bytes;
+};
+
+/// A copy of `rows` stretches of `bytes` each. A pitch is the distance from one row to the next.
+struct Copy2d {
+  uintptr_t to;
+  uintptr_t from;
+  uint64_t bytes;
+  uint64_t rows = 1;
+  uint64_t to_pitch = 0;
+  uint64_t from_pitch = 0;
 };
 
 enum class Stream {
@@ -120,6 +140,12 @@ class Device {
   [[nodiscard]] virtual const DeviceInfo& info() const = 0;
   /// False once the application has reset the device or destroyed the context.
   [[nodiscard]] virtual bool alive() const = 0;
+  [[nodiscard]] virtual MemoryInfo memory_info() const = 0;
+
+  /// Must come before anything that launches a kernel, and may be tried again if it has failed.
+  /// CUDA makes it wait for all kernels that are running in the context. A usage error means that
+  /// the build has no code for this GPU.
+  virtual void load_kernels() = 0;
 
   /// Shareable device memory, uninitialised.
   virtual Storage allocate(uint64_t bytes) = 0;
@@ -130,10 +156,21 @@ class Device {
   /// Host memory that kernels reach at the same address.
   virtual Storage allocate_pinned(uint64_t bytes) = 0;
   /// Makes existing host memory reachable for kernels.
-  virtual Storage pin(std::byte* host, uint64_t bytes) = 0;
+  virtual Storage pin(Storage host, uint64_t bytes) = 0;
 
   virtual IpcHandle share(const Allocation& allocation) = 0;
-  virtual Storage map(const IpcHandle& handle) = 0;
+  /// `while_open` is kept until the mapping has really been closed.
+  virtual Storage map(const IpcHandle& handle, std::shared_ptr<void> while_open) = 0;
+
+  /// For memory that the application's kernels may be using: it is released only when none runs.
+  virtual Storage keep_until_idle(Storage memory) = 0;
+  /// Finishes releasing the memory that has been given up. Mappings and pinned memory can go only
+  /// while no kernel is running, so they may be left for a later call. Any thread may call these
+  /// three at any time.
+  virtual void reclaim() = 0;
+  [[nodiscard]] virtual bool has_unreclaimed() const = 0;
+  /// Whether no kernel is running in the context. False if in doubt.
+  virtual bool is_idle() = 0;
 
   /// Runs `work` with the device's context current, for a library that makes CUDA calls.
   virtual void within(const std::function<void()>& work) = 0;
@@ -155,15 +192,25 @@ class Device {
   virtual void abort() noexcept = 0;
 
   virtual void copy(std::span<const Transfer> transfers, Stream stream) = 0;
+  /// Copies between any kinds of memory without a kernel, and returns once that is done. Any thread
+  /// may call it at any time.
+  virtual void copy_now(std::span<const Copy2d> copies) = 0;
   /// Returns once they are done. A program may be running.
   virtual void probe(const ProbeBatch& batch) = 0;
 
   /// Marks the end of the work that is on a stream now. Null if that is known to be done.
   virtual std::unique_ptr<Marker> mark(Stream stream) = 0;
-  /// The same for the application's default stream.
-  virtual std::unique_ptr<Marker> mark_default_stream() = 0;
-  /// False if in doubt.
+  /// Whether the work that `Stream::ordered` would wait for is done. False if in doubt.
   virtual bool default_stream_idle() = 0;
+  /// Marks the end of that work. Null if it is done.
+  std::unique_ptr<Marker> mark_default_stream() {
+    return default_stream_idle() ? nullptr : mark(Stream::ordered);
+  }
+  /// A green context has a default stream of its own. If the calling thread is in one,
+  /// `Stream::ordered` follows what is on that stream now.
+  virtual void follow_caller() = 0;
+  /// Waits for the work that gpucoll has put on both streams.
+  virtual void synchronize() noexcept = 0;
 
   /// It must not outlive its device, and its calls may overlap with the device's.
   virtual std::unique_ptr<Sequencer> make_sequencer() = 0;
@@ -176,12 +223,15 @@ class Backend {
 
   [[nodiscard]] virtual Allocation locate(const void* address) const = 0;
   [[nodiscard]] virtual std::unique_ptr<Device> open(uintptr_t context) const = 0;
-  /// Called once by a thread of gpucoll's own, so that its calls do not disturb the application's.
-  virtual void adopt_thread() const = 0;
+  /// As `Device::copy_now`, for a GPU that is too full to be opened. It uses the legacy default
+  /// stream, since there may be no room for another.
+  virtual void copy_unopened(uintptr_t context, std::span<const Copy2d> copies) const = 0;
+  /// False as long as the process cannot have any device memory.
+  [[nodiscard]] virtual bool in_use() const = 0;
   /// Runs `work`, which may allocate and synchronize although the thread is capturing a graph.
   virtual void outside_capture(const std::function<void()>& work) const = 0;
   [[nodiscard]] virtual bool captures(UserStream stream) const = 0;
-  /// The calling thread's context, or zero.
+  /// The calling thread's context, or zero. A green context counts as its GPU's primary context.
   [[nodiscard]] virtual uintptr_t current_context() const = 0;
 };
 

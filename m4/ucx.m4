@@ -1,4 +1,5 @@
-# GPUCOLL_UCX: finds UCX. Sets WITH_UCX, UCX_CPPFLAGS and UCX_LIBS.
+# GPUCOLL_UCX: finds UCX. Sets WITH_UCX, UCX_CPPFLAGS and UCX_LIBS. The library is loaded at run time,
+# so UCX_LIBS only says where to look for it.
 AC_DEFUN([GPUCOLL_UCX], [
   AC_ARG_WITH([ucx], [AS_HELP_STRING([--with-ucx@<:@=DIR@:>@],
     [UCX 1.13 or later, the same as Open MPI's if that has one; --without-ucx stages collectives across nodes])])
@@ -9,10 +10,9 @@ AC_DEFUN([GPUCOLL_UCX], [
     AS_CASE([$with_ucx], [""|yes], [gpucoll_ucx_home=$(dirname "$MPI_BINDIR")], [gpucoll_ucx_home=$with_ucx])
     AS_IF([test "$gpucoll_ucx_home" != /usr && test -f "$gpucoll_ucx_home/include/ucp/api/ucp.h"],
           [UCX_CPPFLAGS="-isystem $gpucoll_ucx_home/include"
-           UCX_LIBS="-L$gpucoll_ucx_home/lib -R$gpucoll_ucx_home/lib"],
+           UCX_LIBS="-R$gpucoll_ucx_home/lib"],
           [AS_CASE([$with_ucx], [""|yes|/usr|/usr/], [],
                    [AC_MSG_ERROR([$with_ucx has no include/ucp/api/ucp.h.])])])
-    UCX_LIBS="$UCX_LIBS -lucp -luct -lucs"
 
     gpucoll_given_cppflags=$CPPFLAGS
     CPPFLAGS="$CPPFLAGS $UCX_CPPFLAGS"

@@ -51,7 +51,8 @@ tests_mpi_tests_LDADD = $(test_kernels) $(test_libs) -lgtest
 tests_mpi_tests_DEPENDENCIES = $(test_kernels) tests/libsupport.la libgpucoll.la
 tests_mpi_tests_SOURCES = \
   tests/mpi/cluster_test.cpp tests/mpi/collectives_test.cpp tests/mpi/communicators_test.cpp \
-  tests/mpi/conveyor_test.cpp \
+  tests/mpi/conveyor_test.cpp tests/mpi/backlog_test.cpp tests/mpi/coexistence_test.cpp \
+  tests/mpi/full_gpu_test.cpp tests/mpi/matching_test.cpp tests/mpi/staging_test.cpp \
   tests/mpi/averages_test.cpp tests/mpi/minmax_test.cpp tests/mpi/precision_fixture.hpp \
   tests/mpi/cuda_test.cpp tests/mpi/fixture.hpp tests/mpi/footprint_test.cpp tests/mpi/main.cpp \
   tests/mpi/memory_test.cpp tests/mpi/nvls_test.cpp tests/mpi/requests_test.cpp \
@@ -64,6 +65,18 @@ test_kernels = tests/support/kernels.o
 endif
 tests/support/kernels.o: tests/support/gpu.hpp
 
+# Kernels for an old GPU only, which a test preloads in place of gpucoll's.
+if WITH_CUDA
+check_LTLIBRARIES += tests/other_gpu.la
+endif
+tests_other_gpu_la_LDFLAGS = $(tests_pretend_nvml_la_LDFLAGS)
+nodist_tests_other_gpu_la_SOURCES = tests/other_gpu.fatbin.c
+CLEANFILES += tests/other_gpu.fatbin tests/other_gpu.fatbin.c
+tests/other_gpu.fatbin.c: tests/support/other_gpu.cu
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && \
+	  $(NVCC) -ccbin $(lastword $(CXX)) -gencode=arch=compute_75,code=sm_75 -fatbin -o $(basename $@) $< && \
+	  $(BIN2C) --const --type longlong --name gpucoll_fatbin $(basename $@) >$@
+
 # A stand-in for the CUDA driver, which also comes between gpucoll and its other libraries.
 if WITH_CUDA
 check_LTLIBRARIES += tests/faults/libcuda.la
@@ -74,16 +87,18 @@ tests_faults_libcuda_la_LDFLAGS = -version-number 1 -rpath /nowhere
 tests_faults_libcuda_la_LIBADD = libgpucoll-engine.la -ldl
 tests_faults_libcuda_la_SOURCES = tests/faults/device_memory.cpp tests/faults/device_memory.hpp \
   tests/faults/driver.cpp tests/faults/injector.cpp tests/faults/injector.hpp \
-  tests/faults/interposed.cpp
+  tests/faults/interposed.cpp tests/faults/pretence.hpp
 
 tests_faulty_job_CPPFLAGS = $(test_cppflags)
-tests_faulty_job_LDFLAGS = -no-install
+# Not position-independent, so that its data can lie far from its heap.
+tests_faulty_job_LDFLAGS = -no-install -no-pie
 tests_faulty_job_LDADD = tests/faults/libcuda.la libgpucoll.la $(MPI_LIBS)
 tests_faulty_job_SOURCES = tests/faults/job.cpp
 
 tests_differential_tests_CPPFLAGS = $(test_cppflags)
 tests_differential_tests_LDFLAGS = -no-install
-tests_differential_tests_LDADD = $(test_libs)
+tests_differential_tests_LDADD = $(test_kernels) $(test_libs)
+tests_differential_tests_DEPENDENCIES = $(tests_mpi_tests_DEPENDENCIES)
 tests_differential_tests_SOURCES = \
   tests/differential/call.cpp tests/differential/call.hpp tests/differential/communicators.cpp \
   tests/differential/communicators.hpp tests/differential/main.cpp \
@@ -104,7 +119,7 @@ tests/libgpucoll-%.so: tests/libraries.cpp libgpucoll.la
 TESTS = tests/unit.test tests/cpu.test tests/cluster.test tests/component.test tests/perf.test \
   tests/tuning.test tests/info.test tests/multimem.test tests/compare.test tests/manual.test \
   tests/api.test tests/faults.test tests/survivors.test tests/traces.test tests/sanitizers.test \
-  tests/ucx_cuda.test tests/install.test \
+  tests/odd_gpus.test tests/host_only.test tests/ucx_cuda.test tests/install.test \
   tests/settings.test tests/selection.test \
   tests/gpu.test tests/examples.test tests/osu.test
 TEST_LOG_DRIVER = $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
@@ -112,6 +127,7 @@ AM_TEST_LOG_DRIVER_FLAGS = --comments
 endif
 
 EXTRA_DIST += $(TESTS) tests/faults/sweep.py \
+  tests/support/host_only.c tests/support/other_gpu.cu tests/support/session_threads.c \
   tests/support/crossed.json tests/support/hosts.sh \
   tests/support/jobs.sh tests/support/kernels.cu tests/support/machine.xml \
   tests/support/latecomer.c tests/support/outsider.c tests/support/pretend_cuda.c \

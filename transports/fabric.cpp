@@ -43,14 +43,6 @@ std::optional<Link> Fabric::link(const Peer& peer, Protocol protocol) {
   return link;
 }
 
-void Fabric::disconnect(uint64_t key, std::vector<Storage>& garbage) {
-  const auto node = connections_.extract(key);
-  if (node.empty()) return;
-  const Connection& connection = node.mapped();
-  garbage.insert(garbage.end(),
-                 {connection.inbound, connection.outbound, connection.outbound_bulk});
-}
-
 uint64_t Fabric::slots_offset(Protocol protocol) const {
   return kMaxChannels * sizeof(ChannelEnd) + (protocol == Protocol::ll ? 0 : slots_ * kLlSlotBytes);
 }

@@ -55,7 +55,7 @@ class Fabric {
   std::optional<Link> link(const Peer& peer, Protocol protocol);
 
   /// Gives up the windows that are shared with an endpoint that is gone.
-  void disconnect(uint64_t key, std::vector<Storage>& garbage);
+  void disconnect(uint64_t key) { connections_.erase(key); }
 
  private:
   struct Connection {

@@ -63,6 +63,8 @@ class CpuDevice final : public Device {
 
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
   [[nodiscard]] bool alive() const override { return true; }
+  [[nodiscard]] MemoryInfo memory_info() const override { return {kMemoryBytes, kMemoryBytes}; }
+  void load_kernels() override {}
 
   Storage allocate(uint64_t bytes) override {
     const std::shared_ptr<void> memory(guarded::allocate(bytes), guarded::release);
@@ -76,15 +78,21 @@ class CpuDevice final : public Device {
   }
 
   Storage allocate_pinned(uint64_t bytes) override { return allocate(bytes); }
-  Storage pin(std::byte* host, uint64_t /*bytes*/) override { return {Storage(), host}; }
+  Storage pin(Storage host, uint64_t /*bytes*/) override { return host; }
 
   IpcHandle share(const Allocation& allocation) override {
     return Segment::handle_of(guarded::segment_id(allocation));
   }
 
-  Storage map(const IpcHandle& handle) override {
-    return Segment::attach(Segment::id_in(handle), 0).memory;
+  Storage map(const IpcHandle& handle, std::shared_ptr<void> while_open) override {
+    const Storage memory = Segment::attach(Segment::id_in(handle), 0).memory;
+    return {memory.get(), [memory, while_open](std::byte* /*owned*/) {}};
   }
+
+  Storage keep_until_idle(Storage memory) override { return memory; }
+  void reclaim() override {}
+  [[nodiscard]] bool has_unreclaimed() const override { return false; }
+  bool is_idle() override { return true; }
 
   void within(const std::function<void()>& work) override { work(); }
   void flush_rdma_writes() override { std::atomic_thread_fence(std::memory_order_seq_cst); }
@@ -114,6 +122,15 @@ class CpuDevice final : public Device {
     for (const Transfer& transfer : transfers) copy_on_host(transfer);
   }
 
+  void copy_now(std::span<const Copy2d> copies) override {
+    for (const Copy2d& copy : copies) {
+      for (uint64_t row = 0; row < copy.rows; ++row) {
+        std::memcpy(reinterpret_cast<void*>(copy.to + row * copy.to_pitch),
+                    reinterpret_cast<const void*>(copy.from + row * copy.from_pitch), copy.bytes);
+      }
+    }
+  }
+
   void probe(const ProbeBatch& batch) override {
     CpuMachine machine(0, 1);
     for (Probe& probe : std::span(batch.probes, batch.count)) {
@@ -122,12 +139,14 @@ class CpuDevice final : public Device {
   }
 
   std::unique_ptr<Marker> mark(Stream /*stream*/) override { return nullptr; }
-  std::unique_ptr<Marker> mark_default_stream() override { return nullptr; }
   bool default_stream_idle() override { return true; }
+  void follow_caller() override {}
+  void synchronize() noexcept override {}
   std::unique_ptr<Sequencer> make_sequencer() override { return std::make_unique<CpuSequencer>(); }
 
  private:
   static constexpr int kMultiprocessors = 16;
+  static constexpr uint64_t kMemoryBytes = 64 * kKiB * kMiB;
 
   DeviceInfo info_;
   Mailbox mailbox_{};
@@ -152,7 +171,11 @@ class CpuBackend final : public Backend {
     return std::make_unique<CpuDevice>(device_);
   }
 
-  void adopt_thread() const override {}
+  void copy_unopened(uintptr_t context, std::span<const Copy2d> copies) const override {
+    open(context)->copy_now(copies);
+  }
+
+  [[nodiscard]] bool in_use() const override { return true; }
   void outside_capture(const std::function<void()>& work) const override { work(); }
   [[nodiscard]] bool captures(UserStream /*stream*/) const override { return false; }
   [[nodiscard]] uintptr_t current_context() const override { return guarded::kContext; }

@@ -1,50 +1,14 @@
 // Tells what an address is, without making a context.
 
-#include <pthread.h>
-#include <sys/auxv.h>
-#include <sys/uio.h>
-#include <unistd.h>
-
 #include <atomic>
+#include <map>
 
+#include "kernels/cuda/context.hpp"
 #include "kernels/cuda/cuda.hpp"
-#include "kernels/cuda/driver.hpp"
-
-/// What sbrk(0) returns. UCX hooks that function, which makes it slow.
-extern "C" void* __curbrk;  // NOLINT(bugprone-reserved-identifier)
+#include "kernels/cuda/host_memory.hpp"
 
 namespace gpucoll {
 namespace {
-
-std::span<const std::byte> find_stack() {
-  pthread_attr_t attributes;
-  void* low = nullptr;
-  size_t bytes = 0;
-  if (pthread_getattr_np(pthread_self(), &attributes) != 0) return {};
-  pthread_attr_getstack(&attributes, &low, &bytes);
-  pthread_attr_destroy(&attributes);
-  // An unlimited stack is reported as reaching down to the next mapping, where others may yet go.
-  const std::span stack(static_cast<const std::byte*>(low), bytes);
-  return stack.last(std::min<size_t>(bytes, 8 * kMiB));
-}
-
-/// Whether an address lies in the program's image, its heap or this thread's stack. Small host
-/// buffers do, and for them the driver's answer would cost as much as the collective.
-bool is_plain_host_memory(const void* address) {
-  static const uintptr_t image = getauxval(AT_PHDR);
-  thread_local const std::span<const std::byte> stack = find_stack();
-  const auto at = reinterpret_cast<uintptr_t>(address);
-  return (at >= image && at < reinterpret_cast<uintptr_t>(__curbrk)) ||
-         at - reinterpret_cast<uintptr_t>(stack.data()) < stack.size();
-}
-
-/// It takes a system call.
-bool faults_on_host(const void* address) {
-  char byte = 0;
-  const iovec to{&byte, 1};
-  const iovec from{const_cast<void*>(address), 1};
-  return process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0 && errno == EFAULT;
-}
 
 /// Where device buffers have been seen. The driver takes a freed address for host memory.
 class Sightings {
@@ -59,7 +23,7 @@ class Sightings {
 
  private:
   static uintptr_t region(const void* address) {
-    return reinterpret_cast<uintptr_t>(address) / (2 * kMiB) + 1;
+    return reinterpret_cast<uintptr_t>(address) / kCudaBlockBytes + 1;
   }
 
   std::atomic<uintptr_t>& place(const void* address) {
@@ -106,13 +70,24 @@ class CudaBackend final : public Backend {
   }
 
   [[nodiscard]] std::unique_ptr<Device> open(uintptr_t context) const override {
-    return open_cuda_device(driver_, reinterpret_cast<CUcontext>(context));
+    const std::lock_guard lock(opening_mutex_);
+    std::shared_ptr<const Context>& kept = unopened_[context];
+    if (!kept || !kept->alive())
+      kept = std::make_shared<Context>(driver_, reinterpret_cast<CUcontext>(context));
+    std::unique_ptr device = open_cuda_device(kept);
+    unopened_.erase(context);
+    return device;
   }
 
-  /// Otherwise freeing memory here would break a graph capture on another thread.
-  void adopt_thread() const override {
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    driver_.cuThreadExchangeStreamCaptureMode(&mode);
+  void copy_unopened(uintptr_t context, std::span<const Copy2d> copies) const override {
+    if (driver_.green_device()) GPUCOLL_CU(driver_, cuStreamSynchronize, CU_STREAM_LEGACY);
+    const ContextScope scope(driver_, reinterpret_cast<CUcontext>(context));
+    driver_.copy_and_wait(copies, CU_STREAM_LEGACY);
+  }
+
+  [[nodiscard]] bool in_use() const override {
+    CUcontext context = nullptr;
+    return driver_.cuCtxGetCurrent(&context) != CUDA_ERROR_NOT_INITIALIZED;
   }
 
   void outside_capture(const std::function<void()>& work) const override {
@@ -127,21 +102,28 @@ class CudaBackend final : public Backend {
   [[nodiscard]] uintptr_t current_context() const override {
     CUcontext context = nullptr;
     driver_.cuCtxGetCurrent(&context);
+    if (const std::optional device = driver_.green_device()) context = primary_context(*device);
     return reinterpret_cast<uintptr_t>(context);
   }
 
  private:
   /// Pool and VMM memory belongs to a device, not to a context. The application's own context
-  /// serves if it is on that device, and the device's primary one otherwise.
+  /// serves if it is on that device, and the device's primary one otherwise. A green context does
+  /// not serve, since it has only some of the multiprocessors and its memory outlives it.
   [[nodiscard]] CUcontext context_for(int ordinal) const {
     CUdevice device = 0;
     CUdevice current = 0;
     CUcontext context = nullptr;
     GPUCOLL_CU(driver_, cuDeviceGet, &device, ordinal);
-    if (driver_.cuCtxGetDevice(&current) == CUDA_SUCCESS && current == device) {
-      GPUCOLL_CU(driver_, cuCtxGetCurrent, &context);
-      return context;
-    }
+    if (driver_.cuCtxGetDevice(&current) != CUDA_SUCCESS || current != device ||
+        driver_.green_device())
+      return primary_context(device);
+    GPUCOLL_CU(driver_, cuCtxGetCurrent, &context);
+    return context;
+  }
+
+  [[nodiscard]] CUcontext primary_context(CUdevice device) const {
+    CUcontext context = nullptr;
     unsigned flags = 0;
     int active = 0;
     GPUCOLL_CU(driver_, cuDevicePrimaryCtxGetState, device, &flags, &active);
@@ -153,6 +135,9 @@ class CudaBackend final : public Backend {
 
   const Driver& driver_;
   mutable Sightings sightings_;
+  mutable std::mutex opening_mutex_;
+  /// A full GPU is tried again in every call, and must not cost a new `Context` each time.
+  mutable std::map<uintptr_t, std::shared_ptr<const Context>> unopened_;
 };
 
 }  // namespace

@@ -3,15 +3,15 @@
 
 #include "kernels/device.hpp"
 
-struct CUctx_st;
-
 namespace gpucoll {
 
+class Context;
 struct Driver;
 
 /// Null on a machine without a driver.
 std::unique_ptr<Backend> make_cuda_backend();
 
-std::unique_ptr<Device> open_cuda_device(const Driver& driver, CUctx_st* context);
+DeviceInfo describe_device(const Driver& cu, int device);
+std::unique_ptr<Device> open_cuda_device(std::shared_ptr<const Context> context);
 
 }  // namespace gpucoll

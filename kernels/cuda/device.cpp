@@ -1,10 +1,11 @@
 // One CUDA context: gpucoll's streams and memory in it.
 
+#include <atomic>
 #include <bit>
 #include <new>
 
 #include "kernels/cuda/cuda.hpp"
-#include "kernels/cuda/module.hpp"
+#include "kernels/cuda/idle_check.hpp"
 #include "kernels/error.hpp"
 #include "kernels/launcher.hpp"
 #include "kernels/ringer.hpp"
@@ -24,36 +25,67 @@ class Event final : public Marker {
 
   bool passed() override {
     const ContextScope scope = context_.enter();
-    const RelaxedCapture relaxed(context_.driver);
     return context_.driver.ready(context_.driver.cuEventQuery(event_.get()), "cuEventQuery");
   }
 
  private:
   const Context& context_;
-  std::shared_ptr<CUevent_st> event_;
+  EventHandle event_;
+};
+
+/// The loaded kernels, and the memory that every launch needs. The memory comes first, so that a
+/// full GPU is found before the loading waits for running kernels.
+struct Kernels {
+  Kernels(Device& device, const std::shared_ptr<const Context>& context, StreamHandle housekeeping)
+      : ledger(device.allocate(sizeof(Ledger))),
+        device_bell(device.allocate(sizeof(Doorbell))),
+        mailbox(device.allocate_pinned(sizeof(Mailbox))),
+        host_bell(device.allocate_pinned(sizeof(Doorbell))),
+        launcher(new (mailbox.get()) Mailbox{}, reinterpret_cast<Ledger*>(ledger.get())),
+        ringer(new (host_bell.get()) Doorbell{}, reinterpret_cast<Doorbell*>(device_bell.get())),
+        standby_stream(make_stream(context, CU_STREAM_NON_BLOCKING)),
+        module(context),
+        idle_check(device, context, module, std::move(housekeeping)) {
+    device.zero(ledger.get(), sizeof(Ledger));
+    device.zero(device_bell.get(), sizeof(Doorbell));
+  }
+
+  Storage ledger;
+  Storage device_bell;
+  Storage mailbox;
+  Storage host_bell;
+  Launcher launcher;
+  Ringer ringer;
+  StreamHandle standby_stream;
+  Module module;
+  IdleCheck idle_check;
 };
 
 class CudaDevice final : public Device {
  public:
-  CudaDevice(const Driver& driver, CUcontext handle)
-      : cu_(driver),
-        context_(std::make_shared<Context>(driver, handle)),
-        mailbox_(allocate_pinned(sizeof(Mailbox))),
-        launcher_(new (mailbox_.get()) Mailbox{}, context_->ledger()),
-        host_bell_(allocate_pinned(sizeof(Doorbell))),
-        device_bell_(allocate(sizeof(Doorbell))),
-        ringer_(new (host_bell_.get()) Doorbell{}, reinterpret_cast<Doorbell*>(device_bell_.get())),
-        module_(context_) {
-    const ContextScope scope = context_->enter();
-    describe();
-    streams_ = {make_stream(CU_STREAM_DEFAULT), make_stream(CU_STREAM_NON_BLOCKING)};
-    standby_stream_ = make_stream(CU_STREAM_NON_BLOCKING);
-    zero(reinterpret_cast<std::byte*>(context_->ledger()), sizeof(Ledger));
-    zero(device_bell_.get(), sizeof(Doorbell));
-  }
+  explicit CudaDevice(std::shared_ptr<const Context> context)
+      : cu_(context->driver),
+        context_(std::move(context)),
+        info_(describe_device(cu_, context_->device())),
+        streams_{make_stream(context_, CU_STREAM_DEFAULT),
+                 make_stream(context_, CU_STREAM_NON_BLOCKING)},
+        housekeeping_(make_stream(context_, CU_STREAM_NON_BLOCKING)),
+        default_stream_event_(make_event(context_)) {}
 
   ~CudaDevice() override {
-    context_->release([&] { cu_.cuStreamSynchronize(standby_stream_.get()); });
+    bool idle = false;
+    try {
+      // Under MPS, other ranks may be checking at this very moment.
+      constexpr int kTries = 20;
+      if (kernels_) context_->if_alive([&] { cu_.cuStreamSynchronize(standby_stream()); });
+      for (int tries = 0; !idle && tries < kTries; ++tries) idle = is_idle();
+    } catch (const Error&) {
+      // The context is broken, and the driver will free all with it.
+    }
+    kernels_.reset();
+    context_->release_postponed([=] { return idle; });
+    context_->abandon_postponed();
+    if (idle) context_->if_alive([&] { cu_.cuStreamSynchronize(housekeeping_.get()); });
   }
 
   CudaDevice(const CudaDevice&) = delete;
@@ -62,12 +94,33 @@ class CudaDevice final : public Device {
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
   [[nodiscard]] bool alive() const override { return context_->alive(); }
 
+  [[nodiscard]] MemoryInfo memory_info() const override {
+    const ContextScope scope = context_->enter();
+    MemoryInfo memory{};
+    GPUCOLL_CU(cu_, cuMemGetInfo, &memory.free_bytes, &memory.total_bytes);
+    return memory;
+  }
+
+  void load_kernels() override {
+    if (kernels_) return;
+    auto kernels = std::make_unique<Kernels>(*this, context_, housekeeping_);
+    const std::lock_guard lock(idle_mutex_);
+    kernels_ = std::move(kernels);
+  }
+
+  /// cuMemFree would wait for running kernels. cuMemFreeAsync takes the same memory, and does not.
   Storage allocate(uint64_t bytes) override {
     const ContextScope scope = context_->enter();
     CUdeviceptr memory = 0;
+    finish_frees();
     GPUCOLL_CU(cu_, cuMemAlloc, &memory, bytes);
     return own(context_, address_of(memory),
-               [](const Driver& cu, std::byte* owned) { cu.cuMemFree(device_pointer(owned)); });
+               [context = context_.get(), stream = housekeeping_, freeing = freeing_](
+                   const Driver& cu, std::byte* owned) {
+                 if (cu.cuMemFreeAsync(device_pointer(owned), stream.get()) != CUDA_SUCCESS)
+                   context->postpone([&cu, owned] { cu.cuMemFree(device_pointer(owned)); });
+                 *freeing = true;
+               });
   }
 
   void zero(std::byte* memory, uint64_t bytes) override {
@@ -86,17 +139,18 @@ class CudaDevice final : public Device {
     const ContextScope scope = context_->enter();
     void* memory = nullptr;
     GPUCOLL_CU(cu_, cuMemHostAlloc, &memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP);
-    return own(context_, static_cast<std::byte*>(memory),
-               [](const Driver& cu, std::byte* owned) { cu.cuMemFreeHost(owned); });
+    return own_until_idle(context_, static_cast<std::byte*>(memory),
+                          [](const Driver& cu, std::byte* owned) { cu.cuMemFreeHost(owned); });
   }
 
-  Storage pin(std::byte* host, uint64_t bytes) override {
+  Storage pin(Storage host, uint64_t bytes) override {
     const ContextScope scope = context_->enter();
-    GPUCOLL_CU(cu_, cuMemHostRegister, host, bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
-    const Storage registration = own(
-        context_, host, [](const Driver& cu, std::byte* owned) { cu.cuMemHostUnregister(owned); });
+    GPUCOLL_CU(cu_, cuMemHostRegister, host.get(), bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
+    const Storage registration = own_until_idle(
+        context_, host.get(),
+        [](const Driver& cu, std::byte* owned) { cu.cuMemHostUnregister(owned); }, host);
     CUdeviceptr view = 0;
-    GPUCOLL_CU(cu_, cuMemHostGetDevicePointer, &view, host, 0);
+    GPUCOLL_CU(cu_, cuMemHostGetDevicePointer, &view, host.get(), 0);
     return {registration, address_of(view)};  // NOLINT(*-automatic-move): braces never move
   }
 
@@ -107,14 +161,41 @@ class CudaDevice final : public Device {
     return std::bit_cast<IpcHandle>(handle);
   }
 
-  Storage map(const IpcHandle& handle) override {
+  /// The driver may refuse to map memory while an old mapping of the same address is open.
+  Storage map(const IpcHandle& handle, std::shared_ptr<void> while_open) override {
     const ContextScope scope = context_->enter();
     CUdeviceptr memory = 0;
-    GPUCOLL_CU(cu_, cuIpcOpenMemHandle, &memory, std::bit_cast<CUipcMemHandle>(handle),
-               CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
-    return own(context_, address_of(memory), [](const Driver& cu, std::byte* owned) {
-      cu.cuIpcCloseMemHandle(device_pointer(owned));
-    });
+    const auto open = [&] {
+      return cu_.cuIpcOpenMemHandle(&memory, std::bit_cast<CUipcMemHandle>(handle),
+                                    CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+    };
+    CUresult result = open();
+    if (result == CUDA_ERROR_ALREADY_MAPPED) {
+      reclaim();
+      result = open();
+    }
+    cu_.check(result, "cuIpcOpenMemHandle");
+    return own_until_idle(
+        context_, address_of(memory),
+        [](const Driver& cu, std::byte* owned) { cu.cuIpcCloseMemHandle(device_pointer(owned)); },
+        std::move(while_open));
+  }
+
+  Storage keep_until_idle(Storage memory) override {
+    return own_until_idle(
+        context_, memory.get(), [](const Driver& /*cu*/, std::byte* /*owned*/) {}, memory);
+  }
+
+  void reclaim() override {
+    context_->release_postponed([&] { return is_idle(); });
+    if (*freeing_) context_->if_alive([&] { finish_frees(); });
+  }
+
+  [[nodiscard]] bool has_unreclaimed() const override { return context_->has_postponed(); }
+
+  bool is_idle() override {
+    const std::lock_guard lock(idle_mutex_);
+    return !alive() || (kernels_ && kernels_->idle_check.passes());
   }
 
   void within(const std::function<void()>& work) override {
@@ -131,16 +212,16 @@ class CudaDevice final : public Device {
   void launch(Program& program, Stream stream) override {
     prepare(program, handle(stream));
     const ContextScope scope = context_->enter();
-    module_.launch(program, running_on_, Module::Start::plain);
+    kernels_->module.launch(program, running_on_, Module::Start::plain);
   }
 
   bool hand_over(Program& program, uint32_t stay_ns) override {
-    prepare(program, standby_stream_.get());
-    const std::optional vigil = ringer_.ring(program, stay_ns);
+    prepare(program, standby_stream());
+    const std::optional vigil = kernels_->ringer.ring(program, stay_ns);
     if (!vigil) return true;
     try {
       const ContextScope scope = context_->enter();
-      module_.stand_by(*vigil, program.channels, running_on_);
+      kernels_->module.stand_by(*vigil, program.channels, running_on_);
     } catch (const Error&) {
       dismiss();  // or the next program would wait for this kernel
       throw;
@@ -148,36 +229,41 @@ class CudaDevice final : public Device {
     return false;
   }
 
-  void dismiss() override { ringer_.dismiss(); }
+  void dismiss() override { kernels_->ringer.dismiss(); }
 
   Outcome poll() override {
-    if (ringer_.missed()) return Outcome::missed;
-    const Outcome outcome = launcher_.poll();
+    if (kernels_->ringer.missed()) return Outcome::missed;
+    const Outcome outcome = kernels_->launcher.poll();
     // A kernel that has faulted will never report. Only the driver knows, and it is slow to ask.
     if (outcome == Outcome::running && ++polls_ % kPollsPerHealthCheck == 0) {
       const ContextScope scope = context_->enter();
-      busy(running_on_);
+      static_cast<void>(cu_.ready(cu_.cuStreamQuery(running_on_), "cuStreamQuery"));
     }
     return outcome;
   }
 
-  void decide(bool go) override { launcher_.decide(go); }
+  void decide(bool go) override { kernels_->launcher.decide(go); }
 
   void abort() noexcept override {
-    context_->release([&] {
-      launcher_.abort();
+    context_->if_alive([&] {
+      kernels_->launcher.abort();
       cu_.cuStreamSynchronize(running_on_);
     });
   }
 
   void copy(std::span<const Transfer> transfers, Stream stream) override {
     const ContextScope scope = context_->enter();
-    module_.copy(transfers, handle(stream));
+    kernels_->module.copy(transfers, handle(stream));
+  }
+
+  void copy_now(std::span<const Copy2d> copies) override {
+    const ContextScope scope = context_->enter();
+    cu_.copy_and_wait(copies, handle(Stream::free));
   }
 
   void probe(const ProbeBatch& batch) override {
     const ContextScope scope = context_->enter();
-    module_.probe(batch, handle(Stream::free));
+    kernels_->module.probe(batch, handle(Stream::free));
     GPUCOLL_CU(cu_, cuStreamSynchronize, handle(Stream::free));
   }
 
@@ -186,130 +272,77 @@ class CudaDevice final : public Device {
     return std::make_unique<Event>(context_, handle(stream));
   }
 
-  std::unique_ptr<Marker> mark_default_stream() override {
-    const ContextScope scope = context_->enter();
-    if (default_stream_barred()) return mark(Stream::ordered);
-    if (!busy(CU_STREAM_LEGACY)) return nullptr;
-    return std::make_unique<Event>(context_, CU_STREAM_LEGACY);
-  }
-
+  /// An event on a blocking stream of our own waits for the legacy default stream, and for no
+  /// other. Any use of the legacy stream itself would also wait for the application's blocking
+  /// streams, and spoil a capture on one of them.
   bool default_stream_idle() override {
     const ContextScope scope = context_->enter();
-    return !default_stream_barred() && !busy(CU_STREAM_LEGACY);
+    GPUCOLL_CU(cu_, cuEventRecord, default_stream_event_.get(), handle(Stream::ordered));
+    return cu_.ready(cu_.cuEventQuery(default_stream_event_.get()), "cuEventQuery");
+  }
+
+  /// No stream of a green context is a blocking one, so there the legacy stream is safe to use.
+  void follow_caller() override {
+    if (!context_->caller_is_green()) return;
+    GPUCOLL_CU(cu_, cuEventRecord, default_stream_event_.get(), CU_STREAM_LEGACY);
+    const ContextScope scope = context_->enter();
+    GPUCOLL_CU(cu_, cuStreamWaitEvent, handle(Stream::ordered), default_stream_event_.get(), 0);
+  }
+
+  void synchronize() noexcept override {
+    context_->if_alive([&] {
+      for (const StreamHandle& stream : streams_) cu_.cuStreamSynchronize(stream.get());
+    });
   }
 
   std::unique_ptr<Sequencer> make_sequencer() override {
-    return make_cuda_sequencer(*this, context_, module_);
+    return make_cuda_sequencer(*this, context_, kernels_->module);
   }
 
  private:
   static constexpr uint32_t kPollsPerHealthCheck = 1U << 14;
-  // Device attributes that the first headers of CUDA 12 lack.
-  static constexpr int kMulticastSupported = 132;
-  static constexpr int kMpsEnabled = 133;
 
   [[nodiscard]] CUstream handle(Stream stream) const {
     return streams_[static_cast<int>(stream)].get();
   }
 
+  [[nodiscard]] CUstream standby_stream() const { return kernels_->standby_stream.get(); }
+
   void prepare(Program& program, CUstream stream) {
-    launcher_.prepare(program);
+    kernels_->launcher.prepare(program);
     running_on_ = stream;
     polls_ = 0;
   }
 
-  /// While a blocking stream is being captured, any other use of the default one would spoil that.
-  [[nodiscard]] bool default_stream_barred() const {
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    return cu_.cuStreamGetCaptureInfo_v2(CU_STREAM_LEGACY, &status, nullptr, nullptr, nullptr,
-                                         nullptr) == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
-  }
-
-  bool busy(CUstream stream) const {
-    const RelaxedCapture relaxed(cu_);
-    return !cu_.ready(cu_.cuStreamQuery(stream), "cuStreamQuery");
-  }
-
-  void describe() {
-    CUdevice device = 0;
-    CUuuid uuid;
-    GPUCOLL_CU(cu_, cuCtxGetDevice, &device);
-    GPUCOLL_CU(cu_, cuDeviceGetUuid_v2, &uuid, device);
-    const auto attribute = [&](CUdevice_attribute name) {
-      int value = 0;
-      GPUCOLL_CU(cu_, cuDeviceGetAttribute, &value, name, device);
-      return value;
-    };
-    info_.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-    // Two transfers a cycle, from kHz and bits.
-    const int megahertz = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) / 1000;
-    info_.memory_rate =
-        std::max(1, 2 * megahertz * attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8);
-    info_.exports_dmabuf = attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) != 0;
-    info_.ordinal = device;
-    info_.pci = pci_address(attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID),
-                            attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID),
-                            attribute(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID), 0);
-    const bool ordered = attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) >=
-                         CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
-    const bool flushes = (attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS) &
-                          CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST) != 0;
-    info_.rdma_writes = ordered   ? RdmaWrites::ordered
-                        : flushes ? RdmaWrites::need_flush
-                                  : RdmaWrites::unordered;
-    // An older driver refuses these queries, and no is the safe answer to both.
-    const auto has = [&](int name) {
-      int value = 0;
-      cu_.cuDeviceGetAttribute(&value, static_cast<CUdevice_attribute>(name), device);
-      return value != 0;
-    };
-    info_.uuid = std::bit_cast<decltype(info_.uuid)>(uuid);
-    info_.concurrent = has(kMpsEnabled);
-    info_.multicasts = has(kMulticastSupported);
-    info_.whole_lines = on_nvlink(device);
-  }
-
-  /// Whether this GPU sees others, and has NVLink to them all. Only NVLink has native atomics.
-  [[nodiscard]] bool on_nvlink(CUdevice device) const {
-    int count = 0;
-    GPUCOLL_CU(cu_, cuDeviceGetCount, &count);
-    for (int ordinal = 0; ordinal < count; ++ordinal) {
-      CUdevice other = 0;
-      int native = 0;
-      GPUCOLL_CU(cu_, cuDeviceGet, &other, ordinal);
-      if (other == device) continue;
-      GPUCOLL_CU(cu_, cuDeviceGetP2PAttribute, &native,
-                 CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED, device, other);
-      if (native == 0) return false;
+  /// The memory of cuMemFreeAsync comes back when its stream is synchronized. The stream may be
+  /// busy with an idle check, which is queued behind a kernel that fills the GPU.
+  void finish_frees() {
+    if (!freeing_->exchange(false)) return;
+    if (cu_.cuStreamQuery(housekeeping_.get()) == CUDA_ERROR_NOT_READY) {
+      *freeing_ = true;
+    } else {
+      cu_.cuStreamSynchronize(housekeeping_.get());
     }
-    return count > 1;
-  }
-
-  [[nodiscard]] std::shared_ptr<CUstream_st> make_stream(unsigned flags) const {
-    CUstream stream = nullptr;
-    GPUCOLL_CU(cu_, cuStreamCreate, &stream, flags);
-    return own(context_, stream, [](const Driver& cu, CUstream s) { cu.cuStreamDestroy(s); });
   }
 
   const Driver& cu_;
-  std::shared_ptr<const Context> context_;
-  Storage mailbox_;
-  Launcher launcher_;
-  Storage host_bell_;
-  Storage device_bell_;
-  Ringer ringer_;
-  DeviceInfo info_{};
-  Module module_;
-  std::array<std::shared_ptr<CUstream_st>, 2> streams_;
-  std::shared_ptr<CUstream_st> standby_stream_;
+  const std::shared_ptr<const Context> context_;
+  const DeviceInfo info_;
+  const std::array<StreamHandle, 2> streams_;
+  const StreamHandle housekeeping_;  ///< for frees and idle checks
+  const EventHandle default_stream_event_;
+  /// Whether a free is unfinished. Memory may outlive the device, and so shares the flag.
+  const std::shared_ptr<std::atomic<bool>> freeing_ = std::make_shared<std::atomic<bool>>(false);
+  std::mutex idle_mutex_;
+  std::unique_ptr<Kernels> kernels_;  ///< null until they are loaded
   CUstream running_on_ = nullptr;
   uint32_t polls_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> open_cuda_device(const Driver& driver, CUcontext context) {
-  return std::make_unique<CudaDevice>(driver, context);
+std::unique_ptr<Device> open_cuda_device(std::shared_ptr<const Context> context) {
+  return std::make_unique<CudaDevice>(std::move(context));
 }
 
 }  // namespace gpucoll

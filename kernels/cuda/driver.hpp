@@ -9,9 +9,12 @@
 #include <new>
 #include <optional>
 
+#include "kernels/device.hpp"
+
 #define GPUCOLL_DRIVER_FUNCTIONS(X) \
   X(cuCtxGetCurrent)                \
   X(cuCtxGetDevice)                 \
+  X(cuCtxGetId)                     \
   X(cuCtxPopCurrent)                \
   X(cuCtxPushCurrent)               \
   X(cuDeviceGet)                    \
@@ -36,11 +39,15 @@
   X(cuLaunchKernelEx)               \
   X(cuMemAlloc)                     \
   X(cuMemFree)                      \
+  X(cuMemFreeAsync)                 \
   X(cuMemFreeHost)                  \
+  X(cuMemGetInfo)                   \
   X(cuMemHostAlloc)                 \
   X(cuMemHostGetDevicePointer)      \
   X(cuMemHostRegister)              \
   X(cuMemHostUnregister)            \
+  X(cuMemcpy2DAsync)                \
+  X(cuMemcpyAsync)                  \
   X(cuMemcpyHtoDAsync)              \
   X(cuMemsetD8Async)                \
   X(cuModuleGetFunction)            \
@@ -82,22 +89,44 @@ struct Driver {
   [[nodiscard]] bool ready(CUresult answer, const char* function) const;
   /// Names the capture that a stream is part of. Zero if there is none.
   [[nodiscard]] uint64_t capture_of(CUstream stream) const;
+  void copy_and_wait(std::span<const Copy2d> copies, CUstream stream) const;
+  /// The GPU of the calling thread's context, if that is a green context.
+  [[nodiscard]] std::optional<CUdevice> green_device() const;
 
   /// The version of CUDA 12, which all later drivers have too.
   CUresult (*cuStreamGetCaptureInfo_v2)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
                                         const CUgraphNode**, size_t*) = nullptr;
+  /// Null before CUDA 12.4, which has no green contexts.
+  CUresult (*cuStreamGetGreenCtx)(CUstream, void**) = nullptr;
 };
 
-/// Makes a context current for a while, and leaves the caller's as it was.
+/// Lets this thread allocate, query and synchronize for a while without spoiling a graph that it or
+/// any other thread is capturing.
+class RelaxedCapture {
+ public:
+  explicit RelaxedCapture(const Driver& driver) : driver_(driver) { exchange(); }
+  ~RelaxedCapture() { exchange(); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+
+ private:
+  void exchange() { driver_.cuThreadExchangeStreamCaptureMode(&other_mode_); }
+
+  const Driver& driver_;
+  CUstreamCaptureMode other_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+/// Makes a context current for a while, and leaves the caller's as it was. All of gpucoll's work in
+/// a context happens in such a scope, so none of it spoils a capture.
 class ContextScope {
  public:
-  ContextScope(const Driver& driver, CUcontext context) : driver_(driver) {
+  ContextScope(const Driver& driver, CUcontext context) : driver_(driver), relaxed_(driver) {
     driver.check(push(context), "cuCtxPushCurrent");
   }
 
   /// For cleaning up, which goes on whatever fails.
   ContextScope(const Driver& driver, CUcontext context, std::nothrow_t /*unused*/)
-      : driver_(driver) {
+      : driver_(driver), relaxed_(driver) {
     push(context);
   }
 
@@ -120,23 +149,8 @@ class ContextScope {
   }
 
   const Driver& driver_;
+  RelaxedCapture relaxed_;
   bool pushed_ = false;
-};
-
-/// Lets this thread allocate, query and synchronize for a while, although a graph is being
-/// captured.
-class RelaxedCapture {
- public:
-  explicit RelaxedCapture(const Driver& driver) : driver_(driver) { exchange(); }
-  ~RelaxedCapture() { exchange(); }
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
-
- private:
-  void exchange() { driver_.cuThreadExchangeStreamCaptureMode(&other_mode_); }
-
-  const Driver& driver_;
-  CUstreamCaptureMode other_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
 }  // namespace gpucoll

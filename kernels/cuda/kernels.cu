@@ -9,6 +9,7 @@
 #include "kernels/executor/sprint.hpp"
 #include "kernels/executor/standby.hpp"
 #include "kernels/layout/copy.hpp"
+#include "kernels/plan/occupation.hpp"
 #include "kernels/protocol/ll.hpp"
 #include "kernels/protocol/ll128.hpp"
 #include "kernels/protocol/multicast.hpp"
@@ -120,6 +121,23 @@ __global__ void gpucoll_summon(Mailbox* mailbox, uint32_t job) {
   machine.report(&mailbox->summons, job);
   while (machine.load_signal(&mailbox->summons) != 0 && machine.load_signal(&mailbox->abort) == 0) {
   }
+}
+
+__global__ void gpucoll_occupy(const Occupation occupation) {
+  const CudaMachine machine;
+  if (threadIdx.x == 0) {
+    const auto all_have_started = [&] {
+      return machine.load_signal(occupation.arrivals) == occupation.goal;
+    };
+    atomicAdd(occupation.arrivals, 1);
+    const uint64_t end = machine.now_ns() + Occupation::kTimeoutNs;
+    while (!all_have_started()) {
+      if (machine.now_ns() < end) continue;
+      machine.report(occupation.missed, 1);
+      break;
+    }
+  }
+  __syncthreads();  // a warp that has ended would give its slots back
 }
 
 }  // extern "C"

@@ -2,17 +2,36 @@
 
 #include <algorithm>
 
+#include "kernels/error.hpp"
+
 /// The kernels, as nvcc compiled them.
 extern "C" const unsigned long long gpucoll_fatbin[];
 
 namespace gpucoll {
+namespace {
+
+void check_loading(const Context& context, CUresult result, const char* function) {
+  if (result != CUDA_ERROR_NO_BINARY_FOR_GPU && result != CUDA_ERROR_UNSUPPORTED_PTX_VERSION &&
+      result != CUDA_ERROR_JIT_COMPILER_NOT_FOUND)
+    return context.driver.check(result, function);
+  int major = 0;
+  int minor = 0;
+  GPUCOLL_CU(context.driver, cuDeviceGetAttribute, &major,
+             CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, context.device());
+  GPUCOLL_CU(context.driver, cuDeviceGetAttribute, &minor,
+             CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, context.device());
+  throw Error(Error::Kind::usage, "this build has no code for the GPU; configure gpucoll with ",
+              "--with-cuda-arch=", major, minor);
+}
+
+}  // namespace
 
 Module::Module(const std::shared_ptr<const Context>& context) : cu_(context->driver) {
   const ContextScope scope = context->enter();
   CUmodule module = nullptr;
-  GPUCOLL_CU(cu_, cuModuleLoadData, &module, gpucoll_fatbin);
-  module_ =
-      own(context, module, [](const Driver& cu, CUmodule owned) { cu.cuModuleUnload(owned); });
+  check_loading(*context, cu_.cuModuleLoadData(&module, gpucoll_fatbin), "cuModuleLoadData");
+  module_ = own_until_idle(context, module,
+                           [](const Driver& cu, CUmodule owned) { cu.cuModuleUnload(owned); });
 
   // Looking a kernel up also loads it. A lazy load later would wait for running kernels.
   constexpr std::array<const char*, kKernels> kNames = {
@@ -27,15 +46,15 @@ Module::Module(const std::shared_ptr<const Context>& context) : cu_(context->dri
       "gpucoll_flood",          "gpucoll_sprint",
       "gpucoll_mean_simple",    "gpucoll_mean_ll",
       "gpucoll_mean_ll128",     "gpucoll_mean_burst",
-      "gpucoll_mean_nvls"};
+      "gpucoll_mean_nvls",      "gpucoll_occupy"};
   for (int kernel = 0; kernel < kKernels; ++kernel) {
-    GPUCOLL_CU(cu_, cuModuleGetFunction, &kernels_[kernel], module, kNames[kernel]);
+    check_loading(*context, cu_.cuModuleGetFunction(&kernels_[kernel], module, kNames[kernel]),
+                  "cuModuleGetFunction");
   }
 
-  CUdevice device = 0;
   int clusters = 0;
-  GPUCOLL_CU(cu_, cuCtxGetDevice, &device);
-  GPUCOLL_CU(cu_, cuDeviceGetAttribute, &clusters, CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, device);
+  GPUCOLL_CU(cu_, cuDeviceGetAttribute, &clusters, CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH,
+             context->device());
   has_clusters_ = clusters != 0;
 
   // Kernels that the driver has compiled from an older architecture's PTX would not wait.
@@ -121,6 +140,10 @@ void Module::deposit(Pack* to, std::span<const Pack> packs, CUstream stream) con
 
 void Module::summon(Mailbox* mailbox, uint32_t job, CUstream stream) const {
   start(kSummon, 1, 1, 1, stream, mailbox, job);
+}
+
+void Module::occupy(const Occupation& occupation, unsigned blocks, CUstream stream) const {
+  start(kOccupy, blocks, 1, Occupation::kThreads, stream, occupation);
 }
 
 }  // namespace gpucoll

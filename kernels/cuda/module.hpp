@@ -3,6 +3,7 @@
 
 #include "kernels/cuda/context.hpp"
 #include "kernels/plan/doorbell.hpp"
+#include "kernels/plan/occupation.hpp"
 
 namespace gpucoll {
 
@@ -20,6 +21,7 @@ class Module {
   void probe(const ProbeBatch& batch, CUstream stream) const;
   void deposit(Pack* to, std::span<const Pack> packs, CUstream stream) const;
   void summon(Mailbox* mailbox, uint32_t job, CUstream stream) const;
+  void occupy(const Occupation& occupation, unsigned blocks, CUstream stream) const;
 
  private:
   enum Kernel {
@@ -46,6 +48,7 @@ class Module {
     kMeanLl128,
     kMeanBurst,
     kMeanNvls,
+    kOccupy,
     kKernels
   };
 

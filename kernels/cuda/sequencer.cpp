@@ -14,16 +14,15 @@ class CudaSequencer final : public Sequencer {
         context_(context),
         module_(module),
         mailbox_(Segment::create(sizeof(Mailbox)).memory),
-        mailbox_view_(device.pin(mailbox_.get(), sizeof(Mailbox))),
+        mailbox_view_(device.pin(mailbox_, sizeof(Mailbox))),
         memory_(device.allocate(kLongestBodyBytes + sizeof(Ledger))) {
-    const ContextScope scope = context->enter();
     device.zero(memory_.get() + kLongestBodyBytes, sizeof(Ledger));
     live_.event = make_event(context);
     captured_.event = make_event(context);
   }
 
   bool begin(UserStream stream) override {
-    const ContextScope scope = context_->enter();
+    const ContextScope scope = context_->enter_as_caller();
     stream_ = static_cast<CUstream>(stream);
     const uint64_t capture = cu_.capture_of(stream_);
     current_ = capture != 0 ? &captured_ : &live_;
@@ -41,7 +40,7 @@ class CudaSequencer final : public Sequencer {
 
   void launch(Program& program, std::span<const Pack> spilled_body) override {
     constexpr uint32_t kAbortCheckNs = 100'000;
-    const ContextScope scope = context_->enter();
+    const ContextScope scope = context_->enter_as_caller();
     auto* spill = reinterpret_cast<Pack*>(memory_.get());
     module_.deposit(spill, spilled_body, stream_);
     program.spilled_body = spilled_body.empty() ? nullptr : spill;
@@ -54,17 +53,17 @@ class CudaSequencer final : public Sequencer {
   }
 
   void copy(std::span<const Transfer> transfers) override {
-    const ContextScope scope = context_->enter();
+    const ContextScope scope = context_->enter_as_caller();
     module_.copy(transfers, stream_);
   }
 
   void summon(uint32_t job) override {
-    const ContextScope scope = context_->enter();
+    const ContextScope scope = context_->enter_as_caller();
     module_.summon(view(), job, stream_);
   }
 
   void end() override {
-    const ContextScope scope = context_->enter();
+    const ContextScope scope = context_->enter_as_caller();
     GPUCOLL_CU(cu_, cuEventRecord, current_->event.get(), stream_);
   }
 
@@ -79,7 +78,7 @@ class CudaSequencer final : public Sequencer {
  private:
   /// The end of the last batch.
   struct Tail {
-    std::shared_ptr<CUevent_st> event;
+    EventHandle event;
     uint64_t capture = 0;
     uint64_t stream = 0;
   };

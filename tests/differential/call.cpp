@@ -143,9 +143,11 @@ void RandomCall::draw_moved_sides(Draw& shared, Draw& own, MPI_Datatype base, in
     for (const int peer : peers) result.push_back(length(peer, with_self ? comm.rank : peer));
     return result;
   };
+  const bool passes_zeros = comm.sources.empty() && comm.destinations.empty() && own.percent(70);
   const auto lay_out = [&](Listing listing, const std::vector<int>& blocks) {
-    // Even with no neighbours, a count of zero would make Open MPI's bindings return at once.
-    const bool none = blocks.empty() && listing == even;
+    // Open MPI's bindings return at once on a count of zero. That is safe only for a rank that has
+    // no neighbour in either direction.
+    const bool none = blocks.empty() && listing == even && !passes_zeros;
     return Side::draw(own, types, listing, none ? std::vector{most * granule} : blocks, base,
                       granule);
   };
@@ -154,7 +156,7 @@ void RandomCall::draw_moved_sides(Draw& shared, Draw& own, MPI_Datatype base, in
   const bool pairwise = flow == Flow::alltoall;
   const bool many_out = pairwise || flow == Flow::scatter;
   const bool many_in = flow != Flow::scatter && flow != Flow::bcast;
-  const std::vector own_block = {length(comm.rank, comm.rank)};
+  const std::vector own_block = {passes_zeros ? 0 : length(comm.rank, comm.rank)};
   const std::vector sent = many_out ? lengths(comm.destinations, pairwise) : own_block;
   const std::vector received = many_in ? lengths(comm.sources, pairwise) : own_block;
   send = lay_out(many_out ? collective.listing : even, sent);
@@ -167,6 +169,13 @@ void RandomCall::draw_moved_sides(Draw& shared, Draw& own, MPI_Datatype base, in
   for (size_t i = 0; i < received.size(); ++i) {
     moves_data = moves_data || (received[i] > 0 && comm.sources[i] >= 0);
   }
+}
+
+bool RandomCall::may_be_staged_unasked() const {
+  int topology = MPI_UNDEFINED;
+  MPI_Topo_test(*comm.handle, &topology);
+  return collective.is_neighborhood() && collective.listing == even && form == Form::blocking &&
+         topology != MPI_CART;
 }
 
 std::string RandomCall::name() const {

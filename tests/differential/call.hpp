@@ -37,6 +37,9 @@ struct RandomCall {
   /// `stock_may_run_it` keeps clear of what Open MPI's own collectives get wrong.
   RandomCall(Draw& shared, Draw& own, int most_bytes, bool stock_may_run_it);
 
+  /// Whether gpucoll may stage it because it cannot yet know that all ranks will see it.
+  [[nodiscard]] bool may_be_staged_unasked() const;
+
   Collective collective;
   Form form;
   /// Large, on plain device memory and repeated, all of which zero-copy needs.

@@ -1,11 +1,17 @@
 #include "tests/differential/communicators.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <array>
 #include <map>
 #include <numeric>
 
+#include "kernels/descriptor.hpp"
 #include "kernels/error.hpp"
 #include "tests/differential/types.hpp"
+#include "tests/support/memory.hpp"
+#include "tools/forms.hpp"
 
 namespace gpucoll::test {
 namespace {
@@ -71,6 +77,20 @@ void make_graph(Draw& draw, bool distributed, Communicator& c) {
   c.handle = own(comm);
 }
 
+/// Returns the error of a call on a buffer that has been freed, without gpucoll's message.
+int call_on_freed_memory(Form form, std::optional<Array<int>>& buffer, MPI_Comm comm) {
+  int* const data = buffer.value().data();
+  buffer.reset();
+  const Descriptor kept(dup(STDERR_FILENO));
+  dup2(Descriptor(open("/dev/null", O_WRONLY)).get(), STDERR_FILENO);
+  MPI_Request request = MPI_REQUEST_NULL;
+  // NOLINTNEXTLINE(*MPI-Checker): it fails, and makes no request
+  const int error = GPUCOLL_MPI(form, &request, Allreduce, allreduce, MPI_IN_PLACE, data, 1,
+                                MPI_INT, MPI_SUM, comm);
+  dup2(kept.get(), STDERR_FILENO);
+  return error;
+}
+
 }  // namespace
 
 Communicator draw_intracommunicator(Draw& draw) {
@@ -124,6 +144,22 @@ Communicator draw_topology(Draw& draw, bool degenerate) {
   c.name += std::array{" on a grid", " on a graph", " on a distributed graph"}.at(kind);
   kind == 0 ? make_cartesian(draw, degenerate, c) : make_graph(draw, kind == 2, c);
   return c;
+}
+
+void remake_after_failure(Draw& draw, Communicator& comm) {
+  const Form form = draw.among({Form::blocking, Form::nonblocking});
+  const bool fails = draw.between(0, comm.size - 1) == comm.rank;
+  MPI_Comm duplicate = MPI_COMM_NULL;
+  MPI_Comm_dup(*comm.handle, &duplicate);
+  MPI_Comm_set_errhandler(duplicate, MPI_ERRORS_RETURN);
+  std::optional<Array<int>> buffer(std::in_place, 1, 0);
+  MPI_Allreduce(MPI_IN_PLACE, buffer->data(), 1, MPI_INT, MPI_SUM, duplicate);
+  if (fails && call_on_freed_memory(form, buffer, duplicate) != MPI_ERR_ARG)
+    throw std::runtime_error("a call on freed memory has not failed");
+  MPI_Comm_free(&duplicate);
+  MPI_Comm_dup(*comm.handle, &duplicate);
+  comm.handle = own(duplicate);
+  comm.name += ", made after a failure";
 }
 
 }  // namespace gpucoll::test

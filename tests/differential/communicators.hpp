@@ -29,4 +29,8 @@ Communicator draw_intercommunicator(Draw& draw);
 /// Cartesian, graph or distributed graph. `degenerate` allows a periodic dimension below three.
 Communicator draw_topology(Draw& draw, bool degenerate);
 
+/// Replaces an intracommunicator by a duplicate. The last one with the duplicate's context id had a
+/// call that only one rank made, and that failed there.
+void remake_after_failure(Draw& draw, Communicator& comm);
+
 }  // namespace gpucoll::test

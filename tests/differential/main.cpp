@@ -15,12 +15,10 @@
 namespace gpucoll::test {
 namespace {
 
-struct Options {
+struct Options : TrialOptions {
   uint64_t seed = 1;
   uint64_t first = 0;
   uint64_t cases = 1000;
-  int most_bytes = 256 << 10;
-  bool verbose = false;
 };
 
 std::string repeat_command(const Options& options, const char* program, uint64_t number) {
@@ -41,12 +39,13 @@ bool run(const Options& options, const char* program) {
   int rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   // A node that has never seen a device buffer takes a call in which it is idle to be on the host.
+  // This also loads the kernels, which would wait for an unrelated one.
   const Array<int> first(2, 0);
   MPI_Reduce_local(first.data(), first.data() + 1, 1, MPI_INT, MPI_SUM);
   // Cases that failed, ran on kernels, did so zero-copy, were staged, ran on NVLS.
   std::array<int, 5> totals{};
   for (uint64_t number = options.first; number < options.first + options.cases; ++number) {
-    const Outcome outcome = run_trial(options.seed, number, options.most_bytes, options.verbose);
+    const Outcome outcome = run_trial(options.seed, number, options);
     if (!outcome.failure.empty()) std::cerr << text("case ", number, ": ", outcome.failure, '\n');
     std::array<int, 5> seen = {!outcome.failure.empty(), outcome.path == "kernels",
                                outcome.zero_copy, outcome.path == "staged", outcome.nvls};
@@ -78,6 +77,9 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): it ends
   app.add_option("--first", options.first, "The number of the first case");
   app.add_option("--cases", options.cases);
   app.add_option("--most-bytes", options.most_bytes, "Per block")->check(CLI::Range(4096, 1 << 24));
+  app.add_option("--other-kernels", options.other_kernels,
+                 "The percentage of calls beside an unrelated kernel")
+      ->check(CLI::Range(0, 100));
   app.add_flag("--verbose", options.verbose, "Name each case before it runs");
   CLI11_PARSE(app, argc, argv);
 

@@ -5,6 +5,7 @@
 
 #include "kernels/error.hpp"
 #include "tests/differential/call.hpp"
+#include "tests/support/gpu.hpp"
 #include "tests/support/memory.hpp"
 #include "tests/support/probe.hpp"
 
@@ -21,7 +22,19 @@ class Placed {
         memory_(allocate(side.bytes + kMostShift, kind_)),
         begin_(static_cast<std::byte*>(memory_.get()) + draw_shift(own, call)),
         bottom_(!call.reduction && own.percent(8)),
+        relative_(side),
         side_(bottom_ ? side.absolute(call.types, begin_ + side.origin) : side) {}
+
+  /// Frees the memory and allocates as much again. Returns whether the address has changed.
+  bool reallocate(Types& types) {
+    const std::byte* old = begin_;
+    const ptrdiff_t shift = begin_ - static_cast<std::byte*>(memory_.get());
+    memory_.reset();
+    memory_ = allocate(side_.bytes + kMostShift, kind_);
+    begin_ = static_cast<std::byte*>(memory_.get()) + shift;
+    if (bottom_ && begin_ != old) side_ = relative_.absolute(types, begin_ + relative_.origin);
+    return begin_ != old;
+  }
 
   [[nodiscard]] Operands operands(bool in_place) const {
     return {side_, in_place ? MPI_IN_PLACE : bottom_ ? MPI_BOTTOM : begin_ + side_.origin};
@@ -54,8 +67,23 @@ class Placed {
   std::shared_ptr<void> memory_;
   std::byte* begin_;
   bool bottom_;
+  const Side& relative_;
   Side side_;
 };
+
+/// Runs `work` beside a kernel on another stream, and returns whether it has waited for that.
+template <class Work>
+bool waits_for_other_kernel([[maybe_unused]] Draw& own, [[maybe_unused]] bool wanted, Work work) {
+#ifdef GPUCOLL_WITH_CUDA
+  if (wanted && on_gpu()) {
+    const gpu::ResidentKernel kernel(own.percent(50) ? cudaStreamNonBlocking : cudaStreamDefault);
+    work();
+    return !kernel.running();
+  }
+#endif
+  work();
+  return false;
+}
 
 Bytes draw_contents(Draw& own, const RandomCall& call, const Side& side) {
   Bytes bytes(side.bytes + sizeof(uint64_t));
@@ -120,23 +148,26 @@ void draw_settings(Draw& shared) {
 
 }  // namespace
 
-Outcome run_trial(uint64_t seed, uint64_t number, int most_bytes, bool verbose) {
+Outcome run_trial(uint64_t seed, uint64_t number, const TrialOptions& options) {
   int world_rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &world_rank);
   Draw shared({seed, number});
   Draw own({seed, number, static_cast<uint64_t>(world_rank)});
   draw_settings(shared);
   const bool mixed = shared.percent(20);
-  RandomCall call(shared, own, most_bytes, mixed);
+  RandomCall call(shared, own, options.most_bytes, mixed);
   if (!call.comm.handle) return {};
   // Zero-copy begins with a buffer's third use.
   const int runs = call.invites_zero_copy ? 4 : shared.among({1, 2, 4});
 
-  const Placed send(own, call, call.send, mixed);
-  const Placed recv(own, call, call.recv, mixed);
+  const bool reallocates = shared.percent(15) && !call.comm.inter;
+  if (shared.percent(3) && !call.comm.inter) remake_after_failure(shared, call.comm);
+
+  Placed send(own, call, call.send, mixed);
+  Placed recv(own, call, call.recv, mixed);
   const std::string description =
       text(call.describe(), ", from ", send.describe(), " to ", recv.describe());
-  if (verbose) std::cerr << text("case ", number, ": ", description, '\n');
+  if (options.verbose) std::cerr << text("case ", number, ": ", description, '\n');
   MPI_Request request = MPI_REQUEST_NULL;
   const auto invoke = [&] {
     call.collective.invoke(call, send.operands(call.send_in_place),
@@ -146,14 +177,27 @@ Outcome run_trial(uint64_t seed, uint64_t number, int most_bytes, bool verbose) 
 
   Outcome outcome;
   for (int run = 0; run < runs; ++run) {
+    if (reallocates && run == runs - 1) {
+      int moved = 0;
+      for (Placed* placed : {&send, &recv})
+        moved += own.percent(50) && placed->reallocate(call.types) ? 1 : 0;
+      MPI_Allreduce(MPI_IN_PLACE, &moved, 1, MPI_INT, MPI_MAX, *call.comm.handle);
+      if (moved > 0 && call.form == Form::persistent) {
+        MPI_Request_free(&request);
+        invoke();
+      }
+    }
     const Bytes sent = draw_contents(own, call, call.send);
     const Bytes before = draw_contents(own, call, call.recv);
     const Bytes expected = consult_stock(call, sent, before);
     send.write(sent);
     recv.write(before);
     take_statistics();
-    call.form == Form::persistent ? static_cast<void>(MPI_Start(&request)) : invoke();
-    MPI_Wait(&request, MPI_STATUS_IGNORE);  // NOLINT(*MPI-Checker): it cannot see into `invoke`
+    const bool waited = waits_for_other_kernel(own, own.percent(options.other_kernels), [&] {
+      call.form == Form::persistent ? static_cast<void>(MPI_Start(&request)) : invoke();
+      MPI_Wait(&request, MPI_STATUS_IGNORE);  // NOLINT(*MPI-Checker): it cannot see into `invoke`
+    });
+    if (waited) outcome.failure += "it has waited for a kernel on another stream; ";
 
     const Statistics::Table table = take_statistics();
     outcome.path = kinds_of(table, call.name());
@@ -168,7 +212,8 @@ Outcome run_trial(uint64_t seed, uint64_t number, int most_bytes, bool verbose) 
     outcome.failure += difference("send", call.send, send.read(), sent) +
                        difference("receive", call.recv, received, expected);
     const bool has_kernel = !call.comm.inter && (!call.reduction || call.reduction->has_kernel);
-    if (!mixed && call.moves_data && outcome.path != (has_kernel ? "kernels" : "staged")) {
+    if (!mixed && call.moves_data && outcome.path != (has_kernel ? "kernels" : "staged") &&
+        !(outcome.path == "staged" && call.may_be_staged_unasked())) {
       outcome.failure += text("the path was '", outcome.path, "'; ");
     }
   }

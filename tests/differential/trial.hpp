@@ -6,6 +6,12 @@
 
 namespace gpucoll::test {
 
+struct TrialOptions {
+  int most_bytes = 256 << 10;
+  int other_kernels = 10;  ///< the percentage of a rank's calls that run beside an unrelated kernel
+  bool verbose = false;
+};
+
 struct Outcome {
   std::string failure;  ///< empty if this rank has seen none
   std::string path;     ///< "kernels", "staged", "stock", or empty if this rank did nothing
@@ -14,6 +20,6 @@ struct Outcome {
 };
 
 /// Collective over MPI_COMM_WORLD.
-Outcome run_trial(uint64_t seed, uint64_t number, int most_bytes, bool verbose);
+Outcome run_trial(uint64_t seed, uint64_t number, const TrialOptions& options);
 
 }  // namespace gpucoll::test

@@ -34,16 +34,16 @@ void count_access(int change) {
 uintptr_t allocate(uint64_t bytes) {
   const auto segment =
       static_cast<int>(syscall(SYS_shmget, IPC_PRIVATE, bytes, IPC_CREAT | S_IRUSR | S_IWUSR));
-  const uintptr_t base = map(segment, bytes);
+  const uintptr_t base = map(segment, bytes, false);
   syscall(SYS_shmctl, segment, IPC_RMID, nullptr);
   return base;
 }
 
-uintptr_t map(int segment, uint64_t bytes) {
+uintptr_t map(int segment, uint64_t bytes, bool imported) {
   const intptr_t base = syscall(SYS_shmat, segment, nullptr, 0);
   if (base == -1) return 0;
   const std::lock_guard lock(mutex);
-  protect(blocks[base] = {static_cast<uintptr_t>(base), bytes, ++last_id, segment});
+  protect(blocks[base] = {static_cast<uintptr_t>(base), bytes, ++last_id, segment, imported});
   return base;
 }
 

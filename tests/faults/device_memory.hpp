@@ -12,11 +12,12 @@ struct Block {
   uint64_t bytes;
   uint64_t id;
   int segment;
+  bool imported;
 };
 
 uintptr_t allocate(uint64_t bytes);
 /// Another process's.
-uintptr_t map(int segment, uint64_t bytes);
+uintptr_t map(int segment, uint64_t bytes, bool imported);
 /// Returns false if no block begins there.
 bool release(uintptr_t base);
 std::optional<Block> find(uintptr_t address);

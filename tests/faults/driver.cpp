@@ -4,16 +4,25 @@
 #include <cuda.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
+#include <map>
+#include <mutex>
 #include <utility>
 
 #include "kernels/cpu/cpu.hpp"
 #include "kernels/cpu/grid.hpp"
+#include "kernels/error.hpp"
+#include "kernels/plan/occupation.hpp"
 #include "tests/faults/device_memory.hpp"
 #include "tests/faults/injector.hpp"
+#include "tests/faults/pretence.hpp"
 
 using namespace gpucoll;
 namespace memory = test::device_memory;
+using test::pretence;
+
+test::Pretence test::pretence;
 
 namespace {
 
@@ -33,6 +42,38 @@ CUresult answer(T* place, std::type_identity_t<T> value) {
 }
 
 thread_local int pushed_contexts = 0;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+
+std::mutex pinned_mutex;
+std::map<CUdeviceptr, uint64_t> pinned_ids;
+
+CUresult allocate_pinned(void** address, size_t bytes) {
+  static uint64_t last_id = 0;
+  const std::lock_guard lock(pinned_mutex);
+  *address = std::aligned_alloc(256, round_up(bytes, 256));
+  pinned_ids[reinterpret_cast<CUdeviceptr>(*address)] = ++last_id;
+  return CUDA_SUCCESS;
+}
+
+uint64_t pinned_id(CUdeviceptr address) {
+  const std::lock_guard lock(pinned_mutex);
+  return pinned_ids.contains(address) ? pinned_ids.at(address) : 0;
+}
+
+/// Names a call that would get in the way of the application's other work on a real GPU.
+void check_manners(std::string_view name) {
+  const auto among = [&](std::initializer_list<std::string_view> names) {
+    return std::ranges::count(names, name) > 0;
+  };
+  const bool waits = among({"cuMemFree", "cuMemFreeHost", "cuMemHostUnregister",
+                            "cuIpcCloseMemHandle", "cuModuleLoadData", "cuModuleUnload"});
+  const bool unsafe = waits || among({"cuMemAlloc", "cuMemHostAlloc", "cuMemHostRegister",
+                                      "cuStreamSynchronize", "cuStreamQuery", "cuEventQuery"});
+  if (waits && pretence.runs_kernel)
+    std::fputs(text(name, " waits for a kernel\n").c_str(), stderr);
+  if (unsafe && pretence.captures && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED)
+    std::fputs(text(name, " spoils a capture\n").c_str(), stderr);
+}
 
 template <class T>
 T& parameter(void** parameters, int index = 0) {
@@ -50,8 +91,12 @@ CUresult run_kernel(CUfunction function, unsigned columns, unsigned rows, unsign
   const memory::Access access;
   const std::string_view name = reinterpret_cast<const char*>(function);
   if (name == "gpucoll_copy") {
-    for (const Transfer& one : std::span(parameter<TransferBatch>(parameters).transfers, rows))
-      copy_on_host(one);
+    for (const Transfer& one : std::span(parameter<TransferBatch>(parameters).transfers, rows)) {
+      const std::optional target = memory::find(one.to.origin);
+      if (!pretence.loses_writes || !target || !target->imported) copy_on_host(one);
+    }
+  } else if (name == "gpucoll_occupy") {
+    *parameter<Occupation>(parameters).missed = pretence.runs_kernel ? 1 : 0;
   } else if (name == "gpucoll_deposit") {
     const Deposit& deposit = parameter<Deposit>(parameters);
     std::copy_n(deposit.packs, threads, deposit.to);
@@ -77,6 +122,25 @@ CUresult copy(void* to, const void* from, size_t bytes) {
   return CUDA_SUCCESS;
 }
 
+CUresult copy_rows(const CUDA_MEMCPY2D& rows) {
+  const memory::Access access;
+  for (size_t row = 0; row < rows.Height; ++row) {
+    std::memcpy(reinterpret_cast<void*>(rows.dstDevice + row * rows.dstPitch),
+                reinterpret_cast<void*>(rows.srcDevice + row * rows.srcPitch), rows.WidthInBytes);
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult open_mapping(CUdeviceptr* address, const CUipcMemHandle& handle) {
+  memory::Block block{};
+  std::memcpy(&block, &handle, sizeof block);
+  *address = pretence.loses_mappings ? memory::allocate(block.bytes)
+                                     : memory::map(block.segment, block.bytes, true);
+  if (*address == 0) return CUDA_ERROR_INVALID_VALUE;
+  ++pretence.open_mappings;
+  return CUDA_SUCCESS;
+}
+
 CUresult release(CUdeviceptr address) {
   return memory::release(address) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
@@ -97,6 +161,7 @@ void describe(const memory::Block& block, CUpointer_attribute name, void* value)
 int attribute(CUdevice_attribute name) {
   switch (name) {
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return 4;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return 9;
     case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: return 2'619'000;
     case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: return 5120;
     case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID: return getpid();
@@ -114,6 +179,7 @@ int attribute(CUdevice_attribute name) {
 #define IN_CONTEXT(name, parameters, ...)                                                        \
   extern "C" CUresult name parameters {                                                          \
     if (pushed_contexts == 0) return CUDA_ERROR_INVALID_CONTEXT;                                 \
+    check_manners(std::string_view(#name));                                                      \
     return test::fails(#name) ? CUDA_ERROR_OUT_OF_MEMORY : [&]() -> CUresult { __VA_ARGS__; }(); \
   }
 
@@ -127,6 +193,7 @@ extern "C" CUresult cuGetErrorName(CUresult error, const char** name) {
 
 ANYWHERE(cuCtxGetCurrent, (CUcontext * context),
          return pushed_contexts > 0 ? make(context) : answer(context, nullptr))
+ANYWHERE(cuCtxGetId, (CUcontext, unsigned long long* id), return answer(id, 1))
 ANYWHERE(cuCtxPushCurrent, (CUcontext), ++pushed_contexts; return CUDA_SUCCESS)
 IN_CONTEXT(cuCtxPopCurrent, (CUcontext * context), --pushed_contexts; return make(context))
 IN_CONTEXT(cuCtxGetDevice, (CUdevice * device), return answer(device, 0))
@@ -141,13 +208,22 @@ ANYWHERE(cuDeviceGetUuid_v2, (CUuuid * uuid, CUdevice),
 ANYWHERE(cuDevicePrimaryCtxRetain, (CUcontext * context, CUdevice), return make(context))
 ANYWHERE(cuDevicePrimaryCtxRelease, (CUdevice), return CUDA_SUCCESS)
 ANYWHERE(cuDevicePrimaryCtxGetState, (CUdevice, unsigned*, int* active), return answer(active, 1))
-ANYWHERE(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode*), return CUDA_SUCCESS)
+ANYWHERE(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode * mode),
+         std::swap(*mode, capture_mode);
+         return CUDA_SUCCESS)
 
 IN_CONTEXT(cuMemAlloc, (CUdeviceptr * address, size_t bytes),
-           return answer(address, memory::allocate(bytes)))
+           return pretence.full ? CUDA_ERROR_OUT_OF_MEMORY
+                                : answer(address, memory::allocate(bytes)))
+IN_CONTEXT(cuMemFreeAsync, (CUdeviceptr address, CUstream), return release(address))
+IN_CONTEXT(cuMemGetInfo, (size_t * free, size_t* total),
+           return answer(free, *total = size_t{1} << 36))
+IN_CONTEXT(cuMemcpyAsync, (CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream),
+           return copy(reinterpret_cast<void*>(to), reinterpret_cast<void*>(from), bytes))
+IN_CONTEXT(cuMemcpy2DAsync, (const CUDA_MEMCPY2D* rows, CUstream), return copy_rows(*rows))
 IN_CONTEXT(cuMemFree, (CUdeviceptr address), return release(address))
 IN_CONTEXT(cuMemHostAlloc, (void** address, size_t bytes, unsigned),
-           return answer(address, std::aligned_alloc(256, round_up(bytes, 256))))
+           return allocate_pinned(address, bytes))
 IN_CONTEXT(cuMemFreeHost, (void* address), std::free(address); return CUDA_SUCCESS)
 IN_CONTEXT(cuMemHostRegister, (void*, size_t, unsigned), return CUDA_SUCCESS)
 IN_CONTEXT(cuMemHostUnregister, (void*), return CUDA_SUCCESS)
@@ -164,16 +240,16 @@ ANYWHERE(cuPointerGetAttributes,
          (unsigned count, CUpointer_attribute* names, void** values, CUdeviceptr address),
          const std::optional block = memory::find(address);
          for (unsigned i = 0; block && i < count; ++i) describe(*block, names[i], values[i]);
+         if (!block && names[0] == CU_POINTER_ATTRIBUTE_BUFFER_ID) *
+             static_cast<uint64_t*>(values[0]) = pinned_id(address);
          return CUDA_SUCCESS)
 IN_CONTEXT(cuIpcGetMemHandle, (CUipcMemHandle * handle, CUdeviceptr address),
            const std::optional block = memory::find(address);
            return block ? copy(handle, &*block, sizeof *block) : CUDA_ERROR_INVALID_VALUE)
 IN_CONTEXT(cuIpcOpenMemHandle, (CUdeviceptr * address, CUipcMemHandle handle, unsigned),
-           memory::Block block{};
-           std::memcpy(&block, &handle, sizeof block);
-           *address = memory::map(block.segment, block.bytes);
-           return *address != 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE)
-IN_CONTEXT(cuIpcCloseMemHandle, (CUdeviceptr address), return release(address))
+           return open_mapping(address, handle))
+IN_CONTEXT(cuIpcCloseMemHandle, (CUdeviceptr address), --pretence.open_mappings;
+           return release(address))
 IN_CONTEXT(cuFlushGPUDirectRDMAWrites,
            (CUflushGPUDirectRDMAWritesTarget, CUflushGPUDirectRDMAWritesScope), return CUDA_SUCCESS)
 
@@ -184,17 +260,18 @@ IN_CONTEXT(cuStreamGetCaptureInfo_v2,
            (CUstream, CUstreamCaptureStatus* status, cuuint64_t*, CUgraph*, const CUgraphNode**,
             size_t*),
            return answer(status, CU_STREAM_CAPTURE_STATUS_NONE))
-// The default stream seems busy, so that gpucoll takes the longer way.
-IN_CONTEXT(cuStreamQuery, (CUstream stream),
-           return stream == CU_STREAM_LEGACY ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS)
+IN_CONTEXT(cuStreamQuery, (CUstream), return CUDA_SUCCESS)
 IN_CONTEXT(cuStreamSynchronize, (CUstream), return CUDA_SUCCESS)
 IN_CONTEXT(cuStreamWaitEvent, (CUstream, CUevent, unsigned), return CUDA_SUCCESS)
 IN_CONTEXT(cuEventCreate, (CUevent * event, unsigned), return make(event))
 IN_CONTEXT(cuEventDestroy, (CUevent), return CUDA_SUCCESS)
-IN_CONTEXT(cuEventQuery, (CUevent), return CUDA_SUCCESS)
+// Every other query finds work, so that gpucoll also takes the longer ways.
+IN_CONTEXT(cuEventQuery, (CUevent), thread_local bool busy = false;
+           return (busy = !busy) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS)
 IN_CONTEXT(cuEventRecord, (CUevent, CUstream), return CUDA_SUCCESS)
 
-IN_CONTEXT(cuModuleLoadData, (CUmodule * module, const void*), return make(module))
+IN_CONTEXT(cuModuleLoadData, (CUmodule * module, const void*),
+           return pretence.lacks_code ? CUDA_ERROR_NO_BINARY_FOR_GPU : make(module))
 IN_CONTEXT(cuModuleUnload, (CUmodule), return CUDA_SUCCESS)
 IN_CONTEXT(cuModuleGetFunction, (CUfunction * function, CUmodule, const char* name),
            return answer(function, reinterpret_cast<CUfunction>(const_cast<char*>(name))))

@@ -6,15 +6,18 @@
 
 #include <functional>
 #include <iostream>
+#include <thread>
 #include <vector>
 
 #include "include/gpucoll.h"
 #include "kernels/error.hpp"
+#include "tests/faults/pretence.hpp"
 #include "tools/forms.hpp"
 
 namespace {
 
 using gpucoll::text;
+using gpucoll::test::pretence;
 using Values = std::vector<int>;
 
 constexpr int kShort = 16;
@@ -34,6 +37,41 @@ class Job {
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
 
+  /// A persistent call comes first, since it maps its buffers and needs no link.
+  void run_on_odd_gpu(std::string_view oddity) {
+    pretence.loses_mappings = oddity == "loses-mappings";
+    pretence.loses_writes = oddity == "loses-writes";
+    pretence.lacks_code = oddity == "lacks-code";
+    pretence.full = oddity == "full";
+    persist(kLong);
+    sum("short", kShort);
+    broadcast_with_gaps();
+    pretence.full = false;
+    sum("long", kLong);
+  }
+
+  /// Reports how many mappings the peers' freed buffer has left, during other work and after it.
+  void run_beside_other_work() {
+    sum("first", kShort);
+    const int before = pretence.open_mappings;
+    persist(kLong);
+    for (CUdeviceptr* buffer : {&send_, &recv_}) {
+      cuMemFree(*buffer);
+      cuMemAlloc(buffer, kLong * sizeof(int));
+    }
+    pretence.runs_kernel = pretence.captures = true;
+    broadcast_with_gaps();
+    run_staged();
+    std::this_thread::sleep_for(std::chrono::milliseconds(800));
+    sum("short", kShort);
+    const int during = pretence.open_mappings - before;
+    pretence.runs_kernel = pretence.captures = false;
+    for (int tries = 0; tries < 500 && pretence.open_mappings > before; ++tries)
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    std::cout << text("job: ", during, " stale mappings, and then ",
+                      pretence.open_mappings - before, '\n');
+  }
+
   void run_on_kernels() {
     sum("short", kShort);
     // The third use of a buffer maps it.
@@ -44,12 +82,11 @@ class Job {
       const int error = MPI_Iallreduce(send(), recv(), kShort, MPI_INT, MPI_SUM, comm_, &request);
       return error | MPI_Wait(&request, MPI_STATUS_IGNORE);
     });
-    persist();
+    persist(kLong / 8);
     sum("last", kShort);
     check("stream", kShort, [&] { return sum_on_stream(); });
   }
 
-  /// No notice reaches into a stock component, so here an error has to end the job.
   void run_staged() {
     MPI_Op add = MPI_OP_NULL;
     MPI_Op_create(
@@ -57,11 +94,8 @@ class Job {
           for (int i = 0; i < *count; ++i) static_cast<int*>(out)[i] += static_cast<int*>(in)[i];
         },
         1, &add);
-    check("staged", kLong / 8, [&] {
-      if (MPI_Allreduce(send(), recv(), kLong / 8, MPI_INT, add, comm_) == 0) return 0;
-      say("staged", "fails");
-      std::_Exit(EXIT_FAILURE);
-    });
+    check("staged", kLong / 8,
+          [&] { return MPI_Allreduce(send(), recv(), kLong / 8, MPI_INT, add, comm_); });
     MPI_Op_free(&add);
   }
 
@@ -122,12 +156,12 @@ class Job {
     MPI_Type_free(&type);
   }
 
-  void persist() {
+  void persist(int count) {
     MPI_Request request = MPI_REQUEST_NULL;
-    const int error = GPUCOLL_PERSISTENT_NAME(Allreduce)(send(), recv(), kLong / 8, MPI_INT,
-                                                         MPI_SUM, comm_, MPI_INFO_NULL, &request);
+    const int error = GPUCOLL_PERSISTENT_NAME(Allreduce)(send(), recv(), count, MPI_INT, MPI_SUM,
+                                                         comm_, MPI_INFO_NULL, &request);
     for (int run = 0; run < 2; ++run) {
-      check("persistent", kLong / 8, [&] {
+      check("persistent", count, [&] {
         if (error != 0 || request == MPI_REQUEST_NULL) return 1;
         MPI_Start(&request);
         return MPI_Wait(&request, MPI_STATUS_IGNORE);
@@ -156,7 +190,7 @@ class Job {
 
 }  // namespace
 
-/// It needs three ranks, of which the first two share a node.
+/// Without an argument it needs three ranks, of which the first two share a node.
 int main(int argc, char** argv) {
   int rank = 0;
   MPI_Comm node = MPI_COMM_NULL;
@@ -168,8 +202,13 @@ int main(int argc, char** argv) {
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_split(MPI_COMM_WORLD, rank / 2, 0, &node);
-  if (argc > 1) {
+  const std::string_view mode = argc > 1 ? argv[1] : "";
+  if (mode == "freed") {
     Job(MPI_COMM_WORLD).run_on_freed_memory();
+  } else if (mode == "other-work") {
+    Job(MPI_COMM_WORLD).run_beside_other_work();
+  } else if (!mode.empty()) {
+    Job(MPI_COMM_WORLD).run_on_odd_gpu(mode);
   } else {
     if (rank < 2) Job(node).run_on_kernels();
     Job(MPI_COMM_WORLD).run_on_kernels();

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "tests/mpi/fixture.hpp"
+#include "tests/mpi/usage.hpp"
 #include "tests/support/gpu.hpp"
 
 namespace gpucoll::test {
@@ -74,7 +75,7 @@ TEST_F(Failures, AStagedCallReportsItsStallToo) {
   const std::string log = testing::internal::GetCapturedStderr();
   EXPECT_EQ(values.read()[0], ranks);
   if (rank == 1 && node[0] == 0) expect_words(log, " ranks [ocean] has waited 1 s for rank 0 on ");
-  if (rank == node[0] && rank > 0) expect_words(log, "has waited 1 s for another node");
+  if (rank == node[0] && rank > 0) expect_words(log, "has waited 1 s for the node of rank 0");
 }
 
 // Only the last rank has a timeout, and the first comes once all others have given up.
@@ -206,6 +207,25 @@ TEST_F(CudaFailures, ATimeoutEndsWaitingKernelsAndTheGpuGoesOn) {
   EXPECT_EQ(cudaDeviceSynchronize(), cudaSuccess);
   MPI_Barrier(MPI_COMM_WORLD);
   expect_allreduce(world, kCount);
+}
+
+// Each failure spoils links of about 20 MiB on every rank.
+TEST_F(CudaFailures, SpoiledLinksAreFreed) {
+  settings().algorithm = GPUCOLL_ALGORITHM_RING;
+  settings().zero_copy = false;
+  expect_allreduce(world, kCount);
+  const int64_t before = settled_device_bytes(world);
+  for (int failure = 0; failure < 3; ++failure) {
+    settings().timeout = rank == 0 ? 0 : 0.2;
+    if (rank == 0) gpu::launch_slow_fill(buffer.data(), own, 700);
+    sum_up();
+    EXPECT_EQ(error, MPI_ERR_OTHER);
+    settings().timeout = 0;
+    EXPECT_EQ(cudaDeviceSynchronize(), cudaSuccess);
+    MPI_Barrier(MPI_COMM_WORLD);
+    expect_allreduce(world, kCount);
+  }
+  EXPECT_LT((settled_device_bytes(world) - before) / ranks, 16 << 20);
 }
 #endif
 

@@ -70,6 +70,17 @@ class MpiTest : public testing::Test {
   gpucoll_settings given_;
 };
 
+/// A sum of integers that has to be staged.
+inline MPI_Op make_user_sum() {
+  MPI_Op op = MPI_OP_NULL;
+  // NOLINTNEXTLINE(readability-non-const-parameter): the signature is MPI's
+  const auto add = [](void* in, void* out, int* count, MPI_Datatype* /*type*/) {
+    for (int i = 0; i < *count; ++i) static_cast<int*>(out)[i] += static_cast<int*>(in)[i];
+  };
+  MPI_Op_create(add, 1, &op);
+  return op;
+}
+
 inline void wait(MPI_Request& request) {
   MPI_Wait(&request, MPI_STATUS_IGNORE);  // NOLINT(*MPI-Checker): it does not follow references
 }

@@ -2,6 +2,7 @@
 
 #include "tests/mpi/fixture.hpp"
 #include "tests/mpi/usage.hpp"
+#include "tools/forms.hpp"
 
 namespace gpucoll::test {
 namespace {
@@ -83,6 +84,30 @@ TEST_F(Memories, FreedMemoryComesBackWithinASecond) {
     EXPECT_GE(device_bytes(world) - before, int64_t{ranks} * 64 * kMiB);
   }
   EXPECT_LT(settled_device_bytes(world) - before, 48 * kMiB);
+}
+
+TEST_F(Memories, APersistentRequestFindsANewAllocationAtAnOldAddress) {
+  const Array<int> recv(kMiB, -1);
+  std::optional<Array<int>> send(std::in_place, kMiB, 0);
+  int* const address = send->data();
+  MPI_Request request = MPI_REQUEST_NULL;
+  GPUCOLL_PERSISTENT_NAME(Allreduce)
+  (address, recv.data(), kMiB, MPI_INT, MPI_SUM, world, MPI_INFO_NULL, &request);
+  for (int run = 0; run < 2 * ranks; ++run) {
+    if (run > 0 && run % ranks != rank) {
+      send.reset();
+      // Earlier frees may have left lower addresses to be handed out first.
+      std::vector<Array<int>> others;
+      while (send.emplace(kMiB, 0).data() != address && others.size() < 64) others.push_back(*send);
+    }
+    ASSERT_EQ(send.value().data(), address);
+    send.value().fill(run);
+    MPI_Start(&request);
+    wait(request);
+    EXPECT_TRUE(recv.read() == std::vector(kMiB, run * ranks)) << run;
+  }
+  MPI_Request_free(&request);
+  EXPECT_EQ(counted(world, counter_zero_copy_calls) > 0, settings().virtual_nodes < 2);
 }
 
 class Fallbacks : public Memories {};

@@ -16,10 +16,7 @@ class TestStream {
  public:
   TestStream() {
 #ifdef GPUCOLL_WITH_CUDA
-    if (!on_gpu()) return;
-    cudaStream_t stream = nullptr;
-    gpu::check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-    stream_ = {stream, cudaStreamDestroy};
+    if (on_gpu()) stream_ = gpu::make_stream(cudaStreamNonBlocking);
 #endif
   }
 

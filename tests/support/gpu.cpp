@@ -4,6 +4,8 @@
 
 #include <dlfcn.h>
 
+#include <atomic>
+
 #include "kernels/plan/base.hpp"
 
 namespace gpucoll::test::gpu {
@@ -66,6 +68,33 @@ void copy(void* to, const void* from, size_t bytes) {
   check(cudaMemcpy(to, from, bytes, cudaMemcpyDefault));
   check(cudaStreamSynchronize(nullptr));
 }
+
+StreamHandle make_stream(unsigned flags) {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, flags));
+  return {stream, cudaStreamDestroy};
+}
+
+ResidentKernel::ResidentKernel(unsigned stream_flags) : stream_(make_stream(stream_flags)) {
+  // Never freed, since freeing pinned memory would wait for kernels too.
+  static int* const flags = [] {
+    void* memory = nullptr;
+    check(cudaMallocHost(&memory, 2 * sizeof(int)));
+    return static_cast<int*>(memory);
+  }();
+  flags_ = flags;
+  flags[0] = flags[1] = 0;
+  launch_resident(flags, stream_.get());
+  while (!running() && cudaStreamQuery(stream_.get()) == cudaErrorNotReady) {
+  }
+}
+
+ResidentKernel::~ResidentKernel() {
+  std::atomic_ref(flags_[1]).store(1);
+  cudaStreamSynchronize(stream_.get());
+}
+
+bool ResidentKernel::running() const { return std::atomic_ref(flags_[0]) != 0; }
 
 }  // namespace gpucoll::test::gpu
 

@@ -33,6 +33,9 @@ void copy(void* to, const void* from, size_t bytes);
 
 /// A kernel that lets its dependents start early, waits, and then stores `value`.
 void launch_slow_fill(float* to, float value, int milliseconds, cudaStream_t stream = nullptr);
+/// Sets `flags[0]`, and stays until `flags[1]` is set or three seconds have passed. Then it clears
+/// `flags[0]`.
+void launch_resident(int* flags, cudaStream_t stream);
 /// A kernel that nothing else launches, so that this has to load it.
 void launch_unloaded_kernel();
 
@@ -42,6 +45,26 @@ void launch_pattern(int* values, int count, int factor, const int* round, cudaSt
 void launch_check(const int* values, int count, int factor, const int* round, int* wrong,
                   cudaStream_t stream);
 void launch_increment(int* value, cudaStream_t stream);
+
+using StreamHandle = std::shared_ptr<CUstream_st>;
+StreamHandle make_stream(unsigned flags);
+
+/// A kernel of the application's that runs for as long as this object lives.
+class ResidentKernel {
+ public:
+  /// `stream_flags` says whether its stream is a blocking one.
+  explicit ResidentKernel(unsigned stream_flags);
+  ~ResidentKernel();
+  ResidentKernel(const ResidentKernel&) = delete;
+  ResidentKernel& operator=(const ResidentKernel&) = delete;
+
+  /// False once it has given up, which it does if something waits for it.
+  [[nodiscard]] bool running() const;
+
+ private:
+  StreamHandle stream_;
+  int* flags_;
+};
 
 }  // namespace gpucoll::test::gpu
 

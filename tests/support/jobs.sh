@@ -79,9 +79,9 @@ expect() {
   report "$verdict - $label"
 }
 
-# Virtual nodes talk over loopback. A UCX without CUDA would complain of the second transport.
-use_loopback() { export UCX_NET_DEVICES=lo UCX_TLS=tcp,cuda_copy UCX_WARN_INVALID_CONFIG=n; }
-has_ucx() { grep -q libucp <(ldd .libs/libgpucoll.so); }
+# Virtual nodes talk over loopback. Apart from that, UCX has the settings that a user has.
+use_loopback() { export UCX_NET_DEVICES=lo; }
+has_ucx() { grep -q 'libucp\.so' .libs/libgpucoll-engine.so; }
 
 # shellcheck disable=SC2034
 brevity=${GPUCOLL_BREVITY:-1}
@@ -89,4 +89,4 @@ brevity=${GPUCOLL_BREVITY:-1}
 # shellcheck disable=SC2034
 impatient_tcp=(UCX_TCP_KEEPIDLE=1s UCX_TCP_KEEPINTVL=1s UCX_TCP_KEEPCNT=1)
 # shellcheck disable=SC2034  # for the test scripts
-gpucoll=(mpirun --mca coll gpucoll) emulate=(--mca coll_gpucoll_nvls emulate) across_nodes='Cluster*:Streams.*:RandomStreams.*:Precision.*:Collectives.*:Communicators.*:Memories.*:Requests.*-*ZeroCopy'
+gpucoll=(mpirun --mca coll gpucoll) emulate=(--mca coll_gpucoll_nvls emulate) across_nodes='Cluster*:Matching.*:Scattered.*:Streams.*:RandomStreams.*:Precision.*:Collectives.*:Communicators.*:Memories.*:Requests.*-*ZeroCopy'

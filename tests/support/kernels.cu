@@ -18,6 +18,14 @@ __global__ void slow_fill(float* to, float value, int milliseconds) {
   *to = value;
 }
 
+__global__ void resident(volatile int* flags) {
+  using Clock = cuda::std::chrono::system_clock;
+  const auto end = Clock::now() + cuda::std::chrono::seconds(3);
+  flags[0] = 1;
+  while (flags[1] == 0 && Clock::now() < end) __nanosleep(20'000);
+  flags[0] = 0;
+}
+
 __global__ void unloaded() {}
 
 constexpr int kThreads = 256;
@@ -40,6 +48,11 @@ __global__ void increment(int* value) { ++*value; }
 
 void launch_slow_fill(float* to, float value, int milliseconds, cudaStream_t stream) {
   slow_fill<<<1, 1, 0, stream>>>(to, value, milliseconds);
+  check(cudaGetLastError());
+}
+
+void launch_resident(int* flags, cudaStream_t stream) {
+  resident<<<1, 1, 0, stream>>>(flags);
   check(cudaGetLastError());
 }
 

@@ -38,6 +38,11 @@ uint64_t counted(void* comm, gpucoll_counter counter) {
   return gpucoll_team_count(process().services.comm.team(comm), counter);
 }
 
+void forget_fallbacks() {
+  const std::lock_guard lock(process().mutex);
+  process().warned_of = Verdict::no_zero_copy;
+}
+
 Statistics::Table take_statistics() { return process().statistics.take(); }
 
 std::string paths_of(const Statistics::Table& table, const std::string& collective) {

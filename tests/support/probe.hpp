@@ -25,6 +25,9 @@ uint64_t node_id();
 /// One of an MPI_Comm's counters.
 uint64_t counted(void* comm, gpucoll_counter counter);
 
+/// Has gpucoll warn of a fallback again, which it does only once.
+void forget_fallbacks();
+
 /// What has been counted since this was last called.
 Statistics::Table take_statistics();
 

@@ -9,11 +9,13 @@
 namespace gpucoll::test {
 namespace {
 
+using enum Exports::Claim;
+
 class Offers : public testing::Test {
  protected:
   /// As a call does. Returns whether it was offered.
   bool use(const Allocation& allocation) {
-    const bool offered = exports.offer(*device, allocation, false).has_value();
+    const bool offered = exports.offer(*device, allocation, if_reused) != nullptr;
     exports.count_use(allocation);
     return offered;
   }
@@ -40,17 +42,54 @@ TEST_F(Offers, UsesOfOneAddressDoNotAddUpOverAllocations) {
 }
 
 TEST_F(Offers, AnUrgentOneIsMadeAtOnceAndStandsUntilTheMemoryIsFreed) {
-  const std::optional index = exports.offer(*device, home, true);
+  const Exports::Lease index = exports.offer(*device, home, at_once);
   ASSERT_TRUE(index);
-  const Export& place = board.own().exports[index.value_or(0)];
+  const Export& place = board.own().exports[*index];
   for (int call = 0; call < 4; ++call) {
     exports.count_use(home);
-    EXPECT_EQ(exports.offer(*device, home, false), index);
+    EXPECT_EQ(exports.offer(*device, home, if_reused), index);
   }
   EXPECT_EQ(place.allocation, home.id);
   memory.reset();
   exports.sweep();
   EXPECT_EQ(place.allocation, 0);
+}
+
+TEST(Bound, IsSmallAgainstBothTheGpuAndItsFreeMemory) {
+  EXPECT_EQ(Exports::bound({80'000, 80'000}, 1), 3200);
+  EXPECT_EQ(Exports::bound({4000, 80'000}, 1), 500);
+  EXPECT_EQ(Exports::bound({4000, 80'000}, 4), 125);
+}
+
+TEST_F(Offers, FreedMemoryCountsAgainstTheBoundUntilThePeersHaveClosedIt) {
+  const uint64_t bytes = Exports::bound(device->memory_info(), 1) * 2 / 3;
+  Imports imports(*device);
+  Storage first = device->allocate(bytes);
+  const Storage second = device->allocate(bytes);
+  const auto offer = [&](const Storage& storage, Exports::Claim claim) {
+    return exports.offer(*device, backend->locate(storage.get()), claim);
+  };
+  const Exports::Lease lease = offer(first, at_once);
+  ASSERT_NE(lease, nullptr);
+  imports.open(board.own(), {backend->locate(first.get()).id, 0, *lease, 0}, {});
+  EXPECT_EQ(offer(second, at_once), nullptr);
+  first.reset();
+  exports.sweep();
+  EXPECT_EQ(offer(second, at_once), nullptr);
+  imports.sweep();
+  EXPECT_NE(offer(second, at_once), nullptr);
+  EXPECT_NE(offer(device->allocate(bytes), unbounded), nullptr);
+}
+
+TEST_F(Offers, AShrinkingBoundWithdrawsOnlyWhatNoCallUses) {
+  const Storage large = device->allocate(512 * kMiB);
+  const uint32_t unused = *exports.offer(*device, backend->locate(large.get()), at_once);
+  const Exports::Lease used = exports.offer(*device, home, at_once);
+  exports.keep_within_bound(*device, 1);
+  EXPECT_NE(board.own().exports[unused].allocation, 0);
+  exports.keep_within_bound(*device, 64);
+  EXPECT_EQ(board.own().exports[unused].allocation, 0);
+  EXPECT_EQ(board.own().exports[*used].allocation, home.id);
 }
 
 }  // namespace

@@ -35,10 +35,19 @@ TEST(Limits, Contexts) {
   expect_limit(256, [&](int i) { EXPECT_EQ(board.add_card({}, {}, 0), i); });
 }
 
-TEST(Limits, DifferentCommunicators) {
+TEST(Limits, CommunicatorsPastTheLimitGoToStock) {
   Board board("node");
-  expect_limit(1'048'576, [&](int i) { board.group(i); });
-  EXPECT_EQ(board.group(7).key, 7U);
+  constexpr uint64_t kLimit = 1'048'576;
+  const Turn unlisted{kLimit, 1, kBlockingLane, 0};
+  for (uint64_t key = 0; key < kLimit; ++key) {
+    ASSERT_TRUE(key % 100'000 != 0 || !board.has_announced(unlisted));
+    ASSERT_NE(board.renew_group(key), nullptr);
+  }
+  EXPECT_EQ(board.renew_group(kLimit), nullptr);
+  EXPECT_TRUE(board.has_announced(unlisted));
+  EXPECT_EQ(board.renew_group(7)->generation, 2U);
+  EXPECT_TRUE(board.has_announced({7, 1, kBlockingLane, 0}));
+  EXPECT_FALSE(board.has_announced({7, 2, kBlockingLane, 0}));
 }
 
 // Each block is longer than the last, so no two make a row. One is folded when the next comes.

@@ -17,7 +17,8 @@ TEST(Peers, AnOfferMustLieWithinItsAllocation) {
   const std::unique_ptr device = backend->open(0);
   const Storage memory = device->allocate(1000);
   const Allocation home = backend->locate(memory.get());
-  const uint32_t index = Exports(*backend, board.own()).offer(*device, home, true).value_or(1);
+  const uint32_t index =
+      *Exports(*backend, board.own()).offer(*device, home, Exports::Claim::at_once);
   Imports imports(*device);
   const auto open = [&](uint64_t id, uint64_t offset, Block block) {
     return imports.open(board.own(), {id, offset, index, 1}, {&block, 1});
@@ -27,28 +28,6 @@ TEST(Peers, AnOfferMustLieWithinItsAllocation) {
   EXPECT_THROW(open(home.id, 1001, {0, 1, 0}), Error);
   EXPECT_THROW(open(home.id, 100, {UINT64_MAX - 99, 8, 0}), Error);
   EXPECT_THROW(open(home.id + 1, 0, {0, 8, 0}), Error);
-}
-
-/// The helper closes mappings without the mutex, so a call may come meanwhile.
-TEST(Peers, NoMappingIsOpenedWhileAWithdrawnOneIsBeingClosed) {
-  const Board board("node");
-  const std::unique_ptr backend = make_cpu_backend(true, 0);
-  const std::unique_ptr device = backend->open(0);
-  Exports exports(*backend, board.own());
-  Imports imports(*device);
-  const auto map_and_free = [&] {
-    const Storage memory = device->allocate(1000);
-    const Allocation home = backend->locate(memory.get());
-    imports.open(board.own(), {home.id, 0, exports.offer(*device, home, true).value_or(1), 0}, {});
-  };
-  map_and_free();
-  exports.sweep();
-  std::vector<Storage> garbage;
-  imports.sweep(garbage);
-  std::future next = std::async(std::launch::async, map_and_free);
-  EXPECT_EQ(next.wait_for(std::chrono::milliseconds(100)), std::future_status::timeout);
-  garbage.clear();
-  next.get();
 }
 
 TEST(Peers, APostMustHoldItsBlocksAndNameRanksThatThereAre) {
@@ -87,7 +66,8 @@ TEST(Peers, TheChecksOfACallTakeUnderHalfAMicrosecond) {
   const std::unique_ptr device = backend->open(0);
   const Storage memory = device->allocate(1024);
   const Allocation home = backend->locate(memory.get());
-  const uint32_t index = Exports(*backend, board.own()).offer(*device, home, true).value_or(1);
+  const uint32_t index =
+      *Exports(*backend, board.own()).offer(*device, home, Exports::Claim::at_once);
   Imports imports(*device);
 
   gpucoll_services services{};

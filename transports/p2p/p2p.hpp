@@ -25,7 +25,7 @@ class P2pTransport final : public Transport {
 
   Storage open(const IpcHandle& handle, uint64_t /*bytes*/) override {
     clear_addresses_();
-    return device_.map(handle);
+    return device_.map(handle, nullptr);
   }
 
  private:

@@ -12,25 +12,14 @@ class ShmTransport final : public Transport {
 
   Window create(uint64_t bytes) override {
     const Segment segment = Segment::create(bytes);
-    return {pin(segment, bytes), Segment::handle_of(segment.id)};
+    return {device_.pin(segment.memory, bytes), Segment::handle_of(segment.id)};
   }
 
   Storage open(const IpcHandle& handle, uint64_t bytes) override {
-    return pin(Segment::attach(Segment::id_in(handle), bytes), bytes);
+    return device_.pin(Segment::attach(Segment::id_in(handle), bytes).memory, bytes);
   }
 
  private:
-  Storage pin(const Segment& segment, uint64_t bytes) {
-    // Members die in reverse, so the memory is unpinned before it is detached.
-    struct Pinned {
-      Storage host;
-      Storage view;
-    };
-    const auto pinned =
-        std::make_shared<Pinned>(Pinned{segment.memory, device_.pin(segment.memory.get(), bytes)});
-    return {pinned, pinned->view.get()};
-  }
-
   Device& device_;
 };
 

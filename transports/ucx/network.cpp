@@ -129,7 +129,8 @@ void Network::give_up_on(uint64_t peer, const char* failure) const {
               "that joins the two hosts.");
 }
 
-std::deque<Pump>& Network::pumps(const Outlet& outlet, const std::string& devices, int count) {
+std::deque<Pump>& Network::pumps(const Outlet& outlet, const std::string& devices, bool with_cuda,
+                                 int count) {
   std::unique_lock lock(mutex_);
   if (const auto found = pumps_.find(outlet); found != pumps_.end()) return found->second;
   const Worker::Role role = control_->has_rdma() ? Worker::Role::data : Worker::Role::data_over_tcp;
@@ -137,8 +138,7 @@ std::deque<Pump>& Network::pumps(const Outlet& outlet, const std::string& device
   lock.unlock();
   std::deque<Pump> pumps;
   for (int index = 0; index < count; ++index)
-    pumps.emplace_back(make_worker(role, {devices, outlet.traffic_class, !outlet.for_streams}),
-                       index > 0);
+    pumps.emplace_back(make_worker(role, {devices, outlet.traffic_class, with_cuda}), index > 0);
   lock.lock();
   return pumps_.try_emplace(outlet, std::move(pumps)).first->second;
 }

@@ -68,7 +68,8 @@ class Network {
 
   /// Opens them on first use, on `devices`. They last as long as the network does, since a peer may
   /// yet be owed the end of a send.
-  std::deque<Pump>& pumps(const Outlet& outlet, const std::string& devices, int count);
+  std::deque<Pump>& pumps(const Outlet& outlet, const std::string& devices, bool with_cuda,
+                          int count);
   [[nodiscard]] bool has_pumps() const;
   /// Over TCP, the end of a send that has completed may still be waiting for room in its socket,
   /// and its receiver may be what this process waits for. So whoever waits for long calls this.

@@ -46,10 +46,15 @@ Proxy::Proxy(Network& network, const Outlet& outlet, uint64_t occasion, Device& 
   const int pumps = slots.in_device || ucx.has_rdma() ? 1
                     : settings.tcp_threads > 0        ? settings.tcp_threads
                                                       : count_tcp_pumps(ranks_on_node);
+  // Another GPU of the process may use the same pumps, and have device slots.
+  const bool with_cuda =
+      !outlet.for_streams && nics.facts.ucx_has_cuda && is_gpu && settings.gdr != GPUCOLL_GDR_OFF;
   device.within([&] {
-    pumps_ = &network.pumps(outlet, names, pumps);
-    for (Pump& pump : *pumps_)
+    pumps_ = &network.pumps(outlet, names, with_cuda, pumps);
+    for (Pump& pump : *pumps_) {
       registrations_.push_back(pump.enrol({haul_.arena.get(), kArenaBytes, on_gpu_}));
+      registrations_.push_back(pump.enrol({flagged_.get(), kFlaggedBytes, false}));
+    }
   });
   description_ = text(
       "UCX", names.empty() ? "" : " on ", names, pumps > 1 ? text(" with ", pumps, " threads") : "",

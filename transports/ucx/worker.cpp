@@ -1,8 +1,5 @@
 #include "transports/ucx/worker.hpp"
 
-#include <ucp/api/ucp.h>
-#include <uct/api/uct.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -12,16 +9,17 @@
 #include <utility>
 
 #include "kernels/error.hpp"
+#include "transports/ucx/library.hpp"
 
 /// Calls a UCX function, and throws an `Error` that names it if it fails.
-#define GPUCOLL_UCX(function, ...) check(function(__VA_ARGS__), #function)
+#define GPUCOLL_UCX(function, ...) check(ucx().function(__VA_ARGS__), #function)
 
 namespace gpucoll {
 namespace {
 
 void check(ucs_status_t status, const char* function) {
   if (status != UCS_OK)
-    throw Error(Error::Kind::system, function, " failed: ", ucs_status_string(status));
+    throw Error(Error::Kind::system, function, " failed: ", ucx().ucs_status_string(status));
 }
 
 ucs_memory_type_t type_of(const Worker::Memory& memory) {
@@ -35,20 +33,21 @@ class UcxWorker final : public Worker {
     params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
     params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
     ucp_worker_h worker = nullptr;
+    const WithoutMemoryHooks unhooked;
     GPUCOLL_UCX(ucp_worker_create, context_.get(), &params, &worker);
-    worker_ = {worker, ucp_worker_destroy};
+    worker_ = {worker, ucx().ucp_worker_destroy};
 
     ucp_address_t* address = nullptr;
     size_t bytes = 0;
     GPUCOLL_UCX(ucp_worker_get_address, worker, &address, &bytes);
     address_.assign(reinterpret_cast<std::byte*>(address),
                     reinterpret_cast<std::byte*>(address) + bytes);
-    ucp_worker_release_address(worker, address);
+    ucx().ucp_worker_release_address(worker, address);
     if (role == Role::control) listen();
   }
 
   [[nodiscard]] const Bytes& address() const override { return address_; }
-  void progress() override { ucp_worker_progress(worker_.get()); }
+  void progress() override { ucx().ucp_worker_progress(worker_.get()); }
   [[nodiscard]] Traffic traffic() const override { return {messages_, bytes_, receives_}; }
 
   void connect(uint64_t peer, const Bytes& address) override {
@@ -62,7 +61,7 @@ class UcxWorker final : public Worker {
                             static_cast<Connection*>(broken)->status = status;
                           },
                           &connection};
-    const ucs_status_t status = ucp_ep_create(worker_.get(), &params, &connection.endpoint);
+    const ucs_status_t status = ucx().ucp_ep_create(worker_.get(), &params, &connection.endpoint);
     if (status != UCS_OK) connection = {nullptr, status, "ucp_ep_create"};
   }
 
@@ -82,8 +81,8 @@ class UcxWorker final : public Worker {
     ucp_request_param_t params = on({message.data(), message.size(), false});
     params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
     params.flags = UCP_AM_SEND_FLAG_EAGER;
-    void* request = ucp_am_send_nbx(connection.endpoint, 0, nullptr, 0, message.data(),
-                                    message.size(), &params);
+    void* request = ucx().ucp_am_send_nbx(connection.endpoint, 0, nullptr, 0, message.data(),
+                                          message.size(), &params);
     if (UCS_PTR_IS_ERR(request))
       connection = {connection.endpoint, UCS_PTR_STATUS(request), "ucp_am_send_nbx"};
     if (UCS_PTR_IS_PTR(request))
@@ -102,8 +101,8 @@ class UcxWorker final : public Worker {
 
   std::optional<int> arm() override {
     int descriptor = -1;
-    return ucp_worker_get_efd(worker_.get(), &descriptor) == UCS_OK &&
-                   ucp_worker_arm(worker_.get()) == UCS_OK
+    return ucx().ucp_worker_get_efd(worker_.get(), &descriptor) == UCS_OK &&
+                   ucx().ucp_worker_arm(worker_.get()) == UCS_OK
                ? std::optional(descriptor)
                : std::nullopt;
   }
@@ -117,7 +116,11 @@ class UcxWorker final : public Worker {
     params.memory_type = type_of(memory);
     ucp_mem_h handle = nullptr;
     GPUCOLL_UCX(ucp_mem_map, context_.get(), &params, &handle);
-    return {handle, [context = context_](ucp_mem_h owned) { ucp_mem_unmap(context.get(), owned); }};
+    return {handle,
+            [context = context_, address = memory.address, bytes = memory.bytes](ucp_mem_h owned) {
+              ucx().ucp_mem_unmap(context.get(), owned);
+              ucx().ucm_vm_munmap(address, bytes);  // no hook will tell its caches
+            }};
   }
 
   Request send(uint64_t peer, uint64_t tag, const Memory& chunk, bool handshake) override {
@@ -125,7 +128,7 @@ class UcxWorker final : public Worker {
     if (connection.status != UCS_OK) return {nullptr, failure(peer)};
     count(chunk.bytes);
     const ucp_request_param_t params = on(chunk);
-    const auto function = handshake ? ucp_tag_send_sync_nbx : ucp_tag_send_nbx;
+    const auto function = handshake ? ucx().ucp_tag_send_sync_nbx : ucx().ucp_tag_send_nbx;
     return started(function(connection.endpoint, chunk.address, chunk.bytes, tag, &params),
                    handshake ? "ucp_tag_send_sync_nbx" : "ucp_tag_send_nbx", false, chunk.owner);
   }
@@ -134,45 +137,44 @@ class UcxWorker final : public Worker {
     ++receives_;
     const ucp_request_param_t params = on(chunk);
     return started(
-        ucp_tag_recv_nbx(worker_.get(), chunk.address, chunk.bytes, tag, UINT64_MAX, &params),
+        ucx().ucp_tag_recv_nbx(worker_.get(), chunk.address, chunk.bytes, tag, UINT64_MAX, &params),
         "ucp_tag_recv_nbx", true, chunk.owner);
   }
 
   [[nodiscard]] bool pending(const Request& request) const override {
-    return request.handle && ucp_request_check_status(request.handle.get()) == UCS_INPROGRESS;
+    return request.handle && ucx().ucp_request_check_status(request.handle.get()) == UCS_INPROGRESS;
   }
 
   [[nodiscard]] const char* failure(const Request& request) const override {
     const ucs_status_t status =
-        request.handle ? ucp_request_check_status(request.handle.get()) : UCS_OK;
+        request.handle ? ucx().ucp_request_check_status(request.handle.get()) : UCS_OK;
     return status != UCS_OK ? describe(request.function, status) : request.failure;
   }
 
   [[nodiscard]] bool uses(const std::string& device) const override {
-    return resources().find('/' + device + '\n') != std::string::npos;
+    return resources(context_.get()).find('/' + device + '\n') != std::string::npos;
   }
 
   [[nodiscard]] bool has_rdma() const override {
-    const std::string listed = resources();
+    const std::string listed = resources(context_.get());
     return std::ranges::any_of(
         std::array{" rc_", " dc_", " ud_", " srd/", " ugni_"},
         [&](const char* transport) { return listed.find(transport) != std::string::npos; });
   }
 
+  /// With cuda_ipc alone, UCX claims CUDA memory and then cannot make a worker.
   [[nodiscard]] bool has_cuda() const override {
-    ucp_context_attr_t attributes{};
-    attributes.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;
-    GPUCOLL_UCX(ucp_context_query, open_context(Role::data, {.with_cuda = true}).get(),
-                &attributes);
-    return (attributes.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) != 0;
+    return resources(open_context(Role::data, {.with_cuda = true}).get()).find(" cuda_copy/") !=
+           std::string::npos;
   }
 
   /// UCP does not say, but the NIC's memory domain lists what it can register.
   [[nodiscard]] bool reaches_gpu(const std::string& nic, bool dmabuf) const override {
+    const WithoutMemoryHooks unhooked;
     uct_component_h* components = nullptr;
     unsigned count = 0;
     GPUCOLL_UCX(uct_query_components, &components, &count);
-    const std::shared_ptr<uct_component_h> list(components, uct_release_component_list);
+    const std::shared_ptr<uct_component_h> list(components, ucx().uct_release_component_list);
     for (uct_component_h component : std::span(components, count)) {
       uct_component_attr_t about{};
       about.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME;
@@ -192,17 +194,22 @@ class UcxWorker final : public Worker {
 
   /// The words last as long as the worker does.
   [[nodiscard]] const char* describe(const char* function, ucs_status_t status) const {
-    return failures_.insert(text(function, " failed: ", ucs_status_string(status))).first->c_str();
+    return failures_.insert(text(function, " failed: ", ucx().ucs_status_string(status)))
+        .first->c_str();
   }
 
   static std::shared_ptr<ucp_context> open_context(Role role, const WorkerOptions& options) {
     ucp_config_t* config = nullptr;
     GPUCOLL_UCX(ucp_config_read, nullptr, nullptr, &config);
-    const std::shared_ptr<ucp_config_t> owner(config, ucp_config_release);
+    const std::shared_ptr<ucp_config_t> owner(config, ucx().ucp_config_release);
     if (!options.devices.empty())
       GPUCOLL_UCX(ucp_config_modify, config, "NET_DEVICES", options.devices.c_str());
     if (!options.with_cuda) {
       GPUCOLL_UCX(ucp_config_modify, config, "ACC_DEVICES", "");
+      // That leaves cuda_ipc, which counts as shared memory and fails without cuda_copy.
+      GPUCOLL_UCX(ucp_config_modify, config, "SHM_DEVICES", "");
+      // Otherwise UCX would start even where it finds no network.
+      GPUCOLL_UCX(ucp_config_modify, config, "SELF_DEVICES", "");
       // It would complain of those that UCX_TLS names.
       GPUCOLL_UCX(ucp_config_modify, config, "WARN_INVALID_CONFIG", "n");
     }
@@ -218,8 +225,9 @@ class UcxWorker final : public Worker {
     params.field_mask = UCP_PARAM_FIELD_FEATURES;
     params.features = tells ? UCP_FEATURE_AM | UCP_FEATURE_WAKEUP : UCP_FEATURE_TAG;
     ucp_context_h context = nullptr;
-    GPUCOLL_UCX(ucp_init, &params, config, &context);
-    return {context, ucp_cleanup};
+    const WithoutMemoryHooks unhooked;
+    GPUCOLL_UCX(ucp_init_version, UCP_API_MAJOR, UCP_API_MINOR, &params, config, &context);
+    return {context, ucx().ucp_cleanup};
   }
 
   /// By default TCP cuts a chunk into segments of 8 KiB, and copies and sends each on its own.
@@ -240,7 +248,7 @@ class UcxWorker final : public Worker {
     unsigned major = 0;
     unsigned minor = 0;
     unsigned release = 0;
-    ucp_get_version(&major, &minor, &release);
+    ucx().ucp_get_version(&major, &minor, &release);
     GPUCOLL_UCX(ucp_config_modify, config,
                 (major == 1 && minor < 17 ? name : prefix + name).c_str(), value.c_str());
   }
@@ -267,10 +275,10 @@ class UcxWorker final : public Worker {
                              [[maybe_unused]] bool dmabuf) {
     uct_md_config_t* config = nullptr;
     GPUCOLL_UCX(uct_md_config_read, component, nullptr, nullptr, &config);
-    const std::shared_ptr<uct_md_config_t> owner(config, uct_config_release);
+    const std::shared_ptr<uct_md_config_t> owner(config, ucx().uct_config_release);
     uct_md_h domain = nullptr;
-    if (uct_md_open(component, device.c_str(), config, &domain) != UCS_OK) return false;
-    const std::shared_ptr<uct_md> opened(domain, uct_md_close);
+    if (ucx().uct_md_open(component, device.c_str(), config, &domain) != UCS_OK) return false;
+    const std::shared_ptr<uct_md> opened(domain, ucx().uct_md_close);
     uct_md_attr_t attributes{};
     GPUCOLL_UCX(uct_md_query, domain, &attributes);
 #if UCP_API_VERSION >= UCP_VERSION(1, 14)
@@ -288,12 +296,12 @@ class UcxWorker final : public Worker {
   }
 
   /// UCP tells only in print, where each resource's line ends in "transport/device".
-  [[nodiscard]] std::string resources() const {
+  static std::string resources(ucp_context_h context) {
     char* printed = nullptr;
     size_t bytes = 0;
     FILE* stream = open_memstream(&printed, &bytes);
     if (stream == nullptr) throw failure_of("open_memstream");
-    ucp_context_print_info(context_.get(), stream);
+    ucx().ucp_context_print_info(context, stream);
     std::fclose(stream);
     const std::shared_ptr<char> owner(printed, std::free);
     return {printed, bytes};
@@ -315,9 +323,10 @@ class UcxWorker final : public Worker {
     if (request == nullptr) return {};
     return {{request,
              [this, receives, owner](void* owned) {
-               if (receives) ucp_request_cancel(worker_.get(), owned);
-               if (ucp_request_check_status(owned) == UCS_INPROGRESS) abandoned_.insert(owner);
-               ucp_request_free(owned);
+               if (receives) ucx().ucp_request_cancel(worker_.get(), owned);
+               if (ucx().ucp_request_check_status(owned) == UCS_INPROGRESS)
+                 abandoned_.insert(owner);
+               ucx().ucp_request_free(owned);
              }},
             nullptr,
             function};

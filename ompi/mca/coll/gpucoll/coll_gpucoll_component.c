@@ -14,7 +14,8 @@ static int register_component(void);
 static void retain(void* object) { OBJ_RETAIN(object); }
 static void release(void* object) { OBJ_RELEASE(object); }
 static void progress(void) { opal_progress(); }
-static bool thread_multiple(void) { return ompi_mpi_thread_multiple; }
+/* A session that asks for MPI_THREAD_MULTIPLE sets only the second. */
+static bool thread_multiple(void) { return ompi_mpi_thread_multiple || opal_using_threads(); }
 
 /* To go on without gpucoll would be to crash later, on the first device buffer. */
 static void end_job(void) {

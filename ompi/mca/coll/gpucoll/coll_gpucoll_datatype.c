@@ -3,6 +3,7 @@
 #include "coll_gpucoll.h"
 
 static int note_key = MPI_KEYVAL_INVALID;
+static MPI_Op host_ops[GPUCOLL_NO_OPERATOR];
 
 static void layout(void* type, struct gpucoll_layout* result) {
   const opal_datatype_t* datatype = &((const ompi_datatype_t*)type)->super;
@@ -56,7 +57,10 @@ static bool attach_note(void* type, void* note) {
   return PMPI_Type_set_attr(type, note_key, note) == MPI_SUCCESS;
 }
 
-void mca_coll_gpucoll_datatypes_close(void) { note_key = MPI_KEYVAL_INVALID; }
+void mca_coll_gpucoll_datatypes_close(void) {
+  note_key = MPI_KEYVAL_INVALID;
+  for (int i = 0; i < GPUCOLL_NO_OPERATOR; ++i) host_ops[i] = NULL;
+}
 
 static enum gpucoll_element by_size(size_t bytes, enum gpucoll_element of_1,
                                     enum gpucoll_element of_2, enum gpucoll_element of_4,
@@ -183,6 +187,38 @@ static void* op_of(enum gpucoll_operator operation) {
   }
 }
 
+static void* make_bytes(uint64_t bytes, int64_t offset) {
+  ompi_datatype_t* type = ompi_datatype_create(1);
+  ompi_datatype_add(type, MPI_BYTE, bytes, offset, 1);
+  ompi_datatype_commit(&type);
+  return type;
+}
+
+static void compare(enum gpucoll_operator operation, void* in, void* in_out, int count,
+                    void* type) {
+  struct gpucoll_layout one;
+  layout(type, &one);
+  /* The padding after the last pair may lie outside the buffer. */
+  if (count > 0)
+    gpucoll_reduce_on_host(element_of(type), operation, in, in_out,
+                           (count - 1) * one.extent + one.true_extent);
+}
+
+#define COMPARISONS(X) X(MIN) X(MAX) X(MINLOC) X(MAXLOC)
+#define DEFINE_COMPARISON(NAME)                                                        \
+  static void compare_##NAME(void* in, void* in_out, int* count, MPI_Datatype* type) { \
+    compare(GPUCOLL_##NAME, in, in_out, *count, *type);                                \
+  }
+COMPARISONS(DEFINE_COMPARISON) /* NOLINT(readability-non-const-parameter): the signature is MPI's */
+
+static void* host_op(enum gpucoll_operator operation) {
+#define FUNCTION(NAME) [GPUCOLL_##NAME] = compare_##NAME,
+  static MPI_User_function* const functions[GPUCOLL_NO_OPERATOR] = {COMPARISONS(FUNCTION)};
+  if (functions[operation] != NULL && host_ops[operation] == NULL)
+    PMPI_Op_create(functions[operation], true, &host_ops[operation]);
+  return host_ops[operation];
+}
+
 const struct gpucoll_type_services mca_coll_gpucoll_type_services = {
-    layout,      walk,          find_note, attach_note, element_of,
-    operator_of, user_function, admits,    type_of,     op_of};
+    layout,        walk,   find_note, attach_note, element_of, operator_of,
+    user_function, admits, type_of,   op_of,       make_bytes, host_op};

@@ -35,21 +35,6 @@ uintptr_t make_region(Track& track, Region::Source source, void* base, size_t by
   return region->base();
 }
 
-int release_track(MPI_Comm /*comm*/, int key, void* team, void* /*unused*/) {
-  static_cast<Team*>(team)->exchange_track(nullptr);
-  return PMPI_Comm_free_keyval(&key);
-}
-
-/// Its ranks may have made different calls, so no later communicator may take its context id and
-/// count on from there. MPI_Comm_free then releases only the track.
-void set_aside(MPI_Comm comm, Team& team) {
-  if (comm == MPI_COMM_WORLD || comm == MPI_COMM_SELF) return;
-  loaded_engine().process().services.retain(comm);
-  int key = MPI_KEYVAL_INVALID;
-  PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, release_track, &key, nullptr);
-  PMPI_Comm_set_attr(comm, key, &team);
-}
-
 }  // namespace
 
 gpucoll_result gpucoll_comm_prepare(MPI_Comm comm) {
@@ -72,8 +57,7 @@ gpucoll_result gpucoll_comm_state(MPI_Comm comm) {
     if (pending) return;
     track->check();
     track->check_running();
-    // Asking shows a kernel's fault.
-    loaded_engine().process().backend->outside_capture([&] { track->rig().sequencer().drained(); });
+    track->rig().sequencer().drained();  // asking shows a kernel's fault
   });
   return pending ? GPUCOLL_IN_PROGRESS : result;
 }
@@ -89,7 +73,6 @@ gpucoll_result gpucoll_comm_abort(MPI_Comm comm) {
     Team& team = *team_of(comm);
     if (team.closed.exchange(true)) return;
     if (const std::shared_ptr track = team.track()) track->abort();
-    set_aside(comm, team);
     Process& process = loaded_engine().process();
     const std::lock_guard lock(process.mutex);
     give_notice_of_abort(process, team);
@@ -127,5 +110,6 @@ gpucoll_result gpucoll_window_release(void* base, MPI_Comm comm) {
       throw Error(Error::Kind::argument, "no window of this communicator begins there");
     track->rig().wait_until_drained();
     track->regions.erase(region);
+    track->rig().endpoint().device().reclaim();
   });
 }

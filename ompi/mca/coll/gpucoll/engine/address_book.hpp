@@ -9,8 +9,9 @@ namespace gpucoll {
 struct Address {
   PageAddress page;
   gpucoll_settings settings;
-  uint64_t rules;   ///< the fingerprint of its tuning file
-  bool on_network;  ///< there it goes by its page's nonce
+  uint64_t rules;    ///< the fingerprint of its tuning file
+  bool has_backend;  ///< if not, it has no page
+  bool on_network;   ///< there it goes by its page's nonce
 };
 
 class AddressBook {

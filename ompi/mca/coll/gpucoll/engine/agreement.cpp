@@ -42,7 +42,7 @@ bool Agreement::gather() {
   for (; heard_ < ranks_; ++heard_) {
     Post* post = heard_ == team_.index() ? &own_ : Board::find_post(team_.page(heard_), tag_);
     if (post == nullptr) {
-      if (!turn_ || !team_.has_announced(heard_, turn_->lane, turn_->number)) return false;
+      if (!turn_ || !team_.has_announced(heard_, *turn_)) return false;
       // A post stays until this rank has seen it, so if there is none now there never was.
       post = Board::find_post(team_.page(heard_), tag_);
     }
@@ -56,7 +56,7 @@ bool Agreement::gather() {
 std::vector<int> Agreement::absent() const {
   std::vector<int> indices;
   for (int index = heard_; index < ranks_; ++index) {
-    const bool passed = turn_ && team_.has_announced(index, turn_->lane, turn_->number);
+    const bool passed = turn_ && team_.has_announced(index, *turn_);
     if (!passed && Board::find_post(team_.page(index), tag_) == nullptr) indices.push_back(index);
   }
   return indices;

@@ -11,12 +11,14 @@ namespace gpucoll {
 /// What a rank says of an attempt to prepare a call. The greatest of all ranks' holds.
 enum class Verdict : uint8_t {
   ready,
-  again,  ///< it needs something that a peer publishes in this very attempt
+  again,           ///< it needs something that a peer publishes in this very attempt
+  no_mapping_now,  ///< an old mapping, which cannot be closed yet, is in the way of a new one
   // The next three also hold for the team's later calls.
   no_zero_copy,
   no_peer_memory,
   no_kernels,
   stock,
+  refused,  ///< some rank has gone to the stock component without voting
 };
 
 /// What a route across nodes depends on, and a node cannot know of the others. Each assumes what it

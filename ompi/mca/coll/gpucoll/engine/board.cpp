@@ -53,6 +53,7 @@ Page& Board::attach(const PageAddress& address) {
     if (reinterpret_cast<const Page*>(segment.memory.get())->nonce != address.nonce) {
       throw Error(Error::Kind::system, "a peer's shared memory has gone");
     }
+    reinterpret_cast<Page*>(segment.memory.get())->sees_devices = true;
     found = peers_.emplace(address.nonce, segment).first;
   }
   return *reinterpret_cast<Page*>(found->second.memory.get());
@@ -64,23 +65,38 @@ bool Board::has_died(const Page& page) const {
          kill(found->second.creator, 0) != 0 && errno == ESRCH;
 }
 
-Group& Board::group(uint64_t key) {
-  if (const auto found = groups_.find(key); found != groups_.end()) return *found->second;
-  Page& page = own();
-  const uint32_t count = page.group_count.load(std::memory_order_relaxed);
-  if (count == Page::kGroups) {
-    throw Error(Error::Kind::usage, "a process has had more than ", count,
-                " different communicators");
+Group* Board::renew_group(uint64_t key) {
+  if (!has_page()) return nullptr;
+  auto found = groups_.find(key);
+  if (found == groups_.end()) {
+    Page& page = own();
+    const uint32_t count = page.group_count.load(std::memory_order_relaxed);
+    if (count == Page::kGroups) return nullptr;
+    found = groups_.emplace(key, &page.groups[count]).first;
+    page.groups[count].key = key;
+    page.group_count.store(count + 1, std::memory_order_release);  // pairs with `find_group`
   }
-  page.groups[count].key = key;
-  page.group_count.store(count + 1, std::memory_order_release);  // pairs with `find_group`
-  return *(groups_[key] = &page.groups[count]);
+  Group& group = *found->second;
+  for (auto& announced : group.announced) announced.store(0, std::memory_order_relaxed);
+  group.graph.store(GraphState::unknown, std::memory_order_relaxed);
+  group.generation.fetch_add(1, std::memory_order_release);  // pairs with `has_announced`
+  return &group;
 }
 
-bool Board::has_announced(uint64_t key, int lane, uint64_t number) const {
-  const auto found = groups_.find(key);
-  return found != groups_.end() &&
-         found->second->announced[lane & 1].load(std::memory_order_acquire) > number;
+bool Board::has_announced(const Page& page, const Group* group, const Turn& turn) {
+  if (group == nullptr) {
+    return published(page.group_count, Page::kGroups) == Page::kGroups &&
+           find_group(page, turn.team) == nullptr;
+  }
+  const uint64_t generation = group->generation.load(std::memory_order_acquire);
+  if (generation != turn.generation) return generation > turn.generation;
+  // Pairs with `Lane::announce`, which follows the post if there is one.
+  return group->announced[turn.lane % kLanes].load(std::memory_order_acquire) > turn.number;
+}
+
+bool Board::has_announced(const Turn& turn) const {
+  const auto found = groups_.find(turn.team);
+  return has_announced(own(), found != groups_.end() ? found->second : nullptr, turn);
 }
 
 const Group* Board::find_group(const Page& page, uint64_t key) {

@@ -15,6 +15,10 @@ struct PageAddress {
 class Board {
  public:
   explicit Board(const std::string& node);
+  /// For a process that can have no device buffer. It has no page, and lists no group.
+  Board() = default;
+
+  [[nodiscard]] bool has_page() const { return segment_.memory != nullptr; }
 
   [[nodiscard]] const PageAddress& address() const { return address_; }
   [[nodiscard]] Page& own() const { return *reinterpret_cast<Page*>(segment_.memory.get()); }
@@ -22,13 +26,16 @@ class Board {
   /// It cannot tell for a process in another PID namespace.
   [[nodiscard]] bool has_died(const Page& page) const;
 
-  /// Groups are never removed. A rank on host buffers may have finished its last call and freed
-  /// the communicator before a peer looks, and a later communicator with the key counts on.
-  Group& group(uint64_t key);
-  /// Whether this process has come to a call of a group's lane.
-  [[nodiscard]] bool has_announced(uint64_t key, int lane, uint64_t number) const;
+  /// Begins the next generation of a group. Null if there is no room for it, and all calls of its
+  /// communicator then go to the stock component. Groups are never removed, since a rank on host
+  /// buffers may have finished its last call and freed the communicator before a peer looks.
+  Group* renew_group(uint64_t key);
   /// Null until the peer has made it.
   static const Group* find_group(const Page& page, uint64_t key);
+  /// Whether the owner of a page has come to a call. `group` is what `find_group` has found there.
+  static bool has_announced(const Page& page, const Group* group, const Turn& turn);
+  /// The same for this process.
+  [[nodiscard]] bool has_announced(const Turn& turn) const;
 
   /// A blank post, which peers cannot find until it is published.
   Post& draft();
@@ -63,7 +70,7 @@ class Board {
   void reclaim_posts();
 
   Segment segment_;
-  PageAddress address_;
+  PageAddress address_{};
   std::unordered_map<uint64_t, Segment> peers_;
   std::unordered_map<uint64_t, Group*> groups_;
   std::vector<uint32_t> free_posts_;

@@ -5,7 +5,9 @@
 #include <iostream>
 
 #include "engine/engine.hpp"
+#include "engine/graph_check.hpp"
 #include "engine/log.hpp"
+#include "kernels/cpu/arithmetic.hpp"
 
 namespace {
 
@@ -75,7 +77,13 @@ gpucoll_team* gpucoll_team_create(const gpucoll_comm* comm) {
   return team;
 }
 
-void gpucoll_team_destroy(gpucoll_team* team) { delete team; }
+void gpucoll_team_destroy(gpucoll_team* team) {
+  if (team != nullptr && team->team->graph_check) {
+    const std::lock_guard lock(engine->process().mutex);
+    team->team->graph_check.reset();
+  }
+  delete team;
+}
 
 uint64_t gpucoll_team_count(gpucoll_team* team, gpucoll_counter counter) {
   return team->team->counted(counter);
@@ -99,3 +107,9 @@ void gpucoll_request_destroy(gpucoll_request* request) {
 int gpucoll_progress() { return engine->progress(); }
 
 void gpucoll_drop_note(void* note) { gpucoll::Datatype::drop_note(note); }
+
+void gpucoll_reduce_on_host(gpucoll_element element, gpucoll_operator operation, const void* in,
+                            void* in_out, uint64_t bytes) {
+  gpucoll::reduce_on_host({static_cast<uint8_t>(element), static_cast<uint8_t>(operation)}, in,
+                          in_out, bytes);
+}

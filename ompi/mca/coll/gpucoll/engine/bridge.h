@@ -76,6 +76,11 @@ struct gpucoll_type_services {
   /* MPI's own handles for integers, float and double, and for sum, minimum and maximum. */
   void* (*predefined_type)(enum gpucoll_element element);
   void* (*predefined_op)(enum gpucoll_operator operation);
+  /* A type of so many bytes, which begin at `offset`. It is for `release`. */
+  void* (*make_bytes)(uint64_t bytes, int64_t offset);
+  /* For an operator that compares, an MPI_Op that calls `gpucoll_reduce_on_host`. Null for the
+   * others. Calls must not overlap. */
+  void* (*host_op)(enum gpucoll_operator operation);
 };
 
 struct gpucoll_team;
@@ -183,6 +188,10 @@ void gpucoll_request_destroy(struct gpucoll_request* request);
 int gpucoll_progress(void);
 
 void gpucoll_drop_note(void* note);
+
+/* The kernels' arithmetic, on host memory. */
+void gpucoll_reduce_on_host(enum gpucoll_element element, enum gpucoll_operator operation,
+                            const void* in, void* in_out, uint64_t bytes);
 
 #ifdef __cplusplus
 }

@@ -54,6 +54,16 @@ void Buffer::use_copy(Process& process, Endpoint& endpoint, Pool::Kind kind) {
   home_ = kind == Pool::Kind::device ? process.backend->locate(copy_.get()) : Allocation{};
 }
 
+bool Buffer::relocate(const Backend& backend) {
+  if (copy_ || range_.empty()) return false;
+  const Allocation now = backend.locate(reinterpret_cast<const void*>(range_.begin));
+  if (now.id == home_.id) return false;
+  if (now.context != home_.context || (now.shareable && !now.holds(range_.begin, range_.end)))
+    throw Error(Error::Kind::argument, "a buffer of a persistent request has been freed");
+  home_ = now;
+  return true;
+}
+
 Offer Buffer::describe(std::span<Block> blocks) const {
   uint64_t packed = 0;
   for (size_t i = 0; i < pieces_.size(); ++i) {

@@ -27,6 +27,9 @@ class Buffer {
     return !range_.empty() && (!home_.on_device() || home_.migrates);
   }
 
+  /// Looks up the user's memory again, and returns whether it has become another allocation.
+  bool relocate(const Backend& backend);
+
   /// What the blocks' offsets count from.
   [[nodiscard]] uintptr_t base() const { return range_.begin + home_.alias; }
   [[nodiscard]] const Allocation& home() const { return home_; }

@@ -1,5 +1,6 @@
 #include "engine/call.hpp"
 
+#include "engine/placement.hpp"
 #include "kernels/error.hpp"
 #include "tuning/situation.hpp"
 #include "tuning/wish.hpp"
@@ -158,24 +159,47 @@ Allocation Call::home_of(const Piece& piece) const {
   return backend_->locate(reinterpret_cast<const void*>(address));
 }
 
-/// Pieces of one type lie in one kind of memory. With a type each, they may lie anywhere.
+/// Displacements, and those within a datatype, may lead anywhere. Most sides lie in one place.
 void Call::locate(Side& side) {
+  const gpucoll_side& given = side.given;
+  const bool displaced = given.displacements != nullptr || given.wide_displacements != nullptr;
   any_piece(side, [&](int /*index*/, const Piece& piece) {
     if (piece.bytes() == 0) return false;
     has_bytes_ = true;
     if (backend_ == nullptr) return true;
     const Allocation home = home_of(piece);
-    // A graph's own memory has no pages while it is being captured.
-    if (home.freed && is_used(side) && args_.form != GPUCOLL_STREAMED) {
-      throw Error(Error::Kind::argument, "a buffer of ", name_of(args_.collective, args_.form),
-                  " has been freed");
+    note(side, home);
+    if (!side.scattered) {
+      const bool one_array = !displaced && piece.is_array();
+      if (one_array || lies_in_one_place(*backend_, home, range(side))) return true;
+      side.scattered = true;
     }
-    if (home.on_device()) {
-      if (!side.home.on_device()) side.home = home;
-      if (context_ == 0) context_ = home.context;
-      spans_contexts_ = spans_contexts_ || home.context != context_;
+    if (piece.contiguous() || lies_in_one_place(*backend_, home, piece.range())) return false;
+    for (const Allocation& other :
+         other_homes(*backend_, piece, *Datatype::of(services_.type, piece.type), home)) {
+      note(side, other);
+      side.mixed = side.mixed || other.context != home.context || other.migrates != home.migrates;
     }
-    return side.given.types == nullptr;
+    return false;
+  });
+}
+
+void Call::note(Side& side, const Allocation& home) {
+  // A graph's own memory has no pages while it is being captured.
+  if (home.freed && is_used(side) && args_.form != GPUCOLL_STREAMED) {
+    throw Error(Error::Kind::argument, "a buffer of ", name_of(args_.collective, args_.form),
+                " has been freed");
+  }
+  if (!home.on_device()) return;
+  if (!side.home.on_device()) side.home = home;
+  if (context_ == 0) context_ = home.context;
+  spans_contexts_ = spans_contexts_ || home.context != context_;
+}
+
+bool Call::points_to_device() const {
+  return std::ranges::any_of(std::array{&send_, &recv_}, [&](const Side* side) {
+    const void* buffer = side->given.buffer;
+    return side->pieces > 0 && backend_->locate(buffer).on_device();
   });
 }
 
@@ -258,8 +282,12 @@ bool Call::overruns() const {
     const Allocation& home = side.home;
     return home.shareable && any_piece(side, [&](int /*index*/, const Piece& piece) {
              const Range range = piece.range();
-             return !range.empty() && piece.contiguous() &&
-                    home.holds(range.begin, range.begin + 1) && !home.holds(range.begin, range.end);
+             if (range.empty() || !piece.contiguous() ||
+                 !home.holds(range.begin, range.begin + 1) || home.holds(range.begin, range.end))
+               return false;
+             // A derived type may describe arrays that happen to lie back to back.
+             return catalogue_.element(piece.type) != GPUCOLL_NO_ELEMENT ||
+                    !is_allocated(*backend_, home, range);
            });
   };
   return check(send_) || (is_used(recv_) && check(recv_));
@@ -287,7 +315,7 @@ std::vector<Piece> Call::collect(const Side& side) const {
     Piece& piece = pieces.emplace_back(found);
     if (piece.bytes() == 0) return false;
     const bool own_type = side.given.types != nullptr;
-    piece.home = own_type && backend_ != nullptr ? home_of(piece) : side.home;
+    piece.home = side.scattered ? home_of(piece) : side.home;
     if (piece.contiguous()) return false;
     if (own_type || !datatype) datatype = Datatype::of(services_.type, piece.type);
     piece.datatype = datatype;

@@ -46,7 +46,9 @@ class Call {
   struct Side {
     gpucoll_side given{};
     int pieces = 0;
-    Allocation home{};  ///< of its first piece on a device
+    Allocation home{};       ///< the first that it has on a device
+    bool scattered = false;  ///< its pieces may lie in different places
+    bool mixed = false;      ///< a single piece lies in several kinds of memory
   };
 
   /// Keeps a reference to all five. With no backend, everything is host memory.
@@ -54,7 +56,7 @@ class Call {
        const Shape& shape, const gpucoll_args& args);
 
   [[nodiscard]] const gpucoll_args& args() const { return args_; }
-  [[nodiscard]] const gpucoll_comm& comm() const { return shape_.comm; }
+  [[nodiscard]] const Shape& shape() const { return shape_; }
   [[nodiscard]] Pattern pattern() const { return pattern_; }
   [[nodiscard]] const Side& send() const { return send_; }
   [[nodiscard]] const Side& recv() const { return recv_; }
@@ -72,6 +74,9 @@ class Call {
     return send_.home.on_device() ? send_.home : recv_.home;
   }
   [[nodiscard]] bool spans_contexts() const { return spans_contexts_; }
+  [[nodiscard]] bool mixes_memories() const { return send_.mixed || recv_.mixed; }
+  /// For an idle rank: whether it has passed a device pointer all the same.
+  [[nodiscard]] bool points_to_device() const;
 
   /// Whether a stock component cannot take its arguments as they are.
   [[nodiscard]] bool needs_staging() const {
@@ -100,6 +105,7 @@ class Call {
   void read_rooted();
   void take_input_from_recv();
   void locate(Side& side);
+  void note(Side& side, const Allocation& home);
   [[nodiscard]] bool is_used(const Side& side) const;
   [[nodiscard]] Allocation home_of(const Piece& piece) const;
 

@@ -6,19 +6,25 @@ namespace gpucoll {
 
 Endpoint::Endpoint(std::unique_ptr<Device> device, const Site& site, const Topology& topology,
                    Board& board, Exports& exports, const gpucoll_settings& settings,
-                   int ranks_on_node)
+                   const gpucoll_job& job)
     : device_(std::move(device)),
       topology_(topology),
       board_(board),
       settings_(settings),
-      ranks_on_node_(ranks_on_node),
+      rank_on_node_(job.rank_on_node),
+      ranks_on_node_(job.ranks_on_node),
       card_index_(board.add_card(device_->info(), site, nic_rate(topology))),
       card_(board.own().cards[card_index_]),
       exports_(exports),
       imports_(*device_),
-      wiring_(make_wiring(card_, ranks_on_node)),
+      wiring_(make_wiring(card_, job.ranks_on_node)),
       pool_(*device_),
       pace_(settings) {}
+
+void Endpoint::load_kernels() {
+  device_->load_kernels();
+  card_.access = peer_access_.emplace(*device_, rank_on_node_, ranks_on_node_).target();
+}
 
 bool Endpoint::clear_for_standby() {
   // The stream waits for gpucoll's own last kernel too, which takes a moment to be seen gone.
@@ -50,9 +56,13 @@ void Endpoint::dismiss() {
   device_->dismiss();
 }
 
+void Endpoint::require_access_to(const Card& peer) {
+  inject_fault(settings_, GPUCOLL_FAULT_MAP);
+  peer_access_.value().require(peer.access);
+}
+
 const Storage& Endpoint::import(const Page& owner, const Offer& offer,
                                 std::span<const Block> blocks) {
-  inject_fault(settings_, GPUCOLL_FAULT_MAP);
   return imports_.open(owner, offer, blocks);
 }
 
@@ -69,20 +79,6 @@ std::unique_ptr<Proxy> Endpoint::make_proxy(Network& network, const Outlet& outl
                                  settings_, ranks_on_node_);
 }
 
-std::shared_ptr<Sequencer> Endpoint::make_sequencer() {
-  std::erase_if(sequencers_, [](const auto& sequencer) { return sequencer.expired(); });
-  std::shared_ptr<Sequencer> sequencer = device_->make_sequencer();
-  sequencers_.push_back(sequencer);
-  return sequencer;
-}
-
-bool Endpoint::streams_drained() const {
-  return std::ranges::all_of(sequencers_, [](const std::weak_ptr<Sequencer>& weak) {
-    const std::shared_ptr sequencer = weak.lock();
-    return !sequencer || sequencer->drained();
-  });
-}
-
 const Run* Endpoint::runs_of(const Piece& piece) const {
   if (!piece.datatype || piece.datatype->runs().size() == 1) return nullptr;
   return piece.datatype->runs_on(*device_, card_.key);
@@ -91,9 +87,10 @@ const Run* Endpoint::runs_of(const Piece& piece) const {
 Wiring Endpoint::make_wiring(Card& card, int ranks_on_node) {
   const auto clear_addresses = [this] {
     exports_.sweep();
-    if (streams_drained()) imports_.close_withdrawn();  // see `tidy`
+    imports_.sweep();
   };
-  return {*device_, clear_addresses, card, settings_, ranks_on_node};
+  const auto require_access = [this](const Card& peer) { require_access_to(peer); };
+  return {*device_, clear_addresses, require_access, card, settings_, ranks_on_node};
 }
 
 bool Endpoint::serves(const Allocation& home) {
@@ -106,22 +103,22 @@ bool Endpoint::serves(const Allocation& home) {
 
 void Endpoint::retire() const { card_.gone.store(true, std::memory_order_relaxed); }
 
-void Endpoint::tidy(std::vector<Storage>& garbage) {
+void Endpoint::tidy() {
   constexpr int kIdleTidies = 4;
-  // Releasing would wait for a kernel that never yields, and hold up the launches that it needs.
-  const bool may_release = streams_drained();
-  if (may_release) {
-    pool_.trim(kIdleTidies, garbage);
-    imports_.sweep(garbage);
-  }
+  imports_.sweep();
+  if (!device_->alive()) return retire();
+  if (broken()) return;
+  pool_.trim(kIdleTidies);
+  exports_.keep_within_bound(*device_, sharers_);
 
   sharers_ = 1;
   board_.for_each_peer_card([&](const Card& peer) {
     if (!peer.gone.load(std::memory_order_relaxed)) {
       sharers_ += peer.device.uuid == card_.device.uuid ? 1 : 0;
-    } else if (may_release && queue_.empty()) {
+    } else if (queue_.empty()) {
       // A queued call might still have had to read what the peer sent.
-      wiring_.disconnect(peer, garbage);
+      wiring_.disconnect(peer);
+      if (peer_access_) peer_access_->forget(peer.access);
     }
   });
 }

@@ -22,9 +22,12 @@ inline Outlet outlet_of(const gpucoll_settings& settings, bool for_streams) {
 class Endpoint {
  public:
   Endpoint(std::unique_ptr<Device> device, const Site& site, const Topology& topology, Board& board,
-           Exports& exports, const gpucoll_settings& settings, int ranks_on_node);
+           Exports& exports, const gpucoll_settings& settings, const gpucoll_job& job);
 
   [[nodiscard]] Device& device() const { return *device_; }
+  /// Staging needs only the device and the pool. All else needs the kernels.
+  void load_kernels();
+  [[nodiscard]] bool has_kernels() const { return peer_access_.has_value(); }
   [[nodiscard]] int card_index() const { return card_index_; }
   /// The endpoints on this GPU, this one included, as last counted.
   [[nodiscard]] int sharers() const { return sharers_; }
@@ -46,13 +49,14 @@ class Endpoint {
   [[nodiscard]] const Card& card() const { return card_; }
   /// For MPI calls.
   Wiring& wiring() { return wiring_; }
+  /// Throws unless kernels can use the device memory of a card. It must come before `import`.
+  void require_access_to(const Card& peer);
   const Storage& import(const Page& owner, const Offer& offer, std::span<const Block> blocks);
 
   /// For the MPI calls of teams that have no outlet of their own. Made on first use.
   Proxy& proxy(Network& network);
   std::unique_ptr<Proxy> make_proxy(Network& network, const Outlet& outlet, uint64_t occasion);
   [[nodiscard]] bool uses_network() const { return uses_network_; }
-  std::shared_ptr<Sequencer> make_sequencer();
 
   /// Where kernels find the runs of a piece's datatype, if they need more than the first.
   const Run* runs_of(const Piece& piece) const;
@@ -66,28 +70,28 @@ class Endpoint {
   void retire() const;
   void mark_broken() const { card_.broken = true; }
   [[nodiscard]] bool broken() const { return card_.broken.load(std::memory_order_relaxed); }
-  /// Finds what is no longer needed. Releasing it waits for kernels, so that is left to the caller.
-  void tidy(std::vector<Storage>& garbage);
+  /// Gives up what is no longer needed.
+  void tidy();
 
   /// That of the teams which share theirs.
   std::weak_ptr<Rig> shared_rig;
+  bool lacks_code = false;  ///< the build has none for its GPU
 
  private:
-  [[nodiscard]] bool streams_drained() const;
-
   std::unique_ptr<Device> device_;
   const Topology& topology_;
   Board& board_;
   const gpucoll_settings& settings_;
-  int ranks_on_node_;
+  const int rank_on_node_;
+  const int ranks_on_node_;
   int card_index_;
   Card& card_;
   Exports& exports_;
   Imports imports_;
+  std::optional<PeerAccess> peer_access_;
   Wiring wiring_;
   std::unique_ptr<Proxy> proxy_;
   bool uses_network_ = false;
-  std::vector<std::weak_ptr<Sequencer>> sequencers_;
   Pool pool_;
   RunQueue queue_;
   Pace pace_;

@@ -1,5 +1,6 @@
 #include "engine/engine.hpp"
 
+#include "engine/graph_check.hpp"
 #include "engine/notices.hpp"
 #include "engine/trace.hpp"
 #include "transports/topology/locality.hpp"
@@ -56,14 +57,30 @@ void Engine::attend_network() {
   }
 }
 
+/// Its time does not grow with the number of calls that wait for their turn.
 bool Engine::advance_all() {
   bool progressed = false;
-  std::erase_if(operations_, [&](Operation* operation) {
+  size_t kept = 0;
+  for (size_t next = 0; next < operations_.size(); ++next) {  // NOLINT(*-loop-convert): it grows
+    Operation* operation = operations_[next];
+    Lane& lane = operation->lane();
     progressed |= operation->advance();
-    return operation->rests();
-  });
+    if (operation->is_behind()) {
+      lane.waiting[operation->number()] = operation;
+    } else if (!operation->rests()) {
+      operations_[kept++] = operation;
+    } else if (operation->request != nullptr) {
+      enlist(*operation->request);
+    }
+    if (auto due = lane.waiting.extract(lane.decided)) operations_.push_back(due.mapped());
+  }
+  operations_.resize(kept);
   std::erase_if(chores_, [](const Chore& chore) { return chore(); });
   return progressed;
+}
+
+void Engine::enlist(Request& request) {
+  if (!std::exchange(request.listed, true)) requests_.push_back(&request);
 }
 
 void Engine::add_chore(Chore chore) {
@@ -77,18 +94,21 @@ void Engine::wait_for(const std::function<bool()>& done) { wait_until(done); }
 int Engine::call(const std::shared_ptr<Team>& team, const gpucoll_args& args, void** handle) {
   if (args.form == GPUCOLL_BLOCKING && (team->inside_stock || Collnet::serving()))
     return process_.services.comm.stock(team->handle(), &args, nullptr);
-  if (team->size() == 1 || args.collective == coll_reduce_local) return take(team, args, handle);
-  const uint64_t number = team->lane(args.form).issued;
+  Lane& lane = team->lane(args);
+  if (team->size() == 1 || args.collective == coll_reduce_local)
+    return take(team, lane, args, handle);
+  const uint64_t number = lane.issued;
   try {
-    return take(team, args, handle);
+    return take(team, lane, args, handle);
   } catch (const std::exception& error) {
     const std::lock_guard lock(process_.mutex);
-    if (team->lane(args.form).issued == number) forfeit(process_, *team, args.form, error);
+    if (lane.issued == number) forfeit(process_, *team, lane, error);
     throw;
   }
 }
 
-int Engine::take(const std::shared_ptr<Team>& team, const gpucoll_args& args, void** handle) {
+int Engine::take(const std::shared_ptr<Team>& team, Lane& lane, const gpucoll_args& args,
+                 void** handle) {
   const gpucoll_services& services = process_.services;
   const bool blocking = args.form == GPUCOLL_BLOCKING;
   const Call call = process_.describe(team->shape_for(args.collective), args);
@@ -98,18 +118,28 @@ int Engine::take(const std::shared_ptr<Team>& team, const gpucoll_args& args, vo
     trace.emplace([&] {
       return text(name_of(args.collective, args.form), ' ', call.bytes(), " B", team->label());
     });
-  if (!call.vacuous()) return blocking ? run_blocking(*team, call) : begin(team, call, handle);
+  if (!call.vacuous())
+    return blocking ? run_blocking(*team, lane, call) : begin(team, call, handle);
   if (!blocking) {
     *handle = services.request.create(team->handle(), nullptr, args.form == GPUCOLL_PERSISTENT);
   }
   return 0;
 }
 
-int Engine::run_blocking(Team& team, const Call& call) {
-  if (!call.needs_staging() && !call.idle()) {
+bool Engine::all_ranks_see(Team& team, const Lane& lane, const Call& call) {
+  if (lane.index != kTwoSidedLane) return lane.index != kOneSidedLane;
+  const std::lock_guard lock(process_.mutex);
+  if (!team.graph_check) team.graph_check = std::make_unique<GraphCheck>();
+  return team.graph_check->advance(process_, team, call.shape());
+}
+
+int Engine::run_blocking(Team& team, Lane& lane, const Call& call) {
+  if (!process_.takes_part(call) || !all_ranks_see(team, lane, call)) {
+    if (call.needs_staging()) team.check_open();
     // MPI_Reduce_local comes on MPI_COMM_SELF from any thread, and nobody is listening there.
-    if (team.size() > 1) team.lane(GPUCOLL_BLOCKING).skip();
-    return run_stock(team, call, nullptr);
+    if (team.size() > 1) lane.skip();
+    return call.needs_staging() ? run_staged(team, lane, call, nullptr)
+                                : run_stock(team, call, nullptr);
   }
 
   Operation operation(process_, team, call);
@@ -136,13 +166,28 @@ int Engine::run_blocking(Team& team, const Call& call) {
   if (operation.state() != Operation::State::stock || operation.failed())
     return std::max(operation.error(), collnet_error);
 
+  const int error = run_staged(team, lane, call, &operation);
+  return error != 0 ? error : operation.error();
+}
+
+/// `operation` is null if the ranks have not tried to agree on the call.
+int Engine::run_staged(Team& team, const Lane& lane, const Call& call, Operation* operation) {
+  const bool all_staged = operation != nullptr && operation->all_staged();
   std::optional<Staging> staging;
-  if (call.needs_staging()) staging.emplace(process_, call, operation.copy_stream()).load();
+  try {
+    if (call.needs_staging()) staging.emplace(process_, call, Stream::ordered, all_staged).load();
+    if (all_staged) wait_until([&] { return operation->may_enter_stock(); });
+  } catch (const std::exception& error) {
+    if (operation == nullptr) throw;
+    const std::lock_guard lock(process_.mutex);
+    operation->fail_before_stock(error);
+    return operation->error();
+  }
   const std::shared_ptr watch =
-      staging ? watch_stock_call(process_, team, call.signature()) : nullptr;
+      call.context() != 0 ? watch_stock_call(process_, team, lane, call.signature()) : nullptr;
   const int error = run_stock(team, call, staging ? &*staging : nullptr);
   if (staging && error == 0) staging->store();
-  return error != 0 ? error : operation.error();
+  return error;
 }
 
 int Engine::run_stock(Team& team, const Call& call, const Staging* staging) {
@@ -162,9 +207,10 @@ int Engine::begin(const std::shared_ptr<Team>& team, const Call& call, void** ha
   const gpucoll_services& services = process_.services;
   const gpucoll_args& args = call.args();
   std::unique_lock lock(process_.mutex, std::defer_lock);
-  if (!call.needs_staging() && !call.idle() && team->backlog == 0) {
+  const bool takes_part = process_.takes_part(call);
+  if (!takes_part && !call.needs_staging() && team->backlog == 0) {
     lock.lock();
-    team->lane(args.form).skip();
+    team->lane(args).skip();
     lock.unlock();
     team->count_stock(args, process_.settings.stats ? call.bytes() : 0, false);
     return services.comm.stock(team->handle(), &args, handle);
@@ -174,7 +220,7 @@ int Engine::begin(const std::shared_ptr<Team>& team, const Call& call, void** ha
   {
     const std::lock_guard entering(process_.mutex);
     // Even an idle rank's peers need its vote.
-    if (process_.backend) ensure_helper();
+    if (takes_part) ensure_helper();
     owned->operation().enter(call, operations_.empty());
   }
   Request& request = *owned.release();
@@ -197,8 +243,7 @@ void Engine::start(Request& request) {
 }
 
 void Engine::set_going(Request& request, std::unique_lock<std::mutex>& lock) {
-  if (!std::exchange(request.listed, true)) requests_.push_back(&request);
-  has_requests_.store(true, std::memory_order_relaxed);
+  if (!std::exchange(request.pending, true)) ++pending_requests_;
 
   Operation& operation = request.operation();
   const auto deadline = Clock::now() + linger_for(request.bytes(), operation.hasty());
@@ -206,20 +251,27 @@ void Engine::set_going(Request& request, std::unique_lock<std::mutex>& lock) {
     advance_all();
   } while (operation.state() == Operation::State::agreeing && Clock::now() < deadline);
   operation.detach();
+  if (operation.rests()) {
+    operation.lane().waiting.erase(operation.number());
+    enlist(request);
+  } else if (helper_) {
+    helper_->alert();
+  }
   const bool goes_to_stock = operation.state() == Operation::State::stock;
-  if (helper_ && !operation.rests()) helper_->alert();
   lock.unlock();
-  if (goes_to_stock) progress();
+  if (!goes_to_stock || polling_.exchange(true, std::memory_order_acquire)) return;
+  request.poll();
+  polling_.store(false, std::memory_order_release);
 }
 
 void Engine::destroy(Request* request) {
   // Only a persistent request that was never started can still be waiting for its peers' `_init`.
-  wait_until([&] { return !request->listed; });
+  wait_until([&] { return !request->pending; });
   delete request;
 }
 
 int Engine::progress() {
-  if (!has_requests_.load(std::memory_order_relaxed)) return 0;
+  if (pending_requests_.load(std::memory_order_relaxed) == 0) return 0;
   // Starting a stock component may run progress again.
   if (polling_.exchange(true, std::memory_order_acquire)) return 0;
   std::unique_lock lock(process_.mutex);
@@ -235,12 +287,16 @@ int Engine::progress() {
   lock.lock();
   std::erase_if(requests_, [&](Request* request) {
     std::optional<int> result;
-    if (!request->settle(result)) return false;
+    if (request->settle(result)) {
+      request->pending = false;
+      --pending_requests_;
+    } else if (request->operation().rests()) {
+      return false;
+    }
     if (result) completed.emplace_back(request->handle, *result);
     request->listed = false;
     return true;
   });
-  has_requests_.store(!requests_.empty(), std::memory_order_relaxed);
   lock.unlock();
   polling_.store(false, std::memory_order_release);
 
@@ -254,12 +310,8 @@ Helper& Engine::ensure_helper() {
       Helper::Duties{[this] { return help(); }, [this] { tidy(); }, [this] { return arm(); }});
 }
 
-/// The helper may be older than the process's first use of a GPU.
-void Engine::settle_helper() {
-  if (!adopted_ && process_.has_endpoints()) {
-    process_.backend->adopt_thread();
-    adopted_ = true;
-  }
+/// The helper may be older than the process's first use of a NIC.
+void Engine::place_helper() {
   if (!placed_ && process_.network && process_.network->has_pumps()) {
     run_near(process_.network_numa());
     placed_ = true;
@@ -269,9 +321,9 @@ void Engine::settle_helper() {
 Helper::Finding Engine::help() {
   const std::unique_lock lock(process_.mutex, std::try_to_lock);
   if (!lock) return Helper::Finding::attended;
-  settle_helper();
+  place_helper();
   const Helper::Finding network = process_.network ? mind_network() : Helper::Finding::idle;
-  if (chores_.empty() && (operations_.empty() || requests_.empty())) return network;
+  if (chores_.empty() && (operations_.empty() || pending_requests_ == 0)) return network;
   const bool attended = std::exchange(attended_, false);
   const uint64_t activity = process_.network ? process_.network->activity() : 0;
   const bool progressed = advance_all();
@@ -287,7 +339,7 @@ Helper::Finding Engine::mind_network() {
   attend_network();
   if (std::exchange(seen_activity_, network.activity()) != network.activity())
     return Helper::Finding::attended;
-  const bool unanswered = process_.ballot_box && !process_.ballot_box->letters.empty();
+  const bool unanswered = process_.ballot_box && process_.ballot_box->may_owe_refusal();
   return unanswered ? Helper::Finding::stuck : Helper::Finding::idle;
 }
 
@@ -298,12 +350,12 @@ std::optional<int> Engine::arm() {
 }
 
 void Engine::tidy() {
-  // Declared first, so that it is released after the mutex: that waits for running kernels.
-  std::vector<Storage> garbage;
-  const std::lock_guard lock(process_.mutex);
   try {
-    settle_helper();
-    process_.tidy(garbage);
+    std::unique_lock lock(process_.mutex);
+    place_helper();
+    const std::vector endpoints = process_.tidy();
+    lock.unlock();
+    for (const std::shared_ptr<Endpoint>& endpoint : endpoints) endpoint->device().reclaim();
   } catch (const std::exception&) {
     // The driver is shutting down or a context is broken. The next call, if any, reports it.
   }

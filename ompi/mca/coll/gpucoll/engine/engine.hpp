@@ -32,8 +32,10 @@ class Engine {
   void wait_for(const std::function<bool()>& done);
 
  private:
-  int take(const std::shared_ptr<Team>& team, const gpucoll_args& args, void** handle);
-  int run_blocking(Team& team, const Call& call);
+  int take(const std::shared_ptr<Team>& team, Lane& lane, const gpucoll_args& args, void** handle);
+  bool all_ranks_see(Team& team, const Lane& lane, const Call& call);
+  int run_blocking(Team& team, Lane& lane, const Call& call);
+  int run_staged(Team& team, const Lane& lane, const Call& call, Operation* operation);
   int run_stock(Team& team, const Call& call, const Staging* staging);
   int begin(const std::shared_ptr<Team>& team, const Call& call, void** handle);
   void set_going(Request& request, std::unique_lock<std::mutex>& lock);
@@ -42,10 +44,11 @@ class Engine {
   template <class Done>
   void wait_until(const Done& done);
   bool advance_all();
+  void enlist(Request& request);
   void attend_network();
 
   Helper& ensure_helper();
-  void settle_helper();
+  void place_helper();
   Helper::Finding help();
   Helper::Finding mind_network();
   std::optional<int> arm();
@@ -53,16 +56,15 @@ class Engine {
 
   Process process_;
   // Under the process's mutex.
-  std::vector<Operation*> operations_;
-  std::vector<Request*> requests_;
+  std::vector<Operation*> operations_;  ///< but for those that wait in their lanes
+  std::vector<Request*> requests_;      ///< those whose operations rest
   std::vector<Chore> chores_;
   bool attended_ = false;
   // The helper's own.
-  bool adopted_ = false;
   bool placed_ = false;
   uint64_t seen_activity_ = 0;
 
-  std::atomic<bool> has_requests_ = false;
+  std::atomic<size_t> pending_requests_ = 0;  ///< changed under the mutex
   std::atomic<bool> polling_ = false;
   std::vector<Request*> polled_;  ///< belongs to whoever set `polling_`
   std::optional<Helper> helper_;

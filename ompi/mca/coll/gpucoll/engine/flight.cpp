@@ -28,14 +28,17 @@ Flight::Flight(Process& process, Team& team, const Call& call, const Preferences
       pattern_(call.pattern()),
       form_(call.args().form),
       overwrites_input_(call.in_place() && pattern_ == Pattern::exchange),
+      displaces_output_(call.in_place() && pattern_ == Pattern::reduce_scatter && team.rank() > 0),
       input_(std::move(input)),
       output_(std::move(output)) {
   signature_.settings = edition.fingerprint;
-  // In place, a rank's result lands on parts of its input that are not its own.
-  const bool displaced = call.in_place() && pattern_ == Pattern::reduce_scatter && team.rank() > 0;
+}
+
+/// Calls that wait for their turn hold no memory, so this is left until the post.
+void Flight::make_copies() {
   for (Buffer* buffer : {&input_, &output_}) {
-    if (buffer->usable() && !(displaced && buffer == &output_)) continue;
-    buffer->use_copy(process, *endpoint_,
+    if (buffer->usable() && !(displaces_output_ && buffer == &output_)) continue;
+    buffer->use_copy(process_, *endpoint_,
                      buffer->touches_host() ? Pool::Kind::pinned : Pool::Kind::device);
   }
 }
@@ -45,6 +48,9 @@ Flight::~Flight() {
   if (endpoint_ && may_have_begun()) process_.condemn(endpoint_);
   if (at_gate_ || (phase_ == Phase::executing && executable_.program.has_work()))
     endpoint_->device().abort();
+  // Giving memory up does not wait for the kernels that pack and unpack.
+  if ((input_.is_copy() || output_.is_copy()) && (marker_ || may_have_begun()))
+    endpoint_->device().synchronize();
   release_queue();
 }
 
@@ -69,10 +75,20 @@ void Flight::post(const Turn& turn, bool may_be_ordered) {
   post.signature = signature_;
   post.card = endpoint_ ? endpoint_->card_index() : Post::kIdle;
   post.sharers = endpoint_ ? endpoint_->sharers() : 1;
-  post.ordered = may_be_ordered;
-  post.fallback = team_.fallback;
+  post.ordered = may_be_ordered_ = may_be_ordered;
   post.expects_time_slicing = team_.was_time_sliced();
-  team_.spans_nodes() ? describe_across_nodes() : describe_buffers(post.expects_time_slicing);
+  post.input = post.output = {};
+  try {
+    if (!staged) {
+      make_copies();
+      team_.spans_nodes() ? describe_across_nodes() : describe_buffers(post.expects_time_slicing);
+    }
+  } catch (const Error& error) {
+    // There was no memory for a packed copy. Staging needs none on the device.
+    process_.warn_of_shortage(error.what());
+    staged = true;
+  }
+  post.fallback = staged ? Verdict::stock : team_.fallback;
   agreement_->publish();
   phase_ = Phase::gather;
 }
@@ -81,7 +97,17 @@ void Flight::repost() {
   watch_ = {};
   asked_for_standby_ = false;
   tag_ = mix(tag_, 0);
-  agreement_.emplace(process_, team_, tag_, std::nullopt).publish();
+  restarted_ = true;
+  // Kernels find this rank's memory by its address, but the peers' mappings lead to an allocation.
+  bool moved = false;
+  if (route().zero_copy() && endpoint_) {
+    for (Buffer* buffer : {&input_, &output_}) moved |= buffer->relocate(*process_.backend);
+  }
+  Post& post = agreement_.emplace(process_, team_, tag_, std::nullopt).own();
+  post.signature = signature_;
+  post.ordered = may_be_ordered_;
+  post.moved = moved;
+  agreement_->publish();
   phase_ = Phase::gather;
 }
 
@@ -89,29 +115,56 @@ void Flight::repost() {
 /// cannot offer its own memory.
 void Flight::describe_buffers(bool time_sliced) {
   const uint64_t bytes = std::max(input_.largest_block_bytes(), output_.largest_block_bytes());
-  const bool wanted = team_.size() > 1 && team_.fallback < Verdict::no_zero_copy &&
+  const bool wanted = team_.size() > 1 && team_.fallback < Verdict::no_mapping_now &&
                       (time_sliced || worth_mapping(bytes, team_.size()) ||
                        may_need_offers(edition_.settings, process_.rules,
                                        process_.overrides ? process_.overrides->wish : std::nullopt,
                                        signature_.collective, team_.size(), bytes));
-  const bool urgent = time_sliced || form_ == GPUCOLL_PERSISTENT;
-  counts_uses_ = wanted && !urgent;
-  const auto describe = [&](Buffer& buffer, std::span<Block> blocks) {
-    if (wanted && time_sliced && !may_offer(buffer, true) && !buffer.touches_host() && endpoint_) {
+  counts_uses_ = wanted && !time_sliced && form_ != GPUCOLL_PERSISTENT;
+  const auto describe = [&](Buffer& buffer, Exports::Lease& lease, std::span<Block> blocks) {
+    lease = wanted ? export_of(buffer, time_sliced) : nullptr;
+    if (wanted && time_sliced && !lease && endpoint_ && !buffer.is_copy()) {
       buffer.use_copy(process_, *endpoint_, Pool::Kind::device);
+      lease = export_of(buffer, true);
     }
     Offer offer = buffer.describe(blocks);
-    if (!wanted || !may_offer(buffer, time_sliced) || !buffer.home().on_device()) return offer;
-    if (const auto index = process_.exports().offer(endpoint_->device(), buffer.home(), urgent)) {
+    if (lease) {
       offer.allocation = buffer.home().id;
-      offer.export_index = *index;
+      offer.export_index = *lease;
     }
     return offer;
   };
   Post& post = agreement_->own();
-  post.input = describe(input_, post.blocks);
-  post.output = describe(output_, std::span(post.blocks).subspan(post.input.blocks));
+  post.input = describe(input_, leases_[0], post.blocks);
+  post.output = describe(output_, leases_[1], std::span(post.blocks).subspan(post.input.blocks));
   post.packed = input_.is_copy();
+}
+
+Exports::Lease Flight::export_of(const Buffer& buffer, bool time_sliced) {
+  if (!may_offer(buffer, time_sliced) || !buffer.home().on_device()) return nullptr;
+  using enum Exports::Claim;
+  const Exports::Claim claim = counts_uses_                      ? if_reused
+                               : time_sliced && buffer.is_copy() ? unbounded
+                                                                 : at_once;
+  return process_.exports().offer(endpoint_->device(), buffer.home(), claim);
+}
+
+/// Every rank of the node does this at once, so none reads the offers before the next attempt.
+void Flight::describe_again(bool time_sliced) {
+  verdict_ = Verdict::again;
+  phase_ = Phase::vote;
+  try {
+    describe_buffers(time_sliced);
+  } catch (const Error& error) {
+    process_.warn_of_shortage(error.what());
+    verdict_ = Verdict::stock;
+  }
+}
+
+/// The tally tells every node.
+void Flight::vote_for_staging() {
+  verdict_ = Verdict::stock;
+  phase_ = Phase::vote;
 }
 
 bool Flight::may_offer(const Buffer& buffer, bool time_sliced) const {
@@ -134,7 +187,6 @@ void Flight::describe_across_nodes() {
   Post& post = agreement_->own();
   post.terms = {team_.links, degree_of(pattern_, team_.size(), own_blocks())};
   post.balance = balance_of(pattern_, team_.rank(), team_.size(), own_blocks());
-  post.knows_devices = process_.has_endpoints();
 }
 
 Buffers Flight::own_blocks() const {
@@ -189,10 +241,14 @@ bool Flight::settle_gate(const Ballot& tally) {
 
 Flight::Decision Flight::read_posts() {
   phase_ = Phase::prepare;
-  if (prepared_) return Decision::pending;
+  const std::span posts = agreement_->posts();
+  if (restarted_) {
+    prepared_ = std::ranges::none_of(posts, &Post::moved);
+    if (!prepared_) describe_again(roster_->time_sliced());
+    return Decision::pending;
+  }
   if (!agreement_->all_posted()) return Decision::stock;
 
-  const std::span posts = agreement_->posts();
   bool all_expected_time_slicing = true;
   agreement_->compare_calls(blank_);
   for (size_t index = 0; index < posts.size(); ++index) {
@@ -202,39 +258,27 @@ Flight::Decision Flight::read_posts() {
     blank_.terms.fallback = std::max(blank_.terms.fallback, post.fallback);
     all_expected_time_slicing = all_expected_time_slicing && post.expects_time_slicing;
   }
-  if (!blank_.calls_match()) {
-    // The tally tells every node.
-    verdict_ = Verdict::stock;
-    phase_ = Phase::vote;
+  if (!blank_.calls_match() || blank_.terms.fallback >= Verdict::no_kernels) {
+    vote_for_staging();
     return Decision::pending;
   }
   roster_ = team_.roster(posts);
-  if (blank_.terms.fallback >= Verdict::no_kernels) return Decision::stock;
-  if (team_.spans_nodes()) return read_terms() ? Decision::pending : Decision::stock;
-  if (roster_->leaders().empty()) return Decision::stock;
-  if (roster_->time_sliced() && !all_expected_time_slicing) {
-    // Every rank comes here, so none reads the offers before the next attempt.
-    verdict_ = Verdict::again;
-    phase_ = Phase::vote;
-    try {
-      describe_buffers(true);
-    } catch (const Error& error) {
-      process_.warn_of_shortage(error.what());
-      verdict_ = Verdict::stock;
-    }
+  if (team_.spans_nodes()) {
+    read_terms();
+  } else if (roster_->leaders().empty()) {
+    return Decision::stock;
+  } else if (roster_->time_sliced() && !all_expected_time_slicing) {
+    describe_again(true);
   }
   return Decision::pending;
 }
 
-/// An idle node cannot tell what the others hold. It takes part only if it has seen a device buffer
-/// before, so that a program that has none sends no message.
-bool Flight::read_terms() {
+void Flight::read_terms() {
   blank_.terms.include({roster_->hardware(TransportKind::p2p).links});
   for (const Post* post : agreement_->posts()) {
     blank_.terms.include(post->terms);
     blank_.balance += post->balance;
   }
-  return std::ranges::any_of(agreement_->posts(), &Post::knows_devices);
 }
 
 void Flight::prepare() {
@@ -251,7 +295,7 @@ void Flight::prepare() {
     if (verdict_ == Verdict::stock && !reason_.empty()) process_.warn_of_shortage(reason_);
   }
   phase_ = Phase::vote;
-  const bool will_run = prepared_ || form_ != GPUCOLL_PERSISTENT;
+  const bool will_run = restarted_ || form_ != GPUCOLL_PERSISTENT;
   if (verdict_ == Verdict::ready && will_run && opens_by_vote() && endpoint_) open_buffers();
 }
 
@@ -317,18 +361,25 @@ Flight::Decision Flight::conclude(const Ballot& tally) {
     if (endpoint_) endpoint_->queue().leave(tag_);
     if (tally.verdict > Verdict::again && tally.verdict < Verdict::stock) {
       blank_.terms.fallback = std::max(blank_.terms.fallback, tally.verdict);
-      team_.fallback = std::max(team_.fallback, tally.verdict);
-      warn_of(tally);
+      if (tally.verdict > Verdict::no_mapping_now) {
+        team_.fallback = std::max(team_.fallback, tally.verdict);
+        warn_of(tally);
+      }
     }
     phase_ = Phase::prepare;
-    const bool hopeless = tally.verdict >= Verdict::no_kernels || tally.balance != 0;
-    return hopeless ? Decision::stock : Decision::pending;
+    if (tally.verdict < Verdict::no_kernels && tally.balance == 0) return Decision::pending;
+    if (restarted_) {
+      throw Error(Error::Kind::device, "a persistent request has a new buffer, and rank ",
+                  tally.rank, " lacks the memory to prepare it again");
+    }
+    return tally.verdict == Verdict::refused ? Decision::stock : Decision::staged;
   }
 
   if (process_.settings.verbose > 0 && team_.rank() == 0 && !prepared_) {
     say(signature_.describe(), " on ", team_.size(), " ranks: ", route().describe(), team_.label());
   }
-  if (!std::exchange(prepared_, true) && form_ == GPUCOLL_PERSISTENT) {
+  prepared_ = true;
+  if (form_ == GPUCOLL_PERSISTENT && !restarted_) {
     finish_kernel();
     agreement_.reset();
     phase_ = Phase::done;

@@ -9,9 +9,14 @@ namespace gpucoll {
 
 class Flight {
  public:
-  enum class Decision { pending, kernels, stock };
+  enum class Decision {
+    pending,
+    kernels,
+    stock,   ///< and some ranks may be there already
+    staged,  ///< the same, but every rank has come to this decision
+  };
 
-  /// `endpoint` is null on an idle rank.
+  /// `endpoint` is null on a rank that is idle, or that is `staged`.
   Flight(Process& process, Team& team, const Call& call, const Preferences::Edition& edition,
          std::shared_ptr<Endpoint> endpoint, Buffer input, Buffer output);
   ~Flight();
@@ -28,6 +33,7 @@ class Flight {
   bool run();
 
   [[nodiscard]] const Route& route() const { return executable_.route; }
+  [[nodiscard]] const Signature& signature() const { return signature_; }
   [[nodiscard]] bool launched() const { return phase_ >= Phase::executing; }
 
   /// Whether it may be given up, since no peer can launch without hearing more from this rank.
@@ -40,6 +46,9 @@ class Flight {
   /// Whether the call cannot get any further unless the CPU moves its chunks.
   [[nodiscard]] bool needs_proxy() const { return proxy_ != nullptr; }
 
+  /// This rank cannot use kernels. It still takes part in the agreement, so that a mismatch, a
+  /// timeout or a failure reaches all ranks before any enters a stock component.
+  bool staged = false;
   /// No other call can begin in this process before this one has ended.
   bool sole = false;
   /// Whether work goes behind the default stream. If not, the caller has seen that stream drain.
@@ -59,13 +68,17 @@ class Flight {
     done
   };
 
+  void make_copies();
   void describe_buffers(bool time_sliced);
+  void describe_again(bool time_sliced);
+  Exports::Lease export_of(const Buffer& buffer, bool time_sliced);
+  void vote_for_staging();
   [[nodiscard]] bool may_offer(const Buffer& buffer, bool time_sliced) const;
   void count_uses();
   void describe_across_nodes();
   [[nodiscard]] Buffers own_blocks() const;
   Decision read_posts();
-  bool read_terms();
+  void read_terms();
   void prepare();
   [[nodiscard]] bool opens_by_vote() const;
   void open_buffers();
@@ -99,8 +112,11 @@ class Flight {
   const Pattern pattern_;
   const gpucoll_form form_;
   const bool overwrites_input_;  ///< in a way that peers which map the input would notice
+  /// In place, a rank's result lands on parts of its input that are not its own.
+  const bool displaces_output_;
   Buffer input_;
   Buffer output_;
+  std::array<Exports::Lease, 2> leases_;
 
   Phase phase_ = Phase::done;
   uint64_t tag_ = 0;
@@ -112,7 +128,9 @@ class Flight {
   Verdict verdict_ = Verdict::ready;
   std::string reason_;
   bool counts_uses_ = false;  ///< its buffers are worth mapping, if they are used again
+  bool may_be_ordered_ = false;
   bool prepared_ = false;
+  bool restarted_ = false;  ///< it is a run of a persistent call, and not its `_init`
   bool at_gate_ = false;
   bool asked_for_standby_ = false;
   std::optional<Ballot> tally_;

@@ -6,31 +6,73 @@
 
 namespace gpucoll {
 
-std::optional<uint32_t> Exports::offer(Device& device, const Allocation& allocation, bool urgent) {
+Exports::Lease Exports::offer(Device& device, const Allocation& allocation, Claim claim) {
   if (const auto found = entries_.find(allocation.id); found != entries_.end()) {
-    if (found->second.index) return found->second.index;
+    if (found->second.lease) return found->second.lease;
     entries_.erase(found);  // if it cannot be shared now, it must earn another try
-  } else if (!urgent) {
-    return std::nullopt;
+  } else if (claim == Claim::if_reused) {
+    return nullptr;
   }
 
-  // A peer must drop what used to lie at this address before it maps what lies there now.
-  sweep();
-  const std::span exports(page_.exports);
-  const auto place = std::ranges::find_if(
-      exports, [](const Export& e) { return e.allocation.load(std::memory_order_relaxed) == 0; });
-  if (place == exports.end()) return std::nullopt;
+  const uint64_t held = claim == Claim::unbounded ? 0 : round_up(allocation.bytes, kCudaBlockBytes);
+  uint32_t index = 0;
   try {
-    place->handle = device.share(allocation);
+    if (held > 0 && !has_room(device, held)) return nullptr;
+    // A peer must drop what used to lie at this address before it maps what lies there now.
+    sweep();
+    while (index < Page::kExports && !is_vacant(index)) ++index;
+    if (index == Page::kExports) return nullptr;
+    page_.exports[index].handle = device.share(allocation);
   } catch (const Error&) {
-    return std::nullopt;  // FIFOs need no handle
+    return nullptr;  // FIFOs need no handle
   }
-  const uint32_t index = place - exports.begin();
-  entries_[allocation.id] = {allocation.base, index};
-  place->bytes = allocation.bytes;
+  for (auto& [owner, account] : accounts_) account.bytes.erase(index);
+  if (held > 0) accounts_[&device].bytes[index] = held;
+  page_.exports[index].bytes = allocation.bytes;
   // Peers learn of it from a post, whose publication orders these stores.
-  place->allocation.store(allocation.id, std::memory_order_relaxed);
-  return index;
+  page_.exports[index].allocation.store(allocation.id, std::memory_order_relaxed);
+  return (entries_[allocation.id] = {allocation.base, std::make_shared<uint32_t>(index)}).lease;
+}
+
+uint64_t Exports::Account::total() const {
+  uint64_t sum = 0;
+  for (const auto& [index, held] : bytes) sum += held;
+  return sum;
+}
+
+/// Asking the driver takes microseconds, so a buffer that is too large is refused from memory.
+bool Exports::has_room(Device& device, uint64_t bytes) {
+  Account& account = accounts_[&device];
+  std::erase_if(account.bytes, [&](const auto& item) { return is_vacant(item.first); });
+  const uint64_t needed = account.total() + bytes;
+  if (needed <= account.last_bound)
+    account.last_bound = bound(device.memory_info(), account.sharers);
+  return needed <= account.last_bound;
+}
+
+void Exports::keep_within_bound(Device& device, int sharers) {
+  Account& account = accounts_[&device];
+  account.sharers = sharers;
+  account.last_bound = UINT64_MAX;
+  std::erase_if(account.bytes, [&](const auto& item) { return is_vacant(item.first); });
+  if (account.bytes.empty()) return;
+  // The margin keeps a buffer from being mapped and unmapped over and over.
+  if (account.total() <= 2 * bound(device.memory_info(), sharers)) return;
+  std::erase_if(entries_, [&](const auto& item) {
+    const Entry& entry = item.second;
+    if (entry.lease.use_count() != 1 || !account.bytes.contains(*entry.lease)) return false;
+    withdraw(entry);
+    return true;
+  });
+}
+
+void Exports::withdraw(const Entry& entry) {
+  if (entry.lease) page_.exports[*entry.lease].allocation.store(0, std::memory_order_relaxed);
+}
+
+bool Exports::is_vacant(uint32_t index) const {
+  const Export& place = page_.exports[index];
+  return place.allocation.load(std::memory_order_relaxed) == 0 && place.mappings == 0;
 }
 
 void Exports::count_use(const Allocation& allocation) {
@@ -39,7 +81,7 @@ void Exports::count_use(const Allocation& allocation) {
   if (candidate.id != allocation.id) candidate = {allocation.id, 0};
   if (++candidate.uses < kUsesBeforeMapping) return;
   candidates_.erase(allocation.base);
-  entries_[allocation.id] = {allocation.base, std::nullopt};
+  entries_[allocation.id] = {allocation.base, nullptr};
 }
 
 void Exports::sweep() {
@@ -50,7 +92,7 @@ void Exports::sweep() {
   std::erase_if(entries_, [&](const auto& item) {
     const auto& [id, entry] = item;
     if (!freed(entry.base, id)) return false;
-    if (entry.index) page_.exports[*entry.index].allocation.store(0, std::memory_order_relaxed);
+    withdraw(entry);
     return true;
   });
 }
@@ -69,37 +111,18 @@ const Storage& Imports::open(const Page& owner, const Offer& offer, std::span<co
   if (found != entries_.end() && found->second.allocation == offer.allocation) {
     return found->second.memory;
   }
-  close_withdrawn();
-  Storage memory = device_.map(source.handle);
+  sweep();
+  ++source.mappings;
+  const std::shared_ptr<void> counted(nullptr, [&source](void*) { --source.mappings; });
+  Storage memory = device_.map(source.handle, counted);
   return (entries_[&source] = {offer.allocation, std::move(memory)}).memory;
 }
 
-void Imports::close_withdrawn() {
-  if (closed_.valid()) closed_.wait();
-  take_withdrawn();
-}
-
-void Imports::sweep(std::vector<Storage>& garbage) {
-  struct Batch {
-    std::promise<void> closed;  ///< broken after `mappings` have gone, which ends the wait
-    std::vector<Storage> mappings;
-  };
-  const auto batch = std::make_shared<Batch>();
-  batch->mappings = take_withdrawn();
-  if (batch->mappings.empty()) return;
-  closed_ = batch->closed.get_future();
-  garbage.emplace_back(batch, nullptr);
-}
-
-std::vector<Storage> Imports::take_withdrawn() {
-  std::vector<Storage> withdrawn;
+void Imports::sweep() {
   std::erase_if(entries_, [&](const auto& item) {
     const auto& [source, entry] = item;
-    if (source->allocation.load(std::memory_order_relaxed) == entry.allocation) return false;
-    withdrawn.push_back(entry.memory);
-    return true;
+    return source->allocation.load(std::memory_order_relaxed) != entry.allocation;
   });
-  return withdrawn;
 }
 
 }  // namespace gpucoll

@@ -17,7 +17,7 @@ void heed(const Notice* notice) {
 }  // namespace
 
 void give_notice(Process& process, Team& team, uint64_t call, Error::Kind kind, const char* cause) {
-  if (Board::find_notice(process.board.own(), call) != nullptr) return;
+  if (!process.board.has_page() || Board::find_notice(process.board.own(), call) != nullptr) return;
   if (const Notice* known = notice_or_abort(team, call)) {
     // A copy keeps a leader from refusing the call's ballots, which would send nodes to stock.
     Notice copy = *known;
@@ -54,9 +54,8 @@ void give_notice_of_abort(Process& process, Team& team) {
               text("rank ", team.rank(), " has aborted the communicator").c_str());
 }
 
-void forfeit(Process& process, Team& team, gpucoll_form form, const std::exception& error) {
-  Lane& lane = team.lane(form);
-  const Turn turn{team.key(), lane.index, lane.issued++};
+void forfeit(Process& process, Team& team, Lane& lane, const std::exception& error) {
+  const Turn turn = team.turn(lane.index, lane.issued++);
   team.reach();
   give_notice(process, team, turn.tag(), kind_of(error), error.what());
   lane.abandon(turn.number);

@@ -20,6 +20,6 @@ void check_peers(const Process& process, const Team& team, uint64_t call);
 void give_notice_of_abort(Process& process, Team& team);
 
 /// For a call that has failed before it had a number. Takes one, so that the ranks stay in step.
-void forfeit(Process& process, Team& team, gpucoll_form form, const std::exception& error);
+void forfeit(Process& process, Team& team, Lane& lane, const std::exception& error);
 
 }  // namespace gpucoll

@@ -2,9 +2,12 @@
 // or is known to belong to a stock component. Any thread may advance it, under the process's mutex.
 #pragma once
 
+#include "engine/barrier.hpp"
 #include "engine/flight.hpp"
 
 namespace gpucoll {
+
+class Request;
 
 class Operation {
  public:
@@ -39,7 +42,20 @@ class Operation {
   /// Returns whether it got any further.
   bool advance();
   /// Gives back what it holds. It must rest.
-  void leave() { flight_.reset(); }
+  void leave();
+
+  [[nodiscard]] Lane& lane() const { return lane_; }
+  [[nodiscard]] uint64_t number() const { return number_; }
+  /// Whether an earlier call of its lane has to be agreed on first.
+  [[nodiscard]] bool is_behind() const {
+    return state() == State::queued && lane_.decided < number_;
+  }
+
+  /// In the state `stock`, once this rank's data is in host memory: whether it may enter the stock
+  /// component. It throws if the call is to fail.
+  bool may_enter_stock();
+  /// Passes on a failure in that state to the other ranks.
+  void fail_before_stock(const std::exception& error) { note_failure(error); }
 
   /// Needs no mutex, and nor does what follows, once it rests.
   [[nodiscard]] State state() const { return state_.load(std::memory_order_acquire); }
@@ -48,6 +64,8 @@ class Operation {
   [[nodiscard]] int error() const { return error_; }
   /// If so, it is not to be run on a stock component, even in the state `stock`.
   [[nodiscard]] bool failed() const { return failed_; }
+  /// Whether every rank is known to stage the call.
+  [[nodiscard]] bool all_staged() const { return all_staged_; }
   /// Its place among the lane's calls that go to stock.
   [[nodiscard]] uint64_t stock_number() const { return stock_number_; }
   /// Where to copy on: `free` if the application's default stream has been waited for.
@@ -59,12 +77,17 @@ class Operation {
   /// On the stock path, a persistent call's start leaves this to be waited for.
   std::unique_ptr<Marker> take_marker() { return std::move(default_stream_); }
 
+  Request* request = nullptr;  ///< null for a blocking call
+
  private:
   State step(State state);
   State announce();
   State decide(Flight::Decision decision);
   State fail(State state, const std::exception& error);
-  [[nodiscard]] Turn turn() const { return {team_.key(), lane_.index, number_}; }
+  void note_failure(const std::exception& error);
+  bool can_use_kernels(const Call& call);
+  [[nodiscard]] bool has_room_to_agree() const;
+  [[nodiscard]] Turn turn() const { return team_.turn(lane_.index, number_); }
   void stop_hastening(State state);
   bool default_stream_drained();
   void follow_default_stream(bool may_hasten);
@@ -78,10 +101,15 @@ class Operation {
   std::shared_ptr<Endpoint> endpoint_;
   std::unique_ptr<Marker> default_stream_;
   std::optional<Flight> flight_;
+  std::optional<Barrier> barrier_;
+  Signature signature_{};
 
   std::atomic<State> state_ = State::queued;
   uint64_t number_ = 0;
   uint64_t stock_number_ = 0;
+  uint64_t barriers_ = 0;
+  bool takes_part_;
+  bool all_staged_ = false;
   bool decided_ = false;
   bool failed_ = false;
   bool started_;

@@ -1,10 +1,12 @@
 // A page: the shared memory in which one process tells the others on its node what it is doing.
-// Only its owner writes to it, but for the receipts on its posts. It starts out zero.
+// Only its owner writes to it, but for the fields that say otherwise. It starts out zero.
 #pragma once
 
 #include "engine/ballot.hpp"
+#include "kernels/hash.hpp"
 #include "transports/fabric.hpp"
 #include "transports/nvls/group.hpp"
+#include "transports/p2p/peer_access.hpp"
 #include "transports/topology/topology.hpp"
 
 namespace gpucoll {
@@ -14,7 +16,8 @@ struct Card {
   uint64_t key;
   DeviceInfo device;
   Site site;
-  int nic_rate;  ///< see `Links`
+  int nic_rate;               ///< see `Links`
+  PeerAccess::Target access;  ///< set once its kernels are loaded
   std::atomic<bool> gone;
   std::atomic<bool> broken;  ///< a call has stopped halfway, so its links are out of step
   Memberships memberships;
@@ -26,12 +29,47 @@ struct Export {
   std::atomic<uint64_t> allocation;
   uint64_t bytes;
   IpcHandle handle;
+  mutable std::atomic<uint32_t> mappings;  ///< that are open. The peers count them
 };
 
-/// A communicator's sequences of calls: blocking, the rest of MPI's, and set-ups for stream calls.
-struct Group {
+/// A communicator's sequences of calls, each with numbers of its own.
+enum LaneIndex : uint8_t {
+  /// MPI_Comm_idup makes nonblocking calls behind the application's back, at moments that differ
+  /// from rank to rank, so the blocking ones cannot share their numbers.
+  kBlockingLane,
+  kRequestLane,
+  kSetUpLane,  ///< for stream calls
+  // Open MPI may hide the calls of these two from some ranks. See graph_check.hpp.
+  kTwoSidedLane,
+  kOneSidedLane,
+  kLanes
+};
+
+/// What is known of a communicator's topology. See graph_check.hpp.
+enum class GraphState : uint8_t { unknown, linked, connected };
+
+/// The state of the latest communicator with some context id and members.
+struct alignas(64) Group {
   uint64_t key;
-  std::atomic<uint64_t> announced[3];
+  /// How many such communicators the process has made. Making one is collective, so all members
+  /// count alike, and none can make the next before all have freed the last.
+  std::atomic<uint64_t> generation;
+  std::atomic<uint64_t> announced[kLanes];
+  std::atomic<GraphState> graph;
+};
+
+/// A call's place in a lane of a communicator. A start of a persistent request has none, since all
+/// ranks will post.
+struct Turn {
+  /// The number of a call that is never announced while its communicator lives.
+  static constexpr uint64_t kNever = UINT64_MAX;
+
+  uint64_t team;
+  uint64_t generation;
+  LaneIndex lane;
+  uint64_t number;
+
+  [[nodiscard]] uint64_t tag() const { return mix(team + generation * kLanes + lane, number); }
 };
 
 /// Where the blocks of a rank's input or output count from.
@@ -51,11 +89,12 @@ struct alignas(64) Post {
   Signature signature;
   int card;          ///< or `kIdle`
   uint16_t sharers;  ///< processes that are known to use its GPU
-  Verdict fallback;  ///< the worst that this rank's team has come to
+  Verdict fallback;  ///< the worst that this rank's team has come to, or `stock` if it must stage
   bool expects_time_slicing;
   bool ordered;  ///< it may launch behind its default stream, without having waited for that
+  bool moved;    ///< in a persistent start: a buffer is another allocation than it was
 
-  // Rewritten in the first attempt if time slicing was not expected.
+  // Rewritten in the first attempt if time slicing was not expected, or a buffer has moved.
   bool packed;  ///< its input is a copy
   Offer input;
   Offer output;
@@ -66,7 +105,6 @@ struct alignas(64) Post {
   // Across nodes, in place of offers and blocks.
   Terms terms;
   uint64_t balance;          ///< see `balance_of`
-  bool knows_devices;        ///< its process has seen a device buffer, if not in this call
   Ballot result;             ///< on the node's leader: all nodes' ballots in the last attempt
   std::atomic<int> results;  ///< the attempts that have had one
 
@@ -121,6 +159,10 @@ struct Page {
   std::atomic<uint32_t> group_count;
   std::atomic<uint32_t> post_count;  ///< no post from here on was ever used
   std::atomic<uint32_t> notice_count;
+  /// This process or another of its node has passed a device buffer. Each sets it on the pages that
+  /// it attaches.
+  std::atomic<bool> sees_devices;
+  std::atomic<bool> loads_kernels;
 
   alignas(64) std::atomic<LastCall> last_call;
 

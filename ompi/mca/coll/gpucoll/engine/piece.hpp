@@ -32,9 +32,13 @@ struct Piece {
   /// The address of a byte of data, which the origin need not be.
   [[nodiscard]] uintptr_t first_byte() const { return origin + layout.true_lower_bound; }
 
+  /// Whether any number of its elements would make one stretch of memory.
+  [[nodiscard]] bool is_array() const {
+    return layout.dense && layout.extent == static_cast<int64_t>(layout.size);
+  }
+
   [[nodiscard]] bool contiguous() const {
-    return bytes() == 0 ||
-           (layout.dense && (count == 1 || layout.extent == static_cast<int64_t>(layout.size)));
+    return bytes() == 0 || is_array() || (layout.dense && count == 1);
   }
 
   [[nodiscard]] Range range() const {

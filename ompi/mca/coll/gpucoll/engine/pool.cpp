@@ -30,18 +30,21 @@ Storage Pool::take(Kind kind, uint64_t bytes) {
     memory = allocate();
   } catch (const Error&) {
     std::erase_if(entries_, [](const Entry& entry) { return entry.idle(); });
+    device_.reclaim();
     memory = allocate();
   }
   entries_.push_back({memory, size, kind, 0});
   return memory;
 }
 
-void Pool::trim(int calls, std::vector<Storage>& garbage) {
-  for (Entry& entry : entries_) {
-    entry.idle_trims = entry.idle() ? entry.idle_trims + 1 : 0;
-    if (entry.idle_trims >= calls) garbage.push_back(std::move(entry.memory));
-  }
-  std::erase_if(entries_, [](const Entry& entry) { return !entry.memory; });
+void Pool::trim(int calls) {
+  // Pinned memory goes only when the GPU is idle. While some is waiting for that, the rest is more
+  // useful here, and new buffers would pile up behind it.
+  const bool keeps_pinned = device_.has_unreclaimed();
+  for (Entry& entry : entries_) entry.idle_trims = entry.idle() ? entry.idle_trims + 1 : 0;
+  std::erase_if(entries_, [&](const Entry& entry) {
+    return entry.idle_trims >= calls && !(keeps_pinned && entry.kind == Kind::pinned);
+  });
 }
 
 }  // namespace gpucoll

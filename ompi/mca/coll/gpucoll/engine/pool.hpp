@@ -9,19 +9,13 @@ class Pool {
  public:
   enum class Kind { device, pinned };
 
-  static constexpr uint64_t kReserveBytes = 64 * kKiB;
-
-  explicit Pool(Device& device)
-      : device_(device), reserve_(device.allocate_pinned(kReserveBytes)) {}
+  explicit Pool(Device& device) : device_(device) {}
 
   /// The buffer is free again when the last copy of the result is gone.
   Storage take(Kind kind, uint64_t bytes);
 
-  /// A small pinned buffer that is there when `take` finds no memory. Null while it is in use.
-  [[nodiscard]] Storage reserve() const { return reserve_.use_count() == 1 ? reserve_ : nullptr; }
-
   /// Gives up the buffers that were idle at this many calls in a row.
-  void trim(int calls, std::vector<Storage>& garbage);
+  void trim(int calls);
 
  private:
   struct Entry {
@@ -34,7 +28,6 @@ class Pool {
   };
 
   Device& device_;
-  Storage reserve_;
   std::vector<Entry> entries_;
 };
 

@@ -45,7 +45,9 @@ Verdict Preparation::prepare(std::string& reason) {
   } catch (const Error& error) {
     if (error.kind() == Error::Kind::usage) throw;
     reason = error.what();
-    return on_failure_;
+    const bool may_pass =
+        on_failure_ == Verdict::no_zero_copy && given_.endpoint->device().has_unreclaimed();
+    return may_pass ? Verdict::no_mapping_now : on_failure_;
   }
   return linked_ ? Verdict::ready : Verdict::again;
 }
@@ -146,6 +148,8 @@ uintptr_t Preparation::base(const Operand& operand) {
   const bool is_input = operand.kind == Operand::Kind::input;
   uintptr_t& base = bases_[task_.cluster->index_of(operand.rank)][is_input ? 0 : 1];
   if (base == 0) {
+    on_failure_ = Verdict::no_peer_memory;
+    given_.endpoint->require_access_to(*given_.roster.card(operand.rank));
     on_failure_ = Verdict::no_zero_copy;
     const Post& post = *given_.posts[operand.rank];
     const Offer& offer = is_input ? post.input : post.output;
@@ -170,13 +174,16 @@ Link Preparation::link(int peer, Protocol protocol) {
 }
 
 Link Preparation::local_link(int index, Protocol protocol) {
+  // An idle peer has nothing to send or receive, which the ballots are about to show.
+  const Card* card = given_.roster.card(index);
+  if (card == nullptr) {
+    linked_ = false;
+    return {};
+  }
   const TransportKind kind =
       given_.roster.near(team_.index(), index) ? given_.transport() : TransportKind::shm;
   on_failure_ = kind == TransportKind::p2p ? Verdict::no_peer_memory : Verdict::no_kernels;
-  // An idle peer has nothing to send or receive, which the ballots are about to show.
-  const Card* card = given_.roster.card(index);
-  const std::optional link =
-      card != nullptr ? given_.endpoint->wiring().link(kind, *card, protocol) : std::nullopt;
+  const std::optional link = given_.endpoint->wiring().link(kind, *card, protocol);
   linked_ = linked_ && link.has_value();
   return link.value_or(Link{});
 }

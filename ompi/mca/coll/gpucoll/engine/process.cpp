@@ -1,8 +1,11 @@
 #include "engine/process.hpp"
 
+#include <future>
+
 #include "engine/log.hpp"
 #include "kernels/cpu/cpu.hpp"
 #include "kernels/cuda/cuda.hpp"
+#include "kernels/thread.hpp"
 
 namespace gpucoll {
 namespace {
@@ -21,7 +24,7 @@ std::string node_name(const gpucoll_settings& settings, const gpucoll_job& job) 
 }
 
 std::unique_ptr<Network> make_network(const gpucoll_settings& settings, const gpucoll_job& job,
-                                      uint64_t id) {
+                                      uint64_t id, std::string& failure) {
   if (job.size == job.ranks_on_node && settings.virtual_nodes < 2) return nullptr;
   try {
     std::unique_ptr<Worker> worker = make_worker(Worker::Role::control);
@@ -29,12 +32,42 @@ std::unique_ptr<Network> make_network(const gpucoll_settings& settings, const gp
     return std::make_unique<Network>(std::move(worker), id,
                                      text("rank ", job.rank, " on ", node_name(settings, job)));
   } catch (const Error& error) {
-    say("rank ", job.rank, " on ", job.host, " cannot start UCX (", error.what(),
-        "). Collectives across nodes will be staged through the host, which is much slower. Check "
-        "UCX_NET_DEVICES and UCX_TLS.");
+    failure = error.what();
     return nullptr;
   }
 }
+
+/// While it lives, peers can see that this process is loading its kernels, and a thread reports it
+/// if that takes long. The helper thread cannot, since the loader holds the process's mutex.
+class LoadingWatch {
+ public:
+  LoadingWatch(Page& page, int rank, double warn_after) : page_(page) {
+    if (warn_after > 0) {
+      thread_ = start_thread("gpucoll", [=, ended = end_.get_future().share()] {
+        if (ended.wait_for(std::chrono::duration<double>(warn_after)) == std::future_status::ready)
+          return;
+        say("rank ", rank, " has waited ", warn_after, " s to load gpucoll's kernels. CUDA loads ",
+            "them only when the process's running kernels have ended, so make one collective call ",
+            "on device buffers before you launch a kernel that stays.");
+      });
+    }
+    page.loads_kernels = true;
+  }
+
+  ~LoadingWatch() {
+    page_.loads_kernels = false;
+    end_.set_value();
+    if (thread_.joinable()) thread_.join();
+  }
+
+  LoadingWatch(const LoadingWatch&) = delete;
+  LoadingWatch& operator=(const LoadingWatch&) = delete;
+
+ private:
+  Page& page_;
+  std::promise<void> end_;
+  std::thread thread_;
+};
 
 bool given(const char* path) { return path != nullptr && *path != '\0'; }
 
@@ -57,15 +90,24 @@ Process::Process(const gpucoll_services& services, const gpucoll_settings& setti
       backend(make_backend(settings, job)),
       rules(given(settings.tuning_file) ? load_rules(settings.tuning_file) : Rules{}),
       catalogue(services.type),
-      board(node_name(settings, job)),
-      network(make_network(settings, job, board.address().nonce)),
-      addresses(services.comm, {board.address(), settings, fingerprint(rules), network != nullptr},
-                network.get()),
+      board(backend ? Board(node_name(settings, job)) : Board()),
+      network(backend ? make_network(settings, job, board.address().nonce, network_failure)
+                      : nullptr),
+      addresses(
+          services.comm,
+          {board.address(), settings, fingerprint(rules), backend != nullptr, network != nullptr},
+          network.get()),
       exports_(backend ? std::make_unique<Exports>(*backend, board.own()) : nullptr) {
   if (network) ballot_box.emplace(*network, board);
   if (given(settings.topology_file)) topology_ = load_topology(settings.topology_file);
   if (given(settings.topology_save) && job.rank == 0)
     save_topology(topology(), settings.topology_save);
+}
+
+bool Process::takes_part(const Call& call) const {
+  if (call.context() != 0) return true;
+  return backend && call.idle() &&
+         (board.own().sees_devices.load(std::memory_order_relaxed) || call.points_to_device());
 }
 
 const Topology& Process::topology() {
@@ -93,6 +135,14 @@ void Process::say_once(const std::string& subject, const std::string& message) {
 void Process::warn_of_shortage(const std::string& cause) {
   say_once("shortage", text("rank ", job.rank, " lacks memory for a call (", cause,
                             "). Such calls are staged through the host, which is much slower."));
+}
+
+void Process::explain_missing_network() {
+  if (network_failure.empty()) return;
+  say_once("network",
+           text("rank ", job.rank, " on ", job.host, " cannot start UCX (", network_failure,
+                "). Collectives across nodes will be staged through the host, which is "
+                "much slower. Check UCX_NET_DEVICES and UCX_TLS."));
 }
 
 MulticastGroup::State Process::set_up(MulticastGroup& group) {
@@ -123,11 +173,45 @@ std::shared_ptr<Endpoint> Process::endpoint(const Allocation& home) {
     found->second->retire();
     endpoints_.erase(found);
   }
+  board.own().sees_devices = true;
   std::unique_ptr<Device> device = backend->open(context);
   const Site site = site_of(device->info());
   auto made = std::make_shared<Endpoint>(std::move(device), site, topology(), board, exports(),
-                                         settings, job.ranks_on_node);
+                                         settings, job);
   return endpoints_[context] = std::move(made);
+}
+
+std::shared_ptr<Endpoint> Process::try_endpoint(const Allocation& home) {
+  try {
+    return endpoint(home);
+  } catch (const Error& error) {
+    if (error.kind() != Error::Kind::device) throw;
+    warn_of_missing_kernels(error);
+    return nullptr;
+  }
+}
+
+void Process::warn_of_missing_kernels(const Error& cause) {
+  say_once("kernels", text("rank ", job.rank, " cannot load its kernels (", cause.what(),
+                           "). Until it can, collectives are staged through the host, which is "
+                           "much slower."));
+}
+
+void Process::load_kernels(Endpoint& endpoint) {
+  if (endpoint.has_kernels()) return;
+  const LoadingWatch watch(board.own(), job.rank, settings.warn_after);
+  endpoint.load_kernels();
+}
+
+bool Process::try_to_load_kernels(Endpoint& endpoint) {
+  if (endpoint.lacks_code) return false;
+  try {
+    load_kernels(endpoint);
+  } catch (const Error& error) {
+    endpoint.lacks_code = error.kind() == Error::Kind::usage;
+    warn_of_missing_kernels(error);
+  }
+  return endpoint.has_kernels();
 }
 
 void Process::condemn(const std::shared_ptr<Endpoint>& endpoint) {
@@ -137,16 +221,19 @@ void Process::condemn(const std::shared_ptr<Endpoint>& endpoint) {
   condemned_.push_back(endpoint);
 }
 
-void Process::tidy(std::vector<Storage>& garbage) {
+std::vector<std::shared_ptr<Endpoint>> Process::tidy() {
   sentries.look();
   if (exports_) exports_->sweep();
-  for (const auto& [context, endpoint] : endpoints_) {
-    if (endpoint->device().alive()) {
-      endpoint->tidy(garbage);
-    } else {
-      endpoint->retire();
-    }
-  }
+  std::erase_if(condemned_, [&](const std::shared_ptr<Endpoint>& endpoint) {
+    if (endpoint.use_count() > 1 || !endpoint->device().is_idle()) return false;
+    endpoint->retire();
+    exports_->forget(endpoint->device());
+    return true;
+  });
+  std::vector all = condemned_;
+  for (const auto& [context, endpoint] : endpoints_) all.push_back(endpoint);
+  for (const std::shared_ptr<Endpoint>& endpoint : all) endpoint->tidy();
+  return all;
 }
 
 }  // namespace gpucoll

@@ -32,6 +32,10 @@ class Process {
   [[nodiscard]] Call describe(const Shape& shape, const gpucoll_args& args) const {
     return {services, catalogue, backend.get(), shape, args};
   }
+  /// Whether a call's rank agrees on it with the others. If not, it goes to the stock component
+  /// at once. A rank with nothing to move cannot tell what the others hold, so it takes part if
+  /// there is any sign that the job uses device buffers.
+  [[nodiscard]] bool takes_part(const Call& call) const;
   /// Says what went wrong, and returns the MPI error code for it.
   [[nodiscard]] int report(const std::exception& error) const;
 
@@ -50,18 +54,28 @@ class Process {
 
   /// Made on first use, and again after the application has reset the device.
   std::shared_ptr<Endpoint> endpoint(const Allocation& home);
+  /// The same, with a warning and null in place of an exception.
+  std::shared_ptr<Endpoint> try_endpoint(const Allocation& home);
+  /// Loads an endpoint's kernels unless they are loaded, and reports it if that stalls.
+  void load_kernels(Endpoint& endpoint);
+  /// The same, with a warning and no in place of an exception.
+  bool try_to_load_kernels(Endpoint& endpoint);
   /// Has later calls make a new one, with new links.
   void condemn(const std::shared_ptr<Endpoint>& endpoint);
-  [[nodiscard]] bool has_endpoints() const { return !endpoints_.empty() || !condemned_.empty(); }
   const Topology& topology();
   Exports& exports() { return *exports_; }
-  void tidy(std::vector<Storage>& garbage);
+  /// Gives up what is no longer needed, and returns the endpoints, whose devices may reclaim it.
+  std::vector<std::shared_ptr<Endpoint>> tidy();
 
   /// Says what has not been said about that subject, by this process.
   void say_once(const std::string& subject, const std::string& message);
 
   /// Says, once, that a call is staged for want of memory.
   void warn_of_shortage(const std::string& cause);
+
+  /// Says, once, why this process has no network although it should. A job without device buffers
+  /// never hears of that.
+  void explain_missing_network();
 
   /// Advances a group, and says why if it has failed.
   MulticastGroup::State set_up(MulticastGroup& group);
@@ -70,8 +84,10 @@ class Process {
   [[nodiscard]] int network_numa() const;
 
   Board board;
-  const std::unique_ptr<Network> network;  ///< null in a job on one node, or without UCX
-  std::optional<BallotBox> ballot_box;     ///< if there is a network
+  std::string network_failure;
+  /// Null in a job on one node, and without a backend or UCX.
+  const std::unique_ptr<Network> network;
+  std::optional<BallotBox> ballot_box;  ///< if there is a network
   AddressBook addresses;
   std::optional<Overrides> overrides;
   Plan plan;                                  ///< reused, so that planning does not allocate
@@ -79,12 +95,13 @@ class Process {
 
  private:
   Site site_of(const DeviceInfo& device);
+  void warn_of_missing_kernels(const Error& cause);
 
   std::unordered_set<std::string> said_;
   std::optional<Topology> topology_;
   std::unique_ptr<Exports> exports_;
   std::map<uintptr_t, std::shared_ptr<Endpoint>> endpoints_;
-  /// Kept, since peers and UCX may still be using their slots.
+  /// Kept until no call uses them, and they can be freed without waiting.
   std::vector<std::shared_ptr<Endpoint>> condemned_;
 };
 

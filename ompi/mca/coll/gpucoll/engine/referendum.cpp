@@ -19,13 +19,16 @@ void BallotBox::collect() {
   letters.remove_if([&](Letter letter) {
     if (open.contains(letter.tag)) return false;
     if (!letter.ballot || has_failed(letter.tag)) return true;
-    if (!letter.turn ||
-        !board_.has_announced(letter.turn->team, letter.turn->lane, letter.turn->number)) {
-      return false;
-    }
+    if (!letter.turn || !board_.has_announced(*letter.turn)) return false;
     letter.ballot.reset();
     network.tell(letter.sender, std::as_bytes(std::span(&letter, 1)));
     return true;
+  });
+}
+
+bool BallotBox::may_owe_refusal() const {
+  return std::ranges::any_of(letters, [](const Letter& letter) {
+    return letter.turn && letter.turn->number != Turn::kNever;
   });
 }
 
@@ -54,7 +57,7 @@ std::optional<Ballot> Referendum::count(const Ballot& own) {
     const auto refuses = [&](const BallotBox::Letter& letter) {
       return letter.tag == tag_ && !letter.ballot;
     };
-    if (std::ranges::any_of(box_.letters, refuses)) return Ballot{Verdict::stock};
+    if (std::ranges::any_of(box_.letters, refuses)) return Ballot{Verdict::refused};
     if (!receive(rounds_[received_])) return std::nullopt;
   }
   ++attempt_;

@@ -9,19 +9,9 @@
 
 #include "algorithms/doubling.hpp"
 #include "engine/board.hpp"
-#include "kernels/hash.hpp"
 #include "transports/ucx/network.hpp"
 
 namespace gpucoll {
-
-/// A call's place in a lane of a team. A start of a persistent request has none: all will post.
-struct Turn {
-  uint64_t team;
-  int lane;
-  uint64_t number;
-
-  [[nodiscard]] uint64_t tag() const { return mix(team + lane, number); }
-};
 
 /// A process's ballots that have come and not been counted.
 class BallotBox {
@@ -39,6 +29,8 @@ class BallotBox {
 
   /// Takes in what has come, pins the notices, and refuses the ballots that it can.
   void collect();
+  /// Whether it holds a ballot that this process may yet have to refuse.
+  [[nodiscard]] bool may_owe_refusal() const;
 
   Network& network;
   std::list<Letter> letters;

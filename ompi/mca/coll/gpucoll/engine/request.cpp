@@ -8,7 +8,9 @@ Request::Request(Process& process, std::shared_ptr<Team> team, const Call& call)
       args_(process.services, team_->object(), call),
       bytes_(call.bytes()),
       operation_(process, *team_, call),
-      started_(!persistent()) {}
+      started_(!persistent()) {
+  operation_.request = this;
+}
 
 Request::~Request() {
   if (stock_request_ != nullptr) process_.services.request.destroy(stock_request_);
@@ -41,9 +43,8 @@ void Request::poll() {
 
 void Request::poll_stock() {
   if (stock_ == Stock::uncalled) {
-    Lane& lane = team_->lane(args_.get().form);
-    if (lane.stock_started != operation_.stock_number()) return;
-    stock_error_ = call_stock();
+    Lane& lane = operation_.lane();
+    if (lane.stock_started != operation_.stock_number() || !call_stock()) return;
     stock_ = persistent() ? Stock::inactive : Stock::active;
     ++lane.stock_started;
     --team_->backlog;
@@ -61,28 +62,54 @@ void Request::poll_stock() {
   finish(error != 0 ? error : operation_.error());
 }
 
-int Request::call_stock() {
-  if (operation_.failed()) return operation_.error();
+/// Returns false while it waits for the other ranks.
+bool Request::call_stock() {
   try {
-    const gpucoll_args& args = args_.get();
-    const Call call = process_.describe(team_->shape_for(args.collective), args);
-    if (call.needs_staging()) staging_.emplace(process_, call, operation_.copy_stream());
-    if (staging_ && !persistent()) staging_->load();
-    return process_.services.comm.stock(team_->handle(), staging_ ? &staging_->args() : &args,
-                                        &stock_request_);
+    if (!operation_.failed()) {
+      if (!std::exchange(loaded_, true)) stage();
+      if (!may_enter_stock()) return false;
+      stock_error_ = process_.services.comm.stock(
+          team_->handle(), staging_ ? &staging_->args() : &args_.get(), &stock_request_);
+    }
   } catch (const std::exception& error) {
-    return process_.report(error);
+    fail_before_stock(error);
   }
+  return true;
+}
+
+void Request::stage() {
+  const gpucoll_args& args = args_.get();
+  const Call call = process_.describe(team_->shape_for(args.collective), args);
+  if (call.needs_staging())
+    staging_.emplace(process_, call, operation_.copy_stream(), operation_.all_staged());
+  if (staging_ && !persistent()) staging_->load();
+}
+
+bool Request::may_enter_stock() {
+  const std::lock_guard lock(process_.mutex);
+  loaded_ = !operation_.may_enter_stock();
+  return !loaded_;
+}
+
+void Request::fail_before_stock(const std::exception& error) {
+  const std::lock_guard lock(process_.mutex);
+  operation_.fail_before_stock(error);
 }
 
 bool Request::restart_stock() {
-  if (!default_stream_) {
-    const std::lock_guard lock(process_.mutex);
-    default_stream_ = operation_.take_marker();
+  try {
+    if (!default_stream_) {
+      const std::lock_guard lock(process_.mutex);
+      default_stream_ = operation_.take_marker();
+    }
+    if (default_stream_ && !default_stream_->passed()) return false;
+    default_stream_.reset();
+    if (!std::exchange(loaded_, true) && staging_) staging_->load();
+    if (!may_enter_stock()) return false;
+  } catch (const std::exception& error) {
+    fail_before_stock(error);
+    return false;
   }
-  if (default_stream_ && !default_stream_->passed()) return false;
-  default_stream_.reset();
-  if (staging_) staging_->load();
   if (const int error = process_.services.request.start(stock_request_); error != 0) {
     finish(error);
     return false;

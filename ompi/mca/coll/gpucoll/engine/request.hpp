@@ -27,14 +27,18 @@ class Request {
   bool settle(std::optional<int>& result);
 
   void* handle = nullptr;  ///< the MPI request
-  bool listed = false;     ///< among those that progress polls
+  bool pending = false;    ///< progress has yet to settle it
+  bool listed = false;  ///< among those that progress polls, which it is once its operation rests
 
  private:
   enum class Stock { uncalled, inactive, active };
 
   [[nodiscard]] bool persistent() const { return args_.get().form == GPUCOLL_PERSISTENT; }
   void poll_stock();
-  int call_stock();
+  bool call_stock();
+  void stage();
+  bool may_enter_stock();
+  void fail_before_stock(const std::exception& error);
   bool restart_stock();
   void finish(int error);
 
@@ -46,6 +50,7 @@ class Request {
   std::optional<Staging> staging_;
   void* stock_request_ = nullptr;
   Stock stock_ = Stock::uncalled;
+  bool loaded_ = false;  ///< the data of the next call or start is in host memory
   int stock_error_ = 0;  ///< of a `_init`, which every start repeats
   std::unique_ptr<Marker> default_stream_;
   std::atomic<bool> started_;

@@ -21,7 +21,7 @@ uint64_t distinct_bytes(std::span<const Block> blocks) {
 void read_offers(const Given& given, Situation& situation) {
   situation.hardware = given.roster.hardware(given.transport());
   situation.hardware.links.multicast &= given.terms.links.multicast;
-  situation.mappable = given.terms.fallback < Verdict::no_zero_copy && given.roster.all_near();
+  situation.mappable = given.terms.fallback < Verdict::no_mapping_now && given.roster.all_near();
   situation.ordered = std::ranges::any_of(given.posts, &Post::ordered);
   situation.packed = std::ranges::any_of(given.posts, &Post::packed);
   uint64_t most_sent = 0;

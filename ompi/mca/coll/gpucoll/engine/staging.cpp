@@ -1,19 +1,20 @@
 #include "engine/staging.hpp"
 
+#include "engine/host_copy.hpp"
 #include "kernels/cpu/arithmetic.hpp"
-#include "kernels/cpu/cpu.hpp"
 #include "kernels/error.hpp"
 
 namespace gpucoll {
 namespace {
 
-constexpr uint64_t kPinnedBytes = 4 * kMiB;
+/// A buffer that spans more addresses than this gets a packed mirror.
+constexpr uint64_t kWidestMirror = uint64_t{1} << 36;
 /// A mirror keeps its buffer's alignment up to this.
 constexpr uint64_t kAlignment = 256;
 
 }  // namespace
 
-Staging::Staging(Process& process, const Call& call, Stream stream)
+Staging::Staging(Process& process, const Call& call, Stream stream, bool on_every_rank)
     : process_(process),
       stream_(stream),
       args_(call.args()),
@@ -27,6 +28,11 @@ Staging::Staging(Process& process, const Call& call, Stream stream)
     throw Error(Error::Kind::argument, "a buffer runs past the end of its allocation");
   const bool scales = reduction_.scaling != Scaling::none;
   if (scales) args_.op = process.catalogue.sum();
+  if (on_every_rank && reduction_.reducer != Reducer{}) {
+    const std::lock_guard lock(process.mutex);
+    void* op = process.services.type.host_op(static_cast<gpucoll_operator>(reduction_.reducer.op));
+    if (op != nullptr) args_.op = op;
+  }
   const auto stage = [&](gpucoll_side& side, const Range& range, bool on_device) {
     if (side.buffer == process.services.in_place) return Mirror{};
     // Not even a pointer that MPI says to ignore is shown to the stock component.
@@ -36,10 +42,22 @@ Staging::Staging(Process& process, const Call& call, Stream stream)
     side.buffer = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(side.buffer) + mirror.shift);
     return mirror;
   };
-  const Range sent = call.range(call.send());
-  Range received = call.range(call.recv());
   const bool sends_from_device = call.send().home.on_device();
   const bool receives_on_device = call.recv().home.on_device();
+  const auto pack_if_wide = [&](gpucoll_side& given, const Call::Side& side) {
+    const Range range = call.range(side);
+    if (args_.op == nullptr && side.home.on_device() && range.end - range.begin > kWidestMirror)
+      packed_types_.emplace_back(process.services, given, side.pieces);
+  };
+  if (!call.in_place()) pack_if_wide(args_.send, call.send());
+  // The root of a Bcast has only an input, which lies in the receive arguments.
+  pack_if_wide(args_.recv, call.in_place() && call.recv().pieces == 0 ? call.send() : call.recv());
+
+  const Call mirrored(process.services, process.catalogue, nullptr, call.shape(), args_);
+  const Range sent = mirrored.range(mirrored.send());
+  Range received = mirrored.range(mirrored.recv());
+  const std::vector mirrored_inputs = mirrored.inputs();
+  const std::vector mirrored_outputs = mirrored.outputs();
   if (call.in_place()) {
     received.include(sent);
     input_mirror_ = output_mirror_ =
@@ -48,6 +66,12 @@ Staging::Staging(Process& process, const Call& call, Stream stream)
     input_mirror_ = stage(args_.send, sent, sends_from_device);
     output_mirror_ = stage(args_.recv, received, receives_on_device);
   }
+  const auto place = [](Mirror& mirror, std::span<const Piece> pieces, bool mixed) {
+    mirror.mixed = mixed;
+    for (const Piece& piece : pieces) mirror.places.push_back(piece.place(mirror.shift));
+  };
+  place(input_mirror_, mirrored_inputs, call.send().mixed);
+  place(output_mirror_, mirrored_outputs, call.recv().mixed);
   if (reduction_.takes_means() && !reads_output_) average_.emplace(process, call, args_);
 }
 
@@ -78,7 +102,8 @@ void Staging::scale(std::span<const Piece> pieces, const Mirror& mirror) {
     Piece factor{reinterpret_cast<uintptr_t>(scale.factor_at), 1};
     process_.services.type.layout(args_.send.type, &factor.layout);
     factor.home = process_.backend->locate(std::exchange(scale.factor_at, nullptr));
-    copy_through_pinned(factor, {reinterpret_cast<uintptr_t>(&scale.factor), false}, true);
+    run_copy(process_,
+             {factor, false, {reinterpret_cast<uintptr_t>(&scale.factor), false}, true, stream_});
   }
   for (const Piece& piece : pieces) {
     scale_on_host(reduction_.reducer.element, scale,
@@ -88,51 +113,8 @@ void Staging::scale(std::span<const Piece> pieces, const Mirror& mirror) {
 
 void Staging::copy(std::span<const Piece> pieces, const Mirror& mirror, bool loading) {
   if (!mirror.memory) return;
-  for (const Piece& piece : pieces) {
-    if (piece.bytes() == 0) continue;
-    const Place mirrored = piece.place(mirror.shift);
-    if (piece.home.on_device()) {
-      copy_through_pinned(piece, mirrored, loading);
-    } else {
-      const Place user = piece.place(0);
-      copy_on_host(piece.transfer(loading ? user : mirrored, loading ? mirrored : user, 0,
-                                  piece.bytes(), piece.host_runs()));
-    }
-  }
-}
-
-void Staging::copy_through_pinned(const Piece& piece, Place mirrored, bool loading) {
-  std::unique_lock lock(process_.mutex);
-  const std::shared_ptr<Endpoint> endpoint = process_.endpoint(piece.home);
-  uint64_t room = kPinnedBytes;
-  Storage pinned;
-  try {
-    pinned = endpoint->pool().take(Pool::Kind::pinned, std::min(piece.bytes(), room));
-  } catch (const Error& error) {
-    room = Pool::kReserveBytes;
-    pinned = endpoint->pool().reserve();
-    if (!pinned) throw;
-    process_.warn_of_shortage(error.what());
-  }
-  const Run* device_runs = endpoint->runs_of(piece);
-  lock.unlock();
-
-  const Place user = piece.place(piece.home.alias);
-  for (uint64_t begin = 0; begin < piece.bytes(); begin += room) {
-    const uint64_t end = std::min(piece.bytes(), begin + room);
-    const Place packed{reinterpret_cast<uintptr_t>(pinned.get()) - begin, false};
-    if (!loading) copy_on_host(piece.transfer(mirrored, packed, begin, end, piece.host_runs()));
-
-    const Transfer transfer =
-        piece.transfer(loading ? user : packed, loading ? packed : user, begin, end, device_runs);
-    lock.lock();
-    endpoint->device().copy({&transfer, 1}, stream_);
-    const std::unique_ptr<Marker> copied = endpoint->device().mark(stream_);
-    lock.unlock();
-    wait_for(copied);
-
-    if (loading) copy_on_host(piece.transfer(packed, mirrored, begin, end, piece.host_runs()));
-  }
+  for (size_t i = 0; i < pieces.size(); ++i)
+    run_copy(process_, {pieces[i], mirror.mixed, mirror.places[i], loading, stream_});
 }
 
 }  // namespace gpucoll

@@ -1,5 +1,6 @@
 #include "engine/team.hpp"
 
+#include "engine/graph_check.hpp"
 #include "engine/log.hpp"
 #include "kernels/hash.hpp"
 
@@ -30,12 +31,32 @@ std::string first_difference(const gpucoll_settings& a, const gpucoll_settings& 
 Team::Team(Process& process, const gpucoll_comm& comm)
     : preferences(process.services.comm, comm.handle, process.settings), process_(process) {
   shape_.comm = comm;
-  Group& group = comm.remote_size == 0 ? join_group() : private_group_;
-  for (int i = 0; i < std::ssize(lanes_); ++i) {
-    const uint64_t next = group.announced[i].load(std::memory_order_relaxed);
-    lanes_[i] = {i, &group.announced[i], next, next};
-    incarnation_ = mix(incarnation_ + key_, next);
+  key_ = mix(comm.id[0], comm.id[1]);
+  if (comm.remote_size == 0 && process.board.has_page()) {
+    for (int rank = 0; rank < size(); ++rank)
+      key_ = mix(key_, process.services.comm.member(handle(), rank));
+    group_ = process.board.renew_group(key_);
   }
+  if (group_ == nullptr) group_ = &private_group_;
+  generation_ = group_->generation.load(std::memory_order_relaxed);
+  incarnation_ = mix(key_, generation_);
+  for (int index = 0; index < kLanes; ++index) {
+    lanes_[index].index = static_cast<LaneIndex>(index);
+    lanes_[index].announced = &group_->announced[index];
+  }
+}
+
+Team::~Team() = default;
+
+Lane& Team::lane(const gpucoll_args& args) {
+  if (args.form != GPUCOLL_BLOCKING) return lanes_[kRequestLane];
+  if (size() == 1 || !may_be_hidden(args.collective)) return lanes_[kBlockingLane];
+  const auto has_bytes = [&](const gpucoll_side& side) {
+    gpucoll_layout layout{};
+    if (side.count > 0) process_.services.type.layout(side.type, &layout);
+    return layout.size > 0;
+  };
+  return lanes_[has_bytes(args.send) && has_bytes(args.recv) ? kTwoSidedLane : kOneSidedLane];
 }
 
 std::string Team::label() const {
@@ -60,9 +81,9 @@ void Team::count_stock(const gpucoll_args& args, uint64_t bytes, bool staged) {
 }
 
 uint64_t Team::next_set_up() {
-  Lane& lane = lanes_.back();
+  Lane& lane = lanes_[kSetUpLane];
   lane.skip();
-  return Turn{key_, lane.index, lane.issued}.tag();
+  return turn(kSetUpLane, lane.issued).tag();
 }
 
 Proxy& Team::proxy(const std::shared_ptr<Endpoint>& endpoint, const Preferences::Edition& edition) {
@@ -87,14 +108,6 @@ std::shared_ptr<Track> Team::exchange_track(std::shared_ptr<Track> track) {
   return std::exchange(track_, std::move(track));
 }
 
-Group& Team::join_group() {
-  key_ = mix(shape_.comm.id[0], shape_.comm.id[1]);
-  for (int rank = 0; rank < size(); ++rank) {
-    key_ = mix(key_, process_.services.comm.member(handle(), rank));
-  }
-  return process_.board.group(key_);
-}
-
 const Shape& Team::shape_for(gpucoll_collective collective) {
   // Open MPI gives a communicator its topology only after the team is made.
   if (is_neighborhood(collective) && !knows_neighbors_) {
@@ -112,11 +125,11 @@ const Shape& Team::shape_for(gpucoll_collective collective) {
 
 bool Team::connect() {
   if (connected_) return *connected_;
-  if (shape_.comm.remote_size > 0) return connected_.emplace(false);
+  if (group_ == &private_group_) return connected_.emplace(false);
   std::vector<const Address*> addresses;
   for (int member = 0; member < size(); ++member) {
     const Address* address = addresses.emplace_back(process_.addresses.find(handle(), member));
-    if (address == nullptr) return connected_.emplace(false);
+    if (address == nullptr || !address->has_backend) return connected_.emplace(false);
     if (const std::string name = first_difference(addresses[0]->settings, address->settings);
         !name.empty()) {
       conflict_ = text("coll_gpucoll_", name, " differs between ranks 0 and ", member,
@@ -139,6 +152,7 @@ bool Team::read_addresses(std::span<const Address* const> addresses) {
   for (const Address* address : addresses) hosts.push_back(address->page.host);
   cluster_ = std::make_unique<Cluster>(hosts);
   const bool spans = cluster_->nodes() > 1;
+  if (spans) process_.explain_missing_network();
   if (cluster_->widest() > kMaxRanks ||
       (spans && !std::ranges::all_of(addresses, &Address::on_network))) {
     return false;
@@ -156,12 +170,21 @@ bool Team::read_addresses(std::span<const Address* const> addresses) {
   return true;
 }
 
-bool Team::has_announced(int index, int lane, uint64_t number) {
+const Group* Team::group_of(int index) {
   Member& member = members_[index];
   if (member.group == nullptr) member.group = Board::find_group(*member.page, key_);
-  // Pairs with `Lane::announce`, which follows the post if there is one.
-  return member.group != nullptr &&
-         member.group->announced[lane].load(std::memory_order_acquire) > number;
+  return member.group;
+}
+
+bool Team::has_announced(int index, const Turn& turn) {
+  return Board::has_announced(page(index), group_of(index), turn);
+}
+
+GraphState Team::graph_state(int index) {
+  const Group* group = group_of(index);
+  const bool current =
+      group != nullptr && group->generation.load(std::memory_order_acquire) == generation_;
+  return current ? group->graph.load(std::memory_order_relaxed) : GraphState::unknown;
 }
 
 const Notice* Team::find_notice(uint64_t subject) const {

@@ -10,18 +10,23 @@
 
 namespace gpucoll {
 
+class GraphCheck;
+class Operation;
+class Track;
+
 /// A sequence of calls that all ranks make in the same order. They are agreed on one by one.
 struct Lane {
-  int index;
-  std::atomic<uint64_t>* announced;   ///< calls that this rank has shown on the board
-  uint64_t issued;                    ///< calls that have a number
-  uint64_t decided;                   ///< the first call whose path is not known
-  std::set<uint64_t> failed_early{};  ///< later ones, which have failed before their turn
-  int airborne = 0;                   ///< calls that are agreed on and not finished
+  LaneIndex index = kBlockingLane;
+  std::atomic<uint64_t>* announced = nullptr;  ///< calls that this rank has shown on the board
+  uint64_t issued = 0;                         ///< calls that have a number
+  uint64_t decided = 0;                        ///< the first call whose path is not known
+  std::set<uint64_t> failed_early{};           ///< later ones, which have failed before their turn
+  std::map<uint64_t, Operation*> waiting{};    ///< later ones, by number. Nobody polls them
+  int airborne = 0;                            ///< calls that are agreed on and not finished
 
   // Stock components, too, need their calls in order.
   uint64_t stock_issued = 0;
-  uint64_t stock_started = 0;
+  std::atomic<uint64_t> stock_started = 0;
 
   /// Shows the peers that this rank has come to a call. If they find no post, it will go to stock.
   void announce(uint64_t number) const { announced->store(number + 1, std::memory_order_release); }
@@ -44,11 +49,10 @@ struct Lane {
   }
 };
 
-class Track;
-
 class Team {
  public:
   Team(Process& process, const gpucoll_comm& comm);
+  ~Team();
 
   [[nodiscard]] void* handle() const { return shape_.comm.handle; }
   [[nodiscard]] void* object() const { return shape_.comm.object; }
@@ -62,6 +66,7 @@ class Team {
   [[nodiscard]] std::string label() const;
   /// Shows on the board that this was the process's last call.
   void show(gpucoll_collective collective, gpucoll_form form) const {
+    if (!process_.board.has_page()) return;
     process_.board.own().last_call.store(
         {static_cast<uint32_t>(key_), static_cast<uint16_t>(collective),
          static_cast<uint16_t>(form)},
@@ -86,9 +91,10 @@ class Team {
   }
   [[nodiscard]] uint64_t counted(gpucoll_counter counter) const { return counters_[counter]; }
 
-  /// Blocking calls have their own lane. MPI_Comm_idup makes nonblocking ones behind the
-  /// application's back, at moments that differ from rank to rank.
-  Lane& lane(gpucoll_form form) { return lanes_[form == GPUCOLL_BLOCKING ? 0 : 1]; }
+  Lane& lane(const gpucoll_args& args);
+  [[nodiscard]] Turn turn(LaneIndex lane, uint64_t number) const {
+    return {key_, generation_, lane, number};
+  }
   /// Names the next set-up for stream calls.
   uint64_t next_set_up();
 
@@ -109,8 +115,10 @@ class Team {
   [[nodiscard]] std::span<const uint64_t> leader_ids() const { return leader_ids_; }
 
   [[nodiscard]] Page& page(int index) const { return *members_[index].page; }
-  /// Whether a member has come to call `number` of a lane.
-  bool has_announced(int index, int lane, uint64_t number);
+  /// Whether a member has come to a call.
+  bool has_announced(int index, const Turn& turn);
+  [[nodiscard]] GraphState graph_state(int index);
+  void show(GraphState state) const { group_->graph.store(state, std::memory_order_relaxed); }
 
   /// On any page of this node that it has reached. The subject is a call or the incarnation.
   [[nodiscard]] const Notice* find_notice(uint64_t subject) const;
@@ -138,6 +146,7 @@ class Team {
   Verdict fallback = Verdict::ready;
   Links links;  ///< what the other nodes' hardware is known to allow
   Choices choices;
+  std::unique_ptr<GraphCheck> graph_check;  ///< null until a call needs it
   /// Nonblocking calls that may yet have to start on a stock component.
   std::atomic<int> backlog = 0;
   /// Set during a blocking call to a stock component, which may call collectives itself.
@@ -150,14 +159,16 @@ class Team {
   };
 
   bool read_addresses(std::span<const Address* const> addresses);
-  Group& join_group();
+  const Group* group_of(int index);
 
   Process& process_;
   Shape shape_;
   bool knows_neighbors_ = false;
   uint64_t key_ = 0;
-  Group private_group_{};
-  std::array<Lane, 3> lanes_{};
+  uint64_t generation_ = 0;
+  Group private_group_{};  ///< for a team that is not on the board
+  Group* group_ = nullptr;
+  std::array<Lane, kLanes> lanes_{};
   std::optional<bool> connected_;
   std::unique_ptr<const Cluster> cluster_;
   std::span<const int> locals_;

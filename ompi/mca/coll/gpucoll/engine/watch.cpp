@@ -16,6 +16,8 @@ int find_spoiler(const Team& team, const Roster* roster) {
 }
 
 std::string last_call_of(const Team& team, int index) {
+  if (team.page(index).loads_kernels)
+    return "is loading gpucoll's kernels, and for that CUDA waits until its running kernels end";
   const LastCall last = team.page(index).last_call.load(std::memory_order_relaxed);
   if (last.team == 0) return "has called no collective";
   return text("last called ",
@@ -58,18 +60,18 @@ std::string stall(const std::string& call, const Team& team, double seconds,
 
 }  // namespace
 
-std::shared_ptr<void> watch_stock_call(Process& process, Team& team, const Signature& signature) {
+std::shared_ptr<void> watch_stock_call(Process& process, Team& team, const Lane& lane,
+                                       const Signature& signature) {
   const std::chrono::duration<double> patience(process.settings.warn_after);
   const std::lock_guard lock(process.mutex);
   if (patience.count() == 0 || team.size() == 1 || !team.reach()) return nullptr;
-  const Lane& lane = team.lane(GPUCOLL_BLOCKING);
-  return process.sentries.post([&process, &team, signature, patience, number = lane.issued - 1,
+  return process.sentries.post([&process, &team, signature, patience,
+                                turn = team.turn(lane.index, lane.issued - 1),
                                 begun = std::chrono::steady_clock::now(), said = false]() mutable {
     if (std::chrono::steady_clock::now() - begun < patience || std::exchange(said, true)) return;
     Absentees absent;
     for (int index = 0; index < std::ssize(team.locals()); ++index) {
-      if (!team.has_announced(index, team.lane(GPUCOLL_BLOCKING).index, number))
-        absent.indices.push_back(index);
+      if (!team.has_announced(index, turn)) absent.indices.push_back(index);
     }
     if (!absent.leave_word_to(team.index())) return;
     const std::string whom = absent.describe(process, team);

@@ -36,6 +36,7 @@ class Watch {
 
 /// Reports a stall of a blocking call that is staged, for as long as the result lives. Nothing can
 /// end a call in a stock component.
-std::shared_ptr<void> watch_stock_call(Process& process, Team& team, const Signature& signature);
+std::shared_ptr<void> watch_stock_call(Process& process, Team& team, const Lane& lane,
+                                       const Signature& signature);
 
 }  // namespace gpucoll

@@ -26,8 +26,8 @@ WideAverage::WideAverage(const Process& process, const Reduction& reduction, int
 }
 
 WideAverage::WideAverage(const Process& process, const Call& call, gpucoll_args& args)
-    : WideAverage(process, call.reduction(), std::max(call.comm().size, call.comm().remote_size),
-                  call.bytes()) {
+    : WideAverage(process, call.reduction(),
+                  std::max(call.shape().comm.size, call.shape().comm.remote_size), call.bytes()) {
   // The pieces of a reduction follow each other without gaps.
   redirect(args, bytes_in(call.inputs()), bytes_in(call.outputs()));
 }

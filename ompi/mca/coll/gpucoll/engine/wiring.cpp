@@ -37,9 +37,10 @@ std::unique_ptr<MulticastGroup> join_multicast(Device& device, const gpucoll_set
   return std::make_unique<MulticastGroup>(device, make, roster.key(), own, sorted);
 }
 
-Wiring::Wiring(Device& device, std::function<void()> clear_addresses, Card& card,
-               const gpucoll_settings& settings, int ranks_on_node)
+Wiring::Wiring(Device& device, std::function<void()> clear_addresses, RequireAccess require_access,
+               Card& card, const gpucoll_settings& settings, int ranks_on_node)
     : device_(device),
+      require_access_(std::move(require_access)),
       card_(card),
       settings_(settings),
       fabrics_{Fabric(std::make_unique<P2pTransport>(device, std::move(clear_addresses)), card.key,
@@ -48,8 +49,8 @@ Wiring::Wiring(Device& device, std::function<void()> clear_addresses, Card& card
                       ranks_on_node)} {}
 
 std::optional<Link> Wiring::link(TransportKind kind, const Card& peer, Protocol protocol) {
-  inject_fault(settings_,
-               kind == TransportKind::p2p ? GPUCOLL_FAULT_MAP : GPUCOLL_FAULT_MAP_AND_PIN);
+  if (kind == TransportKind::p2p) require_access_(peer);
+  inject_fault(settings_, GPUCOLL_FAULT_MAP_AND_PIN);
   const auto index = static_cast<size_t>(kind);
   return fabrics_[index].link({peer.key, peer.directories[index]}, protocol);
 }
@@ -64,8 +65,8 @@ MulticastGroup& Wiring::multicast(const Roster& roster) {
   return *group;
 }
 
-void Wiring::disconnect(const Card& peer, std::vector<Storage>& garbage) {
-  for (Fabric& fabric : fabrics_) fabric.disconnect(peer.key, garbage);
+void Wiring::disconnect(const Card& peer) {
+  for (Fabric& fabric : fabrics_) fabric.disconnect(peer.key);
 }
 
 }  // namespace gpucoll

@@ -17,18 +17,22 @@ std::unique_ptr<MulticastGroup> join_multicast(Device& device, const gpucoll_set
 
 class Wiring {
  public:
-  /// For `clear_addresses` see `P2pTransport`.
-  Wiring(Device& device, std::function<void()> clear_addresses, Card& card,
-         const gpucoll_settings& settings, int ranks_on_node);
+  using RequireAccess = std::function<void(const Card& peer)>;
+
+  /// For `clear_addresses` see `P2pTransport`. `require_access` comes before a link in device
+  /// memory.
+  Wiring(Device& device, std::function<void()> clear_addresses, RequireAccess require_access,
+         Card& card, const gpucoll_settings& settings, int ranks_on_node);
 
   /// See `Fabric::link`.
   std::optional<Link> link(TransportKind kind, const Card& peer, Protocol protocol);
   /// The group of a roster's cards, of which this is one.
   MulticastGroup& multicast(const Roster& roster);
-  void disconnect(const Card& peer, std::vector<Storage>& garbage);
+  void disconnect(const Card& peer);
 
  private:
   Device& device_;
+  RequireAccess require_access_;
   Card& card_;
   const gpucoll_settings& settings_;
   std::array<Fabric, kTransportKinds> fabrics_;

@@ -28,8 +28,10 @@ void Region::describe(Post& post) {
     return;
   }
   Device& device = track_.rig().endpoint().device();
-  if (source_ == Source::allocation)
-    base_ = reinterpret_cast<uintptr_t>(memory_.emplace_back(device.allocate(bytes_)).get());
+  if (source_ == Source::allocation) {
+    memory_.push_back(device.keep_until_idle(device.allocate(bytes_)));
+    base_ = reinterpret_cast<uintptr_t>(memory_.back().get());
+  }
   const Allocation home = process_.backend->locate(reinterpret_cast<const void*>(base_));
   if (home.context != track_.context() ||
       (home.shareable && bytes_ > home.base + home.bytes - base_)) {
@@ -45,9 +47,9 @@ void Region::describe(Post& post) {
   const bool reachable = !team_.spans_nodes() && track_.transport() == TransportKind::p2p &&
                          track_.roster().all_near();
   if (!reachable || process_.settings.zero_copy == 0) return;
-  if (const auto index =
-          home.shareable ? process_.exports().offer(device, home, true) : std::nullopt) {
-    post.input = {home.id, base_ - home.base, *index, 0};
+  if (home.shareable) lease_ = process_.exports().offer(device, home, Exports::Claim::unbounded);
+  if (lease_) {
+    post.input = {home.id, base_ - home.base, *lease_, 0};
   } else {
     process_.say_once("window",
                       text("rank ", process_.job.rank,

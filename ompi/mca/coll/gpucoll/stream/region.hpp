@@ -47,6 +47,7 @@ class Region final : public Meeting {
   uintptr_t base_;
   const uint64_t bytes_;
   Allocation home_;
+  Exports::Lease lease_;
   std::vector<Storage> memory_;  ///< its own, and the mappings
   std::vector<uintptr_t> views_;
   Segment segment_;  ///< holds its `Memberships`

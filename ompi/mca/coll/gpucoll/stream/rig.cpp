@@ -10,7 +10,7 @@ Rig::Rig(Process& process, std::shared_ptr<Endpoint> endpoint)
       segment_(Segment::create(sizeof(Cards))),
       wirings_{make_wiring(kCollectives), make_wiring(kMessages)},
       scratch_(endpoint_->device().allocate(kScratchBytes)),
-      sequencer_(endpoint_->make_sequencer()) {}
+      sequencer_(endpoint_->device().make_sequencer()) {}
 
 Rig::~Rig() {
   try {
@@ -27,6 +27,7 @@ Wiring Rig::make_wiring(Purpose purpose) {
   card.device = model.device;
   card.site = model.site;
   card.nic_rate = model.nic_rate;
+  card.access = model.access;
   return endpoint_->make_wiring(card, sized_for(purpose));
 }
 

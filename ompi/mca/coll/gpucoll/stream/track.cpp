@@ -26,6 +26,7 @@ void Track::describe(Post& post) {
   if (context_ == 0)
     throw Error(Error::Kind::usage, "this thread has no CUDA context. Call cudaSetDevice first.");
   const std::shared_ptr endpoint = process_.endpoint({.context = context_});
+  process_.load_kernels(*endpoint);
   if (shares_) rig_ = endpoint->shared_rig.lock();
   if (!rig_) rig_ = std::make_shared<Rig>(process_, endpoint);
   if (shares_) endpoint->shared_rig = rig_;

@@ -1,0 +1,22 @@
+// The state of the stand-in driver's GPU, which a test program may change at any time.
+#pragma once
+
+#include <atomic>
+
+namespace gpucoll::test {
+
+struct Pretence {
+  std::atomic<bool> loses_mappings;  ///< a peer's handle opens, but leads to other memory
+  std::atomic<bool> loses_writes;    ///< the copy kernel's writes to a peer's memory vanish
+  std::atomic<bool> lacks_code;
+  std::atomic<bool> full;
+  // In these two states, the driver names each call that would wait or spoil the capture.
+  std::atomic<bool> runs_kernel;
+  std::atomic<bool> captures;
+
+  std::atomic<int> open_mappings;
+};
+
+extern Pretence pretence;
+
+}  // namespace gpucoll::test
