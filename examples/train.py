@@ -28,11 +28,14 @@ def train(comm: MPI.Comm, samples: int, device: torch.device) -> torch.Tensor:
         optimizer.zero_grad()
         loss = (model(inputs) - targets).square().sum() / samples
         loss.backward()
-        # gpucoll follows the default stream, so nothing has to be synchronized.
+        # MPI knows nothing of streams. gpucoll waits only for the legacy default stream, and other
+        # libraries for none, so finish the work that fills a buffer before you pass it.
+        torch.cuda.current_stream().synchronize()
         for parameter in model.parameters():
             comm.Allreduce(MPI.IN_PLACE, parameter.grad)
         optimizer.step()
         losses[step] = loss.detach()
+    torch.cuda.current_stream().synchronize()
     comm.Allreduce(MPI.IN_PLACE, losses)
     return losses
 
