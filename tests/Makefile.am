@@ -9,7 +9,7 @@ tests/libraries.cpp: Makefile
 
 if WITH_TESTS
 check_LTLIBRARIES = tests/libsupport.la tests/pretend_nvml.la tests/pretend_profiler.la
-check_PROGRAMS = tests/unit-tests tests/mpi-tests tests/differential-tests
+check_PROGRAMS = tests/unit-tests tests/mpi-tests tests/differential-tests tests/session-tests
 
 test_cppflags = $(AM_CPPFLAGS) $(APP_CPPFLAGS)
 test_libs = tests/libsupport.la libgpucoll.la libgpucoll-engine.la $(APP_LIBS)
@@ -106,6 +106,12 @@ tests_differential_tests_SOURCES = \
   tests/differential/side.hpp tests/differential/trial.cpp tests/differential/trial.hpp \
   tests/differential/types.cpp tests/differential/types.hpp
 
+tests_session_tests_CPPFLAGS = $(test_cppflags)
+tests_session_tests_LDFLAGS = -no-install
+tests_session_tests_LDADD = $(tests_differential_tests_LDADD)
+tests_session_tests_DEPENDENCIES = $(tests_mpi_tests_DEPENDENCIES)
+tests_session_tests_SOURCES = tests/support/session_threads.cpp
+
 # Both libraries with sanitizers, and without the GPU's kernels.
 sanitize_address = address,undefined
 sanitize_thread = thread
@@ -127,7 +133,7 @@ AM_TEST_LOG_DRIVER_FLAGS = --comments
 endif
 
 EXTRA_DIST += $(TESTS) tests/faults/sweep.py \
-  tests/support/host_only.c tests/support/other_gpu.cu tests/support/session_threads.c \
+  tests/support/host_only.c tests/support/other_gpu.cu \
   tests/support/crossed.json tests/support/hosts.sh \
   tests/support/jobs.sh tests/support/kernels.cu tests/support/machine.xml \
   tests/support/latecomer.c tests/support/outsider.c tests/support/pretend_cuda.c \

@@ -52,8 +52,7 @@ def judge(function, lasts, status, output):
     if status == 0 and " fails " not in output:
         warnings = re.findall(r"^gpucoll: .*", output, re.MULTILINE)
         return "right" if len(warnings) == len(set(warnings)) else "WARNS TWICE"
-    name = function.removesuffix("_version")
-    if not re.search(rf"^gpucoll.*\b{name} failed", output, re.MULTILINE):
+    if not re.search(rf"^gpucoll.*\b{function} failed", output, re.MULTILINE):
         return "DOES NOT NAME THE CALL"
     # A fault that passes spoils one call, and no more than a connection beside it.
     steps = set(re.findall(r"^job: (.* ranks) fails", output, re.MULTILINE))

@@ -124,8 +124,9 @@ TEST_F(Matching, AConnectedGraphComesToRunOnKernels) {
 using IdlePeer = Matching;
 
 // It needs two nodes of three ranks without peer access. Rank 0 expects a block from rank 2, which
-// has nothing to send or receive. Stock components forgive that.
+// has nothing to send or receive. Open MPI 4.1 forgives that.
 TEST_F(IdlePeer, MayBeExpectedToSend) {
+  if (OMPI_MAJOR_VERSION > 4) GTEST_SKIP() << "this Open MPI waits for that block on the host too";
   ASSERT_EQ(ranks, 6);
   expect_allreduce(world);
   std::vector<int> sent(ranks);

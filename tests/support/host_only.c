@@ -72,8 +72,8 @@ static void report_hooks(void* ucx) {
   }
   page = mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   munmap(page, PAGE);
-  printf("munmap reaches%s%s\n", open_mpi_heard ? " Open MPI" : "", ucx_heard ? " UCX" : "");
-  if (ucx == NULL) printf("UCX has %d signals\n", ucx_handles(SIGSEGV) + ucx_handles(SIGHUP));
+  printf("munmap reaches%s%s, and UCX has %d signals\n", open_mpi_heard ? " Open MPI" : "",
+         ucx_heard ? " UCX" : "", ucx_handles(SIGSEGV) + ucx_handles(SIGHUP));
 }
 
 /* Rank 1 has nothing to send. */

@@ -13,6 +13,8 @@
 namespace gpucoll {
 namespace {
 
+std::mutex hooks_mutex;
+
 /// As it is loaded, UCX patches the C library's memory functions and takes over several signals,
 /// unless its environment says otherwise. A variable that the user has set stays as it is.
 void* load_quietly() {
@@ -76,7 +78,7 @@ const Ucx& ucx() {
   return table;
 }
 
-WithoutMemoryHooks::WithoutMemoryHooks() : needed_(!ucx_hears_of_unmapping()) {
+WithoutMemoryHooks::WithoutMemoryHooks() : lock_(hooks_mutex), needed_(!ucx_hears_of_unmapping()) {
   if (needed_) ucx().ucm_set_external_event(UCM_EVENT_VM_UNMAPPED);
 }
 

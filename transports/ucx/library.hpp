@@ -9,6 +9,8 @@
 #include <ucp/api/ucp.h>
 #include <uct/api/uct.h>
 
+#include <mutex>
+
 #define GPUCOLL_UCX_FUNCTIONS(X)    \
   X(ucm_set_event_handler)          \
   X(ucm_set_external_event)         \
@@ -70,7 +72,8 @@ class WithoutMemoryHooks {
   WithoutMemoryHooks& operator=(const WithoutMemoryHooks&) = delete;
 
  private:
-  bool needed_;
+  const std::lock_guard<std::mutex> lock_;  ///< since the setting is the process's
+  const bool needed_;
 };
 
 }  // namespace gpucoll

@@ -140,12 +140,18 @@ std::deque<Pump>& Network::pumps(const Outlet& outlet, const std::string& device
   for (int index = 0; index < count; ++index)
     pumps.emplace_back(make_worker(role, {devices, outlet.traffic_class, with_cuda}), index > 0);
   lock.lock();
+  if (!with_cuda) without_cuda_.insert(outlet);
   return pumps_.try_emplace(outlet, std::move(pumps)).first->second;
 }
 
 bool Network::has_pumps() const {
   const std::lock_guard lock(mutex_);
   return !pumps_.empty();
+}
+
+bool Network::lacks_cuda(const Outlet& outlet) const {
+  const std::lock_guard lock(mutex_);
+  return without_cuda_.contains(outlet);
 }
 
 bool Network::drain() {

@@ -7,6 +7,7 @@
 
 #include <deque>
 #include <map>
+#include <set>
 #include <unordered_map>
 
 #include "transports/ucx/pump.hpp"
@@ -71,6 +72,8 @@ class Network {
   std::deque<Pump>& pumps(const Outlet& outlet, const std::string& devices, bool with_cuda,
                           int count);
   [[nodiscard]] bool has_pumps() const;
+  /// Whether an outlet's pumps have been opened, and cannot move device memory.
+  [[nodiscard]] bool lacks_cuda(const Outlet& outlet) const;
   /// Over TCP, the end of a send that has completed may still be waiting for room in its socket,
   /// and its receiver may be what this process waits for. So whoever waits for long calls this.
   /// Returns false, and does nothing, if it has only just been called.
@@ -106,6 +109,7 @@ class Network {
   bool has_tried_lifelines_ = false;
   mutable std::recursive_mutex mutex_;
   std::map<Outlet, std::deque<Pump>> pumps_;
+  std::set<Outlet> without_cuda_;
   std::unordered_map<uint64_t, std::unordered_map<uint64_t, std::vector<Bytes>>>
       invitations_;  ///< by occasion and peer
   std::vector<Message> messages_;

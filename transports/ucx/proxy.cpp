@@ -30,8 +30,9 @@ Proxy::Proxy(Network& network, const Outlet& outlet, uint64_t occasion, Device& 
   const bool is_gpu = info.pci != 0;
   const NicChoice nics = choose_nics(ucx, topology, gpu, info, outlet.devices);
   const std::string& names = outlet.devices.empty() ? nics.facts.nics : outlet.devices;
-  const SlotChoice slots = outlet.for_streams
-                               ? SlotChoice{false, "they serve stream calls"}
+  const SlotChoice slots = outlet.for_streams ? SlotChoice{false, "they serve stream calls"}
+                           : is_gpu && network.lacks_cuda(outlet)
+                               ? SlotChoice{false, "those of the process's first GPU do"}
                                : choose_slots(static_cast<gpucoll_gdr>(settings.gdr), nics.facts);
   on_gpu_ = slots.in_device && is_gpu;
   flushes_ = slots.in_device && info.rdma_writes == RdmaWrites::need_flush;
@@ -46,11 +47,8 @@ Proxy::Proxy(Network& network, const Outlet& outlet, uint64_t occasion, Device& 
   const int pumps = slots.in_device || ucx.has_rdma() ? 1
                     : settings.tcp_threads > 0        ? settings.tcp_threads
                                                       : count_tcp_pumps(ranks_on_node);
-  // Another GPU of the process may use the same pumps, and have device slots.
-  const bool with_cuda =
-      !outlet.for_streams && nics.facts.ucx_has_cuda && is_gpu && settings.gdr != GPUCOLL_GDR_OFF;
   device.within([&] {
-    pumps_ = &network.pumps(outlet, names, with_cuda, pumps);
+    pumps_ = &network.pumps(outlet, names, on_gpu_, pumps);
     for (Pump& pump : *pumps_) {
       registrations_.push_back(pump.enrol({haul_.arena.get(), kArenaBytes, on_gpu_}));
       registrations_.push_back(pump.enrol({flagged_.get(), kFlaggedBytes, false}));

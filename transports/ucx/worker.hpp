@@ -90,8 +90,8 @@ struct WorkerOptions {
   std::string devices{};  ///< in place of UCX_NET_DEVICES, unless it is empty
   int traffic_class = 0;  ///< in place of UCX_IB_TRAFFIC_CLASS, unless it is zero
   /// With its CUDA transports UCX allocates and frees device memory on any thread, even to send
-  /// host memory. That waits for running kernels, so no worker that a stream call needs may have
-  /// them.
+  /// host memory. That waits for running kernels, so only a worker with device slots has them,
+  /// and never one that a stream call needs.
   bool with_cuda = false;
 };
 
