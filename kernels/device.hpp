@@ -16,7 +16,7 @@
 namespace gpucoll {
 
 /// Memory at an address that kernels can use. Its last owner gives it up without waiting, and
-/// `Device::reclaim` finishes the release.
+/// `Device::finish_frees` or `Device::reclaim` finishes the release.
 using Storage = std::shared_ptr<std::byte>;
 
 /// Lets another process on this node map an allocation.
@@ -164,9 +164,12 @@ class Device {
 
   /// For memory that the application's kernels may be using: it is released only when none runs.
   virtual Storage keep_until_idle(Storage memory) = 0;
-  /// Finishes releasing the memory that has been given up. Mappings and pinned memory can go only
-  /// while no kernel is running, so they may be left for a later call. Any thread may call these
-  /// three at any time.
+  /// Gives back the device memory that has been given up.
+  virtual void finish_frees() = 0;
+  /// The same for mappings and pinned memory, which can go only while no kernel is running, and so
+  /// may be left for a later call. It does nothing on a thread of gpucoll's own, where the
+  /// application could launch a kernel right after the check. Any thread may call these three at
+  /// any time.
   virtual void reclaim() = 0;
   [[nodiscard]] virtual bool has_unreclaimed() const = 0;
   /// Whether no kernel is running in the context. False if in doubt.

@@ -8,10 +8,16 @@
 
 namespace gpucoll {
 
+/// Whether this thread is one that gpucoll has started.
+inline thread_local bool is_own_thread = false;
+
 /// `name` is what debuggers and `top` show.
 template <class Body>
 std::thread start_thread(const char* name, Body body) try {
-  std::thread thread(body);
+  std::thread thread([body] {
+    is_own_thread = true;
+    body();
+  });
   pthread_setname_np(thread.native_handle(), name);
   return thread;
 } catch (const std::system_error& error) {

@@ -26,9 +26,9 @@ template <class Convert>
 void convert_reals(Reducer reducer, void* in_out, uint64_t bytes, Convert convert) {
   if (!reducer.has_reals()) return;
   with_real_type(reducer.element, [&]<class T>(T* /*type*/) {
-    using Key = typename Order<T>::Key;
+    using Key = typename FloatOrder<T>::Key;
     combine_packs(in_out, in_out, bytes, [&](Pack x, Pack same) {
-      return reduction::each<Key>(x, same, [&](Key& a, Key b) { a = convert(Order<T>(), b); });
+      return reduction::each<Key>(x, same, [&](Key& a, Key b) { a = convert(FloatOrder<T>(), b); });
     });
   });
 }

@@ -90,6 +90,7 @@ class CpuDevice final : public Device {
   }
 
   Storage keep_until_idle(Storage memory) override { return memory; }
+  void finish_frees() override {}
   void reclaim() override {}
   [[nodiscard]] bool has_unreclaimed() const override { return false; }
   bool is_idle() override { return true; }

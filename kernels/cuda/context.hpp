@@ -31,7 +31,7 @@ class Context {
 
   /// Runs `work` in the context, unless that has gone.
   template <class Work>
-  void if_alive(Work work) const {
+  void if_alive(const Work& work) const {
     if (!alive()) return;
     const ContextScope scope(driver, handle_, std::nothrow);
     work();

@@ -9,6 +9,7 @@
 #include "kernels/error.hpp"
 #include "kernels/launcher.hpp"
 #include "kernels/ringer.hpp"
+#include "kernels/thread.hpp"
 
 namespace gpucoll {
 namespace {
@@ -75,8 +76,8 @@ class CudaDevice final : public Device {
   ~CudaDevice() override {
     bool idle = false;
     try {
-      // Under MPS, other ranks may be checking at this very moment.
-      constexpr int kTries = 20;
+      // This is the last chance, so a late check counts for less than elsewhere.
+      constexpr int kTries = 5;
       if (kernels_) context_->if_alive([&] { cu_.cuStreamSynchronize(standby_stream()); });
       for (int tries = 0; !idle && tries < kTries; ++tries) idle = is_idle();
     } catch (const Error&) {
@@ -186,16 +187,35 @@ class CudaDevice final : public Device {
         context_, memory.get(), [](const Driver& /*cu*/, std::byte* /*owned*/) {}, memory);
   }
 
+  /// The memory of cuMemFreeAsync comes back when its stream is synchronized. The stream may be
+  /// busy with an idle check, which is queued behind a kernel that fills the GPU.
+  void finish_frees() override {
+    if (!freeing_->exchange(false)) return;
+    context_->if_alive([&] {
+      if (cu_.cuStreamQuery(housekeeping_.get()) == CUDA_ERROR_NOT_READY) {
+        *freeing_ = true;
+      } else {
+        cu_.cuStreamSynchronize(housekeeping_.get());
+      }
+    });
+  }
+
   void reclaim() override {
+    if (is_own_thread) return;
     context_->release_postponed([&] { return is_idle(); });
-    if (*freeing_) context_->if_alive([&] { finish_frees(); });
+    finish_frees();
   }
 
   [[nodiscard]] bool has_unreclaimed() const override { return context_->has_postponed(); }
 
   bool is_idle() override {
     const std::lock_guard lock(idle_mutex_);
-    return !alive() || (kernels_ && kernels_->idle_check.passes());
+    if (!alive()) return true;
+    // Under MPS, another rank's check may fill the GPU at this very moment.
+    for (int tries = info_.concurrent ? 4 : 1; kernels_ && tries > 0; --tries) {
+      if (kernels_->idle_check.passes()) return true;
+    }
+    return false;
   }
 
   void within(const std::function<void()>& work) override {
@@ -312,17 +332,6 @@ class CudaDevice final : public Device {
     kernels_->launcher.prepare(program);
     running_on_ = stream;
     polls_ = 0;
-  }
-
-  /// The memory of cuMemFreeAsync comes back when its stream is synchronized. The stream may be
-  /// busy with an idle check, which is queued behind a kernel that fills the GPU.
-  void finish_frees() {
-    if (!freeing_->exchange(false)) return;
-    if (cu_.cuStreamQuery(housekeeping_.get()) == CUDA_ERROR_NOT_READY) {
-      *freeing_ = true;
-    } else {
-      cu_.cuStreamSynchronize(housekeeping_.get());
-    }
   }
 
   const Driver& cu_;

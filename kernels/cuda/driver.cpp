@@ -39,7 +39,7 @@ void Driver::copy_and_wait(std::span<const Copy2d> copies, CUstream stream) cons
       GPUCOLL_CU(*this, cuMemcpyAsync, copy.to, copy.from, copy.bytes, stream);
       continue;
     }
-    CUDA_MEMCPY2D rows{};
+    CUDA_MEMCPY2D rows{};  // NOLINT(*-enum-default-initialization): they are set next
     rows.srcMemoryType = rows.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
     rows.srcDevice = copy.from;
     rows.srcPitch = copy.from_pitch;

@@ -23,7 +23,7 @@ IdleCheck::IdleCheck(Device& device, const std::shared_ptr<const Context>& conte
 bool IdleCheck::passes() {
   using namespace std::chrono_literals;
   const ContextScope scope = context_->enter();
-  return stream_idle() && fills_gpu_within(3ms) && fills_gpu_within(50us);
+  return stream_idle() && fills_gpu_within(1ms) && fills_gpu_within(50us);
 }
 
 bool IdleCheck::fills_gpu_within(std::chrono::microseconds limit) {

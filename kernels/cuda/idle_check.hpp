@@ -15,7 +15,7 @@ class IdleCheck {
   IdleCheck(Device& device, const std::shared_ptr<const Context>& context, const Module& module,
             StreamHandle stream);
 
-  /// False if in doubt. It takes at most a few milliseconds. Calls must not overlap.
+  /// False if in doubt. It takes about a millisecond at most. Calls must not overlap.
   bool passes();
 
  private:

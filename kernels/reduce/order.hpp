@@ -11,7 +11,7 @@ namespace gpucoll {
 
 /// Maps a float's bits to a key: a signed integer of the same size, in the same order.
 template <class T>
-struct Order {
+struct FloatOrder {
   using Key = typename Encoding<T>::Bits;
 
   /// All bits but the sign. That is a NaN in every format, and the one that CUDA's arithmetic
@@ -47,7 +47,7 @@ GPUCOLL_INLINE T extreme_of(T a, T b, bool minimum) {
     return (b < a) == minimum ? b : a;
   } else {
     using Bits = typename Encoding<T>::Bits;
-    return same_bits<T>(Order<T>::extreme(same_bits<Bits>(a), same_bits<Bits>(b), minimum));
+    return same_bits<T>(FloatOrder<T>::extreme(same_bits<Bits>(a), same_bits<Bits>(b), minimum));
   }
 }
 

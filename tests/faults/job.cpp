@@ -66,8 +66,14 @@ class Job {
     sum("short", kShort);
     const int during = pretence.open_mappings - before;
     pretence.runs_kernel = pretence.captures = false;
-    for (int tries = 0; tries < 500 && pretence.open_mappings > before; ++tries)
+    // Outside MPI the program may launch a kernel at any moment, so nothing is closed there.
+    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    if (pretence.open_mappings - before < during) say("unmapping outside MPI", "is wrong");
+    for (int tries = 0; tries < 500 && pretence.open_mappings > before; ++tries) {
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      int found = 0;
+      MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_SELF, &found, MPI_STATUS_IGNORE);
+    }
     std::cout << text("job: ", during, " stale mappings, and then ",
                       pretence.open_mappings - before, '\n');
   }

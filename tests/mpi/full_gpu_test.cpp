@@ -1,8 +1,7 @@
 // A GPU that the application has filled. All ranks must share one GPU that nothing else uses.
 
-#include <thread>
-
 #include "tests/mpi/fixture.hpp"
+#include "tests/mpi/usage.hpp"
 #include "tests/support/gpu.hpp"
 
 #ifdef GPUCOLL_WITH_CUDA
@@ -77,15 +76,14 @@ TEST_F(CudaFullGpu, AFreedBufferCanBeAllocatedAgainAtOnce) {
 TEST_F(CudaFullGpu, SoCanOneThatWasMappedBeforeTheGpuFilledUp) {
   const size_t bytes = total / 50 / ranks;
   for (const size_t left : {total / 20, bytes / 2}) {
-    // The bound follows the free memory with a delay.
-    std::this_thread::sleep_for(std::chrono::milliseconds(500));
+    settle(world);  // the bound follows the free memory with a delay
     std::shared_ptr buffer = try_to_allocate(bytes);
     const uint64_t before = counted(world, counter_zero_copy_calls);
     use_four_times(buffer);
     EXPECT_GT(counted(world, counter_zero_copy_calls), before);
     const Memories ballast = fill_up(left);
     // Beyond 95%, the peers need a moment to notice.
-    if (left < bytes) std::this_thread::sleep_for(std::chrono::seconds(1));
+    if (left < bytes) settle(world);
     for (int round = 0; round < 8; ++round) {
       ASSERT_TRUE(allocate_again(buffer, bytes)) << left << " bytes left, round " << round;
       use_four_times(buffer);

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <list>
+#include <numeric>
 
 #include "tests/mpi/fixture.hpp"
 #include "tools/forms.hpp"
@@ -120,6 +121,33 @@ TEST_F(Scattered, ATypeMayJoinSeveralAllocations) {
       EXPECT_EQ(path("bcast"), !with_host_root ? "kernels" : rank == 0 ? "stock" : "staged");
     }
   }
+}
+
+// Each type has 1 MiB and the extent of one element, as when a matrix is cut into blocks. Packed
+// types with the same displacements would span more than the address space, from below zero.
+TEST_F(Scattered, DisplacementsMayBeFarLargerThanTheirPackedPieces) {
+  constexpr int kLength = 1 << 18;
+  constexpr int kFar = 1 << 30;
+  const Memory kind = rank == 0 ? Memory::device : Memory::host;
+  std::vector<int> values(size_t{2} * kLength * ranks);
+  std::iota(values.begin(), values.end(), 0);
+  const Array<int> all(values, kind);
+  const Array<int> mine(kLength, -1, kind);
+  MPI_Datatype every_other = MPI_DATATYPE_NULL;
+  MPI_Datatype block = MPI_DATATYPE_NULL;
+  MPI_Type_vector(kLength, 1, 2, MPI_INT, &every_other);
+  MPI_Type_create_resized(every_other, 0, sizeof(int), &block);
+  MPI_Type_commit(&block);
+  std::vector<int> displacements(ranks);
+  for (int i = 0; i < ranks; ++i) displacements[i] = 2 * kLength * i - kFar;
+  const uintptr_t origin = reinterpret_cast<uintptr_t>(all.data()) + sizeof(int) * kFar;
+  MPI_Scatterv(reinterpret_cast<void*>(origin), std::vector(ranks, 1).data(), displacements.data(),
+               block, mine.data(), kLength, MPI_INT, 0, world);
+  std::vector<int> expected(kLength);
+  for (int i = 0; i < kLength; ++i) expected[i] = 2 * (kLength * rank + i);
+  EXPECT_TRUE(mine.read() == expected);
+  EXPECT_EQ(path("scatterv"), rank == 0 ? "staged" : "stock");
+  for (MPI_Datatype* type : {&every_other, &block}) MPI_Type_free(type);
 }
 
 class StagedArithmetic : public MpiTest {

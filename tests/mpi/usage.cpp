@@ -44,18 +44,30 @@ int64_t own_share(MPI_Comm comm) {
   return segment_bytes();
 }
 
-int64_t total_after(std::chrono::seconds delay, MPI_Comm comm) {
+}  // namespace
+
+void settle(MPI_Comm comm) {
+  int rank = 0;
+  MPI_Comm_rank(comm, &rank);
+  for (int call = 0; call < 10; ++call) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(100 + rank));
+    int found = 0;
+    MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_SELF, &found, MPI_STATUS_IGNORE);
+  }
+}
+
+int64_t device_bytes(MPI_Comm comm) {
   MPI_Barrier(comm);
-  std::this_thread::sleep_for(delay);
   int64_t bytes = own_share(comm);
   MPI_Allreduce(MPI_IN_PLACE, &bytes, 1, MPI_INT64_T, MPI_SUM, comm);
   return bytes;
 }
 
-}  // namespace
-
-int64_t device_bytes(MPI_Comm comm) { return total_after({}, comm); }
-int64_t settled_device_bytes(MPI_Comm comm) { return total_after(std::chrono::seconds(1), comm); }
+int64_t settled_device_bytes(MPI_Comm comm) {
+  MPI_Barrier(comm);
+  settle(comm);
+  return device_bytes(comm);
+}
 
 int64_t open_descriptors() {
   return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/fd"));

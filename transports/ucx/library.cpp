@@ -78,12 +78,13 @@ const Ucx& ucx() {
   return table;
 }
 
-WithoutMemoryHooks::WithoutMemoryHooks() : lock_(hooks_mutex), needed_(!ucx_hears_of_unmapping()) {
-  if (needed_) ucx().ucm_set_external_event(UCM_EVENT_VM_UNMAPPED);
+WithoutMemoryHooks::WithoutMemoryHooks()
+    : ucx_(ucx()), lock_(hooks_mutex), needed_(!ucx_hears_of_unmapping()) {
+  if (needed_) ucx_.ucm_set_external_event(UCM_EVENT_VM_UNMAPPED);
 }
 
 WithoutMemoryHooks::~WithoutMemoryHooks() {
-  if (needed_) ucx().ucm_unset_external_event(UCM_EVENT_VM_UNMAPPED);
+  if (needed_) ucx_.ucm_unset_external_event(UCM_EVENT_VM_UNMAPPED);
 }
 
 }  // namespace gpucoll

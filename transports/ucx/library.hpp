@@ -72,6 +72,7 @@ class WithoutMemoryHooks {
   WithoutMemoryHooks& operator=(const WithoutMemoryHooks&) = delete;
 
  private:
+  const Ucx& ucx_;
   const std::lock_guard<std::mutex> lock_;  ///< since the setting is the process's
   const bool needed_;
 };

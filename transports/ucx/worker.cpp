@@ -22,6 +22,15 @@ void check(ucs_status_t status, const char* function) {
     throw Error(Error::Kind::system, function, " failed: ", ucx().ucs_status_string(status));
 }
 
+/// Whether the loaded UCX is version 1.`wanted` or later.
+bool is_at_least(unsigned wanted) {
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned release = 0;
+  ucx().ucp_get_version(&major, &minor, &release);
+  return major > 1 || minor >= wanted;
+}
+
 ucs_memory_type_t type_of(const Worker::Memory& memory) {
   return memory.on_gpu ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;
 }
@@ -164,8 +173,11 @@ class UcxWorker final : public Worker {
 
   /// With cuda_ipc alone, UCX claims CUDA memory and then cannot make a worker.
   [[nodiscard]] bool has_cuda() const override {
-    return resources(open_context(Role::data, {.with_cuda = true}).get()).find(" cuda_copy/") !=
-           std::string::npos;
+    if (!has_cuda_) {
+      const std::shared_ptr context = open_context(Role::data, {.with_cuda = true});
+      has_cuda_ = resources(context.get()).find(" cuda_copy/") != std::string::npos;
+    }
+    return *has_cuda_;
   }
 
   /// UCP does not say, but the NIC's memory domain lists what it can register.
@@ -213,6 +225,10 @@ class UcxWorker final : public Worker {
       // It would complain of those that UCX_TLS names.
       GPUCOLL_UCX(ucp_config_modify, config, "WARN_INVALID_CONFIG", "n");
     }
+    // A first send would allocate and free device memory as a test, and so wait for running
+    // kernels.
+    if (options.with_cuda && is_at_least(18))
+      GPUCOLL_UCX(ucp_config_modify, config, "RNDV_FRAG_MEM_TYPES", "host");
     if (role == Role::data_over_tcp) tune_tcp(config);
     if (role == Role::lifeline) {
       GPUCOLL_UCX(ucp_config_modify, config, "KEEPALIVE_INTERVAL", "inf");
@@ -245,12 +261,8 @@ class UcxWorker final : public Worker {
   /// Before 1.17, UCX takes a transport's setting only without the transport's prefix.
   static void modify(ucp_config_t* config, const char* prefix, const std::string& name,
                      const std::string& value) {
-    unsigned major = 0;
-    unsigned minor = 0;
-    unsigned release = 0;
-    ucx().ucp_get_version(&major, &minor, &release);
-    GPUCOLL_UCX(ucp_config_modify, config,
-                (major == 1 && minor < 17 ? name : prefix + name).c_str(), value.c_str());
+    GPUCOLL_UCX(ucp_config_modify, config, (is_at_least(17) ? prefix + name : name).c_str(),
+                value.c_str());
   }
 
   /// A callback may not make a connection, so messages wait until progress has returned.
@@ -343,6 +355,7 @@ class UcxWorker final : public Worker {
   std::list<std::pair<Bytes, Request>> outbox_;
   Bytes address_;
   mutable std::set<std::string> failures_;
+  mutable std::optional<bool> has_cuda_;  ///< kept, since asking waits for running kernels
   std::atomic<uint64_t> messages_ = 0;
   std::atomic<uint64_t> bytes_ = 0;
   std::atomic<uint64_t> receives_ = 0;

@@ -103,12 +103,19 @@ bool Endpoint::serves(const Allocation& home) {
 
 void Endpoint::retire() const { card_.gone.store(true, std::memory_order_relaxed); }
 
+void Endpoint::reclaim() {
+  if (!device_->has_unreclaimed()) return;
+  if (stands_by()) dismiss();
+  device_->reclaim();
+}
+
 void Endpoint::tidy() {
   constexpr int kIdleTidies = 4;
   imports_.sweep();
   if (!device_->alive()) return retire();
   if (broken()) return;
   pool_.trim(kIdleTidies);
+  device_->finish_frees();
   exports_.keep_within_bound(*device_, sharers_);
 
   sharers_ = 1;

@@ -72,6 +72,8 @@ class Endpoint {
   [[nodiscard]] bool broken() const { return card_.broken.load(std::memory_order_relaxed); }
   /// Gives up what is no longer needed.
   void tidy();
+  /// See `Device::reclaim`.
+  void reclaim();
 
   /// That of the teams which share theirs.
   std::weak_ptr<Rig> shared_rig;

@@ -94,6 +94,14 @@ void Engine::wait_for(const std::function<bool()>& done) { wait_until(done); }
 int Engine::call(const std::shared_ptr<Team>& team, const gpucoll_args& args, void** handle) {
   if (args.form == GPUCOLL_BLOCKING && (team->inside_stock || Collnet::serving()))
     return process_.services.comm.stock(team->handle(), &args, nullptr);
+  const int error = call_in_step(team, args, handle);
+  reclaim_if_due();
+  return error;
+}
+
+/// A call that fails before it has a number takes one all the same.
+int Engine::call_in_step(const std::shared_ptr<Team>& team, const gpucoll_args& args,
+                         void** handle) {
   Lane& lane = team->lane(args);
   if (team->size() == 1 || args.collective == coll_reduce_local)
     return take(team, lane, args, handle);
@@ -271,6 +279,7 @@ void Engine::destroy(Request* request) {
 }
 
 int Engine::progress() {
+  reclaim_if_due();
   if (pending_requests_.load(std::memory_order_relaxed) == 0) return 0;
   // Starting a stock component may run progress again.
   if (polling_.exchange(true, std::memory_order_acquire)) return 0;
@@ -350,14 +359,24 @@ std::optional<int> Engine::arm() {
 }
 
 void Engine::tidy() {
+  const std::lock_guard lock(process_.mutex);
   try {
-    std::unique_lock lock(process_.mutex);
     place_helper();
-    const std::vector endpoints = process_.tidy();
-    lock.unlock();
-    for (const std::shared_ptr<Endpoint>& endpoint : endpoints) endpoint->device().reclaim();
+    reclaim_due_.store(process_.tidy(), std::memory_order_relaxed);
   } catch (const std::exception&) {
     // The driver is shutting down or a context is broken. The next call, if any, reports it.
+  }
+}
+
+void Engine::reclaim_if_due() {
+  if (!reclaim_due_.load(std::memory_order_relaxed)) return;
+  const std::lock_guard lock(process_.mutex);
+  // A pending call would soon keep the GPU busy, and must not be held up.
+  if (!operations_.empty() || !reclaim_due_.exchange(false, std::memory_order_relaxed)) return;
+  try {
+    process_.reclaim();
+  } catch (const std::exception&) {
+    // As in `tidy`.
   }
 }
 

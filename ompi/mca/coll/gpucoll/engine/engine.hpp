@@ -24,6 +24,9 @@ class Engine {
   void destroy(Request* request);
   /// Open MPI's progress callback.
   int progress();
+  /// Releases memory that the helper thread has found to be unused. It needs a thread of the
+  /// application's, without the mutex.
+  void reclaim_if_due();
 
   /// Is called, with the process's mutex and on any thread, until it returns true.
   using Chore = std::function<bool()>;
@@ -32,6 +35,7 @@ class Engine {
   void wait_for(const std::function<bool()>& done);
 
  private:
+  int call_in_step(const std::shared_ptr<Team>& team, const gpucoll_args& args, void** handle);
   int take(const std::shared_ptr<Team>& team, Lane& lane, const gpucoll_args& args, void** handle);
   bool all_ranks_see(Team& team, const Lane& lane, const Call& call);
   int run_blocking(Team& team, Lane& lane, const Call& call);
@@ -65,6 +69,7 @@ class Engine {
   uint64_t seen_activity_ = 0;
 
   std::atomic<size_t> pending_requests_ = 0;  ///< changed under the mutex
+  std::atomic<bool> reclaim_due_ = false;
   std::atomic<bool> polling_ = false;
   std::vector<Request*> polled_;  ///< belongs to whoever set `polling_`
   std::optional<Helper> helper_;

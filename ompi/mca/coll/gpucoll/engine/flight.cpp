@@ -455,7 +455,16 @@ bool Flight::run() {
   }
   if (!marker_passed()) return false;
   phase_ = Phase::done;
+  if (form_ == GPUCOLL_NONBLOCKING) release_memory();
   return true;
+}
+
+/// The application may leave a finished request alone for long, and may have very many.
+void Flight::release_memory() {
+  input_ = output_ = Buffer({}, false);
+  leases_ = {};
+  executable_.mappings.clear();
+  executable_.scratch = executable_.spill = nullptr;
 }
 
 /// A peer may give up after its vote. Its notice comes before its application can touch them.

@@ -101,6 +101,7 @@ class Flight {
   bool visitors_finished();
   void release_queue();
   void finish_kernel();
+  void release_memory();
   [[nodiscard]] Stream stream() const;
 
   Process& process_;

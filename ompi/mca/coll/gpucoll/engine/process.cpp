@@ -197,10 +197,16 @@ void Process::warn_of_missing_kernels(const Error& cause) {
                            "much slower."));
 }
 
-void Process::load_kernels(Endpoint& endpoint) {
+void Process::load_kernels(Endpoint& endpoint) const {
   if (endpoint.has_kernels()) return;
   const LoadingWatch watch(board.own(), job.rank, settings.warn_after);
   endpoint.load_kernels();
+  try {
+    // UCX's set-up for CUDA waits for running kernels too, so it shares this one wait.
+    if (network) endpoint.proxy(*network);
+  } catch (const Error&) {
+    // The first call across nodes tries again, and reports it.
+  }
 }
 
 bool Process::try_to_load_kernels(Endpoint& endpoint) {
@@ -221,19 +227,27 @@ void Process::condemn(const std::shared_ptr<Endpoint>& endpoint) {
   condemned_.push_back(endpoint);
 }
 
-std::vector<std::shared_ptr<Endpoint>> Process::tidy() {
+bool Process::tidy() {
   sentries.look();
   if (exports_) exports_->sweep();
+  for (const std::shared_ptr<Endpoint>& endpoint : condemned_) endpoint->tidy();
+  bool has_work = !condemned_.empty();
+  for (const auto& [context, endpoint] : endpoints_) {
+    endpoint->tidy();
+    has_work = has_work || endpoint->device().has_unreclaimed();
+  }
+  return has_work;
+}
+
+void Process::reclaim() {
+  for (const auto& [context, endpoint] : endpoints_) endpoint->reclaim();
   std::erase_if(condemned_, [&](const std::shared_ptr<Endpoint>& endpoint) {
+    endpoint->reclaim();
     if (endpoint.use_count() > 1 || !endpoint->device().is_idle()) return false;
     endpoint->retire();
     exports_->forget(endpoint->device());
     return true;
   });
-  std::vector all = condemned_;
-  for (const auto& [context, endpoint] : endpoints_) all.push_back(endpoint);
-  for (const std::shared_ptr<Endpoint>& endpoint : all) endpoint->tidy();
-  return all;
 }
 
 }  // namespace gpucoll

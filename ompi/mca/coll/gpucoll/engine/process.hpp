@@ -57,15 +57,18 @@ class Process {
   /// The same, with a warning and null in place of an exception.
   std::shared_ptr<Endpoint> try_endpoint(const Allocation& home);
   /// Loads an endpoint's kernels unless they are loaded, and reports it if that stalls.
-  void load_kernels(Endpoint& endpoint);
+  void load_kernels(Endpoint& endpoint) const;
   /// The same, with a warning and no in place of an exception.
   bool try_to_load_kernels(Endpoint& endpoint);
   /// Has later calls make a new one, with new links.
   void condemn(const std::shared_ptr<Endpoint>& endpoint);
   const Topology& topology();
   Exports& exports() { return *exports_; }
-  /// Gives up what is no longer needed, and returns the endpoints, whose devices may reclaim it.
-  std::vector<std::shared_ptr<Endpoint>> tidy();
+  /// Gives up what is no longer needed. Returns whether `reclaim` has work.
+  bool tidy();
+  /// Releases what could not be released without waiting, if the GPU is idle now. It needs a thread
+  /// of the application's: see `Device::reclaim`.
+  void reclaim();
 
   /// Says what has not been said about that subject, by this process.
   void say_once(const std::string& subject, const std::string& message);

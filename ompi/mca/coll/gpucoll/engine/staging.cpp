@@ -7,8 +7,6 @@
 namespace gpucoll {
 namespace {
 
-/// A buffer that spans more addresses than this gets a packed mirror.
-constexpr uint64_t kWidestMirror = uint64_t{1} << 36;
 /// A mirror keeps its buffer's alignment up to this.
 constexpr uint64_t kAlignment = 256;
 
@@ -44,14 +42,18 @@ Staging::Staging(Process& process, const Call& call, Stream stream, bool on_ever
   };
   const bool sends_from_device = call.send().home.on_device();
   const bool receives_on_device = call.recv().home.on_device();
-  const auto pack_if_wide = [&](gpucoll_side& given, const Call::Side& side) {
-    const Range range = call.range(side);
-    if (args_.op == nullptr && side.home.on_device() && range.end - range.begin > kWidestMirror)
+  const auto pack_if_gapped = [&](gpucoll_side& given, const Call::Side& side,
+                                  std::span<const Piece> pieces) {
+    const bool gapped = given.displacements != nullptr || given.wide_displacements != nullptr ||
+                        !std::ranges::all_of(pieces, &Piece::contiguous);
+    if (args_.op == nullptr && side.home.on_device() && gapped)
       packed_types_.emplace_back(process.services, given, side.pieces);
   };
-  if (!call.in_place()) pack_if_wide(args_.send, call.send());
   // The root of a Bcast has only an input, which lies in the receive arguments.
-  pack_if_wide(args_.recv, call.in_place() && call.recv().pieces == 0 ? call.send() : call.recv());
+  const bool only_input = call.in_place() && call.recv().pieces == 0;
+  if (!call.in_place()) pack_if_gapped(args_.send, call.send(), inputs_);
+  pack_if_gapped(args_.recv, only_input ? call.send() : call.recv(),
+                 only_input ? inputs_ : outputs_);
 
   const Call mirrored(process.services, process.catalogue, nullptr, call.shape(), args_);
   const Range sent = mirrored.range(mirrored.send());

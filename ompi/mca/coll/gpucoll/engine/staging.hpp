@@ -1,7 +1,8 @@
 // Staging: runs a call with device buffers on a stock component, which sees only host memory.
 //
-// A device buffer gets a mirror with the same layout, so counts, displacements and datatypes stay
-// as they are, and peers with host buffers need not know. A mirror's gaps take no memory.
+// A device buffer gets a mirror in host memory, which the same counts describe, so peers with host
+// buffers need not know. The mirror of a reduction keeps the datatype's layout, since the operation
+// expects it, and its gaps take no memory. Any other mirror is packed.
 //
 // A stock component cannot scale. So for an operation that does, host buffers get mirrors too,
 // which are scaled before or after a plain sum, or widened for an average of floats.

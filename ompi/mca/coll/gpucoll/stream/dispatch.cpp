@@ -134,6 +134,7 @@ void await_meeting(Engine& engine, Meeting& meeting) {
 }
 
 void dispatch(Engine& engine, std::span<const Order> orders) {
+  engine.reclaim_if_due();
   const std::vector<Batch> batches = sort_out(engine, orders);
   // Nothing runs unless all can.
   std::vector<std::vector<Launch>> launches;
