@@ -124,9 +124,10 @@ TEST_F(Matching, AConnectedGraphComesToRunOnKernels) {
 using IdlePeer = Matching;
 
 // It needs two nodes of three ranks without peer access. Rank 0 expects a block from rank 2, which
-// has nothing to send or receive. Open MPI 4.1 forgives that.
+// has nothing to send or receive. Open MPI forgives that up to 4.1.5.
 TEST_F(IdlePeer, MayBeExpectedToSend) {
-  if (OMPI_MAJOR_VERSION > 4) GTEST_SKIP() << "this Open MPI waits for that block on the host too";
+  if (OMPI_MAJOR_VERSION > 4 || OMPI_RELEASE_VERSION > 5)
+    GTEST_SKIP() << "this Open MPI waits for that block on the host too";
   ASSERT_EQ(ranks, 6);
   expect_allreduce(world);
   std::vector<int> sent(ranks);
