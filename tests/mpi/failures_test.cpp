@@ -193,20 +193,25 @@ TEST_F(Failures, AFreedBufferFailsOnAllRanksAndKeepsLaterCallsInStep) {
 }
 
 #ifdef GPUCOLL_WITH_CUDA
-using CudaFailures = Failures;
+class CudaFailures : public Failures {
+ protected:
+  /// The late rank has voted, so its peers' kernels have filled their FIFOs and are waiting.
+  void time_out_and_go_on(double timeout, int late_milliseconds) {
+    settings().timeout = rank == 0 ? 0 : timeout;
+    if (rank == 0) gpu::launch_slow_fill(buffer.data(), own, late_milliseconds);
+    sum_up();
+    EXPECT_EQ(error, MPI_ERR_OTHER);
+    settings().timeout = 0;
+    EXPECT_EQ(cudaDeviceSynchronize(), cudaSuccess);
+    MPI_Barrier(MPI_COMM_WORLD);
+    expect_allreduce(world, kCount);
+  }
+};
 
-// The late rank has voted, so its peers' kernels have filled their FIFOs and are waiting.
 TEST_F(CudaFailures, ATimeoutEndsWaitingKernelsAndTheGpuGoesOn) {
   settings().algorithm = GPUCOLL_ALGORITHM_RING;
   expect_allreduce(world, kCount);
-  settings().timeout = rank == 0 ? 0 : 1;
-  if (rank == 0) gpu::launch_slow_fill(buffer.data(), own, 1700);
-  sum_up();
-  EXPECT_EQ(error, MPI_ERR_OTHER);
-  settings().timeout = 0;
-  EXPECT_EQ(cudaDeviceSynchronize(), cudaSuccess);
-  MPI_Barrier(MPI_COMM_WORLD);
-  expect_allreduce(world, kCount);
+  time_out_and_go_on(1, 1700);
 }
 
 // Each failure spoils links of about 20 MiB on every rank.
@@ -215,16 +220,7 @@ TEST_F(CudaFailures, SpoiledLinksAreFreed) {
   settings().zero_copy = false;
   expect_allreduce(world, kCount);
   const int64_t before = settled_device_bytes(world);
-  for (int failure = 0; failure < 3; ++failure) {
-    settings().timeout = rank == 0 ? 0 : 0.2;
-    if (rank == 0) gpu::launch_slow_fill(buffer.data(), own, 700);
-    sum_up();
-    EXPECT_EQ(error, MPI_ERR_OTHER);
-    settings().timeout = 0;
-    EXPECT_EQ(cudaDeviceSynchronize(), cudaSuccess);
-    MPI_Barrier(MPI_COMM_WORLD);
-    expect_allreduce(world, kCount);
-  }
+  for (int failure = 0; failure < 3; ++failure) time_out_and_go_on(0.2, 700);
   EXPECT_LT((settled_device_bytes(world) - before) / ranks, 16 << 20);
 }
 #endif

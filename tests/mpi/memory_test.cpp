@@ -59,6 +59,11 @@ TEST_F(Memories, SendAndReceiveBuffersMayDiffer) {
 
 TEST_F(Memories, AReusedBufferBecomesZeroCopy) { EXPECT_GE(count_zero_copies(), 2); }
 
+TEST_F(Memories, TheSettingTurnsOffZeroCopy) {
+  settings().zero_copy = false;
+  EXPECT_EQ(count_zero_copies(), 0);
+}
+
 TEST_F(Memories, ABufferAtAnOldAddressHasNewData) {
   expect_allreduce(world, kMiB);
   const int64_t before = settled_device_bytes(world);
