@@ -13,7 +13,7 @@ inline thread_local bool is_own_thread = false;
 
 /// `name` is what debuggers and `top` show.
 template <class Body>
-std::thread start_thread(const char* name, Body body) try {
+std::thread start_thread(const char* name, const Body& body) try {
   std::thread thread([body] {
     is_own_thread = true;
     body();

@@ -60,6 +60,9 @@ TEST_F(Memories, SendAndReceiveBuffersMayDiffer) {
 TEST_F(Memories, AReusedBufferBecomesZeroCopy) { EXPECT_GE(count_zero_copies(), 2); }
 
 TEST_F(Memories, TheSettingTurnsOffZeroCopy) {
+  // Ranks that take turns on a GPU would map gpucoll's own copies instead, which also counts.
+  settings().gpu_sharing = GPUCOLL_SHARING_CONCURRENT;
+  EXPECT_GE(count_zero_copies(), 2);
   settings().zero_copy = false;
   EXPECT_EQ(count_zero_copies(), 0);
 }
