@@ -31,19 +31,19 @@ tests_unit_tests_CPPFLAGS = $(test_cppflags) $(source_cppflags)
 tests_unit_tests_LDFLAGS = -no-install
 tests_unit_tests_LDADD = libgpucoll-engine.la -lgtest
 tests_unit_tests_SOURCES = \
-  tests/unit/adversarial_machine.hpp tests/unit/call_test.cpp tests/unit/peers_test.cpp \
-  tests/unit/pace_test.cpp tests/unit/schedule.cpp tests/unit/schedule.hpp \
+  tests/unit/harness/adversarial_machine.hpp tests/unit/call_test.cpp tests/unit/peers_test.cpp \
+  tests/unit/persistent_kernel_policy_test.cpp tests/unit/harness/schedule.cpp tests/unit/harness/schedule.hpp \
   tests/unit/node_route_test.cpp tests/unit/exports_test.cpp \
   tests/unit/arithmetic_test.cpp \
-  tests/unit/cost_test.cpp tests/unit/sprint_test.cpp tests/unit/standby_test.cpp \
-  tests/unit/visibility.cpp tests/unit/visibility.hpp \
-  tests/unit/adversary.cpp tests/unit/adversary.hpp tests/unit/checker.cpp tests/unit/checker.hpp \
+  tests/unit/cost_test.cpp tests/unit/zero_copy_static_test.cpp tests/unit/persistent_kernel_test.cpp \
+  tests/unit/harness/visibility.cpp tests/unit/harness/visibility.hpp \
+  tests/unit/harness/adversary.cpp tests/unit/harness/adversary.hpp tests/unit/harness/checker.cpp tests/unit/harness/checker.hpp \
   tests/unit/cluster_plans_test.cpp tests/unit/executor_test.cpp \
-  tests/unit/dropped_stream_test.cpp tests/unit/limits_test.cpp tests/unit/main.cpp \
-  tests/unit/multicast_test.cpp tests/unit/plans_test.cpp tests/unit/problem.cpp \
-  tests/unit/problem.hpp tests/unit/rules_test.cpp tests/unit/run_queue_test.cpp \
+  tests/unit/dropped_queue_test.cpp tests/unit/limits_test.cpp tests/unit/main.cpp \
+  tests/unit/multicast_test.cpp tests/unit/plans_test.cpp tests/unit/harness/problem.cpp \
+  tests/unit/harness/problem.hpp tests/unit/rules_test.cpp tests/unit/run_queue_test.cpp \
   tests/unit/parameters_test.cpp \
-  tests/unit/strict_driver.cpp tests/unit/strict_driver.hpp tests/unit/topology_test.cpp
+  tests/unit/harness/strict_driver.cpp tests/unit/harness/strict_driver.hpp tests/unit/topology_test.cpp
 
 tests_mpi_tests_CPPFLAGS = $(test_cppflags)
 tests_mpi_tests_LDFLAGS = -no-install
@@ -51,13 +51,13 @@ tests_mpi_tests_LDADD = $(test_kernels) $(test_libs) -lgtest
 tests_mpi_tests_DEPENDENCIES = $(test_kernels) tests/libsupport.la libgpucoll.la
 tests_mpi_tests_SOURCES = \
   tests/mpi/cluster_test.cpp tests/mpi/collectives_test.cpp tests/mpi/communicators_test.cpp \
-  tests/mpi/conveyor_test.cpp tests/mpi/backlog_test.cpp tests/mpi/coexistence_test.cpp \
+  tests/mpi/pipelined_test.cpp tests/mpi/backlog_test.cpp tests/mpi/coexistence_test.cpp \
   tests/mpi/full_gpu_test.cpp tests/mpi/matching_test.cpp tests/mpi/staging_test.cpp \
   tests/mpi/averages_test.cpp tests/mpi/minmax_test.cpp tests/mpi/precision_fixture.hpp \
   tests/mpi/cuda_test.cpp tests/mpi/fixture.hpp tests/mpi/footprint_test.cpp tests/mpi/main.cpp \
   tests/mpi/memory_test.cpp tests/mpi/nvls_test.cpp tests/mpi/requests_test.cpp \
-  tests/mpi/failures_test.cpp tests/mpi/soak_test.cpp tests/mpi/standby_test.cpp \
-  tests/mpi/graphs_test.cpp tests/mpi/precision_test.cpp tests/mpi/preferences_test.cpp \
+  tests/mpi/failures_test.cpp tests/mpi/soak_test.cpp tests/mpi/persistent_kernel_test.cpp \
+  tests/mpi/graphs_test.cpp tests/mpi/precision_test.cpp tests/mpi/info_keys_test.cpp \
   tests/mpi/random_streams_test.cpp tests/mpi/stream_fixture.hpp tests/mpi/streams_test.cpp \
   tests/mpi/routes_test.cpp tests/mpi/usage.cpp tests/mpi/usage.hpp
 if WITH_CUDA

@@ -1,7 +1,7 @@
 // A transport makes memory that this rank's kernels poll and a peer's kernels write.
 #pragma once
 
-#include "kernels/device.hpp"
+#include "backends/device.hpp"
 
 namespace gpucoll {
 

@@ -5,7 +5,7 @@
 #include <cuda/atomic>
 
 #include "kernels/layout/transfer.hpp"
-#include "kernels/plan/program.hpp"
+#include "kernels/program/program.hpp"
 
 namespace gpucoll {
 

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "kernels/cuda/machine.cuh"
-#include "kernels/plan/window.hpp"
+#include "kernels/program/nvls_buffer.hpp"
 
 #if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1202
 #define GPUCOLL_MULTIMEM(...) asm volatile(__VA_ARGS__)

@@ -1,7 +1,7 @@
 // How a block waits for a peer, and how it leaves.
 #pragma once
 
-#include "kernels/plan/program.hpp"
+#include "kernels/program/program.hpp"
 
 namespace gpucoll {
 

@@ -1,10 +1,10 @@
 // One block of a program, where the choice of protocol is not made by the choice of kernel.
 #pragma once
 
-#include "kernels/executor/brigade.hpp"
-#include "kernels/executor/burst.hpp"
 #include "kernels/executor/executor.hpp"
-#include "kernels/executor/sprint.hpp"
+#include "kernels/executor/ll_direct.hpp"
+#include "kernels/executor/ll_ring.hpp"
+#include "kernels/executor/zero_copy_static.hpp"
 #include "kernels/protocol/ll128.hpp"
 #include "kernels/protocol/simple.hpp"
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "kernels/executor/await.hpp"
-#include "kernels/executor/conveyor.hpp"
+#include "kernels/executor/zero_copy_pipelined.hpp"
 #include "kernels/protocol/chunk.hpp"
 
 namespace gpucoll {

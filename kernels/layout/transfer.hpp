@@ -1,7 +1,7 @@
 // A transfer: a copy between a datatype's layout in memory and its packed form.
 #pragma once
 
-#include "kernels/plan/base.hpp"
+#include "kernels/program/base.hpp"
 
 namespace gpucoll {
 

@@ -11,7 +11,7 @@
 
 #include <cstring>
 
-#include "kernels/plan/base.hpp"
+#include "kernels/program/base.hpp"
 
 namespace gpucoll {
 

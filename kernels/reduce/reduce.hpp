@@ -7,7 +7,7 @@
 
 #include <cstring>
 
-#include "kernels/plan/program.hpp"
+#include "kernels/program/program.hpp"
 #include "kernels/reduce/order.hpp"
 
 namespace gpucoll {

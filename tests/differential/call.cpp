@@ -3,7 +3,7 @@
 #include <array>
 #include <numeric>
 
-#include "kernels/error.hpp"
+#include "util/error.hpp"
 
 namespace gpucoll::test {
 namespace {

@@ -7,11 +7,11 @@
 #include <map>
 #include <numeric>
 
-#include "kernels/descriptor.hpp"
-#include "kernels/error.hpp"
 #include "tests/differential/types.hpp"
 #include "tests/support/memory.hpp"
 #include "tools/forms.hpp"
+#include "util/descriptor.hpp"
+#include "util/error.hpp"
 
 namespace gpucoll::test {
 namespace {

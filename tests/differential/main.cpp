@@ -6,11 +6,11 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
-#include "kernels/error.hpp"
 #include "tests/differential/trial.hpp"
 #include "tests/support/gpu.hpp"
 #include "tests/support/memory.hpp"
 #include "tests/support/probe.hpp"
+#include "util/error.hpp"
 
 namespace gpucoll::test {
 namespace {

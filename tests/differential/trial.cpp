@@ -3,11 +3,11 @@
 #include <cstring>
 #include <iostream>
 
-#include "kernels/error.hpp"
 #include "tests/differential/call.hpp"
 #include "tests/support/gpu.hpp"
 #include "tests/support/memory.hpp"
 #include "tests/support/probe.hpp"
+#include "util/error.hpp"
 
 namespace gpucoll::test {
 namespace {

@@ -10,13 +10,13 @@
 #include <mutex>
 #include <utility>
 
-#include "kernels/cpu/cpu.hpp"
-#include "kernels/cpu/grid.hpp"
-#include "kernels/error.hpp"
-#include "kernels/plan/occupation.hpp"
+#include "backends/cpu/cpu.hpp"
+#include "backends/cpu/grid.hpp"
+#include "kernels/program/occupation.hpp"
 #include "tests/faults/device_memory.hpp"
 #include "tests/faults/injector.hpp"
 #include "tests/faults/pretence.hpp"
+#include "util/error.hpp"
 
 using namespace gpucoll;
 namespace memory = test::device_memory;

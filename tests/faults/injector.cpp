@@ -10,8 +10,8 @@
 #include <mutex>
 #include <span>
 
-#include "kernels/error.hpp"
-#include "kernels/hash.hpp"
+#include "util/error.hpp"
+#include "util/hash.hpp"
 
 namespace gpucoll::test {
 namespace {

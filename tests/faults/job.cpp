@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "include/gpucoll.h"
-#include "kernels/error.hpp"
 #include "tests/faults/pretence.hpp"
 #include "tools/forms.hpp"
+#include "util/error.hpp"
 
 namespace {
 

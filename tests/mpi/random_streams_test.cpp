@@ -1,8 +1,8 @@
 // Seeded random stream calls, alone and in groups, against the stock component on host memory.
 
+#include "core/tuning/override.hpp"
 #include "tests/mpi/stream_fixture.hpp"
 #include "tests/support/draw.hpp"
-#include "tuning/wish.hpp"
 
 namespace gpucoll::test {
 namespace {

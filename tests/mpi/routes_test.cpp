@@ -2,8 +2,8 @@
 
 #include <numeric>
 
+#include "core/tuning/override.hpp"
 #include "tests/mpi/fixture.hpp"
-#include "tuning/wish.hpp"
 
 namespace gpucoll::test {
 namespace {

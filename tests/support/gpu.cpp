@@ -6,7 +6,7 @@
 
 #include <atomic>
 
-#include "kernels/plan/base.hpp"
+#include "kernels/program/base.hpp"
 
 namespace gpucoll::test::gpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "kernels/cpu/guarded.hpp"
+#include "backends/cpu/guarded.hpp"
 #include "tests/support/gpu.hpp"
 #include "tests/support/probe.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "engine/engine.hpp"
+#include "core/mpi/engine.hpp"
 
 namespace gpucoll::test {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "engine/bridge.h"
-#include "engine/statistics.hpp"
+#include "core/call/services.h"
+#include "core/context/statistics.hpp"
 
 namespace gpucoll::test {
 

@@ -6,7 +6,7 @@
 
 #include <fstream>
 
-#include "kernels/error.hpp"
+#include "util/error.hpp"
 
 namespace gpucoll::test {
 

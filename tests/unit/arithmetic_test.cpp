@@ -1,16 +1,16 @@
 // Averages over more ranks than a job can have here, and the keys that stand for floats in a
 // minimum or maximum.
 
-#include "kernels/cpu/arithmetic.hpp"
+#include "backends/cpu/arithmetic.hpp"
 
 #include <gtest/gtest.h>
 
 #include <bit>
 #include <functional>
 
-#include "algorithms/algorithms.hpp"
-#include "kernels/cpu/wide_mean.hpp"
-#include "kernels/plan/weights.hpp"
+#include "backends/cpu/wide_mean.hpp"
+#include "core/algorithms/algorithms.hpp"
+#include "core/lower/weights.hpp"
 #include "kernels/reduce/switch_mean.hpp"
 #include "tests/support/draw.hpp"
 

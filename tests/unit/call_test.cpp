@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "engine/kept_args.hpp"
+#include "core/mpi/kept_args.hpp"
 
 namespace gpucoll::test {
 namespace {

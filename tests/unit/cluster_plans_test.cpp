@@ -5,10 +5,10 @@
 #include <chrono>
 #include <set>
 
-#include "engine/roster.hpp"
-#include "tests/unit/checker.hpp"
+#include "core/context/node_map.hpp"
+#include "core/tuning/choice.hpp"
+#include "tests/unit/harness/checker.hpp"
 #include "transports/ucx/proxy.hpp"
-#include "tuning/choice.hpp"
 
 namespace gpucoll::test {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <gtest/gtest.h>
 
-#include "engine/roster.hpp"
-#include "tuning/choice.hpp"
+#include "core/context/node_map.hpp"
+#include "core/tuning/choice.hpp"
 
 namespace gpucoll::test {
 namespace {

@@ -6,7 +6,7 @@
 #include <fstream>
 #include <regex>
 
-#include "tests/unit/schedule.hpp"
+#include "tests/unit/harness/schedule.hpp"
 
 namespace gpucoll::test {
 namespace {

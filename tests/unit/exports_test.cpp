@@ -2,9 +2,9 @@
 
 #include <gtest/gtest.h>
 
-#include "engine/board.hpp"
-#include "engine/mappings.hpp"
-#include "kernels/cpu/cpu.hpp"
+#include "backends/cpu/cpu.hpp"
+#include "core/context/mappings.hpp"
+#include "core/control/shm_control.hpp"
 
 namespace gpucoll::test {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <gtest/gtest.h>
 
-#include "engine/board.hpp"
-#include "engine/datatype.hpp"
+#include "core/call/datatype.hpp"
+#include "core/control/shm_control.hpp"
 
 namespace gpucoll::test {
 namespace {

@@ -8,10 +8,10 @@
 #include <numeric>
 #include <set>
 
-#include "kernels/cpu/cpu.hpp"
+#include "backends/cpu/cpu.hpp"
 #include "tests/support/draw.hpp"
-#include "tests/unit/strict_driver.hpp"
-#include "transports/nvls/courier.hpp"
+#include "tests/unit/harness/strict_driver.hpp"
+#include "transports/nvls/fd_socket.hpp"
 #include "transports/nvls/group.hpp"
 
 namespace gpucoll::test {

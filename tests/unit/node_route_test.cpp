@@ -2,8 +2,8 @@
 
 #include <gtest/gtest.h>
 
-#include "tests/unit/problem.hpp"
-#include "tuning/route.hpp"
+#include "core/tuning/route.hpp"
+#include "tests/unit/harness/problem.hpp"
 
 namespace gpucoll::test {
 namespace {

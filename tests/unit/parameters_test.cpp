@@ -1,13 +1,13 @@
 // What the values of parameters mean, however they are typed.
 
-#include "tuning/parameters.h"
+#include "core/tuning/parameters.h"
 
 #include <gtest/gtest.h>
 
 #include <cctype>
 
-#include "kernels/error.hpp"
 #include "tests/support/draw.hpp"
+#include "util/error.hpp"
 
 namespace gpucoll::test {
 namespace {

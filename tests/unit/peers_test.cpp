@@ -2,10 +2,10 @@
 
 #include <gtest/gtest.h>
 
-#include "engine/board.hpp"
-#include "engine/mappings.hpp"
-#include "engine/watch.hpp"
-#include "kernels/cpu/cpu.hpp"
+#include "backends/cpu/cpu.hpp"
+#include "core/agree/watchdog.hpp"
+#include "core/context/mappings.hpp"
+#include "core/control/shm_control.hpp"
 #include "transports/ucx/network.hpp"
 
 namespace gpucoll::test {

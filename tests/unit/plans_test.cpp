@@ -2,9 +2,9 @@
 
 #include <gtest/gtest.h>
 
-#include "algorithms/algorithms.hpp"
-#include "kernels/plan/program.hpp"
-#include "tests/unit/checker.hpp"
+#include "core/algorithms/algorithms.hpp"
+#include "kernels/program/program.hpp"
+#include "tests/unit/harness/checker.hpp"
 
 namespace gpucoll::test {
 namespace {

@@ -1,6 +1,6 @@
 // Tuning files, and which wish holds for a call.
 
-#include "tuning/rules.hpp"
+#include "core/tuning/rules.hpp"
 
 #include "tests/support/draw.hpp"
 #include "tests/support/scratch_file.hpp"

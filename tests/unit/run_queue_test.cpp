@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "engine/run_queue.hpp"
+#include "core/context/run_queue.hpp"
 #include "tests/support/draw.hpp"
 
 namespace gpucoll::test {

@@ -10,11 +10,11 @@
 #include <fstream>
 #include <thread>
 
-#include "kernels/error.hpp"
 #include "tests/support/draw.hpp"
 #include "tests/support/scratch_file.hpp"
 #include "transports/topology/locality.hpp"
 #include "transports/ucx/slots.hpp"
+#include "util/error.hpp"
 
 namespace gpucoll::test {
 namespace {

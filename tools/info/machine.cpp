@@ -1,6 +1,6 @@
 #include "tools/info/machine.hpp"
 
-#include "kernels/cuda/cuda.hpp"
+#include "backends/cuda/cuda.hpp"
 #include "tools/perf/gpu.hpp"
 #include "transports/topology/rates.hpp"
 

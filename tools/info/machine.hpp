@@ -1,7 +1,7 @@
 // The node that gpucoll-info speaks of: this one, or one from a topology file.
 #pragma once
 
-#include "engine/roster.hpp"
+#include "core/context/node_map.hpp"
 
 namespace gpucoll::info {
 

@@ -1,8 +1,8 @@
 #include "tools/info/options.hpp"
 
-#include "kernels/error.hpp"
+#include "core/tuning/parameters.h"
 #include "tools/sizes.hpp"
-#include "tuning/parameters.h"
+#include "util/error.hpp"
 
 namespace gpucoll::info {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "tuning/wish.hpp"
+#include "core/tuning/override.hpp"
 
 namespace gpucoll::info {
 

@@ -3,10 +3,10 @@
 #include <cinttypes>
 #include <utility>
 
+#include "core/tuning/choice.hpp"
+#include "core/tuning/cost.hpp"
+#include "core/tuning/rules.hpp"
 #include "tools/perf/collectives.hpp"
-#include "tuning/choice.hpp"
-#include "tuning/cost.hpp"
-#include "tuning/rules.hpp"
 
 namespace gpucoll::info {
 namespace {

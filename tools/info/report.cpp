@@ -2,7 +2,7 @@
 
 #include <iostream>
 
-#include "kernels/error.hpp"
+#include "util/error.hpp"
 
 namespace gpucoll::info {
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <set>
 
-#include "engine/console.hpp"
+#include "core/api/tool_hooks.hpp"
 #include "tools/info/findings.hpp"
 #include "tools/info/report.hpp"
 #include "tools/job.hpp"

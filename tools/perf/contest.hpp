@@ -1,7 +1,7 @@
 // Finds the quickest route for one collective, size after size.
 #pragma once
 
-#include "engine/console.hpp"
+#include "core/api/tool_hooks.hpp"
 #include "tools/perf/workload.hpp"
 
 namespace gpucoll::perf {

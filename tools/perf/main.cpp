@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "include/gpucoll.h"
-#include "kernels/error.hpp"
 #include "tools/job.hpp"
 #include "tools/perf/gpu.hpp"
 #include "tools/perf/nccl.hpp"
@@ -13,6 +12,7 @@
 #include "tools/perf/timing.hpp"
 #include "tools/perf/tune.hpp"
 #include "tools/perf/workload.hpp"
+#include "util/error.hpp"
 
 namespace gpucoll::perf {
 namespace {

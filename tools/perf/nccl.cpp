@@ -6,7 +6,7 @@
 #include <array>
 #include <filesystem>
 
-#include "kernels/error.hpp"
+#include "util/error.hpp"
 
 namespace gpucoll::perf {
 namespace {

@@ -3,8 +3,8 @@
 #include <cinttypes>
 #include <filesystem>
 
-#include "files/json_file.hpp"
 #include "tools/perf/contest.hpp"
+#include "util/json_file.hpp"
 
 namespace gpucoll::perf {
 namespace {

@@ -1,7 +1,7 @@
 // Takes the place of CUDA's multicast objects in a build without CUDA.
 
-#include "kernels/error.hpp"
 #include "transports/nvls/object.hpp"
+#include "util/error.hpp"
 
 namespace gpucoll {
 

@@ -1,9 +1,9 @@
 // A CUDA multicast object. The first member creates it and sends the others its descriptor. Each
 // adds its device, binds memory of its own, and maps that and the object.
 
-#include "kernels/error.hpp"
-#include "transports/nvls/courier.hpp"
 #include "transports/nvls/driver.hpp"
+#include "transports/nvls/fd_socket.hpp"
+#include "util/error.hpp"
 
 namespace gpucoll {
 

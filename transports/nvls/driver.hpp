@@ -2,7 +2,7 @@
 // too.
 #pragma once
 
-#include "kernels/cuda/driver.hpp"
+#include "backends/cuda/driver.hpp"
 #include "transports/nvls/object.hpp"
 
 // Where the compiler has all the multimem instructions that the kernel needs.

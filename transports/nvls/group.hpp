@@ -9,9 +9,9 @@
 #include <optional>
 #include <string>
 
-#include "kernels/error.hpp"
 #include "transports/nvls/object.hpp"
 #include "transports/nvls/self_test.hpp"
+#include "util/error.hpp"
 
 namespace gpucoll {
 

@@ -1,7 +1,7 @@
 // One member's hold on a multicast object, and on the memory that it binds there.
 #pragma once
 
-#include "kernels/device.hpp"
+#include "backends/device.hpp"
 
 namespace gpucoll {
 

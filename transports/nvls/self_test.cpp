@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bit>
 
-#include "kernels/error.hpp"
-#include "kernels/hash.hpp"
 #include "kernels/reduce/reduce.hpp"
+#include "util/error.hpp"
+#include "util/hash.hpp"
 
 namespace gpucoll {
 namespace {

@@ -2,7 +2,7 @@
 // multicast from every member.
 #pragma once
 
-#include "kernels/device.hpp"
+#include "backends/device.hpp"
 
 namespace gpucoll {
 

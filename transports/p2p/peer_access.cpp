@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "kernels/error.hpp"
+#include "util/error.hpp"
 
 namespace gpucoll {
 namespace {

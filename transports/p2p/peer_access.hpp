@@ -7,7 +7,7 @@
 
 #include <unordered_map>
 
-#include "kernels/device.hpp"
+#include "backends/device.hpp"
 
 namespace gpucoll {
 

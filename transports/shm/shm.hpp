@@ -1,7 +1,7 @@
 // Windows in pinned shared host memory, for peers that cannot map each other's device memory.
 #pragma once
 
-#include "kernels/cpu/segment.hpp"
+#include "backends/cpu/segment.hpp"
 #include "transports/transport.hpp"
 
 namespace gpucoll {

@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "kernels/error.hpp"
 #include "transports/topology/locality.hpp"
 #include "transports/topology/topology.hpp"
+#include "util/error.hpp"
 
 namespace gpucoll {
 namespace {

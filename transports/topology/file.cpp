@@ -1,7 +1,7 @@
 // A topology as a JSON file. docs/topology.md describes the format.
 
-#include "files/json_file.hpp"
 #include "transports/topology/topology.hpp"
+#include "util/json_file.hpp"
 
 namespace gpucoll {
 namespace {

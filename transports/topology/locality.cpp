@@ -2,7 +2,7 @@
 
 #include <hwloc.h>
 
-#include "kernels/error.hpp"
+#include "util/error.hpp"
 
 namespace gpucoll {
 

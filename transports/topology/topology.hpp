@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "kernels/device.hpp"
+#include "backends/device.hpp"
 
 namespace gpucoll {
 

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "kernels/cpu/segment.hpp"
-#include "kernels/error.hpp"
+#include "backends/cpu/segment.hpp"
+#include "util/error.hpp"
 
 namespace gpucoll {
 namespace {

@@ -10,7 +10,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "transports/ucx/pump.hpp"
+#include "transports/ucx/data_worker.hpp"
 
 namespace gpucoll {
 

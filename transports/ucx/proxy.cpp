@@ -3,8 +3,8 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include "kernels/hash.hpp"
 #include "transports/topology/locality.hpp"
+#include "util/hash.hpp"
 
 namespace gpucoll {
 namespace {

@@ -1,6 +1,6 @@
 #include "transports/ucx/slots.hpp"
 
-#include "kernels/error.hpp"
+#include "util/error.hpp"
 
 namespace gpucoll {
 

@@ -4,10 +4,10 @@
 
 #include <string>
 
-#include "kernels/device.hpp"
+#include "backends/device.hpp"
 #include "transports/topology/topology.hpp"
 #include "transports/ucx/worker.hpp"
-#include "tuning/settings.h"
+#include "util/settings.h"
 
 namespace gpucoll {
 

@@ -6,7 +6,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "kernels/error.hpp"
+#include "util/error.hpp"
 
 namespace gpucoll {
 

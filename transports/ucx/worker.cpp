@@ -8,8 +8,8 @@
 #include <unordered_map>
 #include <utility>
 
-#include "kernels/error.hpp"
 #include "transports/ucx/library.hpp"
+#include "util/error.hpp"
 
 /// Calls a UCX function, and throws an `Error` that names it if it fails.
 #define GPUCOLL_UCX(function, ...) check(ucx().function(__VA_ARGS__), #function)

@@ -3,8 +3,8 @@
 #define MCA_COLL_GPUCOLL_H
 
 #include "compat.h"
-#include "engine/bridge.h"
-#include "tuning/parameters.h"
+#include "core/api/bridge.h"
+#include "core/tuning/parameters.h"
 
 /* gpucoll on one communicator. */
 typedef struct {

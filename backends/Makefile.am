@@ -1,0 +1,8 @@
+libgpucoll_engine_la_SOURCES += \
+  %D%/device.hpp \
+  %D%/doorbell_writer.cpp \
+  %D%/doorbell_writer.hpp \
+  %D%/launcher.hpp
+
+include %D%/cpu/Makefile.am
+include %D%/cuda/Makefile.am

@@ -1,0 +1,206 @@
+#include "backends/cpu/cpu.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "backends/cpu/grid.hpp"
+#include "backends/cpu/guarded.hpp"
+#include "backends/cpu/machine.hpp"
+#include "backends/cpu/segment.hpp"
+#include "backends/doorbell_writer.hpp"
+#include "kernels/layout/copy.hpp"
+#include "kernels/protocol/multicast.hpp"
+
+namespace gpucoll {
+namespace {
+
+/// Does the work at once, on the calling thread.
+class CpuSequencer final : public Sequencer {
+ public:
+  bool begin(UserStream /*stream*/) override {
+    busy_ = true;
+    return false;
+  }
+
+  void launch(Program& program, std::span<const Pack> spilled_body) override {
+    program.spilled_body = spilled_body.empty() ? nullptr : spilled_body.data();
+    run_grid_to_end(program, launcher_);
+  }
+
+  void copy(std::span<const Transfer> transfers) override {
+    for (const Transfer& transfer : transfers) copy_on_host(transfer);
+  }
+
+  void summon(uint32_t job) override {
+    const std::atomic_ref summons(mailbox_.summons);
+    for (summons = job; summons != 0 && !launcher_.aborted();) CpuMachine::relax();
+  }
+
+  void end() override { busy_ = false; }
+  [[nodiscard]] Mailbox& mailbox() override { return mailbox_; }
+  bool drained() override { return !busy_; }
+
+ private:
+  Mailbox mailbox_{};
+  Ledger ledger_{};
+  Launcher launcher_{&mailbox_, &ledger_};
+  std::atomic<bool> busy_ = false;
+};
+
+/// Work is done by the time a call returns, so streams are always empty.
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(int device)
+      : info_{{static_cast<uint8_t>(device)},
+              kMultiprocessors,
+              true,
+              true,
+              false,
+              false,
+              RdmaWrites::need_flush,
+              static_cast<unsigned>(device),
+              0} {}
+
+  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+  [[nodiscard]] bool alive() const override { return true; }
+  [[nodiscard]] MemoryInfo memory_info() const override { return {kMemoryBytes, kMemoryBytes}; }
+  void load_kernels() override {}
+
+  Storage allocate(uint64_t bytes) override {
+    const std::shared_ptr<void> memory(guarded::allocate(bytes), guarded::release);
+    return {memory, guarded::backing(memory.get())};
+  }
+
+  void zero(std::byte* memory, uint64_t bytes) override { std::memset(memory, 0, bytes); }
+
+  void upload(std::byte* to, std::span<const std::byte> from, Stream /*stream*/) override {
+    std::ranges::copy(from, to);
+  }
+
+  Storage allocate_pinned(uint64_t bytes) override { return allocate(bytes); }
+  Storage pin(Storage host, uint64_t /*bytes*/) override { return host; }
+
+  IpcHandle share(const Allocation& allocation) override {
+    return Segment::handle_of(guarded::segment_id(allocation));
+  }
+
+  Storage map(const IpcHandle& handle, std::shared_ptr<void> while_open) override {
+    const Storage memory = Segment::attach(Segment::id_in(handle), 0).memory;
+    return {memory.get(), [memory, while_open](std::byte* /*owned*/) {}};
+  }
+
+  Storage keep_until_idle(Storage memory) override { return memory; }
+  void finish_frees() override {}
+  void reclaim() override {}
+  [[nodiscard]] bool has_unreclaimed() const override { return false; }
+  bool is_idle() override { return true; }
+
+  void within(const std::function<void()>& work) override { work(); }
+  void flush_rdma_writes() override { std::atomic_thread_fence(std::memory_order_seq_cst); }
+
+  void launch(Program& program, Stream /*stream*/) override {
+    launcher_.prepare(program);
+    run_flood(program);
+    run_grid(program);
+  }
+
+  /// The kernel does not stay, so each program has one of its own.
+  bool hand_over(Program& program, uint32_t /*stay_ns*/) override {
+    launcher_.prepare(program);
+    program.patience_ns = std::min(program.patience_ns, kCpuPatienceNs);
+    const Vigil vigil = ringer_.ring(program, 0).value();
+    for (uint32_t block = 0; block < program.channels; ++block)
+      stand_by(vigil, block, program.channels);
+    return false;
+  }
+
+  void dismiss() override {}
+  Outcome poll() override { return launcher_.poll(); }
+  void decide(bool go) override { launcher_.decide(go); }
+  void abort() noexcept override {}
+
+  void copy(std::span<const Transfer> transfers, Stream /*stream*/) override {
+    for (const Transfer& transfer : transfers) copy_on_host(transfer);
+  }
+
+  void copy_now(std::span<const Copy2d> copies) override {
+    for (const Copy2d& copy : copies) {
+      for (uint64_t row = 0; row < copy.rows; ++row) {
+        std::memcpy(reinterpret_cast<void*>(copy.to + row * copy.to_pitch),
+                    reinterpret_cast<const void*>(copy.from + row * copy.from_pitch), copy.bytes);
+      }
+    }
+  }
+
+  void probe(const ProbeBatch& batch) override {
+    CpuMachine machine(0, 1);
+    for (Probe& probe : std::span(batch.probes, batch.count)) {
+      Multicast::probe(machine, *batch.window, probe);
+    }
+  }
+
+  std::unique_ptr<Marker> mark(Stream /*stream*/) override { return nullptr; }
+  bool default_stream_idle() override { return true; }
+  void follow_caller() override {}
+  void synchronize() noexcept override {}
+  std::unique_ptr<Sequencer> make_sequencer() override { return std::make_unique<CpuSequencer>(); }
+
+ private:
+  static constexpr int kMultiprocessors = 16;
+  static constexpr uint64_t kMemoryBytes = 64 * kKiB * kMiB;
+
+  DeviceInfo info_;
+  Mailbox mailbox_{};
+  Ledger ledger_{};
+  Launcher launcher_{&mailbox_, &ledger_};
+  Doorbell host_bell_{};
+  Doorbell device_bell_{};
+  Ringer ringer_{&host_bell_, &device_bell_};
+};
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(bool guarded_only, int device) : guarded_only_(guarded_only), device_(device) {}
+
+  Allocation locate(const void* address) const override {
+    const Allocation allocation = guarded::locate(address);
+    if (allocation.on_device() || allocation.freed || guarded_only_) return allocation;
+    return {.bytes = UINTPTR_MAX, .context = guarded::kContext};
+  }
+
+  [[nodiscard]] std::unique_ptr<Device> open(uintptr_t /*context*/) const override {
+    return std::make_unique<CpuDevice>(device_);
+  }
+
+  void copy_unopened(uintptr_t context, std::span<const Copy2d> copies) const override {
+    open(context)->copy_now(copies);
+  }
+
+  [[nodiscard]] bool in_use() const override { return true; }
+  void outside_capture(const std::function<void()>& work) const override { work(); }
+  [[nodiscard]] bool captures(UserStream /*stream*/) const override { return false; }
+  [[nodiscard]] uintptr_t current_context() const override { return guarded::kContext; }
+
+ private:
+  bool guarded_only_;
+  int device_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cpu_backend(bool guarded_only, int device) {
+  return std::make_unique<CpuBackend>(guarded_only, device);
+}
+
+void copy_on_host(const Transfer& transfer) {
+  if (transfer.from.spread || transfer.to.spread) {
+    CpuMachine machine(0, 1);
+    CopyState state;
+    return copy(machine, transfer, state);
+  }
+  std::memcpy(reinterpret_cast<void*>(transfer.to.origin + transfer.begin),
+              reinterpret_cast<const void*>(transfer.from.origin + transfer.begin),
+              transfer.end - transfer.begin);
+}
+
+}  // namespace gpucoll

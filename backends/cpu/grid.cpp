@@ -1,0 +1,49 @@
+#include "backends/cpu/grid.hpp"
+
+#include <algorithm>
+
+#include "backends/cpu/machine.hpp"
+#include "backends/cpu/run_block.hpp"
+#include "kernels/executor/flood.hpp"
+#include "kernels/executor/persistent.hpp"
+#include "kernels/executor/sendrecv.hpp"
+
+namespace gpucoll {
+
+void run_flood(const Program& program) {
+  CpuMachine machine(0, 1);
+  for (uint32_t step = 0; step < program.flooded; ++step) {
+    for (uint32_t chunk = 0; chunk < program.flood_chunks; ++chunk)
+      flood(machine, program, step, chunk);
+  }
+}
+
+void run_grid(Program& program) {
+  thread_local SharedMemory shared;
+  // A relay resumes only in `run_grid_to_end`, and so on the same thread.
+  thread_local std::vector<RelayState> relays;
+  if (program.courses > 0 && relays.size() < program.channels) relays.resize(program.channels);
+  program.patience_ns = std::min(program.patience_ns, kCpuPatienceNs);
+  for (uint32_t block = 0; block < program.channels; ++block) {
+    CpuMachine machine(block, program.channels);
+    program.courses > 0 ? Relay(machine, program, relays[block]).run()
+                        : run_block(machine, program, shared);
+  }
+}
+
+void run_grid_to_end(Program& program, Launcher& launcher) {
+  program.patience_ns = kCpuPatienceNs;
+  for (program.resume = false; !launcher.aborted(); program.resume = true) {
+    launcher.prepare(program);
+    run_grid(program);
+    if (launcher.poll() == Device::Outcome::finished) return;
+  }
+}
+
+void stand_by(const Vigil& vigil, uint32_t block, uint32_t blocks) {
+  thread_local StandbyState state;
+  CpuMachine machine(block, blocks);
+  Standby(machine, vigil, state).run();
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,357 @@
+// One CUDA context: gpucoll's streams and memory in it.
+
+#include <atomic>
+#include <bit>
+#include <new>
+
+#include "backends/cuda/cuda.hpp"
+#include "backends/cuda/idle_check.hpp"
+#include "backends/doorbell_writer.hpp"
+#include "backends/launcher.hpp"
+#include "util/error.hpp"
+#include "util/thread.hpp"
+
+namespace gpucoll {
+namespace {
+
+CUdeviceptr device_pointer(const void* address) { return reinterpret_cast<CUdeviceptr>(address); }
+std::byte* address_of(CUdeviceptr pointer) { return reinterpret_cast<std::byte*>(pointer); }
+
+class Event final : public Marker {
+ public:
+  Event(const std::shared_ptr<const Context>& context, CUstream stream)
+      : context_(*context), event_(make_event(context)) {
+    GPUCOLL_CU(context_.driver, cuEventRecord, event_.get(), stream);
+  }
+
+  bool passed() override {
+    const ContextScope scope = context_.enter();
+    return context_.driver.ready(context_.driver.cuEventQuery(event_.get()), "cuEventQuery");
+  }
+
+ private:
+  const Context& context_;
+  EventHandle event_;
+};
+
+/// The loaded kernels, and the memory that every launch needs. The memory comes first, so that a
+/// full GPU is found before the loading waits for running kernels.
+struct Kernels {
+  Kernels(Device& device, const std::shared_ptr<const Context>& context, StreamHandle housekeeping)
+      : ledger(device.allocate(sizeof(Ledger))),
+        device_bell(device.allocate(sizeof(Doorbell))),
+        mailbox(device.allocate_pinned(sizeof(Mailbox))),
+        host_bell(device.allocate_pinned(sizeof(Doorbell))),
+        launcher(new (mailbox.get()) Mailbox{}, reinterpret_cast<Ledger*>(ledger.get())),
+        ringer(new (host_bell.get()) Doorbell{}, reinterpret_cast<Doorbell*>(device_bell.get())),
+        standby_stream(make_stream(context, CU_STREAM_NON_BLOCKING)),
+        module(context),
+        idle_check(device, context, module, std::move(housekeeping)) {
+    device.zero(ledger.get(), sizeof(Ledger));
+    device.zero(device_bell.get(), sizeof(Doorbell));
+  }
+
+  Storage ledger;
+  Storage device_bell;
+  Storage mailbox;
+  Storage host_bell;
+  Launcher launcher;
+  Ringer ringer;
+  StreamHandle standby_stream;
+  Module module;
+  IdleCheck idle_check;
+};
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(std::shared_ptr<const Context> context)
+      : cu_(context->driver),
+        context_(std::move(context)),
+        info_(describe_device(cu_, context_->device())),
+        streams_{make_stream(context_, CU_STREAM_DEFAULT),
+                 make_stream(context_, CU_STREAM_NON_BLOCKING)},
+        housekeeping_(make_stream(context_, CU_STREAM_NON_BLOCKING)),
+        default_stream_event_(make_event(context_)) {}
+
+  ~CudaDevice() override {
+    bool idle = false;
+    try {
+      // This is the last chance, so a late check counts for less than elsewhere.
+      constexpr int kTries = 5;
+      if (kernels_) context_->if_alive([&] { cu_.cuStreamSynchronize(standby_stream()); });
+      for (int tries = 0; !idle && tries < kTries; ++tries) idle = is_idle();
+    } catch (const Error&) {
+      // The context is broken, and the driver will free all with it.
+    }
+    kernels_.reset();
+    context_->release_postponed([=] { return idle; });
+    context_->abandon_postponed();
+    if (idle) context_->if_alive([&] { cu_.cuStreamSynchronize(housekeeping_.get()); });
+  }
+
+  CudaDevice(const CudaDevice&) = delete;
+  CudaDevice& operator=(const CudaDevice&) = delete;
+
+  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+  [[nodiscard]] bool alive() const override { return context_->alive(); }
+
+  [[nodiscard]] MemoryInfo memory_info() const override {
+    const ContextScope scope = context_->enter();
+    MemoryInfo memory{};
+    GPUCOLL_CU(cu_, cuMemGetInfo, &memory.free_bytes, &memory.total_bytes);
+    return memory;
+  }
+
+  void load_kernels() override {
+    if (kernels_) return;
+    auto kernels = std::make_unique<Kernels>(*this, context_, housekeeping_);
+    const std::lock_guard lock(idle_mutex_);
+    kernels_ = std::move(kernels);
+  }
+
+  /// cuMemFree would wait for running kernels. cuMemFreeAsync takes the same memory, and does not.
+  Storage allocate(uint64_t bytes) override {
+    const ContextScope scope = context_->enter();
+    CUdeviceptr memory = 0;
+    finish_frees();
+    GPUCOLL_CU(cu_, cuMemAlloc, &memory, bytes);
+    return own(context_, address_of(memory),
+               [context = context_.get(), stream = housekeeping_, freeing = freeing_](
+                   const Driver& cu, std::byte* owned) {
+                 if (cu.cuMemFreeAsync(device_pointer(owned), stream.get()) != CUDA_SUCCESS)
+                   context->postpone([&cu, owned] { cu.cuMemFree(device_pointer(owned)); });
+                 *freeing = true;
+               });
+  }
+
+  void zero(std::byte* memory, uint64_t bytes) override {
+    const ContextScope scope = context_->enter();
+    GPUCOLL_CU(cu_, cuMemsetD8Async, device_pointer(memory), 0, bytes, handle(Stream::free));
+    GPUCOLL_CU(cu_, cuStreamSynchronize, handle(Stream::free));
+  }
+
+  void upload(std::byte* to, std::span<const std::byte> from, Stream stream) override {
+    const ContextScope scope = context_->enter();
+    GPUCOLL_CU(cu_, cuMemcpyHtoDAsync, device_pointer(to), from.data(), from.size(),
+               handle(stream));
+  }
+
+  Storage allocate_pinned(uint64_t bytes) override {
+    const ContextScope scope = context_->enter();
+    void* memory = nullptr;
+    GPUCOLL_CU(cu_, cuMemHostAlloc, &memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP);
+    return own_until_idle(context_, static_cast<std::byte*>(memory),
+                          [](const Driver& cu, std::byte* owned) { cu.cuMemFreeHost(owned); });
+  }
+
+  Storage pin(Storage host, uint64_t bytes) override {
+    const ContextScope scope = context_->enter();
+    GPUCOLL_CU(cu_, cuMemHostRegister, host.get(), bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
+    const Storage registration = own_until_idle(
+        context_, host.get(),
+        [](const Driver& cu, std::byte* owned) { cu.cuMemHostUnregister(owned); }, host);
+    CUdeviceptr view = 0;
+    GPUCOLL_CU(cu_, cuMemHostGetDevicePointer, &view, host.get(), 0);
+    return {registration, address_of(view)};  // NOLINT(*-automatic-move): braces never move
+  }
+
+  IpcHandle share(const Allocation& allocation) override {
+    const ContextScope scope = context_->enter();
+    CUipcMemHandle handle;
+    GPUCOLL_CU(cu_, cuIpcGetMemHandle, &handle, allocation.base);
+    return std::bit_cast<IpcHandle>(handle);
+  }
+
+  /// The driver may refuse to map memory while an old mapping of the same address is open.
+  Storage map(const IpcHandle& handle, std::shared_ptr<void> while_open) override {
+    const ContextScope scope = context_->enter();
+    CUdeviceptr memory = 0;
+    const auto open = [&] {
+      return cu_.cuIpcOpenMemHandle(&memory, std::bit_cast<CUipcMemHandle>(handle),
+                                    CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+    };
+    CUresult result = open();
+    if (result == CUDA_ERROR_ALREADY_MAPPED) {
+      reclaim();
+      result = open();
+    }
+    cu_.check(result, "cuIpcOpenMemHandle");
+    return own_until_idle(
+        context_, address_of(memory),
+        [](const Driver& cu, std::byte* owned) { cu.cuIpcCloseMemHandle(device_pointer(owned)); },
+        std::move(while_open));
+  }
+
+  Storage keep_until_idle(Storage memory) override {
+    return own_until_idle(
+        context_, memory.get(), [](const Driver& /*cu*/, std::byte* /*owned*/) {}, memory);
+  }
+
+  /// The memory of cuMemFreeAsync comes back when its stream is synchronized. The stream may be
+  /// busy with an idle check, which is queued behind a kernel that fills the GPU.
+  void finish_frees() override {
+    if (!freeing_->exchange(false)) return;
+    context_->if_alive([&] {
+      if (cu_.cuStreamQuery(housekeeping_.get()) == CUDA_ERROR_NOT_READY) {
+        *freeing_ = true;
+      } else {
+        cu_.cuStreamSynchronize(housekeeping_.get());
+      }
+    });
+  }
+
+  void reclaim() override {
+    if (is_own_thread) return;
+    context_->release_postponed([&] { return is_idle(); });
+    finish_frees();
+  }
+
+  [[nodiscard]] bool has_unreclaimed() const override { return context_->has_postponed(); }
+
+  bool is_idle() override {
+    const std::lock_guard lock(idle_mutex_);
+    if (!alive()) return true;
+    // Under MPS, another rank's check may fill the GPU at this very moment.
+    for (int tries = info_.concurrent ? 4 : 1; kernels_ && tries > 0; --tries) {
+      if (kernels_->idle_check.passes()) return true;
+    }
+    return false;
+  }
+
+  void within(const std::function<void()>& work) override {
+    const ContextScope scope = context_->enter();
+    work();
+  }
+
+  void flush_rdma_writes() override {
+    const ContextScope scope = context_->enter();
+    GPUCOLL_CU(cu_, cuFlushGPUDirectRDMAWrites, CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+               CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER);
+  }
+
+  void launch(Program& program, Stream stream) override {
+    prepare(program, handle(stream));
+    const ContextScope scope = context_->enter();
+    kernels_->module.launch(program, running_on_, Module::Start::plain);
+  }
+
+  bool hand_over(Program& program, uint32_t stay_ns) override {
+    prepare(program, standby_stream());
+    const std::optional vigil = kernels_->ringer.ring(program, stay_ns);
+    if (!vigil) return true;
+    try {
+      const ContextScope scope = context_->enter();
+      kernels_->module.stand_by(*vigil, program.channels, running_on_);
+    } catch (const Error&) {
+      dismiss();  // or the next program would wait for this kernel
+      throw;
+    }
+    return false;
+  }
+
+  void dismiss() override { kernels_->ringer.dismiss(); }
+
+  Outcome poll() override {
+    if (kernels_->ringer.missed()) return Outcome::missed;
+    const Outcome outcome = kernels_->launcher.poll();
+    // A kernel that has faulted will never report. Only the driver knows, and it is slow to ask.
+    if (outcome == Outcome::running && ++polls_ % kPollsPerHealthCheck == 0) {
+      const ContextScope scope = context_->enter();
+      static_cast<void>(cu_.ready(cu_.cuStreamQuery(running_on_), "cuStreamQuery"));
+    }
+    return outcome;
+  }
+
+  void decide(bool go) override { kernels_->launcher.decide(go); }
+
+  void abort() noexcept override {
+    context_->if_alive([&] {
+      kernels_->launcher.abort();
+      cu_.cuStreamSynchronize(running_on_);
+    });
+  }
+
+  void copy(std::span<const Transfer> transfers, Stream stream) override {
+    const ContextScope scope = context_->enter();
+    kernels_->module.copy(transfers, handle(stream));
+  }
+
+  void copy_now(std::span<const Copy2d> copies) override {
+    const ContextScope scope = context_->enter();
+    cu_.copy_and_wait(copies, handle(Stream::free));
+  }
+
+  void probe(const ProbeBatch& batch) override {
+    const ContextScope scope = context_->enter();
+    kernels_->module.probe(batch, handle(Stream::free));
+    GPUCOLL_CU(cu_, cuStreamSynchronize, handle(Stream::free));
+  }
+
+  std::unique_ptr<Marker> mark(Stream stream) override {
+    const ContextScope scope = context_->enter();
+    return std::make_unique<Event>(context_, handle(stream));
+  }
+
+  /// An event on a blocking stream of our own waits for the legacy default stream, and for no
+  /// other. Any use of the legacy stream itself would also wait for the application's blocking
+  /// streams, and spoil a capture on one of them.
+  bool default_stream_idle() override {
+    const ContextScope scope = context_->enter();
+    GPUCOLL_CU(cu_, cuEventRecord, default_stream_event_.get(), handle(Stream::ordered));
+    return cu_.ready(cu_.cuEventQuery(default_stream_event_.get()), "cuEventQuery");
+  }
+
+  /// No stream of a green context is a blocking one, so there the legacy stream is safe to use.
+  void follow_caller() override {
+    if (!context_->caller_is_green()) return;
+    GPUCOLL_CU(cu_, cuEventRecord, default_stream_event_.get(), CU_STREAM_LEGACY);
+    const ContextScope scope = context_->enter();
+    GPUCOLL_CU(cu_, cuStreamWaitEvent, handle(Stream::ordered), default_stream_event_.get(), 0);
+  }
+
+  void synchronize() noexcept override {
+    context_->if_alive([&] {
+      for (const StreamHandle& stream : streams_) cu_.cuStreamSynchronize(stream.get());
+    });
+  }
+
+  std::unique_ptr<Sequencer> make_sequencer() override {
+    return make_cuda_sequencer(*this, context_, kernels_->module);
+  }
+
+ private:
+  static constexpr uint32_t kPollsPerHealthCheck = 1U << 14;
+
+  [[nodiscard]] CUstream handle(Stream stream) const {
+    return streams_[static_cast<int>(stream)].get();
+  }
+
+  [[nodiscard]] CUstream standby_stream() const { return kernels_->standby_stream.get(); }
+
+  void prepare(Program& program, CUstream stream) {
+    kernels_->launcher.prepare(program);
+    running_on_ = stream;
+    polls_ = 0;
+  }
+
+  const Driver& cu_;
+  const std::shared_ptr<const Context> context_;
+  const DeviceInfo info_;
+  const std::array<StreamHandle, 2> streams_;
+  const StreamHandle housekeeping_;  ///< for frees and idle checks
+  const EventHandle default_stream_event_;
+  /// Whether a free is unfinished. Memory may outlive the device, and so shares the flag.
+  const std::shared_ptr<std::atomic<bool>> freeing_ = std::make_shared<std::atomic<bool>>(false);
+  std::mutex idle_mutex_;
+  std::unique_ptr<Kernels> kernels_;  ///< null until they are loaded
+  CUstream running_on_ = nullptr;
+  uint32_t polls_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_cuda_device(std::shared_ptr<const Context> context) {
+  return std::make_unique<CudaDevice>(std::move(context));
+}
+
+}  // namespace gpucoll

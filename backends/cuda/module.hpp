@@ -1,0 +1,71 @@
+// gpucoll's kernels, loaded in one context, which must be current to launch them.
+#pragma once
+
+#include "backends/cuda/context.hpp"
+#include "kernels/program/doorbell.hpp"
+#include "kernels/program/occupation.hpp"
+
+namespace gpucoll {
+
+class Module {
+ public:
+  /// An early launch is made ready while the kernel before it ends, which saves a microsecond or
+  /// two. Not every driver can capture one.
+  enum class Start { plain, early };
+
+  explicit Module(const std::shared_ptr<const Context>& context);
+
+  void launch(const Program& program, CUstream stream, Start when) const;
+  void stand_by(const Vigil& vigil, unsigned blocks, CUstream stream) const;
+  void copy(std::span<const Transfer> transfers, CUstream stream) const;
+  void probe(const ProbeBatch& batch, CUstream stream) const;
+  void deposit(Pack* to, std::span<const Pack> packs, CUstream stream) const;
+  void summon(Mailbox* mailbox, uint32_t job, CUstream stream) const;
+  void occupy(const Occupation& occupation, unsigned blocks, CUstream stream) const;
+
+ private:
+  enum Kernel {
+    kSimple,
+    kLl,
+    kLl128,
+    kBurst,
+    kRefinedSimple,
+    kRefinedLl,
+    kRefinedLl128,
+    kRefinedBurst,
+    kNvls,
+    kRelay,
+    kCopy,
+    kProbe,
+    kDeposit,
+    kSummon,
+    kStandby,
+    kBrigade,
+    kFlood,
+    kSprint,
+    kMeanSimple,
+    kMeanLl,
+    kMeanLl128,
+    kMeanBurst,
+    kMeanNvls,
+    kOccupy,
+    kKernels
+  };
+
+  static Kernel kernel_for(const Program& program);
+  template <class... Parameters>
+  void start(Kernel kernel, unsigned columns, unsigned rows, unsigned threads, CUstream stream,
+             const Parameters&... parameters) const;
+
+  const Driver& cu_;
+  std::shared_ptr<CUmod_st> module_;
+  std::array<CUfunction, kKernels> kernels_{};
+  bool has_clusters_ = false;
+  bool starts_early_ = false;
+};
+
+std::unique_ptr<Sequencer> make_cuda_sequencer(Device& device,
+                                               const std::shared_ptr<const Context>& context,
+                                               const Module& module);
+
+}  // namespace gpucoll

@@ -1,0 +1,108 @@
+// An event follows each batch, and a batch on another stream waits for it. Events do not reach into
+// a capture or out of one, so each capture is a sequence of its own.
+
+#include "backends/cpu/segment.hpp"
+#include "backends/cuda/module.hpp"
+
+namespace gpucoll {
+namespace {
+
+class CudaSequencer final : public Sequencer {
+ public:
+  CudaSequencer(Device& device, const std::shared_ptr<const Context>& context, const Module& module)
+      : cu_(context->driver),
+        context_(context),
+        module_(module),
+        mailbox_(Segment::create(sizeof(Mailbox)).memory),
+        mailbox_view_(device.pin(mailbox_, sizeof(Mailbox))),
+        memory_(device.allocate(kLongestBodyBytes + sizeof(Ledger))) {
+    device.zero(memory_.get() + kLongestBodyBytes, sizeof(Ledger));
+    live_.event = make_event(context);
+    captured_.event = make_event(context);
+  }
+
+  bool begin(UserStream stream) override {
+    const ContextScope scope = context_->enter_as_caller();
+    stream_ = static_cast<CUstream>(stream);
+    const uint64_t capture = cu_.capture_of(stream_);
+    current_ = capture != 0 ? &captured_ : &live_;
+    // A handle may be that of a stream which was destroyed with work on it, or stand for one stream
+    // in each thread. A stream that is being captured has no id to give.
+    unsigned long long id = 0;
+    if (capture == 0) GPUCOLL_CU(cu_, cuStreamGetId, stream_, &id);
+    if (current_->capture == capture && (capture != 0 || current_->stream != id)) {
+      GPUCOLL_CU(cu_, cuStreamWaitEvent, stream_, current_->event.get(), 0);
+    }
+    current_->capture = capture;
+    current_->stream = id;
+    return capture != 0;
+  }
+
+  void launch(Program& program, std::span<const Pack> spilled_body) override {
+    constexpr uint32_t kAbortCheckNs = 100'000;
+    const ContextScope scope = context_->enter_as_caller();
+    auto* spill = reinterpret_cast<Pack*>(memory_.get());
+    module_.deposit(spill, spilled_body, stream_);
+    program.spilled_body = spilled_body.empty() ? nullptr : spill;
+    program.unattended = true;
+    program.patience_ns = kAbortCheckNs;
+    program.mailbox = view();
+    program.ledger = reinterpret_cast<Ledger*>(memory_.get() + kLongestBodyBytes);
+    module_.launch(program, stream_,
+                   current_ == &live_ ? Module::Start::early : Module::Start::plain);
+  }
+
+  void copy(std::span<const Transfer> transfers) override {
+    const ContextScope scope = context_->enter_as_caller();
+    module_.copy(transfers, stream_);
+  }
+
+  void summon(uint32_t job) override {
+    const ContextScope scope = context_->enter_as_caller();
+    module_.summon(view(), job, stream_);
+  }
+
+  void end() override {
+    const ContextScope scope = context_->enter_as_caller();
+    GPUCOLL_CU(cu_, cuEventRecord, current_->event.get(), stream_);
+  }
+
+  [[nodiscard]] Mailbox& mailbox() override { return *reinterpret_cast<Mailbox*>(mailbox_.get()); }
+
+  bool drained() override {
+    if (!context_->alive()) return true;
+    const ContextScope scope = context_->enter();
+    return cu_.ready(cu_.cuEventQuery(live_.event.get()), "cuEventQuery");
+  }
+
+ private:
+  /// The end of the last batch.
+  struct Tail {
+    EventHandle event;
+    uint64_t capture = 0;
+    uint64_t stream = 0;
+  };
+
+  [[nodiscard]] Mailbox* view() const { return reinterpret_cast<Mailbox*>(mailbox_view_.get()); }
+
+  const Driver& cu_;
+  std::shared_ptr<const Context> context_;
+  const Module& module_;
+  Storage mailbox_;  ///< not the driver's memory, since a thread may poll it after a device reset
+  Storage mailbox_view_;
+  Storage memory_;  ///< a long body, then the ledger
+  Tail live_;
+  Tail captured_;
+  Tail* current_ = nullptr;
+  CUstream stream_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Sequencer> make_cuda_sequencer(Device& device,
+                                               const std::shared_ptr<const Context>& context,
+                                               const Module& module) {
+  return std::make_unique<CudaSequencer>(device, context, module);
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,241 @@
+// What the layers above need of a machine: its memory, and a way to launch the kernels on it.
+// Failures throw `Error`. Calls on one `Device` must not overlap. Only `Device::load_kernels` and
+// work on `Stream::ordered` wait for the application's kernels.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <span>
+#include <thread>
+#include <vector>
+
+#include "kernels/layout/transfer.hpp"
+#include "kernels/program/program.hpp"
+
+namespace gpucoll {
+
+/// Memory at an address that kernels can use. Its last owner gives it up without waiting, and
+/// `Device::finish_frees` or `Device::reclaim` finishes the release.
+using Storage = std::shared_ptr<std::byte>;
+
+/// Lets another process on this node map an allocation.
+using IpcHandle = std::array<std::byte, 64>;
+
+/// CUDA reserves addresses, and maps memory into other processes, in aligned blocks of this size.
+inline constexpr uint64_t kCudaBlockBytes = 2 * kMiB;
+
+/// The allocation that an address lies in.
+struct Allocation {
+  uint64_t id = 0;  ///< never used twice in a process, unlike an address
+  uintptr_t base = 0;
+  uint64_t bytes = 0;
+  uintptr_t context = 0;  ///< names the `Device` that it belongs to; zero for host memory
+  intptr_t alias = 0;     ///< what to add to an address in it before a kernel gets it
+  bool shareable = false;
+  bool migrates = false;  ///< its pages may lie outside the device
+  bool freed = false;     ///< the address was a device's, and is now nobody's
+
+  [[nodiscard]] bool on_device() const { return context != 0; }
+  [[nodiscard]] bool holds(uintptr_t begin, uintptr_t end) const {
+    return begin >= base && end <= base + bytes;
+  }
+};
+
+/// A PCI address: domain, bus, device and function.
+using PciAddress = uint64_t;
+
+constexpr PciAddress pci_address(uint64_t domain, uint64_t bus, uint64_t device,
+                                 uint64_t function) {
+  return domain << 16 | bus << 8 | device << 3 | function;
+}
+
+/// Whether a running kernel sees what a NIC has written to device memory.
+enum class RdmaWrites : uint8_t { ordered, need_flush, unordered };
+
+/// In MB/s. It stands in where there is no GPU to ask.
+inline constexpr int kH100MemoryRate = 3'352'000;
+
+struct DeviceInfo {
+  std::array<uint8_t, 16> uuid;
+  int multiprocessors;
+  bool concurrent;   ///< kernels of several processes can run on it at the same time
+  bool whole_lines;  ///< its links to the other GPUs do not tear 128-byte lines
+  bool multicasts;   ///< an NVSwitch can multicast to it
+  bool exports_dmabuf;
+  RdmaWrites rdma_writes;
+  unsigned ordinal;
+  PciAddress pci;                     ///< zero on the CPU backend
+  int memory_rate = kH100MemoryRate;  ///< at its peak
+};
+
+struct MemoryInfo {
+  uint64_t free_bytes;
+  uint64_t total_bytes;
+};
+
+/// A copy of `rows` stretches of `bytes` each. A pitch is the distance from one row to the next.
+struct Copy2d {
+  uintptr_t to;
+  uintptr_t from;
+  uint64_t bytes;
+  uint64_t rows = 1;
+  uint64_t to_pitch = 0;
+  uint64_t from_pitch = 0;
+};
+
+enum class Stream {
+  ordered,  ///< runs after what the application has put on the default stream
+  free,
+};
+
+/// A point in a stream. It must not outlive its device.
+class Marker {
+ public:
+  virtual ~Marker() = default;
+  virtual bool passed() = 0;
+};
+
+inline void wait_for(const std::unique_ptr<Marker>& marker) {
+  while (marker && !marker->passed()) std::this_thread::yield();
+}
+
+/// A `cudaStream_t`.
+using UserStream = void*;
+
+/// Puts work on the application's streams, where it runs in the order of the calls here, whatever
+/// the streams. Nothing waits for the GPU, and all of it can be captured in a graph.
+class Sequencer {
+ public:
+  static constexpr uint64_t kLongestBodyBytes = kMiB;
+
+  virtual ~Sequencer() = default;
+
+  /// Comes before each batch of work. Returns whether the stream is being captured.
+  virtual bool begin(UserStream stream) = 0;
+  /// `spilled_body` is empty if the program holds its own.
+  virtual void launch(Program& program, std::span<const Pack> spilled_body) = 0;
+  virtual void copy(std::span<const Transfer> transfers) = 0;
+  /// Puts a job's number in the mailbox, and holds up later work until it has been taken.
+  virtual void summon(uint32_t job) = 0;
+  virtual void end() = 0;
+
+  // Any thread may call these at any time.
+  [[nodiscard]] virtual Mailbox& mailbox() = 0;
+  /// Whether all work has ended that was not captured.
+  virtual bool drained() = 0;
+};
+
+class Device {
+ public:
+  enum class Outcome {
+    running,
+    yielded,
+    finished,
+    missed,  ///< the kernel on standby left without it
+  };
+
+  virtual ~Device() = default;
+
+  [[nodiscard]] virtual const DeviceInfo& info() const = 0;
+  /// False once the application has reset the device or destroyed the context.
+  [[nodiscard]] virtual bool alive() const = 0;
+  [[nodiscard]] virtual MemoryInfo memory_info() const = 0;
+
+  /// Must come before anything that launches a kernel, and may be tried again if it has failed.
+  /// CUDA makes it wait for all kernels that are running in the context. A usage error means that
+  /// the build has no code for this GPU.
+  virtual void load_kernels() = 0;
+
+  /// Shareable device memory, uninitialised.
+  virtual Storage allocate(uint64_t bytes) = 0;
+  /// Returns once the memory is zero.
+  virtual void zero(std::byte* memory, uint64_t bytes) = 0;
+  /// Copies from ordinary host memory, ahead of whatever is launched on `stream` next.
+  virtual void upload(std::byte* to, std::span<const std::byte> from, Stream stream) = 0;
+  /// Host memory that kernels reach at the same address.
+  virtual Storage allocate_pinned(uint64_t bytes) = 0;
+  /// Makes existing host memory reachable for kernels.
+  virtual Storage pin(Storage host, uint64_t bytes) = 0;
+
+  virtual IpcHandle share(const Allocation& allocation) = 0;
+  /// `while_open` is kept until the mapping has really been closed.
+  virtual Storage map(const IpcHandle& handle, std::shared_ptr<void> while_open) = 0;
+
+  /// For memory that the application's kernels may be using: it is released only when none runs.
+  virtual Storage keep_until_idle(Storage memory) = 0;
+  /// Gives back the device memory that has been given up.
+  virtual void finish_frees() = 0;
+  /// The same for mappings and pinned memory, which can go only while no kernel is running, and so
+  /// may be left for a later call. It does nothing on a thread of gpucoll's own, where the
+  /// application could launch a kernel right after the check. Any thread may call these three at
+  /// any time.
+  virtual void reclaim() = 0;
+  [[nodiscard]] virtual bool has_unreclaimed() const = 0;
+  /// Whether no kernel is running in the context. False if in doubt.
+  virtual bool is_idle() = 0;
+
+  /// Runs `work` with the device's context current, for a library that makes CUDA calls.
+  virtual void within(const std::function<void()>& work) = 0;
+  /// Makes the writes that NICs have completed visible to kernels.
+  virtual void flush_rdma_writes() = 0;
+
+  /// Starts or resumes a program. There is one at a time.
+  virtual void launch(Program& program, Stream stream) = 0;
+  /// Starts one on no stream, in a kernel that then stays that long for another with as many
+  /// blocks. Returns whether such a kernel was there already. The program must be one for
+  /// `dispatch`, with its body inline, and not refined.
+  virtual bool hand_over(Program& program, uint32_t stay_ns) = 0;
+  /// Has that kernel leave once it is idle.
+  virtual void dismiss() = 0;
+  virtual Outcome poll() = 0;
+  /// Lets a gated launch go on, or makes it yield with nothing done.
+  virtual void decide(bool go) = 0;
+  /// Ends the running launch, even within a chunk, and waits for that. None may follow.
+  virtual void abort() noexcept = 0;
+
+  virtual void copy(std::span<const Transfer> transfers, Stream stream) = 0;
+  /// Copies between any kinds of memory without a kernel, and returns once that is done. Any thread
+  /// may call it at any time.
+  virtual void copy_now(std::span<const Copy2d> copies) = 0;
+  /// Returns once they are done. A program may be running.
+  virtual void probe(const ProbeBatch& batch) = 0;
+
+  /// Marks the end of the work that is on a stream now. Null if that is known to be done.
+  virtual std::unique_ptr<Marker> mark(Stream stream) = 0;
+  /// Whether the work that `Stream::ordered` would wait for is done. False if in doubt.
+  virtual bool default_stream_idle() = 0;
+  /// Marks the end of that work. Null if it is done.
+  std::unique_ptr<Marker> mark_default_stream() {
+    return default_stream_idle() ? nullptr : mark(Stream::ordered);
+  }
+  /// A green context has a default stream of its own. If the calling thread is in one,
+  /// `Stream::ordered` follows what is on that stream now.
+  virtual void follow_caller() = 0;
+  /// Waits for the work that gpucoll has put on both streams.
+  virtual void synchronize() noexcept = 0;
+
+  /// It must not outlive its device, and its calls may overlap with the device's.
+  virtual std::unique_ptr<Sequencer> make_sequencer() = 0;
+};
+
+/// The process's view of all of its devices. Thread-safe.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  [[nodiscard]] virtual Allocation locate(const void* address) const = 0;
+  [[nodiscard]] virtual std::unique_ptr<Device> open(uintptr_t context) const = 0;
+  /// As `Device::copy_now`, for a GPU that is too full to be opened. It uses the legacy default
+  /// stream, since there may be no room for another.
+  virtual void copy_unopened(uintptr_t context, std::span<const Copy2d> copies) const = 0;
+  /// False as long as the process cannot have any device memory.
+  [[nodiscard]] virtual bool in_use() const = 0;
+  /// Runs `work`, which may allocate and synchronize although the thread is capturing a graph.
+  virtual void outside_capture(const std::function<void()>& work) const = 0;
+  [[nodiscard]] virtual bool captures(UserStream stream) const = 0;
+  /// The calling thread's context, or zero. A green context counts as its GPU's primary context.
+  [[nodiscard]] virtual uintptr_t current_context() const = 0;
+};
+
+}  // namespace gpucoll

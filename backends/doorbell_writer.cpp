@@ -1,0 +1,50 @@
+#include "backends/doorbell_writer.hpp"
+
+#include <utility>
+
+#include "backends/cpu/machine.hpp"
+#include "kernels/protocol/ll.hpp"
+
+namespace gpucoll {
+namespace {
+
+/// Another thread's cudaFree waits for the kernel, however busy that is kept.
+constexpr uint32_t kLifeNs = 2'000'000;
+
+}  // namespace
+
+std::optional<Vigil> Ringer::ring(const Program& program, uint32_t stay_ns) {
+  if (blocks_ != program.channels || has_missed(ticket_ + 1)) dismiss();
+  rung_ = ++ticket_;
+
+  CpuMachine host(0, 1);
+  const uint32_t frames = LlFormat::scrubs(host, ticket_)
+                              ? Doorbell::kFrames
+                              : Doorbell::kHeadFrames + program.body_packs;
+  std::atomic_thread_fence(std::memory_order_release);  // pairs with the machine's `refresh`
+  // The head comes last, since a kernel that has seen it waits for the rest without a deadline.
+  for (uint32_t frame = frames; frame-- > 0;)
+    LlFormat::send(host, bell_->slot, frame, ticket_,
+                   {reinterpret_cast<const Pack*>(&program)[frame]});
+
+  if (std::exchange(blocks_, program.channels) != 0) return std::nullopt;
+  return Vigil{bell_, from_first_block_, ticket_, stay_ns, kLifeNs};
+}
+
+bool Ringer::missed() {
+  if (!rung_ || !has_missed(*rung_)) return false;
+  rung_.reset();
+  blocks_ = 0;
+  return true;
+}
+
+/// It uses a ticket up, so that no later kernel takes this one's last words for its own.
+void Ringer::dismiss() {
+  if (std::exchange(blocks_, 0) != 0) CpuMachine::report(&bell_->closed, ++ticket_);
+}
+
+bool Ringer::has_missed(uint32_t ticket) const {
+  return CpuMachine::load_signal(&bell_->missed) == ticket;
+}
+
+}  // namespace gpucoll

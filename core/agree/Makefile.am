@@ -1,0 +1,10 @@
+libgpucoll_engine_la_SOURCES += \
+  %D%/agreement.cpp \
+  %D%/agreement.hpp \
+  %D%/errors.cpp \
+  %D%/errors.hpp \
+  %D%/internode_vote.cpp \
+  %D%/internode_vote.hpp \
+  %D%/size_checksum.hpp \
+  %D%/watchdog.cpp \
+  %D%/watchdog.hpp

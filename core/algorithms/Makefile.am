@@ -1,0 +1,25 @@
+libgpucoll_engine_la_SOURCES += \
+  %D%/algorithms.cpp \
+  %D%/algorithms.hpp \
+  %D%/bruck.cpp \
+  %D%/chain.cpp \
+  %D%/cluster.cpp \
+  %D%/cluster.hpp \
+  %D%/collnet.cpp \
+  %D%/double_tree.cpp \
+  %D%/doubling.cpp \
+  %D%/doubling.hpp \
+  %D%/gathered.cpp \
+  %D%/mesh.hpp \
+  %D%/nvls.cpp \
+  %D%/one_shot.cpp \
+  %D%/plan.hpp \
+  %D%/rails.cpp \
+  %D%/rails.hpp \
+  %D%/ring.cpp \
+  %D%/rings.cpp \
+  %D%/switch.hpp \
+  %D%/task.hpp \
+  %D%/tree.cpp \
+  %D%/two_shot.cpp \
+  %D%/zero_copy.cpp

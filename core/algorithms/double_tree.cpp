@@ -1,0 +1,94 @@
+// Double binary tree (Sanders, Speck and Träff): two trees that each carry half of the data.
+// Whoever has children in one is a leaf in the other, so each sends and receives as little as in a
+// ring, and data crosses log2 N links. Both trees hang from the root.
+
+#include <bit>
+
+#include "core/algorithms/algorithms.hpp"
+
+namespace gpucoll {
+namespace {
+
+/// A binary tree whose places 1 to `last` are numbered in order, so the odd ones are leaves.
+/// Place 0 is the root above it.
+class InOrder {
+ public:
+  explicit InOrder(int last) : last_(last) {}
+
+  [[nodiscard]] int parent(int place) const {
+    const int below = place - width(place);
+    const int above = below | 2 * width(place);
+    return above <= last_ ? above : below;
+  }
+
+  [[nodiscard]] std::vector<int> children(int place) const {
+    std::vector<int> result;
+    if (place % 2 == 1) return result;
+    if (place > 0) result.push_back(place - width(place) / 2);
+    const int room = place > 0 ? std::min(width(place) / 2, last_ - place) : last_;
+    if (room > 0) result.push_back(place + std::bit_floor<unsigned>(room));
+    return result;
+  }
+
+  [[nodiscard]] int depth(int place) const {
+    int hops = 0;
+    for (; place != 0; place = parent(place)) ++hops;
+    return hops;
+  }
+
+  /// The places at `place` and below it follow each other: the first, and how many there are.
+  [[nodiscard]] std::pair<int, int> subtree(int place) const {
+    const int first = place - width(place) + 1;
+    return {first, std::min(place + width(place) - 1, last_) - first + 1};
+  }
+
+  [[nodiscard]] int height() const { return static_cast<int>(std::bit_width<unsigned>(last_)); }
+
+ private:
+  static int width(int place) { return place & -place; }
+
+  int last_;
+};
+
+/// Every hop runs one chunk behind the one before it.
+void build_one(const Task& task, int band, Plan& plan) {
+  const int last = task.size - 1;
+  const InOrder tree(last);
+  // The second tree is the first with everyone moved on by one place.
+  const auto turn = [&](int place, int by) { return place == 0 ? 0 : (place - 1 + by) % last + 1; };
+  const auto rank_at = [&](int place) {
+    return (turn(place, last - band) + task.root) % task.size;
+  };
+  const auto fifo = [&](int place) { return Operand::fifo(rank_at(place)); };
+  const auto from_below = [&](int child) {
+    const std::pair below = tree.subtree(child);
+    return fifo(child).holding(
+        task.weight(below.second, [&](int i) { return rank_at(below.first + i); }));
+  };
+  const int place = turn((task.rank - task.root + task.size) % task.size, band);
+  const int depth = tree.depth(place);
+  const Block part = slice(task.bytes(), task.bands, band);
+
+  if (task.pattern != Pattern::bcast) {
+    plan.step(part.bytes, tree.height() - depth).stripe(band).from(task.input(0, part.offset));
+    for (const int child : tree.children(place)) plan.from(from_below(child));
+    if (place > 0) plan.to(fifo(tree.parent(place)));
+  } else if (place == 0) {
+    plan.step(part.bytes, tree.height()).stripe(band).from(task.input(0, part.offset));
+  }
+  if (task.pattern != Pattern::reduce) {
+    if (place > 0) {
+      plan.step(part.bytes, tree.height() + depth).stripe(band).from(fifo(tree.parent(place)));
+    }
+    for (const int child : tree.children(place)) plan.to(fifo(child));
+  }
+  if (task.pattern != Pattern::reduce || place == 0) plan.to(task.output(0, part.offset));
+}
+
+}  // namespace
+
+void build_double_tree(const Task& task, Plan& plan) {
+  for (int band = 0; band < task.bands; ++band) build_one(task, band, plan);
+}
+
+}  // namespace gpucoll

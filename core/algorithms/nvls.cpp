@@ -1,0 +1,78 @@
+// NVLS on one node: the switch reduces and copies, so each byte crosses a rank's link once in each
+// direction. Every owner has a band of channels. Ordinary buffers cannot be bound to a multicast
+// object, so their chunks pass through the window.
+
+#include "core/algorithms/algorithms.hpp"
+#include "core/algorithms/switch.hpp"
+
+namespace gpucoll {
+namespace {
+
+/// The part of a collective that one rank owns.
+struct Part {
+  int owner;
+  uint64_t bytes;
+  Operand input;
+  Operand output;
+};
+
+Part part_of(const Task& task, int band) {
+  const Buffers& own = task.own;
+  switch (task.pattern) {
+    case Pattern::allreduce: {
+      const Block part = slice(task.bytes(), task.size, band);
+      return {band, part.bytes, task.input(0, part.offset), task.output(0, part.offset)};
+    }
+    case Pattern::reduce_scatter:
+      return {band, own.input[band].bytes, task.input(band), task.output()};
+    case Pattern::allgather: return {band, own.output[band].bytes, task.input(), task.output(band)};
+    default:
+      return {task.root, task.bytes(), own.input.empty() ? Operand{} : task.input(),
+              own.output.empty() ? Operand{} : task.output()};
+  }
+}
+
+}  // namespace
+
+void build_nvls(const Task& task, Plan& plan) {
+  const Switch nvls(task, plan);
+  const bool reduces = task.pattern != Pattern::bcast && task.pattern != Pattern::allgather;
+  const bool spreads = !reduces || task.pattern == Pattern::allreduce;
+  for (int band = 0; band < task.bands; ++band) {
+    const Part part = part_of(task, band);
+    if (reduces) {
+      plan.step(part.bytes).stripe(band).from(part.input);
+      nvls.stage_for(part.owner);
+    }
+    if (part.owner == task.rank) {
+      plan.step(part.bytes, 1).stripe(band);
+      reduces ? nvls.gather() : static_cast<void>(plan.from(part.input));
+      if (task.pattern != Pattern::bcast) plan.to(part.output);
+      if (spreads) nvls.spread([](int /*peer*/) { return true; });
+    } else if (spreads) {
+      plan.step(part.bytes, Switch::kLag).stripe(band);
+      nvls.take_from(part.owner);
+      plan.to(part.output);
+    }
+  }
+}
+
+void build_nvls_mapped(const Task& task, Plan& plan) {
+  std::ranges::remove_copy(task.locals(), std::back_inserter(plan.partners), task.rank);
+  const auto everywhere = [&](const Block& block, uint64_t offset = 0) {
+    return Operand::everywhere(task.rank, block.offset + offset);
+  };
+  const auto& [input, output] = task.everywhere;
+  if (task.pattern == Pattern::allgather) {
+    plan.step(task.bytes()).from(task.input()).to(everywhere(output[task.rank]));
+  } else if (task.pattern == Pattern::reduce_scatter) {
+    plan.step(task.bytes()).from(everywhere(input[task.rank])).to(task.output());
+  } else {
+    const Block part = slice(task.bytes(), task.size, task.rank, kMappedGranule);
+    plan.step(part.bytes)
+        .from(everywhere(input[0], part.offset))
+        .to(everywhere(output[0], part.offset));
+  }
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,56 @@
+// Rings through all ranks, node after node. Ring k enters each node at member k and leaves it at
+// the member before, so each ring has NICs of its own. Each carries a slice of every block.
+
+#include "core/algorithms/algorithms.hpp"
+
+namespace gpucoll {
+namespace {
+
+std::vector<int> order_of(const Task& task, int band) {
+  std::vector<int> order;
+  order.reserve(task.size);
+  for (int node = 0; node < task.cluster->nodes(); ++node) {
+    const std::span members = task.cluster->members(node);
+    std::ranges::rotate_copy(members, members.begin() + band, std::back_inserter(order));
+    // Other nodes know only the two ends, which is enough unless blocks go by rank.
+    if (node != task.node() || has_shares(task.pattern) || task.ring.size() < 4) continue;
+    // An average also counts the ranks from the root on, so all must know where the root lies.
+    if (task.averages && task.pattern == Pattern::reduce &&
+        node == task.cluster->node_of(task.root))
+      continue;
+    const std::span stretch = std::span(order).last(members.size());
+    const auto place = [&](int rank) { return std::ranges::find(task.ring, rank); };
+    std::ranges::sort(stretch.subspan(1, stretch.size() - 2), {}, [&](int rank) {
+      return (place(rank) - place(stretch[0]) + task.ring.size()) % task.ring.size();
+    });
+  }
+  return order;
+}
+
+std::vector<Block> slices_of(std::span<const Block> blocks, int bands, int band) {
+  std::vector<Block> slices;
+  slices.reserve(blocks.size());
+  for (const Block& block : blocks) {
+    const Block part = slice(block.bytes, bands, band);
+    slices.push_back({block.offset + part.offset, part.bytes, block.peer});
+  }
+  return slices;
+}
+
+}  // namespace
+
+void build_rings(const Task& task, Plan& plan) {
+  for (int band = 0; band < task.bands; ++band) {
+    const std::vector<int> order = order_of(task, band);
+    const std::vector<Block> input = slices_of(task.own.input, task.bands, band);
+    const std::vector<Block> output = slices_of(task.own.output, task.bands, band);
+    const size_t first = plan.steps.size();
+    Task ring = task;
+    ring.own = {input, output};
+    ring.ring = order;
+    build_ring(ring, plan);
+    for (Step& step : std::span(plan.steps).subspan(first)) step.stripe = band;
+  }
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,107 @@
+// A task: one collective, as one rank sees it. It is all that a plan builder is given.
+#pragma once
+
+#include <algorithm>
+
+#include "core/algorithms/cluster.hpp"
+#include "core/algorithms/plan.hpp"
+
+namespace gpucoll {
+
+struct Task {
+  Pattern pattern;
+  int root;
+  int size;
+  int rank;
+  Buffers own;
+  /// Every rank's buffers, on one node. Only zero-copy needs them.
+  std::span<const Buffers> all{};
+  /// The ranks of this node, in the order of a ring along its fastest links. Empty for rank order.
+  std::span<const int> ring{};
+  const Cluster* cluster = nullptr;
+  /// How many rings or trees run side by side, each on channels of its own.
+  int bands = 1;
+  /// The same blocks as `own`, at the switch's addresses, if they are bound to it.
+  Buffers everywhere{};
+  /// In a plan among nodes, the cluster whose nodes its ranks stand for.
+  const Cluster* nodes = nullptr;
+  /// Its reduction `takes_means`, so each source of a step must say how many ranks it holds.
+  bool averages = false;
+
+  /// How many inputs one of its ranks contributes.
+  [[nodiscard]] int weight(int member) const {
+    return nodes != nullptr ? static_cast<int>(nodes->members(member).size()) : 1;
+  }
+
+  /// The same for `member(0)` to `member(count - 1)` together.
+  template <class Member>
+  [[nodiscard]] int weight(int count, Member member) const {
+    if (nodes == nullptr || nodes->rails() == nodes->widest()) return count * weight(0);
+    int total = 0;
+    for (int i = 0; i < count; ++i) total += weight(member(i));
+    return total;
+  }
+
+  /// The size of a collective that has one block.
+  [[nodiscard]] uint64_t bytes() const {
+    return (own.input.empty() ? own.output : own.input)[0].bytes;
+  }
+
+  [[nodiscard]] Operand input(int block = 0, uint64_t offset = 0) const {
+    return Operand::input(rank, own.input[block].offset + offset);
+  }
+
+  [[nodiscard]] Operand output(int block = 0, uint64_t offset = 0) const {
+    return Operand::output(rank, own.output[block].offset + offset);
+  }
+
+  [[nodiscard]] int node() const { return cluster->node_of(rank); }
+  /// The ranks of this node, and this one's place among them.
+  [[nodiscard]] std::span<const int> locals() const { return cluster->members(node()); }
+  [[nodiscard]] int index() const { return cluster->index_of(rank); }
+
+  /// The same, as another rank of the node sees it.
+  [[nodiscard]] Task of(int other) const {
+    Task task = *this;
+    task.rank = other;
+    task.own = all[other];
+    return task;
+  }
+};
+
+inline bool is_exchange(Pattern pattern) {
+  return pattern == Pattern::exchange || pattern == Pattern::scatter;
+}
+
+inline bool reduces_across_ranks(Pattern pattern) {
+  return !is_exchange(pattern) && pattern != Pattern::bcast && pattern != Pattern::allgather &&
+         pattern != Pattern::accumulate;
+}
+
+/// Whether a pattern has a block for each rank on one side, and that rank's own on the other.
+inline bool has_shares(Pattern pattern) {
+  return pattern == Pattern::allgather || pattern == Pattern::reduce_scatter;
+}
+
+/// Part `index` of a block cut into `parts`, at multiples of `granule`. Late parts may be empty.
+inline Block slice(uint64_t bytes, int parts, int index, uint64_t granule = 128) {
+  const uint64_t each = round_up(ceil_div(bytes, parts), granule);
+  const uint64_t offset = std::min(bytes, each * index);
+  return {offset, std::min(each, bytes - offset), 0};
+}
+
+/// How many earlier blocks of `blocks` have the same peer as block `index`.
+inline int occurrence(std::span<const Block> blocks, int index) {
+  const auto earlier = blocks.first(index);
+  return static_cast<int>(std::ranges::count(earlier, blocks[index].peer, &Block::peer));
+}
+
+/// The index of the block that is `peer`'s `nth`, or -1.
+inline int find_block(std::span<const Block> blocks, int peer, int nth) {
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    if (blocks[i].peer == peer && nth-- == 0) return static_cast<int>(i);
+  }
+  return -1;
+}
+
+}  // namespace gpucoll

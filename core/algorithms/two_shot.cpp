@@ -1,0 +1,32 @@
+// Direct, two-shot Allreduce: rank s is sent everyone's slice s, reduces it, and sends the result
+// to all. As few bytes as the ring, in two hops. The three phases run a chunk apart.
+
+#include "core/algorithms/mesh.hpp"
+
+namespace gpucoll {
+
+void build_two_shot(const Task& task, Plan& plan) {
+  const Mesh mesh(task, plan);
+  const int size = task.size;
+  const int rank = task.rank;
+  const auto part = [&](int owner) { return slice(task.bytes(), size, owner); };
+  const auto input = [&](int owner) { return task.input(0, part(owner).offset); };
+  const auto output = [&](int owner) { return task.output(0, part(owner).offset); };
+
+  for (int distance = 1; distance < size; ++distance) {
+    const int owner = mesh.ahead(distance);
+    plan.step(part(owner).bytes).stripe(owner).from(input(owner)).to(mesh.to(owner));
+  }
+
+  plan.step(part(rank).bytes, 1).stripe(rank);
+  mesh.from_ranks(size, input(rank));
+  mesh.to_all_peers();
+  plan.to(output(rank));
+
+  for (int distance = 1; distance < size; ++distance) {
+    const int owner = mesh.behind(distance);
+    plan.step(part(owner).bytes, 2).stripe(owner).from(mesh.from(owner)).to(output(owner));
+  }
+}
+
+}  // namespace gpucoll

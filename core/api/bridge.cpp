@@ -1,0 +1,115 @@
+// The engine's C entry points. No exception passes them.
+
+#include "core/api/bridge.h"
+
+#include <iostream>
+
+#include "backends/cpu/arithmetic.hpp"
+#include "core/mpi/engine.hpp"
+#include "core/mpi/graph_check.hpp"
+#include "util/log.hpp"
+
+namespace {
+
+using gpucoll::Engine;
+using gpucoll::Request;
+
+// Not a smart pointer: a job that exits without MPI_Finalize must not wait for CUDA at exit.
+Engine* engine = nullptr;
+
+template <class Action>
+int reporting(Action action) {
+  try {
+    return action();
+  } catch (const std::exception& error) {
+    return engine->process().report(error);
+  }
+}
+
+void print(gpucoll::Process& process) {
+  for (const auto& [key, totals] : process.statistics.take()) {
+    std::cout << "gpucoll: " << key.first << ' ' << key.second << " calls=" << totals.calls
+              << " bytes=" << totals.bytes;
+    if (totals.zero_copy_calls > 0) std::cout << " zero_copy=" << totals.zero_copy_calls;
+    std::cout << '\n';
+  }
+  if (const std::lock_guard lock(process.mutex); process.settings.stats && process.network) {
+    const gpucoll::Worker::Traffic sent = process.network->traffic();
+    std::cout << "gpucoll: network messages=" << sent.messages << " bytes=" << sent.bytes
+              << " peers=" << process.network->connected_peers() << '\n';
+  }
+  std::cout.flush();
+}
+
+}  // namespace
+
+Engine* Engine::instance() { return engine; }
+
+int gpucoll_open(const gpucoll_services* services, const gpucoll_settings* settings,
+                 const gpucoll_job* job, const void** address, size_t* address_bytes) {
+  try {
+    engine = new Engine(*services, *settings, *job);
+  } catch (const std::exception& error) {
+    gpucoll::say("rank ", job->rank, " cannot start: ", error.what());
+    return gpucoll::error_code(*services, error);
+  }
+  if (settings->verbose > 0 && job->rank_on_node == 0 && !engine->process().backend) {
+    gpucoll::say("rank ", job->rank, " has no CUDA support, so all its buffers are host memory");
+  }
+  *address = engine->process().addresses.published().data();
+  *address_bytes = engine->process().addresses.published().size();
+  return 0;
+}
+
+void gpucoll_close() {
+  if (engine == nullptr) return;
+  if (engine->process().job.rank == 0) print(engine->process());
+  delete std::exchange(engine, nullptr);
+}
+
+gpucoll_team* gpucoll_team_create(const gpucoll_comm* comm) {
+  gpucoll_team* team = nullptr;
+  reporting([&] {
+    const std::lock_guard lock(engine->process().mutex);
+    team = new gpucoll_team{std::make_shared<gpucoll::Team>(engine->process(), *comm)};
+    return 0;
+  });
+  return team;
+}
+
+void gpucoll_team_destroy(gpucoll_team* team) {
+  if (team != nullptr && team->team->graph_check) {
+    const std::lock_guard lock(engine->process().mutex);
+    team->team->graph_check.reset();
+  }
+  delete team;
+}
+
+uint64_t gpucoll_team_count(gpucoll_team* team, gpucoll_counter counter) {
+  return team->team->counted(counter);
+}
+
+int gpucoll_call(gpucoll_team* team, const gpucoll_args* args, void** request) {
+  return reporting([&] { return engine->call(team->team, *args, request); });
+}
+
+int gpucoll_request_start(gpucoll_request* request) {
+  return reporting([&] {
+    engine->start(*reinterpret_cast<Request*>(request));
+    return 0;
+  });
+}
+
+void gpucoll_request_destroy(gpucoll_request* request) {
+  engine->destroy(reinterpret_cast<Request*>(request));
+}
+
+int gpucoll_progress() { return engine->progress(); }
+
+void gpucoll_drop_note(void* note) { gpucoll::Datatype::drop_note(note); }
+
+void gpucoll_reduce_on_host(gpucoll_element element, gpucoll_operator operation, const void* in,
+                            void* in_out, uint64_t bytes) {
+  gpucoll::reduce_on_host({static_cast<uint8_t>(element), static_cast<uint8_t>(operation)}, in,
+                          in_out, bytes);
+}

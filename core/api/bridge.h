@@ -1,0 +1,42 @@
+/* The functions through which the Open MPI component calls the core. */
+#ifndef GPUCOLL_CORE_API_BRIDGE_H
+#define GPUCOLL_CORE_API_BRIDGE_H
+
+#include "core/call/services.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* `services` and `settings` must last until `gpucoll_close`. Returns an MPI error code, and says
+ * why. The address is for the job's other processes. */
+int gpucoll_open(const struct gpucoll_services* services, const struct gpucoll_settings* settings,
+                 const struct gpucoll_job* job, const void** address, size_t* address_bytes);
+void gpucoll_close(void);
+
+/* Neither waits nor communicates. Says why if it returns null. */
+struct gpucoll_team* gpucoll_team_create(const struct gpucoll_comm* comm);
+void gpucoll_team_destroy(struct gpucoll_team* team);
+
+uint64_t gpucoll_team_count(struct gpucoll_team* team, enum gpucoll_counter counter);
+
+/* Every collective in every form. Returns an MPI error code. */
+int gpucoll_call(struct gpucoll_team* team, const struct gpucoll_args* args, void** request);
+
+int gpucoll_request_start(struct gpucoll_request* request);
+void gpucoll_request_destroy(struct gpucoll_request* request);
+
+/* Returns the number of requests that it completed. */
+int gpucoll_progress(void);
+
+void gpucoll_drop_note(void* note);
+
+/* The kernels' arithmetic, on host memory. */
+void gpucoll_reduce_on_host(enum gpucoll_element element, enum gpucoll_operator operation,
+                            const void* in, void* in_out, uint64_t bytes);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,154 @@
+// The stream calls, and their groups.
+
+#include "core/api/entry.hpp"
+#include "core/stream/dispatch.hpp"
+
+using namespace gpucoll;
+
+namespace {
+
+struct OpenGroup {
+  int depth = 0;
+  std::vector<Order> orders;
+  std::exception_ptr failure;  ///< the first in it
+};
+
+thread_local OpenGroup group;
+
+template <class MakeOrder>
+gpucoll_result submit(MPI_Comm comm, MakeOrder make_order) {
+  return answer([&] {
+    try {
+      std::optional<Order> order = make_order(loaded_engine().process(), team_of(comm));
+      if (!order) return;
+      group.depth > 0 ? group.orders.push_back(std::move(*order))
+                      : dispatch(loaded_engine(), {&*order, 1});
+    } catch (const std::exception&) {
+      if (group.depth > 0 && !group.failure) group.failure = std::current_exception();
+      throw;
+    }
+  });
+}
+
+std::vector<Order> close_group() {
+  OpenGroup closed = std::exchange(group, {});
+  if (closed.failure) std::rethrow_exception(closed.failure);
+  return std::move(closed.orders);
+}
+
+gpucoll_side side(const void* buffer, size_t count, MPI_Datatype type) {
+  return {const_cast<void*>(buffer),
+          count,
+          type != nullptr ? type : MPI_DATATYPE_NULL,
+          nullptr,
+          nullptr,
+          nullptr,
+          nullptr,
+          nullptr};
+}
+
+MPI_Op or_null(MPI_Op op) { return op != nullptr ? op : MPI_OP_NULL; }
+
+gpucoll_result collective(gpucoll_collective which, const gpucoll_side& send,
+                          const gpucoll_side& recv, MPI_Op op, int root, MPI_Comm comm,
+                          gpucoll_stream stream) {
+  return submit(comm, [&](Process& process, const std::shared_ptr<Team>& team) {
+    return order_collective(process, team, {which, GPUCOLL_STREAMED, send, recv, op, root, nullptr},
+                            stream);
+  });
+}
+
+gpucoll_result message(const gpucoll_side& buffer, bool sends, int peer, MPI_Comm comm,
+                       gpucoll_stream stream) {
+  return submit(comm, [&](Process& process, const std::shared_ptr<Team>& team) {
+    return order_message(process, team, buffer, sends, peer, stream);
+  });
+}
+
+}  // namespace
+
+gpucoll_result gpucoll_allreduce(const void* sendbuf, void* recvbuf, size_t count,
+                                 MPI_Datatype type, MPI_Op op, MPI_Comm comm,
+                                 gpucoll_stream stream) {
+  return collective(coll_allreduce, side(sendbuf, count, type), side(recvbuf, count, type),
+                    or_null(op), 0, comm, stream);
+}
+
+gpucoll_result gpucoll_reduce(const void* sendbuf, void* recvbuf, size_t count, MPI_Datatype type,
+                              MPI_Op op, int root, MPI_Comm comm, gpucoll_stream stream) {
+  return collective(coll_reduce, side(sendbuf, count, type), side(recvbuf, count, type),
+                    or_null(op), root, comm, stream);
+}
+
+gpucoll_result gpucoll_reduce_scatter(const void* sendbuf, void* recvbuf, size_t recvcount,
+                                      MPI_Datatype type, MPI_Op op, MPI_Comm comm,
+                                      gpucoll_stream stream) {
+  return collective(coll_reduce_scatter_block, side(sendbuf, recvcount, type),
+                    side(recvbuf, recvcount, type), or_null(op), 0, comm, stream);
+}
+
+gpucoll_result gpucoll_bcast(void* buffer, size_t count, MPI_Datatype type, int root, MPI_Comm comm,
+                             gpucoll_stream stream) {
+  return collective(coll_bcast, {}, side(buffer, count, type), nullptr, root, comm, stream);
+}
+
+gpucoll_result gpucoll_allgather(const void* sendbuf, size_t sendcount, MPI_Datatype sendtype,
+                                 void* recvbuf, size_t recvcount, MPI_Datatype recvtype,
+                                 MPI_Comm comm, gpucoll_stream stream) {
+  return collective(coll_allgather, side(sendbuf, sendcount, sendtype),
+                    side(recvbuf, recvcount, recvtype), nullptr, 0, comm, stream);
+}
+
+gpucoll_result gpucoll_alltoall(const void* sendbuf, size_t sendcount, MPI_Datatype sendtype,
+                                void* recvbuf, size_t recvcount, MPI_Datatype recvtype,
+                                MPI_Comm comm, gpucoll_stream stream) {
+  return collective(coll_alltoall, side(sendbuf, sendcount, sendtype),
+                    side(recvbuf, recvcount, recvtype), nullptr, 0, comm, stream);
+}
+
+gpucoll_result gpucoll_gather(const void* sendbuf, size_t sendcount, MPI_Datatype sendtype,
+                              void* recvbuf, size_t recvcount, MPI_Datatype recvtype, int root,
+                              MPI_Comm comm, gpucoll_stream stream) {
+  return collective(coll_gather, side(sendbuf, sendcount, sendtype),
+                    side(recvbuf, recvcount, recvtype), nullptr, root, comm, stream);
+}
+
+gpucoll_result gpucoll_scatter(const void* sendbuf, size_t sendcount, MPI_Datatype sendtype,
+                               void* recvbuf, size_t recvcount, MPI_Datatype recvtype, int root,
+                               MPI_Comm comm, gpucoll_stream stream) {
+  return collective(coll_scatter, side(sendbuf, sendcount, sendtype),
+                    side(recvbuf, recvcount, recvtype), nullptr, root, comm, stream);
+}
+
+gpucoll_result gpucoll_send(const void* buffer, size_t count, MPI_Datatype type, int dest,
+                            MPI_Comm comm, gpucoll_stream stream) {
+  return message(side(buffer, count, type), true, dest, comm, stream);
+}
+
+gpucoll_result gpucoll_recv(void* buffer, size_t count, MPI_Datatype type, int source,
+                            MPI_Comm comm, gpucoll_stream stream) {
+  return message(side(buffer, count, type), false, source, comm, stream);
+}
+
+gpucoll_result gpucoll_group_start() {
+  ++group.depth;
+  return GPUCOLL_SUCCESS;
+}
+
+gpucoll_result gpucoll_group_end() {
+  return answer([] {
+    if (group.depth == 0) throw Error(Error::Kind::usage, "this thread has no group to end");
+    if (--group.depth > 0) return;
+    const std::vector<Order> orders = close_group();
+    dispatch(loaded_engine(), orders);
+  });
+}
+
+gpucoll_result gpucoll_group_estimate(double* seconds) {
+  return answer([&] {
+    if (group.depth != 1)
+      throw Error(Error::Kind::usage, "only an outermost group can be estimated");
+    const std::vector<Order> orders = close_group();
+    out(seconds) = estimate(loaded_engine(), orders);
+  });
+}

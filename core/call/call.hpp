@@ -1,0 +1,138 @@
+// A call: MPI's arguments for any collective in any form, read as one description.
+// Making one allocates nothing, since every call on host memory passes through here too.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "core/algorithms/plan.hpp"
+#include "core/call/op_registry.hpp"
+#include "core/call/piece.hpp"
+
+namespace gpucoll {
+
+/// What reading a call needs to know of its communicator.
+struct Shape {
+  gpucoll_comm comm{};
+  std::vector<int> sources;  ///< neighbours; negative for MPI_PROC_NULL
+  std::vector<int> destinations;
+  bool cartesian = false;
+};
+
+/// What all ranks must have passed alike.
+struct Signature {
+  uint64_t bytes;  ///< zero where ranks may differ
+  int root;
+  gpucoll_collective collective : 8;
+  Reducer reducer;
+  Scaling scaling = Scaling::none;
+  bool overruns = false;  ///< a buffer runs past the end of its allocation
+  uint32_t settings = 0;  ///< see `Preferences::Edition::fingerprint`
+
+  friend bool operator==(const Signature&, const Signature&) = default;
+  [[nodiscard]] std::string describe() const;
+};
+
+/// Such as "allreduce", "iallreduce", "allreduce_init" or "stream_allreduce".
+std::string name_of(gpucoll_collective collective, gpucoll_form form);
+
+inline bool is_neighborhood(gpucoll_collective collective) {
+  return collective >= coll_neighbor_allgather && collective <= coll_neighbor_alltoallw;
+}
+
+class Call {
+ public:
+  /// The send or the receive buffer. It has no pieces where MPI says that it is not significant.
+  struct Side {
+    gpucoll_side given{};
+    int pieces = 0;
+    Allocation home{};       ///< the first that it has on a device
+    bool scattered = false;  ///< its pieces may lie in different places
+    bool mixed = false;      ///< a single piece lies in several kinds of memory
+  };
+
+  /// Keeps a reference to all five. With no backend, everything is host memory.
+  Call(const gpucoll_services& services, const Catalogue& catalogue, const Backend* backend,
+       const Shape& shape, const gpucoll_args& args);
+
+  [[nodiscard]] const gpucoll_args& args() const { return args_; }
+  [[nodiscard]] const Shape& shape() const { return shape_; }
+  [[nodiscard]] Pattern pattern() const { return pattern_; }
+  [[nodiscard]] const Side& send() const { return send_; }
+  [[nodiscard]] const Side& recv() const { return recv_; }
+  /// The input lies in the receive buffer.
+  [[nodiscard]] bool in_place() const { return in_place_; }
+
+  /// No rank has a byte to move, and some may not even have reached the component.
+  [[nodiscard]] bool vacuous() const;
+  /// This rank has no byte to move, though others may.
+  [[nodiscard]] bool idle() const;
+  /// The context of the device buffers, or zero if there are none.
+  [[nodiscard]] uintptr_t context() const { return context_; }
+  /// An allocation in that context.
+  [[nodiscard]] const Allocation& home() const {
+    return send_.home.on_device() ? send_.home : recv_.home;
+  }
+  [[nodiscard]] bool spans_contexts() const { return spans_contexts_; }
+  [[nodiscard]] bool mixes_memories() const { return send_.mixed || recv_.mixed; }
+  /// For an idle rank: whether it has passed a device pointer all the same.
+  [[nodiscard]] bool points_to_device() const;
+
+  /// Whether a stock component cannot take its arguments as they are.
+  [[nodiscard]] bool needs_staging() const {
+    return context_ != 0 || (args_.op != nullptr && catalogue_.scales(args_.op));
+  }
+
+  [[nodiscard]] const Reduction& reduction() const;
+  /// Whether a kernel can do the reduction, if there is one.
+  [[nodiscard]] bool has_kernel() const;
+  /// It can tell only for memory from cudaMalloc, and a piece without gaps.
+  [[nodiscard]] bool overruns() const;
+  [[nodiscard]] Signature signature() const;
+  /// The more of what this rank sends and receives.
+  [[nodiscard]] uint64_t bytes() const;
+
+  /// In the order and with the peers that `Pattern` describes.
+  [[nodiscard]] std::vector<Piece> inputs() const;
+  [[nodiscard]] std::vector<Piece> outputs() const;
+  /// All that a stock component may touch.
+  [[nodiscard]] Range range(const Side& side) const;
+
+ private:
+  static constexpr int kNobody = -1;
+
+  void read_arguments();
+  void read_rooted();
+  void take_input_from_recv();
+  void locate(Side& side);
+  void note(Side& side, const Allocation& home);
+  [[nodiscard]] bool is_used(const Side& side) const;
+  [[nodiscard]] Allocation home_of(const Piece& piece) const;
+
+  /// Calls `visit(index, piece)` until it returns true, and returns whether it did.
+  template <class Visit>
+  bool any_piece(const Side& side, Visit visit) const;
+  [[nodiscard]] uint64_t total_bytes(const Side& side) const;
+  [[nodiscard]] int receiver_of(int piece) const;
+  [[nodiscard]] int sender_of(int piece) const;
+  [[nodiscard]] bool sends_one_piece_to_all() const;
+  [[nodiscard]] std::vector<Piece> collect(const Side& side) const;
+
+  const gpucoll_services& services_;
+  const Catalogue& catalogue_;
+  const Backend* backend_;
+  const Shape& shape_;
+  const gpucoll_args& args_;
+  Pattern pattern_ = Pattern::exchange;
+  Side send_;
+  Side recv_;
+  bool in_place_;
+  bool has_bytes_ = false;
+  bool spans_contexts_ = false;
+  uintptr_t context_ = 0;
+  // Worked out on first use, which most calls on host memory never come to.
+  mutable std::optional<Reduction> reduction_;
+  mutable std::optional<uint64_t> bytes_;
+};
+
+}  // namespace gpucoll

@@ -1,0 +1,108 @@
+#include "core/call/datatype.hpp"
+
+#include <mutex>
+
+#include "util/error.hpp"
+
+namespace gpucoll {
+namespace {
+
+/// Staging needs it too, and has to work when device memory has run out.
+Storage copy_to(Device& device, std::span<const std::byte> bytes) {
+  Storage memory;
+  try {
+    memory = device.allocate(bytes.size());
+  } catch (const Error&) {
+    memory = device.allocate_pinned(bytes.size());
+    std::ranges::copy(bytes, memory.get());
+    return memory;
+  }
+  device.upload(memory.get(), bytes, Stream::free);
+  wait_for(device.mark(Stream::free));
+  return memory;
+}
+
+}  // namespace
+
+using Note = std::shared_ptr<Datatype>;
+
+std::shared_ptr<Datatype> Datatype::of(const gpucoll_type_services& services, void* type) {
+  static std::mutex mutex;  // or two threads might replace each other's notes
+  const std::lock_guard lock(mutex);
+  if (const void* note = services.note(type)) return *static_cast<const Note*>(note);
+
+  auto datatype = std::make_shared<Datatype>();
+  struct Walk {
+    Datatype& datatype;
+    std::exception_ptr failure;  ///< which must not pass through C
+  } walk{*datatype, nullptr};
+  const auto visit = [](void* context, int64_t offset, uint64_t bytes) {
+    auto& [walked, failure] = *static_cast<Walk*>(context);
+    try {
+      walked.append(offset, bytes);
+    } catch (const std::exception&) {
+      failure = std::current_exception();
+    }
+    return !failure;
+  };
+  services.walk(type, visit, &walk);
+  if (walk.failure) std::rethrow_exception(walk.failure);
+  datatype->fold_open_stretch();
+  datatype->fold_rows();
+
+  auto* note = new Note(datatype);
+  if (!services.attach_note(type, note)) drop_note(note);
+  return datatype;
+}
+
+void Datatype::drop_note(void* note) { delete static_cast<Note*>(note); }
+
+void Datatype::append(int64_t offset, uint64_t bytes) {
+  if (offset != open_offset_ + static_cast<int64_t>(open_bytes_)) {
+    fold_open_stretch();
+    open_offset_ = offset;
+  }
+  open_bytes_ += bytes;
+}
+
+void Datatype::fold_open_stretch() {
+  if (open_bytes_ == 0) return;
+  Run* last = runs_.empty() || runs_.back().bytes != open_bytes_ ? nullptr : &runs_.back();
+  if (last != nullptr && last->count == 1) last->stride = open_offset_ - last->offset;
+  if (last != nullptr &&
+      open_offset_ == last->offset + static_cast<int64_t>(last->count) * last->stride) {
+    ++last->count;
+  } else if (runs_.size() == most_runs_) {
+    throw Error(Error::Kind::argument, "a datatype has more than ", most_runs_,
+                " rows of evenly spaced blocks");
+  } else {
+    runs_.push_back({open_offset_, open_bytes_, 1, 0, 1, 0, packed_bytes_});
+  }
+  address_bits_ |= open_offset_ | open_bytes_;
+  packed_bytes_ += open_bytes_;
+  open_bytes_ = 0;
+}
+
+void Datatype::fold_rows() {
+  std::vector<Run> folded;
+  for (const Run& run : runs_) {
+    Run* last = folded.empty() ? nullptr : &folded.back();
+    const bool alike = last != nullptr && last->bytes == run.bytes && last->count == run.count &&
+                       last->stride == run.stride;
+    if (alike && last->rows == 1) last->row_stride = run.offset - last->offset;
+    if (alike && run.offset == last->offset + static_cast<int64_t>(last->rows) * last->row_stride) {
+      ++last->rows;
+    } else {
+      folded.push_back(run);
+    }
+  }
+  runs_ = std::move(folded);
+}
+
+const Run* Datatype::runs_on(Device& device, uint64_t key) {
+  Storage& table = tables_[key];
+  if (!table) table = copy_to(device, std::as_bytes(runs()));
+  return reinterpret_cast<const Run*>(table.get());
+}
+
+}  // namespace gpucoll

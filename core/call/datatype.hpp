@@ -1,0 +1,45 @@
+// A datatype as the copy kernel needs it: one element's stretches, folded into strided runs.
+#pragma once
+
+#include <map>
+
+#include "backends/device.hpp"
+#include "core/call/services.h"
+
+namespace gpucoll {
+
+class Datatype {
+ public:
+  /// Of one element. So many take 14 GiB.
+  static constexpr size_t kMostRuns = size_t{1} << 28;
+
+  explicit Datatype(size_t most_runs = kMostRuns) : most_runs_(most_runs) {}
+
+  /// Walks a type once, and keeps the result with the type.
+  static std::shared_ptr<Datatype> of(const gpucoll_type_services& services, void* type);
+  static void drop_note(void* note);
+
+  /// Adds the next stretch. Throws if the type is too irregular.
+  void append(int64_t offset, uint64_t bytes);
+
+  [[nodiscard]] std::span<const Run> runs() const { return runs_; }
+  /// The bitwise or of every offset, stride and length.
+  [[nodiscard]] uint64_t address_bits() const { return address_bits_; }
+
+  /// The runs, in the memory of the endpoint that `key` names.
+  const Run* runs_on(Device& device, uint64_t key);
+
+ private:
+  void fold_open_stretch();
+  void fold_rows();
+
+  size_t most_runs_;
+  std::vector<Run> runs_;
+  uint64_t address_bits_ = 0;
+  uint64_t packed_bytes_ = 0;
+  int64_t open_offset_ = 0;
+  uint64_t open_bytes_ = 0;
+  std::map<uint64_t, Storage> tables_;
+};
+
+}  // namespace gpucoll

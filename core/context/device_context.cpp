@@ -1,0 +1,133 @@
+#include "core/context/device_context.hpp"
+
+#include "transports/topology/rates.hpp"
+
+namespace gpucoll {
+
+Endpoint::Endpoint(std::unique_ptr<Device> device, const Site& site, const Topology& topology,
+                   Board& board, Exports& exports, const gpucoll_settings& settings,
+                   const gpucoll_job& job)
+    : device_(std::move(device)),
+      topology_(topology),
+      board_(board),
+      settings_(settings),
+      rank_on_node_(job.rank_on_node),
+      ranks_on_node_(job.ranks_on_node),
+      card_index_(board.add_card(device_->info(), site, nic_rate(topology))),
+      card_(board.own().cards[card_index_]),
+      exports_(exports),
+      imports_(*device_),
+      wiring_(make_wiring(card_, job.ranks_on_node)),
+      pool_(*device_),
+      pace_(settings) {}
+
+void Endpoint::load_kernels() {
+  device_->load_kernels();
+  card_.access = peer_access_.emplace(*device_, rank_on_node_, ranks_on_node_).target();
+}
+
+bool Endpoint::clear_for_standby() {
+  // The stream waits for gpucoll's own last kernel too, which takes a moment to be seen gone.
+  constexpr std::chrono::microseconds kLongestWait(10);
+  const Pace::Clock::time_point begun = Pace::Clock::now();
+  if (!pace_.brisk(begun)) return false;
+  while (!device_->default_stream_idle()) {
+    const Pace::Clock::duration waited = Pace::Clock::now() - begun;
+    if (waited < kLongestWait) continue;
+    pace_.note_loss(waited);
+    return false;
+  }
+  return true;
+}
+
+bool Endpoint::run(Program& program, Stream stream, bool may_stand_by) {
+  if (pace_.brisk(Pace::Clock::now()) && may_stand_by && stream == Stream::free) {
+    const bool there = device_->hand_over(program, pace_.stay().count());
+    pace_.note_hand_over(there);
+    return there;
+  }
+  dismiss();
+  device_->launch(program, stream);
+  return false;
+}
+
+void Endpoint::dismiss() {
+  pace_.note_dismissal();
+  device_->dismiss();
+}
+
+void Endpoint::require_access_to(const Card& peer) {
+  inject_fault(settings_, GPUCOLL_FAULT_MAP);
+  peer_access_.value().require(peer.access);
+}
+
+const Storage& Endpoint::import(const Page& owner, const Offer& offer,
+                                std::span<const Block> blocks) {
+  return imports_.open(owner, offer, blocks);
+}
+
+Proxy& Endpoint::proxy(Network& network) {
+  if (!proxy_) proxy_ = make_proxy(network, outlet_of(settings_, false), Proxy::kMpiCalls);
+  return *proxy_;
+}
+
+std::unique_ptr<Proxy> Endpoint::make_proxy(Network& network, const Outlet& outlet,
+                                            uint64_t occasion) {
+  inject_fault(settings_, GPUCOLL_FAULT_MAP_AND_PIN);
+  uses_network_ = true;
+  return std::make_unique<Proxy>(network, outlet, occasion, *device_, topology_, card_.site,
+                                 settings_, ranks_on_node_);
+}
+
+const Run* Endpoint::runs_of(const Piece& piece) const {
+  if (!piece.datatype || piece.datatype->runs().size() == 1) return nullptr;
+  return piece.datatype->runs_on(*device_, card_.key);
+}
+
+Wiring Endpoint::make_wiring(Card& card, int ranks_on_node) {
+  const auto clear_addresses = [this] {
+    exports_.sweep();
+    imports_.sweep();
+  };
+  const auto require_access = [this](const Card& peer) { require_access_to(peer); };
+  return {*device_, clear_addresses, require_access, card, settings_, ranks_on_node};
+}
+
+bool Endpoint::serves(const Allocation& home) {
+  // An allocation of cudaMalloc's cannot outlive its context.
+  if (home.shareable && home.id == last_served_) return true;
+  if (!device_->alive()) return false;
+  last_served_ = home.id;
+  return true;
+}
+
+void Endpoint::retire() const { card_.gone.store(true, std::memory_order_relaxed); }
+
+void Endpoint::reclaim() {
+  if (!device_->has_unreclaimed()) return;
+  if (stands_by()) dismiss();
+  device_->reclaim();
+}
+
+void Endpoint::tidy() {
+  constexpr int kIdleTidies = 4;
+  imports_.sweep();
+  if (!device_->alive()) return retire();
+  if (broken()) return;
+  pool_.trim(kIdleTidies);
+  device_->finish_frees();
+  exports_.keep_within_bound(*device_, sharers_);
+
+  sharers_ = 1;
+  board_.for_each_peer_card([&](const Card& peer) {
+    if (!peer.gone.load(std::memory_order_relaxed)) {
+      sharers_ += peer.device.uuid == card_.device.uuid ? 1 : 0;
+    } else if (queue_.empty()) {
+      // A queued call might still have had to read what the peer sent.
+      wiring_.disconnect(peer);
+      if (peer_access_) peer_access_->forget(peer.access);
+    }
+  });
+}
+
+}  // namespace gpucoll

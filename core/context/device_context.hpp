@@ -1,0 +1,104 @@
+// An endpoint: all that a process keeps for one CUDA context. Every team on that context shares it.
+#pragma once
+
+#include "core/call/piece.hpp"
+#include "core/context/link_cache.hpp"
+#include "core/context/mappings.hpp"
+#include "core/context/persistent_kernel_policy.hpp"
+#include "core/context/pool.hpp"
+#include "core/context/run_queue.hpp"
+#include "core/control/shm_control.hpp"
+#include "transports/ucx/proxy.hpp"
+
+namespace gpucoll {
+
+class Rig;
+
+inline Outlet outlet_of(const gpucoll_settings& settings, bool for_streams) {
+  return {settings.net_devices != nullptr ? settings.net_devices : "", settings.traffic_class,
+          for_streams};
+}
+
+class Endpoint {
+ public:
+  Endpoint(std::unique_ptr<Device> device, const Site& site, const Topology& topology, Board& board,
+           Exports& exports, const gpucoll_settings& settings, const gpucoll_job& job);
+
+  [[nodiscard]] Device& device() const { return *device_; }
+  /// Staging needs only the device and the pool. All else needs the kernels.
+  void load_kernels();
+  [[nodiscard]] bool has_kernels() const { return peer_access_.has_value(); }
+  [[nodiscard]] int card_index() const { return card_index_; }
+  /// The endpoints on this GPU, this one included, as last counted.
+  [[nodiscard]] int sharers() const { return sharers_; }
+  [[nodiscard]] const Site& site() const { return card_.site; }
+  Pool& pool() { return pool_; }
+  RunQueue& queue() { return queue_; }
+
+  /// Whether calls come so quickly that a kernel on standby pays, and nothing on the default stream
+  /// stands in its way.
+  bool clear_for_standby();
+  /// Starts or resumes a program, on standby if it may be and that pays. Returns whether that has
+  /// saved a launch.
+  bool run(Program& program, Stream stream, bool may_stand_by);
+  /// Whether the last program went to a kernel on standby.
+  [[nodiscard]] bool stands_by() const { return pace_.standing(); }
+  void dismiss();
+  void note_end() { pace_.note_end(Pace::Clock::now()); }
+
+  [[nodiscard]] const Card& card() const { return card_; }
+  /// For MPI calls.
+  Wiring& wiring() { return wiring_; }
+  /// Throws unless kernels can use the device memory of a card. It must come before `import`.
+  void require_access_to(const Card& peer);
+  const Storage& import(const Page& owner, const Offer& offer, std::span<const Block> blocks);
+
+  /// For the MPI calls of teams that have no outlet of their own. Made on first use.
+  Proxy& proxy(Network& network);
+  std::unique_ptr<Proxy> make_proxy(Network& network, const Outlet& outlet, uint64_t occasion);
+  [[nodiscard]] bool uses_network() const { return uses_network_; }
+
+  /// Where kernels find the runs of a piece's datatype, if they need more than the first.
+  const Run* runs_of(const Piece& piece) const;
+
+  /// For the links of another card on this device.
+  Wiring make_wiring(Card& card, int ranks_on_node);
+
+  /// Whether its context is still the one that an allocation names.
+  bool serves(const Allocation& home);
+  /// Tells the peers that the context is gone.
+  void retire() const;
+  void mark_broken() const { card_.broken = true; }
+  [[nodiscard]] bool broken() const { return card_.broken.load(std::memory_order_relaxed); }
+  /// Gives up what is no longer needed.
+  void tidy();
+  /// See `Device::reclaim`.
+  void reclaim();
+
+  /// That of the teams which share theirs.
+  std::weak_ptr<Rig> shared_rig;
+  bool lacks_code = false;  ///< the build has none for its GPU
+
+ private:
+  std::unique_ptr<Device> device_;
+  const Topology& topology_;
+  Board& board_;
+  const gpucoll_settings& settings_;
+  const int rank_on_node_;
+  const int ranks_on_node_;
+  int card_index_;
+  Card& card_;
+  Exports& exports_;
+  Imports imports_;
+  std::optional<PeerAccess> peer_access_;
+  Wiring wiring_;
+  std::unique_ptr<Proxy> proxy_;
+  bool uses_network_ = false;
+  Pool pool_;
+  RunQueue queue_;
+  Pace pace_;
+  int sharers_ = 1;
+  uint64_t last_served_ = 0;
+};
+
+}  // namespace gpucoll

@@ -1,0 +1,42 @@
+// A card's links to the other cards of its node, and its multicast windows. All are made on first
+// use. Kernels that share a wiring must run one after another, in one order on all ranks.
+#pragma once
+
+#include "core/context/node_map.hpp"
+
+namespace gpucoll {
+
+/// Throws if coll_gpucoll_fault is `least` or worse.
+void inject_fault(const gpucoll_settings& settings, gpucoll_fault least);
+
+/// A member's part in a multicast group of `bytes`. `members` goes by the roster's ranks.
+std::unique_ptr<MulticastGroup> join_multicast(Device& device, const gpucoll_settings& settings,
+                                               const Roster& roster, Memberships& own,
+                                               std::span<const Memberships* const> members,
+                                               uint64_t bytes);
+
+class Wiring {
+ public:
+  using RequireAccess = std::function<void(const Card& peer)>;
+
+  /// For `clear_addresses` see `P2pTransport`. `require_access` comes before a link in device
+  /// memory.
+  Wiring(Device& device, std::function<void()> clear_addresses, RequireAccess require_access,
+         Card& card, const gpucoll_settings& settings, int ranks_on_node);
+
+  /// See `Fabric::link`.
+  std::optional<Link> link(TransportKind kind, const Card& peer, Protocol protocol);
+  /// The group of a roster's cards, of which this is one.
+  MulticastGroup& multicast(const Roster& roster);
+  void disconnect(const Card& peer);
+
+ private:
+  Device& device_;
+  RequireAccess require_access_;
+  Card& card_;
+  const gpucoll_settings& settings_;
+  std::array<Fabric, kTransportKinds> fabrics_;
+  std::unordered_map<uint64_t, std::unique_ptr<MulticastGroup>> groups_;
+};
+
+}  // namespace gpucoll

@@ -1,0 +1,187 @@
+#include "core/context/node_map.hpp"
+
+#include <iomanip>
+
+#include "transports/topology/rates.hpp"
+#include "transports/ucx/proxy.hpp"
+#include "util/error.hpp"
+#include "util/hash.hpp"
+
+namespace gpucoll {
+namespace {
+
+/// Enough blocks to fill NVLink. The rest of a GPU that a rank has to itself stays the
+/// application's.
+constexpr int kLinkChannels = 32;
+
+Hardware with_room(const Links& links) {
+  return {links, Fabric::kBulkBytes, MulticastObject::kWindowBytes, Proxy::kArenaBytes,
+          Proxy::kFlaggedLinks};
+}
+
+Hardware over(TransportKind transport, Hardware hardware) {
+  if (transport == TransportKind::p2p) return hardware;
+  hardware.links.include(
+      {.ring_rate = kHostRate, .mesh_rate = kHostRate, .full_mesh = false, .multicast = false});
+  hardware.whole_lines = false;
+  return hardware;
+}
+
+}  // namespace
+
+Roster::Roster(std::vector<const Card*> cards, std::span<const int> locals, int sharers,
+               int ranks_on_node, const gpucoll_settings& settings)
+    : cards_(std::move(cards)),
+      locals_(locals),
+      sharers_(sharers),
+      p2p_level_(static_cast<Distance>(settings.p2p_level)) {
+  const int size = static_cast<int>(cards_.size());
+  Links links;
+  int multiprocessors = kMaxChannels;
+  int memory_rate = INT_MAX;
+  int most_sharers = 1;
+  bool concurrent = true;
+  bool whole_lines = true;
+  for (int rank = 0; rank < size; ++rank) {
+    if (cards_[rank] == nullptr) continue;
+    const DeviceInfo& device = cards_[rank]->device;
+    int earlier = 0;
+    int on_gpu = 0;
+    for (int other = 0; other < size; ++other) {
+      if (cards_[other] != nullptr) farthest_ = std::max(farthest_, distance(rank, other));
+      if (!share_gpu(rank, other)) continue;
+      ++on_gpu;
+      earlier += other < rank ? 1 : 0;
+    }
+    key_ += mix(0, cards_[rank]->key);
+    links.nic_rate = std::min(links.nic_rate, cards_[rank]->nic_rate / on_gpu);
+    if (earlier == 0) leaders_.push_back(rank);
+    multiprocessors = std::min(multiprocessors, device.multiprocessors);
+    memory_rate = std::min(memory_rate, device.memory_rate);
+    most_sharers = std::max(most_sharers, on_gpu);
+    concurrent = concurrent && (on_gpu == 1 || device.concurrent);
+    whole_lines = whole_lines && device.whole_lines;
+  }
+  if (settings.gpu_sharing != GPUCOLL_SHARING_AUTO) {
+    concurrent = settings.gpu_sharing == GPUCOLL_SHARING_CONCURRENT;
+  }
+  key_ |= 1;
+
+  const int resident = std::max(1, multiprocessors / std::max(most_sharers, sharers));
+  links.channels = on_one_gpu() ? resident : std::min(resident, kLinkChannels);
+  links.full_mesh = farthest_ <= Distance::nvlink && all_near();
+  hardware_ = with_room(links);
+  hardware_.gpu_channels = multiprocessors;
+  hardware_.memory_rate = memory_rate;
+  hardware_.flagged_channels = Fabric::flagged_channels(ranks_on_node);
+  hardware_.sharers = most_sharers;
+  hardware_.time_sliced = most_sharers > 1 && !concurrent;
+  hardware_.whole_lines = (whole_lines && links.full_mesh) || on_one_gpu();
+  multicast_obstacle_ = find_multicast_obstacle(settings.nvls);
+  hardware_.links.multicast = multicast_obstacle_ == nullptr;
+  if (leaders_.size() > 2) find_ring();
+  if (leaders_.size() > 1) find_rates();
+}
+
+void Roster::find_ring() {
+  std::vector<const Site*> sites;
+  for (const Card* card : cards_) {
+    if (card == nullptr) return;  // only an exchange has idle ranks, and it needs no ring
+    sites.push_back(&card->site);
+  }
+  for (const int rank : order_ring(sites)) ring_.push_back(locals_[rank]);
+}
+
+int Roster::rate(int rank, int other) const {
+  if (cards_[rank] == nullptr || cards_[other] == nullptr || share_gpu(rank, other))
+    return Links::kNoLink;
+  return (near(rank, other) ? rate_between(cards_[rank]->site, cards_[other]->site) : kHostRate) /
+         hardware_.sharers;
+}
+
+void Roster::find_rates() {
+  Links& links = hardware_.links;
+  const auto size = static_cast<int>(cards_.size());
+  const auto at = [&](int place) {
+    if (ring_.empty()) return place % size;
+    return static_cast<int>(std::ranges::find(locals_, ring_[place % size]) - locals_.begin());
+  };
+  int slowest = Links::kNoLink;
+  for (int place = 0; place < size; ++place) {
+    links.ring_rate = std::min(links.ring_rate, rate(at(place), at(place + 1)));
+    for (int other = 0; other < place; ++other) slowest = std::min(slowest, rate(place, other));
+  }
+  const auto gpus = static_cast<int>(leaders_.size());
+  if (!links.full_mesh) {
+    // Half of the GPUs may send half of their data over one link.
+    links.mesh_rate = gpus <= 2 ? slowest : slowest * (gpus - 1) / (gpus * gpus / 4);
+  } else {
+    links.mesh_rate = slowest * (cards_[leaders_[0]]->site.nvswitch_links > 0 ? 1 : gpus - 1);
+  }
+}
+
+const char* Roster::find_multicast_obstacle(int setting) const {
+  if (setting == GPUCOLL_NVLS_OFF) return "coll_gpucoll_nvls is off";
+  if (std::ranges::count(cards_, nullptr) > 0) return "a rank has no buffer";
+  if (hardware_.time_sliced) return "ranks share a GPU without MPS";
+  if (!all_near()) return "coll_gpucoll_p2p_level keeps some GPUs apart";
+  if (setting == GPUCOLL_NVLS_EMULATE) return nullptr;
+  if (!std::ranges::all_of(cards_, [](const Card* card) { return card->device.multicasts; })) {
+    return "a GPU has no multicast, which needs Hopper or later on an NVSwitch, and Fabric Manager";
+  }
+  return hardware_.sharers > 1 ? "ranks share a GPU" : nullptr;
+}
+
+/// The partitions of one GPU have one site, and are not one GPU.
+Distance Roster::distance(int rank, int other) const {
+  if (share_gpu(rank, other)) return Distance::none;
+  return std::max(Distance::nvlink, gpucoll::distance(cards_[rank]->site, cards_[other]->site));
+}
+
+bool Roster::near(int rank, int other) const {
+  return all_near() || distance(rank, other) <= p2p_level_;
+}
+
+Hardware Roster::hardware(TransportKind transport) const { return over(transport, hardware_); }
+
+Hardware Roster::across_nodes(const Links& links, TransportKind transport) {
+  Hardware hardware = with_room(links);
+  hardware.gpu_channels = hardware.links.channels = std::min(links.channels, Proxy::kMaxChannels);
+  return over(transport, hardware);
+}
+
+bool Roster::share_gpu(int rank, int other) const {
+  return cards_[rank] != nullptr && cards_[other] != nullptr &&
+         cards_[rank]->device.uuid == cards_[other]->device.uuid;
+}
+
+std::string Roster::describe() const {
+  std::ostringstream out;
+  for (const int leader : leaders_) {
+    out << "GPU " << std::hex << std::setfill('0');
+    for (const int byte : std::span(cards_[leader]->device.uuid).first(4)) {
+      out << std::setw(2) << byte;
+    }
+    out << std::dec << " has ranks";
+    for (int rank = leader; rank < std::ssize(cards_); ++rank) {
+      if (share_gpu(leader, rank)) out << ' ' << locals_[rank];
+    }
+    out << "; ";
+  }
+  return out.str() + describe_links();
+}
+
+std::string Roster::describe_links() const {
+  std::ostringstream out;
+  out << (hardware_.time_sliced ? "kernels take turns" : "kernels run together") << ", "
+      << (hardware_.links.full_mesh ? "full mesh" : "no full mesh") << ", up to "
+      << hardware_.links.channels << " channels"
+      << (hardware_.links.multicast ? ", multicast" : "");
+  if (leaders_.size() > 1) out << "; the farthest GPUs are joined by " << name_of(farthest_);
+  if (!all_near()) out << ", and use host memory beyond " << name_of(p2p_level_);
+  if (!ring_.empty()) out << "; ring";
+  for (const int rank : ring_) out << ' ' << rank;
+  return out.str();
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,50 @@
+#include "core/context/pool.hpp"
+
+#include <bit>
+
+#include "util/error.hpp"
+
+namespace gpucoll {
+namespace {
+
+/// Four sizes to each power of two: buffers are reused, and at most a fifth of one is wasted.
+uint64_t size_class(uint64_t bytes) {
+  const uint64_t least = std::max(bytes, 64 * kKiB);
+  return round_up(least, std::bit_floor(least) / 4);
+}
+
+}  // namespace
+
+Storage Pool::take(Kind kind, uint64_t bytes) {
+  const uint64_t size = size_class(bytes);
+  for (Entry& entry : entries_) {
+    if (entry.bytes != size || entry.kind != kind || !entry.idle()) continue;
+    entry.idle_trims = 0;
+    return entry.memory;
+  }
+  const auto allocate = [&] {
+    return kind == Kind::device ? device_.allocate(size) : device_.allocate_pinned(size);
+  };
+  Storage memory;
+  try {
+    memory = allocate();
+  } catch (const Error&) {
+    std::erase_if(entries_, [](const Entry& entry) { return entry.idle(); });
+    device_.reclaim();
+    memory = allocate();
+  }
+  entries_.push_back({memory, size, kind, 0});
+  return memory;
+}
+
+void Pool::trim(int calls) {
+  // Pinned memory goes only when the GPU is idle. While some is waiting for that, the rest is more
+  // useful here, and new buffers would pile up behind it.
+  const bool keeps_pinned = device_.has_unreclaimed();
+  for (Entry& entry : entries_) entry.idle_trims = entry.idle() ? entry.idle_trims + 1 : 0;
+  std::erase_if(entries_, [&](const Entry& entry) {
+    return entry.idle_trims >= calls && !(keeps_pinned && entry.kind == Kind::pinned);
+  });
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,253 @@
+#include "core/context/process.hpp"
+
+#include <future>
+
+#include "backends/cpu/cpu.hpp"
+#include "backends/cuda/cuda.hpp"
+#include "util/log.hpp"
+#include "util/thread.hpp"
+
+namespace gpucoll {
+namespace {
+
+std::unique_ptr<Backend> make_backend(const gpucoll_settings& settings, const gpucoll_job& job) {
+  if (settings.backend == GPUCOLL_BACKEND_CUDA) return make_cuda_backend();
+  const int devices = settings.cpu_devices > 0 ? settings.cpu_devices : job.ranks_on_node;
+  return make_cpu_backend(settings.backend == GPUCOLL_BACKEND_GUARDED, job.rank_on_node % devices);
+}
+
+/// Virtual nodes take a host's ranks in order.
+std::string node_name(const gpucoll_settings& settings, const gpucoll_job& job) {
+  if (settings.virtual_nodes < 2) return job.host;
+  return text(job.host, ", virtual node ",
+              job.rank_on_node * settings.virtual_nodes / job.ranks_on_node);
+}
+
+std::unique_ptr<Network> make_network(const gpucoll_settings& settings, const gpucoll_job& job,
+                                      uint64_t id, std::string& failure) {
+  if (job.size == job.ranks_on_node && settings.virtual_nodes < 2) return nullptr;
+  try {
+    std::unique_ptr<Worker> worker = make_worker(Worker::Role::control);
+    if (!worker) return nullptr;
+    return std::make_unique<Network>(std::move(worker), id,
+                                     text("rank ", job.rank, " on ", node_name(settings, job)));
+  } catch (const Error& error) {
+    failure = error.what();
+    return nullptr;
+  }
+}
+
+/// While it lives, peers can see that this process is loading its kernels, and a thread reports it
+/// if that takes long. The helper thread cannot, since the loader holds the process's mutex.
+class LoadingWatch {
+ public:
+  LoadingWatch(Page& page, int rank, double warn_after) : page_(page) {
+    if (warn_after > 0) {
+      thread_ = start_thread("gpucoll", [=, ended = end_.get_future().share()] {
+        if (ended.wait_for(std::chrono::duration<double>(warn_after)) == std::future_status::ready)
+          return;
+        say("rank ", rank, " has waited ", warn_after, " s to load gpucoll's kernels. CUDA loads ",
+            "them only when the process's running kernels have ended, so make one collective call ",
+            "on device buffers before you launch a kernel that stays.");
+      });
+    }
+    page.loads_kernels = true;
+  }
+
+  ~LoadingWatch() {
+    page_.loads_kernels = false;
+    end_.set_value();
+    if (thread_.joinable()) thread_.join();
+  }
+
+  LoadingWatch(const LoadingWatch&) = delete;
+  LoadingWatch& operator=(const LoadingWatch&) = delete;
+
+ private:
+  Page& page_;
+  std::promise<void> end_;
+  std::thread thread_;
+};
+
+bool given(const char* path) { return path != nullptr && *path != '\0'; }
+
+}  // namespace
+
+int error_code(const gpucoll_services& services, const std::exception& error) {
+  switch (kind_of(error)) {
+    case Error::Kind::usage:
+    case Error::Kind::argument: return services.usage_error;
+    case Error::Kind::remote: return services.peer_error;
+    default: return services.other_error;
+  }
+}
+
+Process::Process(const gpucoll_services& services, const gpucoll_settings& settings,
+                 const gpucoll_job& job)
+    : services(services),
+      settings(settings),
+      job(job),
+      backend(make_backend(settings, job)),
+      rules(given(settings.tuning_file) ? load_rules(settings.tuning_file) : Rules{}),
+      catalogue(services.type),
+      board(backend ? Board(node_name(settings, job)) : Board()),
+      network(backend ? make_network(settings, job, board.address().nonce, network_failure)
+                      : nullptr),
+      addresses(
+          services.comm,
+          {board.address(), settings, fingerprint(rules), backend != nullptr, network != nullptr},
+          network.get()),
+      exports_(backend ? std::make_unique<Exports>(*backend, board.own()) : nullptr) {
+  if (network) ballot_box.emplace(*network, board);
+  if (given(settings.topology_file)) topology_ = load_topology(settings.topology_file);
+  if (given(settings.topology_save) && job.rank == 0)
+    save_topology(topology(), settings.topology_save);
+}
+
+bool Process::takes_part(const Call& call) const {
+  if (call.context() != 0) return true;
+  return backend && call.idle() &&
+         (board.own().sees_devices.load(std::memory_order_relaxed) || call.points_to_device());
+}
+
+const Topology& Process::topology() {
+  if (!topology_) topology_ = discover_topology();
+  return *topology_;
+}
+
+/// A file may describe another machine, whose GPUs then stand for this one's in their order.
+Site Process::site_of(const DeviceInfo& device) {
+  if (const Topology::Part* gpu = topology().find_gpu(device.pci)) return gpu->site();
+  const std::vector<Topology::Part>& gpus = topology().gpus;
+  if (given(settings.topology_file) && !gpus.empty())
+    return gpus[device.ordinal % gpus.size()].site();
+  // The CPU backend's devices are as if on a switch.
+  if (device.pci == 0) return {device.ordinal + 1U, -1, 1, {}, {}};
+  return {device.pci, -1, 0, {}, {}};
+}
+
+void Process::say_once(const std::string& subject, const std::string& message) {
+  if (!said_.insert(subject).second) return;
+  say(message);
+  if (overrides) overrides->messages += message + '\n';
+}
+
+void Process::warn_of_shortage(const std::string& cause) {
+  say_once("shortage", text("rank ", job.rank, " lacks memory for a call (", cause,
+                            "). Such calls are staged through the host, which is much slower."));
+}
+
+void Process::explain_missing_network() {
+  if (network_failure.empty()) return;
+  say_once("network",
+           text("rank ", job.rank, " on ", job.host, " cannot start UCX (", network_failure,
+                "). Collectives across nodes will be staged through the host, which is "
+                "much slower. Check UCX_NET_DEVICES and UCX_TLS."));
+}
+
+MulticastGroup::State Process::set_up(MulticastGroup& group) {
+  const MulticastGroup::State state = group.advance();
+  if (state == MulticastGroup::State::failed && !group.complaint().empty()) {
+    say_once("multicast", text("rank ", job.rank, " cannot set up NVLS (", group.complaint(),
+                               "). Other algorithms take its place."));
+  }
+  return state;
+}
+
+int Process::network_numa() const {
+  for (const auto& [context, endpoint] : endpoints_) {
+    if (endpoint->uses_network()) return endpoint->site().numa;
+  }
+  return -1;
+}
+
+int Process::report(const std::exception& error) const {
+  say("rank ", job.rank, ": ", error.what());
+  return error_code(services, error);
+}
+
+std::shared_ptr<Endpoint> Process::endpoint(const Allocation& home) {
+  const uintptr_t context = home.context;
+  if (const auto found = endpoints_.find(context); found != endpoints_.end()) {
+    if (found->second->serves(home)) return found->second;
+    found->second->retire();
+    endpoints_.erase(found);
+  }
+  board.own().sees_devices = true;
+  std::unique_ptr<Device> device = backend->open(context);
+  const Site site = site_of(device->info());
+  auto made = std::make_shared<Endpoint>(std::move(device), site, topology(), board, exports(),
+                                         settings, job);
+  return endpoints_[context] = std::move(made);
+}
+
+std::shared_ptr<Endpoint> Process::try_endpoint(const Allocation& home) {
+  try {
+    return endpoint(home);
+  } catch (const Error& error) {
+    if (error.kind() != Error::Kind::device) throw;
+    warn_of_missing_kernels(error);
+    return nullptr;
+  }
+}
+
+void Process::warn_of_missing_kernels(const Error& cause) {
+  say_once("kernels", text("rank ", job.rank, " cannot load its kernels (", cause.what(),
+                           "). Until it can, collectives are staged through the host, which is "
+                           "much slower."));
+}
+
+void Process::load_kernels(Endpoint& endpoint) const {
+  if (endpoint.has_kernels()) return;
+  const LoadingWatch watch(board.own(), job.rank, settings.warn_after);
+  endpoint.load_kernels();
+  try {
+    // UCX's set-up for CUDA waits for running kernels too, so it shares this one wait.
+    if (network) endpoint.proxy(*network);
+  } catch (const Error&) {
+    // The first call across nodes tries again, and reports it.
+  }
+}
+
+bool Process::try_to_load_kernels(Endpoint& endpoint) {
+  if (endpoint.lacks_code) return false;
+  try {
+    load_kernels(endpoint);
+  } catch (const Error& error) {
+    endpoint.lacks_code = error.kind() == Error::Kind::usage;
+    warn_of_missing_kernels(error);
+  }
+  return endpoint.has_kernels();
+}
+
+void Process::condemn(const std::shared_ptr<Endpoint>& endpoint) {
+  if (endpoint->broken()) return;
+  endpoint->mark_broken();
+  std::erase_if(endpoints_, [&](const auto& entry) { return entry.second == endpoint; });
+  condemned_.push_back(endpoint);
+}
+
+bool Process::tidy() {
+  sentries.look();
+  if (exports_) exports_->sweep();
+  for (const std::shared_ptr<Endpoint>& endpoint : condemned_) endpoint->tidy();
+  bool has_work = !condemned_.empty();
+  for (const auto& [context, endpoint] : endpoints_) {
+    endpoint->tidy();
+    has_work = has_work || endpoint->device().has_unreclaimed();
+  }
+  return has_work;
+}
+
+void Process::reclaim() {
+  for (const auto& [context, endpoint] : endpoints_) endpoint->reclaim();
+  std::erase_if(condemned_, [&](const std::shared_ptr<Endpoint>& endpoint) {
+    endpoint->reclaim();
+    if (endpoint.use_count() > 1 || !endpoint->device().is_idle()) return false;
+    endpoint->retire();
+    exports_->forget(endpoint->device());
+    return true;
+  });
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,80 @@
+#include "core/context/progress_thread.hpp"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include <array>
+
+#include "util/thread.hpp"
+
+namespace gpucoll {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+constexpr Clock::duration kShortestNap = 25us;
+constexpr Clock::duration kLongestNap = 1ms;
+/// How long after the last alert it goes on looking in.
+constexpr Clock::duration kVigil = 20ms;
+constexpr Clock::duration kTidyInterval = 100ms;
+
+}  // namespace
+
+Helper::Helper(Duties duties) : duties_(std::move(duties)), bell_(eventfd(0, EFD_CLOEXEC)) {
+  if (bell_.get() < 0) throw failure_of("eventfd");
+  thread_ = start_thread("gpucoll", [this] { run(); });
+}
+
+Helper::~Helper() {
+  stopping_ = true;
+  ring();
+  thread_.join();
+}
+
+void Helper::ring() const { eventfd_write(bell_.get(), 1); }
+
+bool Helper::sleep(std::chrono::nanoseconds longest, int other) const {
+  std::array<pollfd, 2> watched = {{{bell_.get(), POLLIN, 0}, {other, POLLIN, 0}}};
+  const timespec timeout{0, std::max(longest, 0ns).count()};
+  ppoll(watched.data(), watched.size(), &timeout, nullptr);
+  eventfd_t rings = 0;
+  if (watched[0].revents != 0) eventfd_read(bell_.get(), &rings);
+  return watched[1].revents != 0;
+}
+
+void Helper::alert() {
+  // Both flags are sequentially consistent, so either this sees the sleeper or it sees the alert.
+  alerted_ = true;
+  if (deep_asleep_) ring();
+}
+
+void Helper::run() {
+  Clock::time_point last_busy;
+  Clock::time_point next_tidy = Clock::now() + kTidyInterval;
+  Clock::duration nap = kLongestNap;
+  while (!stopping_) {
+    const bool alerted = alerted_.exchange(false);
+    const Finding finding = duties_.advance();
+    const Clock::time_point now = Clock::now();
+    if (alerted || finding != Finding::idle) last_busy = now;
+    nap = finding >= Finding::progressed ? kShortestNap : std::min(2 * nap, kLongestNap);
+    if (now >= next_tidy) {
+      duties_.tidy();
+      next_tidy = now + kTidyInterval;
+    }
+
+    if (finding == Finding::busy) continue;
+    const std::optional<int> network = now - last_busy < kVigil ? std::nullopt : duties_.arm();
+    if (!network) {
+      sleep(nap, -1);
+      continue;
+    }
+    deep_asleep_ = true;
+    if (!alerted_ && sleep(next_tidy - now, *network)) last_busy = Clock::now();
+    deep_asleep_ = false;
+    nap = kShortestNap;
+  }
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,221 @@
+#include "core/context/team.hpp"
+
+#include "core/mpi/graph_check.hpp"
+#include "util/hash.hpp"
+#include "util/log.hpp"
+
+namespace gpucoll {
+namespace {
+
+/// The first of the settings that must be equal on all ranks and is not. Empty if there is none.
+std::string first_difference(const gpucoll_settings& a, const gpucoll_settings& b) {
+  if (a.priority != b.priority) return "priority";
+  if (a.backend != b.backend) return "backend";
+#define GPUCOLL_COMPARE(name) \
+  if (a.name != b.name) return #name;
+  GPUCOLL_COMMON_SETTINGS(GPUCOLL_COMPARE)
+#undef GPUCOLL_COMPARE
+  for (int i = 0; i < coll_reduce_local; ++i) {
+    if (a.algorithm_of[i] != b.algorithm_of[i]) return text(kCollectiveNames[i], "_algorithm");
+    if (a.protocol_of[i] != b.protocol_of[i]) return text(kCollectiveNames[i], "_protocol");
+  }
+  if (a.nvls != b.nvls) return "nvls";
+  if (a.zero_copy != b.zero_copy) return "zero_copy";
+  if (a.p2p_level != b.p2p_level) return "p2p_level";
+  if (a.virtual_nodes != b.virtual_nodes) return "virtual_nodes";
+  return a.gpu_sharing != b.gpu_sharing ? "gpu_sharing" : "";
+}
+
+}  // namespace
+
+Team::Team(Process& process, const gpucoll_comm& comm)
+    : preferences(process.services.comm, comm.handle, process.settings), process_(process) {
+  shape_.comm = comm;
+  key_ = mix(comm.id[0], comm.id[1]);
+  if (comm.remote_size == 0 && process.board.has_page()) {
+    for (int rank = 0; rank < size(); ++rank)
+      key_ = mix(key_, process.services.comm.member(handle(), rank));
+    group_ = process.board.renew_group(key_);
+  }
+  if (group_ == nullptr) group_ = &private_group_;
+  generation_ = group_->generation.load(std::memory_order_relaxed);
+  incarnation_ = mix(key_, generation_);
+  for (int index = 0; index < kLanes; ++index) {
+    lanes_[index].index = static_cast<LaneIndex>(index);
+    lanes_[index].announced = &group_->announced[index];
+  }
+}
+
+Team::~Team() = default;
+
+Lane& Team::lane(const gpucoll_args& args) {
+  if (args.form != GPUCOLL_BLOCKING) return lanes_[kRequestLane];
+  if (size() == 1 || !may_be_hidden(args.collective)) return lanes_[kBlockingLane];
+  const auto has_bytes = [&](const gpucoll_side& side) {
+    gpucoll_layout layout{};
+    if (side.count > 0) process_.services.type.layout(side.type, &layout);
+    return layout.size > 0;
+  };
+  return lanes_[has_bytes(args.send) && has_bytes(args.recv) ? kTwoSidedLane : kOneSidedLane];
+}
+
+std::string Team::label() const {
+  std::string name = process_.services.comm.name(handle());
+  std::ranges::replace_if(
+      name, [](unsigned char letter) { return letter < ' ' || letter == '\x7f'; }, '?');
+  return name.empty() ? name : text(" [", name, ']');
+}
+
+void Team::count(gpucoll_collective collective, gpucoll_form form, uint64_t bytes,
+                 const Route& route) {
+  count_kernels(bytes, route.zero_copy(),
+                [&] { return std::pair(name_of(collective, form), route.name()); });
+}
+
+void Team::count_stock(const gpucoll_args& args, uint64_t bytes, bool staged) {
+  add(staged ? counter_staged_calls : counter_stock_calls, 1);
+  if (staged) add(counter_staged_bytes, bytes);
+  if (!process_.settings.stats) return;
+  process_.statistics.count(name_of(args.collective, args.form), staged ? "staged" : "stock", bytes,
+                            false);
+}
+
+uint64_t Team::next_set_up() {
+  Lane& lane = lanes_[kSetUpLane];
+  lane.skip();
+  return turn(kSetUpLane, lane.issued).tag();
+}
+
+Proxy& Team::proxy(const std::shared_ptr<Endpoint>& endpoint, const Preferences::Edition& edition) {
+  if (!edition.has_own_outlet) return endpoint->proxy(*process_.network);
+  if (!outlet_) outlet_ = outlet_of(edition.settings, false);
+  std::unique_ptr<Proxy>& proxy = proxies_[endpoint];
+  if (!proxy) proxy = endpoint->make_proxy(*process_.network, *outlet_, incarnation_);
+  return *proxy;
+}
+
+void Team::check_open() const {
+  if (closed) throw Error(Error::Kind::usage, "the communicator has been aborted");
+}
+
+std::shared_ptr<Track> Team::track() const {
+  const std::lock_guard lock(track_mutex_);
+  return track_;
+}
+
+std::shared_ptr<Track> Team::exchange_track(std::shared_ptr<Track> track) {
+  const std::lock_guard lock(track_mutex_);
+  return std::exchange(track_, std::move(track));
+}
+
+const Shape& Team::shape_for(gpucoll_collective collective) {
+  // Open MPI gives a communicator its topology only after the team is made.
+  if (is_neighborhood(collective) && !knows_neighbors_) {
+    const gpucoll_comm_services& comm = process_.services.comm;
+    int sources = 0;
+    int destinations = 0;
+    comm.degrees(handle(), &sources, &destinations, &shape_.cartesian);
+    shape_.sources.resize(sources);
+    shape_.destinations.resize(destinations);
+    comm.neighbors(handle(), shape_.sources.data(), shape_.destinations.data());
+    knows_neighbors_ = true;
+  }
+  return shape_;
+}
+
+bool Team::connect() {
+  if (connected_) return *connected_;
+  if (group_ == &private_group_) return connected_.emplace(false);
+  std::vector<const Address*> addresses;
+  for (int member = 0; member < size(); ++member) {
+    const Address* address = addresses.emplace_back(process_.addresses.find(handle(), member));
+    if (address == nullptr || !address->has_backend) return connected_.emplace(false);
+    if (const std::string name = first_difference(addresses[0]->settings, address->settings);
+        !name.empty()) {
+      conflict_ = text("coll_gpucoll_", name, " differs between ranks 0 and ", member,
+                       " of a communicator. Give all ranks the same value.");
+    } else if (addresses[0]->rules != address->rules) {
+      conflict_ = text("the rules of coll_gpucoll_tuning_file differ between ranks 0 and ", member,
+                       " of a communicator. Give all ranks the same file.");
+    }
+    if (!conflict_.empty()) return connected_.emplace(false);
+  }
+  return connected_.emplace(read_addresses(addresses));
+}
+
+bool Team::reach() try { return connect(); } catch (const Error&) {
+  return false;
+}
+
+bool Team::read_addresses(std::span<const Address* const> addresses) {
+  std::vector<uint64_t> hosts;
+  for (const Address* address : addresses) hosts.push_back(address->page.host);
+  cluster_ = std::make_unique<Cluster>(hosts);
+  const bool spans = cluster_->nodes() > 1;
+  if (spans) process_.explain_missing_network();
+  if (cluster_->widest() > kMaxRanks ||
+      (spans && !std::ranges::all_of(addresses, &Address::on_network))) {
+    return false;
+  }
+  locals_ = cluster_->members(cluster_->node_of(rank()));
+  if (spans && network_ids_.empty()) {
+    for (const Address* address : addresses) network_ids_.push_back(address->page.nonce);
+    for (int node = 0; node < cluster_->nodes(); ++node)
+      leader_ids_.push_back(network_id(cluster_->leader(node)));
+  }
+  // This may throw, and the next call then tries again.
+  members_.clear();
+  for (const int member : locals_)
+    members_.push_back({&process_.board.attach(addresses[member]->page), nullptr});
+  return true;
+}
+
+const Group* Team::group_of(int index) {
+  Member& member = members_[index];
+  if (member.group == nullptr) member.group = Board::find_group(*member.page, key_);
+  return member.group;
+}
+
+bool Team::has_announced(int index, const Turn& turn) {
+  return Board::has_announced(page(index), group_of(index), turn);
+}
+
+GraphState Team::graph_state(int index) {
+  const Group* group = group_of(index);
+  const bool current =
+      group != nullptr && group->generation.load(std::memory_order_acquire) == generation_;
+  return current ? group->graph.load(std::memory_order_relaxed) : GraphState::unknown;
+}
+
+const Notice* Team::find_notice(uint64_t subject) const {
+  for (const Member& member : members_) {
+    if (const Notice* notice = Board::find_notice(*member.page, subject)) return notice;
+  }
+  return nullptr;
+}
+
+const std::shared_ptr<const Roster>& Team::roster(std::span<Post* const> posts) {
+  const auto card = [&](int member) -> const Card* {
+    const Post& post = *posts[member];
+    return post.idle() ? nullptr : &page(member).cards[post.card % Page::kCards];
+  };
+  int sharers = 1;
+  bool same = roster_ != nullptr;
+  for (int member = 0; member < std::ssize(posts); ++member) {
+    sharers = std::max<int>(sharers, posts[member]->sharers);
+    same = same && roster_->card(member) == card(member);
+  }
+  if (same && roster_->sharers() == sharers) return roster_;
+
+  std::vector<const Card*> cards(posts.size());
+  for (int member = 0; member < std::ssize(posts); ++member) cards[member] = card(member);
+  roster_ = std::make_shared<Roster>(std::move(cards), locals_, sharers, process_.job.ranks_on_node,
+                                     process_.settings);
+  if (process_.settings.verbose > 0 && index() == 0 && !same) {
+    const std::string node = text(", node ", cluster_->node_of(rank()), " of ", cluster_->nodes());
+    say("team of ", size(), spans_nodes() ? node : "", ": ", roster_->describe());
+  }
+  return roster_;
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,5 @@
+libgpucoll_engine_la_SOURCES += \
+  %D%/shm_control.cpp \
+  %D%/shm_control.hpp \
+  %D%/shm_segment.hpp \
+  %D%/vote.hpp

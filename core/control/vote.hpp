@@ -1,0 +1,94 @@
+// A ballot: what some ranks say of one attempt at a call. Ballots add up, in a node and across
+// nodes.
+#pragma once
+
+#include "core/call/call.hpp"
+#include "core/tuning/selection_key.hpp"
+#include "util/error.hpp"
+
+namespace gpucoll {
+
+/// What a rank says of an attempt to prepare a call. The greatest of all ranks' holds.
+enum class Verdict : uint8_t {
+  ready,
+  again,           ///< it needs something that a peer publishes in this very attempt
+  no_mapping_now,  ///< an old mapping, which cannot be closed yet, is in the way of a new one
+  // The next three also hold for the team's later calls.
+  no_zero_copy,
+  no_peer_memory,
+  no_kernels,
+  stock,
+  refused,  ///< some rank has gone to the stock component without voting
+};
+
+/// What a route across nodes depends on, and a node cannot know of the others. Each assumes what it
+/// last heard. If the ballots show that they assumed differently, all prepare again.
+struct Terms {
+  Links links{};
+  int degree = 0;  ///< the most peers that a rank has in this call
+  Verdict fallback = Verdict::ready;
+
+  friend bool operator==(const Terms&, const Terms&) = default;
+
+  void include(const Terms& other) {
+    links.include(other.links);
+    degree = std::max(degree, other.degree);
+    fallback = std::max(fallback, other.fallback);
+  }
+};
+
+struct Ballot {
+  /// A rank, and what it called.
+  struct Caller {
+    int rank;
+    Signature signature;
+  };
+
+  Verdict verdict = Verdict::ready;
+  int rank = 0;       ///< one that gave it
+  uint64_t time = 0;  ///< the latest that was proposed
+  Terms terms{};
+  uint64_t balance = 0;  ///< across nodes: see `balance_of`
+  Caller first{};
+  Caller odd{};  ///< one whose call differs from the first's, if any does
+
+  [[nodiscard]] bool calls_match() const {
+    return odd.signature == first.signature && !first.signature.overruns;
+  }
+  void check_calls() const {
+    if (calls_match()) return;
+    if (const Caller& caller = first.signature.overruns ? first : odd; caller.signature.overruns) {
+      throw Error(Error::Kind::argument, "rank ", caller.rank, " called ",
+                  caller.signature.describe(),
+                  " with a buffer that runs past the end of its allocation");
+    }
+    if (first.signature.settings != odd.signature.settings) {
+      throw Error(Error::Kind::usage, "gpucoll's info keys differ between ranks ", first.rank,
+                  " and ", odd.rank, " of a communicator. Give all ranks the same.");
+    }
+    throw Error(Error::Kind::usage, "the ranks' calls do not match: rank ", first.rank, " called ",
+                first.signature.describe(), ", and rank ", odd.rank, " called ",
+                odd.signature.describe());
+  }
+
+  [[nodiscard]] bool passes() const {
+    return verdict == Verdict::ready && balance == 0 && calls_match();
+  }
+
+  void include(const Ballot& other) {
+    const Verdict theirs =
+        terms == other.terms ? other.verdict : std::max(other.verdict, Verdict::again);
+    if (theirs > verdict) {
+      verdict = theirs;
+      rank = other.rank;
+    }
+    time = std::max(time, other.time);
+    terms.include(other.terms);
+    balance += other.balance;
+    if (calls_match()) {
+      odd = other.first.signature == first.signature ? other.odd : other.first;
+    }
+  }
+};
+
+}  // namespace gpucoll

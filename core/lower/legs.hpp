@@ -1,0 +1,12 @@
+// Binds a small direct plan as a burst: by peer, not by step.
+#pragma once
+
+#include "core/lower/binder.hpp"
+
+namespace gpucoll {
+
+/// Returns false if the plan sends to one peer twice, or receives from one twice.
+bool bind_legs(const Plan& plan, const Route& route, int rank, Addresses& addresses,
+               Program& program);
+
+}  // namespace gpucoll

@@ -1,0 +1,522 @@
+#include "core/mpi/flight.hpp"
+
+#include "core/agree/errors.hpp"
+#include "core/agree/size_checksum.hpp"
+#include "util/log.hpp"
+
+namespace gpucoll {
+namespace {
+
+/// Long enough that ranks which are a little late cost no second launch, and short enough not to
+/// hold up cudaFree or a kernel's first launch noticeably.
+constexpr uint32_t kPatienceNs = 2'000'000;
+/// For a nonblocking call's launch that the application's next kernel would have to wait for.
+constexpr uint32_t kOrderedPatienceNs = 30'000;
+/// Where kernels take turns, the peer cannot come until this one has gone.
+constexpr uint32_t kTimeSlicedPatienceNs = 5'000;
+
+}  // namespace
+
+Flight::Flight(Process& process, Team& team, const Call& call, const Preferences::Edition& edition,
+               std::shared_ptr<Endpoint> endpoint, Buffer input, Buffer output)
+    : process_(process),
+      team_(team),
+      endpoint_(std::move(endpoint)),
+      edition_(edition),
+      reduction_(call.reduction()),
+      signature_(call.signature()),
+      pattern_(call.pattern()),
+      form_(call.args().form),
+      overwrites_input_(call.in_place() && pattern_ == Pattern::exchange),
+      displaces_output_(call.in_place() && pattern_ == Pattern::reduce_scatter && team.rank() > 0),
+      input_(std::move(input)),
+      output_(std::move(output)) {
+  signature_.settings = edition.fingerprint;
+}
+
+/// Calls that wait for their turn hold no memory, so this is left until the post.
+void Flight::make_copies() {
+  for (Buffer* buffer : {&input_, &output_}) {
+    if (buffer->usable() && !(displaces_output_ && buffer == &output_)) continue;
+    buffer->use_copy(process_, *endpoint_,
+                     buffer->touches_host() ? Pool::Kind::pinned : Pool::Kind::device);
+  }
+}
+
+Flight::~Flight() {
+  if (phase_ == Phase::done) return;
+  if (endpoint_ && may_have_begun()) process_.condemn(endpoint_);
+  if (at_gate_ || (phase_ == Phase::executing && executable_.program.has_work()))
+    endpoint_->device().abort();
+  // Giving memory up does not wait for the kernels that pack and unpack.
+  if ((input_.is_copy() || output_.is_copy()) && (marker_ || may_have_begun()))
+    endpoint_->device().synchronize();
+  release_queue();
+}
+
+/// On this rank, or on a peer that has had all votes.
+bool Flight::may_have_begun() const {
+  return at_gate_ || (phase_ == Phase::tally && consented_) ||
+         (phase_ >= Phase::queued && phase_ < Phase::unpack);
+}
+
+void Flight::keep_watch() {
+  if (endpoint_ && endpoint_->broken())
+    throw Error(Error::Kind::remote, "another call has failed, and has spoiled this one's links");
+  if (!watch_.due()) return;
+  watch_.inspect(process_, team_,
+                 {signature_.describe(), first_tag_,
+                  phase_ <= Phase::tally && agreement_ ? &*agreement_ : nullptr, roster_.get()});
+}
+
+void Flight::post(const Turn& turn, bool may_be_ordered) {
+  tag_ = first_tag_ = turn.tag();
+  Post& post = agreement_.emplace(process_, team_, tag_, turn).own();
+  post.signature = signature_;
+  post.card = endpoint_ ? endpoint_->card_index() : Post::kIdle;
+  post.sharers = endpoint_ ? endpoint_->sharers() : 1;
+  post.ordered = may_be_ordered_ = may_be_ordered;
+  post.expects_time_slicing = team_.was_time_sliced();
+  post.input = post.output = {};
+  try {
+    if (!staged) {
+      make_copies();
+      team_.spans_nodes() ? describe_across_nodes() : describe_buffers(post.expects_time_slicing);
+    }
+  } catch (const Error& error) {
+    // There was no memory for a packed copy. Staging needs none on the device.
+    process_.warn_of_shortage(error.what());
+    staged = true;
+  }
+  post.fallback = staged ? Verdict::stock : team_.fallback;
+  agreement_->publish();
+  phase_ = Phase::gather;
+}
+
+void Flight::repost() {
+  watch_ = {};
+  asked_for_standby_ = false;
+  tag_ = mix(tag_, 0);
+  restarted_ = true;
+  // Kernels find this rank's memory by its address, but the peers' mappings lead to an allocation.
+  bool moved = false;
+  if (route().zero_copy() && endpoint_) {
+    for (Buffer* buffer : {&input_, &output_}) moved |= buffer->relocate(*process_.backend);
+  }
+  Post& post = agreement_.emplace(process_, team_, tag_, std::nullopt).own();
+  post.signature = signature_;
+  post.ordered = may_be_ordered_;
+  post.moved = moved;
+  agreement_->publish();
+  phase_ = Phase::gather;
+}
+
+/// Where kernels take turns, only mapped buffers are quick. So there a rank offers a copy if it
+/// cannot offer its own memory.
+void Flight::describe_buffers(bool time_sliced) {
+  const uint64_t bytes = std::max(input_.largest_block_bytes(), output_.largest_block_bytes());
+  const bool wanted = team_.size() > 1 && team_.fallback < Verdict::no_mapping_now &&
+                      (time_sliced || worth_mapping(bytes, team_.size()) ||
+                       may_need_offers(edition_.settings, process_.rules,
+                                       process_.overrides ? process_.overrides->wish : std::nullopt,
+                                       signature_.collective, team_.size(), bytes));
+  counts_uses_ = wanted && !time_sliced && form_ != GPUCOLL_PERSISTENT;
+  const auto describe = [&](Buffer& buffer, Exports::Lease& lease, std::span<Block> blocks) {
+    lease = wanted ? export_of(buffer, time_sliced) : nullptr;
+    if (wanted && time_sliced && !lease && endpoint_ && !buffer.is_copy()) {
+      buffer.use_copy(process_, *endpoint_, Pool::Kind::device);
+      lease = export_of(buffer, true);
+    }
+    Offer offer = buffer.describe(blocks);
+    if (lease) {
+      offer.allocation = buffer.home().id;
+      offer.export_index = *lease;
+    }
+    return offer;
+  };
+  Post& post = agreement_->own();
+  post.input = describe(input_, leases_[0], post.blocks);
+  post.output = describe(output_, leases_[1], std::span(post.blocks).subspan(post.input.blocks));
+  post.packed = input_.is_copy();
+}
+
+Exports::Lease Flight::export_of(const Buffer& buffer, bool time_sliced) {
+  if (!may_offer(buffer, time_sliced) || !buffer.home().on_device()) return nullptr;
+  using enum Exports::Claim;
+  const Exports::Claim claim = counts_uses_                      ? if_reused
+                               : time_sliced && buffer.is_copy() ? unbounded
+                                                                 : at_once;
+  return process_.exports().offer(endpoint_->device(), buffer.home(), claim);
+}
+
+/// Every rank of the node does this at once, so none reads the offers before the next attempt.
+void Flight::describe_again(bool time_sliced) {
+  verdict_ = Verdict::again;
+  phase_ = Phase::vote;
+  try {
+    describe_buffers(time_sliced);
+  } catch (const Error& error) {
+    process_.warn_of_shortage(error.what());
+    verdict_ = Verdict::stock;
+  }
+}
+
+/// The tally tells every node.
+void Flight::vote_for_staging() {
+  verdict_ = Verdict::stock;
+  phase_ = Phase::vote;
+}
+
+bool Flight::may_offer(const Buffer& buffer, bool time_sliced) const {
+  const bool safe = buffer.is_copy() || !overwrites_input_ || &buffer == &output_;
+  return buffer.shareable() && safe &&
+         (process_.settings.zero_copy || (buffer.is_copy() && time_sliced));
+}
+
+void Flight::count_uses() {
+  for (const Buffer* buffer : {&input_, &output_}) {
+    if (may_offer(*buffer, false) && buffer->home().on_device())
+      process_.exports().count_use(buffer->home());
+  }
+}
+
+void Flight::describe_across_nodes() {
+  blocks_.resize(input_.blocks() + output_.blocks());
+  input_.describe(blocks_);
+  output_.describe(std::span(blocks_).subspan(input_.blocks()));
+  Post& post = agreement_->own();
+  post.terms = {team_.links, degree_of(pattern_, team_.size(), own_blocks())};
+  post.balance = balance_of(pattern_, team_.rank(), team_.size(), own_blocks());
+}
+
+Buffers Flight::own_blocks() const {
+  if (!team_.spans_nodes()) return agreement_->own().buffers();
+  return {std::span(blocks_).first(input_.blocks()), std::span(blocks_).subspan(input_.blocks())};
+}
+
+Flight::Decision Flight::agree() {
+  keep_watch();
+  if (phase_ == Phase::gather) {
+    // A GPU answers its processes' queries one by one, so half of them ask while the posts travel.
+    if (ordered && team_.index() % 2 == 0 && endpoint_ && endpoint_->stands_by())
+      clear_for_standby();
+    if (!agreement_->gather()) return Decision::pending;
+    if (const Decision decision = read_posts(); decision != Decision::pending) return decision;
+  }
+  for (;;) {
+    if (phase_ == Phase::prepare) prepare();
+    if (phase_ == Phase::vote) vote();
+    if (phase_ == Phase::tally) {
+      // A kernel takes longer to start than one round of ballots, and less long than several.
+      if (team_.spans_nodes() && team_.cluster().nodes() <= Doubling::kMostInOneRound)
+        launch_early();
+      tally_ = agreement_->tally(blank_);
+      if (tally_) phase_ = Phase::counted;
+      if (!tally_ && team_.spans_nodes()) launch_early();
+    }
+    if (phase_ != Phase::counted || !tally_ || !settle_gate(*tally_)) return Decision::pending;
+    if (const Decision decision = conclude(*tally_); decision != Decision::pending) return decision;
+  }
+}
+
+/// Only a sole call knows that its kernel will be the next.
+void Flight::launch_early() {
+  if (!sole || at_gate_ || verdict_ != Verdict::ready || !executable_.program.has_work() ||
+      roster_->time_sliced())
+    return;
+  at_gate_ = true;
+  launch();
+}
+
+/// Returns false until a kernel that may not go on has gone.
+bool Flight::settle_gate(const Ballot& tally) {
+  if (!at_gate_) return true;
+  endpoint_->device().decide(tally.passes());
+  if (tally.passes()) return true;
+  if (endpoint_->device().poll() == Device::Outcome::running) return false;
+  if (proxy_ != nullptr) std::exchange(proxy_, nullptr)->stop();
+  at_gate_ = false;
+  return true;
+}
+
+Flight::Decision Flight::read_posts() {
+  phase_ = Phase::prepare;
+  const std::span posts = agreement_->posts();
+  if (restarted_) {
+    prepared_ = std::ranges::none_of(posts, &Post::moved);
+    if (!prepared_) describe_again(roster_->time_sliced());
+    return Decision::pending;
+  }
+  if (!agreement_->all_posted()) return Decision::stock;
+
+  bool all_expected_time_slicing = true;
+  agreement_->compare_calls(blank_);
+  for (size_t index = 0; index < posts.size(); ++index) {
+    const Post& post = *posts[index];
+    if (!team_.spans_nodes() && !post.is_sound(team_.size()))
+      throw Error(Error::Kind::system, "the shared memory of rank ", index, " is corrupt");
+    blank_.terms.fallback = std::max(blank_.terms.fallback, post.fallback);
+    all_expected_time_slicing = all_expected_time_slicing && post.expects_time_slicing;
+  }
+  if (!blank_.calls_match() || blank_.terms.fallback >= Verdict::no_kernels) {
+    vote_for_staging();
+    return Decision::pending;
+  }
+  roster_ = team_.roster(posts);
+  if (team_.spans_nodes()) {
+    read_terms();
+  } else if (roster_->leaders().empty()) {
+    return Decision::stock;
+  } else if (roster_->time_sliced() && !all_expected_time_slicing) {
+    describe_again(true);
+  }
+  return Decision::pending;
+}
+
+void Flight::read_terms() {
+  blank_.terms.include({roster_->hardware(TransportKind::p2p).links});
+  for (const Post* post : agreement_->posts()) {
+    blank_.terms.include(post->terms);
+    blank_.balance += post->balance;
+  }
+}
+
+void Flight::prepare() {
+  if (!prepared_) {
+    const Given given{process_, team_,          *roster_,     agreement_->posts(),
+                      pattern_, form_,          blank_.terms, own_blocks(),
+                      edition_, reduction_,     endpoint_,    input_,
+                      output_,  exposes_input()};
+    const std::optional route = find_route(given);
+    if (!route) return;
+    executable_.route = *route;
+    reason_.clear();
+    verdict_ = Preparation(given, executable_).prepare(reason_);
+    if (verdict_ == Verdict::stock && !reason_.empty()) process_.warn_of_shortage(reason_);
+  }
+  phase_ = Phase::vote;
+  const bool will_run = restarted_ || form_ != GPUCOLL_PERSISTENT;
+  if (verdict_ == Verdict::ready && will_run && opens_by_vote() && endpoint_) open_buffers();
+}
+
+/// The one rank that has a kernel need not ask whether its default stream has drained.
+bool Flight::opens_by_vote() const {
+  const bool sole_delegate =
+      route().delegated() && roster_->on_one_gpu() && roster_->leaders()[0] == team_.index();
+  return route().zero_copy() && !route().greets && !sole_delegate;
+}
+
+/// With no greeting, a rank's vote tells its peers that they may touch its buffers.
+void Flight::open_buffers() {
+  Device& device = endpoint_->device();
+  const Stream stream = ordered ? Stream::ordered : Stream::free;
+  if (packs_before_vote() && input_.pack(*endpoint_, stream)) {
+    marker_ = device.mark(stream);
+  } else if (ordered) {
+    marker_ = device.mark_default_stream();
+  }
+}
+
+/// Whether peers that map this rank's buffers would touch its input, or what that is packed from.
+bool Flight::exposes_input() const {
+  const bool pushes = pattern_ == Pattern::allgather || pattern_ == Pattern::exchange;
+  return !pushes || (overwrites_input_ && !output_.is_copy());
+}
+
+bool Flight::packs_before_vote() const {
+  return opens_by_vote() && (route().delegated() || exposes_input());
+}
+
+bool Flight::marker_passed() {
+  if (marker_ && marker_->passed()) marker_.reset();
+  return !marker_;
+}
+
+void Flight::vote() {
+  if (!marker_passed()) return;
+  const bool queues = verdict_ == Verdict::ready && executable_.program.has_work();
+  // Until a first tally, other nodes may not have begun the call. A proposal would hold up later
+  // calls, which they may be waiting for.
+  const bool defers = queues && team_.spans_nodes() && agreement_->attempt() == 0 && !sole;
+  consented_ = verdict_ == Verdict::ready && !defers;
+  if (defers) {
+    agreement_->vote(Verdict::again, 0);
+  } else {
+    agreement_->vote(verdict_, queues ? endpoint_->queue().propose(tag_) : 0);
+  }
+  phase_ = Phase::tally;
+  // Now, while the votes travel.
+  if (executable_.may_stand_by && stream() == Stream::ordered) clear_for_standby();
+}
+
+void Flight::clear_for_standby() {
+  if (!std::exchange(asked_for_standby_, true) && endpoint_->clear_for_standby()) ordered = false;
+}
+
+Flight::Decision Flight::conclude(const Ballot& tally) {
+  tally.check_calls();
+  blank_.terms = tally.terms;
+  if (team_.spans_nodes()) team_.links.include(tally.terms.links);
+  if (!tally.passes()) {
+    if (endpoint_) endpoint_->queue().leave(tag_);
+    if (tally.verdict > Verdict::again && tally.verdict < Verdict::stock) {
+      blank_.terms.fallback = std::max(blank_.terms.fallback, tally.verdict);
+      if (tally.verdict > Verdict::no_mapping_now) {
+        team_.fallback = std::max(team_.fallback, tally.verdict);
+        warn_of(tally);
+      }
+    }
+    phase_ = Phase::prepare;
+    if (tally.verdict < Verdict::no_kernels && tally.balance == 0) return Decision::pending;
+    if (restarted_) {
+      throw Error(Error::Kind::device, "a persistent request has a new buffer, and rank ",
+                  tally.rank, " lacks the memory to prepare it again");
+    }
+    return tally.verdict == Verdict::refused ? Decision::stock : Decision::staged;
+  }
+
+  if (process_.settings.verbose > 0 && team_.rank() == 0 && !prepared_) {
+    say(signature_.describe(), " on ", team_.size(), " ranks: ", route().describe(), team_.label());
+  }
+  prepared_ = true;
+  if (form_ == GPUCOLL_PERSISTENT && !restarted_) {
+    finish_kernel();
+    agreement_.reset();
+    phase_ = Phase::done;
+    return Decision::kernels;
+  }
+  if (executable_.program.has_work()) endpoint_->queue().settle(tag_, tally.time);
+  phase_ = Phase::queued;
+  return Decision::kernels;
+}
+
+void Flight::warn_of(const Ballot& tally) {
+  const bool news = tally.verdict > process_.warned_of;
+  process_.warned_of = std::max(process_.warned_of, tally.verdict);
+  if (tally.rank != team_.rank() || (!news && process_.settings.verbose == 0)) return;
+  const int rank = process_.job.rank;
+  if (tally.verdict == Verdict::no_zero_copy) {
+    say("rank ", rank, " cannot map a peer's buffer (", reason_, "). Zero-copy is off.");
+  } else if (tally.verdict == Verdict::no_peer_memory) {
+    say("rank ", rank, " cannot share GPU memory with a peer (", reason_,
+        "). Kernels will use pinned host memory, which is slower. Let every rank see all GPUs, "
+        "and leave it 64 MiB of device memory.");
+  } else {
+    say("rank ", rank, " cannot share pinned memory with a peer or the network (", reason_,
+        "). Collectives will be staged through the host, which is much slower.");
+  }
+}
+
+Stream Flight::stream() const {
+  return ordered && !opens_by_vote() ? Stream::ordered : Stream::free;
+}
+
+bool Flight::run() {
+  keep_watch();
+  if (phase_ == Phase::queued) {
+    if (executable_.program.has_work() && !endpoint_->queue().is_next(tag_)) return false;
+    check_buffers_are_lent();
+    if (executable_.program.has_work()) {
+      if (!std::exchange(at_gate_, false)) launch();
+    } else if (!executable_.targets.empty()) {
+      input_.pack_to(executable_.targets, *endpoint_, stream());
+      marker_ = endpoint_->device().mark(stream());
+    } else if (endpoint_ && route().delegated()) {
+      endpoint_->dismiss();  // its delegate may need the whole GPU
+    }
+    if (!route().zero_copy()) {
+      agreement_.reset();
+      if (counts_uses_) count_uses();
+    }
+    phase_ = Phase::executing;
+  }
+  if (phase_ == Phase::executing) {
+    if (proxy_ != nullptr && proxy_->progress()) proxy_ = nullptr;
+    const Device::Outcome outcome =
+        executable_.program.has_work() ? endpoint_->device().poll() : Device::Outcome::finished;
+    if (outcome == Device::Outcome::yielded || outcome == Device::Outcome::missed) {
+      check_buffers_are_lent();
+      executable_.program.resume = outcome == Device::Outcome::yielded;
+      start_kernel(false);
+    }
+    if (outcome != Device::Outcome::finished || proxy_ != nullptr || !marker_passed()) return false;
+    finish_kernel();
+    if (executable_.program.has_work()) endpoint_->note_end();
+    phase_ = Phase::await_visitors;
+  }
+  if (phase_ == Phase::await_visitors) {
+    if (!visitors_finished()) return false;
+    check_buffers_are_lent();
+    agreement_.reset();
+    if (endpoint_ && output_.unpack(*endpoint_, stream())) {
+      marker_ = endpoint_->device().mark(stream());
+    }
+    phase_ = Phase::unpack;
+  }
+  if (!marker_passed()) return false;
+  phase_ = Phase::done;
+  if (form_ == GPUCOLL_NONBLOCKING) release_memory();
+  return true;
+}
+
+/// The application may leave a finished request alone for long, and may have very many.
+void Flight::release_memory() {
+  input_ = output_ = Buffer({}, false);
+  leases_ = {};
+  executable_.mappings.clear();
+  executable_.scratch = executable_.spill = nullptr;
+}
+
+/// A peer may give up after its vote. Its notice comes before its application can touch them.
+void Flight::check_buffers_are_lent() const {
+  if (route().zero_copy()) check_consent(team_, first_tag_);
+}
+
+void Flight::launch() {
+  if (!packs_before_vote()) input_.pack(*endpoint_, stream());
+  if (pattern_ == Pattern::accumulate) output_.pack(*endpoint_, stream());
+  if (!executable_.flows.empty()) {
+    proxy_ = &team_.proxy(endpoint_, edition_);
+    proxy_->start(executable_.program, executable_.flows, tag_);
+  }
+  if (executable_.spill) {
+    endpoint_->device().upload(executable_.spill.get(),
+                               std::as_bytes(std::span(executable_.spilled_body)), stream());
+  }
+  executable_.program.resume = false;
+  start_kernel(executable_.may_stand_by);
+}
+
+void Flight::start_kernel(bool may_stand_by) {
+  const bool in_the_way = form_ != GPUCOLL_BLOCKING && stream() == Stream::ordered;
+  executable_.program.patience_ns = roster_->time_sliced() ? kTimeSlicedPatienceNs
+                                    : in_the_way           ? kOrderedPatienceNs
+                                                           : kPatienceNs;
+  executable_.program.gated = at_gate_;
+  if (endpoint_->run(executable_.program, stream(), may_stand_by))
+    team_.add(counter_standby_calls, 1);
+}
+
+Collnet* Flight::due_collnet() {
+  std::optional<Collnet>& collnet = executable_.collnet;
+  return phase_ == Phase::executing && collnet && collnet->due() ? &*collnet : nullptr;
+}
+
+void Flight::release_queue() {
+  if (proxy_ != nullptr) std::exchange(proxy_, nullptr)->stop();
+  if (endpoint_) endpoint_->queue().leave(tag_);
+}
+
+void Flight::finish_kernel() {
+  release_queue();
+  // Pairs with `visitors_finished`, and passes on what `Device::poll` acquired.
+  if (agreement_) agreement_->own().finished.store(true, std::memory_order_release);
+}
+
+bool Flight::visitors_finished() {
+  return std::ranges::all_of(executable_.visitors, [&](int visitor) {
+    return agreement_->posts()[visitor]->finished.load(std::memory_order_acquire);
+  });
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,38 @@
+#include "core/mpi/graph_check.hpp"
+
+namespace gpucoll {
+namespace {
+
+bool is_linked(const Shape& shape) {
+  const int rank = shape.comm.rank;
+  return rank == 0 || std::ranges::any_of(shape.sources, [&](int source) {
+           return source >= 0 && source < rank &&
+                  std::ranges::count(shape.destinations, source) > 0;
+         });
+}
+
+}  // namespace
+
+bool GraphCheck::advance(Process& process, Team& team, const Shape& shape) {
+  if (passed_ || shape.cartesian) return true;
+  if (!is_linked(shape) || !team.connect()) return false;
+  team.show(GraphState::linked);
+  for (int index = 0; index < std::ssize(team.locals()); ++index) {
+    if (team.graph_state(index) == GraphState::unknown) return false;
+  }
+  if (!team.spans_nodes()) return passed_ = true;
+  if (team.index() > 0) return passed_ = team.graph_state(0) == GraphState::connected;
+
+  if (!referendum_) {
+    const Turn turn = team.turn(kTwoSidedLane, Turn::kNever);
+    referendum_.emplace(process.ballot_box.value(), team.leader_ids(),
+                        team.cluster().node_of(team.rank()), turn.tag(), turn);
+  }
+  const std::optional tally = referendum_->count({});
+  if (!tally || !tally->passes()) return false;
+  referendum_.reset();
+  team.show(GraphState::connected);
+  return passed_ = true;
+}
+
+}  // namespace gpucoll

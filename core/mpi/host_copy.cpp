@@ -1,0 +1,153 @@
+#include "core/mpi/host_copy.hpp"
+
+#include <cstring>
+
+#include "backends/cpu/cpu.hpp"
+
+namespace gpucoll {
+namespace {
+
+/// Hands a piece's stretches to the copy engine, those that are evenly spaced as one 2D copy.
+class StretchCopier {
+ public:
+  StretchCopier(Process& process, const HostCopy& copy)
+      : process_(process), copy_(copy), home_(copy.piece.home) {}
+
+  void run() {
+    const Piece& piece = copy_.piece;
+    if (!piece.datatype) add(piece.first_byte(), piece.bytes());
+    for (uint64_t element = 0; piece.datatype && element < piece.count; ++element) {
+      for (const Run& run : piece.datatype->runs()) {
+        const uintptr_t first = piece.origin + element * piece.layout.extent + run.offset;
+        for (uint64_t row = 0; row < run.rows; ++row) {
+          for (uint64_t block = 0; block < run.count; ++block)
+            add(first + row * run.row_stride + block * run.stride, run.bytes);
+        }
+      }
+    }
+    flush();
+  }
+
+ private:
+  static constexpr size_t kMostBatched = 4096;
+  static constexpr uint64_t kMostPitch = INT32_MAX;
+
+  /// One copy of CUDA's may not cross from one allocation into the next.
+  void add(uintptr_t address, uint64_t bytes) {
+    while (bytes > 0) {
+      if (!home_.on_device() || !home_.holds(address, address + 1)) {
+        flush();
+        home_ = process_.backend->locate(reinterpret_cast<const void*>(address));
+      }
+      const uint64_t part =
+          home_.on_device() ? std::min(bytes, home_.base + home_.bytes - address) : bytes;
+      const uintptr_t user = address + home_.alias;
+      const uintptr_t host =
+          copy_.host.origin + (copy_.host.spread ? address - copy_.piece.origin : packed_);
+      append(copy_.to_host ? Copy2d{host, user, part} : Copy2d{user, host, part});
+      address += part;
+      packed_ += part;
+      bytes -= part;
+    }
+  }
+
+  void append(const Copy2d& row) {
+    if (!home_.on_device()) {
+      std::memcpy(reinterpret_cast<void*>(row.to), reinterpret_cast<void*>(row.from), row.bytes);
+    } else if (batch_.empty() || !extend(batch_.back(), row)) {
+      if (batch_.size() == kMostBatched) flush();
+      batch_.push_back(row);
+    }
+  }
+
+  static bool extend(Copy2d& rows, const Copy2d& row) {
+    const uint64_t to_pitch = rows.rows == 1 ? row.to - rows.to : rows.to_pitch;
+    const uint64_t from_pitch = rows.rows == 1 ? row.from - rows.from : rows.from_pitch;
+    if (row.bytes != rows.bytes || std::min(to_pitch, from_pitch) < row.bytes ||
+        std::max(to_pitch, from_pitch) > kMostPitch || row.to != rows.to + rows.rows * to_pitch ||
+        row.from != rows.from + rows.rows * from_pitch)
+      return false;
+    rows = {rows.to, rows.from, rows.bytes, rows.rows + 1, to_pitch, from_pitch};
+    return true;
+  }
+
+  void flush() {
+    if (batch_.empty()) return;
+    std::unique_lock lock(process_.mutex);
+    const std::shared_ptr<Endpoint> endpoint = process_.try_endpoint(home_);
+    std::unique_ptr<Marker> default_stream;
+    if (endpoint && copy_.stream == Stream::ordered) {
+      endpoint->device().follow_caller();
+      default_stream = endpoint->device().mark_default_stream();
+    }
+    lock.unlock();
+    wait_for(default_stream);
+    endpoint ? endpoint->device().copy_now(batch_)
+             : process_.backend->copy_unopened(home_.context, batch_);
+    batch_.clear();
+  }
+
+  Process& process_;
+  const HostCopy& copy_;
+  Allocation home_;  ///< of the batch
+  std::vector<Copy2d> batch_;
+  uint64_t packed_ = 0;
+};
+
+/// Has the copy kernel pack the piece, in parts that go through a pinned buffer. Returns false,
+/// with nothing done, if the kernel or its memory cannot be had.
+bool copy_by_kernel(Process& process, const HostCopy& copy) {
+  constexpr uint64_t kPinnedBytes = 4 * kMiB;
+  const Piece& piece = copy.piece;
+  std::unique_lock lock(process.mutex);
+  const std::shared_ptr<Endpoint> endpoint = process.try_endpoint(piece.home);
+  if (!endpoint || !process.try_to_load_kernels(*endpoint)) return false;
+  Storage pinned;
+  const Run* device_runs = nullptr;
+  try {
+    pinned = endpoint->pool().take(Pool::Kind::pinned, std::min(piece.bytes(), kPinnedBytes));
+    device_runs = endpoint->runs_of(piece);
+  } catch (const Error& error) {
+    process.warn_of_shortage(error.what());
+    return false;
+  }
+  if (copy.stream == Stream::ordered) endpoint->device().follow_caller();
+  lock.unlock();
+
+  const Place user = piece.place(piece.home.alias);
+  for (uint64_t begin = 0; begin < piece.bytes(); begin += kPinnedBytes) {
+    const uint64_t end = std::min(piece.bytes(), begin + kPinnedBytes);
+    const Place packed{reinterpret_cast<uintptr_t>(pinned.get()) - begin, false};
+    if (!copy.to_host)
+      copy_on_host(piece.transfer(copy.host, packed, begin, end, piece.host_runs()));
+
+    const Transfer transfer = piece.transfer(copy.to_host ? user : packed,
+                                             copy.to_host ? packed : user, begin, end, device_runs);
+    lock.lock();
+    endpoint->device().copy({&transfer, 1}, copy.stream);
+    const std::unique_ptr<Marker> copied = endpoint->device().mark(copy.stream);
+    lock.unlock();
+    wait_for(copied);
+
+    if (copy.to_host)
+      copy_on_host(piece.transfer(packed, copy.host, begin, end, piece.host_runs()));
+  }
+  return true;
+}
+
+}  // namespace
+
+void run_copy(Process& process, const HostCopy& copy) {
+  const Piece& piece = copy.piece;
+  if (piece.bytes() == 0) return;
+  if (!copy.mixed && !piece.home.on_device()) {
+    const Place user = piece.place(0);
+    return copy_on_host(piece.transfer(copy.to_host ? user : copy.host,
+                                       copy.to_host ? copy.host : user, 0, piece.bytes(),
+                                       piece.host_runs()));
+  }
+  if (copy.mixed || !piece.datatype || !copy_by_kernel(process, copy))
+    StretchCopier(process, copy).run();
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,16 @@
+libgpucoll_engine_la_SOURCES += \
+  %D%/collective_setup.cpp \
+  %D%/collective_setup.hpp \
+  %D%/collectives.cpp \
+  %D%/dispatch.cpp \
+  %D%/dispatch.hpp \
+  %D%/launch.hpp \
+  %D%/sendrecv.cpp \
+  %D%/stream_comm.cpp \
+  %D%/stream_comm.hpp \
+  %D%/stream_op.cpp \
+  %D%/stream_op.hpp \
+  %D%/stream_resources.cpp \
+  %D%/stream_resources.hpp \
+  %D%/window.cpp \
+  %D%/window.hpp

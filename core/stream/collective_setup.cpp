@@ -1,0 +1,118 @@
+#include "core/stream/collective_setup.hpp"
+
+#include "core/agree/errors.hpp"
+
+namespace gpucoll {
+
+Meeting::Meeting(Process& process, Team& team, uint64_t bytes)
+    : process_(process),
+      team_(team),
+      edition_(team.preferences.read()),
+      signature_{bytes, 0, coll_barrier, {}, Scaling::none, false, edition_.fingerprint} {
+  tag_ = team.next_set_up();
+  try {
+    if (team.connect()) return;
+  } catch (const Error& error) {
+    fail(error);
+    return;
+  }
+  throw Error(Error::Kind::usage,
+              !team.conflict().empty()
+                  ? team.conflict()
+                  : text("stream calls need an intracommunicator of one job, with up to ",
+                         kMaxRanks, " ranks on a node and UCX between nodes"));
+}
+
+void Meeting::check() const {
+  if (failure_) std::rethrow_exception(failure_);
+}
+
+bool Meeting::advance() {
+  if (over()) return true;
+  try {
+    process_.backend->outside_capture([&] {
+      if (proceed()) end();
+    });
+  } catch (const std::exception& error) {
+    fail(error);
+  }
+  return over();
+}
+
+void Meeting::fail(const std::exception& error) {
+  failure_ = std::current_exception();
+  if (!counting_) give_notice(process_, team_, tag_, Error::Kind::remote, error.what());
+  end();
+}
+
+void Meeting::end() {
+  agreement_.reset();
+  over_.store(true, std::memory_order_release);
+}
+
+bool Meeting::proceed() {
+  if (!agreement_) post();
+  team_.check_open();
+  Agreement& agreement = agreement_.value();
+  if (watch_.due())
+    watch_.inspect(process_, team_, {"a set-up for stream calls", tag_, &agreement, nullptr});
+  if (!agreement.gather()) return false;
+  for (;; voted_ = false) {
+    if (!voted_) {
+      const std::optional verdict = decide();
+      if (!verdict) return false;
+      agreement.vote(*verdict, 0);
+      voted_ = true;
+    }
+    const std::optional tally = agreement.tally(blank_);
+    if (!tally) return false;
+    counting_ = true;
+    if (accept(*tally)) return true;
+    counting_ = false;
+  }
+}
+
+/// A rank that has failed posts all the same, so that none waits for it.
+void Meeting::post() {
+  Post& post = agreement_.emplace(process_, team_, tag_, std::nullopt).own();
+  post.signature = signature_;
+  try {
+    if (!edition_.complaint.empty()) throw Error(Error::Kind::usage, edition_.complaint);
+    describe(post);
+  } catch (const Error&) {
+    failure_ = std::current_exception();
+  }
+  post.fallback = failure_ ? Verdict::stock : Verdict::ready;
+  agreement_->publish();
+}
+
+std::optional<Verdict> Meeting::decide() {
+  const std::span posts = agreement_.value().posts();
+  agreement_.value().compare_calls(blank_);
+  if (failure_ || !blank_.calls_match()) return Verdict::stock;
+  if (std::ranges::count(posts, Verdict::stock, &Post::fallback) > 0) return Verdict::again;
+  try {
+    return attempt(posts, blank_.terms);
+  } catch (const Error&) {
+    failure_ = std::current_exception();
+    return Verdict::stock;
+  }
+}
+
+bool Meeting::accept(const Ballot& tally) {
+  check();
+  if (tally.first.signature.bytes != tally.odd.signature.bytes) {
+    throw Error(Error::Kind::usage, "ranks ", tally.first.rank, " and ", tally.odd.rank,
+                " do not make a window of the same size");
+  }
+  tally.check_calls();
+  if (tally.verdict == Verdict::stock)
+    throw Error(Error::Kind::remote, "the set-up has failed on rank ", tally.rank);
+  blank_.terms = tally.terms;
+  if (tally.verdict > Verdict::again)
+    blank_.terms.fallback = std::max(blank_.terms.fallback, tally.verdict);
+  if (tally.passes()) conclude(blank_.terms);
+  return tally.passes();
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,113 @@
+// The launch for a group's sends and receives: a relay, with a course for each peer and direction.
+
+#include "core/lower/linker.hpp"
+#include "core/stream/launch.hpp"
+#include "core/tuning/cost.hpp"
+
+namespace gpucoll {
+namespace {
+
+class RelayPlanner {
+ public:
+  RelayPlanner(const Track& track, Launch& launch)
+      : track_(track), team_(track.team()), launch_(launch) {}
+
+  void plan() {
+    // By peer: what is received, then what is sent.
+    std::map<int, std::array<std::vector<Parcel>, 2>> traffic;
+    for (const Order* order : launch_.orders) {
+      const bool sends = !order->input.empty();
+      const Block& block = (sends ? order->input : order->output)[0];
+      traffic[block.peer][sends ? 1 : 0].push_back(
+          {reinterpret_cast<std::byte*>(block.offset), block.bytes});
+    }
+    if (const auto own = traffic.extract(team_.rank()))
+      copy_to_self(own.mapped()[1], own.mapped()[0]);
+    if (traffic.size() > kMaxLinks)
+      throw Error(Error::Kind::usage, "a group's sends and receives have more than ", kMaxLinks,
+                  " peers");
+    launch_.program.channels = 1;
+    for (const auto& [peer, messages] : traffic) add_peer(peer, messages);
+
+    Program& program = launch_.program;
+    program.courses = courses_.size();
+    program.threads = kMaxThreads;
+    launch_.spilled_body = write_body(
+        {std::as_bytes(std::span(courses_)), std::as_bytes(std::span(messages_))}, program);
+    launch_.route = {Algorithm::one_shot, Protocol::simple, program.channels,
+                     track_.gauge(false).slot_bytes};
+    launch_.estimate = [bytes = std::move(bytes_), hardware = track_.hardware()] {
+      return estimate_relay(bytes, hardware);
+    };
+    describe_for_ferry();
+  }
+
+ private:
+  void copy_to_self(std::span<const Parcel> sent, std::span<const Parcel> received) {
+    if (!std::ranges::equal(sent, received, {}, &Parcel::bytes, &Parcel::bytes)) {
+      throw Error(Error::Kind::usage,
+                  "a rank's sends to itself must match its receives, in one group");
+    }
+    const auto place = [](const Parcel& message) {
+      return Place{reinterpret_cast<uintptr_t>(message.address), false};
+    };
+    for (size_t i = 0; i < sent.size(); ++i) {
+      launch_.afterwards.push_back(
+          Piece{}.transfer(place(sent[i]), place(received[i]), 0, sent[i].bytes, nullptr));
+    }
+  }
+
+  void add_peer(int peer, const std::array<std::vector<Parcel>, 2>& messages) {
+    const Cluster& cluster = team_.cluster();
+    const bool remote = cluster.node_of(peer) != cluster.node_of(team_.rank());
+    const auto [channels, slot_bytes] = track_.gauge(remote);
+    std::vector<Flow>& flows = launch_.job.flows;
+    const Link link = remote ? track_.ferry().proxy().link(static_cast<int>(flows.size()),
+                                                           Protocol::simple, channels, slot_bytes)
+                             : track_.message_link(cluster.index_of(peer));
+    if (remote) flows.push_back({team_.network_id(peer), link});
+
+    for (const bool sends : {false, true}) {
+      const auto first = static_cast<uint32_t>(messages_.size());
+      for (const Parcel& message : messages[sends ? 1 : 0]) {
+        messages_.push_back(message);
+        bytes_.push_back({message.bytes, slot_bytes, channels, remote, sends});
+        launch_.program.channels =
+            std::clamp<uint64_t>(ceil_div(message.bytes, slot_bytes), launch_.program.channels,
+                                 std::max(launch_.program.channels, channels));
+        if (remote)
+          (sends ? flows.back().sends : flows.back().receives)
+              .push_back({message.bytes, 0, 0, 0, 0, 0, 0});
+      }
+      if (messages_.size() > first)
+        courses_.push_back(
+            {link, first, static_cast<uint32_t>(messages_.size()), slot_bytes, channels, sends});
+    }
+  }
+
+  /// It sees only the courses that leave the node.
+  void describe_for_ferry() {
+    Program& program = launch_.job.program;
+    program.courses = courses_.size();
+    program.channels = program.width = track_.gauge(true).channels;
+    program.chunk_bytes = program.slot_bytes = track_.gauge(true).slot_bytes;
+    launch_.job.tag = track_.tag(Rig::kMessages);
+  }
+
+  const Track& track_;
+  const Team& team_;
+  Launch& launch_;
+  std::vector<Course> courses_;
+  std::vector<Parcel> messages_;
+  std::vector<RelayedBytes> bytes_;
+};
+
+}  // namespace
+
+Launch plan_messages(const Track& track, std::span<const Order* const> orders) {
+  Launch launch{{orders.begin(), orders.end()}};
+  RelayPlanner(track, launch).plan();
+  return launch;
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,158 @@
+#include "core/stream/stream_comm.hpp"
+
+#include "core/agree/errors.hpp"
+#include "util/log.hpp"
+
+namespace gpucoll {
+
+Track::Track(Process& process, Team& team, uintptr_t context, bool shares)
+    : Meeting(process, team, 0),
+      context_(context),
+      shares_(shares),
+      occasion_(shares ? Proxy::kSharedStreams : tag_) {}
+
+/// The windows and the sentry go before the rig does, and its kernels may need them.
+Track::~Track() {
+  try {
+    if (sentry_.use_count() > 0 && (!shares_ || !regions.empty())) rig_->wait_until_drained();
+  } catch (const Error&) {
+    // The context is broken, so none is.
+  }
+  sentry_.reset();
+  regions.clear();
+}
+
+void Track::describe(Post& post) {
+  if (context_ == 0)
+    throw Error(Error::Kind::usage, "this thread has no CUDA context. Call cudaSetDevice first.");
+  const std::shared_ptr endpoint = process_.endpoint({.context = context_});
+  process_.load_kernels(*endpoint);
+  if (shares_) rig_ = endpoint->shared_rig.lock();
+  if (!rig_) rig_ = std::make_shared<Rig>(process_, endpoint);
+  if (shares_) endpoint->shared_rig = rig_;
+  rig_->check();
+  post.segment = rig_->segment();
+  post.sharers = endpoint->sharers();
+  if (!team_.spans_nodes()) return;
+  ferry_ =
+      &rig_->ferry(outlet_of(shares_ ? process_.settings : edition_.settings, true), occasion_);
+}
+
+void Track::read_posts(std::span<Post* const> posts) {
+  std::vector<const Card*> cards;
+  int sharers = 1;
+  for (const Post* post : posts) {
+    peers_.push_back({&rig_->meet(post->segment), {}, {}});
+    cards.push_back(&peers_.back().cards->at(Rig::kCollectives));
+    sharers = std::max<int>(sharers, post->sharers);
+  }
+  roster_ = std::make_unique<Roster>(std::move(cards), team_.locals(), sharers,
+                                     process_.job.ranks_on_node, process_.settings);
+}
+
+std::optional<Verdict> Track::attempt(std::span<Post* const> posts, Terms& terms) {
+  if (!roster_) read_posts(posts);
+  terms.include({roster_->hardware(TransportKind::p2p).links});
+  if (!set_up_window(terms)) return std::nullopt;
+  transport_ = terms.fallback < Verdict::no_peer_memory ? TransportKind::p2p : TransportKind::shm;
+  try {
+    return connect();
+  } catch (const Error& error) {
+    if (transport_ == TransportKind::shm) throw;
+    process_.say_once("stream links", text("rank ", process_.job.rank,
+                                           " cannot share GPU memory with a peer (", error.what(),
+                                           "). Stream calls will use pinned host memory, which is "
+                                           "slower. Let every rank see all GPUs."));
+    return Verdict::no_peer_memory;
+  }
+}
+
+bool Track::set_up_window(Terms& terms) {
+  if (!terms.links.multicast || peers_.size() == 1) return true;
+  MulticastGroup& group = rig_->wiring(Rig::kCollectives).multicast(*roster_);
+  const MulticastGroup::State state = process_.set_up(group);
+  window_ = group.window();
+  if (state == MulticastGroup::State::failed) terms.links.multicast = false;
+  return state != MulticastGroup::State::pending;
+}
+
+Verdict Track::connect() {
+  bool linked = true;
+  for (int index = 0; index < std::ssize(peers_); ++index) {
+    if (index == team_.index()) continue;
+    Peer& peer = peers_[index];
+    const TransportKind kind =
+        roster_->near(team_.index(), index) ? transport_ : TransportKind::shm;
+    const auto link = [&](Rig::Purpose purpose, Protocol protocol) {
+      const std::optional found =
+          rig_->wiring(purpose).link(kind, peer.cards->at(purpose), protocol);
+      linked = linked && found.has_value();
+      return found.value_or(Link{});
+    };
+    for (int protocol = 0; protocol < kProtocols; ++protocol) {
+      peer.links[protocol] = link(Rig::kCollectives, static_cast<Protocol>(protocol));
+    }
+    // Simple's slots need a greeting, and LL128's are the largest that a pair has to itself.
+    peer.messages = link(Rig::kMessages, Protocol::ll128);
+  }
+  return linked ? Verdict::ready : Verdict::again;
+}
+
+void Track::conclude(const Terms& terms) {
+  constexpr uint64_t kSmallestSlotBytes = 32 * kKiB;
+  constexpr uint64_t kLargestSlotBytes = 256 * kKiB;
+  constexpr int kNetChannels = 4;
+  hardware_ = team_.spans_nodes() ? Roster::across_nodes(terms.links, transport_)
+                                  : roster_->hardware(transport_);
+  hardware_.links.multicast &= terms.links.multicast;
+
+  const gpucoll_settings& settings = edition_.settings;
+  Hardware limited = hardware_;
+  limited.limit_channels(settings.channels);
+  const int channels = limited.links.channels;
+  local_gauge_ = {static_cast<uint16_t>(std::min(
+                      channels, Fabric::flagged_channels(rig_->sized_for(Rig::kMessages)))),
+                  kLl128SlotBytes};
+  // A relay may have a link to every rank of the other nodes.
+  const uint64_t room = Proxy::kArenaBytes / 2 / kFifoSlots /
+                        std::clamp<int>(team_.size() - team_.cluster().rails(), 1, kMaxLinks);
+  const uint64_t net_channels = std::clamp<uint64_t>(
+      room / kSmallestSlotBytes, 1,
+      std::min(channels, settings.net_channels > 0 ? settings.net_channels : kNetChannels));
+  remote_gauge_ = {static_cast<uint16_t>(net_channels),
+                   static_cast<uint32_t>(std::min(kLargestSlotBytes,
+                                                  round_down(room / net_channels, kChunkGranule)))};
+
+  sentry_ = process_.sentries.post([this] { keep_watch(); });
+  if (process_.settings.verbose > 0 && team_.index() == 0) {
+    say("stream calls of ", team_.size(), " ranks, on ",
+        shares_ ? "shared links: " : "links of their own: ", roster_->describe(),
+        ferry_ != nullptr ? "; " + ferry_->proxy().describe() : "");
+  }
+}
+
+void Track::keep_watch() {
+  try {
+    check_running();
+    check_peers(process_, team_, tag_);
+  } catch (const Error& error) {
+    give_notice(process_, team_, tag_, Error::Kind::remote, error.what());
+    rig_->fail(error);
+  }
+}
+
+void Track::check_running() const {
+  rig_->check();
+  for (size_t index = 0; index < peers_.size(); ++index) {
+    if (roster_->card(static_cast<int>(index))->gone.load(std::memory_order_relaxed)) {
+      throw Error(Error::Kind::remote, "rank ", team_.locals()[index],
+                  " has aborted the communicator");
+    }
+  }
+}
+
+void Track::abort() const {
+  if (rig_) rig_->abort();
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,85 @@
+// A track: a team that has been set up for stream calls. It has links to all ranks of its node from
+// the start, so a call needs no word with them, nor the process's mutex.
+#pragma once
+
+#include "core/stream/collective_setup.hpp"
+#include "core/stream/stream_resources.hpp"
+#include "util/hash.hpp"
+
+namespace gpucoll {
+
+class Region;
+
+class Track final : public Meeting {
+ public:
+  /// How messages to one kind of peer are cut.
+  struct Gauge {
+    uint16_t channels;
+    uint32_t slot_bytes;
+  };
+
+  /// `shares` its rig with all other teams of the context that do.
+  Track(Process& process, Team& team, uintptr_t context, bool shares);
+  ~Track() override;
+
+  /// Throws if its kernels have been ended, here or on another rank.
+  void check_running() const;
+  void abort() const;
+
+  [[nodiscard]] uintptr_t context() const { return context_; }
+
+  // All that follows needs the set-up to have passed.
+  [[nodiscard]] Team& team() const { return team_; }
+  [[nodiscard]] Rig& rig() const { return *rig_; }
+  [[nodiscard]] Ferry& ferry() const { return *ferry_; }
+  [[nodiscard]] const Roster& roster() const { return *roster_; }
+  [[nodiscard]] const Hardware& hardware() const { return hardware_; }
+  [[nodiscard]] TransportKind transport() const { return transport_; }
+  /// For NVLS's slots.
+  [[nodiscard]] const Window* window() const { return window_; }
+  /// To a rank of this node, by its index there.
+  [[nodiscard]] const Link& link(int index, Protocol protocol) const {
+    return peers_[index].links[static_cast<int>(protocol)];
+  }
+  [[nodiscard]] const Link& message_link(int index) const { return peers_[index].messages; }
+  [[nodiscard]] Gauge gauge(bool remote) const { return remote ? remote_gauge_ : local_gauge_; }
+  /// Names the chunks that cross the network.
+  [[nodiscard]] uint64_t tag(Rig::Purpose purpose) const { return mix(occasion_, purpose); }
+
+  // With the rig's mutex.
+  Choices choices;
+  Plan plan;
+  std::vector<std::shared_ptr<Region>> regions;
+
+ private:
+  struct Peer {
+    const Rig::Cards* cards;
+    std::array<Link, kProtocols> links;
+    Link messages;
+  };
+
+  void describe(Post& post) override;
+  std::optional<Verdict> attempt(std::span<Post* const> posts, Terms& terms) override;
+  void conclude(const Terms& terms) override;
+  void read_posts(std::span<Post* const> posts);
+  bool set_up_window(Terms& terms);
+  Verdict connect();
+  /// No host waits for a stream call, so the helper thread ends the kernels that wait in vain.
+  void keep_watch();
+
+  const uintptr_t context_;
+  const bool shares_;
+  const uint64_t occasion_;
+  std::shared_ptr<Rig> rig_;
+  Ferry* ferry_ = nullptr;
+  std::vector<Peer> peers_;
+  std::unique_ptr<const Roster> roster_;
+  Hardware hardware_{};
+  TransportKind transport_ = TransportKind::p2p;
+  const Window* window_ = nullptr;
+  Gauge local_gauge_{};
+  Gauge remote_gauge_{};
+  std::shared_ptr<void> sentry_;
+};
+
+}  // namespace gpucoll

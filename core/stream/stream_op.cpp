@@ -1,0 +1,97 @@
+#include "core/stream/stream_op.hpp"
+
+namespace gpucoll {
+namespace {
+
+void require(bool holds, const char* complaint) {
+  if (!holds) throw Error(Error::Kind::argument, complaint);
+}
+
+void check_rank(const Team& team, int rank) {
+  if (rank >= 0 && rank < team.size()) return;
+  throw Error(Error::Kind::argument, "there is no rank ", rank, " among ", team.size());
+}
+
+/// Pieces of one side lie in a row, so the first and the last tell whether all fit.
+std::vector<Block> blocks_of(const Process& process, std::span<const Piece> pieces,
+                             UserStream stream, Allocation& home) {
+  constexpr uint64_t kMostBytes = uint64_t{1} << 48;
+  std::vector<Block> blocks;
+  blocks.reserve(pieces.size());
+  for (const Piece& piece : pieces) {
+    require(piece.layout.size > 0 && piece.count < kMostBytes / piece.layout.size,
+            "a count is too large, or its datatype is null");
+    require(piece.contiguous(), "a stream call takes only datatypes without gaps");
+    blocks.push_back({piece.first_byte() + piece.home.alias, piece.bytes(), piece.peer});
+  }
+  if (pieces.empty()) return blocks;
+  home = pieces.front().home;
+  require(home.on_device() || (pieces.front().origin != 0 && process.backend->captures(stream)),
+          "a stream call takes only device buffers");
+  require(!home.shareable || home.holds(pieces.front().first_byte(), pieces.back().range().end),
+          "a buffer runs past the end of its allocation");
+  return blocks;
+}
+
+}  // namespace
+
+std::optional<Order> order_collective(Process& process, const std::shared_ptr<Team>& team,
+                                      const gpucoll_args& args, UserStream stream) {
+  const Shape& shape = team->shape_for(args.collective);
+  if (shape.comm.remote_size > 0)
+    throw Error(Error::Kind::argument, "a stream call takes no intercommunicator");
+  check_rank(*team, args.root);
+  const Call call = process.describe(shape, args);
+  if (call.vacuous()) {
+    const auto counts = [](const Call::Side& side) {
+      return side.pieces > 0 && side.given.count > 0;
+    };
+    require(!counts(call.send()) && !counts(call.recv()), "a datatype is null or empty");
+    return std::nullopt;
+  }
+
+  Order order{Order::Kind::collective, team,        stream, call.signature(),
+              call.reduction(),        call.bytes()};
+  if (args.op != nullptr) {
+    const gpucoll_type_services& types = process.services.type;
+    const Reducer reducer = order.reduction.reducer;
+    const bool own_op = types.user_function(args.op) != nullptr;
+    const bool own_type = types.element(args.send.type) == GPUCOLL_NO_ELEMENT;
+    require(call.has_kernel() && (own_op || (own_type ? reducer.op <= GPUCOLL_MAX
+                                                      : types.admits(args.op, args.send.type))),
+            "no kernel has this operation on this datatype");
+  }
+  order.input = blocks_of(process, call.inputs(), stream, order.homes[0]);
+  order.output = blocks_of(process, call.outputs(), stream, order.homes[1]);
+  require(!call.spans_contexts(), "the buffers lie on different GPUs");
+  if (order.input.empty() && order.output.empty()) return std::nullopt;
+  order.block_bytes = (order.input.empty() ? order.output : order.input)[0].bytes;
+  require(order.output.empty() || order.output[0].bytes == order.block_bytes,
+          "a block is sent and received with different sizes");
+
+  order.overwrites_input = call.in_place() && call.pattern() == Pattern::exchange;
+  // In place, the result would land on parts of the input that are not this rank's.
+  if (call.in_place() && call.pattern() == Pattern::reduce_scatter && team->rank() > 0) {
+    const uintptr_t front = std::exchange(order.output[0].offset, order.input[team->rank()].offset);
+    order.afterwards = Piece{}.transfer({order.output[0].offset, false}, {front, false}, 0,
+                                        order.block_bytes, nullptr);
+  }
+  return order;
+}
+
+std::optional<Order> order_message(Process& process, const std::shared_ptr<Team>& team,
+                                   const gpucoll_side& side, bool sends, int peer,
+                                   UserStream stream) {
+  if (peer == process.services.proc_null) return std::nullopt;
+  check_rank(*team, peer);
+  if (side.count == 0) return std::nullopt;
+  Piece piece{reinterpret_cast<uintptr_t>(side.buffer), side.count, side.type, {}, peer};
+  process.services.type.layout(side.type, &piece.layout);
+  piece.home = process.backend->locate(reinterpret_cast<const void*>(piece.first_byte()));
+  Order order{Order::Kind::message, team, stream};
+  (sends ? order.input : order.output) = blocks_of(process, {&piece, 1}, stream, order.homes[0]);
+  order.bytes = order.block_bytes = piece.bytes();
+  return order;
+}
+
+}  // namespace gpucoll

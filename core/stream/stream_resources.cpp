@@ -1,0 +1,75 @@
+#include "core/stream/stream_resources.hpp"
+
+#include "util/hash.hpp"
+
+namespace gpucoll {
+
+Rig::Rig(Process& process, std::shared_ptr<Endpoint> endpoint)
+    : process_(process),
+      endpoint_(std::move(endpoint)),
+      segment_(Segment::create(sizeof(Cards))),
+      wirings_{make_wiring(kCollectives), make_wiring(kMessages)},
+      scratch_(endpoint_->device().allocate(kScratchBytes)),
+      sequencer_(endpoint_->device().make_sequencer()) {}
+
+Rig::~Rig() {
+  try {
+    wait_until_drained();
+  } catch (const Error&) {
+    abort();  // the context is broken, so no kernel will serve the ferry
+  }
+}
+
+Wiring Rig::make_wiring(Purpose purpose) {
+  const Card& model = endpoint_->card();
+  Card& card = cards()[purpose];
+  card.key = mix(model.key + purpose, segment_.id);
+  card.device = model.device;
+  card.site = model.site;
+  card.nic_rate = model.nic_rate;
+  card.access = model.access;
+  return endpoint_->make_wiring(card, sized_for(purpose));
+}
+
+/// Sixteen channels are enough for messages.
+int Rig::sized_for(Purpose purpose) const {
+  return std::max(process_.job.ranks_on_node, purpose == kMessages ? 8 : 1);
+}
+
+const Rig::Cards& Rig::meet(int segment) {
+  if (segment == segment_.id) return cards();
+  if (!peers_.contains(segment)) peers_.emplace(segment, Segment::attach(segment, sizeof(Cards)));
+  return *reinterpret_cast<const Cards*>(peers_.at(segment).memory.get());
+}
+
+Ferry& Rig::ferry(const Outlet& outlet, uint64_t occasion) {
+  if (ferry_) return *ferry_;
+  return ferry_.emplace(
+      *process_.network, endpoint_->make_proxy(*process_.network, outlet, occasion),
+      sequencer_->mailbox(),
+      [this](const std::exception& error) { fail(Error(Error::Kind::remote, error.what())); });
+}
+
+void Rig::wait_until_drained() const {
+  while (!sequencer_->drained()) std::this_thread::yield();
+}
+
+void Rig::abort() {
+  fail(Error(Error::Kind::usage,
+             "the communicator, or one that shares its links, has been aborted"));
+  cards()[kCollectives].gone = true;
+}
+
+void Rig::fail(const Error& error) {
+  const std::lock_guard lock(failure_mutex_);
+  if (!failure_) failure_ = error;
+  std::atomic_ref(sequencer_->mailbox().abort) = 1;
+}
+
+void Rig::check() const {
+  if (std::atomic_ref(sequencer_->mailbox().abort) == 0) return;
+  const std::lock_guard lock(failure_mutex_);
+  throw Error(failure_.value());
+}
+
+}  // namespace gpucoll

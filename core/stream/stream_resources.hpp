@@ -1,0 +1,68 @@
+// A rig: the links, memory and thread that stream calls run on. Its kernels run one after another.
+//
+// Nothing orders stream calls with MPI calls, or with those of other communicators, so each team
+// has a rig of its own unless it asks to share.
+#pragma once
+
+#include "core/context/process.hpp"
+#include "transports/ucx/proxy_thread.hpp"
+
+namespace gpucoll {
+
+class Rig {
+ public:
+  /// A collective may come between a send and its receive, so they have separate links.
+  enum Purpose { kCollectives, kMessages, kPurposes };
+  using Cards = std::array<Card, kPurposes>;
+
+  /// For the plans that put a chunk together.
+  static constexpr uint64_t kScratchBytes = 256 * kKiB;
+
+  /// With the process's mutex, as for the next three.
+  Rig(Process& process, std::shared_ptr<Endpoint> endpoint);
+  /// The cards of the rig with that segment.
+  const Cards& meet(int segment);
+  Wiring& wiring(Purpose purpose) { return wirings_[purpose]; }
+  /// Made on first use.
+  Ferry& ferry(const Outlet& outlet, uint64_t occasion);
+
+  /// Waits for its work.
+  ~Rig();
+  Rig(const Rig&) = delete;
+  Rig& operator=(const Rig&) = delete;
+
+  [[nodiscard]] Endpoint& endpoint() const { return *endpoint_; }
+  [[nodiscard]] int segment() const { return segment_.id; }
+  [[nodiscard]] uintptr_t scratch() const { return reinterpret_cast<uintptr_t>(scratch_.get()); }
+  [[nodiscard]] Sequencer& sequencer() const { return *sequencer_; }
+  /// The ranks on a node that a wiring has room for. See `Fabric::flagged_channels`.
+  [[nodiscard]] int sized_for(Purpose purpose) const;
+  void wait_until_drained() const;
+
+  /// Ends its kernels, now and in future, and shows that to its peers.
+  void abort();
+  /// Ends them likewise, for a cause. Any thread may call these three.
+  void fail(const Error& error);
+  /// Throws the first cause, if they have been ended.
+  void check() const;
+
+  /// Guards the sequencer, and whatever a team plans its stream calls with.
+  std::mutex mutex;
+
+ private:
+  [[nodiscard]] Cards& cards() const { return *reinterpret_cast<Cards*>(segment_.memory.get()); }
+  Wiring make_wiring(Purpose purpose);
+
+  Process& process_;
+  const std::shared_ptr<Endpoint> endpoint_;
+  const Segment segment_;
+  std::unordered_map<int, Segment> peers_;
+  std::array<Wiring, kPurposes> wirings_;
+  const Storage scratch_;
+  const std::shared_ptr<Sequencer> sequencer_;
+  mutable std::mutex failure_mutex_;
+  std::optional<Error> failure_;
+  std::optional<Ferry> ferry_;
+};
+
+}  // namespace gpucoll

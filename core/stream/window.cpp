@@ -1,0 +1,108 @@
+#include "core/stream/window.hpp"
+
+namespace gpucoll {
+namespace {
+
+/// A multicast window's self-test needs this much room.
+constexpr uint64_t kLeastBoundBytes = 64 * kKiB;
+
+Memberships* memberships_in(const Segment& segment) {
+  return reinterpret_cast<Memberships*>(segment.memory.get());
+}
+
+}  // namespace
+
+Region::Region(Process& process, const Track& track, Source source, void* base, uint64_t bytes)
+    : Meeting(process, track.team(), bytes),
+      track_(track),
+      source_(source),
+      base_(reinterpret_cast<uintptr_t>(base)),
+      bytes_(bytes) {}
+
+void Region::describe(Post& post) {
+  post.input = {};
+  if (bytes_ == 0) throw Error(Error::Kind::argument, "a window cannot be empty");
+  if (source_ == Source::multicast) {
+    segment_ = Segment::create(sizeof(Memberships));
+    post.segment = segment_.id;
+    return;
+  }
+  Device& device = track_.rig().endpoint().device();
+  if (source_ == Source::allocation) {
+    memory_.push_back(device.keep_until_idle(device.allocate(bytes_)));
+    base_ = reinterpret_cast<uintptr_t>(memory_.back().get());
+  }
+  const Allocation home = process_.backend->locate(reinterpret_cast<const void*>(base_));
+  if (home.context != track_.context() ||
+      (home.shareable && bytes_ > home.base + home.bytes - base_)) {
+    throw Error(Error::Kind::argument,
+                "a window must lie in one allocation on the communicator's GPU");
+  }
+  const Range range{base_, base_ + bytes_};
+  if (std::ranges::any_of(track_.regions,
+                          [&](const auto& other) { return other->overlaps(range); })) {
+    throw Error(Error::Kind::argument, "a window overlaps another");
+  }
+  home_ = home;
+  const bool reachable = !team_.spans_nodes() && track_.transport() == TransportKind::p2p &&
+                         track_.roster().all_near();
+  if (!reachable || process_.settings.zero_copy == 0) return;
+  if (home.shareable) lease_ = process_.exports().offer(device, home, Exports::Claim::unbounded);
+  if (lease_) {
+    post.input = {home.id, base_ - home.base, *lease_, 0};
+  } else {
+    process_.say_once("window",
+                      text("rank ", process_.job.rank,
+                           " has a window that peers cannot map, so it is not zero-copy. Take its "
+                           "memory from cudaMalloc or gpucoll_window_allocate."));
+  }
+}
+
+std::optional<Verdict> Region::attempt(std::span<Post* const> posts, Terms& terms) {
+  if (source_ == Source::multicast) return bind(posts);
+  views_.clear();
+  const bool all_offer =
+      std::ranges::all_of(posts, [](const Post* post) { return post->input.allocation != 0; });
+  return all_offer && terms.fallback < Verdict::no_zero_copy ? map(posts) : Verdict::ready;
+}
+
+Verdict Region::map(std::span<Post* const> posts) {
+  const Block whole{0, bytes_, 0};
+  try {
+    for (int rank = 0; rank < team_.size(); ++rank) {
+      if (rank == team_.rank()) {
+        views_.push_back(base_ + home_.alias);
+        continue;
+      }
+      const Offer& offer = posts[rank]->input;
+      const Storage& mapping = memory_.emplace_back(
+          track_.rig().endpoint().import(team_.page(rank), offer, {&whole, 1}));
+      views_.push_back(reinterpret_cast<uintptr_t>(mapping.get()) + offer.offset);
+    }
+  } catch (const Error& error) {
+    process_.say_once("window", text("rank ", process_.job.rank, " cannot map a peer's window (",
+                                     error.what(), "), so it is not zero-copy."));
+    return Verdict::no_zero_copy;
+  }
+  return Verdict::ready;
+}
+
+std::optional<Verdict> Region::bind(std::span<Post* const> posts) {
+  if (!group_) {
+    std::vector<const Memberships*> members;
+    for (const Post* post : posts) {
+      members.push_back(memberships_in(
+          post->segment == segment_.id
+              ? segment_
+              : peers_.emplace_back(Segment::attach(post->segment, sizeof(Memberships)))));
+    }
+    group_ = join_multicast(track_.rig().endpoint().device(), process_.settings, track_.roster(),
+                            *memberships_in(segment_), members, round_up(bytes_, kLeastBoundBytes));
+  }
+  const MulticastGroup::State state = process_.set_up(*group_);
+  if (state == MulticastGroup::State::pending) return std::nullopt;
+  if (state == MulticastGroup::State::ready) base_ = group_->views().own;
+  return Verdict::ready;
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,215 @@
+// Routes for a team on one node.
+
+#include <bit>
+
+#include "core/tuning/route.hpp"
+
+namespace gpucoll {
+namespace {
+
+// A block takes no less, unless the method says so.
+constexpr uint64_t kSmallestChunkBytes = 2 * kKiB;
+constexpr uint64_t kSmallestMappedChunkBytes = 4 * kKiB;
+constexpr uint64_t kLargestSlotBytes = 256 * kKiB;
+/// A multiple of every element size, of a cache line, and of the 240 bytes in two LL128 lines.
+constexpr uint64_t kLl128Granule = 1920;
+/// Of a burst or a brigade. Beyond, the executor's other protocols are quicker.
+constexpr uint64_t kMostLaps = 8;
+/// For each block. Beyond, what a sprint saves is lost in its time.
+constexpr uint64_t kLongestSprintBytes = 256 * kKiB;
+/// On a GPU. More keep its memory busy by themselves, and would push the slots out of L2.
+constexpr int kMostPrefetchingBlocks = 64;
+
+class NodeLayout {
+ public:
+  NodeLayout(const Method& method, const Situation& situation)
+      : method_(method),
+        situation_(situation),
+        hardware_(situation.hardware),
+        ranks_(situation.ranks()),
+        channels_(std::min(method.most_channels, hardware_.links.channels)),
+        route_{method.algorithm, method.protocol} {}
+
+  [[nodiscard]] bool works() const {
+    const bool simple = method_.protocol == Protocol::simple;
+    if (ranks_ == 1) return method_.algorithm == Algorithm::one_shot && simple;
+    if (method_.algorithm == Algorithm::nvls_mapped) return situation_.bound;
+    if (route_.zero_copy()) {
+      return situation_.mappable && simple &&
+             (route_.delegated() ? hardware_.sharers > 1 && !situation_.on_stream
+                                 : !hardware_.time_sliced);
+    }
+    return method_.algorithm <= Algorithm::nvls &&
+           (method_.protocol != Protocol::ll128 || hardware_.whole_lines);
+  }
+
+  Route route() {
+    if (ranks_ == 1) {
+      spread(situation_.largest_block_bytes, whole_gpu(), Method::kAnyChunkBytes);
+    } else if (route_.zero_copy()) {
+      on_mapped_buffers();
+      route_.sprints = !route_.greets && !route_.parts && !route_.streams && !route_.multicasts() &&
+                       !situation_.refined && !chained() &&
+                       route_.chunk_bytes <= kLongestSprintBytes;
+    } else if (route_.multicasts()) {
+      through_window();
+    } else {
+      over_fifos();
+      route_.prefetches = route_.channels * hardware_.sharers <= kMostPrefetchingBlocks;
+    }
+    return route_;
+  }
+
+ private:
+  [[nodiscard]] int whole_gpu() const {
+    return std::min(method_.most_channels, hardware_.gpu_channels);
+  }
+
+  /// Whether each step on mapped buffers must follow the one before it.
+  [[nodiscard]] bool chained() const {
+    return situation_.pattern == Pattern::scan || situation_.pattern == Pattern::exscan;
+  }
+
+  /// The length of the plan's longest step.
+  [[nodiscard]] uint64_t step_bytes() const {
+    const uint64_t bytes = situation_.largest_block_bytes;
+    const bool sliced = situation_.pattern == Pattern::allreduce &&
+                        route_.algorithm != Algorithm::one_shot &&
+                        route_.algorithm != Algorithm::tree;
+    return sliced ? slice(bytes, ranks_, 0).bytes : bytes;
+  }
+
+  void over_fifos() {
+    const int flagged_channels = std::min(channels_, hardware_.flagged_channels);
+    if (fit_burst(flagged_channels)) return;
+    route_.stripes = count_stripes(route_.algorithm, situation_.pattern, ranks_);
+    if (route_.protocol != Protocol::simple) {
+      const bool ll = route_.protocol == Protocol::ll;
+      spread(step_bytes(), flagged_channels, ll ? kLlChunkBytes : kLl128ChunkBytes);
+      const uint64_t laps = ceil_div(step_bytes(), uint64_t{route_.chunk_bytes} * route_.channels);
+      route_.brigade = ll && route_.algorithm == Algorithm::ring && !situation_.refined &&
+                       2 * ranks_ - 1 <= static_cast<int>(Line::kMostHandoffs) && laps <= kMostLaps;
+      if (route_.brigade) route_.laps = static_cast<int>(laps);
+      return;
+    }
+    // Simple's slots are divided anew for each call, so the receiver must have left its last one.
+    route_.greets = true;
+    const uint64_t slots = uint64_t{kFifoSlots} * channels_ * count_ports(route_.algorithm, ranks_);
+    spread(step_bytes(), channels_, std::min(kLargestSlotBytes, hardware_.bulk_bytes / slots));
+  }
+
+  void through_window() {
+    const bool rooted =
+        situation_.pattern == Pattern::bcast || situation_.pattern == Pattern::reduce;
+    const int bands = rooted ? 1 : ranks_;
+    const int width = std::max(1, channels_ / bands);
+    spread(step_bytes(), width, hardware_.window_bytes / (kAreas * kFifoSlots * width * bands));
+    route_.channels *= route_.stripes = route_.bands = bands;
+    route_.greets = true;
+  }
+
+  /// Cuts a direct plan to fit a burst, if a few chunks on each channel hold it.
+  bool fit_burst(int most_channels) {
+    constexpr uint64_t kWarpBytes = 32 * sizeof(Pack);
+    const uint64_t bytes = step_bytes();
+    const bool direct =
+        route_.algorithm == Algorithm::one_shot || route_.algorithm == Algorithm::two_shot;
+    const uint64_t roomy =
+        std::min<uint64_t>(ranks_ > 8 ? kKiB : kSmallestChunkBytes, method_.most_chunk_bytes);
+    const uint64_t least = std::max(kWarpBytes, std::min(bytes, roomy));
+    const uint64_t room =
+        std::bit_floor(std::min<uint64_t>(kLlChunkBytes, kBurstPacks * sizeof(Pack) / ranks_));
+    const uint64_t chunk =
+        std::min(room, std::bit_ceil(std::max(least, ceil_div(bytes, most_channels))));
+    const uint64_t chunks = std::max<uint64_t>(1, ceil_div(bytes, chunk));
+    const uint64_t laps = ceil_div(chunks, most_channels);
+    if (!direct || route_.protocol != Protocol::ll || ranks_ > kMaxLegs ||
+        situation_.limits.least_channels > 1 || laps > kMostLaps) {
+      return false;
+    }
+    route_.legs = ranks_;
+    route_.chunk_bytes = chunk;
+    route_.laps = static_cast<int>(laps);
+    route_.channels = static_cast<int>(ceil_div(chunks, laps));
+    return true;
+  }
+
+  void on_mapped_buffers() {
+    const Pattern pattern = situation_.pattern;
+    const bool sliced = !is_exchange(pattern) && !has_shares(pattern);
+    uint64_t bytes = situation_.largest_block_bytes;
+    if (route_.delegated()) {
+      // The leader has every rank's steps.
+      side_by_side(bytes, sliced ? 1 : std::min(ranks_ * situation_.like_blocks, whole_gpu()),
+                   whole_gpu());
+      stream(whole_gpu());
+      const Limits& limits = situation_.limits;
+      const bool any_grid = whole_gpu() == hardware_.gpu_channels && limits.most_channels == 0 &&
+                            limits.cluster_size <= 1;
+      route_.floods = route_.streams && method_.most_chunk_bytes <= kFloodChunkBytes && any_grid &&
+                      !situation_.refined;
+      return;
+    }
+    // Kernels that do not wait for each other need not be resident together.
+    const int channels = hardware_.sharers > 1 && !situation_.on_stream ? whole_gpu() : channels_;
+    route_.greets = situation_.may_greet() && channels == channels_;
+    route_.parts = situation_.on_stream;
+    const bool beside_root = pattern == Pattern::bcast || pattern == Pattern::reduce;
+    const int workers = ranks_ - (beside_root && ranks_ > 2 ? 1 : 0);
+    if (sliced) bytes = round_up(ceil_div(bytes, workers), kMappedGranule);
+    side_by_side(bytes, std::clamp(situation_.like_blocks, 1, channels / 4 + 1), channels);
+    stream(channels);
+  }
+
+  /// Gives steps of like size channels of their own, so that a block need not drain between them.
+  void side_by_side(uint64_t step_bytes, int steps, int channels) {
+    spread(step_bytes, channels / steps, Method::kAnyChunkBytes);
+    route_.channels =
+        std::max(route_.channels * steps, std::min(situation_.limits.least_channels, channels));
+  }
+
+  /// Has the conveyor do the work, if the method's chunks are shorter than a block's share.
+  void stream(int channels) {
+    if (chained() || !situation_.suits_conveyor || route_.multicasts() ||
+        std::max(method_.most_chunk_bytes, kStreamedChunkBytes) >= route_.chunk_bytes)
+      return;
+    route_.streams = true;
+    route_.channels = channels;
+    route_.chunk_bytes = kStreamedChunkBytes;
+  }
+
+  /// Spreads `bytes` over as many channels as have enough to do, in chunks of equal size.
+  void spread(uint64_t bytes, uint64_t most_channels, uint64_t room) {
+    const uint64_t granule = route_.protocol == Protocol::ll128 ? kLl128Granule : kChunkGranule;
+    if (!route_.zero_copy()) room = std::min<uint64_t>(room, method_.most_chunk_bytes);
+    room = std::max(granule, round_down(room, granule));
+    const uint64_t smallest = route_.zero_copy() ? kSmallestMappedChunkBytes : kSmallestChunkBytes;
+    // A step that fits on its own stripe's channels keeps to them.
+    const uint64_t per_stripe = std::max<uint64_t>(1, most_channels / route_.stripes);
+    const uint64_t least =
+        std::max<uint64_t>(1, ceil_div(situation_.limits.least_channels, route_.stripes));
+    const uint64_t most = bytes <= per_stripe * room ? std::max(per_stripe, least) : most_channels;
+    const uint64_t channels =
+        std::min({std::max(bytes / std::min(smallest, room), least), most, most_channels});
+    const uint64_t share = std::max<uint64_t>(1, ceil_div(bytes, channels));
+    const uint64_t rounds = ceil_div(share, room);
+    route_.channels = static_cast<int>(std::min(channels * route_.stripes, most_channels));
+    route_.chunk_bytes = static_cast<uint32_t>(round_up(ceil_div(share, rounds), granule));
+  }
+
+  const Method& method_;
+  const Situation& situation_;
+  const Hardware& hardware_;
+  int ranks_;
+  int channels_;  ///< the most that may wait for each other
+  Route route_;
+};
+
+}  // namespace
+
+std::optional<Route> lay_out_on_node(const Method& method, const Situation& situation) {
+  NodeLayout layout(method, situation);
+  return layout.works() ? std::optional(layout.route()) : std::nullopt;
+}
+
+}  // namespace gpucoll

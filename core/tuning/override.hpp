@@ -1,0 +1,37 @@
+// What a user asks of a route, in a parameter or a tuning file. The cost model chooses the rest.
+#pragma once
+
+#include <array>
+
+#include "core/tuning/route.hpp"
+
+namespace gpucoll {
+
+#define GPUCOLL_NAME(name) #name,
+#define GPUCOLL_SECOND_NAME(NAME, name) #name,
+inline constexpr std::array kCollectiveNames = {GPUCOLL_COLLECTIVES(GPUCOLL_NAME) "reduce_local"};
+inline constexpr std::array kAlgorithmNames = {GPUCOLL_ALGORITHMS(GPUCOLL_SECOND_NAME)};
+inline constexpr std::array kProtocolNames = {GPUCOLL_PROTOCOLS(GPUCOLL_SECOND_NAME)};
+#undef GPUCOLL_NAME
+#undef GPUCOLL_SECOND_NAME
+
+/// Zero leaves a choice open.
+struct Wish {
+  gpucoll_algorithm algorithm = GPUCOLL_ALGORITHM_AUTO;
+  gpucoll_protocol protocol = GPUCOLL_PROTOCOL_AUTO;
+  int most_channels = 0;
+  uint32_t most_chunk_bytes = 0;
+
+  friend bool operator==(const Wish&, const Wish&) = default;
+
+  [[nodiscard]] bool names(Algorithm candidate) const;
+  /// Whether ranks are to offer their buffers, however small.
+  [[nodiscard]] bool needs_offers() const {
+    return algorithm == GPUCOLL_ALGORITHM_ZERO_COPY || algorithm == GPUCOLL_ALGORITHM_DELEGATED;
+  }
+};
+
+/// The one that leaves no other choice.
+Wish wish_for(const Method& method);
+
+}  // namespace gpucoll

@@ -1,0 +1,67 @@
+// A route: how a call runs.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "core/tuning/selection_key.hpp"
+#include "kernels/program/program.hpp"
+
+namespace gpucoll {
+
+/// A route, but for the size of the message.
+struct Method {
+  static constexpr uint32_t kAnyChunkBytes = 64 * kMiB;
+
+  Algorithm algorithm;
+  Protocol protocol;
+  int most_channels;
+  uint32_t most_chunk_bytes = kAnyChunkBytes;
+};
+
+struct Route {
+  Algorithm algorithm;
+  Protocol protocol;
+  int channels = 1;
+  uint32_t chunk_bytes = 0;
+  /// Each kernel waits until its partners' have started. Zero-copy ranks that do not greet must
+  /// have their buffers ready before they vote.
+  bool greets = false;
+  bool streams = false;  ///< on the `Conveyor`
+  bool floods = false;   ///< and its longest steps on `flood`
+  int stripes = 1;
+  int bands = 1;  ///< if several, each stripe keeps to channels of its own
+  bool spans_nodes = false;
+  int legs = 0;        ///< the number of ranks, if the chunks are cut to fit a burst
+  bool parts = false;  ///< each kernel also waits until its partners' have finished
+  int cluster_size = 1;
+  bool brigade = false;     ///< a ring's steps have a few LL chunks for each channel
+  bool sprints = false;     ///< a short zero-copy plan waits for no peer
+  bool prefetches = false;  ///< blocks fetch their input while they wait for a FIFO
+  int laps = 1;             ///< of a burst or a brigade
+
+  friend bool operator==(const Route&, const Route&) = default;
+
+  [[nodiscard]] bool delegated() const { return algorithm == Algorithm::delegated; }
+  [[nodiscard]] bool zero_copy() const { return is_zero_copy(algorithm); }
+  [[nodiscard]] bool multicasts() const { return is_nvls(algorithm); }
+  [[nodiscard]] uint32_t slot_bytes() const;
+  /// Such as "ring/ll128".
+  [[nodiscard]] std::string name() const;
+  /// The name, and every other choice.
+  [[nodiscard]] std::string describe() const;
+};
+
+/// A multiple of every element size, and of a cache line.
+inline constexpr uint64_t kChunkGranule = 512;
+
+/// Why the switch cannot serve a call that NVLS has a plan for, in words. Null if it can.
+const char* nvls_obstacle(const Situation& situation);
+
+/// Cuts a call's steps into chunks, and spreads them over channels. Empty if the method cannot
+/// serve the call. One that can, can serve any shorter call too.
+std::optional<Route> lay_out(Method method, const Situation& situation);
+std::optional<Route> lay_out_on_node(const Method& method, const Situation& situation);
+std::optional<Route> lay_out_on_cluster(const Method& method, const Situation& situation);
+
+}  // namespace gpucoll

@@ -1,0 +1,131 @@
+#include "core/tuning/rules.hpp"
+
+#include "core/tuning/grammar.hpp"
+#include "util/json_file.hpp"
+
+namespace gpucoll {
+namespace {
+
+constexpr int kVersion = 1;
+constexpr size_t kMostRules = 4096;
+
+Rule read(const Field& field) {
+  field.allow({"collective", "ranks", "nodes", "min_bytes", "max_bytes", "algorithm", "protocol",
+               "channels", "chunk_bytes"});
+  Rule rule{static_cast<gpucoll_collective>(field["collective"].choice(kCollectiveNames))};
+  const auto number = [&](const char* key, auto& value, int64_t least, int64_t most) {
+    if (field.has(key)) value = field[key].number(least, most);
+  };
+  const auto choice = [&]<class T>(const char* key, T& value, const Grammar& grammar) {
+    if (!field.has(key)) return;
+    const std::optional read = grammar.read(field[key].name());
+    field[key].require(read.has_value(), "is ", field[key].value, ", and must be one of ",
+                       grammar.valid);
+    value = static_cast<T>(*read);
+  };
+  number("ranks", rule.ranks, 1, INT_MAX);
+  number("nodes", rule.nodes, 1, rule.ranks > 0 ? rule.ranks : INT_MAX);
+  number("min_bytes", rule.min_bytes, 0, Rule::kAnyBytes);
+  number("max_bytes", rule.max_bytes, rule.min_bytes, Rule::kAnyBytes);
+  choice("algorithm", rule.wish.algorithm, grammar::kAlgorithm);
+  choice("protocol", rule.wish.protocol, grammar::kProtocol);
+  number("channels", rule.wish.most_channels, 1, kMaxChannels);
+  number("chunk_bytes", rule.wish.most_chunk_bytes, kChunkGranule, Method::kAnyChunkBytes);
+  return rule;
+}
+
+/// One rule a line.
+std::string write(const Rules& rules) {
+  std::string lines;
+  for (const Rule& rule : rules) {
+    Json json = {{"collective", kCollectiveNames[rule.collective]}};
+    const auto unless = [&](bool left_out, const char* key, const Json& value) {
+      if (!left_out) json[key] = value;
+    };
+    const Wish& wish = rule.wish;
+    unless(rule.ranks == 0, "ranks", rule.ranks);
+    unless(rule.nodes == 0, "nodes", rule.nodes);
+    unless(rule.min_bytes == 0, "min_bytes", rule.min_bytes);
+    unless(rule.max_bytes == Rule::kAnyBytes, "max_bytes", rule.max_bytes);
+    unless(wish.algorithm == GPUCOLL_ALGORITHM_AUTO, "algorithm", kAlgorithmNames[wish.algorithm]);
+    unless(wish.protocol == GPUCOLL_PROTOCOL_AUTO, "protocol", kProtocolNames[wish.protocol]);
+    unless(wish.most_channels == 0, "channels", wish.most_channels);
+    unless(wish.most_chunk_bytes == 0, "chunk_bytes", wish.most_chunk_bytes);
+    lines += text(lines.empty() ? "\n    " : ",\n    ", json);
+  }
+  return text("{\n  \"version\": ", kVersion, ",\n  \"rules\": [", lines, "\n  ]\n}");
+}
+
+}  // namespace
+
+bool Rule::covers(gpucoll_collective call, int call_ranks, int call_nodes) const {
+  return collective == call && (ranks == 0 || ranks == call_ranks) &&
+         (nodes == 0 || nodes == call_nodes);
+}
+
+bool Rule::matches(const Situation& situation) const {
+  return covers(situation.collective, situation.ranks(), situation.cluster->nodes()) &&
+         min_bytes <= situation.largest_block_bytes && situation.largest_block_bytes <= max_bytes;
+}
+
+Rules load_rules(const std::string& path) {
+  Rules rules;
+  read_json_file("tuning", path, kVersion, [&](const Field& file) {
+    file.allow({"version", "rules"});
+    for (const Field& rule : file.list("rules", kMostRules)) rules.push_back(read(rule));
+  });
+  return rules;
+}
+
+void save_rules(const Rules& rules, const std::string& path) {
+  if (rules.size() > kMostRules) {
+    throw Error(Error::Kind::usage, path, " would have more than ", kMostRules, " rules");
+  }
+  write_json_file("tuning", path, write(rules));
+}
+
+uint64_t fingerprint(const Rules& rules) { return std::hash<std::string>{}(write(rules)); }
+
+Wish forced_wish(const gpucoll_settings& settings, gpucoll_collective collective) {
+  if (collective == coll_reduce_local) return {};
+  const auto first = [](int own, int general) { return own != 0 ? own : general; };
+  return {
+      static_cast<gpucoll_algorithm>(first(settings.algorithm_of[collective], settings.algorithm)),
+      static_cast<gpucoll_protocol>(first(settings.protocol_of[collective], settings.protocol))};
+}
+
+bool may_need_offers(const gpucoll_settings& settings, const Rules& rules,
+                     const std::optional<Wish>& imposed, gpucoll_collective collective, int ranks,
+                     uint64_t own_block_bytes) {
+  if (imposed) return imposed->needs_offers();
+  const Wish forced = forced_wish(settings, collective);
+  if (rules.empty() || forced != Wish{}) return forced.needs_offers();
+  const uint64_t most_bytes = is_regular(collective) ? own_block_bytes : Rule::kAnyBytes;
+  for (const Rule& rule : rules) {
+    if (!rule.covers(collective, ranks, 1) || rule.max_bytes < own_block_bytes ||
+        rule.min_bytes > most_bytes)
+      continue;
+    if (rule.wish.needs_offers()) return true;
+    // A rule that matches whatever the other ranks' blocks are hides all later rules.
+    if (rule.min_bytes <= own_block_bytes && most_bytes <= rule.max_bytes) return false;
+  }
+  return false;
+}
+
+Wish find_wish(const gpucoll_settings& settings, const Rules& rules, const Situation& situation) {
+  Wish wish = forced_wish(settings, situation.collective);
+  if (wish == Wish{}) {
+    const auto rule =
+        std::ranges::find_if(rules, [&](const Rule& each) { return each.matches(situation); });
+    if (rule != rules.end()) wish = rule->wish;
+  }
+  if (settings.collnet == GPUCOLL_COLLNET_ON && wish.algorithm == GPUCOLL_ALGORITHM_AUTO) {
+    wish.algorithm = GPUCOLL_ALGORITHM_COLLNET_DIRECT;
+  } else if (settings.collnet == GPUCOLL_COLLNET_OFF &&
+             (wish.names(Algorithm::collnet_direct) || wish.names(Algorithm::collnet_chain))) {
+    wish.algorithm = GPUCOLL_ALGORITHM_AUTO;
+  }
+  return wish;
+}
+
+}  // namespace gpucoll

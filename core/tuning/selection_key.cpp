@@ -1,0 +1,71 @@
+#include "core/tuning/selection_key.hpp"
+
+#include <bit>
+
+namespace gpucoll {
+
+void Situation::obey(const gpucoll_settings& settings, Reducer reducer, Scaling scaling) {
+  const bool floats = reducer.element >= GPUCOLL_F16 && reducer.element <= GPUCOLL_COMPLEX_F64;
+  // Integers have no exact partial means, so one step must have their whole sum.
+  in_rank_order = reduces_across_ranks(pattern) &&
+                  (floats ? settings.reproducible != 0 : scaling == Scaling::average);
+  refined = Reduction{reducer, scaling}.is_refined();
+  suits_conveyor = !reducer.widens() || reducer.element_bytes() > 1;
+  suits_switch = reducer == Reducer{} || in_switch(reducer) != Reducer{};
+  // Another component has no rule for NaN in MINLOC and MAXLOC.
+  suits_collnet = reducer.element < GPUCOLL_PAIR_F32_I32 || reducer == Reducer{};
+  // A rank knows no factor but its own, and the switch knows none.
+  mappable = mappable && scaling != Scaling::premultiplied;
+  bound = bound && scaling == Scaling::none;
+
+  // An average stages two copies of each chunk.
+  if (Reduction{reducer, scaling}.takes_means()) hardware.window_bytes /= 2;
+
+  limits = {settings.min_channels, settings.channels, settings.nvls_channels,
+            static_cast<int>(std::bit_floor<unsigned>(settings.cluster_size))};
+  hardware.limit_channels(settings.channels);
+  if (spans_nodes()) hardware.limit_channels(settings.net_channels);
+  if (limits.cluster_size > 1) {
+    // Clusters do not fill a GPU, so ranks that share one must leave room.
+    const int room = hardware.links.channels / (hardware.sharers > 1 ? 2 : 1);
+    hardware.limit_channels(std::max(1, room - room % limits.cluster_size));
+  }
+}
+
+Pattern pattern_of(gpucoll_collective collective) {
+  switch (collective) {
+    case coll_allreduce: return Pattern::allreduce;
+    case coll_reduce: return Pattern::reduce;
+    case coll_bcast: return Pattern::bcast;
+    case coll_scan: return Pattern::scan;
+    case coll_exscan: return Pattern::exscan;
+    case coll_reduce_local: return Pattern::accumulate;
+    case coll_allgather:
+    case coll_allgatherv: return Pattern::allgather;
+    case coll_reduce_scatter:
+    case coll_reduce_scatter_block: return Pattern::reduce_scatter;
+    case coll_scatter:
+    case coll_scatterv: return Pattern::scatter;
+    default: return Pattern::exchange;
+  }
+}
+
+bool is_regular(gpucoll_collective collective) {
+  return !is_exchange(pattern_of(collective)) || collective == coll_alltoall ||
+         collective == coll_gather || collective == coll_scatter;
+}
+
+Situation plain_situation(gpucoll_collective collective, const Cluster& cluster,
+                          const Hardware& hardware, uint64_t block_bytes) {
+  Situation situation{collective, pattern_of(collective), &cluster, hardware, block_bytes};
+  const bool neighborhood = collective >= coll_neighbor_allgather;
+  situation.degree = neighborhood ? 2 : cluster.ranks() - 1;
+  if (situation.spans_nodes()) return situation;
+  situation.mappable = hardware.time_sliced || worth_mapping(block_bytes, cluster.ranks());
+  if (collective >= coll_alltoall && collective <= coll_alltoallw)
+    situation.like_blocks = cluster.ranks();
+  if (collective >= coll_neighbor_alltoall) situation.like_blocks = 2;
+  return situation;
+}
+
+}  // namespace gpucoll

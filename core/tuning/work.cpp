@@ -1,0 +1,162 @@
+#include "core/tuning/work.hpp"
+
+#include <bitset>
+#include <numeric>
+
+namespace gpucoll {
+namespace {
+
+struct Blocks {
+  std::vector<Block> input;
+  std::vector<Block> output;
+};
+
+/// Neighbours lie round a ring, on both sides by turns.
+std::vector<Block> neighbors(const Situation& situation, int rank, int direction, uint64_t stride) {
+  const int ranks = situation.ranks();
+  std::vector<Block> blocks;
+  for (int i = 0; i < situation.degree; ++i) {
+    const int distance = (i % 2 == 0 ? direction : -direction) * (i / 2 + 1) % ranks;
+    blocks.push_back(
+        {i * stride, situation.largest_block_bytes, (rank + ranks + distance) % ranks});
+  }
+  return blocks;
+}
+
+Blocks blocks_of(const Situation& situation, int rank) {
+  const uint64_t bytes = situation.largest_block_bytes;
+  const std::vector<Block> one = {{0, bytes, 0}};
+  const auto all = [&](bool has = true) {
+    std::vector<Block> blocks;
+    for (int peer = 0; has && peer < situation.ranks(); ++peer)
+      blocks.push_back({peer * bytes, bytes, peer});
+    return blocks;
+  };
+  const std::vector<Block> none;
+  switch (situation.collective) {
+    case coll_allgather:
+    case coll_allgatherv: return {one, all()};
+    case coll_reduce_scatter:
+    case coll_reduce_scatter_block: return {all(), one};
+    case coll_alltoall:
+    case coll_alltoallv:
+    case coll_alltoallw:
+      if (situation.degree + 1 >= situation.ranks()) return {all(), all()};
+      [[fallthrough]];
+    case coll_neighbor_alltoall:
+    case coll_neighbor_alltoallv:
+    case coll_neighbor_alltoallw:
+      return {neighbors(situation, rank, 1, bytes), neighbors(situation, rank, -1, bytes)};
+    case coll_neighbor_allgather:
+    case coll_neighbor_allgatherv:
+      return {neighbors(situation, rank, 1, 0), neighbors(situation, rank, -1, bytes)};
+    case coll_gather:
+    case coll_gatherv: return {one, all(rank == 0)};
+    case coll_scatter:
+    case coll_scatterv: return {all(rank == 0), one};
+    case coll_bcast: return rank == 0 ? Blocks{one, none} : Blocks{none, one};
+    case coll_reduce: return {one, rank == 0 ? one : none};
+    case coll_exscan: return {one, rank == 0 ? none : one};
+    default: return {one, one};
+  }
+}
+
+Accesses count(std::span<const Operand> operands, const Task& task) {
+  Accesses accesses;
+  for (const Operand& operand : operands) {
+    if (operand.is_fifo()) {
+      const bool remote =
+          operand.rank >= task.size || task.cluster->node_of(operand.rank) != task.node();
+      ++(remote ? accesses.remote : accesses.local);
+    } else if (operand.is_signal()) {
+      ++accesses.signals;
+    } else if (operand.is_switched()) {
+      ++accesses.switched;
+    } else {
+      ++(operand.rank == task.rank ? accesses.own : accesses.mapped);
+    }
+  }
+  return accesses;
+}
+
+void add_loads(const Plan& plan, const Task& task, RankWork& work) {
+  std::bitset<kMaxRanks> peers;
+  for (const Step& step : plan.steps) {
+    if (step.bytes == 0 || step.destinations == 0) continue;
+    const Load load{step.bytes, step.stripe, count(plan.sources(step), task),
+                    count(plan.destinations(step), task)};
+    const auto like = std::ranges::find(work.loads, load, &std::pair<Load, int>::first);
+    ++(like == work.loads.end() ? work.loads.emplace_back(load, 0) : *like).second;
+    work.operands += step.sources + step.destinations;
+    for (const Operand& to : plan.destinations(step)) {
+      if (to.rank < task.size && to.rank != task.rank &&
+          task.cluster->node_of(to.rank) == task.node()) {
+        peers.set(task.cluster->index_of(to.rank));
+      }
+    }
+  }
+  work.local_peers = static_cast<int>(peers.count());
+}
+
+/// Across nodes the others' plans are not at hand. There each rank of a node does as this one does.
+void add_traffic(const Plan& plan, const Task& task, RankWork& own, std::span<RankWork> all) {
+  const auto add = [&](const Operand& operand, double bytes, double Traffic::*here,
+                       double Traffic::*there) {
+    if (operand.is_buffer() && operand.rank != task.rank) {
+      own.mapped.*here += bytes;
+      all[operand.rank].mapped.*there += bytes;
+    } else if (operand.is_switched()) {
+      own.switched.*here += bytes;
+      for (const int member : task.locals())
+        (task.cluster->nodes() > 1 ? own : all[member]).switched.*there += bytes;
+    }
+  };
+  for (const Step& step : plan.steps) {
+    const auto bytes = static_cast<double>(step.bytes);
+    for (const Operand& source : plan.sources(step))
+      add(source, bytes, &Traffic::in, &Traffic::out);
+    for (const Operand& to : plan.destinations(step)) add(to, bytes, &Traffic::out, &Traffic::in);
+  }
+}
+
+/// The root, the next of its node, and a leaf and an inner node of a tree.
+std::vector<int> samples(const Cluster& cluster) {
+  std::vector<int> ranks(cluster.nodes() == 1 ? cluster.ranks() : 0);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  if (!ranks.empty()) return ranks;
+  for (int node = 0; node < std::min(3, cluster.nodes()); ++node)
+    ranks.push_back(cluster.leader(node));
+  if (cluster.members(0).size() > 1) ranks.push_back(cluster.members(0)[1]);
+  return ranks;
+}
+
+}  // namespace
+
+std::vector<RankWork> survey(Algorithm algorithm, int bands, const Situation& situation) {
+  const std::vector<int> ranks = samples(*situation.cluster);
+  std::vector<Blocks> blocks;
+  std::vector<Buffers> buffers;
+  for (const int rank : ranks) blocks.push_back(blocks_of(situation, rank));
+  for (const Blocks& each : blocks) buffers.push_back({each.input, each.output});
+
+  std::vector<RankWork> works(ranks.size());
+  Plan plan;
+  for (size_t i = 0; i < ranks.size(); ++i) {
+    const Task task{.pattern = situation.pattern,
+                    .root = 0,
+                    .size = situation.ranks(),
+                    .rank = ranks[i],
+                    .own = buffers[i],
+                    .all = buffers,
+                    .cluster = situation.cluster,
+                    .bands = bands,
+                    .everywhere = buffers[i]};
+    plan.clear();
+    build_plan(algorithm, task, plan);
+    add_loads(plan, task, works[i]);
+    add_traffic(plan, task, works[i], works);
+  }
+  return works;
+}
+
+}  // namespace gpucoll

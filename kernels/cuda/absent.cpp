@@ -1,9 +1,0 @@
-// Takes the place of the CUDA backend in a build without CUDA.
-
-#include "kernels/cuda/cuda.hpp"
-
-namespace gpucoll {
-
-std::unique_ptr<Backend> make_cuda_backend() { return nullptr; }
-
-}  // namespace gpucoll

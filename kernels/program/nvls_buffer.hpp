@@ -1,0 +1,61 @@
+// A multicast window: memory of the same size on each of a node's GPUs, and one more address at
+// which the switch reaches them all.
+#pragma once
+
+#include "kernels/program/base.hpp"
+
+namespace gpucoll {
+
+/// Each channel has these in the window, with a FIFO's slots in each.
+enum Area : uint8_t {
+  gathering,  ///< every rank fills its own, and the channel's owner reads their reduction
+  spreading,  ///< the owner fills them all, and every other rank reads its own
+};
+inline constexpr int kAreas = 2;
+
+struct Window {
+  uintptr_t own;
+  uintptr_t all;  ///< zero if the switch is emulated
+  int members;
+  std::byte* emulated[kMaxRanks];  ///< each member's memory, in place of the switch
+};
+
+/// What the switch does in place of a reduction, with the same result. No operator if it cannot.
+GPUCOLL_ANYWHERE constexpr Reducer in_switch(Reducer reducer) {
+  if (reducer.op >= GPUCOLL_BAND && reducer.op <= GPUCOLL_BXOR) return {GPUCOLL_U64, reducer.op};
+  const bool sums = reducer.op == GPUCOLL_SUM;
+  if (!sums && reducer.op != GPUCOLL_MIN && reducer.op != GPUCOLL_MAX) return {};
+  switch (reducer.element) {
+    case GPUCOLL_I32: return sums ? Reducer{GPUCOLL_U32, GPUCOLL_SUM} : reducer;
+    case GPUCOLL_I64: return sums ? Reducer{GPUCOLL_U64, GPUCOLL_SUM} : reducer;
+    case GPUCOLL_U32:
+    case GPUCOLL_U64: return reducer;
+    // PTX does not say what the switch's minimum and maximum make of NaN or of -0.
+    case GPUCOLL_BF16: return sums ? reducer : Reducer{};
+    case GPUCOLL_F16:
+    case GPUCOLL_COMPLEX_F16: return sums ? Reducer{GPUCOLL_F16, GPUCOLL_SUM} : Reducer{};
+    case GPUCOLL_F32:
+    case GPUCOLL_COMPLEX_F32: return sums ? Reducer{GPUCOLL_F32, GPUCOLL_SUM} : Reducer{};
+    case GPUCOLL_F64:
+    case GPUCOLL_COMPLEX_F64: return sums ? Reducer{GPUCOLL_F64, GPUCOLL_SUM} : Reducer{};
+    default: return {};
+  }
+}
+
+/// One access to one pack of a window, by which the set-up tests it.
+struct Probe {
+  enum class Access : uint8_t { store_own, load_own, store_to_all, load_reduced };
+
+  Pack pack;
+  uint32_t offset;
+  Access access;
+  Reducer reducer;
+};
+
+struct ProbeBatch {
+  const Window* window;  ///< in device memory
+  Probe* probes;         ///< in pinned memory
+  uint32_t count;
+};
+
+}  // namespace gpucoll

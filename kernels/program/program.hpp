@@ -1,0 +1,248 @@
+// A program: a plan bound to addresses and links. It is the executor kernel's one parameter.
+#pragma once
+
+#include "kernels/program/nvls_buffer.hpp"
+
+namespace gpucoll {
+
+enum class Protocol : uint8_t { simple, ll, ll128 };
+inline constexpr int kProtocols = 3;
+
+inline constexpr uint32_t kFifoSlots = 4;
+inline constexpr int kMaxThreads = 512;
+inline constexpr int kMaxStepOperands = 2 * kMaxRanks + 8;  // a node's ranks, and a few beyond
+/// With more or less in flight for each block, memory is slower.
+inline constexpr uint32_t kStreamedChunkBytes = 32 * kKiB;
+inline constexpr uint32_t kFloodPacks = 256;
+inline constexpr uint32_t kFloodChunkBytes = kFloodPacks * sizeof(Pack);
+
+/// Slot sizes of the two flag-carrying protocols, and the payload that fits in them.
+inline constexpr uint32_t kLlSlotBytes = 16 * kKiB;
+inline constexpr uint32_t kLlChunkBytes = kLlSlotBytes / 2;
+inline constexpr uint32_t kLl128SlotBytes = 32 * kKiB;
+inline constexpr uint32_t kLl128ChunkBytes = kLl128SlotBytes / 128 * 120;
+
+/// The slots of one direction of a link.
+constexpr uint64_t fifo_bytes(uint64_t channels, uint64_t slot_bytes) {
+  return kFifoSlots * channels * slot_bytes;
+}
+
+/// One end of one channel of a link. All counters start at zero, only grow, and outlive launches.
+struct ChannelEnd {
+  // Written by the peer.
+  alignas(64) uint64_t published;  ///< Simple chunks that it has put in this end's FIFO
+  uint64_t arrivals;               ///< meetings that it has come to
+  uint64_t freed[kProtocols];      ///< chunks from this end that it has consumed
+
+  // Private to this end.
+  alignas(64) uint64_t meetings;
+  uint64_t sent[kProtocols];
+  uint64_t received[kProtocols];
+};
+
+/// Memory to write and memory to poll: all that the executor knows of a transport.
+struct Link {
+  ChannelEnd* local;   ///< an array, by channel
+  ChannelEnd* remote;  ///< the peer's `local`
+  std::byte* inbound;  ///< slots, by channel, in this rank's memory
+  std::byte* outbound;
+};
+
+struct BoundStep {
+  uint64_t bytes;
+  uint32_t first_operand : 24;
+  uint32_t scaled : 8;  ///< see `kScalesNothing`
+  uint8_t sources;
+  uint8_t destinations;
+  uint8_t lag;
+  uint8_t shift;  ///< the channel that takes the step's first chunk
+};
+
+/// How many ranks each source of a step is the mean of. A program has only the entries in use.
+struct Weights {
+  float total;
+  uint32_t dither;  ///< for a short float: the threshold to round by, or zero for the nearest
+  uint32_t sources;
+  float ranks[kMaxStepOperands];
+};
+
+/// The index of a link; the same plus `kFirstSignal`; an area of the window, as this rank's own or
+/// as multicast; or an address, plus `kEverywhere` if it is the switch's. A step's signals come
+/// first among its sources, and last among its destinations.
+using BoundOperand = uintptr_t;
+inline constexpr BoundOperand kFirstSignal = kMaxLinks;
+inline constexpr BoundOperand kFirstOwnArea = kFirstSignal + kMaxLinks;
+inline constexpr BoundOperand kFirstMulticastArea = kFirstOwnArea + kAreas;
+inline constexpr BoundOperand kFirstAddress = kFirstMulticastArea + kAreas;
+inline constexpr BoundOperand kEverywhere = BoundOperand{1} << 63;
+
+GPUCOLL_ANYWHERE constexpr bool is_signal(BoundOperand operand) {
+  return operand >= kFirstSignal && operand < kFirstOwnArea;
+}
+
+GPUCOLL_ANYWHERE constexpr bool is_multicast(BoundOperand operand) {
+  return (operand >= kFirstMulticastArea && operand < kFirstAddress) || operand >= kEverywhere;
+}
+
+/// How many slots of each area a block has written, and how many it has read, in this call.
+struct WindowTurns {
+  uint8_t taken[kAreas][2];
+};
+
+/// In a burst, all that passes between this rank and one other, or within itself.
+struct Leg {
+  Link link;
+  const std::byte* from;
+  std::byte* into;  ///< null if an earlier leg reduces what this one receives
+  uint32_t sent_bytes;
+  uint32_t received_bytes;
+  uint32_t reduces;  ///< how many legs, from this one on, make up what it stores
+
+  [[nodiscard]] GPUCOLL_INLINE bool is_own() const { return link.local == nullptr; }
+};
+
+inline constexpr int kMaxLegs = 16;
+/// The most packs that a block of a burst takes in, from all legs together.
+inline constexpr uint32_t kBurstPacks = 1024;
+
+/// In a brigade, a step: what arrives, reduced with what is loaded, is sent on and stored.
+struct Handoff {
+  const std::byte* from;  ///< either address may be null
+  std::byte* into;
+  uint32_t bytes;
+  bool receives;
+  bool sends;
+};
+
+/// A brigade's body.
+struct Line {
+  static constexpr uint32_t kMostHandoffs = 46;
+
+  Link previous;
+  Link next;
+  Handoff handoffs[kMostHandoffs];
+};
+
+/// In a relay, the messages that go one way between this rank and one other.
+struct Course {
+  Link link;
+  uint32_t first_message;
+  uint32_t end_message;
+  uint32_t slot_bytes;
+  uint16_t channels;
+  bool sends;
+};
+
+struct Parcel {
+  std::byte* address;
+  uint64_t bytes;
+};
+
+/// Where a block stopped when its patience ran out.
+struct Cursor {
+  enum class Phase : uint32_t { greet, await_greeting, steps, await_farewell, done };
+
+  Phase phase;
+  uint32_t lap;  ///< the round
+  uint32_t step;
+};
+
+/// Device memory in which the blocks of a launch leave word.
+struct Ledger {
+  static constexpr uint32_t kYielded = 1U << 16;
+
+  uint32_t left;  ///< one for each block that has left, and `kYielded` more if it had not finished
+  uint32_t claimed;  ///< streamed chunks beyond each block's first two
+  Cursor cursors[kMaxChannels];
+  WindowTurns turns[kMaxChannels];
+};
+
+/// Host memory through which a launch and the CPU signal to each other.
+struct Mailbox {
+  /// Twice the number of the last launch that has ended, plus one if all its blocks had finished.
+  uint32_t status;
+  alignas(64) uint32_t abort;
+  /// Twice the number of the last gated launch that has been decided on, plus one if it may go on.
+  uint32_t gate;
+  /// The job that the next kernel needs the network's thread to do. That thread clears it.
+  alignas(64) uint32_t summons;
+};
+
+struct alignas(16) Program {
+  static constexpr size_t kInlinePacks = 74;
+
+  const Pack* spilled_body;
+  const Window* window;  ///< null unless it multicasts
+  uint32_t body_packs;
+  uint16_t legs;
+  uint16_t handoffs;
+  uint16_t courses;
+  uint16_t links;
+  uint32_t steps;
+  uint32_t streamed;      ///< how many of those, at the end, are for the `Conveyor`
+  uint32_t flooded;       ///< how many more follow them, for `flood`
+  uint32_t flood_chunks;  ///< in the longest of these
+
+  uint32_t rounds;
+  uint32_t chunk_bytes;
+  uint32_t slot_bytes;
+  uint32_t patience_ns;  ///< how long a block waits for a peer before it saves a cursor and exits
+  uint16_t channels;
+  uint16_t width;  ///< the channels that one step runs on
+  uint16_t threads;
+  uint8_t cluster_size;  ///< blocks that are scheduled together
+  Reducer reducer;
+  uint8_t scaled;  ///< what a burst scales: see `kScalesNothing`. `kAverages` also picks the kernel
+  bool two_shots;  ///< in a burst: the sum of what arrives goes back, and what then arrives is
+                   ///< stored
+  bool refined;    ///< it scales, or its reducer widens
+  Protocol protocol;
+  bool greets;  ///< no memory of a peer is touched until that peer's kernel has started
+  bool parts;   ///< nor does it end until the peers' have finished
+  /// It does nothing until the host lets it, which hides its launch behind the ranks' agreement.
+  bool gated;
+  bool flush_system;  ///< what it writes does not all lie in this GPU's own memory
+  bool prefetches;
+  bool sprints;  ///< its steps are for `sprint`
+  Scale scale;
+
+  // Set by the launcher.
+  bool resume;
+  bool unattended;  ///< no host will launch it again, so only an abort ends its patience
+  uint32_t launch;
+  Ledger* ledger;
+  Mailbox* mailbox;
+
+  /// Legs; or a line; or courses, then messages; or links, then steps, then operands. A body that
+  /// does not fit here lies at `spilled_body`.
+  Pack body[kInlinePacks];
+
+  void clear() {
+    steps = streamed = flooded = links = legs = handoffs = courses = 0;
+    sprints = false;
+  }
+  [[nodiscard]] bool has_work() const {
+    return steps + flooded + links + legs + handoffs + courses > 0;
+  }
+};
+
+/// Where a channel's chunk of a step begins in a round: at or past its end if there is none.
+GPUCOLL_ANYWHERE inline uint64_t chunk_offset(const Program& program, const BoundStep& step,
+                                              uint32_t channel, uint32_t round) {
+  const uint32_t turn = channel + (channel < step.shift ? program.channels : 0) - step.shift;
+  if (round < step.lag || turn >= program.width) return step.bytes;
+  return (uint64_t{round - step.lag} * program.width + turn) * program.chunk_bytes;
+}
+
+/// Part of a long body, on its way to device memory as a kernel's parameter. A graph keeps those.
+struct Deposit {
+  static constexpr uint32_t kPacks = 248;
+
+  Pack packs[kPacks];
+  Pack* to;
+};
+
+static_assert(kMaxLegs * sizeof(Leg) <= sizeof(Program::body));
+static_assert(sizeof(Line) <= sizeof(Program::body));
+
+}  // namespace gpucoll

@@ -1,0 +1,25 @@
+# The component. It stays loaded, since datatypes may outlive it with its attribute on them.
+# Functions are bound lazily, so that the wrong Open MPI can load it and be refused.
+component_LTLIBRARIES = mca_coll_gpucoll.la
+mca_coll_gpucoll_la_CPPFLAGS = $(AM_CPPFLAGS) $(VERSION_CPPFLAGS) $(COMPONENT_CPPFLAGS) \
+  -idirafter $(srcdir)/ompi/mca/coll/gpucoll/fallback
+mca_coll_gpucoll_la_CFLAGS = $(AM_CFLAGS) $(COMPONENT_CFLAGS) -fvisibility=hidden
+mca_coll_gpucoll_la_LDFLAGS = -module -avoid-version -R $(pkglibdir) -Wl,-z,nodelete -Wl,-z,lazy
+mca_coll_gpucoll_la_LIBADD = libgpucoll-engine.la $(MPI_LIBS)
+mca_coll_gpucoll_la_SOURCES = \
+  %D%/coll_gpucoll.h \
+  %D%/coll_gpucoll_abi.c \
+  %D%/coll_gpucoll_collectives.c \
+  %D%/coll_gpucoll_comm.c \
+  %D%/coll_gpucoll_component.c \
+  %D%/coll_gpucoll_datatype.c \
+  %D%/coll_gpucoll_files.c \
+  %D%/coll_gpucoll_info.c \
+  %D%/coll_gpucoll_module.c \
+  %D%/coll_gpucoll_params.c \
+  %D%/coll_gpucoll_pvars.c \
+  %D%/coll_gpucoll_rail.c \
+  %D%/coll_gpucoll_request.c \
+  %D%/coll_gpucoll_selection.c \
+  %D%/compat.h \
+  %D%/fallback/ompi/mpi/fortran/base/fint_2_int.h

@@ -1,0 +1,79 @@
+// A network stream that is dropped while UCX still works on its slots.
+
+#include <gtest/gtest.h>
+
+#include "backends/cpu/machine.hpp"
+#include "kernels/protocol/ll.hpp"
+#include "transports/ucx/chunk_queue.hpp"
+
+namespace gpucoll::test {
+namespace {
+
+class DroppedStream : public testing::TestWithParam<Protocol> {
+ protected:
+  static constexpr uint64_t kTag = 5;
+  static constexpr uint64_t kPeer = 7;
+  static constexpr Pack kPayload{0x0123'4567'89ab'cdef, 0x0fed'cba9'8765'4321};
+
+  void SetUp() override {
+    if (!sender) GTEST_SKIP() << "a build without UCX";
+    program.protocol = GetParam();
+    program.rounds = program.channels = program.width = 1;
+    program.chunk_bytes = sizeof(Pack);
+    program.slot_bytes = kLlSlotBytes;
+    const uint64_t bytes = 2 * fifo_bytes(1, kLlSlotBytes);
+    haul.program = &program;
+    haul.arena = Storage(new std::byte[bytes], [=](std::byte* slots) {
+      explicit_bzero(slots, bytes);
+      delete[] slots;
+    });
+    std::vector<BoundStep> steps(1);
+    steps[0].bytes = sizeof(Pack);
+    flow = {kPeer, lay_out_link(ends.data(), haul.arena.get(), 1, kLlSlotBytes), steps, steps};
+  }
+
+  static std::unique_ptr<Worker> make() { return make_worker(Worker::Role::data_over_tcp, {"lo"}); }
+
+  const std::unique_ptr<Worker> sender = make();
+  const std::unique_ptr<Worker> receiver = make();
+  Program program{};
+  std::array<ChannelEnd, 2> ends{};
+  Haul haul;
+  Flow flow{};
+};
+
+// The connection is not made until both workers progress, so the send has to wait.
+TEST_P(DroppedStream, StillSendsWhatWasInItsSlot) {
+  sender->connect(kPeer, receiver->address());
+  {
+    ChunkStream stream(haul, flow, true, 0, kTag);
+    stream.connection = kPeer;
+    CpuMachine machine(0, 1);
+    std::byte* slot = flow.link.outbound + kLlSlotBytes;
+    GetParam() == Protocol::ll ? LlFormat::send(machine, slot, 0, 1, {kPayload})
+                               : CpuMachine::store(slot, kPayload);
+    flow.link.remote->published = 1;
+    stream.begin_chunks(*sender);
+    ASSERT_EQ(stream.complete_chunks(*sender), nullptr);
+    ASSERT_FALSE(stream.done());
+  }
+  haul.arena.reset();
+
+  Pack arrived{};
+  const Worker::Request request =
+      receiver->receive(kTag, {reinterpret_cast<std::byte*>(&arrived), sizeof(Pack), false});
+  for (; receiver->pending(request); receiver->progress()) sender->progress();
+  EXPECT_EQ(arrived.low, kPayload.low);
+  EXPECT_EQ(arrived.high, kPayload.high);
+}
+
+TEST_P(DroppedStream, KeepsNoMemoryForAReceiveThatIsCancelled) {
+  ChunkStream(haul, flow, false, 0, kTag).begin_chunks(*receiver);
+  EXPECT_EQ(receiver->traffic().receives, 1U);
+  EXPECT_EQ(haul.arena.use_count(), 1);
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, DroppedStream, testing::Values(Protocol::simple, Protocol::ll));
+
+}  // namespace
+}  // namespace gpucoll::test

@@ -1,0 +1,34 @@
+#include "tests/unit/harness/adversary.hpp"
+
+namespace gpucoll::test {
+
+void Adversary::spawn(std::function<void()> body) {
+  Coroutine& coroutine = *coroutines_.emplace_back(std::make_unique<Coroutine>());
+  coroutine.body = std::move(body);
+  coroutine.sloth = draw_.among({0, 0, 50, 95});
+  getcontext(&coroutine.context);
+  coroutine.context.uc_stack = {coroutine.stack.get(), 0, Coroutine::kStackBytes};
+  coroutine.context.uc_link = &scheduler_;
+  makecontext(&coroutine.context, enter, 0);
+}
+
+void Adversary::enter() {
+  running_->body();
+  running_->ended = true;
+}
+
+bool Adversary::run(uint64_t most_switches) {
+  for (; most_switches > 0 && !coroutines_.empty(); --most_switches) {
+    const auto index = static_cast<ptrdiff_t>(draw_.bits() % coroutines_.size());
+    running_ = coroutines_[index].get();
+    if (draw_.percent(running_->sloth)) continue;
+    until_pause_ = draw_.scaled(4096);
+    swapcontext(&scheduler_, &running_->context);
+    if (running_->ended) coroutines_.erase(coroutines_.begin() + index);
+  }
+  return coroutines_.empty();
+}
+
+void Adversary::pause() { swapcontext(&running_->context, &scheduler_); }
+
+}  // namespace gpucoll::test

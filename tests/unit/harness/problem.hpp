@@ -1,0 +1,76 @@
+// A random task, and what it must produce by MPI's definitions. No algorithm's code is involved.
+#pragma once
+
+#include "core/algorithms/task.hpp"
+#include "tests/support/draw.hpp"
+#include "util/settings.h"
+
+namespace gpucoll::test {
+
+inline constexpr std::array kPatterns = {
+    Pattern::allreduce, Pattern::reduce,         Pattern::bcast,
+    Pattern::allgather, Pattern::reduce_scatter, Pattern::scan,
+    Pattern::exscan,    Pattern::exchange,       Pattern::scatter};
+
+/// One that has that pattern.
+inline gpucoll_collective collective_of(Pattern pattern) {
+  return std::array{coll_allreduce, coll_reduce, coll_bcast,    coll_allgather, coll_reduce_scatter,
+                    coll_scan,      coll_exscan, coll_alltoall, coll_scatter}
+      .at(static_cast<int>(pattern));
+}
+
+/// An output block is the reduction of what ranks [first, end) have at `offset` of their inputs.
+struct Origin {
+  int first;
+  int end;
+  uint64_t offset;
+};
+
+class Problem {
+ public:
+  enum class Blocks {
+    any,
+    sparse,    ///< all but a few ranks' shares are empty
+    alltoall,  ///< in an exchange, one of the full size between any two ranks
+  };
+
+  /// Blocks have up to `most_bytes`, in multiples of `unit`. With `in_place`, a rank's input and
+  /// output may be one buffer.
+  Problem(Draw& draw, Pattern pattern, int ranks, uint64_t most_bytes, uint64_t unit, bool in_place,
+          Blocks blocks = Blocks::any);
+  Problem(const Problem&) = delete;
+  Problem& operator=(const Problem&) = delete;
+
+  /// Use `Task::of` for a rank's view.
+  [[nodiscard]] const Task& task() const { return task_; }
+  /// Puts its ranks on nodes.
+  void spread_over(const Cluster& cluster, int bands) {
+    task_.cluster = &cluster;
+    task_.bands = bands;
+  }
+
+  /// Makes it an average of floats, unless it is a prefix sum: those are staged.
+  void average() {
+    task_.averages = task_.pattern != Pattern::scan && task_.pattern != Pattern::exscan;
+  }
+
+  [[nodiscard]] Origin origin(int rank, int block) const;
+  [[nodiscard]] bool shares_buffer(int rank) const;
+  /// Which buffer an operand lies in, if each rank has three: input, output and scratch.
+  [[nodiscard]] int buffer_index(const Operand& operand) const;
+  [[nodiscard]] uint64_t largest_block_bytes() const;
+  /// Enough for a rank's input, and for its output.
+  [[nodiscard]] uint64_t buffer_bytes(int rank) const;
+
+ private:
+  void draw_edges(Draw& draw, uint64_t most_units, uint64_t unit);
+
+  bool in_place_;
+  std::vector<Block> shares_;
+  std::vector<std::vector<Block>> inputs_;
+  std::vector<std::vector<Block>> outputs_;
+  std::vector<Buffers> buffers_;
+  Task task_;
+};
+
+}  // namespace gpucoll::test

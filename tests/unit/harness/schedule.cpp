@@ -1,0 +1,293 @@
+#include "tests/unit/harness/schedule.hpp"
+
+#include <deque>
+#include <map>
+
+#include "backends/cpu/run_block.hpp"
+#include "backends/launcher.hpp"
+#include "core/lower/binder.hpp"
+#include "core/tuning/choice.hpp"
+#include "kernels/executor/sendrecv.hpp"
+#include "tests/unit/harness/problem.hpp"
+#include "util/error.hpp"
+
+namespace gpucoll::test {
+namespace {
+
+using Words = std::vector<uint16_t>;
+
+constexpr int kChannels = 8;
+constexpr uint64_t kBulkBytes = 256 * kKiB;
+constexpr uint64_t kWindowBytes = 64 * kKiB;
+constexpr uintptr_t kSwitchAddress = 16 * kMiB;
+
+/// What one rank writes to another.
+struct Mailslot {
+  std::array<ChannelEnd, kChannels> ends{};
+  std::array<Pack, kChannels * kFifoSlots * kLlSlotBytes / sizeof(Pack)> ll{};
+  std::array<Pack, kChannels * kFifoSlots * kLl128SlotBytes / sizeof(Pack)> ll128{};
+};
+
+/// One call, with every rank's buffers.
+struct Call {
+  Call(Draw& draw, const Cluster& node, const std::function<bool(const Route&)>& wanted)
+      : problem(draw, draw.among(kPatterns), node.ranks(), 2 + draw.scaled(60'000), 2,
+                draw.percent(30)) {
+    const int ranks = node.ranks();
+    const Pattern pattern = problem.task().pattern;
+    const bool mappable =
+        draw.percent(40) && !(pattern == Pattern::exchange && problem.shares_buffer(0));
+    const int channels = draw.between(1, kChannels);
+    const Hardware hardware{{channels}, kBulkBytes, kWindowBytes, 0,   0, kChannels,
+                            kChannels,  2,          false,        true};
+    std::vector<Candidate> candidates =
+        list_candidates({collective_of(pattern), pattern, &node, hardware,
+                         std::max<uint64_t>(1, problem.largest_block_bytes()), ranks, 1, mappable});
+    draw.shuffle(candidates);
+    const auto found = std::ranges::find_if(candidates, wanted, &Candidate::route);
+    route = (found != candidates.end() ? *found : candidates[0]).route;
+    // Without a greeting, a rank's vote would have said that its buffers are ready.
+    route.greets = route.greets || route.zero_copy();
+    route.floods = route.sprints = false;
+    route.parts = route.zero_copy() && draw.percent(40);
+    if (route.zero_copy() && pattern != Pattern::scan && pattern != Pattern::exscan &&
+        draw.percent(30)) {
+      route.streams = true;
+      route.chunk_bytes = kKiB;
+    }
+    problem.spread_over(node, route.bands);
+    for (int i = 0; i < 3 * ranks; ++i) {
+      shifts.push_back(draw.percent(60) ? 0 : draw.between(0, 7));
+      Words& buffer = buffers.emplace_back(shifts.back() + problem.buffer_bytes(i / 3) / 2 + 8);
+      // Small numbers, like stale flags.
+      std::ranges::generate(buffer, [&] { return draw.bits() % 16; });
+    }
+    finished.resize(ranks);
+  }
+
+  uint16_t* at(std::vector<Words>& all, const Operand& operand) const {
+    const int index = problem.buffer_index(operand);
+    return &all[index][shifts[index] + operand.offset / 2];
+  }
+
+  std::vector<Words> solve() {
+    std::vector<Words> solved = buffers;
+    for (int rank = 0; rank < problem.task().size; ++rank) {
+      const std::span blocks = problem.task().all[rank].output;
+      for (int block = 0; block < std::ssize(blocks); ++block) {
+        const std::span sum(at(solved, Operand::output(rank, blocks[block].offset)),
+                            blocks[block].bytes / 2);
+        std::ranges::fill(sum, 0);
+        const Origin origin = problem.origin(rank, block);
+        for (int source = origin.first; source < origin.end; ++source) {
+          std::transform(sum.begin(), sum.end(), at(buffers, Operand::input(source, origin.offset)),
+                         sum.begin(), std::plus());
+        }
+      }
+    }
+    return solved;
+  }
+
+  Problem problem;
+  Route route{};
+  std::vector<int> shifts;
+  std::vector<Words> buffers;
+  std::vector<bool> finished;
+};
+
+/// What the ranks share.
+struct Node : Trial {
+  Node(uint64_t seed, int ranks, const Mutation& mutation)
+      : Trial(seed, mutation), multicast(ranks) {}
+
+  std::map<std::pair<int, int>, Mailslot> windows;  ///< by owner and writer
+  std::map<int, std::array<Pack, kBulkBytes / sizeof(Pack)>> bulk;
+  std::vector<std::array<Pack, kWindowBytes / sizeof(Pack)>> multicast;
+  int resumptions = 0;
+  std::string detour;  ///< a route whose short kernel has not been used
+};
+
+/// Only a graph's repeated edges, and the scratch of an Exscan, leave it to the executor.
+bool takes_shortcut(const Route& route, Pattern pattern, const Plan& plan, const Program& program) {
+  if (route.legs > 0) return program.legs > 0 || pattern == Pattern::exchange;
+  return !route.brigade || program.handoffs > 0 || plan.scratch_bytes > 0 || !program.has_work();
+}
+
+/// Plays the engine's part for one rank.
+class Rank final : Addresses {
+ public:
+  Rank(Node& node, int rank) : node_(node), rank_(rank) {
+    for (auto& member : node.multicast)
+      window_.emulated[window_.members++] = reinterpret_cast<std::byte*>(member.data());
+    window_.own = reinterpret_cast<uintptr_t>(window_.emulated[rank]);
+    window_.all = kSwitchAddress;
+  }
+
+  void run(Call& call, bool allow_shortcut) {
+    call_ = &call;
+    Plan plan;
+    build_plan(call.route.algorithm, call.problem.task().of(rank_), plan);
+    Route route = call.route;
+    if (!allow_shortcut && (route.algorithm != Algorithm::two_shot || route.laps == 1)) {
+      route.legs = 0;
+      route.brigade = false;
+    }
+    Program program{};
+    // Sums stay far below 2^16, so a wider element gives the same bits.
+    const Reducer reducer{static_cast<uint8_t>(route.multicasts() ? GPUCOLL_U32 : GPUCOLL_U16),
+                          GPUCOLL_SUM};
+    const std::vector<Pack> spilled =
+        bind(plan, route, call.problem.task().of(rank_), *this, {reducer}, program);
+    if (!takes_shortcut(route, call.problem.task().pattern, plan, program))
+      node_.detour = route.describe();
+    program.spilled_body = spilled.empty() ? nullptr : spilled.data();
+    program.window = route.multicasts() ? &window_ : nullptr;
+    run_to_end(program);
+    call.finished[rank_] = true;
+    for (const int visitor : plan.partners) {
+      while (route.zero_copy() && !route.parts && !call.finished[visitor]) node_.adversary.pause();
+    }
+    const Words& output = call.buffers[call.problem.buffer_index(Operand::output(rank_, 0))];
+    node_.visibility.read_on_host(std::as_bytes(std::span(output)));
+  }
+
+  /// Sends to one rank while it receives from another.
+  void relay(const Words& sent, int to, Words& received, int from) {
+    const auto parcel = [](const Words& words) {
+      return Parcel{reinterpret_cast<std::byte*>(const_cast<uint16_t*>(words.data())),
+                    words.size() * sizeof words[0]};
+    };
+    const auto course = [&](int peer, uint32_t message) {
+      return Course{link(peer, Protocol::ll128), message, message + 1, kKiB, 2, message == 0};
+    };
+    const std::array courses = {course(to, 0), course(from, 1)};
+    const std::array parcels = {parcel(sent), parcel(received)};
+    Program program{};
+    write_body({std::as_bytes(std::span(courses)), std::as_bytes(std::span(parcels))}, program);
+    program.courses = program.channels = 2;
+    run_to_end(program);
+    node_.visibility.read_on_host(std::as_bytes(std::span(received)));
+  }
+
+ private:
+  void run_to_end(Program& program) {
+    program.patience_ns = 700;
+    while (launch(program) == Device::Outcome::yielded) {
+      program.resume = true;
+      ++node_.resumptions;
+    }
+  }
+
+  Device::Outcome launch(Program& program) {
+    launcher_.prepare(program);
+    for (uint32_t block = 0; block < program.channels; ++block) {
+      node_.adversary.spawn([this, program, block] {
+        AdversarialMachine machine(node_, block, program.channels, &window_);
+        SharedMemory shared;
+        program.courses > 0 ? Relay(machine, program, relays_.at(block)).run()
+                            : run_block(machine, program, shared);
+      });
+    }
+    while (launcher_.poll() == Device::Outcome::running) node_.adversary.pause();
+    return launcher_.poll();
+  }
+
+  uintptr_t base(const Operand& operand) override {
+    return reinterpret_cast<uintptr_t>(
+        call_->at(call_->buffers, {operand.kind, operand.rank, 0, 0}));
+  }
+
+  Link link(int peer, Protocol protocol) override {
+    const auto slots = [&](int owner, int writer) {
+      Mailslot& window = node_.windows[{owner, writer}];
+      const std::array all = {node_.bulk[owner].data(), window.ll.data(), window.ll128.data()};
+      return reinterpret_cast<std::byte*>(all.at(static_cast<int>(protocol)));
+    };
+    return {node_.windows[{rank_, peer}].ends.data(), node_.windows[{peer, rank_}].ends.data(),
+            slots(rank_, peer), slots(peer, rank_)};
+  }
+
+  Node& node_;
+  int rank_;
+  Call* call_ = nullptr;
+  Window window_{};
+  std::array<RelayState, 2> relays_{};
+  Mailbox mailbox_{};
+  Ledger ledger_{};
+  Launcher launcher_{&mailbox_, &ledger_};
+};
+
+bool keeps_to(Theme theme, const Route& route) {
+  if (theme == Theme::nvls) return route.multicasts();
+  return theme == Theme::mixed || static_cast<int>(route.protocol) == static_cast<int>(theme) - 1;
+}
+
+std::string play(Node& node) {
+  constexpr int kStretches = 300;
+  constexpr uint64_t kSwitches = 10'000;
+  for (int stretch = 0; stretch < kStretches; ++stretch) {
+    const bool ended = node.adversary.run(kSwitches);
+    if (const char* violation = node.visibility.violation()) return violation;
+    if (ended) return node.resumptions > 0 ? "" : "no kernel has had to give way";
+  }
+  return "it does not end";
+}
+
+std::string run_collectives(Draw& draw, Node& node, std::deque<Rank>& ranks, Theme theme) {
+  constexpr int kCalls = 60;
+  const Cluster cluster = Cluster::even(1, static_cast<int>(ranks.size()));
+  const auto wanted = [&](const Route& route) { return keeps_to(theme, route); };
+  std::deque<Call> calls;
+  std::vector<std::vector<Words>> solutions;
+  for (int i = 0; i < kCalls; ++i)
+    solutions.push_back(calls.emplace_back(draw, cluster, wanted).solve());
+  if (!std::ranges::any_of(calls, wanted, &Call::route)) return "no call keeps to the theme";
+
+  for (Rank& rank : ranks) {
+    node.adversary.spawn([&] {
+      for (Call& call : calls) rank.run(call, draw.percent(75));
+    });
+  }
+  if (std::string failure = play(node); !failure.empty()) return failure;
+  if (!node.detour.empty()) return "the executor has run " + node.detour;
+  for (int i = 0; i < kCalls; ++i) {
+    if (calls[i].buffers != solutions[i])
+      return text("call ", i, " is wrong: ", calls[i].route.describe());
+  }
+  return "";
+}
+
+/// Each rank sends to the next.
+std::string run_relays(Draw& draw, Node& node, std::deque<Rank>& ranks) {
+  constexpr int kRounds = 8;
+  const auto size = static_cast<int>(ranks.size());
+  std::vector<Words> sent;
+  std::vector<Words> received;
+  for (int i = 0; i < kRounds * size; ++i) {
+    std::ranges::generate(sent.emplace_back(1 + draw.scaled(30'000)), [&] { return draw.bits(); });
+    received.emplace_back(sent.back().size());
+  }
+  for (int rank = 0; rank < size; ++rank) {
+    node.adversary.spawn([&, rank, previous = (rank + size - 1) % size] {
+      for (int first = 0; first < kRounds * size; first += size)
+        ranks[rank].relay(sent[first + rank], (rank + 1) % size, received[first + previous],
+                          previous);
+    });
+  }
+  const std::string failure = play(node);
+  return failure.empty() && received != sent ? "a message is wrong" : failure;
+}
+
+}  // namespace
+
+std::string run_schedule(uint64_t seed, Theme theme, const Mutation& mutation) {
+  Draw draw({seed});
+  const int size = draw.between(2, 7);
+  Node node(seed, size, mutation);
+  std::deque<Rank> ranks;
+  for (int rank = 0; rank < size; ++rank) ranks.emplace_back(node, rank);
+  return theme == Theme::relay ? run_relays(draw, node, ranks)
+                               : run_collectives(draw, node, ranks, theme);
+}
+
+}  // namespace gpucoll::test

@@ -1,0 +1,120 @@
+// Plans that may sprint give the same sums whether or not they do.
+
+#include <gtest/gtest.h>
+
+#include "backends/cpu/grid.hpp"
+#include "backends/launcher.hpp"
+#include "core/lower/binder.hpp"
+#include "tests/support/draw.hpp"
+
+namespace gpucoll::test {
+namespace {
+
+constexpr int kPackWords = sizeof(Pack) / sizeof(uint32_t);
+
+/// Steps on parts of one array.
+class Sprint : public testing::Test, Addresses {
+ protected:
+  void add_step(Draw& draw, int words, int shift = 0) {
+    plan_.step(words * sizeof(uint32_t));
+    std::vector<uint32_t> sums(words);
+    for (int sources = draw.between(1, 5); sources > 0; --sources) {
+      const size_t at = take(words, shift);
+      for (int i = 0; i < words; ++i) sums[i] += memory_[at + i] = expected_[at + i] = draw.bits();
+      plan_.from(Operand::input(0, at * sizeof(uint32_t)));
+    }
+    for (int destinations = draw.between(1, 3); destinations > 0; --destinations) {
+      const size_t at = take(words, 0);
+      std::ranges::copy(sums, &expected_[at]);
+      plan_.to(Operand::output(0, at * sizeof(uint32_t)));
+    }
+  }
+
+  void add_copy_onto_itself(int words) {
+    const size_t at = take(words, 0) * sizeof(uint32_t);
+    plan_.step(words * sizeof(uint32_t));
+    plan_.from(Operand::input(0, at));
+    plan_.to(Operand::output(0, at));
+  }
+
+  /// Runs and forgets the steps. Returns their program.
+  Program run(int channels) {
+    Program program{};
+    const Route route{.algorithm = Algorithm::delegated,
+                      .protocol = Protocol::simple,
+                      .channels = channels,
+                      .chunk_bytes = 4 * kKiB,
+                      .sprints = true};
+    const std::vector<Pack> spilled =
+        bind(plan_, route, {}, *this, {{GPUCOLL_U32, GPUCOLL_SUM}}, program);
+    program.spilled_body = spilled.empty() ? nullptr : spilled.data();
+    run_grid_to_end(program, launcher_);
+    EXPECT_TRUE(memory_ == expected_);
+    plan_.clear();
+    memory_.clear();
+    expected_.clear();
+    return program;
+  }
+
+ private:
+  /// With a guard after it.
+  size_t take(int words, int shift) {
+    const size_t at = memory_.size() + shift;
+    memory_.resize(round_up(at + words + 1, kPackWords));
+    expected_.resize(memory_.size());
+    return at;
+  }
+
+  uintptr_t base(const Operand& /*operand*/) override {
+    return reinterpret_cast<uintptr_t>(memory_.data());
+  }
+  Link link(int /*peer*/, Protocol /*protocol*/) override { throw std::logic_error("a link"); }
+
+  Plan plan_;
+  std::vector<uint32_t> memory_;
+  std::vector<uint32_t> expected_;
+  Mailbox mailbox_{};
+  Ledger ledger_{};
+  Launcher launcher_{&mailbox_, &ledger_};
+};
+
+TEST_F(Sprint, TakesShortStepsOnAnyNumberOfBlocks) {
+  for (uint64_t seed = 1; seed <= 200; ++seed) {
+    SCOPED_TRACE(seed);
+    Draw draw({seed});
+    for (int steps = draw.between(1, 8); steps > 0; --steps)
+      add_step(draw, draw.between(1, 128) * kPackWords);
+    EXPECT_TRUE(run(draw.between(1, draw.percent(50) ? 4 : 132)).sprints);
+  }
+}
+
+TEST_F(Sprint, TakesLongStepsOnlyIfTheyAreAlike) {
+  Draw draw({1});
+  for (const int last_words : {50'000, kPackWords}) {
+    add_step(draw, 50'000);
+    add_step(draw, last_words);
+    EXPECT_EQ(run(4).sprints, last_words == 50'000);
+  }
+}
+
+TEST_F(Sprint, LeavesRaggedStepsAndLongPlansToTheExecutor) {
+  Draw draw({1});
+  add_step(draw, 1001);
+  EXPECT_FALSE(run(2).sprints);
+  add_step(draw, 1000, 1);
+  EXPECT_FALSE(run(2).sprints);
+  for (int step = 0; step < 40; ++step) add_step(draw, 1000);
+  EXPECT_FALSE(run(40).sprints);
+}
+
+TEST_F(Sprint, CopiesNothingOntoItself) {
+  Draw draw({1});
+  add_copy_onto_itself(1000);
+  add_step(draw, 1000);
+  const Program program = run(2);
+  EXPECT_TRUE(program.sprints);
+  EXPECT_EQ(program.steps, 1);
+}
+
+}  // namespace
+}  // namespace gpucoll::test

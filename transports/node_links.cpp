@@ -1,0 +1,73 @@
+#include "transports/node_links.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "util/error.hpp"
+
+namespace gpucoll {
+
+int Fabric::flagged_channels(int ranks_on_node) {
+  const auto ranks = static_cast<unsigned>(std::clamp(ranks_on_node, 2, 2 * kMaxRanks));
+  return 2 * kMaxRanks / static_cast<int>(std::bit_ceil(ranks));
+}
+
+Fabric::Fabric(std::unique_ptr<Transport> transport, uint64_t key, Directory& directory,
+               int ranks_on_node)
+    : transport_(std::move(transport)),
+      key_(key),
+      directory_(directory),
+      slots_(uint64_t{kFifoSlots} * flagged_channels(ranks_on_node)) {}
+
+std::optional<Link> Fabric::link(const Peer& peer, Protocol protocol) {
+  const bool bulk = protocol == Protocol::simple;
+  Connection& connection = connections_[peer.key];
+  if (!connection.inbound) connection.inbound = publish(peer.key, window_bytes());
+  if (bulk && !bulk_) bulk_ = publish(Directory::kEveryone, kBulkBytes);
+
+  if (!connection.outbound) connection.outbound = open(peer.directory, key_, window_bytes());
+  if (bulk && !connection.outbound_bulk) {
+    connection.outbound_bulk = open(peer.directory, Directory::kEveryone, kBulkBytes);
+  }
+  if (!connection.outbound || (bulk && !connection.outbound_bulk)) return std::nullopt;
+
+  Link link{reinterpret_cast<ChannelEnd*>(connection.inbound.get()),
+            reinterpret_cast<ChannelEnd*>(connection.outbound.get()), nullptr, nullptr};
+  if (bulk) {
+    link.inbound = bulk_.get();
+    link.outbound = connection.outbound_bulk.get();
+  } else {
+    link.inbound = connection.inbound.get() + slots_offset(protocol);
+    link.outbound = connection.outbound.get() + slots_offset(protocol);
+  }
+  return link;
+}
+
+uint64_t Fabric::slots_offset(Protocol protocol) const {
+  return kMaxChannels * sizeof(ChannelEnd) + (protocol == Protocol::ll ? 0 : slots_ * kLlSlotBytes);
+}
+
+uint64_t Fabric::window_bytes() const {
+  return slots_offset(Protocol::ll128) + slots_ * kLl128SlotBytes;
+}
+
+Storage Fabric::publish(uint64_t writer, uint64_t bytes) {
+  const uint32_t count = directory_.count.load(std::memory_order_relaxed);
+  if (count == Directory::kCapacity) {
+    throw Error(Error::Kind::system, "a context is linked to more than ", count, " others");
+  }
+  const Transport::Window window = transport_->create(bytes);
+  directory_.entries[count] = {writer, window.handle};
+  directory_.count.store(count + 1, std::memory_order_release);  // pairs with `open` on the peer
+  return window.memory;
+}
+
+Storage Fabric::open(const Directory& directory, uint64_t writer, uint64_t bytes) {
+  const std::span entries(directory.entries, published(directory.count, Directory::kCapacity));
+  for (const Directory::Entry& entry : entries) {
+    if (entry.writer == writer) return transport_->open(entry.handle, bytes);
+  }
+  return nullptr;
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,17 @@
+libgpucoll_engine_la_SOURCES += \
+  %D%/emulated.cpp \
+  %D%/fd_socket.cpp \
+  %D%/fd_socket.hpp \
+  %D%/group.cpp \
+  %D%/group.hpp \
+  %D%/object.hpp \
+  %D%/self_test.cpp \
+  %D%/self_test.hpp
+
+if WITH_CUDA
+libgpucoll_engine_la_SOURCES += \
+  %D%/cuda.cpp \
+  %D%/driver.hpp
+else
+libgpucoll_engine_la_SOURCES += %D%/absent.cpp
+endif

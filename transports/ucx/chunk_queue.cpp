@@ -1,0 +1,134 @@
+#include "transports/ucx/chunk_queue.hpp"
+
+#include "backends/cpu/machine.hpp"
+#include "kernels/protocol/ll.hpp"
+
+namespace gpucoll {
+namespace {
+
+/// UCX buffers what comes before its receive. So that it need not buffer a whole message, one chunk
+/// in so many waits for its receive.
+constexpr uint64_t kChunksPerHandshake = 8;
+
+}  // namespace
+
+Link lay_out_link(ChannelEnd* ends, std::byte* slots, int channels, uint32_t slot_bytes) {
+  return {ends, ends + channels, slots, slots + fifo_bytes(channels, slot_bytes)};
+}
+
+void rewind_link(const Link& link, int channels) {
+  for (int channel = 0; channel < channels; ++channel) {
+    link.local[channel] = link.remote[channel] = {};
+    link.local[channel].arrivals = UINT64_MAX;
+  }
+}
+
+ChunkStream::ChunkStream(Haul& haul, const Flow& flow, bool sends, uint32_t channel, uint64_t tag)
+    : haul(haul), flow(flow), sends(sends), channel(channel), tag_(tag) {
+  find_next_chunk();
+  if (!flagged() || done()) return;
+  bare_ = std::make_shared<std::array<std::vector<Pack>, kFifoSlots>>();
+  // Tickets begin anew, so an earlier call's flags would match.
+  CpuMachine machine(0, 1);
+  for (uint64_t ticket = 1; ticket <= kFifoSlots; ++ticket) {
+    for (uint32_t frame = 0; frame < LlFormat::frames(haul.program->chunk_bytes); ++frame) {
+      LlFormat::send(machine, slot(ticket), frame, 0, {Pack{}});
+    }
+  }
+}
+
+std::byte* ChunkStream::slot(uint64_t ticket) const {
+  return (sends ? flow.link.outbound : flow.link.inbound) +
+         (channel * kFifoSlots + ticket % kFifoSlots) * haul.program->slot_bytes;
+}
+
+bool ChunkStream::take_chunk(const BoundStep& step, uint32_t round) {
+  const uint64_t offset = chunk_offset(*haul.program, step, channel, round);
+  next_bytes_ =
+      std::min<uint64_t>(step.bytes - std::min(offset, step.bytes), haul.program->chunk_bytes);
+  return next_bytes_ > 0;
+}
+
+/// Goes through the steps as the channel's block does.
+void ChunkStream::find_next_chunk() {
+  const Program& program = *haul.program;
+  const std::vector<BoundStep>& steps = sends ? flow.sends : flow.receives;
+  // A relay finishes each message before the next.
+  for (; program.courses > 0 && step_ < steps.size(); ++step_, round_ = 0) {
+    if (take_chunk(steps[step_], round_++)) return;
+  }
+  for (; round_ < program.rounds; ++round_, step_ = 0) {
+    while (step_ < steps.size()) {
+      if (take_chunk(steps[step_++], round_)) return;
+    }
+  }
+  next_bytes_ = 0;
+}
+
+bool ChunkStream::may_begin(uint64_t ticket) {
+  ChannelEnd& end = flow.link.remote[channel];
+  // These pair with the kernel's credit, and with its `publish`.
+  if (!sends)
+    return ticket <=
+           std::atomic_ref(end.freed[wire()]).load(std::memory_order_acquire) + kFifoSlots;
+  if (!flagged()) return ticket <= std::atomic_ref(end.published).load(std::memory_order_acquire);
+  CpuMachine machine(0, 1);
+  return LlFormat::begun(machine, slot(ticket), ticket);
+}
+
+/// Returns false if the kernel has not written all of the chunk yet.
+bool ChunkStream::strip_flags(uint64_t ticket, std::span<Pack> packs) const {
+  CpuMachine machine(0, 1);
+  for (uint32_t frame = 0; frame < packs.size(); ++frame) {
+    CpuMachine::LinePart parts[2];
+    LlFormat::fetch(machine, slot(ticket), frame, parts);
+    if (!LlFormat::arrived(machine, frame, ticket, parts)) return false;
+    LlFormat::strip_flags(frame, parts);
+    packs[frame] = parts[0].pack;
+  }
+  return true;
+}
+
+void ChunkStream::begin_chunks(Worker& worker) {
+  for (; next_bytes_ > 0 && may_begin(begun_ + 1); ++begun_, find_next_chunk()) {
+    const uint64_t ticket = begun_ + 1;
+    Worker::Memory chunk{slot(ticket), next_bytes_, haul.on_gpu, haul.arena};
+    if (flagged()) {
+      std::vector<Pack>& bare = (*bare_)[ticket % kFifoSlots];
+      bare.resize(LlFormat::frames(next_bytes_));
+      if (sends && !strip_flags(ticket, bare)) return;
+      chunk.address = reinterpret_cast<std::byte*>(bare.data());
+      chunk.owner = bare_;
+    }
+    requests_[ticket % kFifoSlots] =
+        sends ? worker.send(connection, tag_, chunk, ticket % kChunksPerHandshake == 0)
+              : worker.receive(tag_, chunk);
+  }
+}
+
+const char* ChunkStream::complete_chunks(Worker& worker) {
+  if (const char* failure = sends ? worker.failure(connection) : nullptr) return failure;
+  const uint64_t before = completed_;
+  for (; completed_ < begun_; ++completed_) {
+    const uint64_t ticket = completed_ + 1;
+    Worker::Request& request = requests_[ticket % kFifoSlots];
+    if (worker.pending(request)) break;
+    if (const char* failure = worker.failure(request)) return failure;
+    request = {};
+    if (sends || !flagged()) continue;
+    const std::vector<Pack>& bare = (*bare_)[ticket % kFifoSlots];
+    CpuMachine machine(0, 1);
+    for (uint32_t frame = 0; frame < bare.size(); ++frame)
+      LlFormat::send(machine, slot(ticket), frame, ticket, {bare[frame]});
+  }
+  if (completed_ == before) return nullptr;
+  // The NIC has issued its writes, but a kernel that is already running need not see them yet.
+  if (haul.flusher != nullptr && !sends) haul.flusher->flush_rdma_writes();
+  // These pair with the kernel's wait for a credit, and with its `can_receive`.
+  ChannelEnd& end = flow.link.local[channel];
+  std::atomic_ref(sends ? end.freed[wire()] : end.published)
+      .store(completed_, std::memory_order_release);
+  return nullptr;
+}
+
+}  // namespace gpucoll

@@ -1,0 +1,9 @@
+libgpucoll_engine_la_SOURCES += \
+  %D%/descriptor.hpp \
+  %D%/error.hpp \
+  %D%/hash.hpp \
+  %D%/json_file.cpp \
+  %D%/json_file.hpp \
+  %D%/log.hpp \
+  %D%/settings.h \
+  %D%/thread.hpp
