@@ -117,11 +117,11 @@ class Sequencer {
   virtual void launch(Program& program, std::span<const Pack> spilled_body) = 0;
   virtual void copy(std::span<const Transfer> transfers) = 0;
   /// Puts a job's number in the mailbox, and holds up later work until it has been taken.
-  virtual void summon(uint32_t job) = 0;
+  virtual void signal_proxy(uint32_t job) = 0;
   virtual void end() = 0;
 
   // Any thread may call these at any time.
-  [[nodiscard]] virtual Mailbox& mailbox() = 0;
+  [[nodiscard]] virtual HostFlags& host_flags() = 0;
   /// Whether all work has ended that was not captured.
   virtual bool drained() = 0;
 };

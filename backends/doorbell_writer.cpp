@@ -13,7 +13,7 @@ constexpr uint32_t kLifeNs = 2'000'000;
 
 }  // namespace
 
-std::optional<Vigil> Ringer::ring(const Program& program, uint32_t stay_ns) {
+std::optional<PersistentArgs> DoorbellWriter::ring(const Program& program, uint32_t stay_ns) {
   if (blocks_ != program.channels || has_missed(ticket_ + 1)) dismiss();
   rung_ = ++ticket_;
 
@@ -28,10 +28,10 @@ std::optional<Vigil> Ringer::ring(const Program& program, uint32_t stay_ns) {
                    {reinterpret_cast<const Pack*>(&program)[frame]});
 
   if (std::exchange(blocks_, program.channels) != 0) return std::nullopt;
-  return Vigil{bell_, from_first_block_, ticket_, stay_ns, kLifeNs};
+  return PersistentArgs{bell_, from_first_block_, ticket_, stay_ns, kLifeNs};
 }
 
-bool Ringer::missed() {
+bool DoorbellWriter::missed() {
   if (!rung_ || !has_missed(*rung_)) return false;
   rung_.reset();
   blocks_ = 0;
@@ -39,11 +39,11 @@ bool Ringer::missed() {
 }
 
 /// It uses a ticket up, so that no later kernel takes this one's last words for its own.
-void Ringer::dismiss() {
+void DoorbellWriter::dismiss() {
   if (std::exchange(blocks_, 0) != 0) CpuMachine::report(&bell_->closed, ++ticket_);
 }
 
-bool Ringer::has_missed(uint32_t ticket) const {
+bool DoorbellWriter::has_missed(uint32_t ticket) const {
   return CpuMachine::load_signal(&bell_->missed) == ticket;
 }
 

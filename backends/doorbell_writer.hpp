@@ -8,15 +8,15 @@
 
 namespace gpucoll {
 
-class Ringer {
+class DoorbellWriter {
  public:
   /// Both are zeroed. The second lies in device memory.
-  Ringer(Doorbell* from_host, Doorbell* from_first_block, uint32_t last_ticket = 0)
+  DoorbellWriter(Doorbell* from_host, Doorbell* from_first_block, uint32_t last_ticket = 0)
       : bell_(from_host), from_first_block_(from_first_block), ticket_(last_ticket) {}
 
   /// If no kernel with the program's number of blocks is waiting, returns the parameter of the one
   /// that must now be started, behind any earlier one.
-  std::optional<Vigil> ring(const Program& program, uint32_t stay_ns);
+  std::optional<PersistentArgs> ring(const Program& program, uint32_t stay_ns);
   /// Whether the kernel left before the last program reached it. It says so once.
   bool missed();
   /// Has the kernel leave, once it has run what it was given.

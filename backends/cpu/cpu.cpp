@@ -31,19 +31,19 @@ class CpuSequencer final : public Sequencer {
     for (const Transfer& transfer : transfers) copy_on_host(transfer);
   }
 
-  void summon(uint32_t job) override {
-    const std::atomic_ref summons(mailbox_.summons);
-    for (summons = job; summons != 0 && !launcher_.aborted();) CpuMachine::relax();
+  void signal_proxy(uint32_t job) override {
+    const std::atomic_ref proxy_job(host_flags_.proxy_job);
+    for (proxy_job = job; proxy_job != 0 && !launcher_.aborted();) CpuMachine::relax();
   }
 
   void end() override { busy_ = false; }
-  [[nodiscard]] Mailbox& mailbox() override { return mailbox_; }
+  [[nodiscard]] HostFlags& host_flags() override { return host_flags_; }
   bool drained() override { return !busy_; }
 
  private:
-  Mailbox mailbox_{};
-  Ledger ledger_{};
-  Launcher launcher_{&mailbox_, &ledger_};
+  HostFlags host_flags_{};
+  LaunchState launch_state_{};
+  Launcher launcher_{&host_flags_, &launch_state_};
   std::atomic<bool> busy_ = false;
 };
 
@@ -108,9 +108,9 @@ class CpuDevice final : public Device {
   bool hand_over(Program& program, uint32_t /*stay_ns*/) override {
     launcher_.prepare(program);
     program.patience_ns = std::min(program.patience_ns, kCpuPatienceNs);
-    const Vigil vigil = ringer_.ring(program, 0).value();
+    const PersistentArgs args = doorbell_writer_.ring(program, 0).value();
     for (uint32_t block = 0; block < program.channels; ++block)
-      stand_by(vigil, block, program.channels);
+      stand_by(args, block, program.channels);
     return false;
   }
 
@@ -150,12 +150,12 @@ class CpuDevice final : public Device {
   static constexpr uint64_t kMemoryBytes = 64 * kKiB * kMiB;
 
   DeviceInfo info_;
-  Mailbox mailbox_{};
-  Ledger ledger_{};
-  Launcher launcher_{&mailbox_, &ledger_};
+  HostFlags host_flags_{};
+  LaunchState launch_state_{};
+  Launcher launcher_{&host_flags_, &launch_state_};
   Doorbell host_bell_{};
   Doorbell device_bell_{};
-  Ringer ringer_{&host_bell_, &device_bell_};
+  DoorbellWriter doorbell_writer_{&host_bell_, &device_bell_};
 };
 
 class CpuBackend final : public Backend {

@@ -21,13 +21,13 @@ void run_flood(const Program& program) {
 void run_grid(Program& program) {
   thread_local SharedMemory shared;
   // A relay resumes only in `run_grid_to_end`, and so on the same thread.
-  thread_local std::vector<RelayState> relays;
-  if (program.courses > 0 && relays.size() < program.channels) relays.resize(program.channels);
+  thread_local std::vector<SendRecvState> relays;
+  if (program.peer_queues > 0 && relays.size() < program.channels) relays.resize(program.channels);
   program.patience_ns = std::min(program.patience_ns, kCpuPatienceNs);
   for (uint32_t block = 0; block < program.channels; ++block) {
     CpuMachine machine(block, program.channels);
-    program.courses > 0 ? Relay(machine, program, relays[block]).run()
-                        : run_block(machine, program, shared);
+    program.peer_queues > 0 ? SendRecv(machine, program, relays[block]).run()
+                            : run_block(machine, program, shared);
   }
 }
 
@@ -40,10 +40,10 @@ void run_grid_to_end(Program& program, Launcher& launcher) {
   }
 }
 
-void stand_by(const Vigil& vigil, uint32_t block, uint32_t blocks) {
-  thread_local StandbyState state;
+void stand_by(const PersistentArgs& args, uint32_t block, uint32_t blocks) {
+  thread_local PersistentState state;
   CpuMachine machine(block, blocks);
-  Standby(machine, vigil, state).run();
+  PersistentKernel(machine, args, state).run();
 }
 
 }  // namespace gpucoll

@@ -17,6 +17,6 @@ void run_grid(Program& program);
 /// As many as it takes to finish, unless the mailbox says to abort.
 void run_grid_to_end(Program& program, Launcher& launcher);
 /// One block of the standby kernel.
-void stand_by(const Vigil& vigil, uint32_t block, uint32_t blocks);
+void stand_by(const PersistentArgs& args, uint32_t block, uint32_t blocks);
 
 }  // namespace gpucoll

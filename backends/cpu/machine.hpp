@@ -30,7 +30,8 @@ class CpuMachine {
   static constexpr uint32_t kPollsPerClock = 1;
   /// A machine without them emulates the switch, on the memory of the window's members.
   static constexpr bool kHasMultimem = false;
-  /// Whether it runs programs that are `refined`. On a GPU their code would slow the others down.
+  /// Whether it runs programs that are `wide_accumulate`. On a GPU their code would slow the others
+  /// down.
   static constexpr bool kRefines = true;
   /// Likewise for those that average floats.
   static constexpr bool kAverages = true;

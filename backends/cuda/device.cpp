@@ -38,25 +38,26 @@ class Event final : public Marker {
 /// full GPU is found before the loading waits for running kernels.
 struct Kernels {
   Kernels(Device& device, const std::shared_ptr<const Context>& context, StreamHandle housekeeping)
-      : ledger(device.allocate(sizeof(Ledger))),
+      : launch_state(device.allocate(sizeof(LaunchState))),
         device_bell(device.allocate(sizeof(Doorbell))),
-        mailbox(device.allocate_pinned(sizeof(Mailbox))),
+        host_flags(device.allocate_pinned(sizeof(HostFlags))),
         host_bell(device.allocate_pinned(sizeof(Doorbell))),
-        launcher(new (mailbox.get()) Mailbox{}, reinterpret_cast<Ledger*>(ledger.get())),
-        ringer(new (host_bell.get()) Doorbell{}, reinterpret_cast<Doorbell*>(device_bell.get())),
+        launcher(new (host_flags.get()) HostFlags{},
+                 reinterpret_cast<LaunchState*>(launch_state.get())),
+        writer(new (host_bell.get()) Doorbell{}, reinterpret_cast<Doorbell*>(device_bell.get())),
         standby_stream(make_stream(context, CU_STREAM_NON_BLOCKING)),
         module(context),
         idle_check(device, context, module, std::move(housekeeping)) {
-    device.zero(ledger.get(), sizeof(Ledger));
+    device.zero(launch_state.get(), sizeof(LaunchState));
     device.zero(device_bell.get(), sizeof(Doorbell));
   }
 
-  Storage ledger;
+  Storage launch_state;
   Storage device_bell;
-  Storage mailbox;
+  Storage host_flags;
   Storage host_bell;
   Launcher launcher;
-  Ringer ringer;
+  DoorbellWriter writer;
   StreamHandle standby_stream;
   Module module;
   IdleCheck idle_check;
@@ -237,11 +238,11 @@ class CudaDevice final : public Device {
 
   bool hand_over(Program& program, uint32_t stay_ns) override {
     prepare(program, standby_stream());
-    const std::optional vigil = kernels_->ringer.ring(program, stay_ns);
-    if (!vigil) return true;
+    const std::optional args = kernels_->writer.ring(program, stay_ns);
+    if (!args) return true;
     try {
       const ContextScope scope = context_->enter();
-      kernels_->module.stand_by(*vigil, program.channels, running_on_);
+      kernels_->module.stand_by(*args, program.channels, running_on_);
     } catch (const Error&) {
       dismiss();  // or the next program would wait for this kernel
       throw;
@@ -249,10 +250,10 @@ class CudaDevice final : public Device {
     return false;
   }
 
-  void dismiss() override { kernels_->ringer.dismiss(); }
+  void dismiss() override { kernels_->writer.dismiss(); }
 
   Outcome poll() override {
-    if (kernels_->ringer.missed()) return Outcome::missed;
+    if (kernels_->writer.missed()) return Outcome::missed;
     const Outcome outcome = kernels_->launcher.poll();
     // A kernel that has faulted will never report. Only the driver knows, and it is slow to ask.
     if (outcome == Outcome::running && ++polls_ % kPollsPerHealthCheck == 0) {

@@ -73,15 +73,15 @@ void Module::start(Kernel kernel, unsigned columns, unsigned rows, unsigned thre
 }
 
 Module::Kernel Module::kernel_for(const Program& program) {
-  if (program.courses > 0) return kRelay;
-  if (program.sprints) return kSprint;
-  if (program.handoffs > 0) return kBrigade;
+  if (program.peer_queues > 0) return kSendRecv;
+  if (program.static_schedule) return kZeroCopyStatic;
+  if (program.ring_steps > 0) return kLlRing;
   const bool averages = program.scaled == kAverages;
   if (program.window != nullptr) return averages ? kMeanNvls : kNvls;
-  const int plain = program.legs > 0 ? kBurst : static_cast<int>(program.protocol);
-  return static_cast<Kernel>(plain + (averages          ? kMeanSimple
-                                      : program.refined ? kRefinedSimple
-                                                        : 0));
+  const int plain = program.direct_peers > 0 ? kLlDirect : static_cast<int>(program.protocol);
+  return static_cast<Kernel>(plain + (averages                  ? kMeanSimple
+                                      : program.wide_accumulate ? kWideSimple
+                                                                : 0));
 }
 
 void Module::launch(const Program& program, CUstream stream, Start when) const {
@@ -105,8 +105,8 @@ void Module::launch(const Program& program, CUstream stream, Start when) const {
   GPUCOLL_CU(cu_, cuLaunchKernelEx, &config, kernels_[kernel_for(program)], &parameter, nullptr);
 }
 
-void Module::stand_by(const Vigil& vigil, unsigned blocks, CUstream stream) const {
-  start(kStandby, blocks, 1, kMaxThreads, stream, vigil);
+void Module::stand_by(const PersistentArgs& args, unsigned blocks, CUstream stream) const {
+  start(kStandby, blocks, 1, kMaxThreads, stream, args);
 }
 
 void Module::copy(std::span<const Transfer> transfers, CUstream stream) const {
@@ -129,17 +129,17 @@ void Module::probe(const ProbeBatch& batch, CUstream stream) const {
   start(kProbe, batch.count, 1, 1, stream, batch);
 }
 
-void Module::deposit(Pack* to, std::span<const Pack> packs, CUstream stream) const {
-  for (size_t first = 0; first < packs.size(); first += Deposit::kPacks) {
-    const size_t count = std::min<size_t>(packs.size() - first, Deposit::kPacks);
-    Deposit deposit{{}, to + first};
-    std::ranges::copy(packs.subspan(first, count), deposit.packs);
-    start(kDeposit, 1, 1, count, stream, deposit);
+void Module::upload_args(Pack* to, std::span<const Pack> packs, CUstream stream) const {
+  for (size_t first = 0; first < packs.size(); first += UploadArgs::kPacks) {
+    const size_t count = std::min<size_t>(packs.size() - first, UploadArgs::kPacks);
+    UploadArgs upload_args{{}, to + first};
+    std::ranges::copy(packs.subspan(first, count), upload_args.packs);
+    start(kUploadArgs, 1, 1, count, stream, upload_args);
   }
 }
 
-void Module::summon(Mailbox* mailbox, uint32_t job, CUstream stream) const {
-  start(kSummon, 1, 1, 1, stream, mailbox, job);
+void Module::signal_proxy(HostFlags* host_flags, uint32_t job, CUstream stream) const {
+  start(kSignalProxy, 1, 1, 1, stream, host_flags, job);
 }
 
 void Module::occupy(const Occupation& occupation, unsigned blocks, CUstream stream) const {

@@ -16,11 +16,11 @@ class Module {
   explicit Module(const std::shared_ptr<const Context>& context);
 
   void launch(const Program& program, CUstream stream, Start when) const;
-  void stand_by(const Vigil& vigil, unsigned blocks, CUstream stream) const;
+  void stand_by(const PersistentArgs& args, unsigned blocks, CUstream stream) const;
   void copy(std::span<const Transfer> transfers, CUstream stream) const;
   void probe(const ProbeBatch& batch, CUstream stream) const;
-  void deposit(Pack* to, std::span<const Pack> packs, CUstream stream) const;
-  void summon(Mailbox* mailbox, uint32_t job, CUstream stream) const;
+  void upload_args(Pack* to, std::span<const Pack> packs, CUstream stream) const;
+  void signal_proxy(HostFlags* host_flags, uint32_t job, CUstream stream) const;
   void occupy(const Occupation& occupation, unsigned blocks, CUstream stream) const;
 
  private:
@@ -28,25 +28,25 @@ class Module {
     kSimple,
     kLl,
     kLl128,
-    kBurst,
-    kRefinedSimple,
-    kRefinedLl,
-    kRefinedLl128,
-    kRefinedBurst,
+    kLlDirect,
+    kWideSimple,
+    kWideLl,
+    kWideLl128,
+    kWideLlDirect,
     kNvls,
-    kRelay,
+    kSendRecv,
     kCopy,
     kProbe,
-    kDeposit,
-    kSummon,
+    kUploadArgs,
+    kSignalProxy,
     kStandby,
-    kBrigade,
+    kLlRing,
     kFlood,
-    kSprint,
+    kZeroCopyStatic,
     kMeanSimple,
     kMeanLl,
     kMeanLl128,
-    kMeanBurst,
+    kMeanLlDirect,
     kMeanNvls,
     kOccupy,
     kKernels

@@ -13,10 +13,10 @@ class CudaSequencer final : public Sequencer {
       : cu_(context->driver),
         context_(context),
         module_(module),
-        mailbox_(Segment::create(sizeof(Mailbox)).memory),
-        mailbox_view_(device.pin(mailbox_, sizeof(Mailbox))),
-        memory_(device.allocate(kLongestBodyBytes + sizeof(Ledger))) {
-    device.zero(memory_.get() + kLongestBodyBytes, sizeof(Ledger));
+        host_flags_(Segment::create(sizeof(HostFlags)).memory),
+        host_flags_view_(device.pin(host_flags_, sizeof(HostFlags))),
+        memory_(device.allocate(kLongestBodyBytes + sizeof(LaunchState))) {
+    device.zero(memory_.get() + kLongestBodyBytes, sizeof(LaunchState));
     live_.event = make_event(context);
     captured_.event = make_event(context);
   }
@@ -42,12 +42,12 @@ class CudaSequencer final : public Sequencer {
     constexpr uint32_t kAbortCheckNs = 100'000;
     const ContextScope scope = context_->enter_as_caller();
     auto* spill = reinterpret_cast<Pack*>(memory_.get());
-    module_.deposit(spill, spilled_body, stream_);
+    module_.upload_args(spill, spilled_body, stream_);
     program.spilled_body = spilled_body.empty() ? nullptr : spill;
     program.unattended = true;
     program.patience_ns = kAbortCheckNs;
-    program.mailbox = view();
-    program.ledger = reinterpret_cast<Ledger*>(memory_.get() + kLongestBodyBytes);
+    program.host_flags = view();
+    program.launch_state = reinterpret_cast<LaunchState*>(memory_.get() + kLongestBodyBytes);
     module_.launch(program, stream_,
                    current_ == &live_ ? Module::Start::early : Module::Start::plain);
   }
@@ -57,9 +57,9 @@ class CudaSequencer final : public Sequencer {
     module_.copy(transfers, stream_);
   }
 
-  void summon(uint32_t job) override {
+  void signal_proxy(uint32_t job) override {
     const ContextScope scope = context_->enter_as_caller();
-    module_.summon(view(), job, stream_);
+    module_.signal_proxy(view(), job, stream_);
   }
 
   void end() override {
@@ -67,7 +67,9 @@ class CudaSequencer final : public Sequencer {
     GPUCOLL_CU(cu_, cuEventRecord, current_->event.get(), stream_);
   }
 
-  [[nodiscard]] Mailbox& mailbox() override { return *reinterpret_cast<Mailbox*>(mailbox_.get()); }
+  [[nodiscard]] HostFlags& host_flags() override {
+    return *reinterpret_cast<HostFlags*>(host_flags_.get());
+  }
 
   bool drained() override {
     if (!context_->alive()) return true;
@@ -83,14 +85,17 @@ class CudaSequencer final : public Sequencer {
     uint64_t stream = 0;
   };
 
-  [[nodiscard]] Mailbox* view() const { return reinterpret_cast<Mailbox*>(mailbox_view_.get()); }
+  [[nodiscard]] HostFlags* view() const {
+    return reinterpret_cast<HostFlags*>(host_flags_view_.get());
+  }
 
   const Driver& cu_;
   std::shared_ptr<const Context> context_;
   const Module& module_;
-  Storage mailbox_;  ///< not the driver's memory, since a thread may poll it after a device reset
-  Storage mailbox_view_;
-  Storage memory_;  ///< a long body, then the ledger
+  Storage
+      host_flags_;  ///< not the driver's memory, since a thread may poll it after a device reset
+  Storage host_flags_view_;
+  Storage memory_;  ///< a long body, then the launch state
   Tail live_;
   Tail captured_;
   Tail* current_ = nullptr;

@@ -14,10 +14,10 @@ void build_plan(Algorithm algorithm, const Task& task, Plan& plan) {
     case Algorithm::tree: return build_tree(task, plan);
     case Algorithm::one_shot: return build_one_shot(task, plan);
     case Algorithm::two_shot: return build_two_shot(task, plan);
-    case Algorithm::mapped:
-    case Algorithm::delegated: return build_mapped(task, plan);
+    case Algorithm::zero_copy:
+    case Algorithm::delegated: return build_zero_copy(task, plan);
     case Algorithm::nvls: return build_nvls(task, plan);
-    case Algorithm::nvls_mapped: return build_nvls_mapped(task, plan);
+    case Algorithm::nvls_zero_copy: return build_nvls_zero_copy(task, plan);
     case Algorithm::chain: return build_chain(task, plan);
     case Algorithm::rings: return build_rings(task, plan);
     case Algorithm::hierarchical: return build_on_rails(build_ring, task, plan);
@@ -38,7 +38,7 @@ bool admits(Algorithm algorithm, Pattern pattern) {
       pattern == Pattern::allreduce || pattern == Pattern::reduce || pattern == Pattern::bcast;
   switch (algorithm) {
     case Algorithm::one_shot: return true;
-    case Algorithm::mapped:
+    case Algorithm::zero_copy:
     case Algorithm::delegated: return pattern != Pattern::accumulate;
     case Algorithm::ring:
       return !is_exchange(pattern) && pattern != Pattern::exscan && pattern != Pattern::accumulate;
@@ -48,7 +48,7 @@ bool admits(Algorithm algorithm, Pattern pattern) {
     case Algorithm::hierarchical: return one_sum || has_shares(pattern);
     case Algorithm::tree:
     case Algorithm::double_tree: return one_sum;
-    case Algorithm::nvls_mapped: return pattern == Pattern::allreduce || has_shares(pattern);
+    case Algorithm::nvls_zero_copy: return pattern == Pattern::allreduce || has_shares(pattern);
     case Algorithm::chain: return reduces_across_ranks(pattern);
     case Algorithm::bruck: return has_shares(pattern);
     case Algorithm::gathered: return pattern == Pattern::exchange;
@@ -82,8 +82,8 @@ Hops count_hops(Algorithm algorithm, Pattern pattern, const Cluster& cluster) {
     case Algorithm::two_shot: return nodes > 1 ? Hops{0, ways} : Hops{ways, 0};
     case Algorithm::nvls: return {ways, 0};
     case Algorithm::chain: return {2 * (ranks - nodes), 2 * (nodes - 1)};
-    case Algorithm::nvls_mapped:
-    case Algorithm::mapped:
+    case Algorithm::nvls_zero_copy:
+    case Algorithm::zero_copy:
     case Algorithm::delegated: return {0, 0};
     case Algorithm::rings: return {ways * (ranks - nodes), ways * (nodes - 1)};
     case Algorithm::hierarchical: return {via_rail, ways * (nodes - 1)};

@@ -8,12 +8,12 @@ namespace gpucoll {
 enum class Algorithm : uint8_t {
   ring,
   tree,
-  one_shot,     ///< direct: every piece of data makes one hop
-  two_shot,     ///< direct: reduce-scatter, then allgather
-  mapped,       ///< direct, on the peers' own buffers: zero-copy
-  delegated,    ///< `mapped`, but on each GPU one rank runs the steps of all
-  nvls,         ///< through a multicast window
-  nvls_mapped,  ///< through the switch, on buffers that are bound to it
+  one_shot,        ///< direct: every piece of data makes one hop
+  two_shot,        ///< direct: reduce-scatter, then allgather
+  zero_copy,       ///< direct, on the peers' own buffers: zero-copy
+  delegated,       ///< `zero_copy`, but on each GPU one rank runs the steps of all
+  nvls,            ///< through a multicast window
+  nvls_zero_copy,  ///< through the switch, on buffers that are bound to it
   // These need a cluster.
   rings,         ///< through all ranks, each leaving a node at another rank
   hierarchical,  ///< on each rail, a ring of nodes
@@ -28,13 +28,13 @@ enum class Algorithm : uint8_t {
 };
 
 inline bool is_nvls(Algorithm algorithm) {
-  return algorithm == Algorithm::nvls || algorithm == Algorithm::nvls_mapped ||
+  return algorithm == Algorithm::nvls || algorithm == Algorithm::nvls_zero_copy ||
          algorithm == Algorithm::nvls_tree;
 }
 
 inline bool is_zero_copy(Algorithm algorithm) {
-  return algorithm == Algorithm::mapped || algorithm == Algorithm::delegated ||
-         algorithm == Algorithm::nvls_mapped;
+  return algorithm == Algorithm::zero_copy || algorithm == Algorithm::delegated ||
+         algorithm == Algorithm::nvls_zero_copy;
 }
 
 /// Whether a team of this size gets the same bits from it as from any other of which this holds.
@@ -48,9 +48,9 @@ void build_ring(const Task& task, Plan& plan);
 void build_tree(const Task& task, Plan& plan);
 void build_one_shot(const Task& task, Plan& plan);
 void build_two_shot(const Task& task, Plan& plan);
-void build_mapped(const Task& task, Plan& plan);
+void build_zero_copy(const Task& task, Plan& plan);
 void build_nvls(const Task& task, Plan& plan);
-void build_nvls_mapped(const Task& task, Plan& plan);
+void build_nvls_zero_copy(const Task& task, Plan& plan);
 void build_chain(const Task& task, Plan& plan);
 void build_rings(const Task& task, Plan& plan);
 void build_double_tree(const Task& task, Plan& plan);
@@ -83,7 +83,7 @@ Hops count_hops(Algorithm algorithm, Pattern pattern, const Cluster& cluster);
 int count_remote_peers(Algorithm algorithm, const Cluster& cluster, int degree);
 
 /// Of a zero-copy plan's slices. Coarse, so that a small message is one rank's single step.
-inline constexpr uint64_t kMappedGranule = 4 * kKiB;
+inline constexpr uint64_t kZeroCopyGranule = 4 * kKiB;
 
 /// The same for the slices that rails take, so that a small message is one rail's.
 inline constexpr uint64_t kRailGranule = 16 * kKiB;

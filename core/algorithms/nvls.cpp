@@ -57,7 +57,7 @@ void build_nvls(const Task& task, Plan& plan) {
   }
 }
 
-void build_nvls_mapped(const Task& task, Plan& plan) {
+void build_nvls_zero_copy(const Task& task, Plan& plan) {
   std::ranges::remove_copy(task.locals(), std::back_inserter(plan.partners), task.rank);
   const auto everywhere = [&](const Block& block, uint64_t offset = 0) {
     return Operand::everywhere(task.rank, block.offset + offset);
@@ -68,7 +68,7 @@ void build_nvls_mapped(const Task& task, Plan& plan) {
   } else if (task.pattern == Pattern::reduce_scatter) {
     plan.step(task.bytes()).from(everywhere(input[task.rank])).to(task.output());
   } else {
-    const Block part = slice(task.bytes(), task.size, task.rank, kMappedGranule);
+    const Block part = slice(task.bytes(), task.size, task.rank, kZeroCopyGranule);
     plan.step(part.bytes)
         .from(everywhere(input[0], part.offset))
         .to(everywhere(output[0], part.offset));

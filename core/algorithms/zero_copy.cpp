@@ -10,9 +10,9 @@
 namespace gpucoll {
 namespace {
 
-class Mapped {
+class ZeroCopy {
  public:
-  Mapped(const Task& task, Plan& plan)
+  ZeroCopy(const Task& task, Plan& plan)
       : task_(task), mine_(task.own), plan_(plan), rank_(task.rank), size_(task.size) {}
 
   void allreduce() {
@@ -93,13 +93,13 @@ class Mapped {
 
   [[nodiscard]] int ahead(int distance) const { return (rank_ + distance) % size_; }
 
-  [[nodiscard]] Block share() const { return slice(task_.bytes(), size_, rank_, kMappedGranule); }
+  [[nodiscard]] Block share() const { return slice(task_.bytes(), size_, rank_, kZeroCopyGranule); }
 
   /// The root's link is the busiest. If the root takes no slice, each byte crosses that link once.
   [[nodiscard]] Block share_beside_root() const {
     if (size_ == 2) return share();
     if (rank_ == task_.root) return {};
-    return slice(task_.bytes(), size_ - 1, rank_ - (rank_ > task_.root ? 1 : 0), kMappedGranule);
+    return slice(task_.bytes(), size_ - 1, rank_ - (rank_ > task_.root ? 1 : 0), kZeroCopyGranule);
   }
 
   void reduce_ranks(int end, const Block& part) {
@@ -128,19 +128,19 @@ class Mapped {
 
 }  // namespace
 
-void build_mapped(const Task& task, Plan& plan) {
-  Mapped mapped(task, plan);
-  mapped.add_partners();
+void build_zero_copy(const Task& task, Plan& plan) {
+  ZeroCopy zero_copy(task, plan);
+  zero_copy.add_partners();
   switch (task.pattern) {
-    case Pattern::allreduce: return mapped.allreduce();
-    case Pattern::reduce: return mapped.reduce();
-    case Pattern::bcast: return mapped.bcast();
-    case Pattern::allgather: return mapped.allgather();
-    case Pattern::reduce_scatter: return mapped.reduce_scatter();
-    case Pattern::scan: return mapped.scan(true);
-    case Pattern::exscan: return mapped.scan(false);
-    case Pattern::scatter: return mapped.scatter();
-    default: return mapped.exchange();
+    case Pattern::allreduce: return zero_copy.allreduce();
+    case Pattern::reduce: return zero_copy.reduce();
+    case Pattern::bcast: return zero_copy.bcast();
+    case Pattern::allgather: return zero_copy.allgather();
+    case Pattern::reduce_scatter: return zero_copy.reduce_scatter();
+    case Pattern::scan: return zero_copy.scan(true);
+    case Pattern::exscan: return zero_copy.scan(false);
+    case Pattern::scatter: return zero_copy.scatter();
+    default: return zero_copy.exchange();
   }
 }
 

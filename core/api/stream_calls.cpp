@@ -53,8 +53,8 @@ gpucoll_result collective(gpucoll_collective which, const gpucoll_side& send,
                           const gpucoll_side& recv, MPI_Op op, int root, MPI_Comm comm,
                           gpucoll_stream stream) {
   return submit(comm, [&](Process& process, const std::shared_ptr<Team>& team) {
-    return order_collective(process, team, {which, GPUCOLL_STREAMED, send, recv, op, root, nullptr},
-                            stream);
+    return order_collective(process, team,
+                            {which, GPUCOLL_ON_STREAM, send, recv, op, root, nullptr}, stream);
   });
 }
 

@@ -9,7 +9,7 @@ namespace gpucoll {
 
 std::string name_of(gpucoll_collective collective, gpucoll_form form) {
   return text(form == GPUCOLL_NONBLOCKING ? "i"
-              : form == GPUCOLL_STREAMED  ? "stream_"
+              : form == GPUCOLL_ON_STREAM ? "stream_"
                                           : "",
               kCollectiveNames.at(collective), form == GPUCOLL_PERSISTENT ? "_init" : "");
 }
@@ -186,7 +186,7 @@ void Call::locate(Side& side) {
 
 void Call::note(Side& side, const Allocation& home) {
   // A graph's own memory has no pages while it is being captured.
-  if (home.freed && is_used(side) && args_.form != GPUCOLL_STREAMED) {
+  if (home.freed && is_used(side) && args_.form != GPUCOLL_ON_STREAM) {
     throw Error(Error::Kind::argument, "a buffer of ", name_of(args_.collective, args_.form),
                 " has been freed");
   }

@@ -17,7 +17,7 @@
 extern "C" {
 #endif
 
-enum gpucoll_form { GPUCOLL_BLOCKING, GPUCOLL_NONBLOCKING, GPUCOLL_PERSISTENT, GPUCOLL_STREAMED };
+enum gpucoll_form { GPUCOLL_BLOCKING, GPUCOLL_NONBLOCKING, GPUCOLL_PERSISTENT, GPUCOLL_ON_STREAM };
 
 /* The send or the receive arguments of a call. What a collective lacks is zero. */
 struct gpucoll_side {

@@ -19,7 +19,7 @@ Endpoint::Endpoint(std::unique_ptr<Device> device, const Site& site, const Topol
       imports_(*device_),
       wiring_(make_wiring(card_, job.ranks_on_node)),
       pool_(*device_),
-      pace_(settings) {}
+      policy_(settings) {}
 
 void Endpoint::load_kernels() {
   device_->load_kernels();
@@ -29,21 +29,23 @@ void Endpoint::load_kernels() {
 bool Endpoint::clear_for_standby() {
   // The stream waits for gpucoll's own last kernel too, which takes a moment to be seen gone.
   constexpr std::chrono::microseconds kLongestWait(10);
-  const Pace::Clock::time_point begun = Pace::Clock::now();
-  if (!pace_.brisk(begun)) return false;
+  const PersistentKernelPolicy::Clock::time_point begun = PersistentKernelPolicy::Clock::now();
+  if (!policy_.pays_off(begun)) return false;
   while (!device_->default_stream_idle()) {
-    const Pace::Clock::duration waited = Pace::Clock::now() - begun;
+    const PersistentKernelPolicy::Clock::duration waited =
+        PersistentKernelPolicy::Clock::now() - begun;
     if (waited < kLongestWait) continue;
-    pace_.note_loss(waited);
+    policy_.note_loss(waited);
     return false;
   }
   return true;
 }
 
 bool Endpoint::run(Program& program, Stream stream, bool may_stand_by) {
-  if (pace_.brisk(Pace::Clock::now()) && may_stand_by && stream == Stream::free) {
-    const bool there = device_->hand_over(program, pace_.stay().count());
-    pace_.note_hand_over(there);
+  if (policy_.pays_off(PersistentKernelPolicy::Clock::now()) && may_stand_by &&
+      stream == Stream::free) {
+    const bool there = device_->hand_over(program, policy_.stay().count());
+    policy_.note_hand_over(there);
     return there;
   }
   dismiss();
@@ -52,7 +54,7 @@ bool Endpoint::run(Program& program, Stream stream, bool may_stand_by) {
 }
 
 void Endpoint::dismiss() {
-  pace_.note_dismissal();
+  policy_.note_dismissal();
   device_->dismiss();
 }
 

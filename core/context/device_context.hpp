@@ -42,9 +42,9 @@ class Endpoint {
   /// saved a launch.
   bool run(Program& program, Stream stream, bool may_stand_by);
   /// Whether the last program went to a kernel on standby.
-  [[nodiscard]] bool stands_by() const { return pace_.standing(); }
+  [[nodiscard]] bool stands_by() const { return policy_.standing(); }
   void dismiss();
-  void note_end() { pace_.note_end(Pace::Clock::now()); }
+  void note_end() { policy_.note_end(PersistentKernelPolicy::Clock::now()); }
 
   [[nodiscard]] const Card& card() const { return card_; }
   /// For MPI calls.
@@ -96,7 +96,7 @@ class Endpoint {
   bool uses_network_ = false;
   Pool pool_;
   RunQueue queue_;
-  Pace pace_;
+  PersistentKernelPolicy policy_;
   int sharers_ = 1;
   uint64_t last_served_ = 0;
 };

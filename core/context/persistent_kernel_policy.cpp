@@ -15,7 +15,7 @@ constexpr int kMostStays = 16;
 
 }  // namespace
 
-bool Pace::brisk(Clock::time_point now) {
+bool PersistentKernelPolicy::pays_off(Clock::time_point now) {
   // The kernel has been idle for a little longer than the host knows.
   if (now - ended_ < stay() * 3 / 4)
     return credit_ > (standing_ ? Clock::duration() : stay() + kAdded);
@@ -23,12 +23,12 @@ bool Pace::brisk(Clock::time_point now) {
   return false;
 }
 
-void Pace::note_hand_over(bool there) {
+void PersistentKernelPolicy::note_hand_over(bool there) {
   credit_ += there ? kSaved : -kAdded;
   standing_ = true;
 }
 
-void Pace::note_end(Clock::time_point now) {
+void PersistentKernelPolicy::note_end(Clock::time_point now) {
   credit_ += (now - std::exchange(ended_, now)) / kTimePerLoss;
   credit_ = std::min<Clock::duration>(credit_, kMostStays * stay());
 }

@@ -11,14 +11,14 @@
 
 namespace gpucoll {
 
-class Pace {
+class PersistentKernelPolicy {
  public:
   using Clock = std::chrono::steady_clock;
 
-  explicit Pace(const gpucoll_settings& settings) : settings_(settings) {}
+  explicit PersistentKernelPolicy(const gpucoll_settings& settings) : settings_(settings) {}
 
   /// Whether a program that is ready now should go to a kernel on standby.
-  bool brisk(Clock::time_point now);
+  bool pays_off(Clock::time_point now);
   /// It did. If the kernel was not `there`, it had to be launched.
   void note_hand_over(bool there);
   void note_dismissal() { standing_ = false; }

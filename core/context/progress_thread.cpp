@@ -16,7 +16,7 @@ using Clock = std::chrono::steady_clock;
 constexpr Clock::duration kShortestNap = 25us;
 constexpr Clock::duration kLongestNap = 1ms;
 /// How long after the last alert it goes on looking in.
-constexpr Clock::duration kVigil = 20ms;
+constexpr Clock::duration kPollAfterAlert = 20ms;
 constexpr Clock::duration kTidyInterval = 100ms;
 
 }  // namespace
@@ -65,7 +65,8 @@ void Helper::run() {
     }
 
     if (finding == Finding::busy) continue;
-    const std::optional<int> network = now - last_busy < kVigil ? std::nullopt : duties_.arm();
+    const std::optional<int> network =
+        now - last_busy < kPollAfterAlert ? std::nullopt : duties_.arm();
     if (!network) {
       sleep(nap, -1);
       continue;

@@ -45,17 +45,17 @@ class Binder {
     for (const Step& step : plan_.steps) add_step(step);
 
     if (route_.floods) pick_flooded(program);
-    steps_.insert(steps_.end(), streamed_.begin(), streamed_.end());
+    steps_.insert(steps_.end(), pipelined_.begin(), pipelined_.end());
 
     program.links = link_count_;
-    program.streamed = streamed_.size() - program.flooded;
+    program.pipelined = pipelined_.size() - program.flooded;
     program.steps = steps_.size() - program.flooded;
     // Then its own launch has only to report.
     if (program.flooded > 0 && program.steps == 0) program.channels = program.width = 1;
     program.rounds = rounds_;
     program.threads = threads_for(route_.chunk_bytes);
     std::vector<Pack> spilled = finish(program);
-    if (route_.sprints) fit_sprint(steps_, operands_, route_, program);
+    if (route_.static_schedule) fit_static_schedule(steps_, operands_, route_, program);
     return spilled;
   }
 
@@ -131,16 +131,16 @@ class Binder {
       return schedule(step, bound);
     const uint64_t end = begin + round_down(bound.bytes - begin, sizeof(Pack));
     schedule(step, part_of(bound, 0, begin));
-    streamed_.push_back(part_of(bound, begin, end));
+    pipelined_.push_back(part_of(bound, begin, end));
     schedule(step, part_of(bound, end, bound.bytes));
   }
 
   /// Each gets as many blocks as the longest needs, so short ones stay on the conveyor.
   void pick_flooded(Program& program) {
-    if (streamed_.empty()) return;
-    const uint64_t longest = std::ranges::max(streamed_, {}, &BoundStep::bytes).bytes;
+    if (pipelined_.empty()) return;
+    const uint64_t longest = std::ranges::max(pipelined_, {}, &BoundStep::bytes).bytes;
     const auto is_short = [=](const BoundStep& step) { return step.bytes < longest / 2; };
-    program.flooded = std::ranges::stable_partition(streamed_, is_short).size();
+    program.flooded = std::ranges::stable_partition(pipelined_, is_short).size();
     program.flood_chunks = ceil_div(longest, kFloodChunkBytes);
   }
 
@@ -217,7 +217,7 @@ class Binder {
   std::array<Ports, kMaxLinks> ports_;
   int link_count_ = 0;
   std::vector<BoundStep> steps_;
-  std::vector<BoundStep> streamed_;
+  std::vector<BoundStep> pipelined_;
   std::vector<BoundOperand> operands_;
   uint32_t rounds_ = 0;
   uint8_t next_shift_ = 0;
@@ -256,9 +256,10 @@ std::vector<Pack> bind(const Plan& plan, const Route& route, const Task& task, A
   program.reducer = reduction.reducer;
   program.scale = reduction.scale;
   program.scaled = scaled_by(reduction);
-  program.refined = reduction.is_refined();
-  if (route.legs > 0 && bind_legs(plan, route, task.rank, addresses, program)) return {};
-  if (route.brigade && bind_line(plan, route, addresses, program)) return {};
+  program.wide_accumulate = reduction.needs_wide_accumulate();
+  if (route.direct_peers > 0 && bind_ll_direct(plan, route, task.rank, addresses, program))
+    return {};
+  if (route.ll_ring && bind_ll_ring(plan, route, addresses, program)) return {};
   return Binder(plan, route, addresses, program).bind(program);
 }
 

@@ -5,10 +5,10 @@
 
 namespace gpucoll {
 
-bool bind_legs(const Plan& plan, const Route& route, int rank, Addresses& addresses,
-               Program& program) {
-  Leg legs[kMaxLegs];
-  std::fill_n(legs, route.legs, Leg{});
+bool bind_ll_direct(const Plan& plan, const Route& route, int rank, Addresses& addresses,
+                    Program& program) {
+  PeerWork direct_peers[kMaxDirectRanks];
+  std::fill_n(direct_peers, route.direct_peers, PeerWork{});
   const auto address = [&](const Operand& operand) {
     return reinterpret_cast<std::byte*>(addresses.base(operand) + operand.offset);
   };
@@ -25,38 +25,39 @@ bool bind_legs(const Plan& plan, const Route& route, int rank, Addresses& addres
       // The second shot's sizes are those of the first.
       if (program.two_shots && step.completes && destination.is_fifo()) continue;
       if (program.two_shots && !step.completes && !destination.is_fifo()) {
-        legs[sources[0].rank].into = address(destination);
+        direct_peers[sources[0].rank].into = address(destination);
         continue;
       }
       if (destination.is_fifo()) {
-        set(legs[destination.rank].sent_bytes, step);
-        legs[destination.rank].from = address(sources[0]);
+        set(direct_peers[destination.rank].sent_bytes, step);
+        direct_peers[destination.rank].from = address(sources[0]);
         continue;
       }
       // Several sources are ranks 0, 1, 2 and so on, so their legs lie side by side.
-      legs[program.two_shots ? rank : sources[0].rank].into = address(destination);
-      legs[sources[0].rank].reduces = step.sources;
+      direct_peers[program.two_shots ? rank : sources[0].rank].into = address(destination);
+      direct_peers[sources[0].rank].reduces = step.sources;
       for (const Operand& source : sources) {
-        set(legs[source.rank].received_bytes, step);
+        set(direct_peers[source.rank].received_bytes, step);
         if (source.is_fifo()) continue;
-        legs[rank].sent_bytes = step.bytes;
-        legs[rank].from = address(source);
+        direct_peers[rank].sent_bytes = step.bytes;
+        direct_peers[rank].from = address(source);
       }
     }
   }
   if (!once) return false;
 
-  for (int peer = 0; peer < route.legs; ++peer) {
-    Leg& leg = legs[peer];
-    if (peer != rank && leg.sent_bytes + leg.received_bytes > 0) {
-      leg.link = addresses.link(peer, Protocol::ll);
+  for (int peer = 0; peer < route.direct_peers; ++peer) {
+    PeerWork& work = direct_peers[peer];
+    if (peer != rank && work.sent_bytes + work.received_bytes > 0) {
+      work.link = addresses.link(peer, Protocol::ll);
     }
   }
-  std::memcpy(static_cast<void*>(program.body), legs, route.legs * sizeof(Leg));
-  program.legs = route.legs;
-  program.rounds = route.laps;
-  program.body_packs = ceil_div(route.legs * sizeof(Leg), sizeof(Pack));
-  program.threads = route.legs * route.chunk_bytes / sizeof(Pack);
+  std::memcpy(static_cast<void*>(program.body), direct_peers,
+              route.direct_peers * sizeof(PeerWork));
+  program.direct_peers = route.direct_peers;
+  program.rounds = route.iterations;
+  program.body_packs = ceil_div(route.direct_peers * sizeof(PeerWork), sizeof(Pack));
+  program.threads = route.direct_peers * route.chunk_bytes / sizeof(Pack);
   return true;
 }
 

@@ -6,7 +6,7 @@
 namespace gpucoll {
 
 /// Returns false if the plan sends to one peer twice, or receives from one twice.
-bool bind_legs(const Plan& plan, const Route& route, int rank, Addresses& addresses,
-               Program& program);
+bool bind_ll_direct(const Plan& plan, const Route& route, int rank, Addresses& addresses,
+                    Program& program);
 
 }  // namespace gpucoll

@@ -5,8 +5,8 @@
 
 namespace gpucoll {
 
-bool bind_line(const Plan& plan, const Route& route, Addresses& addresses, Program& program) {
-  Line line;  // NOLINT(*-member-init): only what is filled in is copied
+bool bind_ll_ring(const Plan& plan, const Route& route, Addresses& addresses, Program& program) {
+  RingWork work;  // NOLINT(*-member-init): only what is filled in is copied
   uint32_t count = 0;
   std::optional<int> previous;
   std::optional<int> next;
@@ -24,22 +24,22 @@ bool bind_line(const Plan& plan, const Route& route, Addresses& addresses, Progr
   };
   for (const Step& step : plan.steps) {
     if (step.bytes == 0) continue;
-    if (count == Line::kMostHandoffs) return false;
-    Handoff& handoff = line.handoffs[count++] = {nullptr, nullptr,
-                                                 static_cast<uint32_t>(step.bytes), false, false};
-    if (!read(plan.sources(step), previous, handoff.receives, handoff.from) ||
-        !read(plan.destinations(step), next, handoff.sends, handoff.into))
+    if (count == RingWork::kMaxSteps) return false;
+    RingStep& ring_step = work.ring_steps[count++] = {
+        nullptr, nullptr, static_cast<uint32_t>(step.bytes), false, false};
+    if (!read(plan.sources(step), previous, ring_step.receives, ring_step.from) ||
+        !read(plan.destinations(step), next, ring_step.sends, ring_step.into))
       return false;
   }
   if (!previous && !next) return false;
 
   // At the end of a chain one link stands for both, and half of its counters stay as they are.
-  line.previous = addresses.link(previous ? *previous : *next, Protocol::ll);
-  line.next = addresses.link(next ? *next : *previous, Protocol::ll);
-  const std::span bytes = std::as_bytes(std::span(&line, 1));
-  write_body({bytes.first(offsetof(Line, handoffs) + count * sizeof(Handoff))}, program);
-  program.handoffs = count;
-  program.rounds = route.laps;
+  work.previous = addresses.link(previous ? *previous : *next, Protocol::ll);
+  work.next = addresses.link(next ? *next : *previous, Protocol::ll);
+  const std::span bytes = std::as_bytes(std::span(&work, 1));
+  write_body({bytes.first(offsetof(RingWork, ring_steps) + count * sizeof(RingStep))}, program);
+  program.ring_steps = count;
+  program.rounds = route.iterations;
   program.threads =
       std::min<uint64_t>(round_up(route.chunk_bytes / sizeof(Pack), 32) + 32, kMaxThreads);
   return true;

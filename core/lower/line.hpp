@@ -6,6 +6,6 @@
 namespace gpucoll {
 
 /// Returns false if the plan is too long, or a step is no handoff.
-bool bind_line(const Plan& plan, const Route& route, Addresses& addresses, Program& program);
+bool bind_ll_ring(const Plan& plan, const Route& route, Addresses& addresses, Program& program);
 
 }  // namespace gpucoll

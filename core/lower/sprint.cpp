@@ -10,8 +10,8 @@ constexpr uint64_t kTripBytes = 16 * kKiB;
 
 }  // namespace
 
-void fit_sprint(std::span<const BoundStep> steps, std::span<const BoundOperand> operands,
-                const Route& route, Program& program) {
+void fit_static_schedule(std::span<const BoundStep> steps, std::span<const BoundOperand> operands,
+                         const Route& route, Program& program) {
   uint64_t bits = 0;
   uint64_t longest = 0;
   uint64_t total = 0;
@@ -30,7 +30,7 @@ void fit_sprint(std::span<const BoundStep> steps, std::span<const BoundOperand> 
       std::max({kTripBytes, uint64_t{route.chunk_bytes}, total / route.channels});
   if (chunk_bytes * ceil_div(steps.size(), route.channels) > even_share + even_share / 8) return;
 
-  program.sprints = true;
+  program.static_schedule = true;
   program.width = width;
   program.chunk_bytes = chunk_bytes;
   program.threads = threads_for(chunk_bytes);

@@ -7,7 +7,7 @@ namespace gpucoll {
 
 /// `steps` and `operands` are the program's body. It stays the executor's if a step is not in whole
 /// packs, or the steps are too many or too unequal.
-void fit_sprint(std::span<const BoundStep> steps, std::span<const BoundOperand> operands,
-                const Route& route, Program& program);
+void fit_static_schedule(std::span<const BoundStep> steps, std::span<const BoundOperand> operands,
+                         const Route& route, Program& program);
 
 }  // namespace gpucoll

@@ -128,7 +128,7 @@ bool Preparation::suits_standby() const {
   };
   return leaves_room && direct(given_.input) && direct(given_.output) && program.has_work() &&
          !route.spans_nodes && !route.multicasts() && route.cluster_size <= 1 && !route.floods &&
-         !program.refined && program.spilled_body == nullptr;
+         !program.wide_accumulate && program.spilled_body == nullptr;
 }
 
 /// Each step of the plan would copy one block of the packed input to one place.

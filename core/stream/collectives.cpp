@@ -81,7 +81,7 @@ class Planner {
                      shifted(order_.output.empty() ? order_.input : order_.output, output_shift))};
     };
     const Window* window = launch.route.multicasts() ? track_.window() : nullptr;
-    if (launch.route.algorithm == Algorithm::nvls_mapped) {
+    if (launch.route.algorithm == Algorithm::nvls_zero_copy) {
       const MulticastGroup& group = *regions_[0]->group();
       const uintptr_t shift = group.views().all - group.views().own;
       task.everywhere = view(shift, shift);

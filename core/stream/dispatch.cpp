@@ -64,7 +64,7 @@ std::vector<Launch> plan(Process& process, const Batch& batch) {
 
 std::string name_of(const Order& order) {
   if (order.kind == Order::Kind::collective)
-    return gpucoll::name_of(order.signature.collective, GPUCOLL_STREAMED);
+    return gpucoll::name_of(order.signature.collective, GPUCOLL_ON_STREAM);
   return order.input.empty() ? "stream_recv" : "stream_send";
 }
 
@@ -100,7 +100,7 @@ void run(Process& process, const Batch& batch, std::span<Launch> launches) {
   for (Launch& launch : launches) {
     const Trace trace([&] { return describe(launch) + batch.team->label(); });
     if (!launch.job.flows.empty())
-      sequencer.summon(track.ferry().add(std::move(launch.job), captured));
+      sequencer.signal_proxy(track.ferry().add(std::move(launch.job), captured));
     if (launch.program.has_work()) sequencer.launch(launch.program, launch.spilled_body);
     if (!launch.afterwards.empty()) sequencer.copy(launch.afterwards);
     account(process, *batch.team, launch);

@@ -7,14 +7,14 @@
 namespace gpucoll {
 namespace {
 
-class RelayPlanner {
+class SendRecvPlanner {
  public:
-  RelayPlanner(const Track& track, Launch& launch)
+  SendRecvPlanner(const Track& track, Launch& launch)
       : track_(track), team_(track.team()), launch_(launch) {}
 
   void plan() {
     // By peer: what is received, then what is sent.
-    std::map<int, std::array<std::vector<Parcel>, 2>> traffic;
+    std::map<int, std::array<std::vector<Message>, 2>> traffic;
     for (const Order* order : launch_.orders) {
       const bool sends = !order->input.empty();
       const Block& block = (sends ? order->input : order->output)[0];
@@ -30,25 +30,25 @@ class RelayPlanner {
     for (const auto& [peer, messages] : traffic) add_peer(peer, messages);
 
     Program& program = launch_.program;
-    program.courses = courses_.size();
+    program.peer_queues = peer_queues_.size();
     program.threads = kMaxThreads;
     launch_.spilled_body = write_body(
-        {std::as_bytes(std::span(courses_)), std::as_bytes(std::span(messages_))}, program);
+        {std::as_bytes(std::span(peer_queues_)), std::as_bytes(std::span(messages_))}, program);
     launch_.route = {Algorithm::one_shot, Protocol::simple, program.channels,
                      track_.gauge(false).slot_bytes};
     launch_.estimate = [bytes = std::move(bytes_), hardware = track_.hardware()] {
-      return estimate_relay(bytes, hardware);
+      return estimate_sendrecv(bytes, hardware);
     };
     describe_for_ferry();
   }
 
  private:
-  void copy_to_self(std::span<const Parcel> sent, std::span<const Parcel> received) {
-    if (!std::ranges::equal(sent, received, {}, &Parcel::bytes, &Parcel::bytes)) {
+  void copy_to_self(std::span<const Message> sent, std::span<const Message> received) {
+    if (!std::ranges::equal(sent, received, {}, &Message::bytes, &Message::bytes)) {
       throw Error(Error::Kind::usage,
                   "a rank's sends to itself must match its receives, in one group");
     }
-    const auto place = [](const Parcel& message) {
+    const auto place = [](const Message& message) {
       return Place{reinterpret_cast<uintptr_t>(message.address), false};
     };
     for (size_t i = 0; i < sent.size(); ++i) {
@@ -57,7 +57,7 @@ class RelayPlanner {
     }
   }
 
-  void add_peer(int peer, const std::array<std::vector<Parcel>, 2>& messages) {
+  void add_peer(int peer, const std::array<std::vector<Message>, 2>& messages) {
     const Cluster& cluster = team_.cluster();
     const bool remote = cluster.node_of(peer) != cluster.node_of(team_.rank());
     const auto [channels, slot_bytes] = track_.gauge(remote);
@@ -69,7 +69,7 @@ class RelayPlanner {
 
     for (const bool sends : {false, true}) {
       const auto first = static_cast<uint32_t>(messages_.size());
-      for (const Parcel& message : messages[sends ? 1 : 0]) {
+      for (const Message& message : messages[sends ? 1 : 0]) {
         messages_.push_back(message);
         bytes_.push_back({message.bytes, slot_bytes, channels, remote, sends});
         launch_.program.channels =
@@ -80,7 +80,7 @@ class RelayPlanner {
               .push_back({message.bytes, 0, 0, 0, 0, 0, 0});
       }
       if (messages_.size() > first)
-        courses_.push_back(
+        peer_queues_.push_back(
             {link, first, static_cast<uint32_t>(messages_.size()), slot_bytes, channels, sends});
     }
   }
@@ -88,7 +88,7 @@ class RelayPlanner {
   /// It sees only the courses that leave the node.
   void describe_for_ferry() {
     Program& program = launch_.job.program;
-    program.courses = courses_.size();
+    program.peer_queues = peer_queues_.size();
     program.channels = program.width = track_.gauge(true).channels;
     program.chunk_bytes = program.slot_bytes = track_.gauge(true).slot_bytes;
     launch_.job.tag = track_.tag(Rig::kMessages);
@@ -97,16 +97,16 @@ class RelayPlanner {
   const Track& track_;
   const Team& team_;
   Launch& launch_;
-  std::vector<Course> courses_;
-  std::vector<Parcel> messages_;
-  std::vector<RelayedBytes> bytes_;
+  std::vector<PeerQueue> peer_queues_;
+  std::vector<Message> messages_;
+  std::vector<MessageCost> bytes_;
 };
 
 }  // namespace
 
 Launch plan_messages(const Track& track, std::span<const Order* const> orders) {
   Launch launch{{orders.begin(), orders.end()}};
-  RelayPlanner(track, launch).plan();
+  SendRecvPlanner(track, launch).plan();
   return launch;
 }
 

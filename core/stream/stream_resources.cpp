@@ -46,7 +46,7 @@ Ferry& Rig::ferry(const Outlet& outlet, uint64_t occasion) {
   if (ferry_) return *ferry_;
   return ferry_.emplace(
       *process_.network, endpoint_->make_proxy(*process_.network, outlet, occasion),
-      sequencer_->mailbox(),
+      sequencer_->host_flags(),
       [this](const std::exception& error) { fail(Error(Error::Kind::remote, error.what())); });
 }
 
@@ -63,11 +63,11 @@ void Rig::abort() {
 void Rig::fail(const Error& error) {
   const std::lock_guard lock(failure_mutex_);
   if (!failure_) failure_ = error;
-  std::atomic_ref(sequencer_->mailbox().abort) = 1;
+  std::atomic_ref(sequencer_->host_flags().abort) = 1;
 }
 
 void Rig::check() const {
-  if (std::atomic_ref(sequencer_->mailbox().abort) == 0) return;
+  if (std::atomic_ref(sequencer_->host_flags().abort) == 0) return;
   const std::lock_guard lock(failure_mutex_);
   throw Error(failure_.value());
 }

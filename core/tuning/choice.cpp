@@ -12,9 +12,9 @@ using enum Algorithm;
 
 /// Of equals, the first is chosen.
 constexpr std::array kAlgorithms = {
-    one_shot,    mapped,      delegated, two_shot, doubling,       hierarchical,
-    double_tree, bruck,       gathered,  ring,     rings,          tree,
-    nvls,        nvls_mapped, nvls_tree, chain,    collnet_direct, collnet_chain};
+    one_shot,    zero_copy,      delegated, two_shot, doubling,       hierarchical,
+    double_tree, bruck,          gathered,  ring,     rings,          tree,
+    nvls,        nvls_zero_copy, nvls_tree, chain,    collnet_direct, collnet_chain};
 
 /// Beyond, a ring's plan grows long, and recursive doubling needs more connections than a tree,
 /// each of which crosses the whole network.
@@ -41,9 +41,9 @@ bool is_automatic(Algorithm algorithm, const Situation& situation) {
 }
 
 std::vector<uint32_t> chunk_limits(const Route& route) {
-  if (route.delegated()) return {Method::kAnyChunkBytes, kStreamedChunkBytes, kFloodChunkBytes};
-  if (route.zero_copy()) return {Method::kAnyChunkBytes, kStreamedChunkBytes};
-  if (route.legs > 0) return {Method::kAnyChunkBytes, kKiB};
+  if (route.delegated()) return {Method::kAnyChunkBytes, kPipelinedChunkBytes, kFloodChunkBytes};
+  if (route.zero_copy()) return {Method::kAnyChunkBytes, kPipelinedChunkBytes};
+  if (route.direct_peers > 0) return {Method::kAnyChunkBytes, kKiB};
   if (route.protocol != Protocol::simple) return {Method::kAnyChunkBytes};
   return {Method::kAnyChunkBytes, 32 * kKiB};
 }

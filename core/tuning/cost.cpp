@@ -37,10 +37,10 @@ struct ChunkCosts {
 };
 constexpr ChunkCosts kChunk[kProtocols] = {
     {1.9, 0.0131, 9.7e4, 7.41e4}, {1.12, 0.311, 4.41e4, 5.43e4}, {1.19, 0.317, 4.45e4, 6.44e4}};
-constexpr ChunkCosts kStreamedChunk = {0.305, 0, 4.55e4, 5.89e4};
-constexpr ChunkCosts kSprint = {0.2, 0, 9.7e4, 7.41e4};
+constexpr ChunkCosts kPipelinedChunk = {0.305, 0, 4.55e4, 5.89e4};
+constexpr ChunkCosts kZeroCopyStatic = {0.2, 0, 9.7e4, 7.41e4};
 constexpr ChunkCosts kHandoff = {0.45, 0.311, 4.41e4, 5.43e4};
-constexpr double kBurstRate = 2.2e4;
+constexpr double kLlDirectRate = 2.2e4;
 constexpr double kShot = 1;  ///< each but the first
 
 struct MemoryCosts {
@@ -103,9 +103,9 @@ class Model {
                                             : most(&Model::block_time);
     // In a ring or a burst each step waits for the one before it, in every round. So does a full
     // FIFO whose reader is not running. Otherwise only the first chunk feels the hops.
-    const double stalls_per_round = in_lockstep() || route_.legs > 0 ? 1
-                                    : hardware_.time_sliced          ? 1.0 / kFifoSlots
-                                                                     : 0;
+    const double stalls_per_round = in_lockstep() || route_.direct_peers > 0 ? 1
+                                    : hardware_.time_sliced                  ? 1.0 / kFifoSlots
+                                                                             : 0;
     const double stalls = way_time() * stalls_per_round * (most(&Model::rounds) - 1);
     const double fill = way_time() + count_other_blocks() * longest_chunk;
     return start_time() + fill +
@@ -135,9 +135,9 @@ class Model {
                              network_.hop * Doubling::count_hops(situation_.cluster->nodes());
     double time = (situation_.on_stream ? kStreamLaunchMicroseconds : agreement) +
                   kernels_ * (kCall.per_kernel + kCall.per_block * route_.channels);
-    if (route_.legs > 0) time += kShot * (hops_.local * route_.laps - 1);
+    if (route_.direct_peers > 0) time += kShot * (hops_.local * route_.iterations - 1);
     if (route_.channels > 1 && !situation_.on_stream) time += kCall.several_blocks;
-    if (route_.legs == 0 && !route_.brigade && !route_.sprints)
+    if (route_.direct_peers == 0 && !route_.ll_ring && !route_.static_schedule)
       time += kCall.per_operand * std::ranges::max(works_, {}, &RankWork::operands).operands;
     if (route_.greets)
       return time + (route_.parts ? 2 : 1) * (kCall.greeting + local_hop(Protocol::ll));
@@ -189,7 +189,7 @@ class Model {
 
   /// The steps on a chunk's way that are not in the busiest block's own time.
   [[nodiscard]] int count_other_blocks() const {
-    if (in_lockstep() || route_.legs > 0) return 0;
+    if (in_lockstep() || route_.direct_peers > 0) return 0;
     const bool sends_and_receives =
         situation_.pattern == Pattern::allreduce || is_exchange(situation_.pattern);
     return std::max(0, hops_.local + hops_.remote - (sends_and_receives ? 1 : 0));
@@ -217,11 +217,11 @@ class Model {
     const Accesses& in = load.in;
     const Accesses& out = load.out;
     const double bytes = chunk_bytes(load);
-    if (route_.legs > 0) return bytes * (in.local + out.local) / kBurstRate;
-    const ChunkCosts& costs = route_.streams   ? kStreamedChunk
-                              : route_.sprints ? kSprint
-                              : route_.brigade ? kHandoff
-                                               : kChunk[protocol_];
+    if (route_.direct_peers > 0) return bytes * (in.local + out.local) / kLlDirectRate;
+    const ChunkCosts& costs = route_.streams           ? kPipelinedChunk
+                              : route_.static_schedule ? kZeroCopyStatic
+                              : route_.ll_ring         ? kHandoff
+                                                       : kChunk[protocol_];
     return costs.base + (in.links() + out.links() > 0 ? costs.linked : 0) +
            bytes * (in.data() / costs.load_rate + out.data() / costs.store_rate);
   }
@@ -239,7 +239,7 @@ class Model {
   }
 
   [[nodiscard]] double block_time(const RankWork& work) const {
-    if (route_.zero_copy()) return mapped_block_time(work);
+    if (route_.zero_copy()) return zero_copy_block_time(work);
     // Steps that fit on their stripe's own channels run side by side.
     const uint64_t stripe_width = std::max(1, route_.channels / route_.stripes);
     std::vector<double> stripes(route_.stripes);
@@ -253,7 +253,7 @@ class Model {
   }
 
   /// The chunks of all steps go round the blocks.
-  [[nodiscard]] double mapped_block_time(const RankWork& work) const {
+  [[nodiscard]] double zero_copy_block_time(const RankWork& work) const {
     double time = 0;
     double all = 0;
     for (const auto& [load, steps] : work.loads) {
@@ -267,7 +267,7 @@ class Model {
   [[nodiscard]] double buffer_bytes(const RankWork& work) const {
     double bytes = 0;
     for (const auto& [load, steps] : work.loads) {
-      const int accesses = load.in.own + load.in.mapped + load.out.own + load.out.mapped;
+      const int accesses = load.in.own + load.in.zero_copy + load.out.own + load.out.zero_copy;
       bytes += steps * real(load.bytes) * accesses;
     }
     return bytes;
@@ -303,8 +303,8 @@ class Model {
 
   [[nodiscard]] double link_time(const RankWork& work) const {
     if (links_.ring_rate == Links::kNoLink) return 0;
-    Traffic bytes{work.mapped.in + work.switched.in / kSwitchEfficiency,
-                  work.mapped.out + work.switched.out / kSwitchEfficiency};
+    Traffic bytes{work.zero_copy.in + work.switched.in / kSwitchEfficiency,
+                  work.zero_copy.out + work.switched.out / kSwitchEfficiency};
     for (const auto& [load, steps] : work.loads) {
       bytes.in += steps * real(load.bytes) * load.in.local * kWireBytes[protocol_];
       bytes.out += steps * real(load.bytes) * load.out.local * kWireBytes[protocol_];
@@ -360,14 +360,14 @@ double estimate(const Route& route, const Situation& situation, std::span<const 
   return Model(route, situation, works).time();
 }
 
-double estimate_relay(std::span<const RelayedBytes> messages, const Hardware& hardware) {
+double estimate_sendrecv(std::span<const MessageCost> messages, const Hardware& hardware) {
   const Links& links = hardware.links;
   const ChunkCosts& costs = kChunk[static_cast<int>(Protocol::simple)];
   const NetworkCosts& network = links.nic_rate > 0 ? kRdma : kTcp;
   double block = 0;
   double hop = 0;
   double wires[2][2] = {};
-  for (const RelayedBytes& message : messages) {
+  for (const MessageCost& message : messages) {
     const double bytes = real(message.bytes);
     const double chunks = real(ceil_div(message.bytes, message.slot_bytes));
     block += std::ceil(chunks / message.channels) *

@@ -14,7 +14,7 @@ inline constexpr double kStreamLaunchMicroseconds = 3;
 double estimate(const Route& route, const Situation& situation, std::span<const RankWork> works);
 
 /// One of a relay's messages, and how its course cuts it.
-struct RelayedBytes {
+struct MessageCost {
   uint64_t bytes;
   uint32_t slot_bytes;
   int channels;
@@ -23,6 +23,6 @@ struct RelayedBytes {
 };
 
 /// The same for a relay, as far as this rank can tell.
-double estimate_relay(std::span<const RelayedBytes> messages, const Hardware& hardware);
+double estimate_sendrecv(std::span<const MessageCost> messages, const Hardware& hardware);
 
 }  // namespace gpucoll

@@ -14,9 +14,9 @@ constexpr uint64_t kLargestSlotBytes = 256 * kKiB;
 /// A multiple of every element size, of a cache line, and of the 240 bytes in two LL128 lines.
 constexpr uint64_t kLl128Granule = 1920;
 /// Of a burst or a brigade. Beyond, the executor's other protocols are quicker.
-constexpr uint64_t kMostLaps = 8;
+constexpr uint64_t kMostIterations = 8;
 /// For each block. Beyond, what a sprint saves is lost in its time.
-constexpr uint64_t kLongestSprintBytes = 256 * kKiB;
+constexpr uint64_t kMaxStaticChunkBytes = 256 * kKiB;
 /// On a GPU. More keep its memory busy by themselves, and would push the slots out of L2.
 constexpr int kMostPrefetchingBlocks = 64;
 
@@ -33,7 +33,7 @@ class NodeLayout {
   [[nodiscard]] bool works() const {
     const bool simple = method_.protocol == Protocol::simple;
     if (ranks_ == 1) return method_.algorithm == Algorithm::one_shot && simple;
-    if (method_.algorithm == Algorithm::nvls_mapped) return situation_.bound;
+    if (method_.algorithm == Algorithm::nvls_zero_copy) return situation_.bound;
     if (route_.zero_copy()) {
       return situation_.mappable && simple &&
              (route_.delegated() ? hardware_.sharers > 1 && !situation_.on_stream
@@ -48,9 +48,9 @@ class NodeLayout {
       spread(situation_.largest_block_bytes, whole_gpu(), Method::kAnyChunkBytes);
     } else if (route_.zero_copy()) {
       on_mapped_buffers();
-      route_.sprints = !route_.greets && !route_.parts && !route_.streams && !route_.multicasts() &&
-                       !situation_.refined && !chained() &&
-                       route_.chunk_bytes <= kLongestSprintBytes;
+      route_.static_schedule = !route_.greets && !route_.parts && !route_.streams &&
+                               !route_.multicasts() && !situation_.wide_accumulate && !chained() &&
+                               route_.chunk_bytes <= kMaxStaticChunkBytes;
     } else if (route_.multicasts()) {
       through_window();
     } else {
@@ -81,15 +81,17 @@ class NodeLayout {
 
   void over_fifos() {
     const int flagged_channels = std::min(channels_, hardware_.flagged_channels);
-    if (fit_burst(flagged_channels)) return;
+    if (fit_ll_direct(flagged_channels)) return;
     route_.stripes = count_stripes(route_.algorithm, situation_.pattern, ranks_);
     if (route_.protocol != Protocol::simple) {
       const bool ll = route_.protocol == Protocol::ll;
       spread(step_bytes(), flagged_channels, ll ? kLlChunkBytes : kLl128ChunkBytes);
-      const uint64_t laps = ceil_div(step_bytes(), uint64_t{route_.chunk_bytes} * route_.channels);
-      route_.brigade = ll && route_.algorithm == Algorithm::ring && !situation_.refined &&
-                       2 * ranks_ - 1 <= static_cast<int>(Line::kMostHandoffs) && laps <= kMostLaps;
-      if (route_.brigade) route_.laps = static_cast<int>(laps);
+      const uint64_t iterations =
+          ceil_div(step_bytes(), uint64_t{route_.chunk_bytes} * route_.channels);
+      route_.ll_ring = ll && route_.algorithm == Algorithm::ring && !situation_.wide_accumulate &&
+                       2 * ranks_ - 1 <= static_cast<int>(RingWork::kMaxSteps) &&
+                       iterations <= kMostIterations;
+      if (route_.ll_ring) route_.iterations = static_cast<int>(iterations);
       return;
     }
     // Simple's slots are divided anew for each call, so the receiver must have left its last one.
@@ -109,7 +111,7 @@ class NodeLayout {
   }
 
   /// Cuts a direct plan to fit a burst, if a few chunks on each channel hold it.
-  bool fit_burst(int most_channels) {
+  bool fit_ll_direct(int most_channels) {
     constexpr uint64_t kWarpBytes = 32 * sizeof(Pack);
     const uint64_t bytes = step_bytes();
     const bool direct =
@@ -118,19 +120,19 @@ class NodeLayout {
         std::min<uint64_t>(ranks_ > 8 ? kKiB : kSmallestChunkBytes, method_.most_chunk_bytes);
     const uint64_t least = std::max(kWarpBytes, std::min(bytes, roomy));
     const uint64_t room =
-        std::bit_floor(std::min<uint64_t>(kLlChunkBytes, kBurstPacks * sizeof(Pack) / ranks_));
+        std::bit_floor(std::min<uint64_t>(kLlChunkBytes, kLlDirectPacks * sizeof(Pack) / ranks_));
     const uint64_t chunk =
         std::min(room, std::bit_ceil(std::max(least, ceil_div(bytes, most_channels))));
     const uint64_t chunks = std::max<uint64_t>(1, ceil_div(bytes, chunk));
-    const uint64_t laps = ceil_div(chunks, most_channels);
-    if (!direct || route_.protocol != Protocol::ll || ranks_ > kMaxLegs ||
-        situation_.limits.least_channels > 1 || laps > kMostLaps) {
+    const uint64_t iterations = ceil_div(chunks, most_channels);
+    if (!direct || route_.protocol != Protocol::ll || ranks_ > kMaxDirectRanks ||
+        situation_.limits.least_channels > 1 || iterations > kMostIterations) {
       return false;
     }
-    route_.legs = ranks_;
+    route_.direct_peers = ranks_;
     route_.chunk_bytes = chunk;
-    route_.laps = static_cast<int>(laps);
-    route_.channels = static_cast<int>(ceil_div(chunks, laps));
+    route_.iterations = static_cast<int>(iterations);
+    route_.channels = static_cast<int>(ceil_div(chunks, iterations));
     return true;
   }
 
@@ -147,7 +149,7 @@ class NodeLayout {
       const bool any_grid = whole_gpu() == hardware_.gpu_channels && limits.most_channels == 0 &&
                             limits.cluster_size <= 1;
       route_.floods = route_.streams && method_.most_chunk_bytes <= kFloodChunkBytes && any_grid &&
-                      !situation_.refined;
+                      !situation_.wide_accumulate;
       return;
     }
     // Kernels that do not wait for each other need not be resident together.
@@ -156,7 +158,7 @@ class NodeLayout {
     route_.parts = situation_.on_stream;
     const bool beside_root = pattern == Pattern::bcast || pattern == Pattern::reduce;
     const int workers = ranks_ - (beside_root && ranks_ > 2 ? 1 : 0);
-    if (sliced) bytes = round_up(ceil_div(bytes, workers), kMappedGranule);
+    if (sliced) bytes = round_up(ceil_div(bytes, workers), kZeroCopyGranule);
     side_by_side(bytes, std::clamp(situation_.like_blocks, 1, channels / 4 + 1), channels);
     stream(channels);
   }
@@ -170,12 +172,12 @@ class NodeLayout {
 
   /// Has the conveyor do the work, if the method's chunks are shorter than a block's share.
   void stream(int channels) {
-    if (chained() || !situation_.suits_conveyor || route_.multicasts() ||
-        std::max(method_.most_chunk_bytes, kStreamedChunkBytes) >= route_.chunk_bytes)
+    if (chained() || !situation_.suits_pipeline || route_.multicasts() ||
+        std::max(method_.most_chunk_bytes, kPipelinedChunkBytes) >= route_.chunk_bytes)
       return;
     route_.streams = true;
     route_.channels = channels;
-    route_.chunk_bytes = kStreamedChunkBytes;
+    route_.chunk_bytes = kPipelinedChunkBytes;
   }
 
   /// Spreads `bytes` over as many channels as have enough to do, in chunks of equal size.

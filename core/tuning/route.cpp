@@ -24,13 +24,13 @@ Naming naming(Algorithm algorithm) {
       return {GPUCOLL_ALGORITHM_DIRECT, ", one-shot", GPUCOLL_ALGORITHM_ONE_SHOT};
     case Algorithm::two_shot:
       return {GPUCOLL_ALGORITHM_DIRECT, ", two-shot", GPUCOLL_ALGORITHM_TWO_SHOT};
-    case Algorithm::mapped:
+    case Algorithm::zero_copy:
       return {GPUCOLL_ALGORITHM_DIRECT, ", zero-copy", GPUCOLL_ALGORITHM_ZERO_COPY};
     case Algorithm::delegated:
       return {GPUCOLL_ALGORITHM_DIRECT, ", zero-copy, one kernel per GPU",
               GPUCOLL_ALGORITHM_DELEGATED};
     case Algorithm::nvls: return {GPUCOLL_ALGORITHM_NVLS};
-    case Algorithm::nvls_mapped: return {GPUCOLL_ALGORITHM_NVLS, ", zero-copy"};
+    case Algorithm::nvls_zero_copy: return {GPUCOLL_ALGORITHM_NVLS, ", zero-copy"};
     case Algorithm::chain: return {GPUCOLL_ALGORITHM_RING, ", in rank order"};
     case Algorithm::nvls_tree: return {GPUCOLL_ALGORITHM_NVLS_TREE};
     case Algorithm::hierarchical: return {GPUCOLL_ALGORITHM_HIERARCHICAL};
@@ -107,8 +107,9 @@ std::string Route::name() const {
 
 std::string Route::describe() const {
   return text(name(), naming(algorithm).detail, bands > 1 ? text(", ", bands, " side by side") : "",
-              legs > 0 ? ", burst" : "", brigade ? ", brigade" : "", sprints ? ", sprint" : "",
-              laps > 1 ? text(" of ", laps, " laps") : "",
+              direct_peers > 0 ? ", burst" : "", ll_ring ? ", brigade" : "",
+              static_schedule ? ", sprint" : "",
+              iterations > 1 ? text(" of ", iterations, " laps") : "",
               floods    ? ", flooded"
               : streams ? ", streamed"
                         : "",

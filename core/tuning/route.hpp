@@ -27,18 +27,18 @@ struct Route {
   /// Each kernel waits until its partners' have started. Zero-copy ranks that do not greet must
   /// have their buffers ready before they vote.
   bool greets = false;
-  bool streams = false;  ///< on the `Conveyor`
+  bool streams = false;  ///< on the `PipelinedZeroCopy`
   bool floods = false;   ///< and its longest steps on `flood`
   int stripes = 1;
   int bands = 1;  ///< if several, each stripe keeps to channels of its own
   bool spans_nodes = false;
-  int legs = 0;        ///< the number of ranks, if the chunks are cut to fit a burst
-  bool parts = false;  ///< each kernel also waits until its partners' have finished
+  int direct_peers = 0;  ///< the number of ranks, if the chunks are cut to fit a burst
+  bool parts = false;    ///< each kernel also waits until its partners' have finished
   int cluster_size = 1;
-  bool brigade = false;     ///< a ring's steps have a few LL chunks for each channel
-  bool sprints = false;     ///< a short zero-copy plan waits for no peer
-  bool prefetches = false;  ///< blocks fetch their input while they wait for a FIFO
-  int laps = 1;             ///< of a burst or a brigade
+  bool ll_ring = false;          ///< a ring's steps have a few LL chunks for each channel
+  bool static_schedule = false;  ///< a short zero-copy plan waits for no peer
+  bool prefetches = false;       ///< blocks fetch their input while they wait for a FIFO
+  int iterations = 1;            ///< of a burst or a brigade
 
   friend bool operator==(const Route&, const Route&) = default;
 

@@ -9,8 +9,8 @@ void Situation::obey(const gpucoll_settings& settings, Reducer reducer, Scaling 
   // Integers have no exact partial means, so one step must have their whole sum.
   in_rank_order = reduces_across_ranks(pattern) &&
                   (floats ? settings.reproducible != 0 : scaling == Scaling::average);
-  refined = Reduction{reducer, scaling}.is_refined();
-  suits_conveyor = !reducer.widens() || reducer.element_bytes() > 1;
+  wide_accumulate = Reduction{reducer, scaling}.needs_wide_accumulate();
+  suits_pipeline = !reducer.widens() || reducer.element_bytes() > 1;
   suits_switch = reducer == Reducer{} || in_switch(reducer) != Reducer{};
   // Another component has no rule for NaN in MINLOC and MAXLOC.
   suits_collnet = reducer.element < GPUCOLL_PAIR_F32_I32 || reducer == Reducer{};

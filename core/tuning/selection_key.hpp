@@ -89,11 +89,11 @@ struct Situation {
   bool blocking = true;
   /// It has no reduction, or one that a switch can do.
   bool suits_switch = true;
-  bool bound = false;          ///< its buffers are bound to the switch
-  bool in_rank_order = false;  ///< it must take an algorithm that `keeps_rank_order`
-  bool refined = false;        ///< it scales or widens
-  bool on_stream = false;      ///< no host watches its kernels, so each must meet its peers' itself
-  bool suits_conveyor = true;
+  bool bound = false;            ///< its buffers are bound to the switch
+  bool in_rank_order = false;    ///< it must take an algorithm that `keeps_rank_order`
+  bool wide_accumulate = false;  ///< it scales or widens
+  bool on_stream = false;  ///< no host watches its kernels, so each must meet its peers' itself
+  bool suits_pipeline = true;
   bool suits_collnet = true;
   Limits limits{};
 

@@ -73,7 +73,7 @@ Accesses count(std::span<const Operand> operands, const Task& task) {
     } else if (operand.is_switched()) {
       ++accesses.switched;
     } else {
-      ++(operand.rank == task.rank ? accesses.own : accesses.mapped);
+      ++(operand.rank == task.rank ? accesses.own : accesses.zero_copy);
     }
   }
   return accesses;
@@ -103,8 +103,8 @@ void add_traffic(const Plan& plan, const Task& task, RankWork& own, std::span<Ra
   const auto add = [&](const Operand& operand, double bytes, double Traffic::*here,
                        double Traffic::*there) {
     if (operand.is_buffer() && operand.rank != task.rank) {
-      own.mapped.*here += bytes;
-      all[operand.rank].mapped.*there += bytes;
+      own.zero_copy.*here += bytes;
+      all[operand.rank].zero_copy.*there += bytes;
     } else if (operand.is_switched()) {
       own.switched.*here += bytes;
       for (const int member : task.locals())

@@ -7,16 +7,16 @@ namespace gpucoll {
 
 /// A step's sources, or its destinations.
 struct Accesses {
-  int own = 0;     ///< this rank's buffers and window
-  int mapped = 0;  ///< peers' buffers
-  int local = 0;   ///< FIFOs within the node
-  int remote = 0;  ///< FIFOs between nodes
+  int own = 0;        ///< this rank's buffers and window
+  int zero_copy = 0;  ///< peers' buffers
+  int local = 0;      ///< FIFOs within the node
+  int remote = 0;     ///< FIFOs between nodes
   int switched = 0;
   int signals = 0;
 
   friend bool operator==(const Accesses&, const Accesses&) = default;
 
-  [[nodiscard]] int data() const { return own + mapped + local + remote + switched; }
+  [[nodiscard]] int data() const { return own + zero_copy + local + remote + switched; }
   [[nodiscard]] int links() const { return local + remote + signals; }
 };
 
@@ -41,7 +41,7 @@ struct RankWork {
   int local_peers = 0;                      ///< that it sends to
   int operands = 0;
   // Its own accesses, and those of others to its memory.
-  Traffic mapped;
+  Traffic zero_copy;
   Traffic switched;
 };
 

@@ -31,26 +31,26 @@ __device__ __forceinline__ void execute(const Program& program) {
 }
 
 template <class Machine>
-__device__ __forceinline__ void burst(const Program& program) {
-  __shared__ BurstState state;
+__device__ __forceinline__ void ll_direct(const Program& program) {
+  __shared__ LlDirectState state;
   Machine machine;
-  run_burst<Machine, kBurstPacks>(machine, program, state);
+  run_ll_direct<Machine, kLlDirectPacks>(machine, program, state);
 }
 
-__device__ __forceinline__ void brigade(const Program& program) {
+__device__ __forceinline__ void ll_ring(const Program& program) {
   CudaMachine machine;
-  Brigade<CudaMachine>(machine, program).run();
+  LlRing<CudaMachine>(machine, program).run();
 }
 
-__device__ __forceinline__ void sprint(const Program& program) {
+__device__ __forceinline__ void zero_copy_static(const Program& program) {
   CudaMachine machine;
-  sprint(machine, program);
+  zero_copy_static(machine, program);
 }
 
-__device__ __forceinline__ void relay(const Program& program) {
-  __shared__ RelayState state;
+__device__ __forceinline__ void sendrecv(const Program& program) {
+  __shared__ SendRecvState state;
   CudaMachine machine;
-  Relay<CudaMachine>(machine, program, state).run();
+  SendRecv<CudaMachine>(machine, program, state).run();
 }
 
 #define GPUCOLL_KERNEL(name, threads, ...)                                                      \
@@ -64,27 +64,28 @@ extern "C" {
 GPUCOLL_KERNEL(gpucoll_simple, kMaxThreads, execute<CudaMachine, Simple>)
 GPUCOLL_KERNEL(gpucoll_ll, kMaxThreads, execute<CudaMachine, Ll>)
 GPUCOLL_KERNEL(gpucoll_ll128, kMaxThreads, execute<CudaMachine, Ll128>)
-GPUCOLL_KERNEL(gpucoll_burst, kBurstPacks, burst<CudaMachine>)
-GPUCOLL_KERNEL(gpucoll_refined_simple, kMaxThreads, execute<RefiningMachine, Simple>)
-GPUCOLL_KERNEL(gpucoll_refined_ll, kMaxThreads, execute<RefiningMachine, Ll>)
-GPUCOLL_KERNEL(gpucoll_refined_ll128, kMaxThreads, execute<RefiningMachine, Ll128>)
-GPUCOLL_KERNEL(gpucoll_refined_burst, kBurstPacks, burst<RefiningMachine>)
+GPUCOLL_KERNEL(gpucoll_ll_direct, kLlDirectPacks, ll_direct<CudaMachine>)
+GPUCOLL_KERNEL(gpucoll_wide_simple, kMaxThreads, execute<WideAccumulateMachine, Simple>)
+GPUCOLL_KERNEL(gpucoll_wide_ll, kMaxThreads, execute<WideAccumulateMachine, Ll>)
+GPUCOLL_KERNEL(gpucoll_wide_ll128, kMaxThreads, execute<WideAccumulateMachine, Ll128>)
+GPUCOLL_KERNEL(gpucoll_wide_ll_direct, kLlDirectPacks, ll_direct<WideAccumulateMachine>)
 GPUCOLL_KERNEL(gpucoll_mean_simple, kMaxThreads, execute<AveragingMachine, Simple>)
 GPUCOLL_KERNEL(gpucoll_mean_ll, kMaxThreads, execute<AveragingMachine, Ll>)
 GPUCOLL_KERNEL(gpucoll_mean_ll128, kMaxThreads, execute<AveragingMachine, Ll128>)
-GPUCOLL_KERNEL(gpucoll_mean_burst, kBurstPacks, burst<AveragingMachine>)
-GPUCOLL_KERNEL(gpucoll_brigade, kMaxThreads, brigade)
-GPUCOLL_KERNEL(gpucoll_sprint, kMaxThreads, sprint)
-GPUCOLL_KERNEL(gpucoll_relay, kMaxThreads, relay)
-GPUCOLL_KERNEL(gpucoll_nvls, kMaxThreads, execute<MultimemMachine<RefiningMachine>, Multicast>)
+GPUCOLL_KERNEL(gpucoll_mean_ll_direct, kLlDirectPacks, ll_direct<AveragingMachine>)
+GPUCOLL_KERNEL(gpucoll_ll_ring, kMaxThreads, ll_ring)
+GPUCOLL_KERNEL(gpucoll_zero_copy_static, kMaxThreads, zero_copy_static)
+GPUCOLL_KERNEL(gpucoll_sendrecv, kMaxThreads, sendrecv)
+GPUCOLL_KERNEL(gpucoll_nvls, kMaxThreads,
+               execute<MultimemMachine<WideAccumulateMachine>, Multicast>)
 GPUCOLL_KERNEL(gpucoll_mean_nvls, kMaxThreads,
                execute<MultimemMachine<AveragingMachine>, Multicast>)
 
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    gpucoll_standby(const __grid_constant__ Vigil vigil) {
-  __shared__ StandbyState state;
+    gpucoll_standby(const __grid_constant__ PersistentArgs args) {
+  __shared__ PersistentState state;
   CudaMachine machine;
-  Standby<CudaMachine>(machine, vigil, state).run();
+  PersistentKernel<CudaMachine>(machine, args, state).run();
 }
 
 // Few enough registers to fill a multiprocessor. These GPUs' hold 2,048 threads.
@@ -112,14 +113,15 @@ __global__ void __launch_bounds__(TransferBatch::kThreads, 4)
   copy(machine, batch.transfers[blockIdx.y], state);
 }
 
-__global__ void gpucoll_deposit(const __grid_constant__ Deposit deposit) {
-  deposit.to[threadIdx.x] = deposit.packs[threadIdx.x];
+__global__ void gpucoll_upload_args(const __grid_constant__ UploadArgs upload_args) {
+  upload_args.to[threadIdx.x] = upload_args.packs[threadIdx.x];
 }
 
-__global__ void gpucoll_summon(Mailbox* mailbox, uint32_t job) {
+__global__ void gpucoll_signal_proxy(HostFlags* host_flags, uint32_t job) {
   const CudaMachine machine;
-  machine.report(&mailbox->summons, job);
-  while (machine.load_signal(&mailbox->summons) != 0 && machine.load_signal(&mailbox->abort) == 0) {
+  machine.report(&host_flags->proxy_job, job);
+  while (machine.load_signal(&host_flags->proxy_job) != 0 &&
+         machine.load_signal(&host_flags->abort) == 0) {
   }
 }
 

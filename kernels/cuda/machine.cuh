@@ -162,7 +162,7 @@ struct CudaMachine {
   }
 };
 
-struct RefiningMachine : CudaMachine {
+struct WideAccumulateMachine : CudaMachine {
   static constexpr bool kRefines = true;
 };
 

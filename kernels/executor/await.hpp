@@ -15,7 +15,7 @@ class Patience {
     if (deadline_ == 0) deadline_ = now + program.patience_ns;
     if (now <= deadline_) return true;
     deadline_ = 0;
-    return program.unattended && machine.load_signal(&program.mailbox->abort) == 0;
+    return program.unattended && machine.load_signal(&program.host_flags->abort) == 0;
   }
 
  private:
@@ -36,21 +36,22 @@ GPUCOLL_INLINE bool await(Machine& machine, const Program& program, Condition ho
 /// write there, a hundred of them would take 4 us.
 template <class Machine>
 GPUCOLL_INLINE void leave(Machine& machine, const Program& program, const Cursor& cursor) {
-  if (program.unattended && program.streamed == 0) return;
+  if (program.unattended && program.pipelined == 0) return;
   machine.barrier();
   if (machine.thread() != 0) return;
-  Ledger& ledger = *program.ledger;
-  ledger.cursors[machine.block()] = cursor;
+  LaunchState& launch_state = *program.launch_state;
+  launch_state.cursors[machine.block()] = cursor;
   machine.flush(program.flush_system);
-  uint32_t left = cursor.phase == Cursor::Phase::done ? 1 : 1 + Ledger::kYielded;
+  uint32_t left = cursor.phase == Cursor::Phase::done ? 1 : 1 + LaunchState::kYielded;
   if (machine.blocks() > 1) {
-    left += machine.fetch_add(&ledger.left, left);
-    if (left % Ledger::kYielded != machine.blocks()) return;
-    ledger.left = 0;
+    left += machine.fetch_add(&launch_state.left, left);
+    if (left % LaunchState::kYielded != machine.blocks()) return;
+    launch_state.left = 0;
   }
-  if (program.streamed > 0 && left < Ledger::kYielded) ledger.claimed = 0;
+  if (program.pipelined > 0 && left < LaunchState::kYielded) launch_state.claimed = 0;
   if (program.unattended) return;
-  machine.report(&program.mailbox->status, program.launch * 2 + (left < Ledger::kYielded ? 1 : 0));
+  machine.report(&program.host_flags->status,
+                 program.launch * 2 + (left < LaunchState::kYielded ? 1 : 0));
 }
 
 }  // namespace gpucoll

@@ -12,7 +12,7 @@ namespace gpucoll {
 
 union SharedMemory {
   BlockState executor;
-  BurstState burst;
+  LlDirectState ll_direct;
 };
 
 /// Gives a form of program a function of its own. Inlined, all forms share one allocation of
@@ -25,9 +25,10 @@ GPUCOLL_OUTLINE void apart(Run run) {
 /// For any program that neither relays nor multicasts.
 template <class Machine>
 GPUCOLL_INLINE void dispatch(Machine& machine, const Program& program, SharedMemory& shared) {
-  if (program.legs > 0) return apart([&] { run_burst(machine, program, shared.burst); });
-  if (program.sprints) return apart([&] { sprint(machine, program); });
-  if (program.handoffs > 0) return apart([&] { Brigade<Machine>(machine, program).run(); });
+  if (program.direct_peers > 0)
+    return apart([&] { run_ll_direct(machine, program, shared.ll_direct); });
+  if (program.static_schedule) return apart([&] { zero_copy_static(machine, program); });
+  if (program.ring_steps > 0) return apart([&] { LlRing<Machine>(machine, program).run(); });
   BlockState& state = shared.executor;
   switch (program.protocol) {
     case Protocol::simple:

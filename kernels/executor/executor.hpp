@@ -39,9 +39,9 @@ class Executor {
     const Pack* given = program_.spilled_body ? program_.spilled_body : program_.body;
     if (streams() && program_.greets && !program_.flush_system) {
       find_parts(given);
-      conveyor().prefetch();
+      pipeline().prefetch();
     }
-    Cursor cursor = program_.resume ? program_.ledger->cursors[channel_] : Cursor{};
+    Cursor cursor = program_.resume ? program_.launch_state->cursors[channel_] : Cursor{};
     load_state(given);
     if (!program_.gated || pass_gate()) advance(cursor);
     save_state(cursor);
@@ -68,7 +68,7 @@ class Executor {
          ++cursor.step) {
       if (!run_chunk(steps_[cursor.step], offset)) return;
     }
-    if (streams() && cursor.phase == Phase::steps) conveyor().run();
+    if (streams() && cursor.phase == Phase::steps) pipeline().run();
     if (program_.parts && cursor.phase == Phase::steps) {
       bid_farewell();
       cursor.phase = Phase::await_farewell;
@@ -77,16 +77,16 @@ class Executor {
     cursor.phase = Phase::done;
   }
 
-  [[nodiscard]] GPUCOLL_INLINE bool streams() const { return kMayStream && program_.streamed > 0; }
-  GPUCOLL_INLINE Conveyor<Machine> conveyor() {
+  [[nodiscard]] GPUCOLL_INLINE bool streams() const { return kMayStream && program_.pipelined > 0; }
+  GPUCOLL_INLINE PipelinedZeroCopy<Machine> pipeline() {
     return {machine_, program_, steps_, operands_, state_.claims};
   }
 
   /// Moves on to the next step that has a chunk for this channel, if there is one.
   GPUCOLL_INLINE bool find_next(Cursor& cursor, uint64_t& offset) const {
-    for (; cursor.lap < program_.rounds; ++cursor.lap, cursor.step = 0) {
-      for (; cursor.step < program_.steps - program_.streamed; ++cursor.step) {
-        offset = chunk_offset(program_, steps_[cursor.step], channel_, cursor.lap);
+    for (; cursor.iteration < program_.rounds; ++cursor.iteration, cursor.step = 0) {
+      for (; cursor.step < program_.steps - program_.pipelined; ++cursor.step) {
+        offset = chunk_offset(program_, steps_[cursor.step], channel_, cursor.iteration);
         if (offset < steps_[cursor.step].bytes) return true;
       }
     }
@@ -124,7 +124,7 @@ class Executor {
                       count,
                       bytes,
                       formula,
-                      &program_.mailbox->abort,
+                      &program_.host_flags->abort,
                       operands,
                       program_.window,
                       window_slots_bytes()};
@@ -204,7 +204,7 @@ class Executor {
   GPUCOLL_INLINE bool pass_gate() {
     uint32_t gate = 0;
     const auto decided = [&] {
-      return (gate = machine_.load_signal(&program_.mailbox->gate)) / 2 == program_.launch;
+      return (gate = machine_.load_signal(&program_.host_flags->gate)) / 2 == program_.launch;
     };
     return machine_.all(machine_.thread() != 0 ||
                         (await(machine_, program_, decided) && gate % 2 == 1));
@@ -264,7 +264,7 @@ class Executor {
       }
     }
     if (Wire::kMulticasts && machine_.thread() == 0) {
-      state_.turns = program_.resume ? program_.ledger->turns[channel_] : WindowTurns{};
+      state_.turns = program_.resume ? program_.launch_state->turns[channel_] : WindowTurns{};
     }
     find_parts(program_.spilled_body ? given : state_.body);
     machine_.barrier();
@@ -284,7 +284,7 @@ class Executor {
       end.meetings = state_.tally[i].meetings;
     }
     if (Wire::kMulticasts && machine_.thread() == 0)
-      program_.ledger->turns[channel_] = state_.turns;
+      program_.launch_state->turns[channel_] = state_.turns;
     leave(machine_, program_, cursor);
   }
 

@@ -1,10 +1,11 @@
 // Runs a small direct plan over LL. It speaks the same protocol as the executor, and each rank may
-// use either, except in a two-shot plan of several laps, whose chunks it sends in another order.
+// use either, except in a two-shot plan of several iterations, whose chunks it sends in another
+// order.
 //
 // A lone warp takes microseconds to walk through steps and operands. Here every peer has threads of
-// its own, each of which sends one pack a lap and waits for one. In a two-shot plan it then does
-// the same with the sum. Nothing is committed until all have arrived, and sending a ticket twice
-// does no harm, so a block that gives up simply starts the lap over.
+// its own, each of which sends one pack a iteration and waits for one. In a two-shot plan it then
+// does the same with the sum. Nothing is committed until all have arrived, and sending a ticket
+// twice does no harm, so a block that gives up simply starts the iteration over.
 #pragma once
 
 #include "kernels/executor/await.hpp"
@@ -13,41 +14,42 @@
 namespace gpucoll {
 
 /// A block's shared memory: what has arrived in each shot, by leg and frame.
-struct BurstState {
-  Pack arrived[2][kBurstPacks];
+struct LlDirectState {
+  Pack arrived[2][kLlDirectPacks];
 };
 
 template <class Machine, int kShots, uint32_t kMostThreads>
-class Burst {
+class LlDirect {
  public:
   // NOLINTNEXTLINE(*-member-init): only the lanes in use are filled in
-  GPUCOLL_INLINE Burst(Machine& machine, const Program& program, BurstState& state)
+  GPUCOLL_INLINE LlDirect(Machine& machine, const Program& program, LlDirectState& state)
       : machine_(machine),
         program_(program),
         state_(state),
         channel_(machine.block()),
         frames_(program.chunk_bytes / sizeof(Pack)),
-        legs_(program.legs) {
+        direct_peers_(program.direct_peers) {
     each_lane([&](const Lane& lane) {
-      const ChannelEnd* local = lane.leg.link.local;
-      lane.tally = lane.leg.is_own()
+      const ChannelEnd* local = lane.work.link.local;
+      lane.tally = lane.work.is_own()
                        ? Tally{}
                        : Tally{local[channel_].sent[kWire], local[channel_].received[kWire]};
     });
   }
 
   GPUCOLL_INLINE void run() {
-    const uint32_t laps = program_.rounds;
-    uint32_t lap = program_.resume ? program_.ledger->cursors[channel_].lap : 0;
-    while (lap < laps && run_lap(lap)) {
-      if (++lap < laps) machine_.barrier();
+    const uint32_t iterations = program_.rounds;
+    uint32_t iteration = program_.resume ? program_.launch_state->cursors[channel_].iteration : 0;
+    while (iteration < iterations && run_iteration(iteration)) {
+      if (++iteration < iterations) machine_.barrier();
     }
-    leave(machine_, program_, {lap == laps ? Cursor::Phase::done : Cursor::Phase::steps, lap, 0});
+    leave(machine_, program_,
+          {iteration == iterations ? Cursor::Phase::done : Cursor::Phase::steps, iteration, 0});
   }
 
  private:
   static constexpr int kWire = static_cast<int>(Protocol::ll);
-  static constexpr uint32_t kLanes = kBurstPacks / kMostThreads;
+  static constexpr uint32_t kLanes = kLlDirectPacks / kMostThreads;
 
   /// The counters of a leg's link. Each of the leg's threads keeps them, so none waits for them
   /// twice.
@@ -58,7 +60,7 @@ class Burst {
 
   /// One frame of one leg.
   struct Lane {
-    const Leg& leg;
+    const PeerWork& work;
     uint32_t frame;
     uint32_t place;  ///< among all legs' frames
     Tally& tally;
@@ -66,18 +68,18 @@ class Burst {
 
   template <class Visit>
   GPUCOLL_INLINE void each_lane(Visit visit) {
-    const auto* legs = reinterpret_cast<const Leg*>(program_.body);
+    const auto* direct_peers = reinterpret_cast<const PeerWork*>(program_.body);
     GPUCOLL_UNROLL
     for (uint32_t lane = 0; lane < kLanes; ++lane) {
       const uint32_t place = machine_.thread() + lane * machine_.threads();
-      if (place >= legs_ * frames_) return;
-      visit(Lane{legs[place >> machine_.log2(frames_)], place & (frames_ - 1), place,
+      if (place >= direct_peers_ * frames_) return;
+      visit(Lane{direct_peers[place >> machine_.log2(frames_)], place & (frames_ - 1), place,
                  tallies_[lane]});
     }
   }
 
-  GPUCOLL_INLINE bool run_lap(uint32_t lap) {
-    begin_ = (lap * machine_.blocks() + channel_) * frames_ * sizeof(Pack);
+  GPUCOLL_INLINE bool run_iteration(uint32_t iteration) {
+    begin_ = (iteration * machine_.blocks() + channel_) * frames_ * sizeof(Pack);
     if (!shoot<0>() || (kShots == 2 && !shoot<1>())) return false;
     each_lane([&](const Lane& lane) { commit(lane); });
     return true;
@@ -89,13 +91,13 @@ class Burst {
   }
 
   /// The second shot answers the first.
-  static GPUCOLL_INLINE uint32_t outgoing(const Leg& leg, int shot) {
-    return shot == 0 ? leg.sent_bytes : leg.received_bytes;
+  static GPUCOLL_INLINE uint32_t outgoing(const PeerWork& work, int shot) {
+    return shot == 0 ? work.sent_bytes : work.received_bytes;
   }
-  static GPUCOLL_INLINE uint32_t incoming(const Leg& leg, int shot) {
-    return outgoing(leg, 1 - shot);
+  static GPUCOLL_INLINE uint32_t incoming(const PeerWork& work, int shot) {
+    return outgoing(work, 1 - shot);
   }
-  /// How many chunks of that many bytes this channel has in this lap.
+  /// How many chunks of that many bytes this channel has in this iteration.
   [[nodiscard]] GPUCOLL_INLINE uint32_t chunks(uint32_t bytes) const {
     return begin_ < bytes ? 1 : 0;
   }
@@ -110,21 +112,21 @@ class Burst {
 
   template <int kShot>
   GPUCOLL_INLINE Pack payload(const Lane& lane) {
-    if (kShot == 1) return sum(lane.frame, legs_);
-    const Pack pack = load_any(machine_, lane.leg.from, offset(lane), lane.leg.sent_bytes);
+    if (kShot == 1) return sum(lane.frame, direct_peers_);
+    const Pack pack = load_any(machine_, lane.work.from, offset(lane), lane.work.sent_bytes);
     return Machine::kRefines && program_.scaled == 0
                ? scaled(program_.reducer.element, program_.scale, pack)
                : pack;
   }
 
   /// Of what the first shot has brought to a place, and to the same frame of the next legs.
-  GPUCOLL_INLINE Pack sum(uint32_t place, uint32_t legs) {
+  GPUCOLL_INLINE Pack sum(uint32_t place, uint32_t direct_peers) {
     const Formula formula{program_.reducer, program_.scaled == 0 ? kScalesNothing : program_.scaled,
                           &program_.scale};
     const auto fold = [&](auto accumulator) {
       accumulator.take(formula, 0, state_.arrived[0][place]);
       GPUCOLL_NO_UNROLL
-      for (uint32_t later = 1; later < legs; ++later)
+      for (uint32_t later = 1; later < direct_peers; ++later)
         accumulator.take(formula, later, state_.arrived[0][place + later * frames_]);
       return accumulator.result(formula);
     };
@@ -134,28 +136,31 @@ class Burst {
                               [&]<class T>(T* /*type*/) { return fold(Mean<T>()); });
       }
     }
-    return Machine::kRefines && formula.is_refined(legs) ? fold(Refined()) : fold(Pairwise());
+    return Machine::kRefines && formula.needs_wide_accumulate(direct_peers) ? fold(WideAccumulate())
+                                                                            : fold(Pairwise());
   }
 
   template <int kShot>
   GPUCOLL_INLINE bool send(const Lane& lane) {
-    const Leg& leg = lane.leg;
-    if (chunks(outgoing(leg, kShot)) == 0) return true;
-    const auto freed = [&] { return machine_.load_credit(&leg.link.local[channel_].freed[kWire]); };
-    const uint64_t known_freed = leg.is_own() ? 0 : freed();
+    const PeerWork& work = lane.work;
+    if (chunks(outgoing(work, kShot)) == 0) return true;
+    const auto freed = [&] {
+      return machine_.load_credit(&work.link.local[channel_].freed[kWire]);
+    };
+    const uint64_t known_freed = work.is_own() ? 0 : freed();
     const Pack packs[] = {payload<kShot>(lane)};
-    if (leg.is_own()) {
+    if (work.is_own()) {
       state_.arrived[kShot][lane.place] = packs[0];
       return true;
     }
-    const uint64_t ticket = lane.tally.sent + 1 + kShot * chunks(outgoing(leg, 0));
+    const uint64_t ticket = lane.tally.sent + 1 + kShot * chunks(outgoing(work, 0));
     if (ticket > known_freed + kFifoSlots &&
         !await(machine_, program_, [&] { return ticket <= freed() + kFifoSlots; })) {
       return false;
     }
-    std::byte* to = LlFormat::slot(leg.link.outbound, channel_, ticket);
+    std::byte* to = LlFormat::slot(work.link.outbound, channel_, ticket);
     const bool scrubs = LlFormat::scrubs(machine_, ticket);
-    if (offset(lane) < outgoing(leg, kShot) || scrubs)
+    if (offset(lane) < outgoing(work, kShot) || scrubs)
       LlFormat::send(machine_, to, lane.frame, ticket, packs);
     if (scrubs) LlFormat::blank(machine_, to, ticket, frames_ + lane.frame, frames_);
     return true;
@@ -163,48 +168,48 @@ class Burst {
 
   template <int kShot>
   GPUCOLL_INLINE bool receive(const Lane& lane) {
-    const Leg& leg = lane.leg;
-    if (leg.is_own() || offset(lane) >= incoming(leg, kShot)) return true;
-    const uint64_t ticket = lane.tally.received + 1 + kShot * chunks(incoming(leg, 0));
-    const std::byte* from = LlFormat::slot(leg.link.inbound, channel_, ticket);
+    const PeerWork& work = lane.work;
+    if (work.is_own() || offset(lane) >= incoming(work, kShot)) return true;
+    const uint64_t ticket = lane.tally.received + 1 + kShot * chunks(incoming(work, 0));
+    const std::byte* from = LlFormat::slot(work.link.inbound, channel_, ticket);
     Pack& arrived = state_.arrived[kShot][lane.place];
     return await(machine_, program_,
                  [&] { return LlFormat::poll(machine_, from, lane.frame, ticket, arrived); });
   }
 
   GPUCOLL_INLINE void commit(const Lane& lane) {
-    const Leg& leg = lane.leg;
-    const uint32_t bytes = incoming(leg, kShots - 1);
-    if (leg.into != nullptr && offset(lane) < bytes) {
-      store_any(machine_, leg.into, offset(lane), bytes,
-                kShots == 1 ? sum(lane.place, leg.reduces) : state_.arrived[1][lane.place]);
+    const PeerWork& work = lane.work;
+    const uint32_t bytes = incoming(work, kShots - 1);
+    if (work.into != nullptr && offset(lane) < bytes) {
+      store_any(machine_, work.into, offset(lane), bytes,
+                kShots == 1 ? sum(lane.place, work.reduces) : state_.arrived[1][lane.place]);
     }
-    const uint32_t sent = chunks(leg.sent_bytes) + (kShots - 1) * chunks(leg.received_bytes);
-    const uint32_t received = kShots == 1 ? chunks(leg.received_bytes) : sent;
+    const uint32_t sent = chunks(work.sent_bytes) + (kShots - 1) * chunks(work.received_bytes);
+    const uint32_t received = kShots == 1 ? chunks(work.received_bytes) : sent;
     lane.tally.sent += sent;
     lane.tally.received += received;
     // The last frame's thread is the likeliest to have had nothing else to do.
-    if (lane.frame != frames_ - 1 || leg.is_own()) return;
-    leg.link.local[channel_].sent[kWire] = lane.tally.sent;
-    leg.link.local[channel_].received[kWire] = lane.tally.received;
+    if (lane.frame != frames_ - 1 || work.is_own()) return;
+    work.link.local[channel_].sent[kWire] = lane.tally.sent;
+    work.link.local[channel_].received[kWire] = lane.tally.received;
     if (received > 0)
-      machine_.store_credit(&leg.link.remote[channel_].freed[kWire], lane.tally.received);
+      machine_.store_credit(&work.link.remote[channel_].freed[kWire], lane.tally.received);
   }
 
   Machine& machine_;
   const Program& program_;
-  BurstState& state_;
+  LlDirectState& state_;
   const uint32_t channel_;
   const uint32_t frames_;
-  const uint32_t legs_;
-  uint32_t begin_ = 0;  ///< of this channel's chunk, in every leg of the lap
+  const uint32_t direct_peers_;
+  uint32_t begin_ = 0;  ///< of this channel's chunk, in every leg of the iteration
   Tally tallies_[kLanes];
 };
 
 template <class Machine, uint32_t kMostThreads = Machine::kMostThreads>
-GPUCOLL_INLINE void run_burst(Machine& machine, const Program& program, BurstState& state) {
-  program.two_shots ? Burst<Machine, 2, kMostThreads>(machine, program, state).run()
-                    : Burst<Machine, 1, kMostThreads>(machine, program, state).run();
+GPUCOLL_INLINE void run_ll_direct(Machine& machine, const Program& program, LlDirectState& state) {
+  program.two_shots ? LlDirect<Machine, 2, kMostThreads>(machine, program, state).run()
+                    : LlDirect<Machine, 1, kMostThreads>(machine, program, state).run();
 }
 
 }  // namespace gpucoll

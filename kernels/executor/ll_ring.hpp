@@ -12,27 +12,27 @@ namespace gpucoll {
 
 /// What a step needs is read from the program once, since after each barrier it would be read anew.
 template <class Machine>
-class Brigade {
+class LlRing {
  public:
-  GPUCOLL_INLINE Brigade(Machine& machine, const Program& program)
+  GPUCOLL_INLINE LlRing(Machine& machine, const Program& program)
       : machine_(machine),
         program_(program),
-        line_(*reinterpret_cast<const Line*>(program.body)),
+        work_(*reinterpret_cast<const RingWork*>(program.body)),
         reducer_(program.reducer),
         chunk_bytes_(program.chunk_bytes),
-        previous_(line_.previous.local + machine.block()),
-        next_(line_.next.local + machine.block()),
-        credit_(&line_.previous.remote[machine.block()].freed[kWire]),
-        inbound_(LlFormat::slot(line_.previous.inbound, machine.block(), 0)),
-        outbound_(LlFormat::slot(line_.next.outbound, machine.block(), 0)),
+        previous_(work_.previous.local + machine.block()),
+        next_(work_.next.local + machine.block()),
+        credit_(&work_.previous.remote[machine.block()].freed[kWire]),
+        inbound_(LlFormat::slot(work_.previous.inbound, machine.block(), 0)),
+        outbound_(LlFormat::slot(work_.next.outbound, machine.block(), 0)),
         received_(previous_->received[kWire]),
         sent_(next_->sent[kWire]),
         freed_(machine.load_credit(&next_->freed[kWire])) {}
 
   GPUCOLL_INLINE void run() {
-    Cursor cursor = program_.resume ? program_.ledger->cursors[machine_.block()] : Cursor{};
-    while (cursor.lap < program_.rounds && run_lap(cursor)) ++cursor.lap;
-    if (cursor.lap == program_.rounds) cursor.phase = Cursor::Phase::done;
+    Cursor cursor = program_.resume ? program_.launch_state->cursors[machine_.block()] : Cursor{};
+    while (cursor.iteration < program_.rounds && run_iteration(cursor)) ++cursor.iteration;
+    if (cursor.iteration == program_.rounds) cursor.phase = Cursor::Phase::done;
     if (keeps_books()) {
       previous_->received[kWire] = received_;
       next_->sent[kWire] = sent_;
@@ -50,17 +50,17 @@ class Brigade {
     return machine_.thread() == machine_.threads() - 1;
   }
 
-  GPUCOLL_INLINE bool run_lap(Cursor& cursor) {
-    begin_ = (cursor.lap * machine_.blocks() + machine_.block()) * chunk_bytes_;
-    for (const uint32_t steps = program_.handoffs; cursor.step < steps; ++cursor.step) {
-      if (!hand_off(line_.handoffs[cursor.step])) return false;
+  GPUCOLL_INLINE bool run_iteration(Cursor& cursor) {
+    begin_ = (cursor.iteration * machine_.blocks() + machine_.block()) * chunk_bytes_;
+    for (const uint32_t steps = program_.ring_steps; cursor.step < steps; ++cursor.step) {
+      if (!hand_off(work_.ring_steps[cursor.step])) return false;
     }
     cursor.step = 0;
     return true;
   }
 
   /// Returns false, with nothing changed, if a peer is not ready in time.
-  GPUCOLL_INLINE bool hand_off(const Handoff step) {
+  GPUCOLL_INLINE bool hand_off(const RingStep step) {
     if (begin_ >= step.bytes) return true;
     const uint32_t left = step.bytes - begin_;
     const uint32_t frames = LlFormat::frames(left < chunk_bytes_ ? left : chunk_bytes_);
@@ -93,7 +93,7 @@ class Brigade {
            });
   }
 
-  GPUCOLL_INLINE bool take(const Handoff& step, uint32_t frame, Pack& result) {
+  GPUCOLL_INLINE bool take(const RingStep& step, uint32_t frame, Pack& result) {
     result =
         step.from != nullptr ? load_any(machine_, step.from, offset(frame), step.bytes) : Pack{};
     if (!step.receives) return true;
@@ -111,10 +111,10 @@ class Brigade {
 
   Machine& machine_;
   const Program& program_;
-  const Line& line_;
+  const RingWork& work_;
   const Reducer reducer_;
   const uint32_t chunk_bytes_;
-  uint32_t begin_ = 0;  ///< of this channel's chunk, in every step of the lap
+  uint32_t begin_ = 0;  ///< of this channel's chunk, in every step of the iteration
   ChannelEnd* previous_;
   ChannelEnd* next_;
   uint64_t* credit_;

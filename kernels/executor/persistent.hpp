@@ -10,20 +10,21 @@
 namespace gpucoll {
 
 /// A block's shared memory.
-struct StandbyState {
+struct PersistentState {
   Program program;
   SharedMemory shared;
 };
 
 template <class Machine>
-class Standby {
+class PersistentKernel {
  public:
-  GPUCOLL_INLINE Standby(Machine& machine, const Vigil& vigil, StandbyState& state)
-      : machine_(machine), vigil_(vigil), state_(state), leads_(machine.block() == 0) {}
+  GPUCOLL_INLINE PersistentKernel(Machine& machine, const PersistentArgs& args,
+                                  PersistentState& state)
+      : machine_(machine), args_(args), state_(state), leads_(machine.block() == 0) {}
 
   GPUCOLL_INLINE void run() {
-    const uint64_t end_of_life = machine_.now_ns() + vigil_.life_ns;
-    uint32_t ticket = vigil_.first_ticket;
+    const uint64_t end_of_life = machine_.now_ns() + args_.life_ns;
+    uint32_t ticket = args_.first_ticket;
     for (; receive(ticket, end_of_life); ++ticket) {
       if (leads_) pass_on(ticket);
       machine_.refresh(state_.program.flush_system);
@@ -31,15 +32,15 @@ class Standby {
       machine_.barrier();
     }
     if (!leads_ || machine_.thread() != 0) return;
-    machine_.report(&vigil_.from_first_block->closed, ticket);
-    machine_.report(&vigil_.from_host->missed, ticket);
+    machine_.report(&args_.from_first_block->closed, ticket);
+    machine_.report(&args_.from_host->missed, ticket);
   }
 
  private:
   /// A poll reads as many frames as the last program had, so one trip usually brings all.
   GPUCOLL_INLINE bool receive(uint32_t ticket, uint64_t end_of_life) {
-    const Doorbell& bell = *(leads_ ? vigil_.from_host : vigil_.from_first_block);
-    const uint64_t end_of_stay = machine_.now_ns() + vigil_.stay_ns;
+    const Doorbell& bell = *(leads_ ? args_.from_host : args_.from_first_block);
+    const uint64_t end_of_stay = machine_.now_ns() + args_.stay_ns;
     const uint64_t deadline = end_of_stay < end_of_life ? end_of_stay : end_of_life;
     // Its warp has no frame to wait for.
     const bool watches = machine_.thread() == machine_.threads() - 1;
@@ -69,15 +70,15 @@ class Standby {
     for (uint32_t frame = machine_.threads() - 1 - machine_.thread(); frame < Doorbell::kFrames;
          frame += machine_.threads()) {
       const Pack pack[] = {packs()[frame]};
-      LlFormat::send(machine_, vigil_.from_first_block->slot, frame, ticket, pack);
+      LlFormat::send(machine_, args_.from_first_block->slot, frame, ticket, pack);
     }
   }
 
   GPUCOLL_INLINE Pack* packs() { return reinterpret_cast<Pack*>(&state_.program); }
 
   Machine& machine_;
-  const Vigil& vigil_;
-  StandbyState& state_;
+  const PersistentArgs& args_;
+  PersistentState& state_;
   const bool leads_;
   uint32_t frames_ = Doorbell::kFrames;
 };

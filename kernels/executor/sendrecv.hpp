@@ -10,7 +10,7 @@
 namespace gpucoll {
 
 /// A block's shared memory. A machine that resumes a relay must keep it.
-struct RelayState {
+struct SendRecvState {
   /// How far a course has come.
   struct Place {
     std::byte* address[2];
@@ -24,20 +24,20 @@ struct RelayState {
 };
 
 template <class Machine>
-class Relay {
+class SendRecv {
  public:
-  GPUCOLL_INLINE Relay(Machine& machine, const Program& program, RelayState& state)
+  GPUCOLL_INLINE SendRecv(Machine& machine, const Program& program, SendRecvState& state)
       : machine_(machine),
         program_(program),
         places_(state.places),
         channel_(machine.block()),
-        courses_(reinterpret_cast<const Course*>(program.spilled_body ? program.spilled_body
-                                                                      : program.body)),
-        messages_(reinterpret_cast<const Parcel*>(courses_ + program.courses)) {}
+        peer_queues_(reinterpret_cast<const PeerQueue*>(program.spilled_body ? program.spilled_body
+                                                                             : program.body)),
+        messages_(reinterpret_cast<const Message*>(peer_queues_ + program.peer_queues)) {}
 
   GPUCOLL_INLINE void run() {
     if (!program_.resume)
-      each_own([&](const Course& course, Place& place) { begin(course, place); });
+      each_own([&](const PeerQueue& queue, Place& place) { begin(queue, place); });
     Cursor::Phase phase = Cursor::Phase::done;
     for (Patience patience; !machine_.all(look());) {
       const bool moved = move_chunks();
@@ -52,65 +52,65 @@ class Relay {
   }
 
  private:
-  using Place = RelayState::Place;
+  using Place = SendRecvState::Place;
   static constexpr int kWire = static_cast<int>(Protocol::simple);
 
   /// Each course has a thread that looks after it.
   template <class Visit>
   GPUCOLL_INLINE void each_own(Visit visit) {
-    for (uint32_t i = machine_.thread(); i < program_.courses; i += machine_.threads()) {
-      visit(courses_[i], places_[i]);
+    for (uint32_t i = machine_.thread(); i < program_.peer_queues; i += machine_.threads()) {
+      visit(peer_queues_[i], places_[i]);
     }
   }
 
-  GPUCOLL_INLINE uint64_t& counter(const Course& course) const {
-    ChannelEnd& local = course.link.local[channel_];
-    return course.sends ? local.sent[kWire] : local.received[kWire];
+  GPUCOLL_INLINE uint64_t& counter(const PeerQueue& queue) const {
+    ChannelEnd& local = queue.link.local[channel_];
+    return queue.sends ? local.sent[kWire] : local.received[kWire];
   }
 
-  GPUCOLL_INLINE void begin(const Course& course, Place& place) const {
-    place = {{}, uint64_t{channel_} * course.slot_bytes, 0, course.end_message, 0};
-    if (channel_ >= course.channels) return;
-    place.message = course.first_message;
-    place.ticket = counter(course) + 1;
+  GPUCOLL_INLINE void begin(const PeerQueue& queue, Place& place) const {
+    place = {{}, uint64_t{channel_} * queue.slot_bytes, 0, queue.end_message, 0};
+    if (channel_ >= queue.channels) return;
+    place.message = queue.first_message;
+    place.ticket = counter(queue) + 1;
   }
 
   /// Hands on the chunks that have moved, and finds the next. Returns whether there are none.
   GPUCOLL_INLINE bool look() {
     bool finished = true;
-    each_own([&](const Course& course, Place& place) {
-      if (place.bytes > 0) commit(course, place);
-      for (; place.message < course.end_message && place.offset >= messages_[place.message].bytes;
+    each_own([&](const PeerQueue& queue, Place& place) {
+      if (place.bytes > 0) commit(queue, place);
+      for (; place.message < queue.end_message && place.offset >= messages_[place.message].bytes;
            ++place.message) {
-        place.offset = uint64_t{channel_} * course.slot_bytes;
+        place.offset = uint64_t{channel_} * queue.slot_bytes;
       }
-      if (place.message == course.end_message) return;
+      if (place.message == queue.end_message) return;
       finished = false;
-      if (can_move(course, place.ticket)) resolve(course, place);
+      if (can_move(queue, place.ticket)) resolve(queue, place);
     });
     return finished;
   }
 
-  GPUCOLL_INLINE bool can_move(const Course& course, uint64_t ticket) {
-    const ChannelEnd& local = course.link.local[channel_];
-    return course.sends ? ticket <= machine_.load_credit(&local.freed[kWire]) + kFifoSlots
-                        : Simple::can_receive(machine_, local, nullptr, ticket);
+  GPUCOLL_INLINE bool can_move(const PeerQueue& queue, uint64_t ticket) {
+    const ChannelEnd& local = queue.link.local[channel_];
+    return queue.sends ? ticket <= machine_.load_credit(&local.freed[kWire]) + kFifoSlots
+                       : Simple::can_receive(machine_, local, nullptr, ticket);
   }
 
-  GPUCOLL_INLINE void resolve(const Course& course, Place& place) const {
-    const Parcel message = messages_[place.message];
+  GPUCOLL_INLINE void resolve(const PeerQueue& queue, Place& place) const {
+    const Message message = messages_[place.message];
     const uint64_t slot =
-        (uint64_t{channel_} * kFifoSlots + place.ticket % kFifoSlots) * course.slot_bytes;
-    place.address[course.sends ? 0 : 1] = message.address + place.offset;
-    place.address[course.sends ? 1 : 0] =
-        (course.sends ? course.link.outbound : course.link.inbound) + slot;
+        (uint64_t{channel_} * kFifoSlots + place.ticket % kFifoSlots) * queue.slot_bytes;
+    place.address[queue.sends ? 0 : 1] = message.address + place.offset;
+    place.address[queue.sends ? 1 : 0] =
+        (queue.sends ? queue.link.outbound : queue.link.inbound) + slot;
     const uint64_t left = message.bytes - place.offset;
-    place.bytes = left < course.slot_bytes ? left : course.slot_bytes;
+    place.bytes = left < queue.slot_bytes ? left : queue.slot_bytes;
   }
 
   GPUCOLL_INLINE bool move_chunks() {
     bool moved = false;
-    for (uint32_t i = 0; i < program_.courses; ++i) {
+    for (uint32_t i = 0; i < program_.peer_queues; ++i) {
       if (places_[i].bytes == 0) continue;
       Simple::copy(
           machine_,
@@ -120,15 +120,15 @@ class Relay {
     return moved;
   }
 
-  GPUCOLL_INLINE void commit(const Course& course, Place& place) {
-    ChannelEnd& remote = course.link.remote[channel_];
-    if (course.sends) {
+  GPUCOLL_INLINE void commit(const PeerQueue& queue, Place& place) {
+    ChannelEnd& remote = queue.link.remote[channel_];
+    if (queue.sends) {
       Simple::publish(machine_, remote, place.ticket);
     } else {
       machine_.store_credit(&remote.freed[kWire], place.ticket);
     }
-    counter(course) = place.ticket++;
-    place.offset += uint64_t{course.channels} * course.slot_bytes;
+    counter(queue) = place.ticket++;
+    place.offset += uint64_t{queue.channels} * queue.slot_bytes;
     place.bytes = 0;
   }
 
@@ -136,8 +136,8 @@ class Relay {
   const Program& program_;
   Place* const places_;
   const uint32_t channel_;
-  const Course* const courses_;
-  const Parcel* const messages_;
+  const PeerQueue* const peer_queues_;
+  const Message* const messages_;
 };
 
 }  // namespace gpucoll

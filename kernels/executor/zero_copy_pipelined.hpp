@@ -12,14 +12,14 @@
 namespace gpucoll {
 
 template <class Machine>
-class Conveyor {
+class PipelinedZeroCopy {
  public:
   /// `claims` lies in shared memory.
-  GPUCOLL_INLINE Conveyor(Machine& machine, const Program& program, const BoundStep* steps,
-                          const BoundOperand* operands, uint32_t (&claims)[2])
+  GPUCOLL_INLINE PipelinedZeroCopy(Machine& machine, const Program& program, const BoundStep* steps,
+                                   const BoundOperand* operands, uint32_t (&claims)[2])
       : machine_(machine),
         program_(program),
-        step_(steps + program.steps - program.streamed),
+        step_(steps + program.steps - program.pipelined),
         end_(steps + program.steps),
         operands_(operands),
         claims_(claims) {}
@@ -54,7 +54,7 @@ class Conveyor {
   }
 
  private:
-  static constexpr int kPacks = kStreamedChunkBytes / (kMaxThreads * sizeof(Pack));
+  static constexpr int kPacks = kPipelinedChunkBytes / (kMaxThreads * sizeof(Pack));
 
   /// A thread's part of a chunk. Past the last, it has no operands and no packs.
   struct Place {
@@ -77,7 +77,7 @@ class Conveyor {
     load(here, 0, ahead);
     for (int turn = 0; here.operands != nullptr; turn ^= 1) {
       const uint32_t claim =
-          machine_.thread() == 0 ? machine_.fetch_add(&program_.ledger->claimed, 1) : 0;
+          machine_.thread() == 0 ? machine_.fetch_add(&program_.launch_state->claimed, 1) : 0;
       const Formula formula{program_.reducer, here.scaled, &program_.scale};
       Accumulator sums[kPacks];
       GPUCOLL_UNROLL

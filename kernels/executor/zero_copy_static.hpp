@@ -10,7 +10,7 @@
 namespace gpucoll {
 
 template <class Machine>
-GPUCOLL_INLINE void sprint(Machine& machine, const Program& program) {
+GPUCOLL_INLINE void zero_copy_static(Machine& machine, const Program& program) {
   const auto* steps = reinterpret_cast<const BoundStep*>(program.body);
   const auto* addresses = reinterpret_cast<std::byte* const*>(steps + program.steps);
   // With fewer blocks than steps, it has several.

@@ -93,8 +93,10 @@ struct Reduction {
     return scaling == Scaling::average && reducer.has_reals();
   }
 
-  /// Whether it needs the `Refined` accumulator, or a `Mean`.
-  [[nodiscard]] bool is_refined() const { return scaling != Scaling::none || reducer.widens(); }
+  /// Whether it needs the `WideAccumulate` accumulator, or a `Mean`.
+  [[nodiscard]] bool needs_wide_accumulate() const {
+    return scaling != Scaling::none || reducer.widens();
+  }
 };
 
 /// What a step scales: one of these, or the source with that index.

@@ -17,7 +17,7 @@ struct Doorbell {
 };
 
 /// The standby kernel's parameter.
-struct Vigil {
+struct PersistentArgs {
   Doorbell* from_host;
   Doorbell* from_first_block;
   uint32_t first_ticket;

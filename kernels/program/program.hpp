@@ -12,7 +12,7 @@ inline constexpr uint32_t kFifoSlots = 4;
 inline constexpr int kMaxThreads = 512;
 inline constexpr int kMaxStepOperands = 2 * kMaxRanks + 8;  // a node's ranks, and a few beyond
 /// With more or less in flight for each block, memory is slower.
-inline constexpr uint32_t kStreamedChunkBytes = 32 * kKiB;
+inline constexpr uint32_t kPipelinedChunkBytes = 32 * kKiB;
 inline constexpr uint32_t kFloodPacks = 256;
 inline constexpr uint32_t kFloodChunkBytes = kFloodPacks * sizeof(Pack);
 
@@ -90,7 +90,7 @@ struct WindowTurns {
 };
 
 /// In a burst, all that passes between this rank and one other, or within itself.
-struct Leg {
+struct PeerWork {
   Link link;
   const std::byte* from;
   std::byte* into;  ///< null if an earlier leg reduces what this one receives
@@ -101,12 +101,12 @@ struct Leg {
   [[nodiscard]] GPUCOLL_INLINE bool is_own() const { return link.local == nullptr; }
 };
 
-inline constexpr int kMaxLegs = 16;
+inline constexpr int kMaxDirectRanks = 16;
 /// The most packs that a block of a burst takes in, from all legs together.
-inline constexpr uint32_t kBurstPacks = 1024;
+inline constexpr uint32_t kLlDirectPacks = 1024;
 
 /// In a brigade, a step: what arrives, reduced with what is loaded, is sent on and stored.
-struct Handoff {
+struct RingStep {
   const std::byte* from;  ///< either address may be null
   std::byte* into;
   uint32_t bytes;
@@ -115,16 +115,16 @@ struct Handoff {
 };
 
 /// A brigade's body.
-struct Line {
-  static constexpr uint32_t kMostHandoffs = 46;
+struct RingWork {
+  static constexpr uint32_t kMaxSteps = 46;
 
   Link previous;
   Link next;
-  Handoff handoffs[kMostHandoffs];
+  RingStep ring_steps[kMaxSteps];
 };
 
 /// In a relay, the messages that go one way between this rank and one other.
-struct Course {
+struct PeerQueue {
   Link link;
   uint32_t first_message;
   uint32_t end_message;
@@ -133,7 +133,7 @@ struct Course {
   bool sends;
 };
 
-struct Parcel {
+struct Message {
   std::byte* address;
   uint64_t bytes;
 };
@@ -143,12 +143,12 @@ struct Cursor {
   enum class Phase : uint32_t { greet, await_greeting, steps, await_farewell, done };
 
   Phase phase;
-  uint32_t lap;  ///< the round
+  uint32_t iteration;  ///< the round
   uint32_t step;
 };
 
 /// Device memory in which the blocks of a launch leave word.
-struct Ledger {
+struct LaunchState {
   static constexpr uint32_t kYielded = 1U << 16;
 
   uint32_t left;  ///< one for each block that has left, and `kYielded` more if it had not finished
@@ -158,14 +158,14 @@ struct Ledger {
 };
 
 /// Host memory through which a launch and the CPU signal to each other.
-struct Mailbox {
+struct HostFlags {
   /// Twice the number of the last launch that has ended, plus one if all its blocks had finished.
   uint32_t status;
   alignas(64) uint32_t abort;
   /// Twice the number of the last gated launch that has been decided on, plus one if it may go on.
   uint32_t gate;
   /// The job that the next kernel needs the network's thread to do. That thread clears it.
-  alignas(64) uint32_t summons;
+  alignas(64) uint32_t proxy_job;
 };
 
 struct alignas(16) Program {
@@ -174,12 +174,12 @@ struct alignas(16) Program {
   const Pack* spilled_body;
   const Window* window;  ///< null unless it multicasts
   uint32_t body_packs;
-  uint16_t legs;
-  uint16_t handoffs;
-  uint16_t courses;
+  uint16_t direct_peers;
+  uint16_t ring_steps;
+  uint16_t peer_queues;
   uint16_t links;
   uint32_t steps;
-  uint32_t streamed;      ///< how many of those, at the end, are for the `Conveyor`
+  uint32_t pipelined;     ///< how many of those, at the end, are for the `PipelinedZeroCopy`
   uint32_t flooded;       ///< how many more follow them, for `flood`
   uint32_t flood_chunks;  ///< in the longest of these
 
@@ -195,7 +195,7 @@ struct alignas(16) Program {
   uint8_t scaled;  ///< what a burst scales: see `kScalesNothing`. `kAverages` also picks the kernel
   bool two_shots;  ///< in a burst: the sum of what arrives goes back, and what then arrives is
                    ///< stored
-  bool refined;    ///< it scales, or its reducer widens
+  bool wide_accumulate;  ///< it scales, or its reducer widens
   Protocol protocol;
   bool greets;  ///< no memory of a peer is touched until that peer's kernel has started
   bool parts;   ///< nor does it end until the peers' have finished
@@ -203,26 +203,26 @@ struct alignas(16) Program {
   bool gated;
   bool flush_system;  ///< what it writes does not all lie in this GPU's own memory
   bool prefetches;
-  bool sprints;  ///< its steps are for `sprint`
+  bool static_schedule;  ///< its steps are for `zero_copy_static`
   Scale scale;
 
   // Set by the launcher.
   bool resume;
   bool unattended;  ///< no host will launch it again, so only an abort ends its patience
   uint32_t launch;
-  Ledger* ledger;
-  Mailbox* mailbox;
+  LaunchState* launch_state;
+  HostFlags* host_flags;
 
   /// Legs; or a line; or courses, then messages; or links, then steps, then operands. A body that
   /// does not fit here lies at `spilled_body`.
   Pack body[kInlinePacks];
 
   void clear() {
-    steps = streamed = flooded = links = legs = handoffs = courses = 0;
-    sprints = false;
+    steps = pipelined = flooded = links = direct_peers = ring_steps = peer_queues = 0;
+    static_schedule = false;
   }
   [[nodiscard]] bool has_work() const {
-    return steps + flooded + links + legs + handoffs + courses > 0;
+    return steps + flooded + links + direct_peers + ring_steps + peer_queues > 0;
   }
 };
 
@@ -235,14 +235,14 @@ GPUCOLL_ANYWHERE inline uint64_t chunk_offset(const Program& program, const Boun
 }
 
 /// Part of a long body, on its way to device memory as a kernel's parameter. A graph keeps those.
-struct Deposit {
+struct UploadArgs {
   static constexpr uint32_t kPacks = 248;
 
   Pack packs[kPacks];
   Pack* to;
 };
 
-static_assert(kMaxLegs * sizeof(Leg) <= sizeof(Program::body));
-static_assert(sizeof(Line) <= sizeof(Program::body));
+static_assert(kMaxDirectRanks * sizeof(PeerWork) <= sizeof(Program::body));
+static_assert(sizeof(RingWork) <= sizeof(Program::body));
 
 }  // namespace gpucoll

@@ -36,8 +36,8 @@ struct Flagged {
         });
       }
     }
-    return Machine::kRefines && chunk.formula.is_refined(chunk.sources)
-               ? move_with<Refined>(machine, chunk)
+    return Machine::kRefines && chunk.formula.needs_wide_accumulate(chunk.sources)
+               ? move_with<WideAccumulate>(machine, chunk)
                : move_with<Pairwise>(machine, chunk);
   }
 

@@ -39,9 +39,9 @@ struct Simple {
   template <class Machine>
   static GPUCOLL_INLINE void reduce_or_copy(Machine& machine, const Chunk& chunk) {
     const uint32_t body = aligned_bytes(chunk);
-    if (Machine::kRefines && chunk.formula.is_refined(chunk.sources)) {
-      sweep<4, 2, true, Refined>(machine, chunk, 0, body);
-      sweep<2, 1, false, Refined>(machine, chunk, body, chunk.bytes);
+    if (Machine::kRefines && chunk.formula.needs_wide_accumulate(chunk.sources)) {
+      sweep<4, 2, true, WideAccumulate>(machine, chunk, 0, body);
+      sweep<2, 1, false, WideAccumulate>(machine, chunk, body, chunk.bytes);
       return;
     }
 

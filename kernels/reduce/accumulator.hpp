@@ -25,7 +25,7 @@ struct Formula {
     return weights != nullptr ? weights->total : static_cast<float>(scale->divisor);
   }
 
-  [[nodiscard]] GPUCOLL_INLINE bool is_refined(int sources) const {
+  [[nodiscard]] GPUCOLL_INLINE bool needs_wide_accumulate(int sources) const {
     return scaled != kScalesNothing || (sources > 1 && reducer.widens());
   }
 };
@@ -87,7 +87,7 @@ class Widening {
 
 /// Whichever of the two a formula needs. It also scales a source, and rounds that first, as happens
 /// when it is sent, so that all ranks get the same bits.
-class Refined {
+class WideAccumulate {
  public:
   GPUCOLL_INLINE void take(const Formula& formula, int source, Pack pack) {
     if (source == formula.scaled) pack = scaled(formula.reducer.element, *formula.scale, pack);

@@ -82,7 +82,7 @@ T& parameter(void** parameters, int index = 0) {
 
 void run_program(Program program) {
   if (!std::exchange(program.unattended, false)) return run_grid(program);
-  Launcher launcher(program.mailbox, program.ledger);
+  Launcher launcher(program.host_flags, program.launch_state);
   run_grid_to_end(program, launcher);
 }
 
@@ -98,18 +98,18 @@ CUresult run_kernel(CUfunction function, unsigned columns, unsigned rows, unsign
   } else if (name == "gpucoll_occupy") {
     *parameter<Occupation>(parameters).missed = pretence.runs_kernel ? 1 : 0;
   } else if (name == "gpucoll_deposit") {
-    const Deposit& deposit = parameter<Deposit>(parameters);
-    std::copy_n(deposit.packs, threads, deposit.to);
+    const UploadArgs& upload_args = parameter<UploadArgs>(parameters);
+    std::copy_n(upload_args.packs, threads, upload_args.to);
   } else if (name == "gpucoll_summon") {
-    Mailbox& mailbox = *parameter<Mailbox*>(parameters);
-    const std::atomic_ref summons(mailbox.summons);
-    summons = parameter<uint32_t>(parameters, 1);
-    while (summons != 0 && std::atomic_ref(mailbox.abort) == 0) std::this_thread::yield();
+    HostFlags& host_flags = *parameter<HostFlags*>(parameters);
+    const std::atomic_ref proxy_job(host_flags.proxy_job);
+    proxy_job = parameter<uint32_t>(parameters, 1);
+    while (proxy_job != 0 && std::atomic_ref(host_flags.abort) == 0) std::this_thread::yield();
   } else if (name == "gpucoll_flood") {
     run_flood(parameter<Program>(parameters));
   } else if (name == "gpucoll_standby") {
     for (unsigned block = 0; block < columns; ++block)
-      stand_by(parameter<Vigil>(parameters), block, columns);
+      stand_by(parameter<PersistentArgs>(parameters), block, columns);
   } else {
     run_program(parameter<Program>(parameters));
   }

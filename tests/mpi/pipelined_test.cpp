@@ -11,7 +11,7 @@
 namespace gpucoll::test {
 namespace {
 
-class Conveyor : public StreamTest {
+class PipelinedZeroCopy : public StreamTest {
  protected:
   void SetUp() override {
     console.force({GPUCOLL_ALGORITHM_ZERO_COPY, GPUCOLL_PROTOCOL_AUTO, 2, 1024});
@@ -42,8 +42,8 @@ class Conveyor : public StreamTest {
       const Route route = route_of(recv, [&, in = in, out = out] {
         MPI_Allreduce(send.data() + in, recv.data() + out, count, type, op, world);
       });
-      EXPECT_EQ(route.streams, !sprints);
-      EXPECT_EQ(route.sprints, sprints);
+      EXPECT_EQ(route.streams, !static_schedule);
+      EXPECT_EQ(route.static_schedule, static_schedule);
       EXPECT_EQ(route.floods, floods);
       EXPECT_TRUE(recv.read() == lay_out<T>(out, result)) << "offsets " << in << " and " << out;
     }
@@ -64,7 +64,7 @@ class Conveyor : public StreamTest {
   Console console;
   int count = 200'003;
   bool floods = false;
-  bool sprints = false;
+  bool static_schedule = false;
 
  private:
   /// With guards on both sides.
@@ -79,7 +79,7 @@ class Conveyor : public StreamTest {
   }
 };
 
-TEST_F(Conveyor, SumsAndAverages) {
+TEST_F(PipelinedZeroCopy, SumsAndAverages) {
   check_sum_and_average<Half>(gpucoll_float16());
   check_sum_and_average<Bfloat>(gpucoll_bfloat16());
   check_sum_and_average<float>(MPI_FLOAT);
@@ -87,7 +87,7 @@ TEST_F(Conveyor, SumsAndAverages) {
 }
 
 /// It is aligned to half its size, so the first aligned pack may begin in its middle.
-TEST_F(Conveyor, CutsNoComplexNumberInTwo) {
+TEST_F(PipelinedZeroCopy, CutsNoComplexNumberInTwo) {
   using Number = std::complex<double>;
   const auto value = [](int from, int index) { return Number(1 + index % 5, 1 + from); };
   check<Number>(MPI_C_DOUBLE_COMPLEX, MPI_PROD, value, [&](int index) {
@@ -97,7 +97,7 @@ TEST_F(Conveyor, CutsNoComplexNumberInTwo) {
   });
 }
 
-class Flood : public Conveyor {
+class Flood : public PipelinedZeroCopy {
  protected:
   void SetUp() override {
     console.force(
@@ -121,7 +121,7 @@ TEST_F(Flood, GivesWayToASprintInAShortCall) {
   console.force(
       {GPUCOLL_ALGORITHM_DELEGATED, GPUCOLL_PROTOCOL_AUTO, kMaxChannels, Method::kAnyChunkBytes});
   floods = false;
-  sprints = true;
+  static_schedule = true;
   for (const int elements : {20'000, 20'001, on_gpu() ? 1'400'000 : 100'000}) {
     count = elements;
     check_maximum();

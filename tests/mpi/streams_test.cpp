@@ -27,15 +27,15 @@ class Streams : public StreamTest {
 };
 
 TEST_F(Streams, MixWithMpiCallsOnTheSameCommunicator) {
-  const Array<float> streamed(100'000, own);
+  const Array<float> pipelined(100'000, own);
   const Array<float> pending(100'000, own);
   const Array<float> blocking(100'000, own);
   MPI_Request request = MPI_REQUEST_NULL;
   MPI_Iallreduce(MPI_IN_PLACE, pending.data(), 100'000, MPI_FLOAT, MPI_SUM, world, &request);
-  EXPECT_OK(sum_up(streamed, 100'000, world));
+  EXPECT_OK(sum_up(pipelined, 100'000, world));
   MPI_Allreduce(MPI_IN_PLACE, blocking.data(), 100'000, MPI_FLOAT, MPI_SUM, world);
   wait(request);
-  for (const Array<float>* buffer : {&streamed, &pending, &blocking})
+  for (const Array<float>* buffer : {&pipelined, &pending, &blocking})
     EXPECT_EQ(stream.read(*buffer), std::vector(100'000, sum));
 }
 

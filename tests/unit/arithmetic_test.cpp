@@ -134,7 +134,7 @@ TEST(Averages, OfEqualValuesSurviveTheSwitchesSum) {
         const auto mean_of = [&](Pack pack, Real<T> factor) {
           const Formula formula{{Encoding<T>::kElement, GPUCOLL_SUM}};
           const Pack own = Switch::times(pack, factor);
-          Refined sum;
+          WideAccumulate sum;
           for (int member = 0; member < members; ++member) sum.take(formula, member, own);
           return Switch::mean(sum.result(formula), own, members, factor);
         };

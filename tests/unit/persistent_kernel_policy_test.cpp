@@ -15,22 +15,22 @@ class Paces : public testing::Test {
   void call(int times, int blocks = 1) {
     for (int i = 0; i < times; ++i, ++calls) {
       now += 5us;
-      if (pace.brisk(now)) {
+      if (policy.pays_off(now)) {
         const bool there = std::exchange(standing_blocks, blocks) == blocks;
-        pace.note_hand_over(there);
+        policy.note_hand_over(there);
         served += there ? 1 : 0;
         now += there ? 5us : 14us;
       } else {
         standing_blocks = 0;
-        pace.note_dismissal();
+        policy.note_dismissal();
         now += 10us;
       }
-      pace.note_end(now);
+      policy.note_end(now);
     }
   }
 
   void synchronize_device() {
-    if (std::exchange(standing_blocks, 0) > 0) now += pace.stay();
+    if (std::exchange(standing_blocks, 0) > 0) now += policy.stay();
   }
 
   /// Over the time that the same calls take without standby.
@@ -41,9 +41,9 @@ class Paces : public testing::Test {
     made.standby = 50;
     return made;
   }();
-  Pace pace{settings};
-  Pace::Clock::time_point start{1h};
-  Pace::Clock::time_point now = start;
+  PersistentKernelPolicy policy{settings};
+  PersistentKernelPolicy::Clock::time_point start{1h};
+  PersistentKernelPolicy::Clock::time_point now = start;
   int standing_blocks = 0;
   int calls = 0;
   int served = 0;

@@ -19,11 +19,12 @@ constexpr uint32_t kForeverNs = 4'000'000'000;
 /// Plays the device's part. Every program adds ones to counters, so it shows if it runs twice.
 class Host {
  public:
-  explicit Host(uint32_t last_ticket = 0) : ringer_(&host_bell_, &device_bell_, last_ticket) {
+  explicit Host(uint32_t last_ticket = 0)
+      : doorbell_writer_(&host_bell_, &device_bell_, last_ticket) {
     ones_.fill(1);
   }
 
-  ~Host() { ringer_.dismiss(); }
+  ~Host() { doorbell_writer_.dismiss(); }
   Host(const Host&) = delete;
   Host& operator=(const Host&) = delete;
 
@@ -31,22 +32,22 @@ class Host {
   void add(uint32_t blocks, uint32_t steps, uint32_t stay_ns, uint32_t life_ns = kForeverNs) {
     Program program = make_program(blocks, steps);
     launcher_.prepare(program);
-    if (std::optional vigil = ringer_.ring(program, stay_ns)) {
-      vigil->life_ns = life_ns;
+    if (std::optional args = doorbell_writer_.ring(program, stay_ns)) {
+      args->life_ns = life_ns;
       await_leaving();
       for (uint32_t block = 0; block < blocks; ++block)
-        blocks_.emplace_back(stand_by, *vigil, block, blocks);
+        blocks_.emplace_back(stand_by, *args, block, blocks);
       ++starts;
     }
     for (; launcher_.poll() == Device::Outcome::running; std::this_thread::yield()) {
-      if (!ringer_.missed()) continue;
+      if (!doorbell_writer_.missed()) continue;
       run_grid(program);
       ++misses;
     }
     for (uint32_t& count : std::span(expected).first(blocks * kChunkElements)) count += steps;
   }
 
-  void dismiss() { ringer_.dismiss(); }
+  void dismiss() { doorbell_writer_.dismiss(); }
   void await_leaving() { blocks_.clear(); }
 
   alignas(16) std::array<uint32_t, kMostBlocks * kChunkElements> counts{};
@@ -70,12 +71,12 @@ class Host {
   }
 
   alignas(16) decltype(counts) ones_{};
-  Mailbox mailbox_{};
-  Ledger ledger_{};
-  Launcher launcher_{&mailbox_, &ledger_};
+  HostFlags host_flags_{};
+  LaunchState launch_state_{};
+  Launcher launcher_{&host_flags_, &launch_state_};
   Doorbell host_bell_{};
   Doorbell device_bell_{};
-  Ringer ringer_;
+  DoorbellWriter doorbell_writer_;
   std::vector<std::jthread> blocks_;
 };
 
@@ -119,16 +120,16 @@ TEST(Doorbell, EachProgramRunsOnceWhateverTheTimingAndWhenTicketsWrap) {
 TEST(Doorbell, TheHostLearnsOnceOfAProgramThatCameTooLate) {
   Doorbell host_bell{};
   Doorbell device_bell{};
-  Ringer ringer(&host_bell, &device_bell);
+  DoorbellWriter writer(&host_bell, &device_bell);
   Program program{};
   program.channels = 1;
-  const uint32_t ticket = ringer.ring(program, 0).value().first_ticket;
-  EXPECT_FALSE(ringer.ring(program, 0));
-  EXPECT_FALSE(ringer.missed());
+  const uint32_t ticket = writer.ring(program, 0).value().first_ticket;
+  EXPECT_FALSE(writer.ring(program, 0));
+  EXPECT_FALSE(writer.missed());
   host_bell.missed = ticket + 1;
-  EXPECT_TRUE(ringer.missed());
-  EXPECT_FALSE(ringer.missed());
-  EXPECT_EQ(ringer.ring(program, 0).value().first_ticket, ticket + 2);
+  EXPECT_TRUE(writer.missed());
+  EXPECT_FALSE(writer.missed());
+  EXPECT_EQ(writer.ring(program, 0).value().first_ticket, ticket + 2);
 }
 
 }  // namespace

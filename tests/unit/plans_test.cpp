@@ -22,7 +22,7 @@ void check(Algorithm algorithm, int ranks, uint64_t bytes) {
     for (const bool in_place : {false, true}) {
       // The engine copies the input of such a call.
       const bool copied =
-          in_place && algorithm == Algorithm::mapped && pattern == Pattern::exchange;
+          in_place && algorithm == Algorithm::zero_copy && pattern == Pattern::exchange;
       if (!admits(algorithm, pattern) || copied) continue;
       Draw draw({static_cast<uint64_t>(ranks), bytes, static_cast<uint64_t>(pattern)});
       Problem problem(draw, pattern, ranks, bytes, 1, in_place);
@@ -62,7 +62,8 @@ TEST_P(Plans, AreRightBeyond4GiB) {
 
 INSTANTIATE_TEST_SUITE_P(Every, Plans,
                          testing::Values(Algorithm::ring, Algorithm::tree, Algorithm::one_shot,
-                                         Algorithm::two_shot, Algorithm::mapped, Algorithm::nvls),
+                                         Algorithm::two_shot, Algorithm::zero_copy,
+                                         Algorithm::nvls),
                          [](const auto& info) {
                            return std::to_array<const char*>(
                                       {"Ring", "Tree", "OneShot", "TwoShot", "Mapped", "Nvls"})
@@ -91,8 +92,9 @@ TEST(Checker, FindsADeadlock) {
 }
 
 TEST(Checker, FindsAContributionCountedTwice) {
-  EXPECT_EQ(fault_after(Algorithm::mapped, [](Plan& plan) { plan.operands[0] = plan.operands[1]; }),
-            "byte 20480 of block 0 is wrong on rank 0");
+  EXPECT_EQ(
+      fault_after(Algorithm::zero_copy, [](Plan& plan) { plan.operands[0] = plan.operands[1]; }),
+      "byte 20480 of block 0 is wrong on rank 0");
 }
 
 TEST(Checker, FindsAMissingContribution) {
@@ -100,13 +102,14 @@ TEST(Checker, FindsAMissingContribution) {
     ++plan.steps[0].first_operand;
     --plan.steps[0].sources;
   };
-  EXPECT_EQ(fault_after(Algorithm::mapped, drop_first_source),
+  EXPECT_EQ(fault_after(Algorithm::zero_copy, drop_first_source),
             "byte 20480 of block 0 is wrong on rank 0");
 }
 
 TEST(Checker, FindsARace) {
-  EXPECT_TRUE(
-      fault_after(Algorithm::mapped, [](Plan& plan) { ++plan.steps[0].bytes; }).ends_with("race"));
+  EXPECT_TRUE(fault_after(Algorithm::zero_copy, [](Plan& plan) {
+                ++plan.steps[0].bytes;
+              }).ends_with("race"));
 }
 
 TEST(Checker, FindsASlotOfTheWindowThatIsOverwritten) {

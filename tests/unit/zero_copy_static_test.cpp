@@ -13,7 +13,7 @@ namespace {
 constexpr int kPackWords = sizeof(Pack) / sizeof(uint32_t);
 
 /// Steps on parts of one array.
-class Sprint : public testing::Test, Addresses {
+class ZeroCopyStatic : public testing::Test, Addresses {
  protected:
   void add_step(Draw& draw, int words, int shift = 0) {
     plan_.step(words * sizeof(uint32_t));
@@ -44,7 +44,7 @@ class Sprint : public testing::Test, Addresses {
                       .protocol = Protocol::simple,
                       .channels = channels,
                       .chunk_bytes = 4 * kKiB,
-                      .sprints = true};
+                      .static_schedule = true};
     const std::vector<Pack> spilled =
         bind(plan_, route, {}, *this, {{GPUCOLL_U32, GPUCOLL_SUM}}, program);
     program.spilled_body = spilled.empty() ? nullptr : spilled.data();
@@ -73,46 +73,46 @@ class Sprint : public testing::Test, Addresses {
   Plan plan_;
   std::vector<uint32_t> memory_;
   std::vector<uint32_t> expected_;
-  Mailbox mailbox_{};
-  Ledger ledger_{};
-  Launcher launcher_{&mailbox_, &ledger_};
+  HostFlags host_flags_{};
+  LaunchState launch_state_{};
+  Launcher launcher_{&host_flags_, &launch_state_};
 };
 
-TEST_F(Sprint, TakesShortStepsOnAnyNumberOfBlocks) {
+TEST_F(ZeroCopyStatic, TakesShortStepsOnAnyNumberOfBlocks) {
   for (uint64_t seed = 1; seed <= 200; ++seed) {
     SCOPED_TRACE(seed);
     Draw draw({seed});
     for (int steps = draw.between(1, 8); steps > 0; --steps)
       add_step(draw, draw.between(1, 128) * kPackWords);
-    EXPECT_TRUE(run(draw.between(1, draw.percent(50) ? 4 : 132)).sprints);
+    EXPECT_TRUE(run(draw.between(1, draw.percent(50) ? 4 : 132)).static_schedule);
   }
 }
 
-TEST_F(Sprint, TakesLongStepsOnlyIfTheyAreAlike) {
+TEST_F(ZeroCopyStatic, TakesLongStepsOnlyIfTheyAreAlike) {
   Draw draw({1});
   for (const int last_words : {50'000, kPackWords}) {
     add_step(draw, 50'000);
     add_step(draw, last_words);
-    EXPECT_EQ(run(4).sprints, last_words == 50'000);
+    EXPECT_EQ(run(4).static_schedule, last_words == 50'000);
   }
 }
 
-TEST_F(Sprint, LeavesRaggedStepsAndLongPlansToTheExecutor) {
+TEST_F(ZeroCopyStatic, LeavesRaggedStepsAndLongPlansToTheExecutor) {
   Draw draw({1});
   add_step(draw, 1001);
-  EXPECT_FALSE(run(2).sprints);
+  EXPECT_FALSE(run(2).static_schedule);
   add_step(draw, 1000, 1);
-  EXPECT_FALSE(run(2).sprints);
+  EXPECT_FALSE(run(2).static_schedule);
   for (int step = 0; step < 40; ++step) add_step(draw, 1000);
-  EXPECT_FALSE(run(40).sprints);
+  EXPECT_FALSE(run(40).static_schedule);
 }
 
-TEST_F(Sprint, CopiesNothingOntoItself) {
+TEST_F(ZeroCopyStatic, CopiesNothingOntoItself) {
   Draw draw({1});
   add_copy_onto_itself(1000);
   add_step(draw, 1000);
   const Program program = run(2);
-  EXPECT_TRUE(program.sprints);
+  EXPECT_TRUE(program.static_schedule);
   EXPECT_EQ(program.steps, 1);
 }
 

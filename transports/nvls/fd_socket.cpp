@@ -19,10 +19,10 @@ int check(ssize_t result, const char* function) {
 }
 
 /// One byte, with room for a descriptor and the sender's credentials.
-struct Message {
-  explicit Message(const IpcHandle& peer) : name(peer) {}
-  Message(const Message&) = delete;
-  Message& operator=(const Message&) = delete;
+struct FdMessage {
+  explicit FdMessage(const IpcHandle& peer) : name(peer) {}
+  FdMessage(const FdMessage&) = delete;
+  FdMessage& operator=(const FdMessage&) = delete;
 
   IpcHandle name;
   char byte = 0;
@@ -51,7 +51,7 @@ IpcHandle Courier::address() const {
 
 void Courier::send(const IpcHandle& receiver, const Descriptor& descriptor) const {
   const int number = descriptor.get();
-  Message message(receiver);
+  FdMessage message(receiver);
   message.header.msg_controllen = CMSG_SPACE(sizeof number);
   cmsghdr* part = CMSG_FIRSTHDR(&message.header);
   part->cmsg_len = CMSG_LEN(sizeof number);
@@ -63,7 +63,7 @@ void Courier::send(const IpcHandle& receiver, const Descriptor& descriptor) cons
 
 Descriptor Courier::receive(const IpcHandle& sender) const {
   for (;;) {
-    Message message({});
+    FdMessage message({});
     check(recvmsg(socket_.get(), &message.header, MSG_CMSG_CLOEXEC), "recvmsg");
     std::vector<Descriptor> descriptors;
     ucred credentials{0, ~geteuid(), 0};

@@ -28,10 +28,11 @@ Bytes describe(const Ferry::Job& job) {
 
 }  // namespace
 
-Ferry::Ferry(Network& network, std::unique_ptr<Proxy> proxy, Mailbox& mailbox, OnFailure on_failure)
+Ferry::Ferry(Network& network, std::unique_ptr<Proxy> proxy, HostFlags& host_flags,
+             OnFailure on_failure)
     : network_(network),
       proxy_(std::move(proxy)),
-      mailbox_(mailbox),
+      host_flags_(host_flags),
       on_failure_(std::move(on_failure)),
       thread_(start_thread("gpucoll ferry", [this] { run(); })) {}
 
@@ -55,12 +56,12 @@ uint32_t Ferry::add(Job job, bool kept) {
   return number;
 }
 
-bool Ferry::aborted() const { return std::atomic_ref(mailbox_.abort).load() != 0; }
+bool Ferry::aborted() const { return std::atomic_ref(host_flags_.abort).load() != 0; }
 
 void Ferry::run() {
   try {
     for (Clock::time_point last_job; !stopping_ && !aborted();) {
-      if (const uint32_t number = std::atomic_ref(mailbox_.summons).load(); number != 0) {
+      if (const uint32_t number = std::atomic_ref(host_flags_.proxy_job).load(); number != 0) {
         serve(number);
         last_job = Clock::now();
       } else {
@@ -78,7 +79,7 @@ void Ferry::serve(uint32_t number) {
   const Entry& entry = jobs_.at(number);
   lock.unlock();
   proxy_->start(entry.job.program, entry.job.flows, entry.job.tag);
-  std::atomic_ref(mailbox_.summons) = 0;
+  std::atomic_ref(host_flags_.proxy_job) = 0;
   while (!proxy_->progress()) {
     if (aborted()) return;
     tend();

@@ -21,7 +21,8 @@ class Ferry {
   using OnFailure = std::function<void(const std::exception&)>;
 
   /// The proxy's slots must lie in host memory: see `WorkerOptions::with_cuda`.
-  Ferry(Network& network, std::unique_ptr<Proxy> proxy, Mailbox& mailbox, OnFailure on_failure);
+  Ferry(Network& network, std::unique_ptr<Proxy> proxy, HostFlags& host_flags,
+        OnFailure on_failure);
   /// Finishes the job in hand, unless the mailbox says to abort.
   ~Ferry();
   Ferry(const Ferry&) = delete;
@@ -46,7 +47,7 @@ class Ferry {
 
   Network& network_;
   std::unique_ptr<Proxy> proxy_;
-  Mailbox& mailbox_;
+  HostFlags& host_flags_;
   OnFailure on_failure_;
   std::mutex mutex_;
   std::condition_variable wake_;

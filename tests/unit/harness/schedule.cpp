@@ -48,7 +48,7 @@ struct Call {
     route = (found != candidates.end() ? *found : candidates[0]).route;
     // Without a greeting, a rank's vote would have said that its buffers are ready.
     route.greets = route.greets || route.zero_copy();
-    route.floods = route.sprints = false;
+    route.floods = route.static_schedule = false;
     route.parts = route.zero_copy() && draw.percent(40);
     if (route.zero_copy() && pattern != Pattern::scan && pattern != Pattern::exscan &&
         draw.percent(30)) {
@@ -109,8 +109,8 @@ struct Node : Trial {
 
 /// Only a graph's repeated edges, and the scratch of an Exscan, leave it to the executor.
 bool takes_shortcut(const Route& route, Pattern pattern, const Plan& plan, const Program& program) {
-  if (route.legs > 0) return program.legs > 0 || pattern == Pattern::exchange;
-  return !route.brigade || program.handoffs > 0 || plan.scratch_bytes > 0 || !program.has_work();
+  if (route.direct_peers > 0) return program.direct_peers > 0 || pattern == Pattern::exchange;
+  return !route.ll_ring || program.ring_steps > 0 || plan.scratch_bytes > 0 || !program.has_work();
 }
 
 /// Plays the engine's part for one rank.
@@ -128,9 +128,9 @@ class Rank final : Addresses {
     Plan plan;
     build_plan(call.route.algorithm, call.problem.task().of(rank_), plan);
     Route route = call.route;
-    if (!allow_shortcut && (route.algorithm != Algorithm::two_shot || route.laps == 1)) {
-      route.legs = 0;
-      route.brigade = false;
+    if (!allow_shortcut && (route.algorithm != Algorithm::two_shot || route.iterations == 1)) {
+      route.direct_peers = 0;
+      route.ll_ring = false;
     }
     Program program{};
     // Sums stay far below 2^16, so a wider element gives the same bits.
@@ -152,19 +152,19 @@ class Rank final : Addresses {
   }
 
   /// Sends to one rank while it receives from another.
-  void relay(const Words& sent, int to, Words& received, int from) {
+  void sendrecv(const Words& sent, int to, Words& received, int from) {
     const auto parcel = [](const Words& words) {
-      return Parcel{reinterpret_cast<std::byte*>(const_cast<uint16_t*>(words.data())),
-                    words.size() * sizeof words[0]};
+      return Message{reinterpret_cast<std::byte*>(const_cast<uint16_t*>(words.data())),
+                     words.size() * sizeof words[0]};
     };
-    const auto course = [&](int peer, uint32_t message) {
-      return Course{link(peer, Protocol::ll128), message, message + 1, kKiB, 2, message == 0};
+    const auto queue = [&](int peer, uint32_t message) {
+      return PeerQueue{link(peer, Protocol::ll128), message, message + 1, kKiB, 2, message == 0};
     };
-    const std::array courses = {course(to, 0), course(from, 1)};
+    const std::array peer_queues = {queue(to, 0), queue(from, 1)};
     const std::array parcels = {parcel(sent), parcel(received)};
     Program program{};
-    write_body({std::as_bytes(std::span(courses)), std::as_bytes(std::span(parcels))}, program);
-    program.courses = program.channels = 2;
+    write_body({std::as_bytes(std::span(peer_queues)), std::as_bytes(std::span(parcels))}, program);
+    program.peer_queues = program.channels = 2;
     run_to_end(program);
     node_.visibility.read_on_host(std::as_bytes(std::span(received)));
   }
@@ -184,8 +184,8 @@ class Rank final : Addresses {
       node_.adversary.spawn([this, program, block] {
         AdversarialMachine machine(node_, block, program.channels, &window_);
         SharedMemory shared;
-        program.courses > 0 ? Relay(machine, program, relays_.at(block)).run()
-                            : run_block(machine, program, shared);
+        program.peer_queues > 0 ? SendRecv(machine, program, relays_.at(block)).run()
+                                : run_block(machine, program, shared);
       });
     }
     while (launcher_.poll() == Device::Outcome::running) node_.adversary.pause();
@@ -211,10 +211,10 @@ class Rank final : Addresses {
   int rank_;
   Call* call_ = nullptr;
   Window window_{};
-  std::array<RelayState, 2> relays_{};
-  Mailbox mailbox_{};
-  Ledger ledger_{};
-  Launcher launcher_{&mailbox_, &ledger_};
+  std::array<SendRecvState, 2> relays_{};
+  HostFlags host_flags_{};
+  LaunchState launch_state_{};
+  Launcher launcher_{&host_flags_, &launch_state_};
 };
 
 bool keeps_to(Theme theme, const Route& route) {
@@ -270,8 +270,8 @@ std::string run_relays(Draw& draw, Node& node, std::deque<Rank>& ranks) {
   for (int rank = 0; rank < size; ++rank) {
     node.adversary.spawn([&, rank, previous = (rank + size - 1) % size] {
       for (int first = 0; first < kRounds * size; first += size)
-        ranks[rank].relay(sent[first + rank], (rank + 1) % size, received[first + previous],
-                          previous);
+        ranks[rank].sendrecv(sent[first + rank], (rank + 1) % size, received[first + previous],
+                             previous);
     });
   }
   const std::string failure = play(node);
@@ -286,8 +286,8 @@ std::string run_schedule(uint64_t seed, Theme theme, const Mutation& mutation) {
   Node node(seed, size, mutation);
   std::deque<Rank> ranks;
   for (int rank = 0; rank < size; ++rank) ranks.emplace_back(node, rank);
-  return theme == Theme::relay ? run_relays(draw, node, ranks)
-                               : run_collectives(draw, node, ranks, theme);
+  return theme == Theme::sendrecv ? run_relays(draw, node, ranks)
+                                  : run_collectives(draw, node, ranks, theme);
 }
 
 }  // namespace gpucoll::test

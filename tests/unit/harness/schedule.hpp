@@ -7,7 +7,7 @@
 namespace gpucoll::test {
 
 /// What a schedule keeps to where it can, so that flags wrap.
-enum class Theme { mixed, simple, ll, ll128, nvls, relay };
+enum class Theme { mixed, simple, ll, ll128, nvls, sendrecv };
 inline constexpr std::array kThemes = {"Mixed", "Simple", "Ll", "Ll128", "Nvls", "Relay"};
 
 /// Returns what has gone wrong. Empty if nothing has.

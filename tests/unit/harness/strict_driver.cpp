@@ -30,7 +30,7 @@ struct StrictDriver::Memory {
 struct StrictDriver::Range {
   CUdevice device;
   size_t bytes;
-  std::shared_ptr<Memory> mapped{};
+  std::shared_ptr<Memory> zero_copy{};
   bool accessible = false;
 };
 
@@ -180,10 +180,11 @@ struct StrictDriver::Calls {
     MAY_FAIL();
     Range* range = find(address, bytes);
     const auto memory = find(handle);
-    OBEY(range && !range->mapped && memory && bytes <= memory->bytes && offset == 0 && flags == 0);
+    OBEY(range && !range->zero_copy && memory && bytes <= memory->bytes && offset == 0 &&
+         flags == 0);
     OBEY(memory->complete());
     OBEY(memory->devices == 0 || address % instance->object_granule == 0);
-    range->mapped = memory;
+    range->zero_copy = memory;
     return CUDA_SUCCESS;
   }
 
@@ -191,20 +192,20 @@ struct StrictDriver::Calls {
                                  size_t count) {
     MAY_FAIL();
     Range* range = find(address, bytes);
-    OBEY(range && range->mapped && count == 1 && is_current(access->location));
+    OBEY(range && range->zero_copy && count == 1 && is_current(access->location));
     range->accessible = access->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
     return CUDA_SUCCESS;
   }
 
   static CUresult cuMemUnmap(CUdeviceptr address, size_t bytes) {
     Range* range = find(address, bytes);
-    OBEY(range && range->mapped);
-    range->mapped.reset();
+    OBEY(range && range->zero_copy);
+    range->zero_copy.reset();
     return CUDA_SUCCESS;
   }
 
   static CUresult cuMemAddressFree(CUdeviceptr address, size_t bytes) {
-    OBEY(find(address, bytes) && !find(address, bytes)->mapped);
+    OBEY(find(address, bytes) && !find(address, bytes)->zero_copy);
     instance->ranges_.erase(address);
     return CUDA_SUCCESS;
   }
@@ -240,10 +241,10 @@ StrictDriver::~StrictDriver() { EXPECT_TRUE(holds_nothing()); }
 Window StrictDriver::emulate(const Window& window) const {
   const Range& own = *ranges_.at(window.own);
   const Range& all = *ranges_.at(window.all);
-  const Memory& object = *all.mapped;
+  const Memory& object = *all.zero_copy;
   EXPECT_TRUE(own.accessible && all.accessible);
   EXPECT_GE(std::min(own.bytes, all.bytes), MulticastObject::kWindowBytes);
-  EXPECT_EQ(own.mapped, object.bound.at(current));
+  EXPECT_EQ(own.zero_copy, object.bound.at(current));
   EXPECT_EQ(window.members, object.devices);
   Window emulated{reinterpret_cast<uintptr_t>(object.added.at(current).get()), 0, 0, {}};
   for (const auto& [device, memory] : object.added)
