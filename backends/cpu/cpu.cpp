@@ -107,7 +107,7 @@ class CpuDevice final : public Device {
   /// The kernel does not stay, so each program has one of its own.
   bool hand_over(Program& program, uint32_t /*stay_ns*/) override {
     launcher_.prepare(program);
-    program.patience_ns = std::min(program.patience_ns, kCpuPatienceNs);
+    program.spin_timeout_ns = std::min(program.spin_timeout_ns, kCpuSpinTimeoutNs);
     const PersistentArgs args = doorbell_writer_.ring(program, 0).value();
     for (uint32_t block = 0; block < program.channels; ++block)
       stand_by(args, block, program.channels);

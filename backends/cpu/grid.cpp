@@ -23,7 +23,7 @@ void run_grid(Program& program) {
   // A relay resumes only in `run_grid_to_end`, and so on the same thread.
   thread_local std::vector<SendRecvState> relays;
   if (program.peer_queues > 0 && relays.size() < program.channels) relays.resize(program.channels);
-  program.patience_ns = std::min(program.patience_ns, kCpuPatienceNs);
+  program.spin_timeout_ns = std::min(program.spin_timeout_ns, kCpuSpinTimeoutNs);
   for (uint32_t block = 0; block < program.channels; ++block) {
     CpuMachine machine(block, program.channels);
     program.peer_queues > 0 ? SendRecv(machine, program, relays[block]).run()
@@ -32,7 +32,7 @@ void run_grid(Program& program) {
 }
 
 void run_grid_to_end(Program& program, Launcher& launcher) {
-  program.patience_ns = kCpuPatienceNs;
+  program.spin_timeout_ns = kCpuSpinTimeoutNs;
   for (program.resume = false; !launcher.aborted(); program.resume = true) {
     launcher.prepare(program);
     run_grid(program);

@@ -8,7 +8,7 @@
 namespace gpucoll {
 
 /// A block that waits holds up the others, and perhaps its peer's core.
-inline constexpr uint32_t kCpuPatienceNs = 2000;
+inline constexpr uint32_t kCpuSpinTimeoutNs = 2000;
 
 /// The launch that comes first, if a program has flooded steps.
 void run_flood(const Program& program);

@@ -45,7 +45,7 @@ class CudaSequencer final : public Sequencer {
     module_.upload_args(spill, spilled_body, stream_);
     program.spilled_body = spilled_body.empty() ? nullptr : spill;
     program.unattended = true;
-    program.patience_ns = kAbortCheckNs;
+    program.spin_timeout_ns = kAbortCheckNs;
     program.host_flags = view();
     program.launch_state = reinterpret_cast<LaunchState*>(memory_.get() + kLongestBodyBytes);
     module_.launch(program, stream_,

@@ -62,20 +62,20 @@ std::string stall(const std::string& call, const Team& team, double seconds,
 
 std::shared_ptr<void> watch_stock_call(Process& process, Team& team, const Lane& lane,
                                        const Signature& signature) {
-  const std::chrono::duration<double> patience(process.settings.warn_after);
+  const std::chrono::duration<double> delay(process.settings.warn_after);
   const std::lock_guard lock(process.mutex);
-  if (patience.count() == 0 || team.size() == 1 || !team.reach()) return nullptr;
-  return process.sentries.post([&process, &team, signature, patience,
+  if (delay.count() == 0 || team.size() == 1 || !team.reach()) return nullptr;
+  return process.sentries.post([&process, &team, signature, delay,
                                 turn = team.turn(lane.index, lane.issued - 1),
                                 begun = std::chrono::steady_clock::now(), said = false]() mutable {
-    if (std::chrono::steady_clock::now() - begun < patience || std::exchange(said, true)) return;
+    if (std::chrono::steady_clock::now() - begun < delay || std::exchange(said, true)) return;
     Absentees absent;
     for (int index = 0; index < std::ssize(team.locals()); ++index) {
       if (!team.has_announced(index, turn)) absent.indices.push_back(index);
     }
     if (!absent.leave_word_to(team.index())) return;
     const std::string whom = absent.describe(process, team);
-    say(stall("staged " + signature.describe(), team, patience.count(),
+    say(stall("staged " + signature.describe(), team, delay.count(),
               !whom.empty() ? whom : "another node, or a rank that has made the call"));
   });
 }

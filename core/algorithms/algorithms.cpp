@@ -61,7 +61,7 @@ int count_ports(Algorithm algorithm, int ranks) {
   return algorithm == Algorithm::tree ? 3 : std::max(1, ranks - 1);
 }
 
-int count_stripes(Algorithm algorithm, Pattern pattern, int ranks) {
+int count_channel_groups(Algorithm algorithm, Pattern pattern, int ranks) {
   const bool per_peer = is_exchange(pattern) || has_shares(pattern);
   return algorithm == Algorithm::two_shot || (algorithm == Algorithm::one_shot && per_peer) ? ranks
                                                                                             : 1;

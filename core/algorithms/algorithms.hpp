@@ -68,8 +68,8 @@ bool admits(Algorithm algorithm, Pattern pattern);
 /// The most FIFOs that end at one rank, on one node.
 int count_ports(Algorithm algorithm, int ranks);
 
-/// How many stripes the steps of a plan over FIFOs fall into.
-int count_stripes(Algorithm algorithm, Pattern pattern, int ranks);
+/// How many channel groups the steps of a plan over FIFOs fall into.
+int count_channel_groups(Algorithm algorithm, Pattern pattern, int ranks);
 
 /// The links that a chunk crosses one after another, on its longest way.
 struct Hops {

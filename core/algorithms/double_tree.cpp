@@ -51,13 +51,13 @@ class InOrder {
 };
 
 /// Every hop runs one chunk behind the one before it.
-void build_one(const Task& task, int band, Plan& plan) {
+void build_one(const Task& task, int ring_index, Plan& plan) {
   const int last = task.size - 1;
   const InOrder tree(last);
   // The second tree is the first with everyone moved on by one place.
   const auto turn = [&](int place, int by) { return place == 0 ? 0 : (place - 1 + by) % last + 1; };
   const auto rank_at = [&](int place) {
-    return (turn(place, last - band) + task.root) % task.size;
+    return (turn(place, last - ring_index) + task.root) % task.size;
   };
   const auto fifo = [&](int place) { return Operand::fifo(rank_at(place)); };
   const auto from_below = [&](int child) {
@@ -65,20 +65,24 @@ void build_one(const Task& task, int band, Plan& plan) {
     return fifo(child).holding(
         task.weight(below.second, [&](int i) { return rank_at(below.first + i); }));
   };
-  const int place = turn((task.rank - task.root + task.size) % task.size, band);
+  const int place = turn((task.rank - task.root + task.size) % task.size, ring_index);
   const int depth = tree.depth(place);
-  const Block part = slice(task.bytes(), task.bands, band);
+  const Block part = slice(task.bytes(), task.ring_count, ring_index);
 
   if (task.pattern != Pattern::bcast) {
-    plan.step(part.bytes, tree.height() - depth).stripe(band).from(task.input(0, part.offset));
+    plan.step(part.bytes, tree.height() - depth)
+        .channel_group(ring_index)
+        .from(task.input(0, part.offset));
     for (const int child : tree.children(place)) plan.from(from_below(child));
     if (place > 0) plan.to(fifo(tree.parent(place)));
   } else if (place == 0) {
-    plan.step(part.bytes, tree.height()).stripe(band).from(task.input(0, part.offset));
+    plan.step(part.bytes, tree.height()).channel_group(ring_index).from(task.input(0, part.offset));
   }
   if (task.pattern != Pattern::reduce) {
     if (place > 0) {
-      plan.step(part.bytes, tree.height() + depth).stripe(band).from(fifo(tree.parent(place)));
+      plan.step(part.bytes, tree.height() + depth)
+          .channel_group(ring_index)
+          .from(fifo(tree.parent(place)));
     }
     for (const int child : tree.children(place)) plan.to(fifo(child));
   }
@@ -88,7 +92,8 @@ void build_one(const Task& task, int band, Plan& plan) {
 }  // namespace
 
 void build_double_tree(const Task& task, Plan& plan) {
-  for (int band = 0; band < task.bands; ++band) build_one(task, band, plan);
+  for (int ring_index = 0; ring_index < task.ring_count; ++ring_index)
+    build_one(task, ring_index, plan);
 }
 
 }  // namespace gpucoll

@@ -16,16 +16,17 @@ struct Part {
   Operand output;
 };
 
-Part part_of(const Task& task, int band) {
+Part part_of(const Task& task, int ring_index) {
   const Buffers& own = task.own;
   switch (task.pattern) {
     case Pattern::allreduce: {
-      const Block part = slice(task.bytes(), task.size, band);
-      return {band, part.bytes, task.input(0, part.offset), task.output(0, part.offset)};
+      const Block part = slice(task.bytes(), task.size, ring_index);
+      return {ring_index, part.bytes, task.input(0, part.offset), task.output(0, part.offset)};
     }
     case Pattern::reduce_scatter:
-      return {band, own.input[band].bytes, task.input(band), task.output()};
-    case Pattern::allgather: return {band, own.output[band].bytes, task.input(), task.output(band)};
+      return {ring_index, own.input[ring_index].bytes, task.input(ring_index), task.output()};
+    case Pattern::allgather:
+      return {ring_index, own.output[ring_index].bytes, task.input(), task.output(ring_index)};
     default:
       return {task.root, task.bytes(), own.input.empty() ? Operand{} : task.input(),
               own.output.empty() ? Operand{} : task.output()};
@@ -38,19 +39,19 @@ void build_nvls(const Task& task, Plan& plan) {
   const Switch nvls(task, plan);
   const bool reduces = task.pattern != Pattern::bcast && task.pattern != Pattern::allgather;
   const bool spreads = !reduces || task.pattern == Pattern::allreduce;
-  for (int band = 0; band < task.bands; ++band) {
-    const Part part = part_of(task, band);
+  for (int ring_index = 0; ring_index < task.ring_count; ++ring_index) {
+    const Part part = part_of(task, ring_index);
     if (reduces) {
-      plan.step(part.bytes).stripe(band).from(part.input);
+      plan.step(part.bytes).channel_group(ring_index).from(part.input);
       nvls.stage_for(part.owner);
     }
     if (part.owner == task.rank) {
-      plan.step(part.bytes, 1).stripe(band);
+      plan.step(part.bytes, 1).channel_group(ring_index);
       reduces ? nvls.gather() : static_cast<void>(plan.from(part.input));
       if (task.pattern != Pattern::bcast) plan.to(part.output);
       if (spreads) nvls.spread([](int /*peer*/) { return true; });
     } else if (spreads) {
-      plan.step(part.bytes, Switch::kLag).stripe(band);
+      plan.step(part.bytes, Switch::kLag).channel_group(ring_index);
       nvls.take_from(part.owner);
       plan.to(part.output);
     }

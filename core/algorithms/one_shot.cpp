@@ -37,7 +37,7 @@ class OneShot {
   void reduce_scatter() {
     for (int distance = 1; distance < size_; ++distance) {
       const int peer = mesh_.ahead(distance);
-      plan_.step(mine_.input[peer].bytes).stripe(peer).from(input(peer)).to(mesh_.to(peer));
+      plan_.step(mine_.input[peer].bytes).channel_group(peer).from(input(peer)).to(mesh_.to(peer));
     }
     reduce_ranks(size_, rank_);
   }
@@ -53,12 +53,15 @@ class OneShot {
   }
 
   void allgather() {
-    plan_.step(mine_.input[0].bytes).stripe(rank_).from(input());
+    plan_.step(mine_.input[0].bytes).channel_group(rank_).from(input());
     mesh_.to_all_peers();
     plan_.to(output(rank_));
     for (int distance = 1; distance < size_; ++distance) {
       const int peer = mesh_.behind(distance);
-      plan_.step(mine_.output[peer].bytes, 1).stripe(peer).from(mesh_.from(peer)).to(output(peer));
+      plan_.step(mine_.output[peer].bytes, 1)
+          .channel_group(peer)
+          .from(mesh_.from(peer))
+          .to(output(peer));
     }
   }
 
@@ -73,7 +76,7 @@ class OneShot {
 
  private:
   void reduce_ranks(int end, int block = 0) {
-    plan_.step(mine_.input[block].bytes, 1).stripe(block);
+    plan_.step(mine_.input[block].bytes, 1).channel_group(block);
     mesh_.from_ranks(end, input(block));
     plan_.to(output());
   }
@@ -83,7 +86,7 @@ class OneShot {
       const int peer = mesh_.ahead(distance);
       const int block = find_block(mine_.input, peer, layer);
       if (block < 0) continue;
-      plan_.step(mine_.input[block].bytes).stripe(pair_with(peer)).from(input(block));
+      plan_.step(mine_.input[block].bytes).channel_group(pair_with(peer)).from(input(block));
       if (peer != rank_) {
         plan_.to(mesh_.to(peer));
       } else if (const int own = find_block(mine_.output, rank_, layer); own >= 0) {
@@ -94,12 +97,13 @@ class OneShot {
       const int peer = mesh_.behind(distance);
       const int block = find_block(mine_.output, peer, layer);
       if (block < 0) continue;
-      plan_.step(mine_.output[block].bytes, lag).stripe(pair_with(peer));
+      plan_.step(mine_.output[block].bytes, lag).channel_group(pair_with(peer));
       plan_.from(mesh_.from(peer)).to(output(block));
     }
   }
 
-  /// One stripe for both directions, so that in place a block is sent before it is overwritten.
+  /// One channel group for both directions, so that in place a block is sent before it is
+  /// overwritten.
   [[nodiscard]] int pair_with(int peer) const { return (rank_ + peer) % size_; }
 
   static int count_layers(std::span<const Block> blocks) {

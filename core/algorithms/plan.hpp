@@ -81,9 +81,9 @@ struct Step {
   uint8_t sources;
   uint8_t destinations;
   uint8_t lag;  ///< runs this many chunks behind, so that it finds its data already there
-  /// Over FIFOs, steps of different stripes begin on different channels, so that short ones run
-  /// side by side. It is the same at both ends of a FIFO.
-  uint8_t stripe;
+  /// Over FIFOs, steps of different channel groups begin on different channels, so that short ones
+  /// run side by side. It is the same at both ends of a FIFO.
+  uint8_t channel_group;
   bool chained;    ///< on mapped buffers: must see each chunk after the previous step has
   bool completes;  ///< its result is the reduction of all ranks, in rank order
 };
@@ -137,8 +137,8 @@ struct Plan {
     }
   }
 
-  Plan& stripe(int stripe) {
-    steps.back().stripe = stripe;
+  Plan& channel_group(int channel_group) {
+    steps.back().channel_group = channel_group;
     return *this;
   }
 

@@ -27,7 +27,7 @@ class Rails {
         plan_(plan),
         locals_(task.locals()),
         index_(task.index()),
-        bands_(switched ? task.bands / cluster_.rails() : task.bands) {
+        ring_count_(switched ? task.ring_count / cluster_.rails() : task.ring_count) {
     if (switched) switch_.emplace(task, plan);
   }
 
@@ -84,7 +84,7 @@ class Rails {
                   .size = cluster_.nodes(),
                   .rank = task_.node(),
                   .own = buffers,
-                  .bands = bands_,
+                  .ring_count = ring_count_,
                   .nodes = &cluster_},
                  strands_.emplace_back(Strand{{}, givers, takers}).plan);
   }
@@ -181,7 +181,7 @@ class Rails {
 
   Plan& begin(const Step& like, int rail, int later = 0) {
     return plan_.step(like.bytes, like.lag + later)
-        .stripe(like.stripe + (switch_ ? rail * bands_ : 0));
+        .channel_group(like.channel_group + (switch_ ? rail * ring_count_ : 0));
   }
 
   [[nodiscard]] Operand member(int index) const { return Operand::fifo(locals_[index]); }
@@ -197,7 +197,7 @@ class Rails {
   Plan& plan_;
   std::span<const int> locals_;
   int index_;
-  int bands_;  ///< of one rail
+  int ring_count_;  ///< of one rail
   std::optional<Switch> switch_;
   std::vector<Strand> strands_;
 };

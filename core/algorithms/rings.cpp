@@ -6,12 +6,12 @@
 namespace gpucoll {
 namespace {
 
-std::vector<int> order_of(const Task& task, int band) {
+std::vector<int> order_of(const Task& task, int ring_index) {
   std::vector<int> order;
   order.reserve(task.size);
   for (int node = 0; node < task.cluster->nodes(); ++node) {
     const std::span members = task.cluster->members(node);
-    std::ranges::rotate_copy(members, members.begin() + band, std::back_inserter(order));
+    std::ranges::rotate_copy(members, members.begin() + ring_index, std::back_inserter(order));
     // Other nodes know only the two ends, which is enough unless blocks go by rank.
     if (node != task.node() || has_shares(task.pattern) || task.ring.size() < 4) continue;
     // An average also counts the ranks from the root on, so all must know where the root lies.
@@ -27,11 +27,11 @@ std::vector<int> order_of(const Task& task, int band) {
   return order;
 }
 
-std::vector<Block> slices_of(std::span<const Block> blocks, int bands, int band) {
+std::vector<Block> slices_of(std::span<const Block> blocks, int ring_count, int ring_index) {
   std::vector<Block> slices;
   slices.reserve(blocks.size());
   for (const Block& block : blocks) {
-    const Block part = slice(block.bytes, bands, band);
+    const Block part = slice(block.bytes, ring_count, ring_index);
     slices.push_back({block.offset + part.offset, part.bytes, block.peer});
   }
   return slices;
@@ -40,16 +40,16 @@ std::vector<Block> slices_of(std::span<const Block> blocks, int bands, int band)
 }  // namespace
 
 void build_rings(const Task& task, Plan& plan) {
-  for (int band = 0; band < task.bands; ++band) {
-    const std::vector<int> order = order_of(task, band);
-    const std::vector<Block> input = slices_of(task.own.input, task.bands, band);
-    const std::vector<Block> output = slices_of(task.own.output, task.bands, band);
+  for (int ring_index = 0; ring_index < task.ring_count; ++ring_index) {
+    const std::vector<int> order = order_of(task, ring_index);
+    const std::vector<Block> input = slices_of(task.own.input, task.ring_count, ring_index);
+    const std::vector<Block> output = slices_of(task.own.output, task.ring_count, ring_index);
     const size_t first = plan.steps.size();
     Task ring = task;
     ring.own = {input, output};
     ring.ring = order;
     build_ring(ring, plan);
-    for (Step& step : std::span(plan.steps).subspan(first)) step.stripe = band;
+    for (Step& step : std::span(plan.steps).subspan(first)) step.channel_group = ring_index;
   }
 }
 

@@ -20,7 +20,7 @@ struct Task {
   std::span<const int> ring{};
   const Cluster* cluster = nullptr;
   /// How many rings or trees run side by side, each on channels of its own.
-  int bands = 1;
+  int ring_count = 1;
   /// The same blocks as `own`, at the switch's addresses, if they are bound to it.
   Buffers everywhere{};
   /// In a plan among nodes, the cluster whose nodes its ranks stand for.

@@ -15,17 +15,17 @@ void build_two_shot(const Task& task, Plan& plan) {
 
   for (int distance = 1; distance < size; ++distance) {
     const int owner = mesh.ahead(distance);
-    plan.step(part(owner).bytes).stripe(owner).from(input(owner)).to(mesh.to(owner));
+    plan.step(part(owner).bytes).channel_group(owner).from(input(owner)).to(mesh.to(owner));
   }
 
-  plan.step(part(rank).bytes, 1).stripe(rank);
+  plan.step(part(rank).bytes, 1).channel_group(rank);
   mesh.from_ranks(size, input(rank));
   mesh.to_all_peers();
   plan.to(output(rank));
 
   for (int distance = 1; distance < size; ++distance) {
     const int owner = mesh.behind(distance);
-    plan.step(part(owner).bytes, 2).stripe(owner).from(mesh.from(owner)).to(output(owner));
+    plan.step(part(owner).bytes, 2).channel_group(owner).from(mesh.from(owner)).to(output(owner));
   }
 }
 

@@ -39,7 +39,7 @@ class Binder {
   }
 
   std::vector<Pack> bind(Program& program) {
-    if (route_.greets) {
+    if (route_.entry_barrier) {
       for (const int partner : plan_.partners) link_to(partner);
     }
     for (const Step& step : plan_.steps) add_step(step);
@@ -109,10 +109,11 @@ class Binder {
       bound.shift = step.chained && !steps_.empty() ? steps_.back().shift : next_shift_;
       next_shift_ = (bound.shift + chunks) % route_.channels;
     } else {
-      bound.shift = step.stripe % route_.stripes * route_.channels / route_.stripes;
+      bound.shift =
+          step.channel_group % route_.channel_groups * route_.channels / route_.channel_groups;
     }
-    rounds_ =
-        std::max<uint32_t>(rounds_, ceil_div(chunks, route_.channels / route_.bands) + step.lag);
+    rounds_ = std::max<uint32_t>(rounds_,
+                                 ceil_div(chunks, route_.channels / route_.ring_count) + step.lag);
     steps_.push_back(bound);
     for (int i = 0; route_.spans_nodes && i < step.sources + step.destinations; ++i) {
       const Operand& operand = plan_.operands[step.first_operand + i];
@@ -229,14 +230,14 @@ uint16_t threads_for(uint64_t chunk_bytes) {
   return std::clamp<uint64_t>(round_up(chunk_bytes / sizeof(Pack), 32), 128, kMaxThreads);
 }
 
-std::vector<Pack> write_body(std::initializer_list<std::span<const std::byte>> parts,
+std::vector<Pack> write_body(std::initializer_list<std::span<const std::byte>> exit_barrier,
                              Program& program) {
   uint64_t bytes = 0;
-  for (const std::span<const std::byte> part : parts) bytes += part.size();
+  for (const std::span<const std::byte> part : exit_barrier) bytes += part.size();
   program.body_packs = ceil_div(bytes, sizeof(Pack));
   std::vector<Pack> spilled(program.body_packs > Program::kInlinePacks ? program.body_packs : 0);
   auto* next = reinterpret_cast<std::byte*>(spilled.empty() ? program.body : spilled.data());
-  for (const std::span<const std::byte> part : parts)
+  for (const std::span<const std::byte> part : exit_barrier)
     next = std::copy_n(part.data(), part.size(), next);
   return spilled;
 }
@@ -247,10 +248,10 @@ std::vector<Pack> bind(const Plan& plan, const Route& route, const Task& task, A
   program.chunk_bytes = chunk_bytes_of(route);
   program.slot_bytes = route.slot_bytes();
   program.channels = route.channels;
-  program.width = route.channels / route.bands;
+  program.width = route.channels / route.ring_count;
   program.protocol = route.protocol;
-  program.greets = route.greets;
-  program.parts = route.parts;
+  program.entry_barrier = route.entry_barrier;
+  program.exit_barrier = route.exit_barrier;
   program.prefetches = route.prefetches;
   program.cluster_size = route.cluster_size;
   program.reducer = reduction.reducer;

@@ -30,7 +30,7 @@ std::chrono::nanoseconds linger_for(uint64_t bytes, bool hasty) {
 
 template <class Done>
 void Engine::wait_until(const Done& done) {
-  const auto patience = process_.network ? kTimeBeforeProgressAcrossNodes : kTimeBeforeProgress;
+  const auto delay = process_.network ? kTimeBeforeProgressAcrossNodes : kTimeBeforeProgress;
   bool overdue = false;
   for (std::optional<Clock::time_point> start;;) {
     {
@@ -42,7 +42,7 @@ void Engine::wait_until(const Done& done) {
     }
     const Clock::time_point now = Clock::now();
     if (!start) start = now;
-    overdue = now - *start > patience;
+    overdue = now - *start > delay;
     if (overdue) process_.services.progress();
   }
 }

@@ -9,11 +9,11 @@ namespace {
 
 /// Long enough that ranks which are a little late cost no second launch, and short enough not to
 /// hold up cudaFree or a kernel's first launch noticeably.
-constexpr uint32_t kPatienceNs = 2'000'000;
+constexpr uint32_t kSpinTimeoutNs = 2'000'000;
 /// For a nonblocking call's launch that the application's next kernel would have to wait for.
-constexpr uint32_t kOrderedPatienceNs = 30'000;
+constexpr uint32_t kOrderedSpinTimeoutNs = 30'000;
 /// Where kernels take turns, the peer cannot come until this one has gone.
-constexpr uint32_t kTimeSlicedPatienceNs = 5'000;
+constexpr uint32_t kTimeSlicedSpinTimeoutNs = 5'000;
 
 }  // namespace
 
@@ -303,7 +303,7 @@ void Flight::prepare() {
 bool Flight::opens_by_vote() const {
   const bool sole_delegate =
       route().delegated() && roster_->on_one_gpu() && roster_->leaders()[0] == team_.index();
-  return route().zero_copy() && !route().greets && !sole_delegate;
+  return route().zero_copy() && !route().entry_barrier && !sole_delegate;
 }
 
 /// With no greeting, a rank's vote tells its peers that they may touch its buffers.
@@ -489,9 +489,9 @@ void Flight::launch() {
 
 void Flight::start_kernel(bool may_stand_by) {
   const bool in_the_way = form_ != GPUCOLL_BLOCKING && stream() == Stream::ordered;
-  executable_.program.patience_ns = roster_->time_sliced() ? kTimeSlicedPatienceNs
-                                    : in_the_way           ? kOrderedPatienceNs
-                                                           : kPatienceNs;
+  executable_.program.spin_timeout_ns = roster_->time_sliced() ? kTimeSlicedSpinTimeoutNs
+                                        : in_the_way           ? kOrderedSpinTimeoutNs
+                                                               : kSpinTimeoutNs;
   executable_.program.gated = at_gate_;
   if (endpoint_->run(executable_.program, stream(), may_stand_by))
     team_.add(counter_standby_calls, 1);

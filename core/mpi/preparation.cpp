@@ -30,7 +30,7 @@ Verdict Preparation::prepare(std::string& reason) {
   if (executable_.route.algorithm == Algorithm::one_shot && given_.terms.degree > kMaxLinks) {
     return Verdict::stock;
   }
-  task_.bands = executable_.route.bands;
+  task_.ring_count = executable_.route.ring_count;
   executable_.flows.clear();
   executable_.collnet.reset();
   executable_.program.clear();

@@ -69,7 +69,7 @@ class Planner {
     };
 
     Task task = own_task();
-    task.bands = launch.route.bands;
+    task.ring_count = launch.route.ring_count;
     std::vector<std::vector<Block>> views;
     std::vector<Buffers> all;
     const auto view = [&](uintptr_t input_shift, uintptr_t output_shift) {
@@ -109,8 +109,8 @@ class Planner {
         .protocol = Protocol::ll,
         .channels = channels,
         .chunk_bytes = static_cast<uint32_t>(round_up(largest.order_.block_bytes, kChunkGranule)),
-        .stripes = channels,
-        .bands = channels,
+        .channel_groups = channels,
+        .ring_count = channels,
         .spans_nodes = largest.situation_.spans_nodes()};
     launch.estimate = [situation = largest.situation_,
                        turns = ceil_div(planners.size(), channels)] {
@@ -126,7 +126,7 @@ class Planner {
       build_one_shot(planners[index]->own_task(), plan);
       for (Step& step : std::span(plan.steps).subspan(first)) {
         step.lag = 0;
-        step.stripe = index % channels;
+        step.channel_group = index % channels;
       }
       if (planners[index]->order_.reduction.reducer != Reducer{})
         reduction = planners[index]->order_.reduction;

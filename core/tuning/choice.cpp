@@ -69,8 +69,8 @@ class Search {
     if (route.algorithm == one_shot && situation_.degree > kMaxLinks) {
       return found.push_back({method, route, Candidate::kStaged});
     }
-    std::vector<RankWork>& works = works_[{route.algorithm, route.bands}];
-    if (works.empty()) works = survey(route.algorithm, route.bands, situation_);
+    std::vector<RankWork>& works = works_[{route.algorithm, route.ring_count}];
+    if (works.empty()) works = survey(route.algorithm, route.ring_count, situation_);
     found.push_back({method, route, estimate(route, situation_, works)});
   }
 

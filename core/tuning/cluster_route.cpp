@@ -47,7 +47,7 @@ class ClusterLayout {
           std::clamp<uint64_t>(round_up(bytes, kChunkGranule), kChunkGranule, kLlChunkBytes);
       return route;
     }
-    route.greets = cluster_.widest() > 1;  // for the slots within a node
+    route.entry_barrier = cluster_.widest() > 1;  // for the slots within a node
     if (whole_bytes() > 0) {
       route.chunk_bytes = round_up(bytes, kChunkGranule);
     } else {
@@ -106,18 +106,19 @@ class ClusterLayout {
 
     const bool trees =
         algorithm_ == Algorithm::double_tree || (sets > 1 && !has_shares(situation_.pattern));
-    const int bands = std::min<int>(useful, trees                            ? 2
-                                            : algorithm_ == Algorithm::rings ? cluster_.rails()
-                                                                             : 1);
-    const bool striped = count_stripes(algorithm_, situation_.pattern, cluster_.ranks()) > 1;
-    route.bands = sets * bands;
-    route.channels = static_cast<int>(striped ? most : sets * round_down(useful, bands));
-    route.stripes = striped ? route.channels : route.bands;
+    const int ring_count = std::min<int>(useful, trees                            ? 2
+                                                 : algorithm_ == Algorithm::rings ? cluster_.rails()
+                                                                                  : 1);
+    const bool striped = count_channel_groups(algorithm_, situation_.pattern, cluster_.ranks()) > 1;
+    route.ring_count = sets * ring_count;
+    route.channels = static_cast<int>(striped ? most : sets * round_down(useful, ring_count));
+    route.channel_groups = striped ? route.channels : route.ring_count;
 
     const auto largest =
         std::min<uint64_t>({kLargestChunkBytes, method_.most_chunk_bytes, room() / route.channels});
     // A band's slice may be rounded up.
-    const uint64_t share = ceil_div(bytes, round_down(useful, bands)) + (bands > 1 ? 128 : 0);
+    const uint64_t share =
+        ceil_div(bytes, round_down(useful, ring_count)) + (ring_count > 1 ? 128 : 0);
     const uint64_t rounds = std::max<uint64_t>(
         1, ceil_div(share, std::max(kChunkGranule, round_down(largest, kChunkGranule))));
     route.chunk_bytes = round_up(std::max<uint64_t>(1, ceil_div(share, rounds)), kChunkGranule);

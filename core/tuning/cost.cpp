@@ -18,7 +18,7 @@ struct CallCosts {
   double per_block;       ///< of those kernels
   double several_blocks;  ///< to find out which is the last
   double per_operand;     ///< of a plan that the executor interprets
-  double greeting;
+  double entry;
   double stream_query;   ///< for each of those kernels, in place of a greeting
   double per_delegate;   ///< a rank whose steps another runs: its query, and the binding
   double flood;          ///< a second launch, and no standby
@@ -139,13 +139,14 @@ class Model {
     if (route_.channels > 1 && !situation_.on_stream) time += kCall.several_blocks;
     if (route_.direct_peers == 0 && !route_.ll_ring && !route_.static_schedule)
       time += kCall.per_operand * std::ranges::max(works_, {}, &RankWork::operands).operands;
-    if (route_.greets)
-      return time + (route_.parts ? 2 : 1) * (kCall.greeting + local_hop(Protocol::ll));
+    if (route_.entry_barrier)
+      return time + (route_.exit_barrier ? 2 : 1) * (kCall.entry + local_hop(Protocol::ll));
     if (route_.floods) time += kCall.flood + (situation_.blocking ? 0 : kCall.request_flood);
     if (route_.delegated())
       return time + kCall.per_delegate * (hardware_.sharers - 1) + spill_time();
-    return route_.zero_copy() && situation_.may_greet() ? time + kCall.stream_query * kernels_
-                                                        : time;
+    return route_.zero_copy() && situation_.may_use_entry_barrier()
+               ? time + kCall.stream_query * kernels_
+               : time;
   }
 
   [[nodiscard]] double steps(const RankWork& work) const {
@@ -195,7 +196,7 @@ class Model {
     return std::max(0, hops_.local + hops_.remote - (sends_and_receives ? 1 : 0));
   }
 
-  [[nodiscard]] int width() const { return route_.channels / route_.bands; }
+  [[nodiscard]] int width() const { return route_.channels / route_.ring_count; }
   [[nodiscard]] uint64_t chunks(const Load& load) const {
     return ceil_div(load.bytes, route_.chunk_bytes);
   }
@@ -240,16 +241,16 @@ class Model {
 
   [[nodiscard]] double block_time(const RankWork& work) const {
     if (route_.zero_copy()) return zero_copy_block_time(work);
-    // Steps that fit on their stripe's own channels run side by side.
-    const uint64_t stripe_width = std::max(1, route_.channels / route_.stripes);
-    std::vector<double> stripes(route_.stripes);
+    // Steps that fit on their channel group's own channels run side by side.
+    const uint64_t channel_group_width = std::max(1, route_.channels / route_.channel_groups);
+    std::vector<double> channel_groups(route_.channel_groups);
     double everywhere = 0;
     for (const auto& [load, steps] : work.loads) {
-      const bool apart = route_.bands > 1 || chunks(load) <= stripe_width;
-      (apart ? stripes[load.stripe % route_.stripes] : everywhere) +=
+      const bool apart = route_.ring_count > 1 || chunks(load) <= channel_group_width;
+      (apart ? channel_groups[load.channel_group % route_.channel_groups] : everywhere) +=
           steps * rounds_of(load) * chunk_time(load);
     }
-    return everywhere + std::ranges::max(stripes);
+    return everywhere + std::ranges::max(channel_groups);
   }
 
   /// The chunks of all steps go round the blocks.

@@ -48,7 +48,7 @@ class NodeLayout {
       spread(situation_.largest_block_bytes, whole_gpu(), Method::kAnyChunkBytes);
     } else if (route_.zero_copy()) {
       on_mapped_buffers();
-      route_.static_schedule = !route_.greets && !route_.parts && !route_.streams &&
+      route_.static_schedule = !route_.entry_barrier && !route_.exit_barrier && !route_.streams &&
                                !route_.multicasts() && !situation_.wide_accumulate && !chained() &&
                                route_.chunk_bytes <= kMaxStaticChunkBytes;
     } else if (route_.multicasts()) {
@@ -82,7 +82,7 @@ class NodeLayout {
   void over_fifos() {
     const int flagged_channels = std::min(channels_, hardware_.flagged_channels);
     if (fit_ll_direct(flagged_channels)) return;
-    route_.stripes = count_stripes(route_.algorithm, situation_.pattern, ranks_);
+    route_.channel_groups = count_channel_groups(route_.algorithm, situation_.pattern, ranks_);
     if (route_.protocol != Protocol::simple) {
       const bool ll = route_.protocol == Protocol::ll;
       spread(step_bytes(), flagged_channels, ll ? kLlChunkBytes : kLl128ChunkBytes);
@@ -95,7 +95,7 @@ class NodeLayout {
       return;
     }
     // Simple's slots are divided anew for each call, so the receiver must have left its last one.
-    route_.greets = true;
+    route_.entry_barrier = true;
     const uint64_t slots = uint64_t{kFifoSlots} * channels_ * count_ports(route_.algorithm, ranks_);
     spread(step_bytes(), channels_, std::min(kLargestSlotBytes, hardware_.bulk_bytes / slots));
   }
@@ -103,11 +103,12 @@ class NodeLayout {
   void through_window() {
     const bool rooted =
         situation_.pattern == Pattern::bcast || situation_.pattern == Pattern::reduce;
-    const int bands = rooted ? 1 : ranks_;
-    const int width = std::max(1, channels_ / bands);
-    spread(step_bytes(), width, hardware_.window_bytes / (kAreas * kFifoSlots * width * bands));
-    route_.channels *= route_.stripes = route_.bands = bands;
-    route_.greets = true;
+    const int ring_count = rooted ? 1 : ranks_;
+    const int width = std::max(1, channels_ / ring_count);
+    spread(step_bytes(), width,
+           hardware_.window_bytes / (kAreas * kFifoSlots * width * ring_count));
+    route_.channels *= route_.channel_groups = route_.ring_count = ring_count;
+    route_.entry_barrier = true;
   }
 
   /// Cuts a direct plan to fit a burst, if a few chunks on each channel hold it.
@@ -154,8 +155,8 @@ class NodeLayout {
     }
     // Kernels that do not wait for each other need not be resident together.
     const int channels = hardware_.sharers > 1 && !situation_.on_stream ? whole_gpu() : channels_;
-    route_.greets = situation_.may_greet() && channels == channels_;
-    route_.parts = situation_.on_stream;
+    route_.entry_barrier = situation_.may_use_entry_barrier() && channels == channels_;
+    route_.exit_barrier = situation_.on_stream;
     const bool beside_root = pattern == Pattern::bcast || pattern == Pattern::reduce;
     const int workers = ranks_ - (beside_root && ranks_ > 2 ? 1 : 0);
     if (sliced) bytes = round_up(ceil_div(bytes, workers), kZeroCopyGranule);
@@ -186,16 +187,17 @@ class NodeLayout {
     if (!route_.zero_copy()) room = std::min<uint64_t>(room, method_.most_chunk_bytes);
     room = std::max(granule, round_down(room, granule));
     const uint64_t smallest = route_.zero_copy() ? kSmallestMappedChunkBytes : kSmallestChunkBytes;
-    // A step that fits on its own stripe's channels keeps to them.
-    const uint64_t per_stripe = std::max<uint64_t>(1, most_channels / route_.stripes);
+    // A step that fits on its own channel group's channels keeps to them.
+    const uint64_t per_channel_group = std::max<uint64_t>(1, most_channels / route_.channel_groups);
     const uint64_t least =
-        std::max<uint64_t>(1, ceil_div(situation_.limits.least_channels, route_.stripes));
-    const uint64_t most = bytes <= per_stripe * room ? std::max(per_stripe, least) : most_channels;
+        std::max<uint64_t>(1, ceil_div(situation_.limits.least_channels, route_.channel_groups));
+    const uint64_t most =
+        bytes <= per_channel_group * room ? std::max(per_channel_group, least) : most_channels;
     const uint64_t channels =
         std::min({std::max(bytes / std::min(smallest, room), least), most, most_channels});
     const uint64_t share = std::max<uint64_t>(1, ceil_div(bytes, channels));
     const uint64_t rounds = ceil_div(share, room);
-    route_.channels = static_cast<int>(std::min(channels * route_.stripes, most_channels));
+    route_.channels = static_cast<int>(std::min(channels * route_.channel_groups, most_channels));
     route_.chunk_bytes = static_cast<uint32_t>(round_up(ceil_div(share, rounds), granule));
   }
 

@@ -106,7 +106,8 @@ std::string Route::name() const {
 }
 
 std::string Route::describe() const {
-  return text(name(), naming(algorithm).detail, bands > 1 ? text(", ", bands, " side by side") : "",
+  return text(name(), naming(algorithm).detail,
+              ring_count > 1 ? text(", ", ring_count, " side by side") : "",
               direct_peers > 0 ? ", burst" : "", ll_ring ? ", brigade" : "",
               static_schedule ? ", sprint" : "",
               iterations > 1 ? text(" of ", iterations, " laps") : "",

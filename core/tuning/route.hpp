@@ -26,14 +26,14 @@ struct Route {
   uint32_t chunk_bytes = 0;
   /// Each kernel waits until its partners' have started. Zero-copy ranks that do not greet must
   /// have their buffers ready before they vote.
-  bool greets = false;
+  bool entry_barrier = false;
   bool streams = false;  ///< on the `PipelinedZeroCopy`
   bool floods = false;   ///< and its longest steps on `flood`
-  int stripes = 1;
-  int bands = 1;  ///< if several, each stripe keeps to channels of its own
+  int channel_groups = 1;
+  int ring_count = 1;  ///< if several, each channel group keeps to channels of its own
   bool spans_nodes = false;
-  int direct_peers = 0;  ///< the number of ranks, if the chunks are cut to fit a burst
-  bool parts = false;    ///< each kernel also waits until its partners' have finished
+  int direct_peers = 0;       ///< the number of ranks, if the chunks are cut to fit a burst
+  bool exit_barrier = false;  ///< each kernel also waits until its partners' have finished
   int cluster_size = 1;
   bool ll_ring = false;          ///< a ring's steps have a few LL chunks for each channel
   bool static_schedule = false;  ///< a short zero-copy plan waits for no peer

@@ -102,7 +102,7 @@ struct Situation {
   /// Takes in the settings and the reduction, once the hardware and `mappable` are known.
   void obey(const gpucoll_settings& settings, Reducer reducer, Scaling scaling);
 
-  [[nodiscard]] bool may_greet() const { return ordered && !packed; }
+  [[nodiscard]] bool may_use_entry_barrier() const { return ordered && !packed; }
   [[nodiscard]] int ranks() const { return cluster->ranks(); }
   [[nodiscard]] bool spans_nodes() const { return cluster->nodes() > 1; }
 };

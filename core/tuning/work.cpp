@@ -83,7 +83,7 @@ void add_loads(const Plan& plan, const Task& task, RankWork& work) {
   std::bitset<kMaxRanks> peers;
   for (const Step& step : plan.steps) {
     if (step.bytes == 0 || step.destinations == 0) continue;
-    const Load load{step.bytes, step.stripe, count(plan.sources(step), task),
+    const Load load{step.bytes, step.channel_group, count(plan.sources(step), task),
                     count(plan.destinations(step), task)};
     const auto like = std::ranges::find(work.loads, load, &std::pair<Load, int>::first);
     ++(like == work.loads.end() ? work.loads.emplace_back(load, 0) : *like).second;
@@ -132,7 +132,7 @@ std::vector<int> samples(const Cluster& cluster) {
 
 }  // namespace
 
-std::vector<RankWork> survey(Algorithm algorithm, int bands, const Situation& situation) {
+std::vector<RankWork> survey(Algorithm algorithm, int ring_count, const Situation& situation) {
   const std::vector<int> ranks = samples(*situation.cluster);
   std::vector<Blocks> blocks;
   std::vector<Buffers> buffers;
@@ -149,7 +149,7 @@ std::vector<RankWork> survey(Algorithm algorithm, int bands, const Situation& si
                     .own = buffers[i],
                     .all = buffers,
                     .cluster = situation.cluster,
-                    .bands = bands,
+                    .ring_count = ring_count,
                     .everywhere = buffers[i]};
     plan.clear();
     build_plan(algorithm, task, plan);

@@ -23,7 +23,7 @@ struct Accesses {
 /// Steps that cost the same.
 struct Load {
   uint64_t bytes;
-  int stripe;
+  int channel_group;
   Accesses in;
   Accesses out;
 
@@ -47,6 +47,6 @@ struct RankWork {
 
 /// One for each rank of a team on one node. Across nodes, for a few that have the different roles.
 /// Every block of the call is taken to be as long as its longest, and the root to be rank 0.
-std::vector<RankWork> survey(Algorithm algorithm, int bands, const Situation& situation);
+std::vector<RankWork> survey(Algorithm algorithm, int ring_count, const Situation& situation);
 
 }  // namespace gpucoll

@@ -6,13 +6,13 @@
 namespace gpucoll {
 
 /// How long one wait may last.
-class Patience {
+class SpinTimer {
  public:
   template <class Machine>
   GPUCOLL_INLINE bool lasts(Machine& machine, const Program& program) {
     if (++polls_ % Machine::kPollsPerClock != 0) return true;
     const uint64_t now = machine.now_ns();
-    if (deadline_ == 0) deadline_ = now + program.patience_ns;
+    if (deadline_ == 0) deadline_ = now + program.spin_timeout_ns;
     if (now <= deadline_) return true;
     deadline_ = 0;
     return program.unattended && machine.load_signal(&program.host_flags->abort) == 0;
@@ -26,8 +26,8 @@ class Patience {
 /// Polls until a condition holds, or the program's patience runs out.
 template <class Machine, class Condition>
 GPUCOLL_INLINE bool await(Machine& machine, const Program& program, Condition holds) {
-  for (Patience patience; !holds(); machine.relax()) {
-    if (!patience.lasts(machine, program)) return false;
+  for (SpinTimer timer; !holds(); machine.relax()) {
+    if (!timer.lasts(machine, program)) return false;
   }
   return true;
 }

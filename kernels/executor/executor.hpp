@@ -18,7 +18,7 @@ struct BlockState {
     uint64_t sent;
     uint64_t received;
     uint64_t freed;  ///< as last read: a lower bound
-    uint64_t meetings;
+    uint64_t barriers;
   };
 
   Pack body[Program::kInlinePacks];
@@ -37,7 +37,7 @@ class Executor {
 
   GPUCOLL_INLINE void run() {
     const Pack* given = program_.spilled_body ? program_.spilled_body : program_.body;
-    if (streams() && program_.greets && !program_.flush_system) {
+    if (streams() && program_.entry_barrier && !program_.flush_system) {
       find_parts(given);
       pipeline().prefetch();
     }
@@ -53,15 +53,15 @@ class Executor {
   static constexpr bool kMayStream = Wire::kProtocol == Protocol::simple && !Wire::kMulticasts;
 
   GPUCOLL_INLINE void advance(Cursor& cursor) {
-    if (cursor.phase == Phase::greet) {
-      if (program_.greets) {
-        greet();
+    if (cursor.phase == Phase::enter) {
+      if (program_.entry_barrier) {
+        enter();
         touch_pages();
       }
-      cursor.phase = Phase::await_greeting;
+      cursor.phase = Phase::await_entry;
     }
-    if (cursor.phase == Phase::await_greeting) {
-      if (program_.greets && !await_greetings()) return;
+    if (cursor.phase == Phase::await_entry) {
+      if (program_.entry_barrier && !await_greetings()) return;
       cursor.phase = Phase::steps;
     }
     for (uint64_t offset = 0; cursor.phase == Phase::steps && find_next(cursor, offset);
@@ -69,11 +69,11 @@ class Executor {
       if (!run_chunk(steps_[cursor.step], offset)) return;
     }
     if (streams() && cursor.phase == Phase::steps) pipeline().run();
-    if (program_.parts && cursor.phase == Phase::steps) {
-      bid_farewell();
-      cursor.phase = Phase::await_farewell;
+    if (program_.exit_barrier && cursor.phase == Phase::steps) {
+      signal_exit();
+      cursor.phase = Phase::await_exit;
     }
-    if (cursor.phase == Phase::await_farewell && !await_greetings()) return;
+    if (cursor.phase == Phase::await_exit && !await_greetings()) return;
     cursor.phase = Phase::done;
   }
 
@@ -212,17 +212,17 @@ class Executor {
 
   /// Tells every peer that this block has begun. There is nothing to release: whatever filled the
   /// buffers ended before this kernel began.
-  GPUCOLL_INLINE void greet() {
+  GPUCOLL_INLINE void enter() {
     for (uint32_t i = machine_.thread(); i < program_.links; i += machine_.threads()) {
-      machine_.store_credit(&links_[i].remote[channel_].arrivals, ++state_.tally[i].meetings);
+      machine_.store_credit(&links_[i].remote[channel_].arrivals, ++state_.tally[i].barriers);
     }
   }
 
   /// A second meeting, which releases what the block has written to the peers' buffers.
-  GPUCOLL_INLINE void bid_farewell() {
+  GPUCOLL_INLINE void signal_exit() {
     machine_.barrier();
     if (machine_.thread() < program_.links) machine_.flush(program_.flush_system);
-    greet();
+    enter();
   }
 
   /// The first access to each buffer misses the TLB. That can happen while the greetings travel.
@@ -243,9 +243,9 @@ class Executor {
     bool met = true;
     for (uint32_t i = machine_.thread(); i < program_.links && met; i += machine_.threads()) {
       const uint64_t* arrivals = &links_[i].local[channel_].arrivals;
-      // Pairs with `greet` on the peer.
+      // Pairs with `enter` on the peer.
       met = await(machine_, program_,
-                  [&] { return machine_.load_credit(arrivals) >= state_.tally[i].meetings; });
+                  [&] { return machine_.load_credit(arrivals) >= state_.tally[i].barriers; });
     }
     return machine_.all(met);
   }
@@ -254,7 +254,7 @@ class Executor {
     for (uint32_t i = machine_.thread(); i < program_.links; i += machine_.threads()) {
       const ChannelEnd& end = reinterpret_cast<const Link*>(given)[i].local[channel_];
       state_.tally[i] = {end.sent[kWire], end.received[kWire],
-                         machine_.load_credit(&end.freed[kWire]), end.meetings};
+                         machine_.load_credit(&end.freed[kWire]), end.barriers};
     }
     if (!program_.spilled_body) {
       // From the last thread down, so that other warps than those above do it.
@@ -281,7 +281,7 @@ class Executor {
       ChannelEnd& end = links_[i].local[channel_];
       end.sent[kWire] = state_.tally[i].sent;
       end.received[kWire] = state_.tally[i].received;
-      end.meetings = state_.tally[i].meetings;
+      end.barriers = state_.tally[i].barriers;
     }
     if (Wire::kMulticasts && machine_.thread() == 0)
       program_.launch_state->turns[channel_] = state_.turns;

@@ -39,11 +39,11 @@ class SendRecv {
     if (!program_.resume)
       each_own([&](const PeerQueue& queue, Place& place) { begin(queue, place); });
     Cursor::Phase phase = Cursor::Phase::done;
-    for (Patience patience; !machine_.all(look());) {
+    for (SpinTimer timer; !machine_.all(look());) {
       const bool moved = move_chunks();
-      if (moved) patience = {};
+      if (moved) timer = {};
       if (!moved) machine_.relax();
-      if (machine_.all(moved || machine_.thread() != 0 || patience.lasts(machine_, program_)))
+      if (machine_.all(moved || machine_.thread() != 0 || timer.lasts(machine_, program_)))
         continue;
       phase = Cursor::Phase::steps;
       break;

@@ -35,7 +35,7 @@ struct ChannelEnd {
   uint64_t freed[kProtocols];      ///< chunks from this end that it has consumed
 
   // Private to this end.
-  alignas(64) uint64_t meetings;
+  alignas(64) uint64_t barriers;
   uint64_t sent[kProtocols];
   uint64_t received[kProtocols];
 };
@@ -140,7 +140,7 @@ struct Message {
 
 /// Where a block stopped when its patience ran out.
 struct Cursor {
-  enum class Phase : uint32_t { greet, await_greeting, steps, await_farewell, done };
+  enum class Phase : uint32_t { enter, await_entry, steps, await_exit, done };
 
   Phase phase;
   uint32_t iteration;  ///< the round
@@ -186,7 +186,8 @@ struct alignas(16) Program {
   uint32_t rounds;
   uint32_t chunk_bytes;
   uint32_t slot_bytes;
-  uint32_t patience_ns;  ///< how long a block waits for a peer before it saves a cursor and exits
+  uint32_t
+      spin_timeout_ns;  ///< how long a block waits for a peer before it saves a cursor and exits
   uint16_t channels;
   uint16_t width;  ///< the channels that one step runs on
   uint16_t threads;
@@ -197,8 +198,8 @@ struct alignas(16) Program {
                    ///< stored
   bool wide_accumulate;  ///< it scales, or its reducer widens
   Protocol protocol;
-  bool greets;  ///< no memory of a peer is touched until that peer's kernel has started
-  bool parts;   ///< nor does it end until the peers' have finished
+  bool entry_barrier;  ///< no memory of a peer is touched until that peer's kernel has started
+  bool exit_barrier;   ///< nor does it end until the peers' have finished
   /// It does nothing until the host lets it, which hides its launch behind the ranks' agreement.
   bool gated;
   bool flush_system;  ///< what it writes does not all lie in this GPU's own memory

@@ -112,12 +112,12 @@ struct Flagged {
 
   template <class Machine>
   static GPUCOLL_INLINE void fetch(Machine& machine, const Chunk& chunk, uint32_t frame, int source,
-                                   typename Machine::LinePart (&parts)[2]) {
+                                   typename Machine::LinePart (&exit_barrier)[2]) {
     const std::byte* address = chunk.address[source];
-    if (chunk.ticket[source] != 0) return Format::fetch(machine, address, frame, parts);
+    if (chunk.ticket[source] != 0) return Format::fetch(machine, address, frame, exit_barrier);
     GPUCOLL_UNROLL
     for (int p = 0; p < Format::kPacks; ++p) {
-      parts[p].pack = load_any(machine, address, Format::offset(frame, p), chunk.bytes);
+      exit_barrier[p].pack = load_any(machine, address, Format::offset(frame, p), chunk.bytes);
     }
   }
 };

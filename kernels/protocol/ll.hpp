@@ -23,16 +23,16 @@ struct LlFormat {
 
   template <class Machine, class Part>
   static GPUCOLL_INLINE void fetch(Machine& machine, const std::byte* slot, uint32_t frame,
-                                   Part (&parts)[2]) {
-    parts[0].pack = machine.load_words(slot + offset(frame, 0));
-    parts[1].pack = machine.load_words(slot + offset(frame, 0) + kHalfSlot);
+                                   Part (&exit_barrier)[2]) {
+    exit_barrier[0].pack = machine.load_words(slot + offset(frame, 0));
+    exit_barrier[1].pack = machine.load_words(slot + offset(frame, 0) + kHalfSlot);
   }
 
   template <class Machine, class Part>
   static GPUCOLL_INLINE bool arrived(Machine& machine, uint32_t /*frame*/, uint64_t ticket,
-                                     const Part (&parts)[2]) {
+                                     const Part (&exit_barrier)[2]) {
     const uint32_t expected = flag(machine, ticket);
-    return holds(parts[0].pack, expected) && holds(parts[1].pack, expected);
+    return holds(exit_barrier[0].pack, expected) && holds(exit_barrier[1].pack, expected);
   }
 
   template <class Machine>
@@ -41,19 +41,19 @@ struct LlFormat {
   }
 
   template <class Part>
-  static GPUCOLL_INLINE void strip_flags(uint32_t /*frame*/, Part (&parts)[2]) {
-    parts[0].pack = {data(parts[0].pack), data(parts[1].pack)};
+  static GPUCOLL_INLINE void strip_flags(uint32_t /*frame*/, Part (&exit_barrier)[2]) {
+    exit_barrier[0].pack = {data(exit_barrier[0].pack), data(exit_barrier[1].pack)};
   }
 
   /// One look at a frame. Returns whether it has come, and then its data.
   template <class Machine>
   static GPUCOLL_INLINE bool poll(Machine& machine, const std::byte* slot, uint32_t frame,
                                   uint64_t ticket, Pack& pack) {
-    typename Machine::LinePart parts[2];
-    fetch(machine, slot, frame, parts);
-    if (!arrived(machine, frame, ticket, parts)) return false;
-    strip_flags(frame, parts);
-    pack = parts[0].pack;
+    typename Machine::LinePart exit_barrier[2];
+    fetch(machine, slot, frame, exit_barrier);
+    if (!arrived(machine, frame, ticket, exit_barrier)) return false;
+    strip_flags(frame, exit_barrier);
+    pack = exit_barrier[0].pack;
     return true;
   }
 

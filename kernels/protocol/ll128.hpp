@@ -31,16 +31,16 @@ struct Ll128Format {
 
   template <class Machine, class Part>
   static GPUCOLL_INLINE void fetch(Machine& machine, const std::byte* slot, uint32_t frame,
-                                   Part (&parts)[2]) {
-    parts[0] = machine.load_line(slot + line(frame), frame % kLanes);
-    parts[1] = machine.load_line(slot + line(frame) + kLineBytes, frame % kLanes);
+                                   Part (&exit_barrier)[2]) {
+    exit_barrier[0] = machine.load_line(slot + line(frame), frame % kLanes);
+    exit_barrier[1] = machine.load_line(slot + line(frame) + kLineBytes, frame % kLanes);
   }
 
   template <class Machine, class Part>
   static GPUCOLL_INLINE bool arrived(Machine& machine, uint32_t frame, uint64_t ticket,
-                                     const Part (&parts)[2]) {
-    return machine.line_may_hold(parts[0], frame % kLanes, ticket) &&
-           machine.line_may_hold(parts[1], frame % kLanes, ticket);
+                                     const Part (&exit_barrier)[2]) {
+    return machine.line_may_hold(exit_barrier[0], frame % kLanes, ticket) &&
+           machine.line_may_hold(exit_barrier[1], frame % kLanes, ticket);
   }
 
   template <class Machine>
@@ -49,8 +49,8 @@ struct Ll128Format {
   }
 
   template <class Part>
-  static GPUCOLL_INLINE void strip_flags(uint32_t frame, Part (&parts)[2]) {
-    if (holds_flag(frame)) parts[0].pack.high = parts[1].pack.low;
+  static GPUCOLL_INLINE void strip_flags(uint32_t frame, Part (&exit_barrier)[2]) {
+    if (holds_flag(frame)) exit_barrier[0].pack.high = exit_barrier[1].pack.low;
   }
 
   template <class Machine>

@@ -35,7 +35,7 @@ Plan plan_of(Algorithm algorithm, Task task) {
   plan.scratch_bytes = whole.scratch_bytes;
   for (const Step& step : whole.steps) {
     if (step.bytes == 0) continue;
-    plan.step(step.bytes, step.lag).stripe(step.stripe);
+    plan.step(step.bytes, step.lag).channel_group(step.channel_group);
     for (const Operand& source : whole.sources(step)) plan.from(source);
     for (const Operand& destination : whole.destinations(step)) plan.to(destination);
   }
@@ -73,15 +73,16 @@ void add_collnets(std::vector<Plan>& plans, const Cluster& cluster) {
 void check(Algorithm algorithm, const Cluster& cluster, Pattern pattern, uint64_t bytes, Draw& draw,
            int chunks, Problem::Blocks blocks = Problem::Blocks::any) {
   const int ranks = cluster.ranks();
-  const int bands = algorithm == Algorithm::double_tree ? draw.among({1, 2, 2})
-                    : algorithm == Algorithm::rings ? draw.between(1, std::min(cluster.rails(), 4))
-                    : algorithm == Algorithm::nvls_tree
-                        ? cluster.rails() * (has_shares(pattern) ? 1 : draw.between(1, 2))
-                        : 1;
+  const int ring_count = algorithm == Algorithm::double_tree ? draw.among({1, 2, 2})
+                         : algorithm == Algorithm::rings
+                             ? draw.between(1, std::min(cluster.rails(), 4))
+                         : algorithm == Algorithm::nvls_tree
+                             ? cluster.rails() * (has_shares(pattern) ? 1 : draw.between(1, 2))
+                             : 1;
   const bool in_place = draw.percent(50);
   Problem problem(draw, pattern, ranks, bytes, 1, in_place,
                   algorithm == Algorithm::gathered ? Problem::Blocks::alltoall : blocks);
-  problem.spread_over(cluster, bands);
+  problem.spread_over(cluster, ring_count);
   // These plans are others for a sum.
   const bool differs = algorithm == Algorithm::bruck ||
                        (algorithm == Algorithm::rings && pattern == Pattern::reduce);
@@ -99,9 +100,9 @@ void check(Algorithm algorithm, const Cluster& cluster, Pattern pattern, uint64_
   }
   add_collnets(plans, cluster);
   const bool whole = algorithm == Algorithm::bruck || algorithm == Algorithm::gathered;
-  ASSERT_EQ(find_fault(problem, plans, whole ? longest : ceil_div(longest, chunks), bands), "")
+  ASSERT_EQ(find_fault(problem, plans, whole ? longest : ceil_div(longest, chunks), ring_count), "")
       << "pattern " << static_cast<int>(pattern) << ", " << ranks << " ranks on " << cluster.nodes()
-      << " nodes, " << bytes << " bytes, " << bands << " bands, in place: " << in_place;
+      << " nodes, " << bytes << " bytes, " << ring_count << " bands, in place: " << in_place;
 }
 
 TEST(RankOrder, PlansAreRightAcrossNodes) {
@@ -218,7 +219,7 @@ TEST(Scale, PlanningForOneRankOf4096TakesUnder50Ms) {
         const Clock::time_point start = Clock::now();
         const Cluster cluster = Cluster::even(512, 8);
         const Route route = route_for(cluster, pattern, bytes);
-        problem.spread_over(cluster, route.bands);
+        problem.spread_over(cluster, route.ring_count);
         Plan plan;
         build_plan(route.algorithm, problem.task().of(2049), plan);
         quickest = std::min(quickest, Clock::now() - start);
@@ -237,7 +238,7 @@ TEST(Scale, AllreduceNeedsLogNPeersAndSteps) {
       Draw draw({4});
       Problem problem(draw, Pattern::allreduce, 8 << rounds, bytes, 1, false);
       const Route route = route_for(cluster, Pattern::allreduce, bytes);
-      problem.spread_over(cluster, route.bands);
+      problem.spread_over(cluster, route.ring_count);
       for (int rank = 0; rank < 8 << rounds; rank += 7) {
         const Task task = problem.task().of(rank);
         const Plan plan = plan_of(route.algorithm, task);
@@ -258,7 +259,7 @@ TEST(Scale, ALargeAllreduceSendsLittleMoreThanItMustFromAnyNode) {
     const Cluster cluster = draw_cluster(draw, nodes, 2, 4);
     Problem problem(draw, Pattern::allreduce, cluster.ranks(), kBytes, 1, false);
     const Route route = route_for(cluster, Pattern::allreduce, kBytes);
-    problem.spread_over(cluster, route.bands);
+    problem.spread_over(cluster, route.ring_count);
     std::vector<uint64_t> sent(nodes);
     for (int rank = 0; rank < problem.task().size; ++rank) {
       const Plan plan = plan_of(route.algorithm, problem.task().of(rank));

@@ -40,7 +40,7 @@ void check(Algorithm algorithm, int ranks, uint64_t bytes) {
         }
       }
       // More chunks than a FIFO has slots.
-      ASSERT_EQ(find_fault(problem, plans, ceil_div(longest, 6), problem.task().bands), "")
+      ASSERT_EQ(find_fault(problem, plans, ceil_div(longest, 6), problem.task().ring_count), "")
           << "pattern " << static_cast<int>(pattern) << ", " << ranks << " ranks, " << bytes
           << " bytes, in place: " << in_place;
     }
@@ -83,7 +83,7 @@ std::string fault_after(Algorithm algorithm, Damage damage) {
   problem.spread_over(node, algorithm == Algorithm::nvls ? 3 : 1);
   std::vector<Plan> plans = build(algorithm, problem);
   damage(plans[1]);
-  return find_fault(problem, plans, 1000, problem.task().bands);
+  return find_fault(problem, plans, 1000, problem.task().ring_count);
 }
 
 TEST(Checker, FindsADeadlock) {

@@ -22,7 +22,7 @@ constexpr int kMostNodes = 16;
 
 /// Who sends to whom in an algorithm's Bcast from rank 0, or all round its ring.
 std::set<std::pair<int, int>> edges_of(void (*build)(const Task&, Plan&), Pattern pattern, int size,
-                                       std::span<const int> ring, int bands, int band) {
+                                       std::span<const int> ring, int ring_count, int ring_index) {
   const Block block{0, kMiB, 0};
   std::set<std::pair<int, int>> edges;
   for (int rank = 0; rank < size; ++rank) {
@@ -33,11 +33,11 @@ std::set<std::pair<int, int>> edges_of(void (*build)(const Task&, Plan&), Patter
            .rank = rank,
            .own = {{&block, 1}, {&block, 1}},
            .ring = ring,
-           .bands = bands},
+           .ring_count = ring_count},
           plan);
     for (const Step& step : plan.steps) {
       for (const Operand& to : plan.destinations(step)) {
-        if (to.is_fifo() && step.stripe == band) edges.emplace(rank, to.rank);
+        if (to.is_fifo() && step.channel_group == ring_index) edges.emplace(rank, to.rank);
       }
     }
   }
@@ -184,9 +184,10 @@ class Picture {
             ? text(", drawn for ", nodes, " nodes in place of ", job_.cluster().nodes())
             : "";
     ring("Ring on each rail" + which, nodes, {}, &Picture::node);
-    for (const int band : {0, 1}) {
-      panel(text(band == 0 ? "First" : "Second", " tree on each rail", which), [&] {
-        flow(edges_of(build_double_tree, Pattern::bcast, nodes, {}, 2, band), &Picture::node, band);
+    for (const int ring_index : {0, 1}) {
+      panel(text(ring_index == 0 ? "First" : "Second", " tree on each rail", which), [&] {
+        flow(edges_of(build_double_tree, Pattern::bcast, nodes, {}, 2, ring_index), &Picture::node,
+             ring_index);
       });
     }
   }

@@ -26,7 +26,7 @@ void print_row(Situation situation, const Options& options, const Rules& rules, 
   }
   const Route& route = chosen.route;
   const double microseconds =
-      estimate(route, situation, survey(route.algorithm, route.bands, situation));
+      estimate(route, situation, survey(route.algorithm, route.ring_count, situation));
   std::printf("%12" PRIu64 " %14.1f %13.2f  %s\n", bytes, microseconds,
               static_cast<double>(bytes) / microseconds / 1e3 * bus_factor,
               route.describe().c_str());

@@ -33,7 +33,7 @@ Pack sample(Reducer reducer, int member) {
   }
 }
 
-Pack greeting(int member) { return {mix(1, member), mix(2, member)}; }
+Pack entry(int member) { return {mix(1, member), mix(2, member)}; }
 uint32_t offset_of(size_t pack) { return pack * sizeof(Pack); }
 
 }  // namespace
@@ -71,7 +71,7 @@ void WindowTest::reduce_and_multicast() {
     }
   }
   probes.push_back(
-      {greeting(index_), offset_of(probes.size() + index_), Probe::Access::store_to_all, {}});
+      {entry(index_), offset_of(probes.size() + index_), Probe::Access::store_to_all, {}});
   run(probes, answers, "a reduction in the switch");
 }
 
@@ -80,7 +80,7 @@ void WindowTest::check_multicasts() {
   std::vector<Pack> answers;
   for (int member = 0; member < members_; ++member) {
     probes.push_back({{}, offset_of(reducers_.size() + member), Probe::Access::load_own, {}});
-    answers.push_back(greeting(member));
+    answers.push_back(entry(member));
   }
   run(probes, answers, "a multicast");
 }

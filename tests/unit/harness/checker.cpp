@@ -96,8 +96,12 @@ Symbols reduce(Symbols left, Symbols right) {
 
 class Checker {
  public:
-  Checker(const Problem& problem, std::span<const Plan> plans, uint64_t chunk_bytes, int bands)
-      : problem_(problem), plans_(plans), chunk_bytes_(chunk_bytes), bands_(bands), tokens_(1, 0) {
+  Checker(const Problem& problem, std::span<const Plan> plans, uint64_t chunk_bytes, int ring_count)
+      : problem_(problem),
+        plans_(plans),
+        chunk_bytes_(chunk_bytes),
+        ring_count_(ring_count),
+        tokens_(1, 0) {
     for (int rank = 0; rank < problem.task().size; ++rank) {
       memories_.emplace_back(problem.buffer_bytes(rank), token_of(rank));
       memories_.emplace_back(problem.buffer_bytes(rank), 0);
@@ -110,7 +114,7 @@ class Checker {
 
   void check() {
     check_accesses();
-    for (band_ = 0; band_ < bands_; ++band_) {
+    for (ring_index_ = 0; ring_index_ < ring_count_; ++ring_index_) {
       done_.assign(size(), 0);
       areas_.clear();
       for (int rank = 0; rank < size(); ++rank) awake_.push_back(rank);
@@ -126,7 +130,7 @@ class Checker {
  private:
   struct Access {
     int rank;
-    int band;
+    int ring_index;
     uint64_t begin;
     uint64_t end;
     bool writes;
@@ -135,7 +139,7 @@ class Checker {
   struct Sent {
     Symbols symbols;
     uint64_t bytes;
-    int stripe;
+    int channel_group;
   };
 
   /// An area of one rank's window, on this band's channel.
@@ -155,7 +159,9 @@ class Checker {
   [[nodiscard]] int size() const { return static_cast<int>(plans_.size()); }
 
   [[nodiscard]] uint64_t chunks_of(int rank) const { return rounds_ * plans_[rank].steps.size(); }
-  [[nodiscard]] int band_of(const Step& step) const { return bands_ > 1 ? step.stripe : 0; }
+  [[nodiscard]] int ring_index_of(const Step& step) const {
+    return ring_count_ > 1 ? step.channel_group : 0;
+  }
 
   void check_accesses() {
     std::vector<std::vector<Access>> accesses(memories_.size());
@@ -168,7 +174,7 @@ class Checker {
           check_operand(rank, operand, writes);
           if (!operand.is_buffer()) continue;
           accesses[problem_.buffer_index(operand)].push_back(
-              {rank, band_of(step), operand.offset, operand.offset + step.bytes, writes});
+              {rank, ring_index_of(step), operand.offset, operand.offset + step.bytes, writes});
         }
       }
     }
@@ -176,7 +182,7 @@ class Checker {
       std::ranges::sort(list, {}, &Access::begin);
       for (auto one = list.begin(); one != list.end(); ++one) {
         for (auto other = one; other != list.end() && other->begin < one->end; ++other) {
-          require((one->rank == other->rank && one->band == other->band) ||
+          require((one->rank == other->rank && one->ring_index == other->ring_index) ||
                       !(one->writes || other->writes),
                   "ranks ", one->rank, " and ", other->rank, " race");
         }
@@ -210,7 +216,7 @@ class Checker {
       const Step& step = plan.steps[done_[rank] % plan.steps.size()];
       const uint64_t round = done_[rank] / plan.steps.size();
       const uint64_t offset = (round - step.lag) * chunk_bytes_;
-      if (band_of(step) != band_ || round < step.lag || offset >= step.bytes) continue;
+      if (ring_index_of(step) != ring_index_ || round < step.lag || offset >= step.bytes) continue;
       if (!run_chunk(rank, step, offset)) break;
     }
   }
@@ -229,13 +235,14 @@ class Checker {
     std::optional<Symbols> result;
     for (const Operand& source : sources) {
       if (source.is_signal()) {
-        receive({source.rank, rank}, step.stripe, bytes);
+        receive({source.rank, rank}, step.channel_group, bytes);
         continue;
       }
-      const Symbols next = source.is_fifo()     ? receive({source.rank, rank}, step.stripe, bytes)
-                           : source.is_buffer() ? memories_[problem_.buffer_index(source)].read(
-                                                      source.offset + offset, bytes)
-                                                : read_window(source, sources);
+      const Symbols next =
+          source.is_fifo() ? receive({source.rank, rank}, step.channel_group, bytes)
+          : source.is_buffer()
+              ? memories_[problem_.buffer_index(source)].read(source.offset + offset, bytes)
+              : read_window(source, sources);
       if (problem_.task().averages && is_weighed(sources)) {
         for (const Symbol& symbol : next) {
           require(symbol.count == source.ranks, "rank ", rank, " weighs ", symbol.count,
@@ -247,7 +254,7 @@ class Checker {
     for (const Operand& to : destinations) {
       if (is_link(to)) {
         fifos_[{rank, to.rank}].push_back(
-            {to.is_fifo() ? result.value() : Symbols(), bytes, step.stripe});
+            {to.is_fifo() ? result.value() : Symbols(), bytes, step.channel_group});
         awake_.push_back(to.rank);
       } else if (to.is_buffer()) {
         memories_[problem_.buffer_index(to)].write(to.offset + offset, bytes, result.value());
@@ -290,12 +297,13 @@ class Checker {
     return result.value();
   }
 
-  Symbols receive(std::pair<int, int> ends, int stripe, uint64_t bytes) {
+  Symbols receive(std::pair<int, int> ends, int channel_group, uint64_t bytes) {
     std::list<Sent>& fifo = fifos_[ends];
     if (fifo.size() == kFifoSlots) awake_.push_back(ends.first);
     const Sent sent = std::move(fifo.front());
     fifo.pop_front();
-    require(sent.bytes == bytes && sent.stripe == stripe, "a chunk is taken for another");
+    require(sent.bytes == bytes && sent.channel_group == channel_group,
+            "a chunk is taken for another");
     return sent.symbols;
   }
 
@@ -327,10 +335,10 @@ class Checker {
   const Problem& problem_;
   std::span<const Plan> plans_;
   uint64_t chunk_bytes_;
-  int bands_;
+  int ring_count_;
   std::vector<uint64_t> tokens_;  ///< the sum of those of the first n ranks
   uint64_t rounds_ = 0;
-  int band_ = 0;
+  int ring_index_ = 0;
   std::vector<uint64_t> done_;
   std::deque<int> awake_;  ///< ranks that may be able to go on
   std::vector<Memory> memories_;
@@ -344,9 +352,9 @@ class Checker {
 }  // namespace
 
 std::string find_fault(const Problem& problem, std::span<const Plan> plans, uint64_t chunk_bytes,
-                       int bands) {
+                       int ring_count) {
   try {
-    Checker(problem, plans, chunk_bytes, bands).check();
+    Checker(problem, plans, chunk_bytes, ring_count).check();
   } catch (const Error& fault) {
     return fault.what();
   }

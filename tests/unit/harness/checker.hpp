@@ -14,8 +14,8 @@ namespace gpucoll::test {
 /// FIFO or taken for another, two senders on a port, a race, a slot of a window that no signal
 /// guards, a contribution that is missing or counted twice, a partial mean with the wrong weight, a
 /// stray write, and ranks that would round an Allreduce differently. Plans beyond the last rank's
-/// stand for collnets. With several `bands`, each stripe runs alone.
+/// stand for collnets. With several `ring_count`, each channel group runs alone.
 std::string find_fault(const Problem& problem, std::span<const Plan> plans, uint64_t chunk_bytes,
-                       int bands = 1);
+                       int ring_count = 1);
 
 }  // namespace gpucoll::test

@@ -44,9 +44,9 @@ class Problem {
   /// Use `Task::of` for a rank's view.
   [[nodiscard]] const Task& task() const { return task_; }
   /// Puts its ranks on nodes.
-  void spread_over(const Cluster& cluster, int bands) {
+  void spread_over(const Cluster& cluster, int ring_count) {
     task_.cluster = &cluster;
-    task_.bands = bands;
+    task_.ring_count = ring_count;
   }
 
   /// Makes it an average of floats, unless it is a prefix sum: those are staged.

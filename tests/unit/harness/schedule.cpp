@@ -47,15 +47,15 @@ struct Call {
     const auto found = std::ranges::find_if(candidates, wanted, &Candidate::route);
     route = (found != candidates.end() ? *found : candidates[0]).route;
     // Without a greeting, a rank's vote would have said that its buffers are ready.
-    route.greets = route.greets || route.zero_copy();
+    route.entry_barrier = route.entry_barrier || route.zero_copy();
     route.floods = route.static_schedule = false;
-    route.parts = route.zero_copy() && draw.percent(40);
+    route.exit_barrier = route.zero_copy() && draw.percent(40);
     if (route.zero_copy() && pattern != Pattern::scan && pattern != Pattern::exscan &&
         draw.percent(30)) {
       route.streams = true;
       route.chunk_bytes = kKiB;
     }
-    problem.spread_over(node, route.bands);
+    problem.spread_over(node, route.ring_count);
     for (int i = 0; i < 3 * ranks; ++i) {
       shifts.push_back(draw.percent(60) ? 0 : draw.between(0, 7));
       Words& buffer = buffers.emplace_back(shifts.back() + problem.buffer_bytes(i / 3) / 2 + 8);
@@ -145,7 +145,8 @@ class Rank final : Addresses {
     run_to_end(program);
     call.finished[rank_] = true;
     for (const int visitor : plan.partners) {
-      while (route.zero_copy() && !route.parts && !call.finished[visitor]) node_.adversary.pause();
+      while (route.zero_copy() && !route.exit_barrier && !call.finished[visitor])
+        node_.adversary.pause();
     }
     const Words& output = call.buffers[call.problem.buffer_index(Operand::output(rank_, 0))];
     node_.visibility.read_on_host(std::as_bytes(std::span(output)));
@@ -171,7 +172,7 @@ class Rank final : Addresses {
 
  private:
   void run_to_end(Program& program) {
-    program.patience_ns = 700;
+    program.spin_timeout_ns = 700;
     while (launch(program) == Device::Outcome::yielded) {
       program.resume = true;
       ++node_.resumptions;
