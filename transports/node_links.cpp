@@ -22,10 +22,10 @@ Fabric::Fabric(std::unique_ptr<Transport> transport, uint64_t key, Directory& di
 std::optional<Link> Fabric::link(const Peer& peer, Protocol protocol) {
   const bool bulk = protocol == Protocol::simple;
   Connection& connection = connections_[peer.key];
-  if (!connection.inbound) connection.inbound = publish(peer.key, window_bytes());
+  if (!connection.inbound) connection.inbound = publish(peer.key, link_memory_bytes());
   if (bulk && !bulk_) bulk_ = publish(Directory::kEveryone, kBulkBytes);
 
-  if (!connection.outbound) connection.outbound = open(peer.directory, key_, window_bytes());
+  if (!connection.outbound) connection.outbound = open(peer.directory, key_, link_memory_bytes());
   if (bulk && !connection.outbound_bulk) {
     connection.outbound_bulk = open(peer.directory, Directory::kEveryone, kBulkBytes);
   }
@@ -47,7 +47,7 @@ uint64_t Fabric::slots_offset(Protocol protocol) const {
   return kMaxChannels * sizeof(ChannelEnd) + (protocol == Protocol::ll ? 0 : slots_ * kLlSlotBytes);
 }
 
-uint64_t Fabric::window_bytes() const {
+uint64_t Fabric::link_memory_bytes() const {
   return slots_offset(Protocol::ll128) + slots_ * kLl128SlotBytes;
 }
 
@@ -56,10 +56,10 @@ Storage Fabric::publish(uint64_t writer, uint64_t bytes) {
   if (count == Directory::kCapacity) {
     throw Error(Error::Kind::system, "a context is linked to more than ", count, " others");
   }
-  const Transport::Window window = transport_->create(bytes);
-  directory_.entries[count] = {writer, window.handle};
+  const Transport::LinkMemory link_memory = transport_->create(bytes);
+  directory_.entries[count] = {writer, link_memory.handle};
   directory_.count.store(count + 1, std::memory_order_release);  // pairs with `open` on the peer
-  return window.memory;
+  return link_memory.memory;
 }
 
 Storage Fabric::open(const Directory& directory, uint64_t writer, uint64_t bytes) {

@@ -1,8 +1,8 @@
 // One endpoint's links over one transport. They are made on first use, and all teams share them.
 //
-// Each peer gets a window of its own, with the channel counters and the LL and LL128 slots, whose
-// contents must survive between calls. Simple's slots carry no state, so all peers write to one
-// bulk window, which each call divides anew.
+// Each peer gets a link buffer of its own, with the channel counters and the LL and LL128 slots,
+// whose contents must survive between calls. Simple's slots carry no state, so all peers write to
+// one bulk link buffer, which each call divides anew.
 #pragma once
 
 #include <algorithm>
@@ -19,10 +19,11 @@ inline uint32_t published(const std::atomic<uint32_t>& count, uint32_t capacity)
   return std::min(count.load(std::memory_order_acquire), capacity);
 }
 
-/// Where an endpoint lists its windows for its peers. It lies in shared memory, and only grows.
+/// Where an endpoint lists its link buffers for its peers. It lies in shared memory, and only
+/// grows.
 struct Directory {
   static constexpr uint32_t kCapacity = 512;
-  /// The writer of the bulk window.
+  /// The writer of the bulk link buffer.
   static constexpr uint64_t kEveryone = 0;
 
   struct Entry {
@@ -43,7 +44,7 @@ class Fabric {
     const Directory& directory;
   };
 
-  /// Fewer on a node with many ranks, so that the windows for all of them stay within 32 MiB.
+  /// Fewer on a node with many ranks, so that the link buffers for all of them stay within 32 MiB.
   static int flagged_channels(int ranks_on_node);
 
   /// `key` names this endpoint among all on the node.
@@ -54,7 +55,7 @@ class Fabric {
   /// asked for the same.
   std::optional<Link> link(const Peer& peer, Protocol protocol);
 
-  /// Gives up the windows that are shared with an endpoint that is gone.
+  /// Gives up the link buffers that are shared with an endpoint that is gone.
   void disconnect(uint64_t key) { connections_.erase(key); }
 
  private:
@@ -65,7 +66,7 @@ class Fabric {
   };
 
   [[nodiscard]] uint64_t slots_offset(Protocol protocol) const;
-  [[nodiscard]] uint64_t window_bytes() const;
+  [[nodiscard]] uint64_t link_memory_bytes() const;
   Storage publish(uint64_t writer, uint64_t bytes);
   Storage open(const Directory& directory, uint64_t writer, uint64_t bytes);
 

@@ -10,7 +10,7 @@ inline constexpr int kTransportKinds = 2;
 
 class Transport {
  public:
-  struct Window {
+  struct LinkMemory {
     Storage memory;
     IpcHandle handle;
   };
@@ -18,7 +18,7 @@ class Transport {
   virtual ~Transport() = default;
 
   /// Zeroed.
-  virtual Window create(uint64_t bytes) = 0;
+  virtual LinkMemory create(uint64_t bytes) = 0;
   /// Opens what another process created.
   virtual Storage open(const IpcHandle& handle, uint64_t bytes) = 0;
 };

@@ -135,7 +135,7 @@ class CpuDevice final : public Device {
   void probe(const ProbeBatch& batch) override {
     CpuMachine machine(0, 1);
     for (Probe& probe : std::span(batch.probes, batch.count)) {
-      Multicast::probe(machine, *batch.window, probe);
+      Multicast::probe(machine, *batch.nvls_buffer, probe);
     }
   }
 

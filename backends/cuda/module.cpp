@@ -77,7 +77,7 @@ Module::Kernel Module::kernel_for(const Program& program) {
   if (program.static_schedule) return kZeroCopyStatic;
   if (program.ring_steps > 0) return kLlRing;
   const bool averages = program.scaled == kAverages;
-  if (program.window != nullptr) return averages ? kMeanNvls : kNvls;
+  if (program.nvls_buffer != nullptr) return averages ? kMeanNvls : kNvls;
   const int plain = program.direct_peers > 0 ? kLlDirect : static_cast<int>(program.protocol);
   return static_cast<Kernel>(plain + (averages                  ? kMeanSimple
                                       : program.wide_accumulate ? kWideSimple

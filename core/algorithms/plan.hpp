@@ -44,10 +44,10 @@ struct Operand {
     output,
     scratch,
     fifo,
-    signal,      ///< a FIFO without data. It says that a window's slot is full, and its credit free
-    window,      ///< the next slot of an area, in this rank's own memory
-    multicast,   ///< the same on all of the node's ranks: read as their reduction, written to each
-    everywhere,  ///< likewise, but a place in buffers that are bound to the switch
+    signal,  ///< a FIFO without data. It says that a window's slot is full, and its credit free
+    nvls_buffer,  ///< the next slot of an area, in this rank's own memory
+    multicast,    ///< the same on all of the node's ranks: read as their reduction, written to each
+    everywhere,   ///< likewise, but a place in buffers that are bound to the switch
   };
 
   Kind kind;
@@ -61,7 +61,7 @@ struct Operand {
   static Operand scratch(int rank, uint64_t offset) { return {Kind::scratch, rank, offset, 0}; }
   static Operand fifo(int peer, int port = 0) { return {Kind::fifo, peer, 0, port}; }
   static Operand signal(int peer) { return {Kind::signal, peer, 0, 0}; }
-  static Operand window(int rank, Area area) { return {Kind::window, rank, 0, area}; }
+  static Operand nvls_buffer(int rank, Area area) { return {Kind::nvls_buffer, rank, 0, area}; }
   static Operand multicast(int rank, Area area) { return {Kind::multicast, rank, 0, area}; }
   static Operand everywhere(int rank, uint64_t offset) {
     return {Kind::everywhere, rank, offset, 0};

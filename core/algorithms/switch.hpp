@@ -21,7 +21,7 @@ class Switch {
   // Each of these adds operands to the step that the caller has begun.
 
   void stage_for(int owner) const {
-    plan_.to(Operand::window(rank_, gathering));
+    plan_.to(Operand::nvls_buffer(rank_, gathering));
     if (owner != rank_) plan_.to(Operand::signal(owner));
   }
 
@@ -41,7 +41,7 @@ class Switch {
   }
 
   void take_from(int owner) const {
-    plan_.from(Operand::signal(owner)).from(Operand::window(rank_, spreading));
+    plan_.from(Operand::signal(owner)).from(Operand::nvls_buffer(rank_, spreading));
   }
 
  private:

@@ -91,7 +91,7 @@ gpucoll_result gpucoll_window_allocate(size_t bytes, MPI_Comm comm, void** base)
   return answer([&] {
     void*& result = out(base);
     const std::shared_ptr track = prepare(comm);
-    const bool binds = track->hardware().links.multicast && track->window() != nullptr &&
+    const bool binds = track->hardware().links.multicast && track->nvls_buffer() != nullptr &&
                        !track->team().spans_nodes();
     const uintptr_t bound =
         binds ? make_region(*track, Region::Source::multicast, nullptr, bytes) : 0;

@@ -61,7 +61,7 @@ MulticastGroup& Wiring::multicast(const Roster& roster) {
   std::vector<const Memberships*> members;
   for (const Card* card : roster.cards()) members.push_back(&card->memberships);
   group = join_multicast(device_, settings_, roster, card_.memberships, members,
-                         MulticastObject::kWindowBytes);
+                         MulticastObject::kNvlsBufferBytes);
   return *group;
 }
 

@@ -15,7 +15,7 @@ namespace {
 constexpr int kLinkChannels = 32;
 
 Hardware with_room(const Links& links) {
-  return {links, Fabric::kBulkBytes, MulticastObject::kWindowBytes, Proxy::kArenaBytes,
+  return {links, Fabric::kBulkBytes, MulticastObject::kNvlsBufferBytes, Proxy::kArenaBytes,
           Proxy::kFlaggedLinks};
 }
 

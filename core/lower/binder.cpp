@@ -88,7 +88,7 @@ class Binder {
   /// Returns a step's part in an average of floats, and appends its weights if it needs any.
   uint8_t add_weights(const Step& step) {
     const Operand& destination = plan_.destinations(step)[0];
-    if (destination.kind == Operand::Kind::window && destination.port == gathering)
+    if (destination.kind == Operand::Kind::nvls_buffer && destination.port == gathering)
       return kStagesAverage;
     const Weights weights = weigh(plan_.sources(step));
     const bool gathers = std::ranges::any_of(plan_.sources(step), &Operand::is_switched);
@@ -166,7 +166,7 @@ class Binder {
   BoundOperand resolve(const Operand& operand, bool is_source) {
     if (operand.is_buffer()) return addresses_.base(operand) + operand.offset;
     if (operand.kind == Operand::Kind::everywhere) return kEverywhere + operand.offset;
-    if (operand.kind == Operand::Kind::window) return kFirstOwnArea + operand.port;
+    if (operand.kind == Operand::Kind::nvls_buffer) return kFirstOwnArea + operand.port;
     if (operand.kind == Operand::Kind::multicast) return kFirstMulticastArea + operand.port;
     const int index = link_to(operand.rank);
     if (operand.is_signal()) return kFirstSignal + index;

@@ -102,8 +102,8 @@ void Preparation::build() {
                             : nullptr;
   Program& program = executable_.program;
   executable_.spilled_body = bind(plan, route, task_, *this, given_.reduction, program);
-  program.window =
-      route.multicasts() ? given_.endpoint->wiring().multicast(roster).window() : nullptr;
+  program.nvls_buffer =
+      route.multicasts() ? given_.endpoint->wiring().multicast(roster).nvls_buffer() : nullptr;
   program.flush_system =
       given_.output.off_device() || leaves_gpu(route, roster, given_.transport());
 

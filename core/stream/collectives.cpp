@@ -80,12 +80,12 @@ class Planner {
           input, views.emplace_back(
                      shifted(order_.output.empty() ? order_.input : order_.output, output_shift))};
     };
-    const Window* window = launch.route.multicasts() ? track_.window() : nullptr;
+    const NvlsBuffer* nvls_buffer = launch.route.multicasts() ? track_.nvls_buffer() : nullptr;
     if (launch.route.algorithm == Algorithm::nvls_zero_copy) {
       const MulticastGroup& group = *regions_[0]->group();
       const uintptr_t shift = group.views().all - group.views().own;
       task.everywhere = view(shift, shift);
-      window = group.window();
+      nvls_buffer = group.nvls_buffer();
     } else if (launch.route.zero_copy()) {
       for (int rank = 0; rank < task.size; ++rank)
         all.push_back(view(regions_[0]->shift_to(rank), regions_[1]->shift_to(rank)));
@@ -94,7 +94,7 @@ class Planner {
     track_.plan.clear();
     build_plan(launch.route.algorithm, task, track_.plan);
     finish(launch, order_.reduction);
-    launch.program.window = window;
+    launch.program.nvls_buffer = nvls_buffer;
   }
 
   /// Each order keeps to one channel, where it sends and then receives.

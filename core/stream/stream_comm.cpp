@@ -53,7 +53,7 @@ void Track::read_posts(std::span<Post* const> posts) {
 std::optional<Verdict> Track::attempt(std::span<Post* const> posts, Terms& terms) {
   if (!roster_) read_posts(posts);
   terms.include({roster_->hardware(TransportKind::p2p).links});
-  if (!set_up_window(terms)) return std::nullopt;
+  if (!set_up_nvls_buffer(terms)) return std::nullopt;
   transport_ = terms.fallback < Verdict::no_peer_memory ? TransportKind::p2p : TransportKind::shm;
   try {
     return connect();
@@ -67,11 +67,11 @@ std::optional<Verdict> Track::attempt(std::span<Post* const> posts, Terms& terms
   }
 }
 
-bool Track::set_up_window(Terms& terms) {
+bool Track::set_up_nvls_buffer(Terms& terms) {
   if (!terms.links.multicast || peers_.size() == 1) return true;
   MulticastGroup& group = rig_->wiring(Rig::kCollectives).multicast(*roster_);
   const MulticastGroup::State state = process_.set_up(group);
-  window_ = group.window();
+  nvls_buffer_ = group.nvls_buffer();
   if (state == MulticastGroup::State::failed) terms.links.multicast = false;
   return state != MulticastGroup::State::pending;
 }

@@ -36,7 +36,7 @@ class Track final : public Meeting {
   [[nodiscard]] const Hardware& hardware() const { return hardware_; }
   [[nodiscard]] TransportKind transport() const { return transport_; }
   /// For NVLS's slots.
-  [[nodiscard]] const Window* window() const { return window_; }
+  [[nodiscard]] const NvlsBuffer* nvls_buffer() const { return nvls_buffer_; }
   /// To a rank of this node, by its index there.
   [[nodiscard]] const Link& link(int index, Protocol protocol) const {
     return peers_[index].links[static_cast<int>(protocol)];
@@ -62,7 +62,7 @@ class Track final : public Meeting {
   std::optional<Verdict> attempt(std::span<Post* const> posts, Terms& terms) override;
   void conclude(const Terms& terms) override;
   void read_posts(std::span<Post* const> posts);
-  bool set_up_window(Terms& terms);
+  bool set_up_nvls_buffer(Terms& terms);
   Verdict connect();
   /// No host waits for a stream call, so the helper thread ends the kernels that wait in vain.
   void keep_watch();
@@ -76,7 +76,7 @@ class Track final : public Meeting {
   std::unique_ptr<const Roster> roster_;
   Hardware hardware_{};
   TransportKind transport_ = TransportKind::p2p;
-  const Window* window_ = nullptr;
+  const NvlsBuffer* nvls_buffer_ = nullptr;
   Gauge local_gauge_{};
   Gauge remote_gauge_{};
   std::shared_ptr<void> sentry_;

@@ -76,7 +76,7 @@ class ClusterLayout {
     const Hardware& hardware = situation_.hardware;
     uint64_t bytes = std::min(hardware.arena_bytes / 2 / std::min(remote_peers_, kMaxLinks),
                               hardware.bulk_bytes / std::max(1, cluster_.widest() - 1));
-    if (is_nvls(algorithm_)) bytes = std::min(bytes, hardware.window_bytes / kAreas);
+    if (is_nvls(algorithm_)) bytes = std::min(bytes, hardware.nvls_buffer_bytes / kAreas);
     return round_down(bytes / kFifoSlots, kChunkGranule);
   }
 

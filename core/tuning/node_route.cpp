@@ -52,7 +52,7 @@ class NodeLayout {
                                !route_.multicasts() && !situation_.wide_accumulate && !chained() &&
                                route_.chunk_bytes <= kMaxStaticChunkBytes;
     } else if (route_.multicasts()) {
-      through_window();
+      through_nvls_buffer();
     } else {
       over_fifos();
       route_.prefetches = route_.channels * hardware_.sharers <= kMostPrefetchingBlocks;
@@ -100,13 +100,13 @@ class NodeLayout {
     spread(step_bytes(), channels_, std::min(kLargestSlotBytes, hardware_.bulk_bytes / slots));
   }
 
-  void through_window() {
+  void through_nvls_buffer() {
     const bool rooted =
         situation_.pattern == Pattern::bcast || situation_.pattern == Pattern::reduce;
     const int ring_count = rooted ? 1 : ranks_;
     const int width = std::max(1, channels_ / ring_count);
     spread(step_bytes(), width,
-           hardware_.window_bytes / (kAreas * kFifoSlots * width * ring_count));
+           hardware_.nvls_buffer_bytes / (kAreas * kFifoSlots * width * ring_count));
     route_.channels *= route_.channel_groups = route_.ring_count = ring_count;
     route_.entry_barrier = true;
   }

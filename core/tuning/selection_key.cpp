@@ -19,7 +19,7 @@ void Situation::obey(const gpucoll_settings& settings, Reducer reducer, Scaling 
   bound = bound && scaling == Scaling::none;
 
   // An average stages two copies of each chunk.
-  if (Reduction{reducer, scaling}.takes_means()) hardware.window_bytes /= 2;
+  if (Reduction{reducer, scaling}.takes_means()) hardware.nvls_buffer_bytes /= 2;
 
   limits = {settings.min_channels, settings.channels, settings.nvls_channels,
             static_cast<int>(std::bit_floor<unsigned>(settings.cluster_size))};

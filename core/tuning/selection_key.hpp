@@ -35,10 +35,10 @@ struct Links {
 
 struct Hardware {
   Links links;
-  uint64_t bulk_bytes;    ///< a rank's room for Simple slots
-  uint64_t window_bytes;  ///< for the slots of a multicast window
-  uint64_t arena_bytes;   ///< for those of its links to other nodes
-  int flagged_links;      ///< how many of those can have LL slots
+  uint64_t bulk_bytes;         ///< a rank's room for Simple slots
+  uint64_t nvls_buffer_bytes;  ///< for the slots of a multicast window
+  uint64_t arena_bytes;        ///< for those of its links to other nodes
+  int flagged_links;           ///< how many of those can have LL slots
 
   // Nodes may differ in these, so they count only on one.
   int gpu_channels = 1;               ///< blocks that fill a GPU

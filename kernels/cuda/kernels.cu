@@ -103,7 +103,7 @@ __global__ void __launch_bounds__(kFloodPacks, GPUCOLL_FLOOD_BLOCKS)
 
 __global__ void gpucoll_probe(const __grid_constant__ ProbeBatch batch) {
   MultimemMachine<CudaMachine> machine;
-  Multicast::probe(machine, *batch.window, batch.probes[blockIdx.x]);
+  Multicast::probe(machine, *batch.nvls_buffer, batch.probes[blockIdx.x]);
 }
 
 __global__ void __launch_bounds__(TransferBatch::kThreads, 4)

@@ -26,7 +26,7 @@ struct BlockState {
   std::byte* address[kMaxStepOperands];
   uint64_t ticket[kMaxStepOperands];
   uint32_t claims[2];
-  WindowTurns turns;
+  NvlsSlotCounts turns;
 };
 
 template <class Machine, class Wire>
@@ -126,8 +126,8 @@ class Executor {
                       formula,
                       &program_.host_flags->abort,
                       operands,
-                      program_.window,
-                      window_slots_bytes()};
+                      program_.nvls_buffer,
+                      nvls_buffer_slots_bytes()};
     if (!machine_.all(Wire::move(machine_, chunk))) return false;
 
     for (int i = machine_.thread(); i < count; i += machine_.threads()) {
@@ -158,7 +158,7 @@ class Executor {
     if (operand >= kFirstOwnArea) {
       if (Wire::kMulticasts && operand >= kEverywhere) offset -= kEverywhere;
       state_.address[index] = reinterpret_cast<std::byte*>(
-          is_area(operand) ? window_slot(operand, is_source) : operand + offset);
+          is_area(operand) ? nvls_buffer_slot(operand, is_source) : operand + offset);
       state_.ticket[index] = 0;
       return true;
     }
@@ -189,14 +189,15 @@ class Executor {
   }
 
   /// The step's signals see to it that the slot is full, or free.
-  GPUCOLL_INLINE uintptr_t window_slot(BoundOperand area, bool is_source) {
-    const uintptr_t view = area < kFirstMulticastArea ? program_.window->own : program_.window->all;
+  GPUCOLL_INLINE uintptr_t nvls_buffer_slot(BoundOperand area, bool is_source) {
+    const uintptr_t view =
+        area < kFirstMulticastArea ? program_.nvls_buffer->own : program_.nvls_buffer->all;
     const uint64_t slot =
         (channel_ * kAreas + area % kAreas) * kFifoSlots + turn(area, is_source) % kFifoSlots;
     return view + slot * program_.slot_bytes;
   }
 
-  [[nodiscard]] GPUCOLL_INLINE uint32_t window_slots_bytes() const {
+  [[nodiscard]] GPUCOLL_INLINE uint32_t nvls_buffer_slots_bytes() const {
     return program_.channels * kAreas * kFifoSlots * program_.slot_bytes;
   }
 
@@ -264,7 +265,7 @@ class Executor {
       }
     }
     if (Wire::kMulticasts && machine_.thread() == 0) {
-      state_.turns = program_.resume ? program_.launch_state->turns[channel_] : WindowTurns{};
+      state_.turns = program_.resume ? program_.launch_state->turns[channel_] : NvlsSlotCounts{};
     }
     find_parts(program_.spilled_body ? given : state_.body);
     machine_.barrier();

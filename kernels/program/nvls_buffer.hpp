@@ -13,7 +13,7 @@ enum Area : uint8_t {
 };
 inline constexpr int kAreas = 2;
 
-struct Window {
+struct NvlsBuffer {
   uintptr_t own;
   uintptr_t all;  ///< zero if the switch is emulated
   int members;
@@ -53,8 +53,8 @@ struct Probe {
 };
 
 struct ProbeBatch {
-  const Window* window;  ///< in device memory
-  Probe* probes;         ///< in pinned memory
+  const NvlsBuffer* nvls_buffer;  ///< in device memory
+  Probe* probes;                  ///< in pinned memory
   uint32_t count;
 };
 

@@ -85,7 +85,7 @@ GPUCOLL_ANYWHERE constexpr bool is_multicast(BoundOperand operand) {
 }
 
 /// How many slots of each area a block has written, and how many it has read, in this call.
-struct WindowTurns {
+struct NvlsSlotCounts {
   uint8_t taken[kAreas][2];
 };
 
@@ -154,7 +154,7 @@ struct LaunchState {
   uint32_t left;  ///< one for each block that has left, and `kYielded` more if it had not finished
   uint32_t claimed;  ///< streamed chunks beyond each block's first two
   Cursor cursors[kMaxChannels];
-  WindowTurns turns[kMaxChannels];
+  NvlsSlotCounts turns[kMaxChannels];
 };
 
 /// Host memory through which a launch and the CPU signal to each other.
@@ -172,7 +172,7 @@ struct alignas(16) Program {
   static constexpr size_t kInlinePacks = 74;
 
   const Pack* spilled_body;
-  const Window* window;  ///< null unless it multicasts
+  const NvlsBuffer* nvls_buffer;  ///< null unless it multicasts
   uint32_t body_packs;
   uint16_t direct_peers;
   uint16_t ring_steps;

@@ -18,9 +18,9 @@ struct Chunk {
   Formula formula;
   const uint32_t* abort;
   const BoundOperand* operand;  ///< what each address was resolved from
-  const Window* window;
+  const NvlsBuffer* nvls_buffer;
   /// Of all slots in the window. An average has a second copy of a slot this much further on.
-  uint32_t window_slots_bytes = 0;
+  uint32_t nvls_buffer_slots_bytes = 0;
 };
 
 GPUCOLL_INLINE bool aligned(const void* address, uintptr_t alignment) {

@@ -36,18 +36,18 @@ struct Multicast : Simple {
   }
 
   template <class Machine>
-  static GPUCOLL_INLINE void probe(Machine& machine, const Window& window, Probe& probe) {
-    auto* own = reinterpret_cast<std::byte*>(window.own + probe.offset);
+  static GPUCOLL_INLINE void probe(Machine& machine, const NvlsBuffer& nvls_buffer, Probe& probe) {
+    auto* own = reinterpret_cast<std::byte*>(nvls_buffer.own + probe.offset);
     Pack packs[] = {probe.pack};
     machine.fence_aliases();
     switch (probe.access) {
       case Probe::Access::store_own: machine.store(own, packs[0]); break;
       case Probe::Access::load_own: packs[0] = machine.load(own); break;
       case Probe::Access::store_to_all:
-        spread(machine, window, window.all + probe.offset, 0, 1, 1, packs);
+        spread(machine, nvls_buffer, nvls_buffer.all + probe.offset, 0, 1, 1, packs);
         break;
       case Probe::Access::load_reduced:
-        gather(machine, window, probe.reducer, window.all + probe.offset, 0, 1, 1, packs);
+        gather(machine, nvls_buffer, probe.reducer, nvls_buffer.all + probe.offset, 0, 1, 1, packs);
     }
     machine.fence_aliases();
     machine.fence_system();
@@ -70,7 +70,7 @@ struct Multicast : Simple {
   template <class Machine>
   static GPUCOLL_INLINE void through_switch(Machine& machine, const Chunk& chunk) {
     constexpr int kPacks = 8;
-    const Window& window = *chunk.window;
+    const NvlsBuffer& nvls_buffer = *chunk.nvls_buffer;
     const uint32_t stride = machine.threads() * sizeof(Pack);
     const uint32_t end = chunk.bytes;
     for (uint32_t at = machine.thread() * sizeof(Pack); at < end; at += stride * kPacks) {
@@ -79,7 +79,7 @@ struct Multicast : Simple {
       for (int s = 0; s < chunk.sources; ++s) {
         Pack loaded[kPacks] = {};
         if (is_multicast(chunk.operand[s])) {
-          gather(machine, window, in_switch(chunk.formula.reducer),
+          gather(machine, nvls_buffer, in_switch(chunk.formula.reducer),
                  reinterpret_cast<uintptr_t>(chunk.address[s]), at, stride, end, loaded);
         } else {
           load<false>(machine, chunk.address[s], at, stride, end, loaded);
@@ -99,8 +99,8 @@ struct Multicast : Simple {
     GPUCOLL_NO_UNROLL
     for (int d = chunk.sources; d < chunk.operands; ++d) {
       if (is_multicast(chunk.operand[d])) {
-        spread(machine, *chunk.window, reinterpret_cast<uintptr_t>(chunk.address[d]), at, stride,
-               chunk.bytes, packs);
+        spread(machine, *chunk.nvls_buffer, reinterpret_cast<uintptr_t>(chunk.address[d]), at,
+               stride, chunk.bytes, packs);
       } else {
         store<false>(machine, chunk.address[d], at, stride, chunk.bytes, packs);
       }
@@ -134,7 +134,7 @@ struct Multicast : Simple {
         store<true>(machine, slot, at, stride, chunk.bytes, packs);
       };
       stage(chunk.address[1], Switch::kMagnified);
-      stage(chunk.address[1] + chunk.window_slots_bytes, Switch::kShrunken);
+      stage(chunk.address[1] + chunk.nvls_buffer_slots_bytes, Switch::kShrunken);
     }
   }
 
@@ -173,57 +173,58 @@ struct Multicast : Simple {
                                          uint32_t at, uint32_t stride, Pack (&means)[kPacks]) {
     using Switch = SwitchMean<T>;
     using Emulation = std::conditional_t<sizeof(T) < sizeof(float), Widening<T>, Pairwise>;
-    const Window& window = *chunk.window;
+    const NvlsBuffer& nvls_buffer = *chunk.nvls_buffer;
     const auto mean_of = [&]<int kCount>(uintptr_t copy, Real<T> factor, uint32_t first,
                                          Pack(&packs)[kCount]) {
       Pack own[kCount] = {};
-      load<true>(machine, reinterpret_cast<const std::byte*>(copy - window.all + window.own), first,
-                 stride, chunk.bytes, own);
-      gather<Emulation>(machine, window, {Encoding<T>::kElement, GPUCOLL_SUM}, copy, first, stride,
-                        chunk.bytes, packs);
+      load<true>(machine,
+                 reinterpret_cast<const std::byte*>(copy - nvls_buffer.all + nvls_buffer.own),
+                 first, stride, chunk.bytes, own);
+      gather<Emulation>(machine, nvls_buffer, {Encoding<T>::kElement, GPUCOLL_SUM}, copy, first,
+                        stride, chunk.bytes, packs);
       GPUCOLL_UNROLL
       for (int p = 0; p < kCount; ++p)
-        packs[p] = Switch::mean(packs[p], own[p], window.members, factor);
+        packs[p] = Switch::mean(packs[p], own[p], nvls_buffer.members, factor);
     };
     mean_of(slot, Switch::kMagnified, at, means);
     GPUCOLL_UNROLL
     for (int p = 0; p < kPacks; ++p, at += stride) {
       if (at >= chunk.bytes || Switch::all_finite(means[p])) continue;
       Pack second[1] = {};
-      mean_of(slot + chunk.window_slots_bytes, Switch::kShrunken, at, second);
+      mean_of(slot + chunk.nvls_buffer_slots_bytes, Switch::kShrunken, at, second);
       means[p] = Switch::finite_or(means[p], second[0]);
     }
   }
 
   /// Where the switch is emulated, the accumulator does its part.
   template <class Accumulator = Pairwise, int kPacks, class Machine>
-  static GPUCOLL_INLINE void gather(Machine& machine, const Window& window, Reducer reducer,
-                                    uintptr_t slot, uint32_t at, uint32_t stride, uint32_t end,
-                                    Pack (&packs)[kPacks]) {
+  static GPUCOLL_INLINE void gather(Machine& machine, const NvlsBuffer& nvls_buffer,
+                                    Reducer reducer, uintptr_t slot, uint32_t at, uint32_t stride,
+                                    uint32_t end, Pack (&packs)[kPacks]) {
     if constexpr (Machine::kHasMultimem) {
-      if (window.all != 0) return machine.load_reduced(reducer, slot, at, stride, end, packs);
+      if (nvls_buffer.all != 0) return machine.load_reduced(reducer, slot, at, stride, end, packs);
     }
     GPUCOLL_UNROLL
     for (int p = 0; p < kPacks; ++p, at += stride) {
       if (at >= end) continue;
       Accumulator sum;
       GPUCOLL_NO_UNROLL
-      for (int member = 0; member < window.members; ++member)
-        sum.take({reducer}, member, machine.load(window.emulated[member] + slot + at));
+      for (int member = 0; member < nvls_buffer.members; ++member)
+        sum.take({reducer}, member, machine.load(nvls_buffer.emulated[member] + slot + at));
       packs[p] = sum.result({reducer});
     }
   }
 
   template <int kPacks, class Machine>
-  static GPUCOLL_INLINE void spread(Machine& machine, const Window& window, uintptr_t slot,
+  static GPUCOLL_INLINE void spread(Machine& machine, const NvlsBuffer& nvls_buffer, uintptr_t slot,
                                     uint32_t at, uint32_t stride, uint32_t end,
                                     const Pack (&packs)[kPacks]) {
     if constexpr (Machine::kHasMultimem) {
-      if (window.all != 0) return machine.store_to_all(slot, at, stride, end, packs);
+      if (nvls_buffer.all != 0) return machine.store_to_all(slot, at, stride, end, packs);
     }
     GPUCOLL_NO_UNROLL
-    for (int member = 0; member < window.members; ++member) {
-      store<true>(machine, window.emulated[member] + slot, at, stride, end, packs);
+    for (int member = 0; member < nvls_buffer.members; ++member) {
+      store<true>(machine, nvls_buffer.emulated[member] + slot, at, stride, end, packs);
     }
   }
 };

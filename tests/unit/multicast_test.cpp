@@ -36,24 +36,25 @@ using State = MulticastGroup::State;
 /// Hands the real object's window to the CPU backend.
 class Adapter final : public MulticastObject {
  public:
-  Adapter(StrictDriver& driver, int index, int members, const std::function<void(Window&)>& miswire)
+  Adapter(StrictDriver& driver, int index, int members,
+          const std::function<void(NvlsBuffer&)>& miswire)
       : driver_(driver),
         miswire_(miswire),
-        real_(make_cuda_multicast(driver.functions, driver.current, index, members, kWindowBytes)) {
-  }
+        real_(make_cuda_multicast(driver.functions, driver.current, index, members,
+                                  kNvlsBufferBytes)) {}
 
   Note open() override { return real_->open(); }
   void create(std::span<const Note> notes) override { real_->create(notes); }
   void join(std::span<const Note> notes) override { real_->join(notes); }
-  Window bind() override {
-    Window window = driver_.emulate(real_->bind());
-    if (miswire_) miswire_(window);
-    return window;
+  NvlsBuffer bind() override {
+    NvlsBuffer nvls_buffer = driver_.emulate(real_->bind());
+    if (miswire_) miswire_(nvls_buffer);
+    return nvls_buffer;
   }
 
  private:
   StrictDriver& driver_;
-  const std::function<void(Window&)>& miswire_;
+  const std::function<void(NvlsBuffer&)>& miswire_;
   std::unique_ptr<MulticastObject> real_;
 };
 
@@ -103,7 +104,7 @@ class Node {
   }
 
   StrictDriver driver;
-  std::function<void(Window&)> miswire;
+  std::function<void(NvlsBuffer&)> miswire;
 
  private:
   static long count_descriptors() {
@@ -155,8 +156,8 @@ TEST(Multicast, FailsOnAllMembersWhicheverCallFailsOnOneOrAll) {
 
 TEST(Multicast, FailsOnAllMembersIfTheSelfTestFindsAWrongSum) {
   Node node(4);
-  node.miswire = [&](Window& window) {
-    if (node.driver.current == 2) window.emulated[0] = window.emulated[1];
+  node.miswire = [&](NvlsBuffer& nvls_buffer) {
+    if (node.driver.current == 2) nvls_buffer.emulated[0] = nvls_buffer.emulated[1];
   };
   EXPECT_EQ(node.form({0, 1, 2, 3}),
             "in the self-test, a reduction in the switch gave a wrong result");

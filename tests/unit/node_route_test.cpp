@@ -16,7 +16,7 @@ TEST(NodeRoute, HasAsManyBlocksAsTheSettingsAsk) {
     const Cluster node = Cluster::even(1, draw.between(1, 8));
     const Hardware hardware{.links = {.channels = kRoom},
                             .bulk_bytes = 64 * kMiB,
-                            .window_bytes = 0,
+                            .nvls_buffer_bytes = 0,
                             .arena_bytes = 0,
                             .flagged_links = 0,
                             .gpu_channels = 4 * kRoom,

@@ -67,7 +67,7 @@ class CudaMulticast final : public MulticastObject {
     GPUCOLL_CU(cu_, cuMulticastAddDevice, object_, device_);
   }
 
-  Window bind() override {
+  NvlsBuffer bind() override {
     CUmemGenericAllocationHandle memory = 0;
     GPUCOLL_CU(cu_, cuMemCreate, &memory, bytes(), &memory_properties_, 0);
     hold(memory);

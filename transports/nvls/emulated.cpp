@@ -22,17 +22,18 @@ class Emulated final : public MulticastObject {
     }
   }
 
-  Window bind() override {
-    Window window{reinterpret_cast<uintptr_t>(own_.memory.get()), 0, 0, {}};
-    for (const Storage& member : members_) window.emulated[window.members++] = member.get();
-    return window;
+  LinkMemory bind() override {
+    LinkMemory nvls_buffer{reinterpret_cast<uintptr_t>(own_.memory.get()), 0, 0, {}};
+    for (const Storage& member : members_)
+      nvls_buffer.emulated[nvls_buffer.members++] = member.get();
+    return nvls_buffer;
   }
 
  private:
   P2pTransport transport_;
   int index_;
   uint64_t bytes_;
-  Transport::Window own_;
+  Transport::LinkMemory own_;
   std::vector<Storage> members_;
 };
 

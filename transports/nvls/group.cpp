@@ -88,9 +88,10 @@ void MulticastGroup::run(Stage stage) {
     case Stage::joined: return object_->join(notes());
     case Stage::bound:
       views_ = object_->bind();
-      window_ = device_.allocate(sizeof views_);
-      return device_.upload(window_.get(), std::as_bytes(std::span(&views_, 1)), Stream::free);
-    case Stage::filled: return test_.emplace(device_, window(), index_, members_.size()).fill();
+      nvls_buffer_ = device_.allocate(sizeof views_);
+      return device_.upload(nvls_buffer_.get(), std::as_bytes(std::span(&views_, 1)), Stream::free);
+    case Stage::filled:
+      return test_.emplace(device_, nvls_buffer(), index_, members_.size()).fill();
     case Stage::reduced: return test_.value().reduce_and_multicast();
     default: return test_.value().check_multicasts();
   }
@@ -102,7 +103,7 @@ MulticastGroup::State MulticastGroup::wind_up(const std::vector<Stage>& stages) 
   if (std::ranges::min(stages) < Stage::failed) return state_;
   if (std::ranges::find(stages, Stage::failed) != stages.begin() + index_) complaint_.clear();
   object_.reset();
-  window_.reset();
+  nvls_buffer_.reset();
   return state_ = State::failed;
 }
 

@@ -56,11 +56,11 @@ class MulticastGroup {
   State advance();
 
   /// In device memory, once it is ready.
-  [[nodiscard]] const Window* window() const {
-    return reinterpret_cast<const Window*>(window_.get());
+  [[nodiscard]] const NvlsBuffer* nvls_buffer() const {
+    return reinterpret_cast<const NvlsBuffer*>(nvls_buffer_.get());
   }
   /// The same, on the host.
-  [[nodiscard]] const Window& views() const { return views_; }
+  [[nodiscard]] const NvlsBuffer& views() const { return views_; }
   /// Why it has failed. Empty on all members but one.
   [[nodiscard]] const std::string& complaint() const { return complaint_; }
 
@@ -81,9 +81,9 @@ class MulticastGroup {
   std::vector<const Memberships*> members_;
   int index_;
   Memberships::Entry* entry_ = nullptr;  ///< null if there was no room
-  Window views_{};
-  Storage window_;
-  std::optional<WindowTest> test_;
+  NvlsBuffer views_{};
+  Storage nvls_buffer_;
+  std::optional<NvlsSelfTest> test_;
   State state_ = State::pending;
   std::string complaint_;
 };

@@ -10,7 +10,7 @@ namespace gpucoll {
 class MulticastObject {
  public:
   /// Of the window that holds slots.
-  static constexpr uint64_t kWindowBytes = 16 * kMiB;
+  static constexpr uint64_t kNvlsBufferBytes = 16 * kMiB;
 
   /// What one member tells the others of itself.
   using Note = IpcHandle;
@@ -21,7 +21,7 @@ class MulticastObject {
   /// Only on the first member. It has all members' notes, as has the next.
   virtual void create(std::span<const Note> notes) = 0;
   virtual void join(std::span<const Note> notes) = 0;
-  virtual Window bind() = 0;
+  virtual NvlsBuffer bind() = 0;
 };
 
 /// Throws if this build or the driver has no multicast.

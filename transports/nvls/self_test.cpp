@@ -38,8 +38,8 @@ uint32_t offset_of(size_t pack) { return pack * sizeof(Pack); }
 
 }  // namespace
 
-WindowTest::WindowTest(Device& device, const Window* window, int index, int members)
-    : device_(device), window_(window), index_(index), members_(members) {
+NvlsSelfTest::NvlsSelfTest(Device& device, const NvlsBuffer* nvls_buffer, int index, int members)
+    : device_(device), nvls_buffer_(nvls_buffer), index_(index), members_(members) {
   for (uint8_t element = 0; element < GPUCOLL_NO_ELEMENT; ++element) {
     for (uint8_t op = 0; op < GPUCOLL_NO_OPERATOR; ++op) {
       if (in_switch({element, op}) == Reducer{element, op}) reducers_.push_back({element, op});
@@ -47,7 +47,7 @@ WindowTest::WindowTest(Device& device, const Window* window, int index, int memb
   }
 }
 
-void WindowTest::fill() {
+void NvlsSelfTest::fill() {
   std::vector<Probe> probes;
   for (const Reducer reducer : reducers_) {
     probes.push_back(
@@ -60,7 +60,7 @@ void WindowTest::fill() {
   run(probes, {}, "");
 }
 
-void WindowTest::reduce_and_multicast() {
+void NvlsSelfTest::reduce_and_multicast() {
   std::vector<Probe> probes;
   std::vector<Pack> answers;
   for (const Reducer reducer : reducers_) {
@@ -75,7 +75,7 @@ void WindowTest::reduce_and_multicast() {
   run(probes, answers, "a reduction in the switch");
 }
 
-void WindowTest::check_multicasts() {
+void NvlsSelfTest::check_multicasts() {
   std::vector<Probe> probes;
   std::vector<Pack> answers;
   for (int member = 0; member < members_; ++member) {
@@ -85,12 +85,12 @@ void WindowTest::check_multicasts() {
   run(probes, answers, "a multicast");
 }
 
-void WindowTest::run(const std::vector<Probe>& probes, const std::vector<Pack>& answers,
-                     const char* what) {
+void NvlsSelfTest::run(const std::vector<Probe>& probes, const std::vector<Pack>& answers,
+                       const char* what) {
   const Storage memory = device_.allocate_pinned(probes.size() * sizeof(Probe));
   auto* pinned = reinterpret_cast<Probe*>(memory.get());
   std::ranges::copy(probes, pinned);
-  device_.probe({window_, pinned, static_cast<uint32_t>(probes.size())});
+  device_.probe({nvls_buffer_, pinned, static_cast<uint32_t>(probes.size())});
   for (size_t i = 0; i < answers.size(); ++i) {
     if (pinned[i].pack.low != answers[i].low || pinned[i].pack.high != answers[i].high) {
       throw Error(Error::Kind::device, "in the self-test, ", what, " gave a wrong result");

@@ -8,9 +8,9 @@ namespace gpucoll {
 
 /// A member makes each call only after all have returned from the one before. A wrong answer
 /// throws `Error`.
-class WindowTest {
+class NvlsSelfTest {
  public:
-  WindowTest(Device& device, const Window* window, int index, int members);
+  NvlsSelfTest(Device& device, const NvlsBuffer* nvls_buffer, int index, int members);
 
   void fill();
   void reduce_and_multicast();
@@ -20,7 +20,7 @@ class WindowTest {
   void run(const std::vector<Probe>& probes, const std::vector<Pack>& answers, const char* what);
 
   Device& device_;
-  const Window* window_;
+  const NvlsBuffer* nvls_buffer_;
   int index_;
   int members_;
   std::vector<Reducer> reducers_;

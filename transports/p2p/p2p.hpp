@@ -10,13 +10,13 @@ namespace gpucoll {
 
 class P2pTransport final : public Transport {
  public:
-  /// `clear_addresses` is called before a window is shared or opened, since it may lie where a
+  /// `clear_addresses` is called before a link buffer is shared or opened, since it may lie where a
   /// freed buffer is still mapped.
   explicit P2pTransport(
       Device& device, std::function<void()> clear_addresses = [] {})
       : device_(device), clear_addresses_(std::move(clear_addresses)) {}
 
-  Window create(uint64_t bytes) override {
+  LinkMemory create(uint64_t bytes) override {
     const Storage memory = device_.allocate(bytes);
     device_.zero(memory.get(), bytes);
     clear_addresses_();

@@ -42,11 +42,11 @@ class AdversarialMachine : public CpuMachine {
   static constexpr uint32_t kFlagMask = 0xf;
   static constexpr bool kHasMultimem = true;
 
-  AdversarialMachine(Trial& trial, uint32_t block, uint32_t blocks, const Window* window)
+  AdversarialMachine(Trial& trial, uint32_t block, uint32_t blocks, const NvlsBuffer* nvls_buffer)
       : CpuMachine(block, blocks),
         trial_(trial),
         self_(trial.visibility.launch()),
-        window_(window) {}
+        nvls_buffer_(nvls_buffer) {}
 
 #define PAUSE_BEFORE(access)                 \
   auto access(auto... arguments) {           \
@@ -86,7 +86,7 @@ class AdversarialMachine : public CpuMachine {
                     Pack (&packs)[kPacks]) {
     for (int p = 0; p < kPacks && at < end; ++p, at += stride) {
       packs[p] = load(in_member(0, slot + at), true);
-      for (int member = 1; member < window_->members; ++member)
+      for (int member = 1; member < nvls_buffer_->members; ++member)
         packs[p] = reduce(reducer, packs[p], load(in_member(member, slot + at), true));
     }
   }
@@ -95,7 +95,7 @@ class AdversarialMachine : public CpuMachine {
   void store_to_all(uintptr_t slot, uint32_t at, uint32_t stride, uint32_t end,
                     const Pack (&packs)[kPacks]) {
     for (int p = 0; p < kPacks && at < end; ++p, at += stride) {
-      for (int member = 0; member < window_->members; ++member)
+      for (int member = 0; member < nvls_buffer_->members; ++member)
         store(in_member(member, slot + at), packs[p], true);
     }
   }
@@ -140,12 +140,12 @@ class AdversarialMachine : public CpuMachine {
   }
 
   [[nodiscard]] std::byte* in_member(int member, uintptr_t multicast) const {
-    return window_->emulated[member] + (multicast - window_->all);
+    return nvls_buffer_->emulated[member] + (multicast - nvls_buffer_->all);
   }
 
   Trial& trial_;
   Visibility::Block& self_;
-  const Window* window_;
+  const NvlsBuffer* nvls_buffer_;
 };
 
 }  // namespace gpucoll::test

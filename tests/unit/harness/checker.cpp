@@ -153,7 +153,7 @@ class Checker {
 
   /// Whether a step of an average looks at the weights of its sources.
   static bool is_weighed(std::span<const Operand> sources) {
-    return sources.size() > 1 && sources.back().kind != Operand::Kind::window;
+    return sources.size() > 1 && sources.back().kind != Operand::Kind::nvls_buffer;
   }
 
   [[nodiscard]] int size() const { return static_cast<int>(plans_.size()); }
@@ -242,7 +242,7 @@ class Checker {
           source.is_fifo() ? receive({source.rank, rank}, step.channel_group, bytes)
           : source.is_buffer()
               ? memories_[problem_.buffer_index(source)].read(source.offset + offset, bytes)
-              : read_window(source, sources);
+              : read_nvls_buffer(source, sources);
       if (problem_.task().averages && is_weighed(sources)) {
         for (const Symbol& symbol : next) {
           require(symbol.count == source.ranks, "rank ", rank, " weighs ", symbol.count,
@@ -259,7 +259,7 @@ class Checker {
       } else if (to.is_buffer()) {
         memories_[problem_.buffer_index(to)].write(to.offset + offset, bytes, result.value());
       } else {
-        write_window(to, result.value());
+        write_nvls_buffer(to, result.value());
       }
     }
     return true;
@@ -271,7 +271,7 @@ class Checker {
                                                     : std::span(&operand.rank, 1);
   }
 
-  void write_window(const Operand& to, const Symbols& symbols) {
+  void write_nvls_buffer(const Operand& to, const Symbols& symbols) {
     for (const int member : reach_of(to)) {
       Slots& slots = areas_[{member, to.port}];
       slots.written[slots.writes] = symbols;
@@ -281,7 +281,7 @@ class Checker {
 
   /// A slot is safe in every order of execution if the reader wrote it, or if the step takes the
   /// signal that came with it: that signal's credit keeps the writer from coming round again.
-  Symbols read_window(const Operand& source, std::span<const Operand> sources) {
+  Symbols read_nvls_buffer(const Operand& source, std::span<const Operand> sources) {
     std::optional<Symbols> result;
     for (const int member : reach_of(source)) {
       Slots& slots = areas_[{member, source.port}];

@@ -18,7 +18,7 @@ using Words = std::vector<uint16_t>;
 
 constexpr int kChannels = 8;
 constexpr uint64_t kBulkBytes = 256 * kKiB;
-constexpr uint64_t kWindowBytes = 64 * kKiB;
+constexpr uint64_t kNvlsBufferBytes = 64 * kKiB;
 constexpr uintptr_t kSwitchAddress = 16 * kMiB;
 
 /// What one rank writes to another.
@@ -38,8 +38,8 @@ struct Call {
     const bool mappable =
         draw.percent(40) && !(pattern == Pattern::exchange && problem.shares_buffer(0));
     const int channels = draw.between(1, kChannels);
-    const Hardware hardware{{channels}, kBulkBytes, kWindowBytes, 0,   0, kChannels,
-                            kChannels,  2,          false,        true};
+    const Hardware hardware{{channels}, kBulkBytes, kNvlsBufferBytes, 0, 0, kChannels, kChannels, 2,
+                            false,      true};
     std::vector<Candidate> candidates =
         list_candidates({collective_of(pattern), pattern, &node, hardware,
                          std::max<uint64_t>(1, problem.largest_block_bytes()), ranks, 1, mappable});
@@ -102,7 +102,7 @@ struct Node : Trial {
 
   std::map<std::pair<int, int>, Mailslot> windows;  ///< by owner and writer
   std::map<int, std::array<Pack, kBulkBytes / sizeof(Pack)>> bulk;
-  std::vector<std::array<Pack, kWindowBytes / sizeof(Pack)>> multicast;
+  std::vector<std::array<Pack, kNvlsBufferBytes / sizeof(Pack)>> multicast;
   int resumptions = 0;
   std::string detour;  ///< a route whose short kernel has not been used
 };
@@ -118,9 +118,9 @@ class Rank final : Addresses {
  public:
   Rank(Node& node, int rank) : node_(node), rank_(rank) {
     for (auto& member : node.multicast)
-      window_.emulated[window_.members++] = reinterpret_cast<std::byte*>(member.data());
-    window_.own = reinterpret_cast<uintptr_t>(window_.emulated[rank]);
-    window_.all = kSwitchAddress;
+      nvls_buffer_.emulated[nvls_buffer_.members++] = reinterpret_cast<std::byte*>(member.data());
+    nvls_buffer_.own = reinterpret_cast<uintptr_t>(nvls_buffer_.emulated[rank]);
+    nvls_buffer_.all = kSwitchAddress;
   }
 
   void run(Call& call, bool allow_shortcut) {
@@ -141,7 +141,7 @@ class Rank final : Addresses {
     if (!takes_shortcut(route, call.problem.task().pattern, plan, program))
       node_.detour = route.describe();
     program.spilled_body = spilled.empty() ? nullptr : spilled.data();
-    program.window = route.multicasts() ? &window_ : nullptr;
+    program.nvls_buffer = route.multicasts() ? &nvls_buffer_ : nullptr;
     run_to_end(program);
     call.finished[rank_] = true;
     for (const int visitor : plan.partners) {
@@ -183,7 +183,7 @@ class Rank final : Addresses {
     launcher_.prepare(program);
     for (uint32_t block = 0; block < program.channels; ++block) {
       node_.adversary.spawn([this, program, block] {
-        AdversarialMachine machine(node_, block, program.channels, &window_);
+        AdversarialMachine machine(node_, block, program.channels, &nvls_buffer_);
         SharedMemory shared;
         program.peer_queues > 0 ? SendRecv(machine, program, relays_.at(block)).run()
                                 : run_block(machine, program, shared);
@@ -200,8 +200,9 @@ class Rank final : Addresses {
 
   Link link(int peer, Protocol protocol) override {
     const auto slots = [&](int owner, int writer) {
-      Mailslot& window = node_.windows[{owner, writer}];
-      const std::array all = {node_.bulk[owner].data(), window.ll.data(), window.ll128.data()};
+      Mailslot& nvls_buffer = node_.windows[{owner, writer}];
+      const std::array all = {node_.bulk[owner].data(), nvls_buffer.ll.data(),
+                              nvls_buffer.ll128.data()};
       return reinterpret_cast<std::byte*>(all.at(static_cast<int>(protocol)));
     };
     return {node_.windows[{rank_, peer}].ends.data(), node_.windows[{peer, rank_}].ends.data(),
@@ -211,7 +212,7 @@ class Rank final : Addresses {
   Node& node_;
   int rank_;
   Call* call_ = nullptr;
-  Window window_{};
+  NvlsBuffer nvls_buffer_{};
   std::array<SendRecvState, 2> relays_{};
   HostFlags host_flags_{};
   LaunchState launch_state_{};

@@ -238,15 +238,15 @@ StrictDriver::StrictDriver() {
 
 StrictDriver::~StrictDriver() { EXPECT_TRUE(holds_nothing()); }
 
-Window StrictDriver::emulate(const Window& window) const {
-  const Range& own = *ranges_.at(window.own);
-  const Range& all = *ranges_.at(window.all);
+NvlsBuffer StrictDriver::emulate(const NvlsBuffer& nvls_buffer) const {
+  const Range& own = *ranges_.at(nvls_buffer.own);
+  const Range& all = *ranges_.at(nvls_buffer.all);
   const Memory& object = *all.zero_copy;
   EXPECT_TRUE(own.accessible && all.accessible);
-  EXPECT_GE(std::min(own.bytes, all.bytes), MulticastObject::kWindowBytes);
+  EXPECT_GE(std::min(own.bytes, all.bytes), MulticastObject::kNvlsBufferBytes);
   EXPECT_EQ(own.zero_copy, object.bound.at(current));
-  EXPECT_EQ(window.members, object.devices);
-  Window emulated{reinterpret_cast<uintptr_t>(object.added.at(current).get()), 0, 0, {}};
+  EXPECT_EQ(nvls_buffer.members, object.devices);
+  NvlsBuffer emulated{reinterpret_cast<uintptr_t>(object.added.at(current).get()), 0, 0, {}};
   for (const auto& [device, memory] : object.added)
     emulated.emulated[emulated.members++] = memory.get();
   return emulated;

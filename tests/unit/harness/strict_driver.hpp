@@ -24,7 +24,7 @@ class StrictDriver {
   StrictDriver& operator=(const StrictDriver&) = delete;
 
   /// The same window with host memory behind it, for the CPU backend.
-  [[nodiscard]] Window emulate(const Window& window) const;
+  [[nodiscard]] NvlsBuffer emulate(const NvlsBuffer& nvls_buffer) const;
   [[nodiscard]] bool holds_nothing() const { return handles_.empty() && ranges_.empty(); }
 
   MulticastDriver functions;
