@@ -9,45 +9,47 @@ namespace gpucoll {
 
 class Agreement {
  public:
-  Agreement(Process& process, Team& team, uint64_t tag, std::optional<Turn> turn);
+  Agreement(Process& process, Team& team, uint64_t tag, std::optional<CallId> call_id);
   ~Agreement();
   Agreement(const Agreement&) = delete;
   Agreement& operator=(const Agreement&) = delete;
 
-  [[nodiscard]] Post& own() const { return own_; }
+  [[nodiscard]] CallDescriptor& own() const { return own_; }
   void publish();
 
   /// True once every rank has posted, or has passed on to the stock component.
   bool gather();
   [[nodiscard]] bool all_posted() const { return posted_ == ranks_; }
-  [[nodiscard]] std::span<Post* const> posts() const { return std::span(posts_).first(heard_); }
-  /// Fills in the ballot's first caller and its odd one. All must have posted.
-  void compare_calls(Ballot& ballot) const;
+  [[nodiscard]] std::span<CallDescriptor* const> descriptors() const {
+    return std::span(descriptors_).first(heard_);
+  }
+  /// Fills in the vote's first caller and its odd one. All must have posted.
+  void compare_calls(Vote& summary) const;
   /// The ranks of this node that have not come, by their index.
   [[nodiscard]] std::vector<int> absent() const;
-  /// On a node's leader: the nodes whose ballots it waits for.
+  /// On a node's leader: the nodes whose votes it waits for.
   [[nodiscard]] std::vector<int> awaited_nodes() const {
-    return referendum_ ? referendum_->awaited() : std::vector<int>();
+    return internode_vote_ ? internode_vote_->awaited() : std::vector<int>();
   }
 
   [[nodiscard]] int attempt() const { return attempt_; }
-  void vote(Verdict verdict, uint64_t time);
+  void vote(Status status, uint64_t time);
   /// Once all have voted, returns the result and begins the next attempt. `blank` is this node's
-  /// ballot but for the votes.
-  std::optional<Ballot> tally(const Ballot& blank);
+  /// vote but for the votes.
+  std::optional<Vote> tally(const Vote& blank);
 
  private:
-  std::optional<Ballot> hear_all_nodes(const Ballot& own);
+  std::optional<Vote> hear_all_nodes(const Vote& own);
 
-  Board& board_;
+  ShmControl& control_;
   Team& team_;
   uint64_t tag_;
-  std::optional<Turn> turn_;
+  std::optional<CallId> call_id_;
   const int ranks_;  ///< on this node
-  Post& own_;
-  std::unique_ptr<Referendum> referendum_;
+  CallDescriptor& own_;
+  std::unique_ptr<InternodeVote> internode_vote_;
   bool published_ = false;
-  std::array<Post*, kMaxRanks> posts_;
+  std::array<CallDescriptor*, kMaxRanks> descriptors_;
   int heard_ = 0;
   int posted_ = 0;
   int attempt_ = 0;

@@ -4,37 +4,38 @@
 
 namespace gpucoll {
 
-void BallotBox::collect() {
+void VoteInbox::collect() {
   const auto has_failed = [&](uint64_t call) {
-    return Board::find_notice(board_.own(), call) != nullptr;
+    return ShmControl::find_error_record(control_.own(), call) != nullptr;
   };
   for (const Network::Message& message : network.take_messages()) {
     Reader reader(message.body);
     if (!message.alarming) {
-      letters.emplace_back(reader.value<Letter>()).sender = message.sender;
-    } else if (const auto notice = reader.value<Notice>(); !has_failed(notice.call)) {
-      board_.pin(notice);
+      packets.emplace_back(reader.value<Packet>()).sender = message.sender;
+    } else if (const auto error_record = reader.value<ErrorRecord>();
+               !has_failed(error_record.call)) {
+      control_.pin(error_record);
     }
   }
-  letters.remove_if([&](Letter letter) {
-    if (open.contains(letter.tag)) return false;
-    if (!letter.ballot || has_failed(letter.tag)) return true;
-    if (!letter.turn || !board_.has_announced(*letter.turn)) return false;
-    letter.ballot.reset();
-    network.tell(letter.sender, std::as_bytes(std::span(&letter, 1)));
+  packets.remove_if([&](Packet packet) {
+    if (open.contains(packet.tag)) return false;
+    if (!packet.summary || has_failed(packet.tag)) return true;
+    if (!packet.call_id || !control_.has_announced(*packet.call_id)) return false;
+    packet.summary.reset();
+    network.tell(packet.sender, std::as_bytes(std::span(&packet, 1)));
     return true;
   });
 }
 
-bool BallotBox::may_owe_refusal() const {
-  return std::ranges::any_of(letters, [](const Letter& letter) {
-    return letter.turn && letter.turn->number != Turn::kNever;
+bool VoteInbox::may_owe_refusal() const {
+  return std::ranges::any_of(packets, [](const Packet& packet) {
+    return packet.call_id && packet.call_id->number != CallId::kNever;
   });
 }
 
-Referendum::Referendum(BallotBox& box, std::span<const uint64_t> leaders, int node, uint64_t tag,
-                       std::optional<Turn> turn)
-    : box_(box), leaders_(leaders), node_(node), tag_(tag), turn_(turn) {
+InternodeVote::InternodeVote(VoteInbox& box, std::span<const uint64_t> leaders, int node,
+                             uint64_t tag, std::optional<CallId> call_id)
+    : box_(box), leaders_(leaders), node_(node), tag_(tag), call_id_(call_id) {
   constexpr int kArrival = -1;
   constexpr int kDeparture = -2;
   Doubling doubling(node, static_cast<int>(leaders.size()));
@@ -49,15 +50,15 @@ Referendum::Referendum(BallotBox& box, std::span<const uint64_t> leaders, int no
   box.open.insert(tag);
 }
 
-std::optional<Ballot> Referendum::count(const Ballot& own) {
+std::optional<Vote> InternodeVote::count(const Vote& own) {
   if (sent_ == 0) sum_ = own;
   for (; received_ < rounds_.size(); ++received_) {
     if (sent_ == received_) send(rounds_[sent_++]);
     box_.collect();
-    const auto refuses = [&](const BallotBox::Letter& letter) {
-      return letter.tag == tag_ && !letter.ballot;
+    const auto refuses = [&](const VoteInbox::Packet& packet) {
+      return packet.tag == tag_ && !packet.summary;
     };
-    if (std::ranges::any_of(box_.letters, refuses)) return Ballot{Verdict::refused};
+    if (std::ranges::any_of(box_.packets, refuses)) return Vote{Status::refused};
     if (!receive(rounds_[received_])) return std::nullopt;
   }
   ++attempt_;
@@ -65,35 +66,35 @@ std::optional<Ballot> Referendum::count(const Ballot& own) {
   return sum_;
 }
 
-void Referendum::send(const Round& round) {
-  const BallotBox::Letter letter{tag_, turn_, attempt_, round.number, sum_, 0};
+void InternodeVote::send(const Round& round) {
+  const VoteInbox::Packet packet{tag_, call_id_, attempt_, round.number, sum_, 0};
   for (const int node : round.nodes) {
-    if (node != node_) box_.network.tell(leaders_[node], std::as_bytes(std::span(&letter, 1)));
+    if (node != node_) box_.network.tell(leaders_[node], std::as_bytes(std::span(&packet, 1)));
   }
 }
 
 /// All nodes of a round add in the same order, and so come to the same sum.
-bool Referendum::receive(const Round& round) {
-  const auto of_round = [&](const BallotBox::Letter& letter) {
-    return letter.tag == tag_ && letter.attempt == attempt_ && letter.round == round.number;
+bool InternodeVote::receive(const Round& round) {
+  const auto of_round = [&](const VoteInbox::Packet& packet) {
+    return packet.tag == tag_ && packet.attempt == attempt_ && packet.round == round.number;
   };
-  std::optional<Ballot> sum;
+  std::optional<Vote> sum;
   awaited_.clear();
   for (const int node : round.nodes) {
-    const auto letter = std::ranges::find_if(box_.letters, [&](const BallotBox::Letter& one) {
+    const auto packet = std::ranges::find_if(box_.packets, [&](const VoteInbox::Packet& one) {
       return of_round(one) && one.sender == leaders_[node];
     });
-    if (node != node_ && letter == box_.letters.end()) {
+    if (node != node_ && packet == box_.packets.end()) {
       box_.network.check(leaders_[node], Network::is_overdue(begun_));
       awaited_.push_back(node);
     } else if (round.only < 0 || node == round.only) {
-      const Ballot ballot = node == node_ ? sum_ : letter->ballot.value_or(Ballot{});
-      sum ? sum->include(ballot) : void(sum = ballot);
+      const Vote summary = node == node_ ? sum_ : packet->summary.value_or(Vote{});
+      sum ? sum->include(summary) : void(sum = summary);
     }
   }
   if (!awaited_.empty() || !sum) return false;
   sum_ = *sum;
-  box_.letters.remove_if(of_round);
+  box_.packets.remove_if(of_round);
   return true;
 }
 

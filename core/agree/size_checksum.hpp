@@ -12,7 +12,7 @@ namespace gpucoll {
 
 /// Over all ranks of a team, this adds up to zero if both ends of every block give it the same
 /// size.
-inline uint64_t balance_of(Pattern pattern, int rank, int ranks, const Buffers& own) {
+inline uint64_t size_checksum_of(Pattern pattern, int rank, int ranks, const Buffers& own) {
   uint64_t sum = 0;
   if (has_shares(pattern)) {
     const bool gathers = pattern == Pattern::allgather;

@@ -7,18 +7,18 @@ namespace gpucoll {
 namespace {
 
 /// A rank whose links are out of step, or -1.
-int find_spoiler(const Team& team, const Roster* roster) {
+int find_poisoned(const Team& team, const Roster* roster) {
   for (int index = 0; roster != nullptr && index < std::ssize(team.locals()); ++index) {
-    const Card* card = roster->card(index);
-    if (card != nullptr && card->broken) return team.locals()[index];
+    const PeerInfo* peer_info = roster->peer_info(index);
+    if (peer_info != nullptr && peer_info->broken) return team.locals()[index];
   }
   return -1;
 }
 
 std::string last_call_of(const Team& team, int index) {
-  if (team.page(index).loads_kernels)
+  if (team.shm(index).loads_kernels)
     return "is loading gpucoll's kernels, and for that CUDA waits until its running kernels end";
-  const LastCall last = team.page(index).last_call.load(std::memory_order_relaxed);
+  const LastCall last = team.shm(index).last_call.load(std::memory_order_relaxed);
   if (last.team == 0) return "has called no collective";
   return text("last called ",
               name_of(static_cast<gpucoll_collective>(last.collective),
@@ -60,27 +60,28 @@ std::string stall(const std::string& call, const Team& team, double seconds,
 
 }  // namespace
 
-std::shared_ptr<void> watch_stock_call(Process& process, Team& team, const Lane& lane,
+std::shared_ptr<void> watch_stock_call(Process& process, Team& team, const Sequence& sequence,
                                        const Signature& signature) {
   const std::chrono::duration<double> delay(process.settings.warn_after);
   const std::lock_guard lock(process.mutex);
   if (delay.count() == 0 || team.size() == 1 || !team.reach()) return nullptr;
-  return process.sentries.post([&process, &team, signature, delay,
-                                turn = team.turn(lane.index, lane.issued - 1),
-                                begun = std::chrono::steady_clock::now(), said = false]() mutable {
-    if (std::chrono::steady_clock::now() - begun < delay || std::exchange(said, true)) return;
-    Absentees absent;
-    for (int index = 0; index < std::ssize(team.locals()); ++index) {
-      if (!team.has_announced(index, turn)) absent.indices.push_back(index);
-    }
-    if (!absent.leave_word_to(team.index())) return;
-    const std::string whom = absent.describe(process, team);
-    say(stall("staged " + signature.describe(), team, delay.count(),
-              !whom.empty() ? whom : "another node, or a rank that has made the call"));
-  });
+  return process.periodic_checks.descriptor(
+      [&process, &team, signature, delay,
+       call_id = team.call_id(sequence.index, sequence.issued - 1),
+       begun = std::chrono::steady_clock::now(), said = false]() mutable {
+        if (std::chrono::steady_clock::now() - begun < delay || std::exchange(said, true)) return;
+        Absentees absent;
+        for (int index = 0; index < std::ssize(team.locals()); ++index) {
+          if (!team.has_announced(index, call_id)) absent.indices.push_back(index);
+        }
+        if (!absent.leave_word_to(team.index())) return;
+        const std::string whom = absent.describe(process, team);
+        say(stall("staged " + signature.describe(), team, delay.count(),
+                  !whom.empty() ? whom : "another node, or a rank that has made the call"));
+      });
 }
 
-bool Watch::is_time() {
+bool Watchdog::is_time() {
   constexpr std::chrono::milliseconds kInterval(100);
   const Clock::time_point now = Clock::now();
   if (begun_ == Clock::time_point()) begun_ = inspected_ = now;
@@ -89,12 +90,12 @@ bool Watch::is_time() {
   return true;
 }
 
-void Watch::inspect(const Process& process, Team& team, const Scene& scene) {
-  // If it was this call that failed there, its notice came first, and says more.
-  const int spoiler = find_spoiler(team, scene.roster);
+void Watchdog::inspect(const Process& process, Team& team, const Scene& scene) {
+  // If it was this call that failed there, its error record came first, and says more.
+  const int poisoned = find_poisoned(team, scene.roster);
   check_peers(process, team, scene.tag);
-  if (spoiler >= 0) {
-    throw Error(Error::Kind::remote, "another call has failed on rank ", spoiler,
+  if (poisoned >= 0) {
+    throw Error(Error::Kind::remote, "another call has failed on rank ", poisoned,
                 ", and has spoiled the links to it");
   }
   const auto has_waited = [&](double seconds) {

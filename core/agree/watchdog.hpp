@@ -7,7 +7,7 @@
 
 namespace gpucoll {
 
-class Watch {
+class Watchdog {
  public:
   /// What a call is waiting in.
   struct Scene {
@@ -36,7 +36,7 @@ class Watch {
 
 /// Reports a stall of a blocking call that is staged, for as long as the result lives. Nothing can
 /// end a call in a stock component.
-std::shared_ptr<void> watch_stock_call(Process& process, Team& team, const Lane& lane,
+std::shared_ptr<void> watch_stock_call(Process& process, Team& team, const Sequence& sequence,
                                        const Signature& signature);
 
 }  // namespace gpucoll

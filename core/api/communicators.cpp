@@ -75,7 +75,7 @@ gpucoll_result gpucoll_comm_abort(MPI_Comm comm) {
     if (const std::shared_ptr track = team.track()) track->abort();
     Process& process = loaded_engine().process();
     const std::lock_guard lock(process.mutex);
-    give_notice_of_abort(process, team);
+    publish_abort(process, team);
   });
 }
 

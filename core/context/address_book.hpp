@@ -7,7 +7,7 @@
 namespace gpucoll {
 
 struct Address {
-  PageAddress page;
+  ShmAddress shm;
   gpucoll_settings settings;
   uint64_t rules;    ///< the fingerprint of its tuning file
   bool has_backend;  ///< if not, it has no page

@@ -5,25 +5,25 @@
 namespace gpucoll {
 
 Endpoint::Endpoint(std::unique_ptr<Device> device, const Site& site, const Topology& topology,
-                   Board& board, Exports& exports, const gpucoll_settings& settings,
+                   ShmControl& control, Exports& exports, const gpucoll_settings& settings,
                    const gpucoll_job& job)
     : device_(std::move(device)),
       topology_(topology),
-      board_(board),
+      control_(control),
       settings_(settings),
       rank_on_node_(job.rank_on_node),
       ranks_on_node_(job.ranks_on_node),
-      card_index_(board.add_card(device_->info(), site, nic_rate(topology))),
-      card_(board.own().cards[card_index_]),
+      peer_info_index_(control.add_peer_info(device_->info(), site, nic_rate(topology))),
+      peer_info_(control.own().peer_infos[peer_info_index_]),
       exports_(exports),
       imports_(*device_),
-      wiring_(make_wiring(card_, job.ranks_on_node)),
+      wiring_(make_wiring(peer_info_, job.ranks_on_node)),
       pool_(*device_),
       policy_(settings) {}
 
 void Endpoint::load_kernels() {
   device_->load_kernels();
-  card_.access = peer_access_.emplace(*device_, rank_on_node_, ranks_on_node_).target();
+  peer_info_.access = peer_access_.emplace(*device_, rank_on_node_, ranks_on_node_).target();
 }
 
 bool Endpoint::clear_for_standby() {
@@ -58,12 +58,12 @@ void Endpoint::dismiss() {
   device_->dismiss();
 }
 
-void Endpoint::require_access_to(const Card& peer) {
+void Endpoint::require_access_to(const PeerInfo& peer) {
   inject_fault(settings_, GPUCOLL_FAULT_MAP);
   peer_access_.value().require(peer.access);
 }
 
-const Storage& Endpoint::import(const Page& owner, const Offer& offer,
+const Storage& Endpoint::import(const ShmSegment& owner, const BufferExport& offer,
                                 std::span<const Block> blocks) {
   return imports_.open(owner, offer, blocks);
 }
@@ -77,22 +77,22 @@ std::unique_ptr<Proxy> Endpoint::make_proxy(Network& network, const Outlet& outl
                                             uint64_t occasion) {
   inject_fault(settings_, GPUCOLL_FAULT_MAP_AND_PIN);
   uses_network_ = true;
-  return std::make_unique<Proxy>(network, outlet, occasion, *device_, topology_, card_.site,
+  return std::make_unique<Proxy>(network, outlet, occasion, *device_, topology_, peer_info_.site,
                                  settings_, ranks_on_node_);
 }
 
 const Run* Endpoint::runs_of(const Piece& piece) const {
   if (!piece.datatype || piece.datatype->runs().size() == 1) return nullptr;
-  return piece.datatype->runs_on(*device_, card_.key);
+  return piece.datatype->runs_on(*device_, peer_info_.key);
 }
 
-Wiring Endpoint::make_wiring(Card& card, int ranks_on_node) {
+Wiring Endpoint::make_wiring(PeerInfo& peer_info, int ranks_on_node) {
   const auto clear_addresses = [this] {
     exports_.sweep();
     imports_.sweep();
   };
-  const auto require_access = [this](const Card& peer) { require_access_to(peer); };
-  return {*device_, clear_addresses, require_access, card, settings_, ranks_on_node};
+  const auto require_access = [this](const PeerInfo& peer) { require_access_to(peer); };
+  return {*device_, clear_addresses, require_access, peer_info, settings_, ranks_on_node};
 }
 
 bool Endpoint::serves(const Allocation& home) {
@@ -103,7 +103,7 @@ bool Endpoint::serves(const Allocation& home) {
   return true;
 }
 
-void Endpoint::retire() const { card_.gone.store(true, std::memory_order_relaxed); }
+void Endpoint::retire() const { peer_info_.gone.store(true, std::memory_order_relaxed); }
 
 void Endpoint::reclaim() {
   if (!device_->has_unreclaimed()) return;
@@ -121,9 +121,9 @@ void Endpoint::tidy() {
   exports_.keep_within_bound(*device_, sharers_);
 
   sharers_ = 1;
-  board_.for_each_peer_card([&](const Card& peer) {
+  control_.for_each_peer_peer_info([&](const PeerInfo& peer) {
     if (!peer.gone.load(std::memory_order_relaxed)) {
-      sharers_ += peer.device.uuid == card_.device.uuid ? 1 : 0;
+      sharers_ += peer.device.uuid == peer_info_.device.uuid ? 1 : 0;
     } else if (queue_.empty()) {
       // A queued call might still have had to read what the peer sent.
       wiring_.disconnect(peer);

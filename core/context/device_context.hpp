@@ -21,17 +21,18 @@ inline Outlet outlet_of(const gpucoll_settings& settings, bool for_streams) {
 
 class Endpoint {
  public:
-  Endpoint(std::unique_ptr<Device> device, const Site& site, const Topology& topology, Board& board,
-           Exports& exports, const gpucoll_settings& settings, const gpucoll_job& job);
+  Endpoint(std::unique_ptr<Device> device, const Site& site, const Topology& topology,
+           ShmControl& control, Exports& exports, const gpucoll_settings& settings,
+           const gpucoll_job& job);
 
   [[nodiscard]] Device& device() const { return *device_; }
   /// Staging needs only the device and the pool. All else needs the kernels.
   void load_kernels();
   [[nodiscard]] bool has_kernels() const { return peer_access_.has_value(); }
-  [[nodiscard]] int card_index() const { return card_index_; }
+  [[nodiscard]] int peer_info_index() const { return peer_info_index_; }
   /// The endpoints on this GPU, this one included, as last counted.
   [[nodiscard]] int sharers() const { return sharers_; }
-  [[nodiscard]] const Site& site() const { return card_.site; }
+  [[nodiscard]] const Site& site() const { return peer_info_.site; }
   Pool& pool() { return pool_; }
   RunQueue& queue() { return queue_; }
 
@@ -46,12 +47,13 @@ class Endpoint {
   void dismiss();
   void note_end() { policy_.note_end(PersistentKernelPolicy::Clock::now()); }
 
-  [[nodiscard]] const Card& card() const { return card_; }
+  [[nodiscard]] const PeerInfo& peer_info() const { return peer_info_; }
   /// For MPI calls.
   Wiring& wiring() { return wiring_; }
   /// Throws unless kernels can use the device memory of a card. It must come before `import`.
-  void require_access_to(const Card& peer);
-  const Storage& import(const Page& owner, const Offer& offer, std::span<const Block> blocks);
+  void require_access_to(const PeerInfo& peer);
+  const Storage& import(const ShmSegment& owner, const BufferExport& offer,
+                        std::span<const Block> blocks);
 
   /// For the MPI calls of teams that have no outlet of their own. Made on first use.
   Proxy& proxy(Network& network);
@@ -62,14 +64,14 @@ class Endpoint {
   const Run* runs_of(const Piece& piece) const;
 
   /// For the links of another card on this device.
-  Wiring make_wiring(Card& card, int ranks_on_node);
+  Wiring make_wiring(PeerInfo& peer_info, int ranks_on_node);
 
   /// Whether its context is still the one that an allocation names.
   bool serves(const Allocation& home);
   /// Tells the peers that the context is gone.
   void retire() const;
-  void mark_broken() const { card_.broken = true; }
-  [[nodiscard]] bool broken() const { return card_.broken.load(std::memory_order_relaxed); }
+  void mark_broken() const { peer_info_.broken = true; }
+  [[nodiscard]] bool broken() const { return peer_info_.broken.load(std::memory_order_relaxed); }
   /// Gives up what is no longer needed.
   void tidy();
   /// See `Device::reclaim`.
@@ -82,12 +84,12 @@ class Endpoint {
  private:
   std::unique_ptr<Device> device_;
   const Topology& topology_;
-  Board& board_;
+  ShmControl& control_;
   const gpucoll_settings& settings_;
   const int rank_on_node_;
   const int ranks_on_node_;
-  int card_index_;
-  Card& card_;
+  int peer_info_index_;
+  PeerInfo& peer_info_;
   Exports& exports_;
   Imports imports_;
   std::optional<PeerAccess> peer_access_;

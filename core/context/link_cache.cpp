@@ -23,7 +23,7 @@ std::unique_ptr<MulticastGroup> join_multicast(Device& device, const gpucoll_set
   // In an order that teams with the same cards agree on, whatever their ranks.
   std::vector<int> ranks(members.size());
   std::iota(ranks.begin(), ranks.end(), 0);
-  std::ranges::sort(ranks, {}, [&](int rank) { return roster.card(rank)->key; });
+  std::ranges::sort(ranks, {}, [&](int rank) { return roster.peer_info(rank)->key; });
   std::vector<const Memberships*> sorted;
   for (const int rank : ranks) sorted.push_back(members[rank]);
   const auto index = static_cast<int>(std::ranges::find(sorted, &own) - sorted.begin());
@@ -38,17 +38,17 @@ std::unique_ptr<MulticastGroup> join_multicast(Device& device, const gpucoll_set
 }
 
 Wiring::Wiring(Device& device, std::function<void()> clear_addresses, RequireAccess require_access,
-               Card& card, const gpucoll_settings& settings, int ranks_on_node)
+               PeerInfo& peer_info, const gpucoll_settings& settings, int ranks_on_node)
     : device_(device),
       require_access_(std::move(require_access)),
-      card_(card),
+      peer_info_(peer_info),
       settings_(settings),
-      fabrics_{Fabric(std::make_unique<P2pTransport>(device, std::move(clear_addresses)), card.key,
-                      card.directories[0], ranks_on_node),
-               Fabric(std::make_unique<ShmTransport>(device), card.key, card.directories[1],
-                      ranks_on_node)} {}
+      fabrics_{Fabric(std::make_unique<P2pTransport>(device, std::move(clear_addresses)),
+                      peer_info.key, peer_info.directories[0], ranks_on_node),
+               Fabric(std::make_unique<ShmTransport>(device), peer_info.key,
+                      peer_info.directories[1], ranks_on_node)} {}
 
-std::optional<Link> Wiring::link(TransportKind kind, const Card& peer, Protocol protocol) {
+std::optional<Link> Wiring::link(TransportKind kind, const PeerInfo& peer, Protocol protocol) {
   if (kind == TransportKind::p2p) require_access_(peer);
   inject_fault(settings_, GPUCOLL_FAULT_MAP_AND_PIN);
   const auto index = static_cast<size_t>(kind);
@@ -59,13 +59,13 @@ MulticastGroup& Wiring::multicast(const Roster& roster) {
   std::unique_ptr<MulticastGroup>& group = groups_[roster.key()];
   if (group) return *group;
   std::vector<const Memberships*> members;
-  for (const Card* card : roster.cards()) members.push_back(&card->memberships);
-  group = join_multicast(device_, settings_, roster, card_.memberships, members,
+  for (const PeerInfo* peer_info : roster.peer_infos()) members.push_back(&peer_info->memberships);
+  group = join_multicast(device_, settings_, roster, peer_info_.memberships, members,
                          MulticastObject::kNvlsBufferBytes);
   return *group;
 }
 
-void Wiring::disconnect(const Card& peer) {
+void Wiring::disconnect(const PeerInfo& peer) {
   for (Fabric& fabric : fabrics_) fabric.disconnect(peer.key);
 }
 

@@ -17,23 +17,23 @@ std::unique_ptr<MulticastGroup> join_multicast(Device& device, const gpucoll_set
 
 class Wiring {
  public:
-  using RequireAccess = std::function<void(const Card& peer)>;
+  using RequireAccess = std::function<void(const PeerInfo& peer)>;
 
   /// For `clear_addresses` see `P2pTransport`. `require_access` comes before a link in device
   /// memory.
   Wiring(Device& device, std::function<void()> clear_addresses, RequireAccess require_access,
-         Card& card, const gpucoll_settings& settings, int ranks_on_node);
+         PeerInfo& peer_info, const gpucoll_settings& settings, int ranks_on_node);
 
   /// See `Fabric::link`.
-  std::optional<Link> link(TransportKind kind, const Card& peer, Protocol protocol);
+  std::optional<Link> link(TransportKind kind, const PeerInfo& peer, Protocol protocol);
   /// The group of a roster's cards, of which this is one.
   MulticastGroup& multicast(const Roster& roster);
-  void disconnect(const Card& peer);
+  void disconnect(const PeerInfo& peer);
 
  private:
   Device& device_;
   RequireAccess require_access_;
-  Card& card_;
+  PeerInfo& peer_info_;
   const gpucoll_settings& settings_;
   std::array<Fabric, kTransportKinds> fabrics_;
   std::unordered_map<uint64_t, std::unique_ptr<MulticastGroup>> groups_;

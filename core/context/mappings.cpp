@@ -20,17 +20,17 @@ Exports::Lease Exports::offer(Device& device, const Allocation& allocation, Clai
     if (held > 0 && !has_room(device, held)) return nullptr;
     // A peer must drop what used to lie at this address before it maps what lies there now.
     sweep();
-    while (index < Page::kExports && !is_vacant(index)) ++index;
-    if (index == Page::kExports) return nullptr;
-    page_.exports[index].handle = device.share(allocation);
+    while (index < ShmSegment::kExports && !is_vacant(index)) ++index;
+    if (index == ShmSegment::kExports) return nullptr;
+    shm_.exports[index].handle = device.share(allocation);
   } catch (const Error&) {
     return nullptr;  // FIFOs need no handle
   }
   for (auto& [owner, account] : accounts_) account.bytes.erase(index);
   if (held > 0) accounts_[&device].bytes[index] = held;
-  page_.exports[index].bytes = allocation.bytes;
+  shm_.exports[index].bytes = allocation.bytes;
   // Peers learn of it from a post, whose publication orders these stores.
-  page_.exports[index].allocation.store(allocation.id, std::memory_order_relaxed);
+  shm_.exports[index].allocation.store(allocation.id, std::memory_order_relaxed);
   return (entries_[allocation.id] = {allocation.base, std::make_shared<uint32_t>(index)}).lease;
 }
 
@@ -67,11 +67,11 @@ void Exports::keep_within_bound(Device& device, int sharers) {
 }
 
 void Exports::withdraw(const Entry& entry) {
-  if (entry.lease) page_.exports[*entry.lease].allocation.store(0, std::memory_order_relaxed);
+  if (entry.lease) shm_.exports[*entry.lease].allocation.store(0, std::memory_order_relaxed);
 }
 
 bool Exports::is_vacant(uint32_t index) const {
-  const Export& place = page_.exports[index];
+  const Export& place = shm_.exports[index];
   return place.allocation.load(std::memory_order_relaxed) == 0 && place.mappings == 0;
 }
 
@@ -97,8 +97,9 @@ void Exports::sweep() {
   });
 }
 
-const Storage& Imports::open(const Page& owner, const Offer& offer, std::span<const Block> blocks) {
-  const Export& source = owner.exports[offer.export_index % Page::kExports];
+const Storage& Imports::open(const ShmSegment& owner, const BufferExport& offer,
+                             std::span<const Block> blocks) {
+  const Export& source = owner.exports[offer.export_index % ShmSegment::kExports];
   const uint64_t room = source.bytes - std::min(offer.offset, source.bytes);
   const auto fits = [&](const Block& block) {
     return block.bytes <= room - std::min(block.offset, room);

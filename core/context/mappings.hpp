@@ -21,7 +21,7 @@ class Exports {
     unbounded,  ///< at once, and outside the bound: gpucoll's own memory, or a registered window
   };
 
-  Exports(const Backend& backend, Page& page) : backend_(backend), page_(page) {}
+  Exports(const Backend& backend, ShmSegment& shm) : backend_(backend), shm_(shm) {}
 
   /// The most that peers may hold of a process's memory on a GPU that `sharers` processes use. The
   /// share of the total holds however quickly the GPU fills up after a mapping is made.
@@ -68,7 +68,7 @@ class Exports {
   [[nodiscard]] bool is_vacant(uint32_t index) const;
 
   const Backend& backend_;
-  Page& page_;
+  ShmSegment& shm_;
   /// By address, so that memory which is allocated anew for each call takes no new room.
   std::unordered_map<uintptr_t, Candidate> candidates_;
   std::unordered_map<uint64_t, Entry> entries_;
@@ -80,7 +80,8 @@ class Imports {
   explicit Imports(Device& device) : device_(device) {}
 
   /// The start of the allocation behind an offer. Refuses one whose `blocks` do not lie within it.
-  const Storage& open(const Page& owner, const Offer& offer, std::span<const Block> blocks);
+  const Storage& open(const ShmSegment& owner, const BufferExport& offer,
+                      std::span<const Block> blocks);
 
   /// Gives up the mappings that their owners have withdrawn.
   void sweep();

@@ -29,13 +29,13 @@ Hardware over(TransportKind transport, Hardware hardware) {
 
 }  // namespace
 
-Roster::Roster(std::vector<const Card*> cards, std::span<const int> locals, int sharers,
+Roster::Roster(std::vector<const PeerInfo*> peer_infos, std::span<const int> locals, int sharers,
                int ranks_on_node, const gpucoll_settings& settings)
-    : cards_(std::move(cards)),
+    : peer_infos_(std::move(peer_infos)),
       locals_(locals),
       sharers_(sharers),
       p2p_level_(static_cast<Distance>(settings.p2p_level)) {
-  const int size = static_cast<int>(cards_.size());
+  const int size = static_cast<int>(peer_infos_.size());
   Links links;
   int multiprocessors = kMaxChannels;
   int memory_rate = INT_MAX;
@@ -43,18 +43,18 @@ Roster::Roster(std::vector<const Card*> cards, std::span<const int> locals, int 
   bool concurrent = true;
   bool whole_lines = true;
   for (int rank = 0; rank < size; ++rank) {
-    if (cards_[rank] == nullptr) continue;
-    const DeviceInfo& device = cards_[rank]->device;
+    if (peer_infos_[rank] == nullptr) continue;
+    const DeviceInfo& device = peer_infos_[rank]->device;
     int earlier = 0;
     int on_gpu = 0;
     for (int other = 0; other < size; ++other) {
-      if (cards_[other] != nullptr) farthest_ = std::max(farthest_, distance(rank, other));
+      if (peer_infos_[other] != nullptr) farthest_ = std::max(farthest_, distance(rank, other));
       if (!share_gpu(rank, other)) continue;
       ++on_gpu;
       earlier += other < rank ? 1 : 0;
     }
-    key_ += mix(0, cards_[rank]->key);
-    links.nic_rate = std::min(links.nic_rate, cards_[rank]->nic_rate / on_gpu);
+    key_ += mix(0, peer_infos_[rank]->key);
+    links.nic_rate = std::min(links.nic_rate, peer_infos_[rank]->nic_rate / on_gpu);
     if (earlier == 0) leaders_.push_back(rank);
     multiprocessors = std::min(multiprocessors, device.multiprocessors);
     memory_rate = std::min(memory_rate, device.memory_rate);
@@ -85,23 +85,24 @@ Roster::Roster(std::vector<const Card*> cards, std::span<const int> locals, int 
 
 void Roster::find_ring() {
   std::vector<const Site*> sites;
-  for (const Card* card : cards_) {
-    if (card == nullptr) return;  // only an exchange has idle ranks, and it needs no ring
-    sites.push_back(&card->site);
+  for (const PeerInfo* peer_info : peer_infos_) {
+    if (peer_info == nullptr) return;  // only an exchange has idle ranks, and it needs no ring
+    sites.push_back(&peer_info->site);
   }
   for (const int rank : order_ring(sites)) ring_.push_back(locals_[rank]);
 }
 
 int Roster::rate(int rank, int other) const {
-  if (cards_[rank] == nullptr || cards_[other] == nullptr || share_gpu(rank, other))
+  if (peer_infos_[rank] == nullptr || peer_infos_[other] == nullptr || share_gpu(rank, other))
     return Links::kNoLink;
-  return (near(rank, other) ? rate_between(cards_[rank]->site, cards_[other]->site) : kHostRate) /
+  return (near(rank, other) ? rate_between(peer_infos_[rank]->site, peer_infos_[other]->site)
+                            : kHostRate) /
          hardware_.sharers;
 }
 
 void Roster::find_rates() {
   Links& links = hardware_.links;
-  const auto size = static_cast<int>(cards_.size());
+  const auto size = static_cast<int>(peer_infos_.size());
   const auto at = [&](int place) {
     if (ring_.empty()) return place % size;
     return static_cast<int>(std::ranges::find(locals_, ring_[place % size]) - locals_.begin());
@@ -116,17 +117,18 @@ void Roster::find_rates() {
     // Half of the GPUs may send half of their data over one link.
     links.mesh_rate = gpus <= 2 ? slowest : slowest * (gpus - 1) / (gpus * gpus / 4);
   } else {
-    links.mesh_rate = slowest * (cards_[leaders_[0]]->site.nvswitch_links > 0 ? 1 : gpus - 1);
+    links.mesh_rate = slowest * (peer_infos_[leaders_[0]]->site.nvswitch_links > 0 ? 1 : gpus - 1);
   }
 }
 
 const char* Roster::find_multicast_obstacle(int setting) const {
   if (setting == GPUCOLL_NVLS_OFF) return "coll_gpucoll_nvls is off";
-  if (std::ranges::count(cards_, nullptr) > 0) return "a rank has no buffer";
+  if (std::ranges::count(peer_infos_, nullptr) > 0) return "a rank has no buffer";
   if (hardware_.time_sliced) return "ranks share a GPU without MPS";
   if (!all_near()) return "coll_gpucoll_p2p_level keeps some GPUs apart";
   if (setting == GPUCOLL_NVLS_EMULATE) return nullptr;
-  if (!std::ranges::all_of(cards_, [](const Card* card) { return card->device.multicasts; })) {
+  if (!std::ranges::all_of(
+          peer_infos_, [](const PeerInfo* peer_info) { return peer_info->device.multicasts; })) {
     return "a GPU has no multicast, which needs Hopper or later on an NVSwitch, and Fabric Manager";
   }
   return hardware_.sharers > 1 ? "ranks share a GPU" : nullptr;
@@ -135,7 +137,8 @@ const char* Roster::find_multicast_obstacle(int setting) const {
 /// The partitions of one GPU have one site, and are not one GPU.
 Distance Roster::distance(int rank, int other) const {
   if (share_gpu(rank, other)) return Distance::none;
-  return std::max(Distance::nvlink, gpucoll::distance(cards_[rank]->site, cards_[other]->site));
+  return std::max(Distance::nvlink,
+                  gpucoll::distance(peer_infos_[rank]->site, peer_infos_[other]->site));
 }
 
 bool Roster::near(int rank, int other) const {
@@ -151,19 +154,19 @@ Hardware Roster::across_nodes(const Links& links, TransportKind transport) {
 }
 
 bool Roster::share_gpu(int rank, int other) const {
-  return cards_[rank] != nullptr && cards_[other] != nullptr &&
-         cards_[rank]->device.uuid == cards_[other]->device.uuid;
+  return peer_infos_[rank] != nullptr && peer_infos_[other] != nullptr &&
+         peer_infos_[rank]->device.uuid == peer_infos_[other]->device.uuid;
 }
 
 std::string Roster::describe() const {
   std::ostringstream out;
   for (const int leader : leaders_) {
     out << "GPU " << std::hex << std::setfill('0');
-    for (const int byte : std::span(cards_[leader]->device.uuid).first(4)) {
+    for (const int byte : std::span(peer_infos_[leader]->device.uuid).first(4)) {
       out << std::setw(2) << byte;
     }
     out << std::dec << " has ranks";
-    for (int rank = leader; rank < std::ssize(cards_); ++rank) {
+    for (int rank = leader; rank < std::ssize(peer_infos_); ++rank) {
       if (share_gpu(leader, rank)) out << ' ' << locals_[rank];
     }
     out << "; ";

@@ -10,11 +10,11 @@ namespace gpucoll {
 class Roster {
  public:
   /// A rank with no card is idle. `sharers` is the most endpoints that any rank knows on its GPU.
-  Roster(std::vector<const Card*> cards, std::span<const int> locals, int sharers,
+  Roster(std::vector<const PeerInfo*> peer_infos, std::span<const int> locals, int sharers,
          int ranks_on_node, const gpucoll_settings& settings);
 
-  [[nodiscard]] const Card* card(int rank) const { return cards_[rank]; }
-  [[nodiscard]] std::span<const Card* const> cards() const { return cards_; }
+  [[nodiscard]] const PeerInfo* peer_info(int rank) const { return peer_infos_[rank]; }
+  [[nodiscard]] std::span<const PeerInfo* const> peer_infos() const { return peer_infos_; }
   /// The same for rosters with the same cards, in any order.
   [[nodiscard]] uint64_t key() const { return key_; }
   [[nodiscard]] int sharers() const { return sharers_; }
@@ -46,7 +46,7 @@ class Roster {
   [[nodiscard]] int rate(int rank, int other) const;
   [[nodiscard]] const char* find_multicast_obstacle(int setting) const;
 
-  std::vector<const Card*> cards_;
+  std::vector<const PeerInfo*> peer_infos_;
   std::span<const int> locals_;
   int sharers_;
   Distance p2p_level_;

@@ -8,10 +8,10 @@
 
 namespace gpucoll {
 
-class Sentries {
+class PeriodicChecks {
  public:
   /// It stands until the result is released, which any thread may do, and which waits for it.
-  [[nodiscard]] std::shared_ptr<void> post(std::function<void()> check) {
+  [[nodiscard]] std::shared_ptr<void> descriptor(std::function<void()> check) {
     const std::lock_guard lock(mutex_);
     return {nullptr, [this, place = checks_.insert(checks_.end(), std::move(check))](void*) {
               const std::lock_guard leaving(mutex_);

@@ -41,7 +41,7 @@ std::unique_ptr<Network> make_network(const gpucoll_settings& settings, const gp
 /// if that takes long. The helper thread cannot, since the loader holds the process's mutex.
 class LoadingWatch {
  public:
-  LoadingWatch(Page& page, int rank, double warn_after) : page_(page) {
+  LoadingWatch(ShmSegment& shm, int rank, double warn_after) : shm_(shm) {
     if (warn_after > 0) {
       thread_ = start_thread("gpucoll", [=, ended = end_.get_future().share()] {
         if (ended.wait_for(std::chrono::duration<double>(warn_after)) == std::future_status::ready)
@@ -51,11 +51,11 @@ class LoadingWatch {
             "on device buffers before you launch a kernel that stays.");
       });
     }
-    page.loads_kernels = true;
+    shm.loads_kernels = true;
   }
 
   ~LoadingWatch() {
-    page_.loads_kernels = false;
+    shm_.loads_kernels = false;
     end_.set_value();
     if (thread_.joinable()) thread_.join();
   }
@@ -64,7 +64,7 @@ class LoadingWatch {
   LoadingWatch& operator=(const LoadingWatch&) = delete;
 
  private:
-  Page& page_;
+  ShmSegment& shm_;
   std::promise<void> end_;
   std::thread thread_;
 };
@@ -90,15 +90,15 @@ Process::Process(const gpucoll_services& services, const gpucoll_settings& setti
       backend(make_backend(settings, job)),
       rules(given(settings.tuning_file) ? load_rules(settings.tuning_file) : Rules{}),
       catalogue(services.type),
-      board(backend ? Board(node_name(settings, job)) : Board()),
-      network(backend ? make_network(settings, job, board.address().nonce, network_failure)
+      control(backend ? ShmControl(node_name(settings, job)) : ShmControl()),
+      network(backend ? make_network(settings, job, control.address().nonce, network_failure)
                       : nullptr),
       addresses(
           services.comm,
-          {board.address(), settings, fingerprint(rules), backend != nullptr, network != nullptr},
+          {control.address(), settings, fingerprint(rules), backend != nullptr, network != nullptr},
           network.get()),
-      exports_(backend ? std::make_unique<Exports>(*backend, board.own()) : nullptr) {
-  if (network) ballot_box.emplace(*network, board);
+      exports_(backend ? std::make_unique<Exports>(*backend, control.own()) : nullptr) {
+  if (network) vote_inbox.emplace(*network, control);
   if (given(settings.topology_file)) topology_ = load_topology(settings.topology_file);
   if (given(settings.topology_save) && job.rank == 0)
     save_topology(topology(), settings.topology_save);
@@ -107,7 +107,7 @@ Process::Process(const gpucoll_services& services, const gpucoll_settings& setti
 bool Process::takes_part(const Call& call) const {
   if (call.context() != 0) return true;
   return backend && call.idle() &&
-         (board.own().sees_devices.load(std::memory_order_relaxed) || call.points_to_device());
+         (control.own().sees_devices.load(std::memory_order_relaxed) || call.points_to_device());
 }
 
 const Topology& Process::topology() {
@@ -173,10 +173,10 @@ std::shared_ptr<Endpoint> Process::endpoint(const Allocation& home) {
     found->second->retire();
     endpoints_.erase(found);
   }
-  board.own().sees_devices = true;
+  control.own().sees_devices = true;
   std::unique_ptr<Device> device = backend->open(context);
   const Site site = site_of(device->info());
-  auto made = std::make_shared<Endpoint>(std::move(device), site, topology(), board, exports(),
+  auto made = std::make_shared<Endpoint>(std::move(device), site, topology(), control, exports(),
                                          settings, job);
   return endpoints_[context] = std::move(made);
 }
@@ -199,7 +199,7 @@ void Process::warn_of_missing_kernels(const Error& cause) {
 
 void Process::load_kernels(Endpoint& endpoint) const {
   if (endpoint.has_kernels()) return;
-  const LoadingWatch watch(board.own(), job.rank, settings.warn_after);
+  const LoadingWatch watch(control.own(), job.rank, settings.warn_after);
   endpoint.load_kernels();
   try {
     // UCX's set-up for CUDA waits for running kernels too, so it shares this one wait.
@@ -220,18 +220,18 @@ bool Process::try_to_load_kernels(Endpoint& endpoint) {
   return endpoint.has_kernels();
 }
 
-void Process::condemn(const std::shared_ptr<Endpoint>& endpoint) {
+void Process::poison(const std::shared_ptr<Endpoint>& endpoint) {
   if (endpoint->broken()) return;
   endpoint->mark_broken();
   std::erase_if(endpoints_, [&](const auto& entry) { return entry.second == endpoint; });
-  condemned_.push_back(endpoint);
+  poisoned_.push_back(endpoint);
 }
 
 bool Process::tidy() {
-  sentries.look();
+  periodic_checks.look();
   if (exports_) exports_->sweep();
-  for (const std::shared_ptr<Endpoint>& endpoint : condemned_) endpoint->tidy();
-  bool has_work = !condemned_.empty();
+  for (const std::shared_ptr<Endpoint>& endpoint : poisoned_) endpoint->tidy();
+  bool has_work = !poisoned_.empty();
   for (const auto& [context, endpoint] : endpoints_) {
     endpoint->tidy();
     has_work = has_work || endpoint->device().has_unreclaimed();
@@ -241,7 +241,7 @@ bool Process::tidy() {
 
 void Process::reclaim() {
   for (const auto& [context, endpoint] : endpoints_) endpoint->reclaim();
-  std::erase_if(condemned_, [&](const std::shared_ptr<Endpoint>& endpoint) {
+  std::erase_if(poisoned_, [&](const std::shared_ptr<Endpoint>& endpoint) {
     endpoint->reclaim();
     if (endpoint.use_count() > 1 || !endpoint->device().is_idle()) return false;
     endpoint->retire();

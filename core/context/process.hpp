@@ -46,10 +46,10 @@ class Process {
   const Rules rules;
   Catalogue catalogue;
   Statistics statistics;
-  Sentries sentries;  ///< they look with the mutex
+  PeriodicChecks periodic_checks;  ///< they look with the mutex
 
-  /// Guards all below, and every endpoint, lane and operation. It is never held across a call that
-  /// may run Open MPI's progress.
+  /// Guards all below, and every endpoint, sequence and operation. It is never held across a call
+  /// that may run Open MPI's progress.
   std::mutex mutex;
 
   /// Made on first use, and again after the application has reset the device.
@@ -61,7 +61,7 @@ class Process {
   /// The same, with a warning and no in place of an exception.
   bool try_to_load_kernels(Endpoint& endpoint);
   /// Has later calls make a new one, with new links.
-  void condemn(const std::shared_ptr<Endpoint>& endpoint);
+  void poison(const std::shared_ptr<Endpoint>& endpoint);
   const Topology& topology();
   Exports& exports() { return *exports_; }
   /// Gives up what is no longer needed. Returns whether `reclaim` has work.
@@ -86,15 +86,15 @@ class Process {
   /// The NUMA node of the first GPU that has used the network. Negative until then.
   [[nodiscard]] int network_numa() const;
 
-  Board board;
+  ShmControl control;
   std::string network_failure;
   /// Null in a job on one node, and without a backend or UCX.
   const std::unique_ptr<Network> network;
-  std::optional<BallotBox> ballot_box;  ///< if there is a network
+  std::optional<VoteInbox> vote_inbox;  ///< if there is a network
   AddressBook addresses;
   std::optional<Overrides> overrides;
-  Plan plan;                                  ///< reused, so that planning does not allocate
-  Verdict warned_of = Verdict::no_zero_copy;  ///< the worst fallback that needs no further warning
+  Plan plan;                                ///< reused, so that planning does not allocate
+  Status warned_of = Status::no_zero_copy;  ///< the worst fallback that needs no further warning
 
  private:
   Site site_of(const DeviceInfo& device);
@@ -105,7 +105,7 @@ class Process {
   std::unique_ptr<Exports> exports_;
   std::map<uintptr_t, std::shared_ptr<Endpoint>> endpoints_;
   /// Kept until no call uses them, and they can be freed without waiting.
-  std::vector<std::shared_ptr<Endpoint>> condemned_;
+  std::vector<std::shared_ptr<Endpoint>> poisoned_;
 };
 
 }  // namespace gpucoll

@@ -1,5 +1,5 @@
 // The helper thread. It advances nonblocking calls while the application computes, answers
-// other nodes' ballots, and finds memory that is no longer needed. It never calls MPI, and no
+// other nodes' votes, and finds memory that is no longer needed. It never calls MPI, and no
 // blocking call depends on it.
 //
 // Waking a thread costs its waker about as much as a launch. So while calls keep coming, the helper

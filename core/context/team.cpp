@@ -32,37 +32,38 @@ Team::Team(Process& process, const gpucoll_comm& comm)
     : preferences(process.services.comm, comm.handle, process.settings), process_(process) {
   shape_.comm = comm;
   key_ = mix(comm.id[0], comm.id[1]);
-  if (comm.remote_size == 0 && process.board.has_page()) {
+  if (comm.remote_size == 0 && process.control.has_shm()) {
     for (int rank = 0; rank < size(); ++rank)
       key_ = mix(key_, process.services.comm.member(handle(), rank));
-    group_ = process.board.renew_group(key_);
+    group_ = process.control.renew_group(key_);
   }
   if (group_ == nullptr) group_ = &private_group_;
   generation_ = group_->generation.load(std::memory_order_relaxed);
   incarnation_ = mix(key_, generation_);
-  for (int index = 0; index < kLanes; ++index) {
-    lanes_[index].index = static_cast<LaneIndex>(index);
-    lanes_[index].announced = &group_->announced[index];
+  for (int index = 0; index < kSequences; ++index) {
+    sequences_[index].index = static_cast<SequenceIndex>(index);
+    sequences_[index].announced = &group_->announced[index];
   }
 }
 
 Team::~Team() = default;
 
-Lane& Team::lane(const gpucoll_args& args) {
-  if (args.form != GPUCOLL_BLOCKING) return lanes_[kRequestLane];
-  if (size() == 1 || !may_be_hidden(args.collective)) return lanes_[kBlockingLane];
+Sequence& Team::sequence(const gpucoll_args& args) {
+  if (args.form != GPUCOLL_BLOCKING) return sequences_[kRequestSequence];
+  if (size() == 1 || !may_be_hidden(args.collective)) return sequences_[kBlockingSequence];
   const auto has_bytes = [&](const gpucoll_side& side) {
     gpucoll_layout layout{};
     if (side.count > 0) process_.services.type.layout(side.type, &layout);
     return layout.size > 0;
   };
-  return lanes_[has_bytes(args.send) && has_bytes(args.recv) ? kTwoSidedLane : kOneSidedLane];
+  return sequences_[has_bytes(args.send) && has_bytes(args.recv) ? kTwoSidedSequence
+                                                                 : kOneSidedSequence];
 }
 
 std::string Team::label() const {
   std::string name = process_.services.comm.name(handle());
   std::ranges::replace_if(
-      name, [](unsigned char letter) { return letter < ' ' || letter == '\x7f'; }, '?');
+      name, [](unsigned char packet) { return packet < ' ' || packet == '\x7f'; }, '?');
   return name.empty() ? name : text(" [", name, ']');
 }
 
@@ -81,9 +82,9 @@ void Team::count_stock(const gpucoll_args& args, uint64_t bytes, bool staged) {
 }
 
 uint64_t Team::next_set_up() {
-  Lane& lane = lanes_[kSetUpLane];
-  lane.skip();
-  return turn(kSetUpLane, lane.issued).tag();
+  Sequence& sequence = sequences_[kSetUpSequence];
+  sequence.skip();
+  return call_id(kSetUpSequence, sequence.issued).tag();
 }
 
 Proxy& Team::proxy(const std::shared_ptr<Endpoint>& endpoint, const Preferences::Edition& edition) {
@@ -149,7 +150,7 @@ bool Team::reach() try { return connect(); } catch (const Error&) {
 
 bool Team::read_addresses(std::span<const Address* const> addresses) {
   std::vector<uint64_t> hosts;
-  for (const Address* address : addresses) hosts.push_back(address->page.host);
+  for (const Address* address : addresses) hosts.push_back(address->shm.host);
   cluster_ = std::make_unique<Cluster>(hosts);
   const bool spans = cluster_->nodes() > 1;
   if (spans) process_.explain_missing_network();
@@ -159,25 +160,25 @@ bool Team::read_addresses(std::span<const Address* const> addresses) {
   }
   locals_ = cluster_->members(cluster_->node_of(rank()));
   if (spans && network_ids_.empty()) {
-    for (const Address* address : addresses) network_ids_.push_back(address->page.nonce);
+    for (const Address* address : addresses) network_ids_.push_back(address->shm.nonce);
     for (int node = 0; node < cluster_->nodes(); ++node)
       leader_ids_.push_back(network_id(cluster_->leader(node)));
   }
   // This may throw, and the next call then tries again.
   members_.clear();
   for (const int member : locals_)
-    members_.push_back({&process_.board.attach(addresses[member]->page), nullptr});
+    members_.push_back({&process_.control.attach(addresses[member]->shm), nullptr});
   return true;
 }
 
 const Group* Team::group_of(int index) {
   Member& member = members_[index];
-  if (member.group == nullptr) member.group = Board::find_group(*member.page, key_);
+  if (member.group == nullptr) member.group = ShmControl::find_group(*member.shm, key_);
   return member.group;
 }
 
-bool Team::has_announced(int index, const Turn& turn) {
-  return Board::has_announced(page(index), group_of(index), turn);
+bool Team::has_announced(int index, const CallId& call_id) {
+  return ShmControl::has_announced(shm(index), group_of(index), call_id);
 }
 
 GraphState Team::graph_state(int index) {
@@ -187,30 +188,34 @@ GraphState Team::graph_state(int index) {
   return current ? group->graph.load(std::memory_order_relaxed) : GraphState::unknown;
 }
 
-const Notice* Team::find_notice(uint64_t subject) const {
+const ErrorRecord* Team::find_error_record(uint64_t subject) const {
   for (const Member& member : members_) {
-    if (const Notice* notice = Board::find_notice(*member.page, subject)) return notice;
+    if (const ErrorRecord* error_record = ShmControl::find_error_record(*member.shm, subject))
+      return error_record;
   }
   return nullptr;
 }
 
-const std::shared_ptr<const Roster>& Team::roster(std::span<Post* const> posts) {
-  const auto card = [&](int member) -> const Card* {
-    const Post& post = *posts[member];
-    return post.idle() ? nullptr : &page(member).cards[post.card % Page::kCards];
+const std::shared_ptr<const Roster>& Team::roster(std::span<CallDescriptor* const> descriptors) {
+  const auto peer_info = [&](int member) -> const PeerInfo* {
+    const CallDescriptor& descriptor = *descriptors[member];
+    return descriptor.idle()
+               ? nullptr
+               : &shm(member).peer_infos[descriptor.peer_info % ShmSegment::kPeerInfos];
   };
   int sharers = 1;
   bool same = roster_ != nullptr;
-  for (int member = 0; member < std::ssize(posts); ++member) {
-    sharers = std::max<int>(sharers, posts[member]->sharers);
-    same = same && roster_->card(member) == card(member);
+  for (int member = 0; member < std::ssize(descriptors); ++member) {
+    sharers = std::max<int>(sharers, descriptors[member]->sharers);
+    same = same && roster_->peer_info(member) == peer_info(member);
   }
   if (same && roster_->sharers() == sharers) return roster_;
 
-  std::vector<const Card*> cards(posts.size());
-  for (int member = 0; member < std::ssize(posts); ++member) cards[member] = card(member);
-  roster_ = std::make_shared<Roster>(std::move(cards), locals_, sharers, process_.job.ranks_on_node,
-                                     process_.settings);
+  std::vector<const PeerInfo*> peer_infos(descriptors.size());
+  for (int member = 0; member < std::ssize(descriptors); ++member)
+    peer_infos[member] = peer_info(member);
+  roster_ = std::make_shared<Roster>(std::move(peer_infos), locals_, sharers,
+                                     process_.job.ranks_on_node, process_.settings);
   if (process_.settings.verbose > 0 && index() == 0 && !same) {
     const std::string node = text(", node ", cluster_->node_of(rank()), " of ", cluster_->nodes());
     say("team of ", size(), spans_nodes() ? node : "", ": ", roster_->describe());

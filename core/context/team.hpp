@@ -15,14 +15,14 @@ class Operation;
 class Track;
 
 /// A sequence of calls that all ranks make in the same order. They are agreed on one by one.
-struct Lane {
-  LaneIndex index = kBlockingLane;
+struct Sequence {
+  SequenceIndex index = kBlockingSequence;
   std::atomic<uint64_t>* announced = nullptr;  ///< calls that this rank has shown on the board
   uint64_t issued = 0;                         ///< calls that have a number
   uint64_t decided = 0;                        ///< the first call whose path is not known
   std::set<uint64_t> failed_early{};           ///< later ones, which have failed before their turn
   std::map<uint64_t, Operation*> waiting{};    ///< later ones, by number. Nobody polls them
-  int airborne = 0;                            ///< calls that are agreed on and not finished
+  int in_flight = 0;                           ///< calls that are agreed on and not finished
 
   // Stock components, too, need their calls in order.
   uint64_t stock_issued = 0;
@@ -35,7 +35,7 @@ struct Lane {
     for (++decided; failed_early.erase(decided) > 0; ++decided) announce(decided);
   }
 
-  /// For a call that has failed before its path was known. Its notice comes first.
+  /// For a call that has failed before its path was known. Its error record comes first.
   void abandon(uint64_t number) {
     if (number != decided) return void(failed_early.insert(number));
     announce(number);
@@ -66,8 +66,8 @@ class Team {
   [[nodiscard]] std::string label() const;
   /// Shows on the board that this was the process's last call.
   void show(gpucoll_collective collective, gpucoll_form form) const {
-    if (!process_.board.has_page()) return;
-    process_.board.own().last_call.store(
+    if (!process_.control.has_shm()) return;
+    process_.control.own().last_call.store(
         {static_cast<uint32_t>(key_), static_cast<uint16_t>(collective),
          static_cast<uint16_t>(form)},
         std::memory_order_relaxed);
@@ -91,9 +91,9 @@ class Team {
   }
   [[nodiscard]] uint64_t counted(gpucoll_counter counter) const { return counters_[counter]; }
 
-  Lane& lane(const gpucoll_args& args);
-  [[nodiscard]] Turn turn(LaneIndex lane, uint64_t number) const {
-    return {key_, generation_, lane, number};
+  Sequence& sequence(const gpucoll_args& args);
+  [[nodiscard]] CallId call_id(SequenceIndex sequence, uint64_t number) const {
+    return {key_, generation_, sequence, number};
   }
   /// Names the next set-up for stream calls.
   uint64_t next_set_up();
@@ -114,17 +114,17 @@ class Team {
   /// The same for each node's leader.
   [[nodiscard]] std::span<const uint64_t> leader_ids() const { return leader_ids_; }
 
-  [[nodiscard]] Page& page(int index) const { return *members_[index].page; }
+  [[nodiscard]] ShmSegment& shm(int index) const { return *members_[index].shm; }
   /// Whether a member has come to a call.
-  bool has_announced(int index, const Turn& turn);
+  bool has_announced(int index, const CallId& call_id);
   [[nodiscard]] GraphState graph_state(int index);
   void show(GraphState state) const { group_->graph.store(state, std::memory_order_relaxed); }
 
   /// On any page of this node that it has reached. The subject is a call or the incarnation.
-  [[nodiscard]] const Notice* find_notice(uint64_t subject) const;
+  [[nodiscard]] const ErrorRecord* find_error_record(uint64_t subject) const;
 
   /// The roster for the ranks behind these posts. It is made anew only when they change.
-  const std::shared_ptr<const Roster>& roster(std::span<Post* const> posts);
+  const std::shared_ptr<const Roster>& roster(std::span<CallDescriptor* const> descriptors);
   [[nodiscard]] bool was_time_sliced() const { return roster_ && roster_->time_sliced(); }
 
   /// Whether its last call had several ranks, all on one GPU.
@@ -143,7 +143,7 @@ class Team {
   [[nodiscard]] std::shared_ptr<Track> track() const;
   std::shared_ptr<Track> exchange_track(std::shared_ptr<Track> track);
 
-  Verdict fallback = Verdict::ready;
+  Status fallback = Status::ready;
   Links links;  ///< what the other nodes' hardware is known to allow
   Choices choices;
   std::unique_ptr<GraphCheck> graph_check;  ///< null until a call needs it
@@ -154,7 +154,7 @@ class Team {
 
  private:
   struct Member {
-    Page* page;
+    ShmSegment* shm;
     const Group* group;
   };
 
@@ -168,7 +168,7 @@ class Team {
   uint64_t generation_ = 0;
   Group private_group_{};  ///< for a team that is not on the board
   Group* group_ = nullptr;
-  std::array<Lane, kLanes> lanes_{};
+  std::array<Sequence, kSequences> sequences_{};
   std::optional<bool> connected_;
   std::unique_ptr<const Cluster> cluster_;
   std::span<const int> locals_;

@@ -6,57 +6,59 @@
 
 namespace gpucoll {
 
-struct PageAddress {
+struct ShmAddress {
   uint64_t host;  ///< equal where processes are of one node, and can attach each other's segments
   uint64_t nonce;
   int segment;
 };
 
-class Board {
+class ShmControl {
  public:
-  explicit Board(const std::string& node);
+  explicit ShmControl(const std::string& node);
   /// For a process that can have no device buffer. It has no page, and lists no group.
-  Board() = default;
+  ShmControl() = default;
 
-  [[nodiscard]] bool has_page() const { return segment_.memory != nullptr; }
+  [[nodiscard]] bool has_shm() const { return segment_.memory != nullptr; }
 
-  [[nodiscard]] const PageAddress& address() const { return address_; }
-  [[nodiscard]] Page& own() const { return *reinterpret_cast<Page*>(segment_.memory.get()); }
-  Page& attach(const PageAddress& address);
+  [[nodiscard]] const ShmAddress& address() const { return address_; }
+  [[nodiscard]] ShmSegment& own() const {
+    return *reinterpret_cast<ShmSegment*>(segment_.memory.get());
+  }
+  ShmSegment& attach(const ShmAddress& address);
   /// It cannot tell for a process in another PID namespace.
-  [[nodiscard]] bool has_died(const Page& page) const;
+  [[nodiscard]] bool has_died(const ShmSegment& shm) const;
 
   /// Begins the next generation of a group. Null if there is no room for it, and all calls of its
   /// communicator then go to the stock component. Groups are never removed, since a rank on host
   /// buffers may have finished its last call and freed the communicator before a peer looks.
   Group* renew_group(uint64_t key);
   /// Null until the peer has made it.
-  static const Group* find_group(const Page& page, uint64_t key);
+  static const Group* find_group(const ShmSegment& shm, uint64_t key);
   /// Whether the owner of a page has come to a call. `group` is what `find_group` has found there.
-  static bool has_announced(const Page& page, const Group* group, const Turn& turn);
+  static bool has_announced(const ShmSegment& shm, const Group* group, const CallId& call_id);
   /// The same for this process.
-  [[nodiscard]] bool has_announced(const Turn& turn) const;
+  [[nodiscard]] bool has_announced(const CallId& call_id) const;
 
   /// A blank post, which peers cannot find until it is published.
-  Post& draft();
-  void publish(const Post& post, uint64_t tag) const;
+  CallDescriptor& draft();
+  void publish(const CallDescriptor& descriptor, uint64_t tag) const;
   /// Frees a post once it has this many receipts.
-  void retire(const Post& post, uint32_t receipts);
-  static Post* find_post(Page& page, uint64_t tag);
+  void retire(const CallDescriptor& descriptor, uint32_t receipts);
+  static CallDescriptor* find_descriptor(ShmSegment& shm, uint64_t tag);
 
-  void pin(const Notice& notice) const;
-  static const Notice* find_notice(const Page& page, uint64_t call);
+  void pin(const ErrorRecord& error_record) const;
+  static const ErrorRecord* find_error_record(const ShmSegment& shm, uint64_t call);
 
   /// Lists a new endpoint, and returns the index of its card.
-  int add_card(const DeviceInfo& device, const Site& site, int nic_rate) const;
+  int add_peer_info(const DeviceInfo& device, const Site& site, int nic_rate) const;
 
-  /// Calls `visit(card)` for each endpoint of the other processes.
+  /// Calls `visit(peer_info)` for each endpoint of the other processes.
   template <class Visit>
-  void for_each_peer_card(Visit visit) const {
+  void for_each_peer_peer_info(Visit visit) const {
     for (const auto& [nonce, segment] : peers_) {
-      const Page& page = *reinterpret_cast<const Page*>(segment.memory.get());
-      const uint32_t count = published(page.card_count, Page::kCards);
-      for (const Card& card : std::span(page.cards, count)) visit(card);
+      const ShmSegment& shm = *reinterpret_cast<const ShmSegment*>(segment.memory.get());
+      const uint32_t count = published(shm.peer_info_count, ShmSegment::kPeerInfos);
+      for (const PeerInfo& peer_info : std::span(shm.peer_infos, count)) visit(peer_info);
     }
   }
 
@@ -66,15 +68,17 @@ class Board {
     uint32_t receipts;
   };
 
-  [[nodiscard]] uint32_t index_of(const Post& post) const { return &post - own().posts; }
-  void reclaim_posts();
+  [[nodiscard]] uint32_t index_of(const CallDescriptor& descriptor) const {
+    return &descriptor - own().descriptors;
+  }
+  void reclaim_descriptors();
 
   Segment segment_;
-  PageAddress address_{};
+  ShmAddress address_{};
   std::unordered_map<uint64_t, Segment> peers_;
   std::unordered_map<uint64_t, Group*> groups_;
-  std::vector<uint32_t> free_posts_;
-  std::vector<Retired> retired_posts_;
+  std::vector<uint32_t> free_descriptors_;
+  std::vector<Retired> retired_descriptors_;
 };
 
 }  // namespace gpucoll

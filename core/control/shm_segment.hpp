@@ -12,7 +12,7 @@
 namespace gpucoll {
 
 /// An endpoint, as its peers see it.
-struct Card {
+struct PeerInfo {
   uint64_t key;
   DeviceInfo device;
   Site site;
@@ -33,16 +33,16 @@ struct Export {
 };
 
 /// A communicator's sequences of calls, each with numbers of its own.
-enum LaneIndex : uint8_t {
+enum SequenceIndex : uint8_t {
   /// MPI_Comm_idup makes nonblocking calls behind the application's back, at moments that differ
   /// from rank to rank, so the blocking ones cannot share their numbers.
-  kBlockingLane,
-  kRequestLane,
-  kSetUpLane,  ///< for stream calls
+  kBlockingSequence,
+  kRequestSequence,
+  kSetUpSequence,  ///< for stream calls
   // Open MPI may hide the calls of these two from some ranks. See graph_check.hpp.
-  kTwoSidedLane,
-  kOneSidedLane,
-  kLanes
+  kTwoSidedSequence,
+  kOneSidedSequence,
+  kSequences
 };
 
 /// What is known of a communicator's topology. See graph_check.hpp.
@@ -54,26 +54,28 @@ struct alignas(64) Group {
   /// How many such communicators the process has made. Making one is collective, so all members
   /// count alike, and none can make the next before all have freed the last.
   std::atomic<uint64_t> generation;
-  std::atomic<uint64_t> announced[kLanes];
+  std::atomic<uint64_t> announced[kSequences];
   std::atomic<GraphState> graph;
 };
 
-/// A call's place in a lane of a communicator. A start of a persistent request has none, since all
-/// ranks will post.
-struct Turn {
+/// A call's place in a sequence of a communicator. A start of a persistent request has none, since
+/// all ranks will post.
+struct CallId {
   /// The number of a call that is never announced while its communicator lives.
   static constexpr uint64_t kNever = UINT64_MAX;
 
   uint64_t team;
   uint64_t generation;
-  LaneIndex lane;
+  SequenceIndex sequence;
   uint64_t number;
 
-  [[nodiscard]] uint64_t tag() const { return mix(team + generation * kLanes + lane, number); }
+  [[nodiscard]] uint64_t tag() const {
+    return mix(team + generation * kSequences + sequence, number);
+  }
 };
 
 /// Where the blocks of a rank's input or output count from.
-struct Offer {
+struct BufferExport {
   uint64_t allocation;  ///< zero if peers may not map it
   uint64_t offset;
   uint32_t export_index;
@@ -81,34 +83,34 @@ struct Offer {
 };
 
 /// One rank's side of one call on device buffers.
-struct alignas(64) Post {
+struct alignas(64) CallDescriptor {
   static constexpr uint32_t kMaxBlocks = 256;
   static constexpr int kMaxAttempts = 8;
   static constexpr int kIdle = -1;
 
   Signature signature;
-  int card;          ///< or `kIdle`
+  int peer_info;     ///< or `kIdle`
   uint16_t sharers;  ///< processes that are known to use its GPU
-  Verdict fallback;  ///< the worst that this rank's team has come to, or `stock` if it must stage
+  Status fallback;   ///< the worst that this rank's team has come to, or `stock` if it must stage
   bool expects_time_slicing;
   bool ordered;  ///< it may launch behind its default stream, without having waited for that
   bool moved;    ///< in a persistent start: a buffer is another allocation than it was
 
   // Rewritten in the first attempt if time slicing was not expected, or a buffer has moved.
   bool packed;  ///< its input is a copy
-  Offer input;
-  Offer output;
+  BufferExport input;
+  BufferExport output;
   Block blocks[2 * kMaxBlocks];  ///< the input's, then the output's
 
   int segment;  ///< in a set-up: shared memory for the peers to attach
 
   // Across nodes, in place of offers and blocks.
-  Terms terms;
-  uint64_t balance;          ///< see `balance_of`
-  Ballot result;             ///< on the node's leader: all nodes' ballots in the last attempt
+  Capabilities capabilities;
+  uint64_t size_checksum;    ///< see `size_checksum_of`
+  Vote result;               ///< on the node's leader: all nodes' votes in the last attempt
   std::atomic<int> results;  ///< the attempts that have had one
 
-  /// By attempt: a time in the run queue's order, times 256, plus a verdict. Zero until cast.
+  /// By attempt: a time in the run queue's order, times 256, plus a status. Zero until cast.
   alignas(64) std::atomic<uint64_t> votes[kMaxAttempts];
   alignas(64) std::atomic<bool> finished;      ///< its kernel has left the others' buffers
   alignas(64) std::atomic<uint32_t> receipts;  ///< ranks that will not read it again
@@ -125,7 +127,7 @@ struct alignas(64) Post {
            std::all_of(blocks, blocks + input.blocks + output.blocks, has_peer);
   }
 
-  [[nodiscard]] bool idle() const { return card == kIdle; }
+  [[nodiscard]] bool idle() const { return peer_info == kIdle; }
   [[nodiscard]] Buffers buffers() const {
     return {{blocks, input.blocks}, {blocks + input.blocks, output.blocks}};
   }
@@ -138,8 +140,8 @@ struct LastCall {
   uint16_t form;
 };
 
-/// Says that a call has failed. See notices.hpp.
-struct Notice {
+/// Says that a call has failed. See error records.hpp.
+struct ErrorRecord {
   uint64_t call;
   int rank;
   Error::Kind kind;
@@ -147,18 +149,18 @@ struct Notice {
 };
 
 /// Large, but only what is touched takes memory.
-struct Page {
-  static constexpr uint32_t kCards = 256;
+struct ShmSegment {
+  static constexpr uint32_t kPeerInfos = 256;
   static constexpr uint32_t kExports = 4096;
   static constexpr uint32_t kGroups = 1U << 20;
-  static constexpr uint32_t kPosts = 4096;
-  static constexpr uint32_t kNotices = 4096;
+  static constexpr uint32_t kDescriptors = 4096;
+  static constexpr uint32_t kErrorRecords = 4096;
 
   uint64_t nonce;
-  std::atomic<uint32_t> card_count;
+  std::atomic<uint32_t> peer_info_count;
   std::atomic<uint32_t> group_count;
-  std::atomic<uint32_t> post_count;  ///< no post from here on was ever used
-  std::atomic<uint32_t> notice_count;
+  std::atomic<uint32_t> descriptor_count;  ///< no post from here on was ever used
+  std::atomic<uint32_t> error_record_count;
   /// This process or another of its node has passed a device buffer. Each sets it on the pages that
   /// it attaches.
   std::atomic<bool> sees_devices;
@@ -167,11 +169,11 @@ struct Page {
   alignas(64) std::atomic<LastCall> last_call;
 
   /// Names the call that each post is for. Zero if it is free.
-  alignas(64) std::atomic<uint64_t> tags[kPosts];
-  Post posts[kPosts];
+  alignas(64) std::atomic<uint64_t> tags[kDescriptors];
+  CallDescriptor descriptors[kDescriptors];
   Export exports[kExports];
-  Card cards[kCards];
-  Notice notices[kNotices];  ///< a ring
+  PeerInfo peer_infos[kPeerInfos];
+  ErrorRecord error_records[kErrorRecords];  ///< a ring
   Group groups[kGroups];
 };
 

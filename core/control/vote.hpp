@@ -1,4 +1,4 @@
-// A ballot: what some ranks say of one attempt at a call. Ballots add up, in a node and across
+// A vote: what some ranks say of one attempt at a call. Ballots add up, in a node and across
 // nodes.
 #pragma once
 
@@ -9,7 +9,7 @@
 namespace gpucoll {
 
 /// What a rank says of an attempt to prepare a call. The greatest of all ranks' holds.
-enum class Verdict : uint8_t {
+enum class Status : uint8_t {
   ready,
   again,           ///< it needs something that a peer publishes in this very attempt
   no_mapping_now,  ///< an old mapping, which cannot be closed yet, is in the way of a new one
@@ -22,33 +22,33 @@ enum class Verdict : uint8_t {
 };
 
 /// What a route across nodes depends on, and a node cannot know of the others. Each assumes what it
-/// last heard. If the ballots show that they assumed differently, all prepare again.
-struct Terms {
+/// last heard. If the votes show that they assumed differently, all prepare again.
+struct Capabilities {
   Links links{};
   int degree = 0;  ///< the most peers that a rank has in this call
-  Verdict fallback = Verdict::ready;
+  Status fallback = Status::ready;
 
-  friend bool operator==(const Terms&, const Terms&) = default;
+  friend bool operator==(const Capabilities&, const Capabilities&) = default;
 
-  void include(const Terms& other) {
+  void include(const Capabilities& other) {
     links.include(other.links);
     degree = std::max(degree, other.degree);
     fallback = std::max(fallback, other.fallback);
   }
 };
 
-struct Ballot {
+struct Vote {
   /// A rank, and what it called.
   struct Caller {
     int rank;
     Signature signature;
   };
 
-  Verdict verdict = Verdict::ready;
+  Status status = Status::ready;
   int rank = 0;       ///< one that gave it
   uint64_t time = 0;  ///< the latest that was proposed
-  Terms terms{};
-  uint64_t balance = 0;  ///< across nodes: see `balance_of`
+  Capabilities capabilities{};
+  uint64_t size_checksum = 0;  ///< across nodes: see `size_checksum_of`
   Caller first{};
   Caller odd{};  ///< one whose call differs from the first's, if any does
 
@@ -72,19 +72,19 @@ struct Ballot {
   }
 
   [[nodiscard]] bool passes() const {
-    return verdict == Verdict::ready && balance == 0 && calls_match();
+    return status == Status::ready && size_checksum == 0 && calls_match();
   }
 
-  void include(const Ballot& other) {
-    const Verdict theirs =
-        terms == other.terms ? other.verdict : std::max(other.verdict, Verdict::again);
-    if (theirs > verdict) {
-      verdict = theirs;
+  void include(const Vote& other) {
+    const Status theirs =
+        capabilities == other.capabilities ? other.status : std::max(other.status, Status::again);
+    if (theirs > status) {
+      status = theirs;
       rank = other.rank;
     }
     time = std::max(time, other.time);
-    terms.include(other.terms);
-    balance += other.balance;
+    capabilities.include(other.capabilities);
+    size_checksum += other.size_checksum;
     if (calls_match()) {
       odd = other.first.signature == first.signature ? other.odd : other.first;
     }

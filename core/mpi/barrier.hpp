@@ -24,12 +24,12 @@ class Barrier {
   /// With the process's mutex. Returns whether all ranks have come, and throws if the call is to
   /// fail.
   bool advance() {
-    if (watch_.due())
-      watch_.inspect(process_, team_, {signature_.describe(), call_, &agreement_, nullptr});
+    if (watchdog_.due())
+      watchdog_.inspect(process_, team_, {signature_.describe(), call_, &agreement_, nullptr});
     if (!agreement_.gather()) return false;
-    if (!std::exchange(voted_, true)) agreement_.vote(Verdict::ready, 0);
+    if (!std::exchange(voted_, true)) agreement_.vote(Status::ready, 0);
     if (!agreement_.tally({})) return false;
-    check_notices(team_, call_);  // a rank may have given up after its vote
+    check_errors(team_, call_);  // a rank may have given up after its vote
     return true;
   }
 
@@ -39,7 +39,7 @@ class Barrier {
   const uint64_t call_;
   const Signature signature_;
   Agreement agreement_;
-  Watch watch_;
+  Watchdog watchdog_;
   bool voted_ = false;
 };
 

@@ -64,7 +64,7 @@ bool Buffer::relocate(const Backend& backend) {
   return true;
 }
 
-Offer Buffer::describe(std::span<Block> blocks) const {
+BufferExport Buffer::describe(std::span<Block> blocks) const {
   uint64_t packed = 0;
   for (size_t i = 0; i < pieces_.size(); ++i) {
     const Piece& piece = pieces_[i];

@@ -34,7 +34,7 @@ class Buffer {
   [[nodiscard]] uintptr_t base() const { return range_.begin + home_.alias; }
   [[nodiscard]] const Allocation& home() const { return home_; }
   /// Lists the blocks, and returns an offer of everything but a mapping.
-  Offer describe(std::span<Block> blocks) const;
+  BufferExport describe(std::span<Block> blocks) const;
 
   /// Between the user's memory and the copy, if there is one. Each returns whether it has put work
   /// on the stream.

@@ -18,12 +18,12 @@ constexpr std::chrono::microseconds kTimeBeforeProgressAcrossNodes(100);
 /// How long a start stays to see its kernel launched: a few percent of the kernel's time, or as
 /// long as a hasty call needs to hear from punctual peers. After that the helper takes over, which
 /// costs tens of microseconds.
-std::chrono::nanoseconds linger_for(uint64_t bytes, bool hasty) {
+std::chrono::nanoseconds linger_for(uint64_t bytes, bool eager) {
   constexpr uint64_t kBytesPerNanosecond = 2048;
-  constexpr uint64_t kHastyNs = 8'000;
+  constexpr uint64_t kEagerNs = 8'000;
   constexpr uint64_t kLongestNs = 25'000;
   return std::chrono::nanoseconds(
-      std::clamp(bytes / kBytesPerNanosecond, hasty ? kHastyNs : 0, kLongestNs));
+      std::clamp(bytes / kBytesPerNanosecond, eager ? kEagerNs : 0, kLongestNs));
 }
 
 }  // namespace
@@ -49,9 +49,9 @@ void Engine::wait_until(const Done& done) {
 
 /// Whoever keeps the mutex from the helper takes on its duties to other nodes.
 void Engine::attend_network() {
-  if (!process_.network || !process_.ballot_box || !process_.network->drain()) return;
+  if (!process_.network || !process_.vote_inbox || !process_.network->drain()) return;
   try {
-    process_.ballot_box->collect();
+    process_.vote_inbox->collect();
   } catch (const std::exception& error) {
     static_cast<void>(process_.report(error));
   }
@@ -63,16 +63,16 @@ bool Engine::advance_all() {
   size_t kept = 0;
   for (size_t next = 0; next < operations_.size(); ++next) {  // NOLINT(*-loop-convert): it grows
     Operation* operation = operations_[next];
-    Lane& lane = operation->lane();
+    Sequence& sequence = operation->sequence();
     progressed |= operation->advance();
     if (operation->is_behind()) {
-      lane.waiting[operation->number()] = operation;
+      sequence.waiting[operation->number()] = operation;
     } else if (!operation->rests()) {
       operations_[kept++] = operation;
     } else if (operation->request != nullptr) {
       enlist(*operation->request);
     }
-    if (auto due = lane.waiting.extract(lane.decided)) operations_.push_back(due.mapped());
+    if (auto due = sequence.waiting.extract(sequence.decided)) operations_.push_back(due.mapped());
   }
   operations_.resize(kept);
   std::erase_if(chores_, [](const Chore& chore) { return chore(); });
@@ -102,20 +102,20 @@ int Engine::call(const std::shared_ptr<Team>& team, const gpucoll_args& args, vo
 /// A call that fails before it has a number takes one all the same.
 int Engine::call_in_step(const std::shared_ptr<Team>& team, const gpucoll_args& args,
                          void** handle) {
-  Lane& lane = team->lane(args);
+  Sequence& sequence = team->sequence(args);
   if (team->size() == 1 || args.collective == coll_reduce_local)
-    return take(team, lane, args, handle);
-  const uint64_t number = lane.issued;
+    return take(team, sequence, args, handle);
+  const uint64_t number = sequence.issued;
   try {
-    return take(team, lane, args, handle);
+    return take(team, sequence, args, handle);
   } catch (const std::exception& error) {
     const std::lock_guard lock(process_.mutex);
-    if (lane.issued == number) forfeit(process_, *team, lane, error);
+    if (sequence.issued == number) skip_failed(process_, *team, sequence, error);
     throw;
   }
 }
 
-int Engine::take(const std::shared_ptr<Team>& team, Lane& lane, const gpucoll_args& args,
+int Engine::take(const std::shared_ptr<Team>& team, Sequence& sequence, const gpucoll_args& args,
                  void** handle) {
   const gpucoll_services& services = process_.services;
   const bool blocking = args.form == GPUCOLL_BLOCKING;
@@ -127,26 +127,26 @@ int Engine::take(const std::shared_ptr<Team>& team, Lane& lane, const gpucoll_ar
       return text(name_of(args.collective, args.form), ' ', call.bytes(), " B", team->label());
     });
   if (!call.vacuous())
-    return blocking ? run_blocking(*team, lane, call) : begin(team, call, handle);
+    return blocking ? run_blocking(*team, sequence, call) : begin(team, call, handle);
   if (!blocking) {
     *handle = services.request.create(team->handle(), nullptr, args.form == GPUCOLL_PERSISTENT);
   }
   return 0;
 }
 
-bool Engine::all_ranks_see(Team& team, const Lane& lane, const Call& call) {
-  if (lane.index != kTwoSidedLane) return lane.index != kOneSidedLane;
+bool Engine::all_ranks_see(Team& team, const Sequence& sequence, const Call& call) {
+  if (sequence.index != kTwoSidedSequence) return sequence.index != kOneSidedSequence;
   const std::lock_guard lock(process_.mutex);
   if (!team.graph_check) team.graph_check = std::make_unique<GraphCheck>();
   return team.graph_check->advance(process_, team, call.shape());
 }
 
-int Engine::run_blocking(Team& team, Lane& lane, const Call& call) {
-  if (!process_.takes_part(call) || !all_ranks_see(team, lane, call)) {
+int Engine::run_blocking(Team& team, Sequence& sequence, const Call& call) {
+  if (!process_.takes_part(call) || !all_ranks_see(team, sequence, call)) {
     if (call.needs_staging()) team.check_open();
     // MPI_Reduce_local comes on MPI_COMM_SELF from any thread, and nobody is listening there.
-    if (team.size() > 1) lane.skip();
-    return call.needs_staging() ? run_staged(team, lane, call, nullptr)
+    if (team.size() > 1) sequence.skip();
+    return call.needs_staging() ? run_staged(team, sequence, call, nullptr)
                                 : run_stock(team, call, nullptr);
   }
 
@@ -174,12 +174,13 @@ int Engine::run_blocking(Team& team, Lane& lane, const Call& call) {
   if (operation.state() != Operation::State::stock || operation.failed())
     return std::max(operation.error(), collnet_error);
 
-  const int error = run_staged(team, lane, call, &operation);
+  const int error = run_staged(team, sequence, call, &operation);
   return error != 0 ? error : operation.error();
 }
 
 /// `operation` is null if the ranks have not tried to agree on the call.
-int Engine::run_staged(Team& team, const Lane& lane, const Call& call, Operation* operation) {
+int Engine::run_staged(Team& team, const Sequence& sequence, const Call& call,
+                       Operation* operation) {
   const bool all_staged = operation != nullptr && operation->all_staged();
   std::optional<Staging> staging;
   try {
@@ -192,7 +193,7 @@ int Engine::run_staged(Team& team, const Lane& lane, const Call& call, Operation
     return operation->error();
   }
   const std::shared_ptr watch =
-      call.context() != 0 ? watch_stock_call(process_, team, lane, call.signature()) : nullptr;
+      call.context() != 0 ? watch_stock_call(process_, team, sequence, call.signature()) : nullptr;
   const int error = run_stock(team, call, staging ? &*staging : nullptr);
   if (staging && error == 0) staging->store();
   return error;
@@ -218,7 +219,7 @@ int Engine::begin(const std::shared_ptr<Team>& team, const Call& call, void** ha
   const bool takes_part = process_.takes_part(call);
   if (!takes_part && !call.needs_staging() && team->backlog == 0) {
     lock.lock();
-    team->lane(args).skip();
+    team->sequence(args).skip();
     lock.unlock();
     team->count_stock(args, process_.settings.stats ? call.bytes() : 0, false);
     return services.comm.stock(team->handle(), &args, handle);
@@ -254,13 +255,13 @@ void Engine::set_going(Request& request, std::unique_lock<std::mutex>& lock) {
   if (!std::exchange(request.pending, true)) ++pending_requests_;
 
   Operation& operation = request.operation();
-  const auto deadline = Clock::now() + linger_for(request.bytes(), operation.hasty());
+  const auto deadline = Clock::now() + linger_for(request.bytes(), operation.eager());
   do {
     advance_all();
   } while (operation.state() == Operation::State::agreeing && Clock::now() < deadline);
   operation.detach();
   if (operation.rests()) {
-    operation.lane().waiting.erase(operation.number());
+    operation.sequence().waiting.erase(operation.number());
     enlist(request);
   } else if (helper_) {
     helper_->alert();
@@ -342,13 +343,13 @@ Helper::Finding Engine::help() {
   return soon ? Helper::Finding::progressed : std::max(network, Helper::Finding::stuck);
 }
 
-/// While calls keep coming the helper must not sleep on the network, or each ballot would wake it.
+/// While calls keep coming the helper must not sleep on the network, or each vote would wake it.
 Helper::Finding Engine::mind_network() {
   Network& network = *process_.network;
   attend_network();
   if (std::exchange(seen_activity_, network.activity()) != network.activity())
     return Helper::Finding::attended;
-  const bool unanswered = process_.ballot_box && process_.ballot_box->may_owe_refusal();
+  const bool unanswered = process_.vote_inbox && process_.vote_inbox->may_owe_refusal();
   return unanswered ? Helper::Finding::stuck : Helper::Finding::idle;
 }
 

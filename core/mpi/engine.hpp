@@ -36,10 +36,11 @@ class Engine {
 
  private:
   int call_in_step(const std::shared_ptr<Team>& team, const gpucoll_args& args, void** handle);
-  int take(const std::shared_ptr<Team>& team, Lane& lane, const gpucoll_args& args, void** handle);
-  bool all_ranks_see(Team& team, const Lane& lane, const Call& call);
-  int run_blocking(Team& team, Lane& lane, const Call& call);
-  int run_staged(Team& team, const Lane& lane, const Call& call, Operation* operation);
+  int take(const std::shared_ptr<Team>& team, Sequence& sequence, const gpucoll_args& args,
+           void** handle);
+  bool all_ranks_see(Team& team, const Sequence& sequence, const Call& call);
+  int run_blocking(Team& team, Sequence& sequence, const Call& call);
+  int run_staged(Team& team, const Sequence& sequence, const Call& call, Operation* operation);
   int run_stock(Team& team, const Call& call, const Staging* staging);
   int begin(const std::shared_ptr<Team>& team, const Call& call, void** handle);
   void set_going(Request& request, std::unique_lock<std::mutex>& lock);
@@ -60,7 +61,7 @@ class Engine {
 
   Process process_;
   // Under the process's mutex.
-  std::vector<Operation*> operations_;  ///< but for those that wait in their lanes
+  std::vector<Operation*> operations_;  ///< but for those that wait in their sequences
   std::vector<Request*> requests_;      ///< those whose operations rest
   std::vector<Chore> chores_;
   bool attended_ = false;

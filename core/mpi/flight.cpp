@@ -45,7 +45,7 @@ void Flight::make_copies() {
 
 Flight::~Flight() {
   if (phase_ == Phase::done) return;
-  if (endpoint_ && may_have_begun()) process_.condemn(endpoint_);
+  if (endpoint_ && may_have_begun()) process_.poison(endpoint_);
   if (at_gate_ || (phase_ == Phase::executing && executable_.program.has_work()))
     endpoint_->device().abort();
   // Giving memory up does not wait for the kernels that pack and unpack.
@@ -63,38 +63,39 @@ bool Flight::may_have_begun() const {
 void Flight::keep_watch() {
   if (endpoint_ && endpoint_->broken())
     throw Error(Error::Kind::remote, "another call has failed, and has spoiled this one's links");
-  if (!watch_.due()) return;
-  watch_.inspect(process_, team_,
-                 {signature_.describe(), first_tag_,
-                  phase_ <= Phase::tally && agreement_ ? &*agreement_ : nullptr, roster_.get()});
+  if (!watchdog_.due()) return;
+  watchdog_.inspect(process_, team_,
+                    {signature_.describe(), first_tag_,
+                     phase_ <= Phase::tally && agreement_ ? &*agreement_ : nullptr, roster_.get()});
 }
 
-void Flight::post(const Turn& turn, bool may_be_ordered) {
-  tag_ = first_tag_ = turn.tag();
-  Post& post = agreement_.emplace(process_, team_, tag_, turn).own();
-  post.signature = signature_;
-  post.card = endpoint_ ? endpoint_->card_index() : Post::kIdle;
-  post.sharers = endpoint_ ? endpoint_->sharers() : 1;
-  post.ordered = may_be_ordered_ = may_be_ordered;
-  post.expects_time_slicing = team_.was_time_sliced();
-  post.input = post.output = {};
+void Flight::descriptor(const CallId& call_id, bool may_be_ordered) {
+  tag_ = first_tag_ = call_id.tag();
+  CallDescriptor& descriptor = agreement_.emplace(process_, team_, tag_, call_id).own();
+  descriptor.signature = signature_;
+  descriptor.peer_info = endpoint_ ? endpoint_->peer_info_index() : CallDescriptor::kIdle;
+  descriptor.sharers = endpoint_ ? endpoint_->sharers() : 1;
+  descriptor.ordered = may_be_ordered_ = may_be_ordered;
+  descriptor.expects_time_slicing = team_.was_time_sliced();
+  descriptor.input = descriptor.output = {};
   try {
     if (!staged) {
       make_copies();
-      team_.spans_nodes() ? describe_across_nodes() : describe_buffers(post.expects_time_slicing);
+      team_.spans_nodes() ? describe_across_nodes()
+                          : describe_buffers(descriptor.expects_time_slicing);
     }
   } catch (const Error& error) {
     // There was no memory for a packed copy. Staging needs none on the device.
     process_.warn_of_shortage(error.what());
     staged = true;
   }
-  post.fallback = staged ? Verdict::stock : team_.fallback;
+  descriptor.fallback = staged ? Status::stock : team_.fallback;
   agreement_->publish();
   phase_ = Phase::gather;
 }
 
 void Flight::repost() {
-  watch_ = {};
+  watchdog_ = {};
   asked_for_standby_ = false;
   tag_ = mix(tag_, 0);
   restarted_ = true;
@@ -103,10 +104,10 @@ void Flight::repost() {
   if (route().zero_copy() && endpoint_) {
     for (Buffer* buffer : {&input_, &output_}) moved |= buffer->relocate(*process_.backend);
   }
-  Post& post = agreement_.emplace(process_, team_, tag_, std::nullopt).own();
-  post.signature = signature_;
-  post.ordered = may_be_ordered_;
-  post.moved = moved;
+  CallDescriptor& descriptor = agreement_.emplace(process_, team_, tag_, std::nullopt).own();
+  descriptor.signature = signature_;
+  descriptor.ordered = may_be_ordered_;
+  descriptor.moved = moved;
   agreement_->publish();
   phase_ = Phase::gather;
 }
@@ -115,11 +116,12 @@ void Flight::repost() {
 /// cannot offer its own memory.
 void Flight::describe_buffers(bool time_sliced) {
   const uint64_t bytes = std::max(input_.largest_block_bytes(), output_.largest_block_bytes());
-  const bool wanted = team_.size() > 1 && team_.fallback < Verdict::no_mapping_now &&
-                      (time_sliced || worth_mapping(bytes, team_.size()) ||
-                       may_need_offers(edition_.settings, process_.rules,
-                                       process_.overrides ? process_.overrides->wish : std::nullopt,
-                                       signature_.collective, team_.size(), bytes));
+  const bool wanted =
+      team_.size() > 1 && team_.fallback < Status::no_mapping_now &&
+      (time_sliced || worth_mapping(bytes, team_.size()) ||
+       may_need_exports(edition_.settings, process_.rules,
+                        process_.overrides ? process_.overrides->wish : std::nullopt,
+                        signature_.collective, team_.size(), bytes));
   counts_uses_ = wanted && !time_sliced && form_ != GPUCOLL_PERSISTENT;
   const auto describe = [&](Buffer& buffer, Exports::Lease& lease, std::span<Block> blocks) {
     lease = wanted ? export_of(buffer, time_sliced) : nullptr;
@@ -127,17 +129,18 @@ void Flight::describe_buffers(bool time_sliced) {
       buffer.use_copy(process_, *endpoint_, Pool::Kind::device);
       lease = export_of(buffer, true);
     }
-    Offer offer = buffer.describe(blocks);
+    BufferExport offer = buffer.describe(blocks);
     if (lease) {
       offer.allocation = buffer.home().id;
       offer.export_index = *lease;
     }
     return offer;
   };
-  Post& post = agreement_->own();
-  post.input = describe(input_, leases_[0], post.blocks);
-  post.output = describe(output_, leases_[1], std::span(post.blocks).subspan(post.input.blocks));
-  post.packed = input_.is_copy();
+  CallDescriptor& descriptor = agreement_->own();
+  descriptor.input = describe(input_, leases_[0], descriptor.blocks);
+  descriptor.output =
+      describe(output_, leases_[1], std::span(descriptor.blocks).subspan(descriptor.input.blocks));
+  descriptor.packed = input_.is_copy();
 }
 
 Exports::Lease Flight::export_of(const Buffer& buffer, bool time_sliced) {
@@ -151,19 +154,19 @@ Exports::Lease Flight::export_of(const Buffer& buffer, bool time_sliced) {
 
 /// Every rank of the node does this at once, so none reads the offers before the next attempt.
 void Flight::describe_again(bool time_sliced) {
-  verdict_ = Verdict::again;
+  status_ = Status::again;
   phase_ = Phase::vote;
   try {
     describe_buffers(time_sliced);
   } catch (const Error& error) {
     process_.warn_of_shortage(error.what());
-    verdict_ = Verdict::stock;
+    status_ = Status::stock;
   }
 }
 
 /// The tally tells every node.
 void Flight::vote_for_staging() {
-  verdict_ = Verdict::stock;
+  status_ = Status::stock;
   phase_ = Phase::vote;
 }
 
@@ -184,9 +187,9 @@ void Flight::describe_across_nodes() {
   blocks_.resize(input_.blocks() + output_.blocks());
   input_.describe(blocks_);
   output_.describe(std::span(blocks_).subspan(input_.blocks()));
-  Post& post = agreement_->own();
-  post.terms = {team_.links, degree_of(pattern_, team_.size(), own_blocks())};
-  post.balance = balance_of(pattern_, team_.rank(), team_.size(), own_blocks());
+  CallDescriptor& descriptor = agreement_->own();
+  descriptor.capabilities = {team_.links, degree_of(pattern_, team_.size(), own_blocks())};
+  descriptor.size_checksum = size_checksum_of(pattern_, team_.rank(), team_.size(), own_blocks());
 }
 
 Buffers Flight::own_blocks() const {
@@ -201,13 +204,14 @@ Flight::Decision Flight::agree() {
     if (ordered && team_.index() % 2 == 0 && endpoint_ && endpoint_->stands_by())
       clear_for_standby();
     if (!agreement_->gather()) return Decision::pending;
-    if (const Decision decision = read_posts(); decision != Decision::pending) return decision;
+    if (const Decision decision = read_descriptors(); decision != Decision::pending)
+      return decision;
   }
   for (;;) {
     if (phase_ == Phase::prepare) prepare();
     if (phase_ == Phase::vote) vote();
     if (phase_ == Phase::tally) {
-      // A kernel takes longer to start than one round of ballots, and less long than several.
+      // A kernel takes longer to start than one round of votes, and less long than several.
       if (team_.spans_nodes() && team_.cluster().nodes() <= Doubling::kMostInOneRound)
         launch_early();
       tally_ = agreement_->tally(blank_);
@@ -221,7 +225,7 @@ Flight::Decision Flight::agree() {
 
 /// Only a sole call knows that its kernel will be the next.
 void Flight::launch_early() {
-  if (!sole || at_gate_ || verdict_ != Verdict::ready || !executable_.program.has_work() ||
+  if (!exclusive || at_gate_ || status_ != Status::ready || !executable_.program.has_work() ||
       roster_->time_sliced())
     return;
   at_gate_ = true;
@@ -229,7 +233,7 @@ void Flight::launch_early() {
 }
 
 /// Returns false until a kernel that may not go on has gone.
-bool Flight::settle_gate(const Ballot& tally) {
+bool Flight::settle_gate(const Vote& tally) {
   if (!at_gate_) return true;
   endpoint_->device().decide(tally.passes());
   if (tally.passes()) return true;
@@ -239,11 +243,11 @@ bool Flight::settle_gate(const Ballot& tally) {
   return true;
 }
 
-Flight::Decision Flight::read_posts() {
+Flight::Decision Flight::read_descriptors() {
   phase_ = Phase::prepare;
-  const std::span posts = agreement_->posts();
+  const std::span descriptors = agreement_->descriptors();
   if (restarted_) {
-    prepared_ = std::ranges::none_of(posts, &Post::moved);
+    prepared_ = std::ranges::none_of(descriptors, &CallDescriptor::moved);
     if (!prepared_) describe_again(roster_->time_sliced());
     return Decision::pending;
   }
@@ -251,20 +255,20 @@ Flight::Decision Flight::read_posts() {
 
   bool all_expected_time_slicing = true;
   agreement_->compare_calls(blank_);
-  for (size_t index = 0; index < posts.size(); ++index) {
-    const Post& post = *posts[index];
-    if (!team_.spans_nodes() && !post.is_sound(team_.size()))
+  for (size_t index = 0; index < descriptors.size(); ++index) {
+    const CallDescriptor& descriptor = *descriptors[index];
+    if (!team_.spans_nodes() && !descriptor.is_sound(team_.size()))
       throw Error(Error::Kind::system, "the shared memory of rank ", index, " is corrupt");
-    blank_.terms.fallback = std::max(blank_.terms.fallback, post.fallback);
-    all_expected_time_slicing = all_expected_time_slicing && post.expects_time_slicing;
+    blank_.capabilities.fallback = std::max(blank_.capabilities.fallback, descriptor.fallback);
+    all_expected_time_slicing = all_expected_time_slicing && descriptor.expects_time_slicing;
   }
-  if (!blank_.calls_match() || blank_.terms.fallback >= Verdict::no_kernels) {
+  if (!blank_.calls_match() || blank_.capabilities.fallback >= Status::no_kernels) {
     vote_for_staging();
     return Decision::pending;
   }
-  roster_ = team_.roster(posts);
+  roster_ = team_.roster(descriptors);
   if (team_.spans_nodes()) {
-    read_terms();
+    read_capabilities();
   } else if (roster_->leaders().empty()) {
     return Decision::stock;
   } else if (roster_->time_sliced() && !all_expected_time_slicing) {
@@ -273,30 +277,40 @@ Flight::Decision Flight::read_posts() {
   return Decision::pending;
 }
 
-void Flight::read_terms() {
-  blank_.terms.include({roster_->hardware(TransportKind::p2p).links});
-  for (const Post* post : agreement_->posts()) {
-    blank_.terms.include(post->terms);
-    blank_.balance += post->balance;
+void Flight::read_capabilities() {
+  blank_.capabilities.include({roster_->hardware(TransportKind::p2p).links});
+  for (const CallDescriptor* descriptor : agreement_->descriptors()) {
+    blank_.capabilities.include(descriptor->capabilities);
+    blank_.size_checksum += descriptor->size_checksum;
   }
 }
 
 void Flight::prepare() {
   if (!prepared_) {
-    const Given given{process_, team_,          *roster_,     agreement_->posts(),
-                      pattern_, form_,          blank_.terms, own_blocks(),
-                      edition_, reduction_,     endpoint_,    input_,
-                      output_,  exposes_input()};
+    const Given given{process_,
+                      team_,
+                      *roster_,
+                      agreement_->descriptors(),
+                      pattern_,
+                      form_,
+                      blank_.capabilities,
+                      own_blocks(),
+                      edition_,
+                      reduction_,
+                      endpoint_,
+                      input_,
+                      output_,
+                      exposes_input()};
     const std::optional route = find_route(given);
     if (!route) return;
     executable_.route = *route;
     reason_.clear();
-    verdict_ = Preparation(given, executable_).prepare(reason_);
-    if (verdict_ == Verdict::stock && !reason_.empty()) process_.warn_of_shortage(reason_);
+    status_ = Preparation(given, executable_).prepare(reason_);
+    if (status_ == Status::stock && !reason_.empty()) process_.warn_of_shortage(reason_);
   }
   phase_ = Phase::vote;
   const bool will_run = restarted_ || form_ != GPUCOLL_PERSISTENT;
-  if (verdict_ == Verdict::ready && will_run && opens_by_vote() && endpoint_) open_buffers();
+  if (status_ == Status::ready && will_run && opens_by_vote() && endpoint_) open_buffers();
 }
 
 /// The one rank that has a kernel need not ask whether its default stream has drained.
@@ -334,15 +348,15 @@ bool Flight::marker_passed() {
 
 void Flight::vote() {
   if (!marker_passed()) return;
-  const bool queues = verdict_ == Verdict::ready && executable_.program.has_work();
+  const bool queues = status_ == Status::ready && executable_.program.has_work();
   // Until a first tally, other nodes may not have begun the call. A proposal would hold up later
   // calls, which they may be waiting for.
-  const bool defers = queues && team_.spans_nodes() && agreement_->attempt() == 0 && !sole;
-  consented_ = verdict_ == Verdict::ready && !defers;
+  const bool defers = queues && team_.spans_nodes() && agreement_->attempt() == 0 && !exclusive;
+  consented_ = status_ == Status::ready && !defers;
   if (defers) {
-    agreement_->vote(Verdict::again, 0);
+    agreement_->vote(Status::again, 0);
   } else {
-    agreement_->vote(verdict_, queues ? endpoint_->queue().propose(tag_) : 0);
+    agreement_->vote(status_, queues ? endpoint_->queue().propose(tag_) : 0);
   }
   phase_ = Phase::tally;
   // Now, while the votes travel.
@@ -353,26 +367,26 @@ void Flight::clear_for_standby() {
   if (!std::exchange(asked_for_standby_, true) && endpoint_->clear_for_standby()) ordered = false;
 }
 
-Flight::Decision Flight::conclude(const Ballot& tally) {
+Flight::Decision Flight::conclude(const Vote& tally) {
   tally.check_calls();
-  blank_.terms = tally.terms;
-  if (team_.spans_nodes()) team_.links.include(tally.terms.links);
+  blank_.capabilities = tally.capabilities;
+  if (team_.spans_nodes()) team_.links.include(tally.capabilities.links);
   if (!tally.passes()) {
     if (endpoint_) endpoint_->queue().leave(tag_);
-    if (tally.verdict > Verdict::again && tally.verdict < Verdict::stock) {
-      blank_.terms.fallback = std::max(blank_.terms.fallback, tally.verdict);
-      if (tally.verdict > Verdict::no_mapping_now) {
-        team_.fallback = std::max(team_.fallback, tally.verdict);
+    if (tally.status > Status::again && tally.status < Status::stock) {
+      blank_.capabilities.fallback = std::max(blank_.capabilities.fallback, tally.status);
+      if (tally.status > Status::no_mapping_now) {
+        team_.fallback = std::max(team_.fallback, tally.status);
         warn_of(tally);
       }
     }
     phase_ = Phase::prepare;
-    if (tally.verdict < Verdict::no_kernels && tally.balance == 0) return Decision::pending;
+    if (tally.status < Status::no_kernels && tally.size_checksum == 0) return Decision::pending;
     if (restarted_) {
       throw Error(Error::Kind::device, "a persistent request has a new buffer, and rank ",
                   tally.rank, " lacks the memory to prepare it again");
     }
-    return tally.verdict == Verdict::refused ? Decision::stock : Decision::staged;
+    return tally.status == Status::refused ? Decision::stock : Decision::staged;
   }
 
   if (process_.settings.verbose > 0 && team_.rank() == 0 && !prepared_) {
@@ -390,14 +404,14 @@ Flight::Decision Flight::conclude(const Ballot& tally) {
   return Decision::kernels;
 }
 
-void Flight::warn_of(const Ballot& tally) {
-  const bool news = tally.verdict > process_.warned_of;
-  process_.warned_of = std::max(process_.warned_of, tally.verdict);
+void Flight::warn_of(const Vote& tally) {
+  const bool news = tally.status > process_.warned_of;
+  process_.warned_of = std::max(process_.warned_of, tally.status);
   if (tally.rank != team_.rank() || (!news && process_.settings.verbose == 0)) return;
   const int rank = process_.job.rank;
-  if (tally.verdict == Verdict::no_zero_copy) {
+  if (tally.status == Status::no_zero_copy) {
     say("rank ", rank, " cannot map a peer's buffer (", reason_, "). Zero-copy is off.");
-  } else if (tally.verdict == Verdict::no_peer_memory) {
+  } else if (tally.status == Status::no_peer_memory) {
     say("rank ", rank, " cannot share GPU memory with a peer (", reason_,
         "). Kernels will use pinned host memory, which is slower. Let every rank see all GPUs, "
         "and leave it 64 MiB of device memory.");
@@ -467,7 +481,7 @@ void Flight::release_memory() {
   executable_.scratch = executable_.spill = nullptr;
 }
 
-/// A peer may give up after its vote. Its notice comes before its application can touch them.
+/// A peer may give up after its vote. Its error record comes before its application can touch them.
 void Flight::check_buffers_are_lent() const {
   if (route().zero_copy()) check_consent(team_, first_tag_);
 }
@@ -515,7 +529,7 @@ void Flight::finish_kernel() {
 
 bool Flight::visitors_finished() {
   return std::ranges::all_of(executable_.visitors, [&](int visitor) {
-    return agreement_->posts()[visitor]->finished.load(std::memory_order_acquire);
+    return agreement_->descriptors()[visitor]->finished.load(std::memory_order_acquire);
   });
 }
 

@@ -24,7 +24,7 @@ class Flight {
   Flight& operator=(const Flight&) = delete;
 
   /// Shows the call to the peers. A persistent one is then only prepared, not run.
-  void post(const Turn& turn, bool may_be_ordered);
+  void descriptor(const CallId& call_id, bool may_be_ordered);
   /// Begins another run of a persistent call.
   void repost();
 
@@ -50,7 +50,7 @@ class Flight {
   /// timeout or a failure reaches all ranks before any enters a stock component.
   bool staged = false;
   /// No other call can begin in this process before this one has ended.
-  bool sole = false;
+  bool exclusive = false;
   /// Whether work goes behind the default stream. If not, the caller has seen that stream drain.
   bool ordered = false;
 
@@ -77,8 +77,8 @@ class Flight {
   void count_uses();
   void describe_across_nodes();
   [[nodiscard]] Buffers own_blocks() const;
-  Decision read_posts();
-  void read_terms();
+  Decision read_descriptors();
+  void read_capabilities();
   void prepare();
   [[nodiscard]] bool opens_by_vote() const;
   void open_buffers();
@@ -87,8 +87,8 @@ class Flight {
   bool marker_passed();
   void vote();
   void clear_for_standby();
-  Decision conclude(const Ballot& tally);
-  void warn_of(const Ballot& tally);
+  Decision conclude(const Vote& tally);
+  void warn_of(const Vote& tally);
 
   void keep_watch();
   void check_buffers_are_lent() const;
@@ -97,7 +97,7 @@ class Flight {
   void launch();
   void start_kernel(bool may_stand_by);
   void launch_early();
-  bool settle_gate(const Ballot& tally);
+  bool settle_gate(const Vote& tally);
   bool visitors_finished();
   void release_queue();
   void finish_kernel();
@@ -112,7 +112,7 @@ class Flight {
   Signature signature_;
   const Pattern pattern_;
   const gpucoll_form form_;
-  const bool overwrites_input_;  ///< in a way that peers which map the input would notice
+  const bool overwrites_input_;  ///< in a way that peers which map the input would error record
   /// In place, a rank's result lands on parts of its input that are not its own.
   const bool displaces_output_;
   Buffer input_;
@@ -121,12 +121,12 @@ class Flight {
 
   Phase phase_ = Phase::done;
   uint64_t tag_ = 0;
-  uint64_t first_tag_ = 0;  ///< notices go by it, in every run of a persistent call
+  uint64_t first_tag_ = 0;  ///< error records go by it, in every run of a persistent call
   std::optional<Agreement> agreement_;
   std::shared_ptr<const Roster> roster_;
   std::vector<Block> blocks_;  ///< across nodes, where they are too many to post
-  Ballot blank_;               ///< this node's, but for the votes
-  Verdict verdict_ = Verdict::ready;
+  Vote blank_;                 ///< this node's, but for the votes
+  Status status_ = Status::ready;
   std::string reason_;
   bool counts_uses_ = false;  ///< its buffers are worth mapping, if they are used again
   bool may_be_ordered_ = false;
@@ -134,9 +134,9 @@ class Flight {
   bool restarted_ = false;  ///< it is a run of a persistent call, and not its `_init`
   bool at_gate_ = false;
   bool asked_for_standby_ = false;
-  std::optional<Ballot> tally_;
+  std::optional<Vote> tally_;
   bool consented_ = false;  ///< its last vote lets the kernels run
-  Watch watch_;
+  Watchdog watchdog_;
   Executable executable_;
   std::unique_ptr<Marker> marker_;
   Proxy* proxy_ = nullptr;  ///< while it works for this call

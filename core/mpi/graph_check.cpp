@@ -23,14 +23,14 @@ bool GraphCheck::advance(Process& process, Team& team, const Shape& shape) {
   if (!team.spans_nodes()) return passed_ = true;
   if (team.index() > 0) return passed_ = team.graph_state(0) == GraphState::connected;
 
-  if (!referendum_) {
-    const Turn turn = team.turn(kTwoSidedLane, Turn::kNever);
-    referendum_.emplace(process.ballot_box.value(), team.leader_ids(),
-                        team.cluster().node_of(team.rank()), turn.tag(), turn);
+  if (!internode_vote_) {
+    const CallId call_id = team.call_id(kTwoSidedSequence, CallId::kNever);
+    internode_vote_.emplace(process.vote_inbox.value(), team.leader_ids(),
+                            team.cluster().node_of(team.rank()), call_id.tag(), call_id);
   }
-  const std::optional tally = referendum_->count({});
+  const std::optional tally = internode_vote_->count({});
   if (!tally || !tally->passes()) return false;
-  referendum_.reset();
+  internode_vote_.reset();
   team.show(GraphState::connected);
   return passed_ = true;
 }

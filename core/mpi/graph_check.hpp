@@ -27,7 +27,7 @@ class GraphCheck {
 
  private:
   bool passed_ = false;
-  std::optional<Referendum> referendum_;  ///< among the nodes whose ranks are all linked
+  std::optional<InternodeVote> internode_vote_;  ///< among the nodes whose ranks are all linked
 };
 
 }  // namespace gpucoll

@@ -6,7 +6,7 @@ namespace gpucoll {
 namespace {
 
 /// How far agreement may run ahead of the kernels. Each such call holds a post.
-constexpr int kMostAirborne = 4;
+constexpr int kMaxInFlight = 4;
 /// How far it may run ahead of the starts on a stock component. Each such call is polled.
 constexpr uint64_t kMostAwaitingStock = 16;
 /// The most that a nonblocking call moves while the application's next kernel waits for it.
@@ -17,7 +17,7 @@ constexpr uint64_t kShortBytes = 4 * kMiB;
 Operation::Operation(Process& process, Team& team, const Call& call)
     : process_(process),
       team_(team),
-      lane_(team.lane(call.args())),
+      sequence_(team.sequence(call.args())),
       form_(call.args().form),
       edition_(team.preferences.read()),
       takes_part_(process.takes_part(call) && !team.closed),
@@ -61,18 +61,18 @@ void Operation::enter(const Call& call, bool alone) {
   if (form_ == GPUCOLL_BLOCKING && flight_) {
     flight_->ordered = true;
     // On the CPU backend, even the calls that Open MPI makes during progress run on kernels.
-    flight_->sole = alone && !process_.services.thread_multiple() &&
-                    process_.settings.backend != GPUCOLL_BACKEND_CPU;
+    flight_->exclusive = alone && !process_.services.thread_multiple() &&
+                         process_.settings.backend != GPUCOLL_BACKEND_CPU;
   }
   if (form_ == GPUCOLL_NONBLOCKING) follow_default_stream(alone && flight_ && !flight_->staged);
-  number_ = lane_.issued++;
+  number_ = sequence_.issued++;
   if (form_ != GPUCOLL_BLOCKING) ++team_.backlog;
 }
 
 bool Operation::can_use_kernels(const Call& call) {
-  if (!buffers_ || team_.fallback >= Verdict::no_kernels) return false;
+  if (!buffers_ || team_.fallback >= Status::no_kernels) return false;
   const size_t blocks = std::max(buffers_->first.blocks(), buffers_->second.blocks());
-  return (team_.spans_nodes() || blocks <= Post::kMaxBlocks) &&
+  return (team_.spans_nodes() || blocks <= CallDescriptor::kMaxBlocks) &&
          (call.idle() || (endpoint_ && process_.try_to_load_kernels(*endpoint_)));
 }
 
@@ -83,15 +83,15 @@ void Operation::leave() {
 
 bool Operation::may_enter_stock() {
   if (!all_staged_ || team_.size() == 1) return true;
-  if (!barrier_) barrier_.emplace(process_, team_, turn().tag(), barriers_++, signature_);
+  if (!barrier_) barrier_.emplace(process_, team_, call_id().tag(), barriers_++, signature_);
   if (!barrier_->advance()) return false;
   barrier_.reset();
   return true;
 }
 
 void Operation::follow_default_stream(bool may_hasten) {
-  hasty_ = may_hasten && short_;
-  if (hasty_) {
+  eager_ = may_hasten && short_;
+  if (eager_) {
     flight_->ordered = true;
   } else if (endpoint_) {
     default_stream_ = endpoint_->device().mark_default_stream();
@@ -99,7 +99,7 @@ void Operation::follow_default_stream(bool may_hasten) {
 }
 
 void Operation::stop_hastening(State state) {
-  if (!std::exchange(hasty_, false)) return;
+  if (!std::exchange(eager_, false)) return;
   if (flight_) flight_->ordered = false;
   if (state < State::dormant && !(state == State::running && flight_->launched()))
     follow_default_stream(false);
@@ -149,35 +149,36 @@ Operation::State Operation::step(State state) {
     team_.check_open();
   if (state >= State::dormant || !default_stream_drained()) return state;
   switch (state) {
-    case State::queued: return lane_.decided == number_ && has_room_to_agree() ? announce() : state;
+    case State::queued:
+      return sequence_.decided == number_ && has_room_to_agree() ? announce() : state;
     case State::rearming: flight_->repost(); return State::agreeing;
     case State::draining: return State::stock;
     case State::agreeing: return decide(flight_->agree());
     case State::running:
       if (!flight_->run()) return state;
-      --lane_.airborne;
+      --sequence_.in_flight;
       return State::finished;
     default: return state;
   }
 }
 
 bool Operation::has_room_to_agree() const {
-  return lane_.airborne < kMostAirborne &&
+  return sequence_.in_flight < kMaxInFlight &&
          (form_ == GPUCOLL_BLOCKING ||
-          lane_.stock_issued - lane_.stock_started < kMostAwaitingStock);
+          sequence_.stock_issued - sequence_.stock_started < kMostAwaitingStock);
 }
 
 Operation::State Operation::announce() {
   try {
     if (flight_)
-      flight_->post(turn(),
-                    form_ == GPUCOLL_BLOCKING || (form_ == GPUCOLL_PERSISTENT ? short_ : hasty_));
+      flight_->descriptor(
+          call_id(), form_ == GPUCOLL_BLOCKING || (form_ == GPUCOLL_PERSISTENT ? short_ : eager_));
   } catch (const Error& error) {
     if (error.kind() != Error::Kind::usage) throw;
     error_ = process_.report(error);
     flight_.reset();
   }
-  lane_.announce(number_);
+  sequence_.announce(number_);
   return flight_ ? State::agreeing : decide(Flight::Decision::stock);
 }
 
@@ -185,11 +186,11 @@ Operation::State Operation::decide(Flight::Decision decision) {
   if (decision == Flight::Decision::pending) return State::agreeing;
   const bool to_stock = decision != Flight::Decision::kernels;
   if (to_stock) {
-    check_notices(team_, turn().tag());  // a rank without a post may have failed
+    check_errors(team_, call_id().tag());  // a rank without a post may have failed
     stop_hastening(State::draining);
   }
   const bool first = !std::exchange(decided_, true);
-  if (first) lane_.decide();
+  if (first) sequence_.decide();
   if (to_stock) {
     all_staged_ = decision == Flight::Decision::staged;
     if (all_staged_) signature_ = flight_->signature();
@@ -200,17 +201,17 @@ Operation::State Operation::decide(Flight::Decision decision) {
                " stages a reduction through another component, whose result is not reproducible"));
     }
     flight_.reset();
-    stock_number_ = lane_.stock_issued++;
+    stock_number_ = sequence_.stock_issued++;
     return State::draining;
   }
   if (first && form_ != GPUCOLL_BLOCKING) --team_.backlog;
   if (first && form_ == GPUCOLL_PERSISTENT) return started_ ? State::rearming : State::dormant;
-  ++lane_.airborne;
+  ++sequence_.in_flight;
   return State::running;
 }
 
 void Operation::note_failure(const std::exception& error) {
-  give_notice(process_, team_, turn().tag(), kind_of(error), error.what());
+  publish_error(process_, team_, call_id().tag(), kind_of(error), error.what());
   failed_ = true;
   error_ = process_.report(error);
   if (error_ == process_.services.peer_error)
@@ -220,9 +221,9 @@ void Operation::note_failure(const std::exception& error) {
 
 Operation::State Operation::fail(State state, const std::exception& error) {
   note_failure(error);
-  if (state == State::running) --lane_.airborne;
+  if (state == State::running) --sequence_.in_flight;
   if (!std::exchange(decided_, true)) {
-    lane_.abandon(number_);
+    sequence_.abandon(number_);
     if (form_ != GPUCOLL_BLOCKING) --team_.backlog;
   }
   // The later calls that go to stock wait for this one's turn there.

@@ -27,15 +27,15 @@ class Operation {
   /// On a thread inside MPI, without the mutex.
   Operation(Process& process, Team& team, const Call& call);
 
-  /// Takes the next number in the lane, unless it throws. It is `alone` if no other call is pending
-  /// in the process.
+  /// Takes the next number in the sequence, unless it throws. It is `alone` if no other call is
+  /// pending in the process.
   void enter(const Call& call, bool alone);
   /// Starts a persistent call, whether or not its path is known yet.
   void start(bool alone);
 
   /// Asking whether the default stream has drained takes microseconds. So a short nonblocking call
   /// that is alone does not ask, and tries to launch behind that stream before its start returns.
-  [[nodiscard]] bool hasty() const { return hasty_; }
+  [[nodiscard]] bool eager() const { return eager_; }
   /// Ends that attempt. What the application launches from now on is not waited for.
   void detach();
 
@@ -44,11 +44,11 @@ class Operation {
   /// Gives back what it holds. It must rest.
   void leave();
 
-  [[nodiscard]] Lane& lane() const { return lane_; }
+  [[nodiscard]] Sequence& sequence() const { return sequence_; }
   [[nodiscard]] uint64_t number() const { return number_; }
-  /// Whether an earlier call of its lane has to be agreed on first.
+  /// Whether an earlier call of its sequence has to be agreed on first.
   [[nodiscard]] bool is_behind() const {
-    return state() == State::queued && lane_.decided < number_;
+    return state() == State::queued && sequence_.decided < number_;
   }
 
   /// In the state `stock`, once this rank's data is in host memory: whether it may enter the stock
@@ -66,7 +66,7 @@ class Operation {
   [[nodiscard]] bool failed() const { return failed_; }
   /// Whether every rank is known to stage the call.
   [[nodiscard]] bool all_staged() const { return all_staged_; }
-  /// Its place among the lane's calls that go to stock.
+  /// Its place among the sequence's calls that go to stock.
   [[nodiscard]] uint64_t stock_number() const { return stock_number_; }
   /// Where to copy on: `free` if the application's default stream has been waited for.
   [[nodiscard]] Stream copy_stream() const { return copy_stream_; }
@@ -87,14 +87,14 @@ class Operation {
   void note_failure(const std::exception& error);
   bool can_use_kernels(const Call& call);
   [[nodiscard]] bool has_room_to_agree() const;
-  [[nodiscard]] Turn turn() const { return team_.turn(lane_.index, number_); }
+  [[nodiscard]] CallId call_id() const { return team_.call_id(sequence_.index, number_); }
   void stop_hastening(State state);
   bool default_stream_drained();
   void follow_default_stream(bool may_hasten);
 
   Process& process_;
   Team& team_;
-  Lane& lane_;
+  Sequence& sequence_;
   const gpucoll_form form_;
   const Preferences::Edition& edition_;
   std::optional<std::pair<Buffer, Buffer>> buffers_;
@@ -115,7 +115,7 @@ class Operation {
   bool started_;
   bool reduces_floats_ = false;  ///< or what has no kernel, on a device
   bool short_ = false;
-  bool hasty_ = false;
+  bool eager_ = false;
   Stream copy_stream_;
   int error_ = 0;
 };

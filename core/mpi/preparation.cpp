@@ -10,25 +10,26 @@ Preparation::Preparation(const Given& given, Executable& executable)
       team_(given.team),
       rank_(team_.rank()),
       task_{.pattern = given.pattern,
-            .root = given.posts[0]->signature.root,
+            .root = given.descriptors[0]->signature.root,
             .size = team_.size(),
             .rank = rank_,
             .own = given.own,
             .ring = given.roster.ring(),
             .cluster = &team_.cluster(),
             .averages = given.reduction.takes_means()} {
-  for (size_t index = 0; index < given.posts.size(); ++index) {
-    if (!team_.spans_nodes()) buffers_[index] = given.posts[index]->buffers();
+  for (size_t index = 0; index < given.descriptors.size(); ++index) {
+    if (!team_.spans_nodes()) buffers_[index] = given.descriptors[index]->buffers();
     bases_[index] = {};
   }
   if (!team_.spans_nodes()) task_.all = std::span(buffers_).first(team_.size());
   bases_[team_.index()] = {given.input.base(), given.output.base()};
 }
 
-Verdict Preparation::prepare(std::string& reason) {
-  if (!team_.spans_nodes() && !sizes_match()) return Verdict::stock;
-  if (executable_.route.algorithm == Algorithm::one_shot && given_.terms.degree > kMaxLinks) {
-    return Verdict::stock;
+Status Preparation::prepare(std::string& reason) {
+  if (!team_.spans_nodes() && !sizes_match()) return Status::stock;
+  if (executable_.route.algorithm == Algorithm::one_shot &&
+      given_.capabilities.degree > kMaxLinks) {
+    return Status::stock;
   }
   task_.ring_count = executable_.route.ring_count;
   executable_.flows.clear();
@@ -39,17 +40,17 @@ Verdict Preparation::prepare(std::string& reason) {
   executable_.visitors.clear();
   executable_.targets.clear();
   executable_.may_stand_by = false;
-  if (given_.endpoint == nullptr) return Verdict::ready;
+  if (given_.endpoint == nullptr) return Status::ready;
   try {
     build();
   } catch (const Error& error) {
     if (error.kind() == Error::Kind::usage) throw;
     reason = error.what();
     const bool may_pass =
-        on_failure_ == Verdict::no_zero_copy && given_.endpoint->device().has_unreclaimed();
-    return may_pass ? Verdict::no_mapping_now : on_failure_;
+        on_failure_ == Status::no_zero_copy && given_.endpoint->device().has_unreclaimed();
+    return may_pass ? Status::no_mapping_now : on_failure_;
   }
-  return linked_ ? Verdict::ready : Verdict::again;
+  return linked_ ? Status::ready : Status::again;
 }
 
 /// MPI wants both ends of a block to give the same size, but stock components forgive a receive
@@ -107,7 +108,7 @@ void Preparation::build() {
   program.flush_system =
       given_.output.off_device() || leaves_gpu(route, roster, given_.transport());
 
-  on_failure_ = Verdict::stock;
+  on_failure_ = Status::stock;
   const uint64_t spill_bytes = executable_.spilled_body.size() * sizeof(Pack);
   executable_.spill =
       spill_bytes > 0 ? given_.endpoint->pool().take(Pool::Kind::device, spill_bytes) : nullptr;
@@ -148,13 +149,14 @@ uintptr_t Preparation::base(const Operand& operand) {
   const bool is_input = operand.kind == Operand::Kind::input;
   uintptr_t& base = bases_[task_.cluster->index_of(operand.rank)][is_input ? 0 : 1];
   if (base == 0) {
-    on_failure_ = Verdict::no_peer_memory;
-    given_.endpoint->require_access_to(*given_.roster.card(operand.rank));
-    on_failure_ = Verdict::no_zero_copy;
-    const Post& post = *given_.posts[operand.rank];
-    const Offer& offer = is_input ? post.input : post.output;
+    on_failure_ = Status::no_peer_memory;
+    given_.endpoint->require_access_to(*given_.roster.peer_info(operand.rank));
+    on_failure_ = Status::no_zero_copy;
+    const CallDescriptor& descriptor = *given_.descriptors[operand.rank];
+    const BufferExport& offer = is_input ? descriptor.input : descriptor.output;
     const Storage& memory = given_.endpoint->import(
-        team_.page(operand.rank), offer, is_input ? post.buffers().input : post.buffers().output);
+        team_.shm(operand.rank), offer,
+        is_input ? descriptor.buffers().input : descriptor.buffers().output);
     executable_.mappings.push_back(memory);
     base = reinterpret_cast<uintptr_t>(memory.get()) + offer.offset;
   }
@@ -163,7 +165,7 @@ uintptr_t Preparation::base(const Operand& operand) {
 
 Link Preparation::link(int peer, Protocol protocol) {
   if (peer < task_.size) return Linker::link(peer, protocol);
-  on_failure_ = Verdict::stock;
+  on_failure_ = Status::stock;
   const uint64_t bytes =
       executable_.route.algorithm == Algorithm::collnet_chain
           ? task_.bytes()
@@ -174,22 +176,22 @@ Link Preparation::link(int peer, Protocol protocol) {
 }
 
 Link Preparation::local_link(int index, Protocol protocol) {
-  // An idle peer has nothing to send or receive, which the ballots are about to show.
-  const Card* card = given_.roster.card(index);
-  if (card == nullptr) {
+  // An idle peer has nothing to send or receive, which the votes are about to show.
+  const PeerInfo* peer_info = given_.roster.peer_info(index);
+  if (peer_info == nullptr) {
     linked_ = false;
     return {};
   }
   const TransportKind kind =
       given_.roster.near(team_.index(), index) ? given_.transport() : TransportKind::shm;
-  on_failure_ = kind == TransportKind::p2p ? Verdict::no_peer_memory : Verdict::no_kernels;
-  const std::optional link = given_.endpoint->wiring().link(kind, *card, protocol);
+  on_failure_ = kind == TransportKind::p2p ? Status::no_peer_memory : Status::no_kernels;
+  const std::optional link = given_.endpoint->wiring().link(kind, *peer_info, protocol);
   linked_ = linked_ && link.has_value();
   return link.value_or(Link{});
 }
 
 Proxy& Preparation::proxy_to(uint64_t peer) {
-  on_failure_ = Verdict::no_kernels;
+  on_failure_ = Status::no_kernels;
   Process& process = given_.process;
   Proxy& proxy = given_.team.proxy(given_.endpoint, given_.edition);
   if (process.settings.verbose > 0) {

@@ -28,7 +28,7 @@ class Preparation final : private Linker {
   Preparation(const Given& given, Executable& executable);
 
   /// Says which way to fall back, and `reason` why. It throws only for a setting that cannot work.
-  Verdict prepare(std::string& reason);
+  Status prepare(std::string& reason);
 
  private:
   [[nodiscard]] bool sizes_match() const;
@@ -49,7 +49,7 @@ class Preparation final : private Linker {
   Task task_;
   std::array<std::array<uintptr_t, 2>, kMaxRanks> bases_;  ///< input and output, once mapped
   bool linked_ = true;
-  Verdict on_failure_ = Verdict::stock;
+  Status on_failure_ = Status::stock;
 };
 
 }  // namespace gpucoll

@@ -43,10 +43,10 @@ void Request::poll() {
 
 void Request::poll_stock() {
   if (stock_ == Stock::uncalled) {
-    Lane& lane = operation_.lane();
-    if (lane.stock_started != operation_.stock_number() || !call_stock()) return;
+    Sequence& sequence = operation_.sequence();
+    if (sequence.stock_started != operation_.stock_number() || !call_stock()) return;
     stock_ = persistent() ? Stock::inactive : Stock::active;
-    ++lane.stock_started;
+    ++sequence.stock_started;
     --team_->backlog;
   }
   if (!started_) return;

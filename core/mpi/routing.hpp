@@ -11,10 +11,10 @@ struct Given {
   Process& process;
   Team& team;
   const Roster& roster;
-  std::span<Post* const> posts;
+  std::span<CallDescriptor* const> descriptors;
   Pattern pattern;
   gpucoll_form form;
-  Terms& terms;
+  Capabilities& capabilities;
   Buffers own;
   const Preferences::Edition& edition;
   const Reduction& reduction;
@@ -24,7 +24,7 @@ struct Given {
   bool exposes_input;
 
   [[nodiscard]] TransportKind transport() const {
-    return terms.fallback < Verdict::no_peer_memory ? TransportKind::p2p : TransportKind::shm;
+    return capabilities.fallback < Status::no_peer_memory ? TransportKind::p2p : TransportKind::shm;
   }
 };
 

@@ -41,7 +41,7 @@ bool Meeting::advance() {
 
 void Meeting::fail(const std::exception& error) {
   failure_ = std::current_exception();
-  if (!counting_) give_notice(process_, team_, tag_, Error::Kind::remote, error.what());
+  if (!counting_) publish_error(process_, team_, tag_, Error::Kind::remote, error.what());
   end();
 }
 
@@ -51,17 +51,17 @@ void Meeting::end() {
 }
 
 bool Meeting::proceed() {
-  if (!agreement_) post();
+  if (!agreement_) descriptor();
   team_.check_open();
   Agreement& agreement = agreement_.value();
-  if (watch_.due())
-    watch_.inspect(process_, team_, {"a set-up for stream calls", tag_, &agreement, nullptr});
+  if (watchdog_.due())
+    watchdog_.inspect(process_, team_, {"a set-up for stream calls", tag_, &agreement, nullptr});
   if (!agreement.gather()) return false;
   for (;; voted_ = false) {
     if (!voted_) {
-      const std::optional verdict = decide();
-      if (!verdict) return false;
-      agreement.vote(*verdict, 0);
+      const std::optional status = decide();
+      if (!status) return false;
+      agreement.vote(*status, 0);
       voted_ = true;
     }
     const std::optional tally = agreement.tally(blank_);
@@ -73,45 +73,46 @@ bool Meeting::proceed() {
 }
 
 /// A rank that has failed posts all the same, so that none waits for it.
-void Meeting::post() {
-  Post& post = agreement_.emplace(process_, team_, tag_, std::nullopt).own();
-  post.signature = signature_;
+void Meeting::descriptor() {
+  CallDescriptor& descriptor = agreement_.emplace(process_, team_, tag_, std::nullopt).own();
+  descriptor.signature = signature_;
   try {
     if (!edition_.complaint.empty()) throw Error(Error::Kind::usage, edition_.complaint);
-    describe(post);
+    describe(descriptor);
   } catch (const Error&) {
     failure_ = std::current_exception();
   }
-  post.fallback = failure_ ? Verdict::stock : Verdict::ready;
+  descriptor.fallback = failure_ ? Status::stock : Status::ready;
   agreement_->publish();
 }
 
-std::optional<Verdict> Meeting::decide() {
-  const std::span posts = agreement_.value().posts();
+std::optional<Status> Meeting::decide() {
+  const std::span descriptors = agreement_.value().descriptors();
   agreement_.value().compare_calls(blank_);
-  if (failure_ || !blank_.calls_match()) return Verdict::stock;
-  if (std::ranges::count(posts, Verdict::stock, &Post::fallback) > 0) return Verdict::again;
+  if (failure_ || !blank_.calls_match()) return Status::stock;
+  if (std::ranges::count(descriptors, Status::stock, &CallDescriptor::fallback) > 0)
+    return Status::again;
   try {
-    return attempt(posts, blank_.terms);
+    return attempt(descriptors, blank_.capabilities);
   } catch (const Error&) {
     failure_ = std::current_exception();
-    return Verdict::stock;
+    return Status::stock;
   }
 }
 
-bool Meeting::accept(const Ballot& tally) {
+bool Meeting::accept(const Vote& tally) {
   check();
   if (tally.first.signature.bytes != tally.odd.signature.bytes) {
     throw Error(Error::Kind::usage, "ranks ", tally.first.rank, " and ", tally.odd.rank,
                 " do not make a window of the same size");
   }
   tally.check_calls();
-  if (tally.verdict == Verdict::stock)
+  if (tally.status == Status::stock)
     throw Error(Error::Kind::remote, "the set-up has failed on rank ", tally.rank);
-  blank_.terms = tally.terms;
-  if (tally.verdict > Verdict::again)
-    blank_.terms.fallback = std::max(blank_.terms.fallback, tally.verdict);
-  if (tally.passes()) conclude(blank_.terms);
+  blank_.capabilities = tally.capabilities;
+  if (tally.status > Status::again)
+    blank_.capabilities.fallback = std::max(blank_.capabilities.fallback, tally.status);
+  if (tally.passes()) conclude(blank_.capabilities);
   return tally.passes();
 }
 

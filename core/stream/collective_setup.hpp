@@ -23,10 +23,11 @@ class Meeting {
   Meeting(Process& process, Team& team, uint64_t bytes);
 
   /// Fills in what the ranks of this node need to know.
-  virtual void describe(Post& post) = 0;
+  virtual void describe(CallDescriptor& descriptor) = 0;
   /// Empty if it has to be called again before it can tell.
-  virtual std::optional<Verdict> attempt(std::span<Post* const> posts, Terms& terms) = 0;
-  virtual void conclude(const Terms& terms) = 0;
+  virtual std::optional<Status> attempt(std::span<CallDescriptor* const> descriptors,
+                                        Capabilities& capabilities) = 0;
+  virtual void conclude(const Capabilities& capabilities) = 0;
 
   Process& process_;
   Team& team_;
@@ -38,14 +39,14 @@ class Meeting {
   /// In a handler.
   void fail(const std::exception& error);
   void end();
-  void post();
-  std::optional<Verdict> decide();
-  bool accept(const Ballot& tally);
+  void descriptor();
+  std::optional<Status> decide();
+  bool accept(const Vote& tally);
 
   Signature signature_;
   std::optional<Agreement> agreement_;
-  Watch watch_;
-  Ballot blank_;
+  Watchdog watchdog_;
+  Vote blank_;
   bool voted_ = false;
   bool counting_ = false;  ///< what fails now, fails on all ranks
   std::exception_ptr failure_;

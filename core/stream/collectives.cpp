@@ -168,7 +168,7 @@ class Planner {
   /// Where only the root has a buffer, the others cannot tell whether it lies in a window.
   void find_regions() {
     const gpucoll_collective collective = order_.signature.collective;
-    const bool wanted = situation_.mappable || wish_.needs_offers();
+    const bool wanted = situation_.mappable || wish_.needs_exports();
     situation_.mappable = false;
     if (collective == coll_reduce || collective == coll_gather || collective == coll_scatter ||
         order_.overwrites_input)

@@ -14,15 +14,16 @@ Track::Track(Process& process, Team& team, uintptr_t context, bool shares)
 /// The windows and the sentry go before the rig does, and its kernels may need them.
 Track::~Track() {
   try {
-    if (sentry_.use_count() > 0 && (!shares_ || !regions.empty())) rig_->wait_until_drained();
+    if (periodic_check_.use_count() > 0 && (!shares_ || !regions.empty()))
+      rig_->wait_until_drained();
   } catch (const Error&) {
     // The context is broken, so none is.
   }
-  sentry_.reset();
+  periodic_check_.reset();
   regions.clear();
 }
 
-void Track::describe(Post& post) {
+void Track::describe(CallDescriptor& descriptor) {
   if (context_ == 0)
     throw Error(Error::Kind::usage, "this thread has no CUDA context. Call cudaSetDevice first.");
   const std::shared_ptr endpoint = process_.endpoint({.context = context_});
@@ -31,30 +32,32 @@ void Track::describe(Post& post) {
   if (!rig_) rig_ = std::make_shared<Rig>(process_, endpoint);
   if (shares_) endpoint->shared_rig = rig_;
   rig_->check();
-  post.segment = rig_->segment();
-  post.sharers = endpoint->sharers();
+  descriptor.segment = rig_->segment();
+  descriptor.sharers = endpoint->sharers();
   if (!team_.spans_nodes()) return;
   ferry_ =
       &rig_->ferry(outlet_of(shares_ ? process_.settings : edition_.settings, true), occasion_);
 }
 
-void Track::read_posts(std::span<Post* const> posts) {
-  std::vector<const Card*> cards;
+void Track::read_descriptors(std::span<CallDescriptor* const> descriptors) {
+  std::vector<const PeerInfo*> peer_infos;
   int sharers = 1;
-  for (const Post* post : posts) {
-    peers_.push_back({&rig_->meet(post->segment), {}, {}});
-    cards.push_back(&peers_.back().cards->at(Rig::kCollectives));
-    sharers = std::max<int>(sharers, post->sharers);
+  for (const CallDescriptor* descriptor : descriptors) {
+    peers_.push_back({&rig_->meet(descriptor->segment), {}, {}});
+    peer_infos.push_back(&peers_.back().peer_infos->at(Rig::kCollectives));
+    sharers = std::max<int>(sharers, descriptor->sharers);
   }
-  roster_ = std::make_unique<Roster>(std::move(cards), team_.locals(), sharers,
+  roster_ = std::make_unique<Roster>(std::move(peer_infos), team_.locals(), sharers,
                                      process_.job.ranks_on_node, process_.settings);
 }
 
-std::optional<Verdict> Track::attempt(std::span<Post* const> posts, Terms& terms) {
-  if (!roster_) read_posts(posts);
-  terms.include({roster_->hardware(TransportKind::p2p).links});
-  if (!set_up_nvls_buffer(terms)) return std::nullopt;
-  transport_ = terms.fallback < Verdict::no_peer_memory ? TransportKind::p2p : TransportKind::shm;
+std::optional<Status> Track::attempt(std::span<CallDescriptor* const> descriptors,
+                                     Capabilities& capabilities) {
+  if (!roster_) read_descriptors(descriptors);
+  capabilities.include({roster_->hardware(TransportKind::p2p).links});
+  if (!set_up_nvls_buffer(capabilities)) return std::nullopt;
+  transport_ =
+      capabilities.fallback < Status::no_peer_memory ? TransportKind::p2p : TransportKind::shm;
   try {
     return connect();
   } catch (const Error& error) {
@@ -63,20 +66,20 @@ std::optional<Verdict> Track::attempt(std::span<Post* const> posts, Terms& terms
                                            " cannot share GPU memory with a peer (", error.what(),
                                            "). Stream calls will use pinned host memory, which is "
                                            "slower. Let every rank see all GPUs."));
-    return Verdict::no_peer_memory;
+    return Status::no_peer_memory;
   }
 }
 
-bool Track::set_up_nvls_buffer(Terms& terms) {
-  if (!terms.links.multicast || peers_.size() == 1) return true;
+bool Track::set_up_nvls_buffer(Capabilities& capabilities) {
+  if (!capabilities.links.multicast || peers_.size() == 1) return true;
   MulticastGroup& group = rig_->wiring(Rig::kCollectives).multicast(*roster_);
   const MulticastGroup::State state = process_.set_up(group);
   nvls_buffer_ = group.nvls_buffer();
-  if (state == MulticastGroup::State::failed) terms.links.multicast = false;
+  if (state == MulticastGroup::State::failed) capabilities.links.multicast = false;
   return state != MulticastGroup::State::pending;
 }
 
-Verdict Track::connect() {
+Status Track::connect() {
   bool linked = true;
   for (int index = 0; index < std::ssize(peers_); ++index) {
     if (index == team_.index()) continue;
@@ -85,7 +88,7 @@ Verdict Track::connect() {
         roster_->near(team_.index(), index) ? transport_ : TransportKind::shm;
     const auto link = [&](Rig::Purpose purpose, Protocol protocol) {
       const std::optional found =
-          rig_->wiring(purpose).link(kind, peer.cards->at(purpose), protocol);
+          rig_->wiring(purpose).link(kind, peer.peer_infos->at(purpose), protocol);
       linked = linked && found.has_value();
       return found.value_or(Link{});
     };
@@ -95,16 +98,16 @@ Verdict Track::connect() {
     // Simple's slots need a greeting, and LL128's are the largest that a pair has to itself.
     peer.messages = link(Rig::kMessages, Protocol::ll128);
   }
-  return linked ? Verdict::ready : Verdict::again;
+  return linked ? Status::ready : Status::again;
 }
 
-void Track::conclude(const Terms& terms) {
+void Track::conclude(const Capabilities& capabilities) {
   constexpr uint64_t kSmallestSlotBytes = 32 * kKiB;
   constexpr uint64_t kLargestSlotBytes = 256 * kKiB;
   constexpr int kNetChannels = 4;
-  hardware_ = team_.spans_nodes() ? Roster::across_nodes(terms.links, transport_)
+  hardware_ = team_.spans_nodes() ? Roster::across_nodes(capabilities.links, transport_)
                                   : roster_->hardware(transport_);
-  hardware_.links.multicast &= terms.links.multicast;
+  hardware_.links.multicast &= capabilities.links.multicast;
 
   const gpucoll_settings& settings = edition_.settings;
   Hardware limited = hardware_;
@@ -123,7 +126,7 @@ void Track::conclude(const Terms& terms) {
                    static_cast<uint32_t>(std::min(kLargestSlotBytes,
                                                   round_down(room / net_channels, kChunkGranule)))};
 
-  sentry_ = process_.sentries.post([this] { keep_watch(); });
+  periodic_check_ = process_.periodic_checks.descriptor([this] { keep_watch(); });
   if (process_.settings.verbose > 0 && team_.index() == 0) {
     say("stream calls of ", team_.size(), " ranks, on ",
         shares_ ? "shared links: " : "links of their own: ", roster_->describe(),
@@ -136,7 +139,7 @@ void Track::keep_watch() {
     check_running();
     check_peers(process_, team_, tag_);
   } catch (const Error& error) {
-    give_notice(process_, team_, tag_, Error::Kind::remote, error.what());
+    publish_error(process_, team_, tag_, Error::Kind::remote, error.what());
     rig_->fail(error);
   }
 }
@@ -144,7 +147,7 @@ void Track::keep_watch() {
 void Track::check_running() const {
   rig_->check();
   for (size_t index = 0; index < peers_.size(); ++index) {
-    if (roster_->card(static_cast<int>(index))->gone.load(std::memory_order_relaxed)) {
+    if (roster_->peer_info(static_cast<int>(index))->gone.load(std::memory_order_relaxed)) {
       throw Error(Error::Kind::remote, "rank ", team_.locals()[index],
                   " has aborted the communicator");
     }

@@ -53,17 +53,18 @@ class Track final : public Meeting {
 
  private:
   struct Peer {
-    const Rig::Cards* cards;
+    const Rig::PeerInfos* peer_infos;
     std::array<Link, kProtocols> links;
     Link messages;
   };
 
-  void describe(Post& post) override;
-  std::optional<Verdict> attempt(std::span<Post* const> posts, Terms& terms) override;
-  void conclude(const Terms& terms) override;
-  void read_posts(std::span<Post* const> posts);
-  bool set_up_nvls_buffer(Terms& terms);
-  Verdict connect();
+  void describe(CallDescriptor& descriptor) override;
+  std::optional<Status> attempt(std::span<CallDescriptor* const> descriptors,
+                                Capabilities& capabilities) override;
+  void conclude(const Capabilities& capabilities) override;
+  void read_descriptors(std::span<CallDescriptor* const> descriptors);
+  bool set_up_nvls_buffer(Capabilities& capabilities);
+  Status connect();
   /// No host waits for a stream call, so the helper thread ends the kernels that wait in vain.
   void keep_watch();
 
@@ -79,7 +80,7 @@ class Track final : public Meeting {
   const NvlsBuffer* nvls_buffer_ = nullptr;
   Gauge local_gauge_{};
   Gauge remote_gauge_{};
-  std::shared_ptr<void> sentry_;
+  std::shared_ptr<void> periodic_check_;
 };
 
 }  // namespace gpucoll

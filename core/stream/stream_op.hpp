@@ -22,7 +22,7 @@ struct Order {
   std::vector<Block> output{};
   /// Of the input and the output. A graph's own memory has none until the graph runs.
   std::array<Allocation, 2> homes{};
-  bool overwrites_input = false;  ///< in a way that peers which map the input would notice
+  bool overwrites_input = false;  ///< in a way that peers which map the input would error record
   std::optional<Transfer> afterwards{};
 
   [[nodiscard]] Pattern pattern() const { return pattern_of(signature.collective); }

@@ -7,7 +7,7 @@ namespace gpucoll {
 Rig::Rig(Process& process, std::shared_ptr<Endpoint> endpoint)
     : process_(process),
       endpoint_(std::move(endpoint)),
-      segment_(Segment::create(sizeof(Cards))),
+      segment_(Segment::create(sizeof(PeerInfos))),
       wirings_{make_wiring(kCollectives), make_wiring(kMessages)},
       scratch_(endpoint_->device().allocate(kScratchBytes)),
       sequencer_(endpoint_->device().make_sequencer()) {}
@@ -21,14 +21,14 @@ Rig::~Rig() {
 }
 
 Wiring Rig::make_wiring(Purpose purpose) {
-  const Card& model = endpoint_->card();
-  Card& card = cards()[purpose];
-  card.key = mix(model.key + purpose, segment_.id);
-  card.device = model.device;
-  card.site = model.site;
-  card.nic_rate = model.nic_rate;
-  card.access = model.access;
-  return endpoint_->make_wiring(card, sized_for(purpose));
+  const PeerInfo& model = endpoint_->peer_info();
+  PeerInfo& peer_info = peer_infos()[purpose];
+  peer_info.key = mix(model.key + purpose, segment_.id);
+  peer_info.device = model.device;
+  peer_info.site = model.site;
+  peer_info.nic_rate = model.nic_rate;
+  peer_info.access = model.access;
+  return endpoint_->make_wiring(peer_info, sized_for(purpose));
 }
 
 /// Sixteen channels are enough for messages.
@@ -36,10 +36,11 @@ int Rig::sized_for(Purpose purpose) const {
   return std::max(process_.job.ranks_on_node, purpose == kMessages ? 8 : 1);
 }
 
-const Rig::Cards& Rig::meet(int segment) {
-  if (segment == segment_.id) return cards();
-  if (!peers_.contains(segment)) peers_.emplace(segment, Segment::attach(segment, sizeof(Cards)));
-  return *reinterpret_cast<const Cards*>(peers_.at(segment).memory.get());
+const Rig::PeerInfos& Rig::meet(int segment) {
+  if (segment == segment_.id) return peer_infos();
+  if (!peers_.contains(segment))
+    peers_.emplace(segment, Segment::attach(segment, sizeof(PeerInfos)));
+  return *reinterpret_cast<const PeerInfos*>(peers_.at(segment).memory.get());
 }
 
 Ferry& Rig::ferry(const Outlet& outlet, uint64_t occasion) {
@@ -57,7 +58,7 @@ void Rig::wait_until_drained() const {
 void Rig::abort() {
   fail(Error(Error::Kind::usage,
              "the communicator, or one that shares its links, has been aborted"));
-  cards()[kCollectives].gone = true;
+  peer_infos()[kCollectives].gone = true;
 }
 
 void Rig::fail(const Error& error) {

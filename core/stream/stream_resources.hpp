@@ -13,7 +13,7 @@ class Rig {
  public:
   /// A collective may come between a send and its receive, so they have separate links.
   enum Purpose { kCollectives, kMessages, kPurposes };
-  using Cards = std::array<Card, kPurposes>;
+  using PeerInfos = std::array<PeerInfo, kPurposes>;
 
   /// For the plans that put a chunk together.
   static constexpr uint64_t kScratchBytes = 256 * kKiB;
@@ -21,7 +21,7 @@ class Rig {
   /// With the process's mutex, as for the next three.
   Rig(Process& process, std::shared_ptr<Endpoint> endpoint);
   /// The cards of the rig with that segment.
-  const Cards& meet(int segment);
+  const PeerInfos& meet(int segment);
   Wiring& wiring(Purpose purpose) { return wirings_[purpose]; }
   /// Made on first use.
   Ferry& ferry(const Outlet& outlet, uint64_t occasion);
@@ -50,7 +50,9 @@ class Rig {
   std::mutex mutex;
 
  private:
-  [[nodiscard]] Cards& cards() const { return *reinterpret_cast<Cards*>(segment_.memory.get()); }
+  [[nodiscard]] PeerInfos& peer_infos() const {
+    return *reinterpret_cast<PeerInfos*>(segment_.memory.get());
+  }
   Wiring make_wiring(Purpose purpose);
 
   Process& process_;

@@ -19,12 +19,12 @@ Region::Region(Process& process, const Track& track, Source source, void* base, 
       base_(reinterpret_cast<uintptr_t>(base)),
       bytes_(bytes) {}
 
-void Region::describe(Post& post) {
-  post.input = {};
+void Region::describe(CallDescriptor& descriptor) {
+  descriptor.input = {};
   if (bytes_ == 0) throw Error(Error::Kind::argument, "a window cannot be empty");
   if (source_ == Source::multicast) {
     segment_ = Segment::create(sizeof(Memberships));
-    post.segment = segment_.id;
+    descriptor.segment = segment_.id;
     return;
   }
   Device& device = track_.rig().endpoint().device();
@@ -49,7 +49,7 @@ void Region::describe(Post& post) {
   if (!reachable || process_.settings.zero_copy == 0) return;
   if (home.shareable) lease_ = process_.exports().offer(device, home, Exports::Claim::unbounded);
   if (lease_) {
-    post.input = {home.id, base_ - home.base, *lease_, 0};
+    descriptor.input = {home.id, base_ - home.base, *lease_, 0};
   } else {
     process_.say_once("window",
                       text("rank ", process_.job.rank,
@@ -58,15 +58,18 @@ void Region::describe(Post& post) {
   }
 }
 
-std::optional<Verdict> Region::attempt(std::span<Post* const> posts, Terms& terms) {
-  if (source_ == Source::multicast) return bind(posts);
+std::optional<Status> Region::attempt(std::span<CallDescriptor* const> descriptors,
+                                      Capabilities& capabilities) {
+  if (source_ == Source::multicast) return bind(descriptors);
   views_.clear();
-  const bool all_offer =
-      std::ranges::all_of(posts, [](const Post* post) { return post->input.allocation != 0; });
-  return all_offer && terms.fallback < Verdict::no_zero_copy ? map(posts) : Verdict::ready;
+  const bool all_offer = std::ranges::all_of(descriptors, [](const CallDescriptor* descriptor) {
+    return descriptor->input.allocation != 0;
+  });
+  return all_offer && capabilities.fallback < Status::no_zero_copy ? map(descriptors)
+                                                                   : Status::ready;
 }
 
-Verdict Region::map(std::span<Post* const> posts) {
+Status Region::map(std::span<CallDescriptor* const> descriptors) {
   const Block whole{0, bytes_, 0};
   try {
     for (int rank = 0; rank < team_.size(); ++rank) {
@@ -74,27 +77,27 @@ Verdict Region::map(std::span<Post* const> posts) {
         views_.push_back(base_ + home_.alias);
         continue;
       }
-      const Offer& offer = posts[rank]->input;
-      const Storage& mapping = memory_.emplace_back(
-          track_.rig().endpoint().import(team_.page(rank), offer, {&whole, 1}));
+      const BufferExport& offer = descriptors[rank]->input;
+      const Storage& mapping =
+          memory_.emplace_back(track_.rig().endpoint().import(team_.shm(rank), offer, {&whole, 1}));
       views_.push_back(reinterpret_cast<uintptr_t>(mapping.get()) + offer.offset);
     }
   } catch (const Error& error) {
     process_.say_once("window", text("rank ", process_.job.rank, " cannot map a peer's window (",
                                      error.what(), "), so it is not zero-copy."));
-    return Verdict::no_zero_copy;
+    return Status::no_zero_copy;
   }
-  return Verdict::ready;
+  return Status::ready;
 }
 
-std::optional<Verdict> Region::bind(std::span<Post* const> posts) {
+std::optional<Status> Region::bind(std::span<CallDescriptor* const> descriptors) {
   if (!group_) {
     std::vector<const Memberships*> members;
-    for (const Post* post : posts) {
+    for (const CallDescriptor* descriptor : descriptors) {
       members.push_back(memberships_in(
-          post->segment == segment_.id
+          descriptor->segment == segment_.id
               ? segment_
-              : peers_.emplace_back(Segment::attach(post->segment, sizeof(Memberships)))));
+              : peers_.emplace_back(Segment::attach(descriptor->segment, sizeof(Memberships)))));
     }
     group_ = join_multicast(track_.rig().endpoint().device(), process_.settings, track_.roster(),
                             *memberships_in(segment_), members, round_up(bytes_, kLeastBoundBytes));
@@ -102,7 +105,7 @@ std::optional<Verdict> Region::bind(std::span<Post* const> posts) {
   const MulticastGroup::State state = process_.set_up(*group_);
   if (state == MulticastGroup::State::pending) return std::nullopt;
   if (state == MulticastGroup::State::ready) base_ = group_->views().own;
-  return Verdict::ready;
+  return Status::ready;
 }
 
 }  // namespace gpucoll

@@ -36,11 +36,12 @@ class Region final : public Meeting {
   [[nodiscard]] const MulticastGroup* group() const { return group_.get(); }
 
  private:
-  void describe(Post& post) override;
-  std::optional<Verdict> attempt(std::span<Post* const> posts, Terms& terms) override;
-  void conclude(const Terms& /*terms*/) override {}
-  std::optional<Verdict> bind(std::span<Post* const> posts);
-  Verdict map(std::span<Post* const> posts);
+  void describe(CallDescriptor& descriptor) override;
+  std::optional<Status> attempt(std::span<CallDescriptor* const> descriptors,
+                                Capabilities& capabilities) override;
+  void conclude(const Capabilities& /*terms*/) override {}
+  std::optional<Status> bind(std::span<CallDescriptor* const> descriptors);
+  Status map(std::span<CallDescriptor* const> descriptors);
 
   const Track& track_;
   const Source source_;

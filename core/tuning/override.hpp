@@ -26,7 +26,7 @@ struct Wish {
 
   [[nodiscard]] bool names(Algorithm candidate) const;
   /// Whether ranks are to offer their buffers, however small.
-  [[nodiscard]] bool needs_offers() const {
+  [[nodiscard]] bool needs_exports() const {
     return algorithm == GPUCOLL_ALGORITHM_ZERO_COPY || algorithm == GPUCOLL_ALGORITHM_DELEGATED;
   }
 };

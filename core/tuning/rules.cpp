@@ -94,18 +94,18 @@ Wish forced_wish(const gpucoll_settings& settings, gpucoll_collective collective
       static_cast<gpucoll_protocol>(first(settings.protocol_of[collective], settings.protocol))};
 }
 
-bool may_need_offers(const gpucoll_settings& settings, const Rules& rules,
-                     const std::optional<Wish>& imposed, gpucoll_collective collective, int ranks,
-                     uint64_t own_block_bytes) {
-  if (imposed) return imposed->needs_offers();
+bool may_need_exports(const gpucoll_settings& settings, const Rules& rules,
+                      const std::optional<Wish>& imposed, gpucoll_collective collective, int ranks,
+                      uint64_t own_block_bytes) {
+  if (imposed) return imposed->needs_exports();
   const Wish forced = forced_wish(settings, collective);
-  if (rules.empty() || forced != Wish{}) return forced.needs_offers();
+  if (rules.empty() || forced != Wish{}) return forced.needs_exports();
   const uint64_t most_bytes = is_regular(collective) ? own_block_bytes : Rule::kAnyBytes;
   for (const Rule& rule : rules) {
     if (!rule.covers(collective, ranks, 1) || rule.max_bytes < own_block_bytes ||
         rule.min_bytes > most_bytes)
       continue;
-    if (rule.wish.needs_offers()) return true;
+    if (rule.wish.needs_exports()) return true;
     // A rule that matches whatever the other ranks' blocks are hides all later rules.
     if (rule.min_bytes <= own_block_bytes && most_bytes <= rule.max_bytes) return false;
   }

@@ -40,8 +40,8 @@ Wish find_wish(const gpucoll_settings& settings, const Rules& rules, const Situa
 /// Whether the wish for a call on one node may be one that needs the ranks' buffers, however small.
 /// A rank decides that before it has seen its peers' blocks, which may be larger than its own.
 /// `imposed` is a tool's wish, which takes the place of the settings and the rules.
-bool may_need_offers(const gpucoll_settings& settings, const Rules& rules,
-                     const std::optional<Wish>& imposed, gpucoll_collective collective, int ranks,
-                     uint64_t own_block_bytes);
+bool may_need_exports(const gpucoll_settings& settings, const Rules& rules,
+                      const std::optional<Wish>& imposed, gpucoll_collective collective, int ranks,
+                      uint64_t own_block_bytes);
 
 }  // namespace gpucoll

@@ -40,7 +40,7 @@ uint64_t counted(void* comm, gpucoll_counter counter) {
 
 void forget_fallbacks() {
   const std::lock_guard lock(process().mutex);
-  process().warned_of = Verdict::no_zero_copy;
+  process().warned_of = Status::no_zero_copy;
 }
 
 Statistics::Table take_statistics() { return process().statistics.take(); }

@@ -12,15 +12,15 @@ constexpr int kH200MemoryRate = 4'814'000;
 
 Candidate choose_for(int ranks, uint64_t bytes, int memory_rate, bool blocking = true,
                      gpucoll_collective collective = coll_allreduce, const Wish& wish = {}) {
-  const auto card = std::make_unique<Card>();
+  const auto card = std::make_unique<PeerInfo>();
   card->device.multiprocessors = 132;
   card->device.concurrent = true;
   card->device.memory_rate = memory_rate;
   const Cluster node = Cluster::even(1, ranks);
   gpucoll_settings settings{};
   settings.p2p_level = static_cast<int>(Distance::nvlink);
-  const Roster roster(std::vector<const Card*>(ranks, card.get()), node.members(0), ranks, ranks,
-                      settings);
+  const Roster roster(std::vector<const PeerInfo*>(ranks, card.get()), node.members(0), ranks,
+                      ranks, settings);
   Situation situation =
       plain_situation(collective, node, roster.hardware(TransportKind::p2p), bytes);
   situation.blocking = blocking;

@@ -20,12 +20,12 @@ class Offers : public testing::Test {
     return offered;
   }
 
-  const Board board{"node"};
+  const ShmControl control{"node"};
   const std::unique_ptr<Backend> backend = make_cpu_backend(true, 0);
   const std::unique_ptr<Device> device = backend->open(0);
   Storage memory = device->allocate(1000);
   const Allocation home = backend->locate(memory.get());
-  Exports exports{*backend, board.own()};
+  Exports exports{*backend, control.own()};
 };
 
 TEST_F(Offers, BeginWithTheThirdUseWhateverIsSweptBetween) {
@@ -44,7 +44,7 @@ TEST_F(Offers, UsesOfOneAddressDoNotAddUpOverAllocations) {
 TEST_F(Offers, AnUrgentOneIsMadeAtOnceAndStandsUntilTheMemoryIsFreed) {
   const Exports::Lease index = exports.offer(*device, home, at_once);
   ASSERT_TRUE(index);
-  const Export& place = board.own().exports[*index];
+  const Export& place = control.own().exports[*index];
   for (int call = 0; call < 4; ++call) {
     exports.count_use(home);
     EXPECT_EQ(exports.offer(*device, home, if_reused), index);
@@ -71,7 +71,7 @@ TEST_F(Offers, FreedMemoryCountsAgainstTheBoundUntilThePeersHaveClosedIt) {
   };
   const Exports::Lease lease = offer(first, at_once);
   ASSERT_NE(lease, nullptr);
-  imports.open(board.own(), {backend->locate(first.get()).id, 0, *lease, 0}, {});
+  imports.open(control.own(), {backend->locate(first.get()).id, 0, *lease, 0}, {});
   EXPECT_EQ(offer(second, at_once), nullptr);
   first.reset();
   exports.sweep();
@@ -86,10 +86,10 @@ TEST_F(Offers, AShrinkingBoundWithdrawsOnlyWhatNoCallUses) {
   const uint32_t unused = *exports.offer(*device, backend->locate(large.get()), at_once);
   const Exports::Lease used = exports.offer(*device, home, at_once);
   exports.keep_within_bound(*device, 1);
-  EXPECT_NE(board.own().exports[unused].allocation, 0);
+  EXPECT_NE(control.own().exports[unused].allocation, 0);
   exports.keep_within_bound(*device, 64);
-  EXPECT_EQ(board.own().exports[unused].allocation, 0);
-  EXPECT_EQ(board.own().exports[*used].allocation, home.id);
+  EXPECT_EQ(control.own().exports[unused].allocation, 0);
+  EXPECT_EQ(control.own().exports[*used].allocation, home.id);
 }
 
 }  // namespace

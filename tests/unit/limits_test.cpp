@@ -23,22 +23,22 @@ void expect_limit(int limit, Add add) {
 }
 
 TEST(Limits, PendingCallsUntilOneEnds) {
-  Board board("node");
-  const Post* last = nullptr;
+  ShmControl board("node");
+  const CallDescriptor* last = nullptr;
   expect_limit(4096, [&](int /*i*/) { last = &board.draft(); });
   board.retire(*last, 0);
   EXPECT_EQ(&board.draft(), last);
 }
 
 TEST(Limits, Contexts) {
-  const Board board("node");
+  const ShmControl board("node");
   expect_limit(256, [&](int i) { EXPECT_EQ(board.add_card({}, {}, 0), i); });
 }
 
 TEST(Limits, CommunicatorsPastTheLimitGoToStock) {
-  Board board("node");
+  ShmControl board("node");
   constexpr uint64_t kLimit = 1'048'576;
-  const Turn unlisted{kLimit, 1, kBlockingLane, 0};
+  const CallId unlisted{kLimit, 1, kBlockingLane, 0};
   for (uint64_t key = 0; key < kLimit; ++key) {
     ASSERT_TRUE(key % 100'000 != 0 || !board.has_announced(unlisted));
     ASSERT_NE(board.renew_group(key), nullptr);

@@ -12,16 +12,16 @@ namespace gpucoll::test {
 namespace {
 
 TEST(Peers, AnOfferMustLieWithinItsAllocation) {
-  const Board board("node");
+  const ShmControl control("node");
   const std::unique_ptr backend = make_cpu_backend(true, 0);
   const std::unique_ptr device = backend->open(0);
   const Storage memory = device->allocate(1000);
   const Allocation home = backend->locate(memory.get());
   const uint32_t index =
-      *Exports(*backend, board.own()).offer(*device, home, Exports::Claim::at_once);
+      *Exports(*backend, control.own()).offer(*device, home, Exports::Claim::at_once);
   Imports imports(*device);
   const auto open = [&](uint64_t id, uint64_t offset, Block block) {
-    return imports.open(board.own(), {id, offset, index, 1}, {&block, 1});
+    return imports.open(control.own(), {id, offset, index, 1}, {&block, 1});
   };
   EXPECT_NE(open(home.id, 100, {400, 500, 0}), nullptr);
   EXPECT_THROW(open(home.id, 100, {400, 501, 0}), Error);
@@ -31,16 +31,16 @@ TEST(Peers, AnOfferMustLieWithinItsAllocation) {
 }
 
 TEST(Peers, APostMustHoldItsBlocksAndNameRanksThatThereAre) {
-  Board board("node");
-  Post& post = board.draft();
-  post.input.blocks = post.output.blocks = Post::kMaxBlocks;
-  EXPECT_TRUE(post.is_sound(2));
+  ShmControl control("node");
+  CallDescriptor& descriptor = control.draft();
+  descriptor.input.blocks = descriptor.output.blocks = CallDescriptor::kMaxBlocks;
+  EXPECT_TRUE(descriptor.is_sound(2));
   for (const int peer : {-1, 2}) {
-    post.blocks[2 * Post::kMaxBlocks - 1].peer = peer;
-    EXPECT_FALSE(post.is_sound(2));
+    descriptor.blocks[2 * CallDescriptor::kMaxBlocks - 1].peer = peer;
+    EXPECT_FALSE(descriptor.is_sound(2));
   }
-  post.input.blocks = UINT32_MAX;
-  EXPECT_FALSE(post.is_sound(3));
+  descriptor.input.blocks = UINT32_MAX;
+  EXPECT_FALSE(descriptor.is_sound(3));
 }
 
 /// The least of many batches, so that a busy machine does not count.
@@ -61,13 +61,13 @@ TEST(Peers, TheChecksOfACallTakeUnderHalfAMicrosecond) {
   if (std::getenv("GPUCOLL_QUIET_MACHINE") == nullptr)
     GTEST_SKIP() << "GPUCOLL_QUIET_MACHINE is not set";
   constexpr int kRanks = 8;
-  Board board("node");
+  ShmControl control("node");
   const std::unique_ptr backend = make_cpu_backend(true, 0);
   const std::unique_ptr device = backend->open(0);
   const Storage memory = device->allocate(1024);
   const Allocation home = backend->locate(memory.get());
   const uint32_t index =
-      *Exports(*backend, board.own()).offer(*device, home, Exports::Claim::at_once);
+      *Exports(*backend, control.own()).offer(*device, home, Exports::Claim::at_once);
   Imports imports(*device);
 
   gpucoll_services services{};
@@ -82,23 +82,25 @@ TEST(Peers, TheChecksOfACallTakeUnderHalfAMicrosecond) {
   args.send.buffer = args.recv.buffer = args.send.type = args.recv.type = args.op = memory.get();
   args.send.count = args.recv.count = 256;
   const Call call(services, catalogue, backend.get(), shape, args);
-  std::array<Post*, kRanks> posts{};
-  for (Post*& post : posts) {
-    post = &board.draft();
-    post->signature = call.signature();
-    post->input = post->output = {home.id, 0, index, 1};
-    post->blocks[0] = post->blocks[1] = {0, 1024, 0};
+  std::array<CallDescriptor*, kRanks> descriptors{};
+  for (CallDescriptor*& descriptor : descriptors) {
+    descriptor = &control.draft();
+    descriptor->signature = call.signature();
+    descriptor->input = descriptor->output = {home.id, 0, index, 1};
+    descriptor->blocks[0] = descriptor->blocks[1] = {0, 1024, 0};
   }
 
   int faults = 0;
   const double nanoseconds = nanoseconds_of([&] {
     const Signature own = call.signature();
-    Watch watch;
-    for (const Post* post : posts) {
-      faults += post->is_sound(kRanks) && post->signature == own && !watch.due() ? 0 : 1;
-      imports.open(board.own(), post->input, post->buffers().input);
-      imports.open(board.own(), post->output, post->buffers().output);
-      for (const uint64_t tag : {1, 2}) faults += Board::find_notice(board.own(), tag) ? 1 : 0;
+    Watchdog watch;
+    for (const CallDescriptor* descriptor : descriptors) {
+      faults +=
+          descriptor->is_sound(kRanks) && descriptor->signature == own && !watch.due() ? 0 : 1;
+      imports.open(control.own(), descriptor->input, descriptor->buffers().input);
+      imports.open(control.own(), descriptor->output, descriptor->buffers().output);
+      for (const uint64_t tag : {1, 2})
+        faults += ShmControl::find_error_record(control.own(), tag) ? 1 : 0;
     }
   });
   std::cout << "# the checks take " << nanoseconds << " ns\n";
@@ -107,24 +109,24 @@ TEST(Peers, TheChecksOfACallTakeUnderHalfAMicrosecond) {
 }
 
 TEST(Peers, CountsOnAPageAreNotReadPastTheirArrays) {
-  const Board board("node");
-  Page& page = board.own();
-  page.post_count = page.group_count = page.notice_count = UINT32_MAX;
-  EXPECT_EQ(Board::find_post(page, 1), nullptr);
-  EXPECT_EQ(Board::find_group(page, 1), nullptr);
-  EXPECT_EQ(Board::find_notice(page, 1), nullptr);
+  const ShmControl control("node");
+  ShmSegment& shm = control.own();
+  shm.descriptor_count = shm.group_count = shm.error_record_count = UINT32_MAX;
+  EXPECT_EQ(ShmControl::find_descriptor(shm, 1), nullptr);
+  EXPECT_EQ(ShmControl::find_group(shm, 1), nullptr);
+  EXPECT_EQ(ShmControl::find_error_record(shm, 1), nullptr);
 }
 
 TEST(Peers, APageMustBeOfTheRightSizeAndProcess) {
-  Board board("node");
-  const Board other("node");
-  PageAddress address = other.address();
+  ShmControl control("node");
+  const ShmControl other("node");
+  ShmAddress address = other.address();
   ++address.nonce;
-  EXPECT_THROW(board.attach(address), Error);
+  EXPECT_THROW(control.attach(address), Error);
   const Segment small = Segment::create(4096);
   address.segment = small.id;
-  EXPECT_THROW(board.attach(address), Error);
-  EXPECT_EQ(board.attach(other.address()).nonce, other.address().nonce);
+  EXPECT_THROW(control.attach(address), Error);
+  EXPECT_EQ(control.attach(other.address()).nonce, other.address().nonce);
 }
 
 TEST(Peers, AMessageNeedsItsReceiversIdAndItsFullLength) {

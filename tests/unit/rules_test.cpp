@@ -141,13 +141,13 @@ TEST(Wish, ThatNeedsOffersIsForeseenByEveryRank) {
     const int largest = draw.between(1, 40);
     const auto needs = [&](gpucoll_collective collective) {
       return find_wish(settings, rules, plain_situation(collective, cluster, {}, largest))
-          .needs_offers();
+          .needs_exports();
     };
-    ASSERT_EQ(may_need_offers(settings, rules, {}, coll_allreduce, 4, largest),
+    ASSERT_EQ(may_need_exports(settings, rules, {}, coll_allreduce, 4, largest),
               needs(coll_allreduce));
     if (!needs(coll_alltoallv)) continue;
     ++needed;
-    ASSERT_TRUE(may_need_offers(settings, rules, {}, coll_alltoallv, 4, draw.between(1, largest)));
+    ASSERT_TRUE(may_need_exports(settings, rules, {}, coll_alltoallv, 4, draw.between(1, largest)));
   }
   EXPECT_GT(needed, 100);
 }

@@ -22,20 +22,20 @@ Machine::Gpu open_gpu(int ordinal, const Topology& topology) {
   return gpu;
 }
 
-std::vector<const Card*> deal(std::vector<Card>& cards, const Machine& machine) {
+std::vector<const PeerInfo*> deal(std::vector<PeerInfo>& peer_infos, const Machine& machine) {
   std::vector<Machine::Gpu> gpus = machine.gpus;
   std::erase_if(gpus, [](const Machine::Gpu& gpu) { return !gpu.failure.empty(); });
   if (gpus.empty()) {
     throw Error(Error::Kind::usage,
                 "there is no GPU to plan for. Name a file that has one with --topology.");
   }
-  std::vector<const Card*> dealt;
-  for (Card& card : cards) {
+  std::vector<const PeerInfo*> dealt;
+  for (PeerInfo& peer_info : peer_infos) {
     const Machine::Gpu& gpu = gpus[dealt.size() % gpus.size()];
-    card.device = gpu.device;
-    card.site = gpu.site;
-    card.nic_rate = nic_rate(machine.topology);
-    dealt.push_back(&card);
+    peer_info.device = gpu.device;
+    peer_info.site = gpu.site;
+    peer_info.nic_rate = nic_rate(machine.topology);
+    dealt.push_back(&peer_info);
   }
   return dealt;
 }
@@ -72,9 +72,9 @@ Machine load_machine(const std::string& path, bool mps) {
 }
 
 Job::Job(const Machine& machine, int nodes, int ranks_per_node, const gpucoll_settings& settings)
-    : cards_(ranks_per_node),
+    : peer_infos_(ranks_per_node),
       cluster_(Cluster::even(nodes, ranks_per_node)),
-      roster_(deal(cards_, machine), cluster_.members(0), 1, ranks_per_node, settings) {}
+      roster_(deal(peer_infos_, machine), cluster_.members(0), 1, ranks_per_node, settings) {}
 
 Hardware Job::hardware() const {
   const Hardware own = roster_.hardware(TransportKind::p2p);

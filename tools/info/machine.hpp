@@ -35,7 +35,7 @@ class Job {
   [[nodiscard]] Hardware hardware() const;
 
  private:
-  std::vector<Card> cards_;
+  std::vector<PeerInfo> peer_infos_;
   Cluster cluster_;
   Roster roster_;
 };

@@ -149,8 +149,8 @@ class Picture {
   }
 
   std::string rank(int index) {
-    return vertex(text(index), text("rank ", index, '\n', gpu(job_.roster().card(index)->site)),
-                  kGpuColor);
+    return vertex(text(index),
+                  text("rank ", index, '\n', gpu(job_.roster().peer_info(index)->site)), kGpuColor);
   }
 
   std::string node(int index) { return vertex(text(index), text("node ", index), kNicColor); }
@@ -221,7 +221,7 @@ void render(const std::string& source, const std::string& format, const std::str
 void draw(const Machine& machine, const Job& job, const std::string& path) {
   std::string ending = std::filesystem::path(path).extension();
   std::ranges::transform(ending, ending.begin(),
-                         [](unsigned char letter) { return std::tolower(letter); });
+                         [](unsigned char packet) { return std::tolower(packet); });
   const std::string source = Picture(machine, job).source();
   if (ending == ".svg" || ending == ".png" || ending == ".pdf")
     return render(source, ending.substr(1), path);

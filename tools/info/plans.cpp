@@ -17,7 +17,7 @@ void print_row(Situation situation, const Options& options, const Rules& rules, 
   if (known.spans_nodes() && !is_regular(known.collective))
     known.largest_block_bytes = Situation::kUnknownBytes;
   const Wish wish = find_wish(options.settings, rules, known);
-  known.mappable |= !known.spans_nodes() && wish.needs_offers();
+  known.mappable |= !known.spans_nodes() && wish.needs_exports();
   const Candidate chosen = price(choose(Choices::typical_of(known), wish).method, known);
   if (chosen.microseconds == Candidate::kStaged) {
     std::printf("%12" PRIu64 " %14s %13s  staged: a rank has more than %d peers\n", bytes, "-", "-",
