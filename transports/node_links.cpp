@@ -7,19 +7,19 @@
 
 namespace gpucoll {
 
-int Fabric::flagged_channels(int ranks_on_node) {
+int NodeLinks::flagged_channels(int ranks_on_node) {
   const auto ranks = static_cast<unsigned>(std::clamp(ranks_on_node, 2, 2 * kMaxRanks));
   return 2 * kMaxRanks / static_cast<int>(std::bit_ceil(ranks));
 }
 
-Fabric::Fabric(std::unique_ptr<Transport> transport, uint64_t key, Directory& directory,
-               int ranks_on_node)
+NodeLinks::NodeLinks(std::unique_ptr<Transport> transport, uint64_t key, Directory& directory,
+                     int ranks_on_node)
     : transport_(std::move(transport)),
       key_(key),
       directory_(directory),
       slots_(uint64_t{kFifoSlots} * flagged_channels(ranks_on_node)) {}
 
-std::optional<Link> Fabric::link(const Peer& peer, Protocol protocol) {
+std::optional<Link> NodeLinks::link(const Peer& peer, Protocol protocol) {
   const bool bulk = protocol == Protocol::simple;
   Connection& connection = connections_[peer.key];
   if (!connection.inbound) connection.inbound = publish(peer.key, link_memory_bytes());
@@ -43,15 +43,15 @@ std::optional<Link> Fabric::link(const Peer& peer, Protocol protocol) {
   return link;
 }
 
-uint64_t Fabric::slots_offset(Protocol protocol) const {
+uint64_t NodeLinks::slots_offset(Protocol protocol) const {
   return kMaxChannels * sizeof(ChannelEnd) + (protocol == Protocol::ll ? 0 : slots_ * kLlSlotBytes);
 }
 
-uint64_t Fabric::link_memory_bytes() const {
+uint64_t NodeLinks::link_memory_bytes() const {
   return slots_offset(Protocol::ll128) + slots_ * kLl128SlotBytes;
 }
 
-Storage Fabric::publish(uint64_t writer, uint64_t bytes) {
+Storage NodeLinks::publish(uint64_t writer, uint64_t bytes) {
   const uint32_t count = directory_.count.load(std::memory_order_relaxed);
   if (count == Directory::kCapacity) {
     throw Error(Error::Kind::system, "a context is linked to more than ", count, " others");
@@ -62,7 +62,7 @@ Storage Fabric::publish(uint64_t writer, uint64_t bytes) {
   return link_memory.memory;
 }
 
-Storage Fabric::open(const Directory& directory, uint64_t writer, uint64_t bytes) {
+Storage NodeLinks::open(const Directory& directory, uint64_t writer, uint64_t bytes) {
   const std::span entries(directory.entries, published(directory.count, Directory::kCapacity));
   for (const Directory::Entry& entry : entries) {
     if (entry.writer == writer) return transport_->open(entry.handle, bytes);

@@ -35,7 +35,7 @@ struct Directory {
   Entry entries[kCapacity];
 };
 
-class Fabric {
+class NodeLinks {
  public:
   static constexpr uint64_t kBulkBytes = 16 * kMiB;
 
@@ -48,8 +48,8 @@ class Fabric {
   static int flagged_channels(int ranks_on_node);
 
   /// `key` names this endpoint among all on the node.
-  Fabric(std::unique_ptr<Transport> transport, uint64_t key, Directory& directory,
-         int ranks_on_node);
+  NodeLinks(std::unique_ptr<Transport> transport, uint64_t key, Directory& directory,
+            int ranks_on_node);
 
   /// The link to a peer, with the slots of `protocol`. Empty until the peer has
   /// asked for the same.

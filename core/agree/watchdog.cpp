@@ -7,9 +7,9 @@ namespace gpucoll {
 namespace {
 
 /// A rank whose links are out of step, or -1.
-int find_poisoned(const Team& team, const Roster* roster) {
-  for (int index = 0; roster != nullptr && index < std::ssize(team.locals()); ++index) {
-    const PeerInfo* peer_info = roster->peer_info(index);
+int find_poisoned(const Team& team, const NodeMap* node_map) {
+  for (int index = 0; node_map != nullptr && index < std::ssize(team.locals()); ++index) {
+    const PeerInfo* peer_info = node_map->peer_info(index);
     if (peer_info != nullptr && peer_info->broken) return team.locals()[index];
   }
   return -1;
@@ -92,7 +92,7 @@ bool Watchdog::is_time() {
 
 void Watchdog::inspect(const Process& process, Team& team, const Scene& scene) {
   // If it was this call that failed there, its error record came first, and says more.
-  const int poisoned = find_poisoned(team, scene.roster);
+  const int poisoned = find_poisoned(team, scene.node_map);
   check_peers(process, team, scene.tag);
   if (poisoned >= 0) {
     throw Error(Error::Kind::remote, "another call has failed on rank ", poisoned,

@@ -14,7 +14,7 @@ class Watchdog {
     std::string call;
     uint64_t tag;
     const Agreement* agreement;  ///< null once the ranks have agreed
-    const Roster* roster;        ///< null until all of this node have come
+    const NodeMap* node_map;     ///< null until all of this node have come
   };
 
   /// True now and then, and never in a call that is quick.

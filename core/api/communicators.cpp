@@ -64,7 +64,7 @@ gpucoll_result gpucoll_comm_state(MPI_Comm comm) {
 
 gpucoll_result gpucoll_comm_device(MPI_Comm comm, int* device) {
   return answer([&] {
-    out(device) = static_cast<int>(prepared(comm)->rig().endpoint().device().info().ordinal);
+    out(device) = static_cast<int>(prepared(comm)->rig().device_context().device().info().ordinal);
   });
 }
 
@@ -110,6 +110,6 @@ gpucoll_result gpucoll_window_release(void* base, MPI_Comm comm) {
       throw Error(Error::Kind::argument, "no window of this communicator begins there");
     track->rig().wait_until_drained();
     track->regions.erase(region);
-    track->rig().endpoint().device().reclaim();
+    track->rig().device_context().device().reclaim();
   });
 }

@@ -18,7 +18,7 @@ int size_of(MPI_Datatype type) {
 template <gpucoll_operator kOperator>
 void apply(void* in, void* in_out, int* count,
            MPI_Datatype* type) {  // NOLINT(*-non-const-parameter)
-  const gpucoll_element element = Engine::instance()->process().catalogue.element(*type);
+  const gpucoll_element element = Engine::instance()->process().op_registry.element(*type);
   if (element > GPUCOLL_F64) {
     say("gpucoll's operations take only integers and real numbers of up to 8 bytes");
     PMPI_Abort(MPI_COMM_WORLD, MPI_ERR_OP);
@@ -30,20 +30,20 @@ void apply(void* in, void* in_out, int* count,
 template <gpucoll_operator kOperator>
 MPI_Op make_op(Scaling scaling = Scaling::none, uint8_t element = GPUCOLL_NO_ELEMENT,
                const Scale& scale = {}) {
-  Catalogue& catalogue = loaded_engine().process().catalogue;
+  OpRegistry& op_registry = loaded_engine().process().op_registry;
   MPI_Op op = MPI_OP_NULL;
   PMPI_Op_create(apply<kOperator>, 1, &op);
-  catalogue.add_op(op, {{element, kOperator}, scaling, scale});
+  op_registry.add_op(op, {{element, kOperator}, scaling, scale});
   return op;
 }
 
 MPI_Datatype make_type(gpucoll_element element, MPI_Datatype bits, const char* name) {
-  Catalogue& catalogue = loaded_engine().process().catalogue;
+  OpRegistry& op_registry = loaded_engine().process().op_registry;
   MPI_Datatype type = MPI_DATATYPE_NULL;
   PMPI_Type_contiguous(1, bits, &type);
   PMPI_Type_commit(&type);
   PMPI_Type_set_name(type, name);
-  catalogue.add_type(type, element);
+  op_registry.add_type(type, element);
   return type;
 }
 
@@ -60,7 +60,7 @@ MPI_Op make_average() {
   PMPI_Type_contiguous(2, MPI_DOUBLE, &type);
   PMPI_Type_commit(&type);
   PMPI_Op_create(merge, 1, &op);
-  loaded_engine().process().catalogue.set_partial_means({type, op});
+  loaded_engine().process().op_registry.set_partial_means({type, op});
   return make_op<GPUCOLL_SUM>(Scaling::average);
 }
 
@@ -106,7 +106,7 @@ gpucoll_result gpucoll_premul_sum(const void* scalar, MPI_Datatype type,
     handles();
     const Process& process = loaded_engine().process();
     const gpucoll_element element =
-        type != nullptr ? process.catalogue.element(type) : GPUCOLL_NO_ELEMENT;
+        type != nullptr ? process.op_registry.element(type) : GPUCOLL_NO_ELEMENT;
     if (element > GPUCOLL_F64)
       throw Error(Error::Kind::argument,
                   "a scalar must be an integer or a real number of up to 8 bytes");

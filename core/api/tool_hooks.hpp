@@ -5,39 +5,39 @@
 
 namespace gpucoll {
 
-class Console {
+class ToolHooks {
  public:
   /// After MPI_Init.
-  Console() : process_(find()) {
+  ToolHooks() : process_(find()) {
     const std::lock_guard lock(process_.mutex);
-    process_.overrides.emplace();
+    process_.tool_state.emplace();
   }
 
   [[nodiscard]] Process& process() const { return process_; }
 
   /// For all later calls, in place of the parameters and the tuning file. All ranks must force the
   /// same, while no call is pending.
-  void force(const Wish& wish) const {
+  void force(const Override& forced) const {
     const std::lock_guard lock(process_.mutex);
-    process_.overrides.value().wish = wish;
+    process_.tool_state.value().forced = forced;
   }
 
   /// Makes a call, and returns how it was routed. Empty if it was not.
   template <class MakeCall>
-  std::optional<Overrides> watch(MakeCall make_call) const {
+  std::optional<ToolState> watch(MakeCall make_call) const {
     std::unique_lock lock(process_.mutex);
-    Overrides& seen = process_.overrides.value();
-    seen.last_situation.cluster = nullptr;
+    ToolState& seen = process_.tool_state.value();
+    seen.last_key.cluster = nullptr;
     lock.unlock();
     make_call();
     lock.lock();
-    return seen.last_situation.cluster != nullptr ? std::optional(seen) : std::nullopt;
+    return seen.last_key.cluster != nullptr ? std::optional(seen) : std::nullopt;
   }
 
   /// The lines of `Process::say_once`, since the console was made.
   [[nodiscard]] std::string messages() const {
     const std::lock_guard lock(process_.mutex);
-    return process_.overrides.value().messages;
+    return process_.tool_state.value().messages;
   }
 
  private:

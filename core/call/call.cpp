@@ -57,10 +57,10 @@ bool Call::any_piece(const Side& side, Visit visit) const {
   return false;
 }
 
-Call::Call(const gpucoll_services& services, const Catalogue& catalogue, const Backend* backend,
+Call::Call(const gpucoll_services& services, const OpRegistry& op_registry, const Backend* backend,
            const Shape& shape, const gpucoll_args& args)
     : services_(services),
-      catalogue_(catalogue),
+      op_registry_(op_registry),
       backend_(backend),
       shape_(shape),
       args_(args),
@@ -242,7 +242,7 @@ int Call::sender_of(int piece) const {
 const Reduction& Call::reduction() const {
   if (reduction_) return *reduction_;
   if (args_.op == nullptr) return reduction_.emplace();
-  Reduction reduction = catalogue_.reduction(args_.op, args_.send.type);
+  Reduction reduction = op_registry_.reduction(args_.op, args_.send.type);
   if (reduction.scaling == Scaling::average)
     reduction.scale.divisor =
         shape_.comm.remote_size > 0 ? shape_.comm.remote_size : shape_.comm.size;
@@ -286,7 +286,7 @@ bool Call::overruns() const {
                  !home.holds(range.begin, range.begin + 1) || home.holds(range.begin, range.end))
                return false;
              // A derived type may describe arrays that happen to lie back to back.
-             return catalogue_.element(piece.type) != GPUCOLL_NO_ELEMENT ||
+             return op_registry_.element(piece.type) != GPUCOLL_NO_ELEMENT ||
                     !is_allocated(*backend_, home, range);
            });
   };

@@ -27,7 +27,7 @@ struct Signature {
   Reducer reducer;
   Scaling scaling = Scaling::none;
   bool overruns = false;  ///< a buffer runs past the end of its allocation
-  uint32_t settings = 0;  ///< see `Preferences::Edition::fingerprint`
+  uint32_t settings = 0;  ///< see `CommConfig::Snapshot::fingerprint`
 
   friend bool operator==(const Signature&, const Signature&) = default;
   [[nodiscard]] std::string describe() const;
@@ -52,7 +52,7 @@ class Call {
   };
 
   /// Keeps a reference to all five. With no backend, everything is host memory.
-  Call(const gpucoll_services& services, const Catalogue& catalogue, const Backend* backend,
+  Call(const gpucoll_services& services, const OpRegistry& op_registry, const Backend* backend,
        const Shape& shape, const gpucoll_args& args);
 
   [[nodiscard]] const gpucoll_args& args() const { return args_; }
@@ -80,7 +80,7 @@ class Call {
 
   /// Whether a stock component cannot take its arguments as they are.
   [[nodiscard]] bool needs_staging() const {
-    return context_ != 0 || (args_.op != nullptr && catalogue_.scales(args_.op));
+    return context_ != 0 || (args_.op != nullptr && op_registry_.scales(args_.op));
   }
 
   [[nodiscard]] const Reduction& reduction() const;
@@ -119,7 +119,7 @@ class Call {
   [[nodiscard]] std::vector<Piece> collect(const Side& side) const;
 
   const gpucoll_services& services_;
-  const Catalogue& catalogue_;
+  const OpRegistry& op_registry_;
   const Backend* backend_;
   const Shape& shape_;
   const gpucoll_args& args_;

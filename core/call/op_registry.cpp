@@ -4,22 +4,22 @@
 
 namespace gpucoll {
 
-void Catalogue::add_type(void* type, gpucoll_element element) { types_[element] = type; }
+void OpRegistry::add_type(void* type, gpucoll_element element) { types_[element] = type; }
 
-void Catalogue::add_op(void* op, const Reduction& reduction) {
+void OpRegistry::add_op(void* op, const Reduction& reduction) {
   const std::lock_guard lock(mutex_);
   ops_[op] = {services_.user_function(op), reduction};
   if (reduction.reducer.op == GPUCOLL_SUM && reduction.scaling == Scaling::none) sum_ = op;
 }
 
-gpucoll_element Catalogue::element(void* type) const {
+gpucoll_element OpRegistry::element(void* type) const {
   for (int element = GPUCOLL_F16; element <= GPUCOLL_E5M2; ++element) {
     if (types_[element] == type) return static_cast<gpucoll_element>(element);
   }
   return services_.element(type);
 }
 
-std::optional<Reduction> Catalogue::find(void* op) const {
+std::optional<Reduction> OpRegistry::find(void* op) const {
   void* function = sum_ != nullptr ? services_.user_function(op) : nullptr;
   if (function == nullptr) return std::nullopt;
   const std::lock_guard lock(mutex_);
@@ -28,7 +28,7 @@ std::optional<Reduction> Catalogue::find(void* op) const {
   return found->second.reduction;
 }
 
-Reduction Catalogue::reduction(void* op, void* type) const {
+Reduction OpRegistry::reduction(void* op, void* type) const {
   const auto given = static_cast<uint8_t>(element(type));
   std::optional own = find(op);
   if (!own) {

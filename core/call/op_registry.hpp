@@ -12,14 +12,14 @@
 
 namespace gpucoll {
 
-class Catalogue {
+class OpRegistry {
  public:
   struct Handles {
     void* type;
     void* op;
   };
 
-  explicit Catalogue(const gpucoll_type_services& services) : services_(services) {}
+  explicit OpRegistry(const gpucoll_type_services& services) : services_(services) {}
 
   void add_type(void* type, gpucoll_element element);
   /// An operation with no element serves them all.

@@ -25,7 +25,7 @@ std::string adopt(char* string) {
 
 }  // namespace
 
-const Preferences::Edition& Preferences::read() {
+const CommConfig::Snapshot& CommConfig::read() {
   if (const unsigned epoch = services_.info_epoch(); epoch != epoch_) {
     const std::lock_guard lock(mutex_);
     current_ = &read_keys();
@@ -34,34 +34,34 @@ const Preferences::Edition& Preferences::read() {
   return *current_;
 }
 
-const Preferences::Edition& Preferences::read_keys() {
+const CommConfig::Snapshot& CommConfig::read_keys() {
   const gpucoll_settings& defaults = defaults_.settings;
   gpucoll_settings settings = defaults;
   char* complaint = nullptr;
   if (!services_.read_info(comm_, &settings, &complaint)) return defaults_;
 
   const bool names_devices = settings.net_devices != defaults.net_devices;
-  Own& own = editions_.emplace_back();
+  Own& own = snapshots_.emplace_back();
   own.settings = settings;
   if (names_devices) {
     own.net_devices = adopt(settings.net_devices);
     own.settings.net_devices = own.net_devices.data();
   }
-  Edition& edition = own.edition;
-  edition.complaint = adopt(complaint);
-  edition.has_own_outlet = names_devices || settings.traffic_class != defaults.traffic_class;
+  Snapshot& config = own.config;
+  config.complaint = adopt(complaint);
+  config.has_own_outlet = names_devices || settings.traffic_class != defaults.traffic_class;
   if (const std::vector values = common_values(settings);
-      edition.has_own_outlet || values != common_values(defaults)) {
-    edition.fingerprint = mix(edition.has_own_outlet ? 1 : 0, std::as_bytes(std::span(values)));
+      config.has_own_outlet || values != common_values(defaults)) {
+    config.fingerprint = mix(config.has_own_outlet ? 1 : 0, std::as_bytes(std::span(values)));
   }
 
-  const Own& first_alike = *std::ranges::find_if(editions_, [&](const Own& other) {
-    return other.edition.fingerprint == edition.fingerprint &&
-           other.edition.complaint == edition.complaint && other.net_devices == own.net_devices &&
+  const Own& first_alike = *std::ranges::find_if(snapshots_, [&](const Own& other) {
+    return other.config.fingerprint == config.fingerprint &&
+           other.config.complaint == config.complaint && other.net_devices == own.net_devices &&
            other.settings.traffic_class == settings.traffic_class;
   });
-  if (&first_alike != &own) editions_.pop_back();
-  return first_alike.edition;
+  if (&first_alike != &own) snapshots_.pop_back();
+  return first_alike.config;
 }
 
 }  // namespace gpucoll

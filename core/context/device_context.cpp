@@ -4,9 +4,9 @@
 
 namespace gpucoll {
 
-Endpoint::Endpoint(std::unique_ptr<Device> device, const Site& site, const Topology& topology,
-                   ShmControl& control, Exports& exports, const gpucoll_settings& settings,
-                   const gpucoll_job& job)
+DeviceContext::DeviceContext(std::unique_ptr<Device> device, const Site& site,
+                             const Topology& topology, ShmControl& control, Exports& exports,
+                             const gpucoll_settings& settings, const gpucoll_job& job)
     : device_(std::move(device)),
       topology_(topology),
       control_(control),
@@ -17,16 +17,16 @@ Endpoint::Endpoint(std::unique_ptr<Device> device, const Site& site, const Topol
       peer_info_(control.own().peer_infos[peer_info_index_]),
       exports_(exports),
       imports_(*device_),
-      wiring_(make_wiring(peer_info_, job.ranks_on_node)),
+      link_cache_(make_link_cache(peer_info_, job.ranks_on_node)),
       pool_(*device_),
       policy_(settings) {}
 
-void Endpoint::load_kernels() {
+void DeviceContext::load_kernels() {
   device_->load_kernels();
   peer_info_.access = peer_access_.emplace(*device_, rank_on_node_, ranks_on_node_).target();
 }
 
-bool Endpoint::clear_for_standby() {
+bool DeviceContext::clear_for_standby() {
   // The stream waits for gpucoll's own last kernel too, which takes a moment to be seen gone.
   constexpr std::chrono::microseconds kLongestWait(10);
   const PersistentKernelPolicy::Clock::time_point begun = PersistentKernelPolicy::Clock::now();
@@ -41,7 +41,7 @@ bool Endpoint::clear_for_standby() {
   return true;
 }
 
-bool Endpoint::run(Program& program, Stream stream, bool may_stand_by) {
+bool DeviceContext::run(Program& program, Stream stream, bool may_stand_by) {
   if (policy_.pays_off(PersistentKernelPolicy::Clock::now()) && may_stand_by &&
       stream == Stream::free) {
     const bool there = device_->hand_over(program, policy_.stay().count());
@@ -53,40 +53,40 @@ bool Endpoint::run(Program& program, Stream stream, bool may_stand_by) {
   return false;
 }
 
-void Endpoint::dismiss() {
+void DeviceContext::dismiss() {
   policy_.note_dismissal();
   device_->dismiss();
 }
 
-void Endpoint::require_access_to(const PeerInfo& peer) {
+void DeviceContext::require_access_to(const PeerInfo& peer) {
   inject_fault(settings_, GPUCOLL_FAULT_MAP);
   peer_access_.value().require(peer.access);
 }
 
-const Storage& Endpoint::import(const ShmSegment& owner, const BufferExport& offer,
-                                std::span<const Block> blocks) {
+const Storage& DeviceContext::import(const ShmSegment& owner, const BufferExport& offer,
+                                     std::span<const Block> blocks) {
   return imports_.open(owner, offer, blocks);
 }
 
-Proxy& Endpoint::proxy(Network& network) {
+Proxy& DeviceContext::proxy(Network& network) {
   if (!proxy_) proxy_ = make_proxy(network, outlet_of(settings_, false), Proxy::kMpiCalls);
   return *proxy_;
 }
 
-std::unique_ptr<Proxy> Endpoint::make_proxy(Network& network, const Outlet& outlet,
-                                            uint64_t occasion) {
+std::unique_ptr<Proxy> DeviceContext::make_proxy(Network& network, const Outlet& outlet,
+                                                 uint64_t occasion) {
   inject_fault(settings_, GPUCOLL_FAULT_MAP_AND_PIN);
   uses_network_ = true;
   return std::make_unique<Proxy>(network, outlet, occasion, *device_, topology_, peer_info_.site,
                                  settings_, ranks_on_node_);
 }
 
-const Run* Endpoint::runs_of(const Piece& piece) const {
+const Run* DeviceContext::runs_of(const Piece& piece) const {
   if (!piece.datatype || piece.datatype->runs().size() == 1) return nullptr;
   return piece.datatype->runs_on(*device_, peer_info_.key);
 }
 
-Wiring Endpoint::make_wiring(PeerInfo& peer_info, int ranks_on_node) {
+LinkCache DeviceContext::make_link_cache(PeerInfo& peer_info, int ranks_on_node) {
   const auto clear_addresses = [this] {
     exports_.sweep();
     imports_.sweep();
@@ -95,7 +95,7 @@ Wiring Endpoint::make_wiring(PeerInfo& peer_info, int ranks_on_node) {
   return {*device_, clear_addresses, require_access, peer_info, settings_, ranks_on_node};
 }
 
-bool Endpoint::serves(const Allocation& home) {
+bool DeviceContext::serves(const Allocation& home) {
   // An allocation of cudaMalloc's cannot outlive its context.
   if (home.shareable && home.id == last_served_) return true;
   if (!device_->alive()) return false;
@@ -103,20 +103,20 @@ bool Endpoint::serves(const Allocation& home) {
   return true;
 }
 
-void Endpoint::retire() const { peer_info_.gone.store(true, std::memory_order_relaxed); }
+void DeviceContext::retire() const { peer_info_.gone.store(true, std::memory_order_relaxed); }
 
-void Endpoint::reclaim() {
+void DeviceContext::reclaim() {
   if (!device_->has_unreclaimed()) return;
   if (stands_by()) dismiss();
   device_->reclaim();
 }
 
-void Endpoint::tidy() {
-  constexpr int kIdleTidies = 4;
+void DeviceContext::collect_garbage() {
+  constexpr int kIdleCollections = 4;
   imports_.sweep();
   if (!device_->alive()) return retire();
   if (broken()) return;
-  pool_.trim(kIdleTidies);
+  pool_.trim(kIdleCollections);
   device_->finish_frees();
   exports_.keep_within_bound(*device_, sharers_);
 
@@ -126,7 +126,7 @@ void Endpoint::tidy() {
       sharers_ += peer.device.uuid == peer_info_.device.uuid ? 1 : 0;
     } else if (queue_.empty()) {
       // A queued call might still have had to read what the peer sent.
-      wiring_.disconnect(peer);
+      link_cache_.disconnect(peer);
       if (peer_access_) peer_access_->forget(peer.access);
     }
   });

@@ -19,11 +19,11 @@ inline Outlet outlet_of(const gpucoll_settings& settings, bool for_streams) {
           for_streams};
 }
 
-class Endpoint {
+class DeviceContext {
  public:
-  Endpoint(std::unique_ptr<Device> device, const Site& site, const Topology& topology,
-           ShmControl& control, Exports& exports, const gpucoll_settings& settings,
-           const gpucoll_job& job);
+  DeviceContext(std::unique_ptr<Device> device, const Site& site, const Topology& topology,
+                ShmControl& control, Exports& exports, const gpucoll_settings& settings,
+                const gpucoll_job& job);
 
   [[nodiscard]] Device& device() const { return *device_; }
   /// Staging needs only the device and the pool. All else needs the kernels.
@@ -49,7 +49,7 @@ class Endpoint {
 
   [[nodiscard]] const PeerInfo& peer_info() const { return peer_info_; }
   /// For MPI calls.
-  Wiring& wiring() { return wiring_; }
+  LinkCache& link_cache() { return link_cache_; }
   /// Throws unless kernels can use the device memory of a card. It must come before `import`.
   void require_access_to(const PeerInfo& peer);
   const Storage& import(const ShmSegment& owner, const BufferExport& offer,
@@ -64,7 +64,7 @@ class Endpoint {
   const Run* runs_of(const Piece& piece) const;
 
   /// For the links of another card on this device.
-  Wiring make_wiring(PeerInfo& peer_info, int ranks_on_node);
+  LinkCache make_link_cache(PeerInfo& peer_info, int ranks_on_node);
 
   /// Whether its context is still the one that an allocation names.
   bool serves(const Allocation& home);
@@ -73,7 +73,7 @@ class Endpoint {
   void mark_broken() const { peer_info_.broken = true; }
   [[nodiscard]] bool broken() const { return peer_info_.broken.load(std::memory_order_relaxed); }
   /// Gives up what is no longer needed.
-  void tidy();
+  void collect_garbage();
   /// See `Device::reclaim`.
   void reclaim();
 
@@ -93,7 +93,7 @@ class Endpoint {
   Exports& exports_;
   Imports imports_;
   std::optional<PeerAccess> peer_access_;
-  Wiring wiring_;
+  LinkCache link_cache_;
   std::unique_ptr<Proxy> proxy_;
   bool uses_network_ = false;
   Pool pool_;

@@ -1,5 +1,5 @@
 // A card's links to the other cards of its node, and its multicast windows. All are made on first
-// use. Kernels that share a wiring must run one after another, in one order on all ranks.
+// use. Kernels that share a link cache must run one after another, in one order on all ranks.
 #pragma once
 
 #include "core/context/node_map.hpp"
@@ -9,25 +9,25 @@ namespace gpucoll {
 /// Throws if coll_gpucoll_fault is `least` or worse.
 void inject_fault(const gpucoll_settings& settings, gpucoll_fault least);
 
-/// A member's part in a multicast group of `bytes`. `members` goes by the roster's ranks.
+/// A member's part in a multicast group of `bytes`. `members` goes by the node map's ranks.
 std::unique_ptr<MulticastGroup> join_multicast(Device& device, const gpucoll_settings& settings,
-                                               const Roster& roster, Memberships& own,
+                                               const NodeMap& node_map, Memberships& own,
                                                std::span<const Memberships* const> members,
                                                uint64_t bytes);
 
-class Wiring {
+class LinkCache {
  public:
   using RequireAccess = std::function<void(const PeerInfo& peer)>;
 
   /// For `clear_addresses` see `P2pTransport`. `require_access` comes before a link in device
   /// memory.
-  Wiring(Device& device, std::function<void()> clear_addresses, RequireAccess require_access,
-         PeerInfo& peer_info, const gpucoll_settings& settings, int ranks_on_node);
+  LinkCache(Device& device, std::function<void()> clear_addresses, RequireAccess require_access,
+            PeerInfo& peer_info, const gpucoll_settings& settings, int ranks_on_node);
 
-  /// See `Fabric::link`.
+  /// See `NodeLinks::link`.
   std::optional<Link> link(TransportKind kind, const PeerInfo& peer, Protocol protocol);
-  /// The group of a roster's cards, of which this is one.
-  MulticastGroup& multicast(const Roster& roster);
+  /// The group of a node map's cards, of which this is one.
+  MulticastGroup& multicast(const NodeMap& node_map);
   void disconnect(const PeerInfo& peer);
 
  private:
@@ -35,7 +35,7 @@ class Wiring {
   RequireAccess require_access_;
   PeerInfo& peer_info_;
   const gpucoll_settings& settings_;
-  std::array<Fabric, kTransportKinds> fabrics_;
+  std::array<NodeLinks, kTransportKinds> node_links_;
   std::unordered_map<uint64_t, std::unique_ptr<MulticastGroup>> groups_;
 };
 

@@ -15,7 +15,7 @@ namespace {
 constexpr int kLinkChannels = 32;
 
 Hardware with_room(const Links& links) {
-  return {links, Fabric::kBulkBytes, MulticastObject::kNvlsBufferBytes, Proxy::kArenaBytes,
+  return {links, NodeLinks::kBulkBytes, MulticastObject::kNvlsBufferBytes, Proxy::kArenaBytes,
           Proxy::kFlaggedLinks};
 }
 
@@ -29,8 +29,8 @@ Hardware over(TransportKind transport, Hardware hardware) {
 
 }  // namespace
 
-Roster::Roster(std::vector<const PeerInfo*> peer_infos, std::span<const int> locals, int sharers,
-               int ranks_on_node, const gpucoll_settings& settings)
+NodeMap::NodeMap(std::vector<const PeerInfo*> peer_infos, std::span<const int> locals, int sharers,
+                 int ranks_on_node, const gpucoll_settings& settings)
     : peer_infos_(std::move(peer_infos)),
       locals_(locals),
       sharers_(sharers),
@@ -73,7 +73,7 @@ Roster::Roster(std::vector<const PeerInfo*> peer_infos, std::span<const int> loc
   hardware_ = with_room(links);
   hardware_.gpu_channels = multiprocessors;
   hardware_.memory_rate = memory_rate;
-  hardware_.flagged_channels = Fabric::flagged_channels(ranks_on_node);
+  hardware_.flagged_channels = NodeLinks::flagged_channels(ranks_on_node);
   hardware_.sharers = most_sharers;
   hardware_.time_sliced = most_sharers > 1 && !concurrent;
   hardware_.whole_lines = (whole_lines && links.full_mesh) || on_one_gpu();
@@ -83,7 +83,7 @@ Roster::Roster(std::vector<const PeerInfo*> peer_infos, std::span<const int> loc
   if (leaders_.size() > 1) find_rates();
 }
 
-void Roster::find_ring() {
+void NodeMap::find_ring() {
   std::vector<const Site*> sites;
   for (const PeerInfo* peer_info : peer_infos_) {
     if (peer_info == nullptr) return;  // only an exchange has idle ranks, and it needs no ring
@@ -92,7 +92,7 @@ void Roster::find_ring() {
   for (const int rank : order_ring(sites)) ring_.push_back(locals_[rank]);
 }
 
-int Roster::rate(int rank, int other) const {
+int NodeMap::rate(int rank, int other) const {
   if (peer_infos_[rank] == nullptr || peer_infos_[other] == nullptr || share_gpu(rank, other))
     return Links::kNoLink;
   return (near(rank, other) ? rate_between(peer_infos_[rank]->site, peer_infos_[other]->site)
@@ -100,7 +100,7 @@ int Roster::rate(int rank, int other) const {
          hardware_.sharers;
 }
 
-void Roster::find_rates() {
+void NodeMap::find_rates() {
   Links& links = hardware_.links;
   const auto size = static_cast<int>(peer_infos_.size());
   const auto at = [&](int place) {
@@ -121,7 +121,7 @@ void Roster::find_rates() {
   }
 }
 
-const char* Roster::find_multicast_obstacle(int setting) const {
+const char* NodeMap::find_multicast_obstacle(int setting) const {
   if (setting == GPUCOLL_NVLS_OFF) return "coll_gpucoll_nvls is off";
   if (std::ranges::count(peer_infos_, nullptr) > 0) return "a rank has no buffer";
   if (hardware_.time_sliced) return "ranks share a GPU without MPS";
@@ -135,30 +135,30 @@ const char* Roster::find_multicast_obstacle(int setting) const {
 }
 
 /// The partitions of one GPU have one site, and are not one GPU.
-Distance Roster::distance(int rank, int other) const {
+Distance NodeMap::distance(int rank, int other) const {
   if (share_gpu(rank, other)) return Distance::none;
   return std::max(Distance::nvlink,
                   gpucoll::distance(peer_infos_[rank]->site, peer_infos_[other]->site));
 }
 
-bool Roster::near(int rank, int other) const {
+bool NodeMap::near(int rank, int other) const {
   return all_near() || distance(rank, other) <= p2p_level_;
 }
 
-Hardware Roster::hardware(TransportKind transport) const { return over(transport, hardware_); }
+Hardware NodeMap::hardware(TransportKind transport) const { return over(transport, hardware_); }
 
-Hardware Roster::across_nodes(const Links& links, TransportKind transport) {
+Hardware NodeMap::across_nodes(const Links& links, TransportKind transport) {
   Hardware hardware = with_room(links);
   hardware.gpu_channels = hardware.links.channels = std::min(links.channels, Proxy::kMaxChannels);
   return over(transport, hardware);
 }
 
-bool Roster::share_gpu(int rank, int other) const {
+bool NodeMap::share_gpu(int rank, int other) const {
   return peer_infos_[rank] != nullptr && peer_infos_[other] != nullptr &&
          peer_infos_[rank]->device.uuid == peer_infos_[other]->device.uuid;
 }
 
-std::string Roster::describe() const {
+std::string NodeMap::describe() const {
   std::ostringstream out;
   for (const int leader : leaders_) {
     out << "GPU " << std::hex << std::setfill('0');
@@ -174,7 +174,7 @@ std::string Roster::describe() const {
   return out.str() + describe_links();
 }
 
-std::string Roster::describe_links() const {
+std::string NodeMap::describe_links() const {
   std::ostringstream out;
   out << (hardware_.time_sliced ? "kernels take turns" : "kernels run together") << ", "
       << (hardware_.links.full_mesh ? "full mesh" : "no full mesh") << ", up to "

@@ -1,4 +1,4 @@
-// A roster: which GPU each of a team's ranks on this node brings to a call, and what follows from
+// A node map: which GPU each of a team's ranks on this node brings to a call, and what follows from
 // that. Here a rank is an index among those.
 #pragma once
 
@@ -7,15 +7,15 @@
 
 namespace gpucoll {
 
-class Roster {
+class NodeMap {
  public:
   /// A rank with no card is idle. `sharers` is the most endpoints that any rank knows on its GPU.
-  Roster(std::vector<const PeerInfo*> peer_infos, std::span<const int> locals, int sharers,
-         int ranks_on_node, const gpucoll_settings& settings);
+  NodeMap(std::vector<const PeerInfo*> peer_infos, std::span<const int> locals, int sharers,
+          int ranks_on_node, const gpucoll_settings& settings);
 
   [[nodiscard]] const PeerInfo* peer_info(int rank) const { return peer_infos_[rank]; }
   [[nodiscard]] std::span<const PeerInfo* const> peer_infos() const { return peer_infos_; }
-  /// The same for rosters with the same cards, in any order.
+  /// The same for node maps with the same cards, in any order.
   [[nodiscard]] uint64_t key() const { return key_; }
   [[nodiscard]] int sharers() const { return sharers_; }
   [[nodiscard]] Hardware hardware(TransportKind transport) const;

@@ -89,7 +89,7 @@ Process::Process(const gpucoll_services& services, const gpucoll_settings& setti
       job(job),
       backend(make_backend(settings, job)),
       rules(given(settings.tuning_file) ? load_rules(settings.tuning_file) : Rules{}),
-      catalogue(services.type),
+      op_registry(services.type),
       control(backend ? ShmControl(node_name(settings, job)) : ShmControl()),
       network(backend ? make_network(settings, job, control.address().nonce, network_failure)
                       : nullptr),
@@ -129,7 +129,7 @@ Site Process::site_of(const DeviceInfo& device) {
 void Process::say_once(const std::string& subject, const std::string& message) {
   if (!said_.insert(subject).second) return;
   say(message);
-  if (overrides) overrides->messages += message + '\n';
+  if (tool_state) tool_state->messages += message + '\n';
 }
 
 void Process::warn_of_shortage(const std::string& cause) {
@@ -155,8 +155,8 @@ MulticastGroup::State Process::set_up(MulticastGroup& group) {
 }
 
 int Process::network_numa() const {
-  for (const auto& [context, endpoint] : endpoints_) {
-    if (endpoint->uses_network()) return endpoint->site().numa;
+  for (const auto& [context, device_context] : device_contexts_) {
+    if (device_context->uses_network()) return device_context->site().numa;
   }
   return -1;
 }
@@ -166,24 +166,24 @@ int Process::report(const std::exception& error) const {
   return error_code(services, error);
 }
 
-std::shared_ptr<Endpoint> Process::endpoint(const Allocation& home) {
+std::shared_ptr<DeviceContext> Process::device_context(const Allocation& home) {
   const uintptr_t context = home.context;
-  if (const auto found = endpoints_.find(context); found != endpoints_.end()) {
+  if (const auto found = device_contexts_.find(context); found != device_contexts_.end()) {
     if (found->second->serves(home)) return found->second;
     found->second->retire();
-    endpoints_.erase(found);
+    device_contexts_.erase(found);
   }
   control.own().sees_devices = true;
   std::unique_ptr<Device> device = backend->open(context);
   const Site site = site_of(device->info());
-  auto made = std::make_shared<Endpoint>(std::move(device), site, topology(), control, exports(),
-                                         settings, job);
-  return endpoints_[context] = std::move(made);
+  auto made = std::make_shared<DeviceContext>(std::move(device), site, topology(), control,
+                                              exports(), settings, job);
+  return device_contexts_[context] = std::move(made);
 }
 
-std::shared_ptr<Endpoint> Process::try_endpoint(const Allocation& home) {
+std::shared_ptr<DeviceContext> Process::try_device_context(const Allocation& home) {
   try {
-    return endpoint(home);
+    return device_context(home);
   } catch (const Error& error) {
     if (error.kind() != Error::Kind::device) throw;
     warn_of_missing_kernels(error);
@@ -197,55 +197,57 @@ void Process::warn_of_missing_kernels(const Error& cause) {
                            "much slower."));
 }
 
-void Process::load_kernels(Endpoint& endpoint) const {
-  if (endpoint.has_kernels()) return;
+void Process::load_kernels(DeviceContext& device_context) const {
+  if (device_context.has_kernels()) return;
   const LoadingWatch watch(control.own(), job.rank, settings.warn_after);
-  endpoint.load_kernels();
+  device_context.load_kernels();
   try {
     // UCX's set-up for CUDA waits for running kernels too, so it shares this one wait.
-    if (network) endpoint.proxy(*network);
+    if (network) device_context.proxy(*network);
   } catch (const Error&) {
     // The first call across nodes tries again, and reports it.
   }
 }
 
-bool Process::try_to_load_kernels(Endpoint& endpoint) {
-  if (endpoint.lacks_code) return false;
+bool Process::try_to_load_kernels(DeviceContext& device_context) {
+  if (device_context.lacks_code) return false;
   try {
-    load_kernels(endpoint);
+    load_kernels(device_context);
   } catch (const Error& error) {
-    endpoint.lacks_code = error.kind() == Error::Kind::usage;
+    device_context.lacks_code = error.kind() == Error::Kind::usage;
     warn_of_missing_kernels(error);
   }
-  return endpoint.has_kernels();
+  return device_context.has_kernels();
 }
 
-void Process::poison(const std::shared_ptr<Endpoint>& endpoint) {
-  if (endpoint->broken()) return;
-  endpoint->mark_broken();
-  std::erase_if(endpoints_, [&](const auto& entry) { return entry.second == endpoint; });
-  poisoned_.push_back(endpoint);
+void Process::poison(const std::shared_ptr<DeviceContext>& device_context) {
+  if (device_context->broken()) return;
+  device_context->mark_broken();
+  std::erase_if(device_contexts_,
+                [&](const auto& entry) { return entry.second == device_context; });
+  poisoned_.push_back(device_context);
 }
 
-bool Process::tidy() {
+bool Process::collect_garbage() {
   periodic_checks.look();
   if (exports_) exports_->sweep();
-  for (const std::shared_ptr<Endpoint>& endpoint : poisoned_) endpoint->tidy();
+  for (const std::shared_ptr<DeviceContext>& device_context : poisoned_)
+    device_context->collect_garbage();
   bool has_work = !poisoned_.empty();
-  for (const auto& [context, endpoint] : endpoints_) {
-    endpoint->tidy();
-    has_work = has_work || endpoint->device().has_unreclaimed();
+  for (const auto& [context, device_context] : device_contexts_) {
+    device_context->collect_garbage();
+    has_work = has_work || device_context->device().has_unreclaimed();
   }
   return has_work;
 }
 
 void Process::reclaim() {
-  for (const auto& [context, endpoint] : endpoints_) endpoint->reclaim();
-  std::erase_if(poisoned_, [&](const std::shared_ptr<Endpoint>& endpoint) {
-    endpoint->reclaim();
-    if (endpoint.use_count() > 1 || !endpoint->device().is_idle()) return false;
-    endpoint->retire();
-    exports_->forget(endpoint->device());
+  for (const auto& [context, device_context] : device_contexts_) device_context->reclaim();
+  std::erase_if(poisoned_, [&](const std::shared_ptr<DeviceContext>& device_context) {
+    device_context->reclaim();
+    if (device_context.use_count() > 1 || !device_context->device().is_idle()) return false;
+    device_context->retire();
+    exports_->forget(device_context->device());
     return true;
   });
 }

@@ -15,12 +15,12 @@ namespace gpucoll {
 /// The MPI error code for an exception.
 int error_code(const gpucoll_services& services, const std::exception& error);
 
-/// What a tool in this process has set, and what it is shown. See `Console`.
-struct Overrides {
-  std::optional<Wish> wish;  ///< in place of the parameters' and the tuning file's
-  Situation last_situation;
+/// What a tool in this process has set, and what it is shown. See `ToolHooks`.
+struct ToolState {
+  std::optional<Override> forced;  ///< in place of the parameters' and the tuning file's
+  SelectionKey last_key;
   Route last_route;
-  const char* multicast_obstacle;  ///< see `Roster`
+  const char* multicast_obstacle;  ///< see `NodeMap`
   std::string messages;
 };
 
@@ -30,7 +30,7 @@ class Process {
           const gpucoll_job& job);
 
   [[nodiscard]] Call describe(const Shape& shape, const gpucoll_args& args) const {
-    return {services, catalogue, backend.get(), shape, args};
+    return {services, op_registry, backend.get(), shape, args};
   }
   /// Whether a call's rank agrees on it with the others. If not, it goes to the stock component
   /// at once. A rank with nothing to move cannot tell what the others hold, so it takes part if
@@ -44,7 +44,7 @@ class Process {
   const gpucoll_job job;
   const std::unique_ptr<Backend> backend;  ///< null on a machine without a GPU driver
   const Rules rules;
-  Catalogue catalogue;
+  OpRegistry op_registry;
   Statistics statistics;
   PeriodicChecks periodic_checks;  ///< they look with the mutex
 
@@ -53,19 +53,19 @@ class Process {
   std::mutex mutex;
 
   /// Made on first use, and again after the application has reset the device.
-  std::shared_ptr<Endpoint> endpoint(const Allocation& home);
+  std::shared_ptr<DeviceContext> device_context(const Allocation& home);
   /// The same, with a warning and null in place of an exception.
-  std::shared_ptr<Endpoint> try_endpoint(const Allocation& home);
+  std::shared_ptr<DeviceContext> try_device_context(const Allocation& home);
   /// Loads an endpoint's kernels unless they are loaded, and reports it if that stalls.
-  void load_kernels(Endpoint& endpoint) const;
+  void load_kernels(DeviceContext& device_context) const;
   /// The same, with a warning and no in place of an exception.
-  bool try_to_load_kernels(Endpoint& endpoint);
+  bool try_to_load_kernels(DeviceContext& device_context);
   /// Has later calls make a new one, with new links.
-  void poison(const std::shared_ptr<Endpoint>& endpoint);
+  void poison(const std::shared_ptr<DeviceContext>& device_context);
   const Topology& topology();
   Exports& exports() { return *exports_; }
   /// Gives up what is no longer needed. Returns whether `reclaim` has work.
-  bool tidy();
+  bool collect_garbage();
   /// Releases what could not be released without waiting, if the GPU is idle now. It needs a thread
   /// of the application's: see `Device::reclaim`.
   void reclaim();
@@ -92,7 +92,7 @@ class Process {
   const std::unique_ptr<Network> network;
   std::optional<VoteInbox> vote_inbox;  ///< if there is a network
   AddressBook addresses;
-  std::optional<Overrides> overrides;
+  std::optional<ToolState> tool_state;
   Plan plan;                                ///< reused, so that planning does not allocate
   Status warned_of = Status::no_zero_copy;  ///< the worst fallback that needs no further warning
 
@@ -103,9 +103,9 @@ class Process {
   std::unordered_set<std::string> said_;
   std::optional<Topology> topology_;
   std::unique_ptr<Exports> exports_;
-  std::map<uintptr_t, std::shared_ptr<Endpoint>> endpoints_;
+  std::map<uintptr_t, std::shared_ptr<DeviceContext>> device_contexts_;
   /// Kept until no call uses them, and they can be freed without waiting.
-  std::vector<std::shared_ptr<Endpoint>> poisoned_;
+  std::vector<std::shared_ptr<DeviceContext>> poisoned_;
 };
 
 }  // namespace gpucoll

@@ -17,24 +17,25 @@ constexpr Clock::duration kShortestNap = 25us;
 constexpr Clock::duration kLongestNap = 1ms;
 /// How long after the last alert it goes on looking in.
 constexpr Clock::duration kPollAfterAlert = 20ms;
-constexpr Clock::duration kTidyInterval = 100ms;
+constexpr Clock::duration kCollectionInterval = 100ms;
 
 }  // namespace
 
-Helper::Helper(Duties duties) : duties_(std::move(duties)), bell_(eventfd(0, EFD_CLOEXEC)) {
+ProgressThread::ProgressThread(Duties duties)
+    : duties_(std::move(duties)), bell_(eventfd(0, EFD_CLOEXEC)) {
   if (bell_.get() < 0) throw failure_of("eventfd");
   thread_ = start_thread("gpucoll", [this] { run(); });
 }
 
-Helper::~Helper() {
+ProgressThread::~ProgressThread() {
   stopping_ = true;
   ring();
   thread_.join();
 }
 
-void Helper::ring() const { eventfd_write(bell_.get(), 1); }
+void ProgressThread::ring() const { eventfd_write(bell_.get(), 1); }
 
-bool Helper::sleep(std::chrono::nanoseconds longest, int other) const {
+bool ProgressThread::sleep(std::chrono::nanoseconds longest, int other) const {
   std::array<pollfd, 2> watched = {{{bell_.get(), POLLIN, 0}, {other, POLLIN, 0}}};
   const timespec timeout{0, std::max(longest, 0ns).count()};
   ppoll(watched.data(), watched.size(), &timeout, nullptr);
@@ -43,15 +44,15 @@ bool Helper::sleep(std::chrono::nanoseconds longest, int other) const {
   return watched[1].revents != 0;
 }
 
-void Helper::alert() {
+void ProgressThread::alert() {
   // Both flags are sequentially consistent, so either this sees the sleeper or it sees the alert.
   alerted_ = true;
   if (deep_asleep_) ring();
 }
 
-void Helper::run() {
+void ProgressThread::run() {
   Clock::time_point last_busy;
-  Clock::time_point next_tidy = Clock::now() + kTidyInterval;
+  Clock::time_point next_collection = Clock::now() + kCollectionInterval;
   Clock::duration nap = kLongestNap;
   while (!stopping_) {
     const bool alerted = alerted_.exchange(false);
@@ -59,9 +60,9 @@ void Helper::run() {
     const Clock::time_point now = Clock::now();
     if (alerted || finding != Finding::idle) last_busy = now;
     nap = finding >= Finding::progressed ? kShortestNap : std::min(2 * nap, kLongestNap);
-    if (now >= next_tidy) {
-      duties_.tidy();
-      next_tidy = now + kTidyInterval;
+    if (now >= next_collection) {
+      duties_.collect_garbage();
+      next_collection = now + kCollectionInterval;
     }
 
     if (finding == Finding::busy) continue;
@@ -72,7 +73,7 @@ void Helper::run() {
       continue;
     }
     deep_asleep_ = true;
-    if (!alerted_ && sleep(next_tidy - now, *network)) last_busy = Clock::now();
+    if (!alerted_ && sleep(next_collection - now, *network)) last_busy = Clock::now();
     deep_asleep_ = false;
     nap = kShortestNap;
   }

@@ -16,7 +16,7 @@
 
 namespace gpucoll {
 
-class Helper {
+class ProgressThread {
  public:
   enum class Finding {
     idle,
@@ -28,15 +28,15 @@ class Helper {
 
   struct Duties {
     std::function<Finding()> advance;
-    std::function<void()> tidy;
+    std::function<void()> collect_garbage;
     /// Before deep sleep: a descriptor that is to end it, or -1. Empty if it is too late for that.
     std::function<std::optional<int>()> arm;
   };
 
-  explicit Helper(Duties duties);
-  ~Helper();
-  Helper(const Helper&) = delete;
-  Helper& operator=(const Helper&) = delete;
+  explicit ProgressThread(Duties duties);
+  ~ProgressThread();
+  ProgressThread(const ProgressThread&) = delete;
+  ProgressThread& operator=(const ProgressThread&) = delete;
 
   /// Tells it that a call is pending which the application may leave alone.
   void alert();

@@ -29,7 +29,7 @@ std::string first_difference(const gpucoll_settings& a, const gpucoll_settings& 
 }  // namespace
 
 Team::Team(Process& process, const gpucoll_comm& comm)
-    : preferences(process.services.comm, comm.handle, process.settings), process_(process) {
+    : config(process.services.comm, comm.handle, process.settings), process_(process) {
   shape_.comm = comm;
   key_ = mix(comm.id[0], comm.id[1]);
   if (comm.remote_size == 0 && process.control.has_shm()) {
@@ -87,11 +87,12 @@ uint64_t Team::next_set_up() {
   return call_id(kSetUpSequence, sequence.issued).tag();
 }
 
-Proxy& Team::proxy(const std::shared_ptr<Endpoint>& endpoint, const Preferences::Edition& edition) {
-  if (!edition.has_own_outlet) return endpoint->proxy(*process_.network);
-  if (!outlet_) outlet_ = outlet_of(edition.settings, false);
-  std::unique_ptr<Proxy>& proxy = proxies_[endpoint];
-  if (!proxy) proxy = endpoint->make_proxy(*process_.network, *outlet_, incarnation_);
+Proxy& Team::proxy(const std::shared_ptr<DeviceContext>& device_context,
+                   const CommConfig::Snapshot& config) {
+  if (!config.has_own_outlet) return device_context->proxy(*process_.network);
+  if (!outlet_) outlet_ = outlet_of(config.settings, false);
+  std::unique_ptr<Proxy>& proxy = proxies_[device_context];
+  if (!proxy) proxy = device_context->make_proxy(*process_.network, *outlet_, incarnation_);
   return *proxy;
 }
 
@@ -196,7 +197,7 @@ const ErrorRecord* Team::find_error_record(uint64_t subject) const {
   return nullptr;
 }
 
-const std::shared_ptr<const Roster>& Team::roster(std::span<CallDescriptor* const> descriptors) {
+const std::shared_ptr<const NodeMap>& Team::node_map(std::span<CallDescriptor* const> descriptors) {
   const auto peer_info = [&](int member) -> const PeerInfo* {
     const CallDescriptor& descriptor = *descriptors[member];
     return descriptor.idle()
@@ -204,23 +205,23 @@ const std::shared_ptr<const Roster>& Team::roster(std::span<CallDescriptor* cons
                : &shm(member).peer_infos[descriptor.peer_info % ShmSegment::kPeerInfos];
   };
   int sharers = 1;
-  bool same = roster_ != nullptr;
+  bool same = node_map_ != nullptr;
   for (int member = 0; member < std::ssize(descriptors); ++member) {
     sharers = std::max<int>(sharers, descriptors[member]->sharers);
-    same = same && roster_->peer_info(member) == peer_info(member);
+    same = same && node_map_->peer_info(member) == peer_info(member);
   }
-  if (same && roster_->sharers() == sharers) return roster_;
+  if (same && node_map_->sharers() == sharers) return node_map_;
 
   std::vector<const PeerInfo*> peer_infos(descriptors.size());
   for (int member = 0; member < std::ssize(descriptors); ++member)
     peer_infos[member] = peer_info(member);
-  roster_ = std::make_shared<Roster>(std::move(peer_infos), locals_, sharers,
-                                     process_.job.ranks_on_node, process_.settings);
+  node_map_ = std::make_shared<NodeMap>(std::move(peer_infos), locals_, sharers,
+                                        process_.job.ranks_on_node, process_.settings);
   if (process_.settings.verbose > 0 && index() == 0 && !same) {
     const std::string node = text(", node ", cluster_->node_of(rank()), " of ", cluster_->nodes());
-    say("team of ", size(), spans_nodes() ? node : "", ": ", roster_->describe());
+    say("team of ", size(), spans_nodes() ? node : "", ": ", node_map_->describe());
   }
-  return roster_;
+  return node_map_;
 }
 
 }  // namespace gpucoll

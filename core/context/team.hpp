@@ -107,7 +107,7 @@ class Team {
   [[nodiscard]] const std::string& conflict() const { return conflict_; }
   [[nodiscard]] const Cluster& cluster() const { return *cluster_; }
   [[nodiscard]] bool spans_nodes() const { return !network_ids_.empty(); }
-  /// The ranks of this node. Posts, pages and rosters go by the index in this list.
+  /// The ranks of this node. Posts, pages and node maps go by the index in this list.
   [[nodiscard]] std::span<const int> locals() const { return locals_; }
   [[nodiscard]] int index() const { return cluster_->index_of(rank()); }
   [[nodiscard]] uint64_t network_id(int rank) const { return network_ids_[rank]; }
@@ -123,22 +123,23 @@ class Team {
   /// On any page of this node that it has reached. The subject is a call or the incarnation.
   [[nodiscard]] const ErrorRecord* find_error_record(uint64_t subject) const;
 
-  /// The roster for the ranks behind these posts. It is made anew only when they change.
-  const std::shared_ptr<const Roster>& roster(std::span<CallDescriptor* const> descriptors);
-  [[nodiscard]] bool was_time_sliced() const { return roster_ && roster_->time_sliced(); }
+  /// The node map for the ranks behind these posts. It is made anew only when they change.
+  const std::shared_ptr<const NodeMap>& node_map(std::span<CallDescriptor* const> descriptors);
+  [[nodiscard]] bool was_time_sliced() const { return node_map_ && node_map_->time_sliced(); }
 
   /// Whether its last call had several ranks, all on one GPU.
   [[nodiscard]] bool shared_one_gpu() const {
-    return roster_ && roster_->on_one_gpu() && size() > 1 && !spans_nodes();
+    return node_map_ && node_map_->on_one_gpu() && size() > 1 && !spans_nodes();
   }
 
   /// For MPI calls across nodes. A team keeps to the first outlet of its own that it uses.
-  Proxy& proxy(const std::shared_ptr<Endpoint>& endpoint, const Preferences::Edition& edition);
+  Proxy& proxy(const std::shared_ptr<DeviceContext>& device_context,
+               const CommConfig::Snapshot& config);
 
   /// Throws once it has been aborted.
   void check_open() const;
   std::atomic<bool> closed = false;
-  Preferences preferences;
+  CommConfig config;
   /// Null until it is prepared for stream calls. Any thread may use these.
   [[nodiscard]] std::shared_ptr<Track> track() const;
   std::shared_ptr<Track> exchange_track(std::shared_ptr<Track> track);
@@ -176,11 +177,11 @@ class Team {
   std::vector<uint64_t> network_ids_;
   std::vector<uint64_t> leader_ids_;
   std::string conflict_;
-  std::shared_ptr<const Roster> roster_;
+  std::shared_ptr<const NodeMap> node_map_;
   std::array<std::atomic<uint64_t>, counter_end> counters_{};
   uint64_t incarnation_ = 0;
   std::optional<Outlet> outlet_;
-  std::map<std::shared_ptr<Endpoint>, std::unique_ptr<Proxy>> proxies_;
+  std::map<std::shared_ptr<DeviceContext>, std::unique_ptr<Proxy>> proxies_;
   mutable std::mutex track_mutex_;
   std::shared_ptr<Track> track_;
 };

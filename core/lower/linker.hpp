@@ -27,9 +27,9 @@ class Linker : public Addresses {
 
 /// Whether what a route's kernel writes to its links may lie outside its GPU. A proxy resets a
 /// link's counters for the next call, so no write to them may still be under way either.
-inline bool leaves_gpu(const Route& route, const Roster& roster, TransportKind transport) {
+inline bool leaves_gpu(const Route& route, const NodeMap& node_map, TransportKind transport) {
   return route.spans_nodes || route.multicasts() || transport == TransportKind::shm ||
-         !roster.all_near() || (route.zero_copy() && !roster.on_one_gpu());
+         !node_map.all_near() || (route.zero_copy() && !node_map.on_one_gpu());
 }
 
 }  // namespace gpucoll

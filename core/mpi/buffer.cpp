@@ -41,14 +41,15 @@ uint64_t Buffer::largest_block_bytes() const {
   return largest;
 }
 
-void Buffer::use_copy(Process& process, Endpoint& endpoint, Pool::Kind kind) {
+void Buffer::use_copy(Process& process, DeviceContext& device_context, Pool::Kind kind) {
   uint64_t bytes = 0;
   for (const Piece& piece : pieces_) {
     bytes += room_for(piece);
-    if (piece.home.on_device()) endpoint.runs_of(piece);  // while a failure can still be agreed on
+    if (piece.home.on_device())
+      device_context.runs_of(piece);  // while a failure can still be agreed on
   }
   if (bytes == 0) return;
-  copy_ = endpoint.pool().take(kind, bytes);
+  copy_ = device_context.pool().take(kind, bytes);
   range_.begin = reinterpret_cast<uintptr_t>(copy_.get());
   range_.end = range_.begin + bytes;
   home_ = kind == Pool::Kind::device ? process.backend->locate(copy_.get()) : Allocation{};
@@ -76,7 +77,7 @@ BufferExport Buffer::describe(std::span<Block> blocks) const {
   return {0, range_.begin - home_.base, 0, static_cast<uint32_t>(pieces_.size())};
 }
 
-bool Buffer::move(Endpoint& endpoint, Stream stream, bool packing,
+bool Buffer::move(DeviceContext& device_context, Stream stream, bool packing,
                   std::span<const uintptr_t> targets) const {
   if (!copy_) return false;
   std::vector<Transfer> transfers;
@@ -95,10 +96,10 @@ bool Buffer::move(Endpoint& endpoint, Stream stream, bool packing,
     }
     // An odd tail goes alone, so that the rest can go in wide units.
     const uint64_t body = user.spread ? piece.bytes() : round_down(piece.bytes(), sizeof(Pack));
-    if (body > 0) transfers.push_back(transfer(0, body, endpoint.runs_of(piece)));
+    if (body > 0) transfers.push_back(transfer(0, body, device_context.runs_of(piece)));
     if (body < piece.bytes()) transfers.push_back(transfer(body, piece.bytes(), nullptr));
   }
-  endpoint.device().copy(transfers, stream);
+  device_context.device().copy(transfers, stream);
   return !transfers.empty();
 }
 

@@ -19,7 +19,7 @@ class Buffer {
   [[nodiscard]] size_t blocks() const { return pieces_.size(); }
 
   /// From now on, kernels work on a copy in pool memory.
-  void use_copy(Process& process, Endpoint& endpoint, Pool::Kind kind);
+  void use_copy(Process& process, DeviceContext& device_context, Pool::Kind kind);
   [[nodiscard]] bool is_copy() const { return copy_ != nullptr; }
   [[nodiscard]] bool touches_host() const;
   /// Whether what kernels write here may lie outside their GPU.
@@ -38,17 +38,22 @@ class Buffer {
 
   /// Between the user's memory and the copy, if there is one. Each returns whether it has put work
   /// on the stream.
-  bool pack(Endpoint& endpoint, Stream stream) const { return move(endpoint, stream, true, {}); }
-  bool unpack(Endpoint& endpoint, Stream stream) const { return move(endpoint, stream, false, {}); }
+  bool pack(DeviceContext& device_context, Stream stream) const {
+    return move(device_context, stream, true, {});
+  }
+  bool unpack(DeviceContext& device_context, Stream stream) const {
+    return move(device_context, stream, false, {});
+  }
   /// Packs each block to an address of its own, and not to the copy.
-  void pack_to(std::span<const uintptr_t> targets, Endpoint& endpoint, Stream stream) const {
-    move(endpoint, stream, true, targets);
+  void pack_to(std::span<const uintptr_t> targets, DeviceContext& device_context,
+               Stream stream) const {
+    move(device_context, stream, true, targets);
   }
 
  private:
   [[nodiscard]] uint64_t block_bytes(const Piece& piece) const;
   [[nodiscard]] uint64_t room_for(const Piece& piece) const;
-  bool move(Endpoint& endpoint, Stream stream, bool packing,
+  bool move(DeviceContext& device_context, Stream stream, bool packing,
             std::span<const uintptr_t> targets) const;
 
   std::vector<Piece> pieces_;

@@ -11,15 +11,15 @@ thread_local bool inside_serve = false;
 
 }  // namespace
 
-Collnet::Collnet(const Process& process, Endpoint& endpoint, const Route& route, uint64_t bytes,
-                 const Reduction& reduction)
+Collnet::Collnet(const Process& process, DeviceContext& device_context, const Route& route,
+                 uint64_t bytes, const Reduction& reduction)
     : channels_(route.channels),
       chunk_bytes_(route.chunk_bytes),
       bytes_(bytes),
       reduction_(reduction) {
   const uint64_t counter_bytes = 2 * channels_ * sizeof(ChannelEnd);
   const uint64_t slot_bytes = 2 * fifo_bytes(channels_, chunk_bytes_);
-  memory_ = endpoint.pool().take(Pool::Kind::pinned, counter_bytes + slot_bytes);
+  memory_ = device_context.pool().take(Pool::Kind::pinned, counter_bytes + slot_bytes);
   link_ = lay_out_link(reinterpret_cast<ChannelEnd*>(memory_.get()), memory_.get() + counter_bytes,
                        channels_, chunk_bytes_);
   rewind_link(link_, channels_);

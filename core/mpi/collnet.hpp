@@ -10,7 +10,7 @@ namespace gpucoll {
 class Collnet {
  public:
   /// For a rail's member, whose plan sends `bytes` there and back.
-  Collnet(const Process& process, Endpoint& endpoint, const Route& route, uint64_t bytes,
+  Collnet(const Process& process, DeviceContext& device_context, const Route& route, uint64_t bytes,
           const Reduction& reduction);
 
   [[nodiscard]] const Link& link() const { return link_; }

@@ -75,7 +75,7 @@ bool Engine::advance_all() {
     if (auto due = sequence.waiting.extract(sequence.decided)) operations_.push_back(due.mapped());
   }
   operations_.resize(kept);
-  std::erase_if(chores_, [](const Chore& chore) { return chore(); });
+  std::erase_if(callbacks_, [](const Callback& callback) { return callback(); });
   return progressed;
 }
 
@@ -83,10 +83,10 @@ void Engine::enlist(Request& request) {
   if (!std::exchange(request.listed, true)) requests_.push_back(&request);
 }
 
-void Engine::add_chore(Chore chore) {
+void Engine::add_callback(Callback callback) {
   const std::lock_guard lock(process_.mutex);
-  ensure_helper().alert();
-  chores_.push_back(std::move(chore));
+  ensure_progress_thread().alert();
+  callbacks_.push_back(std::move(callback));
 }
 
 void Engine::wait_for(const std::function<bool()>& done) { wait_until(done); }
@@ -153,7 +153,7 @@ int Engine::run_blocking(Team& team, Sequence& sequence, const Call& call) {
   Operation operation(process_, team, call);
   {
     const std::lock_guard lock(process_.mutex);
-    if (call.context() != 0) ensure_helper();
+    if (call.context() != 0) ensure_progress_thread();
     operation.enter(call, operations_.empty());
     operations_.push_back(&operation);
   }
@@ -229,7 +229,7 @@ int Engine::begin(const std::shared_ptr<Team>& team, const Call& call, void** ha
   {
     const std::lock_guard entering(process_.mutex);
     // Even an idle rank's peers need its vote.
-    if (takes_part) ensure_helper();
+    if (takes_part) ensure_progress_thread();
     owned->operation().enter(call, operations_.empty());
   }
   Request& request = *owned.release();
@@ -263,8 +263,8 @@ void Engine::set_going(Request& request, std::unique_lock<std::mutex>& lock) {
   if (operation.rests()) {
     operation.sequence().waiting.erase(operation.number());
     enlist(request);
-  } else if (helper_) {
-    helper_->alert();
+  } else if (progress_thread_) {
+    progress_thread_->alert();
   }
   const bool goes_to_stock = operation.state() == Operation::State::stock;
   lock.unlock();
@@ -314,43 +314,46 @@ int Engine::progress() {
   return static_cast<int>(completed.size());
 }
 
-Helper& Engine::ensure_helper() {
-  if (helper_) return *helper_;
-  return helper_.emplace(
-      Helper::Duties{[this] { return help(); }, [this] { tidy(); }, [this] { return arm(); }});
+ProgressThread& Engine::ensure_progress_thread() {
+  if (progress_thread_) return *progress_thread_;
+  return progress_thread_.emplace(ProgressThread::Duties{
+      [this] { return help(); }, [this] { collect_garbage(); }, [this] { return arm(); }});
 }
 
 /// The helper may be older than the process's first use of a NIC.
-void Engine::place_helper() {
+void Engine::place_progress_thread() {
   if (!placed_ && process_.network && process_.network->has_pumps()) {
     run_near(process_.network_numa());
     placed_ = true;
   }
 }
 
-Helper::Finding Engine::help() {
+ProgressThread::Finding Engine::help() {
   const std::unique_lock lock(process_.mutex, std::try_to_lock);
-  if (!lock) return Helper::Finding::attended;
-  place_helper();
-  const Helper::Finding network = process_.network ? mind_network() : Helper::Finding::idle;
-  if (chores_.empty() && (operations_.empty() || pending_requests_ == 0)) return network;
+  if (!lock) return ProgressThread::Finding::attended;
+  place_progress_thread();
+  const ProgressThread::Finding network =
+      process_.network ? mind_network() : ProgressThread::Finding::idle;
+  if (callbacks_.empty() && (operations_.empty() || pending_requests_ == 0)) return network;
   const bool attended = std::exchange(attended_, false);
   const uint64_t activity = process_.network ? process_.network->activity() : 0;
   const bool progressed = advance_all();
-  if (attended) return Helper::Finding::attended;
-  if (process_.network && process_.network->activity() != activity) return Helper::Finding::busy;
+  if (attended) return ProgressThread::Finding::attended;
+  if (process_.network && process_.network->activity() != activity)
+    return ProgressThread::Finding::busy;
   const bool soon = progressed || std::ranges::any_of(operations_, &Operation::needs_proxy);
-  return soon ? Helper::Finding::progressed : std::max(network, Helper::Finding::stuck);
+  return soon ? ProgressThread::Finding::progressed
+              : std::max(network, ProgressThread::Finding::stuck);
 }
 
 /// While calls keep coming the helper must not sleep on the network, or each vote would wake it.
-Helper::Finding Engine::mind_network() {
+ProgressThread::Finding Engine::mind_network() {
   Network& network = *process_.network;
   attend_network();
   if (std::exchange(seen_activity_, network.activity()) != network.activity())
-    return Helper::Finding::attended;
+    return ProgressThread::Finding::attended;
   const bool unanswered = process_.vote_inbox && process_.vote_inbox->may_owe_refusal();
-  return unanswered ? Helper::Finding::stuck : Helper::Finding::idle;
+  return unanswered ? ProgressThread::Finding::stuck : ProgressThread::Finding::idle;
 }
 
 std::optional<int> Engine::arm() {
@@ -359,11 +362,11 @@ std::optional<int> Engine::arm() {
   return process_.network->arm();
 }
 
-void Engine::tidy() {
+void Engine::collect_garbage() {
   const std::lock_guard lock(process_.mutex);
   try {
-    place_helper();
-    reclaim_due_.store(process_.tidy(), std::memory_order_relaxed);
+    place_progress_thread();
+    reclaim_due_.store(process_.collect_garbage(), std::memory_order_relaxed);
   } catch (const std::exception&) {
     // The driver is shutting down or a context is broken. The next call, if any, reports it.
   }
@@ -377,7 +380,7 @@ void Engine::reclaim_if_due() {
   try {
     process_.reclaim();
   } catch (const std::exception&) {
-    // As in `tidy`.
+    // As in `collect_garbage`.
   }
 }
 

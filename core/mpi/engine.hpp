@@ -10,7 +10,7 @@ class Engine {
  public:
   Engine(const gpucoll_services& services, const gpucoll_settings& settings, const gpucoll_job& job)
       : process_(services, settings, job) {
-    if (process_.network) ensure_helper();
+    if (process_.network) ensure_progress_thread();
   }
 
   /// The one that the component has opened, or null.
@@ -29,8 +29,8 @@ class Engine {
   void reclaim_if_due();
 
   /// Is called, with the process's mutex and on any thread, until it returns true.
-  using Chore = std::function<bool()>;
-  void add_chore(Chore chore);
+  using Callback = std::function<bool()>;
+  void add_callback(Callback callback);
   /// Keeps all calls and chores moving until `done`, which has the mutex, is true.
   void wait_for(const std::function<bool()>& done);
 
@@ -52,18 +52,18 @@ class Engine {
   void enlist(Request& request);
   void attend_network();
 
-  Helper& ensure_helper();
-  void place_helper();
-  Helper::Finding help();
-  Helper::Finding mind_network();
+  ProgressThread& ensure_progress_thread();
+  void place_progress_thread();
+  ProgressThread::Finding help();
+  ProgressThread::Finding mind_network();
   std::optional<int> arm();
-  void tidy();
+  void collect_garbage();
 
   Process process_;
   // Under the process's mutex.
   std::vector<Operation*> operations_;  ///< but for those that wait in their sequences
   std::vector<Request*> requests_;      ///< those whose operations rest
-  std::vector<Chore> chores_;
+  std::vector<Callback> callbacks_;
   bool attended_ = false;
   // The helper's own.
   bool placed_ = false;
@@ -73,7 +73,7 @@ class Engine {
   std::atomic<bool> reclaim_due_ = false;
   std::atomic<bool> polling_ = false;
   std::vector<Request*> polled_;  ///< belongs to whoever set `polling_`
-  std::optional<Helper> helper_;
+  std::optional<ProgressThread> progress_thread_;
 };
 
 }  // namespace gpucoll

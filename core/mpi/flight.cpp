@@ -17,12 +17,12 @@ constexpr uint32_t kTimeSlicedSpinTimeoutNs = 5'000;
 
 }  // namespace
 
-Flight::Flight(Process& process, Team& team, const Call& call, const Preferences::Edition& edition,
-               std::shared_ptr<Endpoint> endpoint, Buffer input, Buffer output)
+Flight::Flight(Process& process, Team& team, const Call& call, const CommConfig::Snapshot& config,
+               std::shared_ptr<DeviceContext> device_context, Buffer input, Buffer output)
     : process_(process),
       team_(team),
-      endpoint_(std::move(endpoint)),
-      edition_(edition),
+      device_context_(std::move(device_context)),
+      config_(config),
       reduction_(call.reduction()),
       signature_(call.signature()),
       pattern_(call.pattern()),
@@ -31,26 +31,26 @@ Flight::Flight(Process& process, Team& team, const Call& call, const Preferences
       displaces_output_(call.in_place() && pattern_ == Pattern::reduce_scatter && team.rank() > 0),
       input_(std::move(input)),
       output_(std::move(output)) {
-  signature_.settings = edition.fingerprint;
+  signature_.settings = config.fingerprint;
 }
 
 /// Calls that wait for their turn hold no memory, so this is left until the post.
 void Flight::make_copies() {
   for (Buffer* buffer : {&input_, &output_}) {
     if (buffer->usable() && !(displaces_output_ && buffer == &output_)) continue;
-    buffer->use_copy(process_, *endpoint_,
+    buffer->use_copy(process_, *device_context_,
                      buffer->touches_host() ? Pool::Kind::pinned : Pool::Kind::device);
   }
 }
 
 Flight::~Flight() {
   if (phase_ == Phase::done) return;
-  if (endpoint_ && may_have_begun()) process_.poison(endpoint_);
+  if (device_context_ && may_have_begun()) process_.poison(device_context_);
   if (at_gate_ || (phase_ == Phase::executing && executable_.program.has_work()))
-    endpoint_->device().abort();
+    device_context_->device().abort();
   // Giving memory up does not wait for the kernels that pack and unpack.
   if ((input_.is_copy() || output_.is_copy()) && (marker_ || may_have_begun()))
-    endpoint_->device().synchronize();
+    device_context_->device().synchronize();
   release_queue();
 }
 
@@ -61,20 +61,22 @@ bool Flight::may_have_begun() const {
 }
 
 void Flight::keep_watch() {
-  if (endpoint_ && endpoint_->broken())
+  if (device_context_ && device_context_->broken())
     throw Error(Error::Kind::remote, "another call has failed, and has spoiled this one's links");
   if (!watchdog_.due()) return;
-  watchdog_.inspect(process_, team_,
-                    {signature_.describe(), first_tag_,
-                     phase_ <= Phase::tally && agreement_ ? &*agreement_ : nullptr, roster_.get()});
+  watchdog_.inspect(
+      process_, team_,
+      {signature_.describe(), first_tag_,
+       phase_ <= Phase::tally && agreement_ ? &*agreement_ : nullptr, node_map_.get()});
 }
 
 void Flight::descriptor(const CallId& call_id, bool may_be_ordered) {
   tag_ = first_tag_ = call_id.tag();
   CallDescriptor& descriptor = agreement_.emplace(process_, team_, tag_, call_id).own();
   descriptor.signature = signature_;
-  descriptor.peer_info = endpoint_ ? endpoint_->peer_info_index() : CallDescriptor::kIdle;
-  descriptor.sharers = endpoint_ ? endpoint_->sharers() : 1;
+  descriptor.peer_info =
+      device_context_ ? device_context_->peer_info_index() : CallDescriptor::kIdle;
+  descriptor.sharers = device_context_ ? device_context_->sharers() : 1;
   descriptor.ordered = may_be_ordered_ = may_be_ordered;
   descriptor.expects_time_slicing = team_.was_time_sliced();
   descriptor.input = descriptor.output = {};
@@ -101,7 +103,7 @@ void Flight::repost() {
   restarted_ = true;
   // Kernels find this rank's memory by its address, but the peers' mappings lead to an allocation.
   bool moved = false;
-  if (route().zero_copy() && endpoint_) {
+  if (route().zero_copy() && device_context_) {
     for (Buffer* buffer : {&input_, &output_}) moved |= buffer->relocate(*process_.backend);
   }
   CallDescriptor& descriptor = agreement_.emplace(process_, team_, tag_, std::nullopt).own();
@@ -119,14 +121,14 @@ void Flight::describe_buffers(bool time_sliced) {
   const bool wanted =
       team_.size() > 1 && team_.fallback < Status::no_mapping_now &&
       (time_sliced || worth_mapping(bytes, team_.size()) ||
-       may_need_exports(edition_.settings, process_.rules,
-                        process_.overrides ? process_.overrides->wish : std::nullopt,
+       may_need_exports(config_.settings, process_.rules,
+                        process_.tool_state ? process_.tool_state->forced : std::nullopt,
                         signature_.collective, team_.size(), bytes));
   counts_uses_ = wanted && !time_sliced && form_ != GPUCOLL_PERSISTENT;
   const auto describe = [&](Buffer& buffer, Exports::Lease& lease, std::span<Block> blocks) {
     lease = wanted ? export_of(buffer, time_sliced) : nullptr;
-    if (wanted && time_sliced && !lease && endpoint_ && !buffer.is_copy()) {
-      buffer.use_copy(process_, *endpoint_, Pool::Kind::device);
+    if (wanted && time_sliced && !lease && device_context_ && !buffer.is_copy()) {
+      buffer.use_copy(process_, *device_context_, Pool::Kind::device);
       lease = export_of(buffer, true);
     }
     BufferExport offer = buffer.describe(blocks);
@@ -149,7 +151,7 @@ Exports::Lease Flight::export_of(const Buffer& buffer, bool time_sliced) {
   const Exports::Claim claim = counts_uses_                      ? if_reused
                                : time_sliced && buffer.is_copy() ? unbounded
                                                                  : at_once;
-  return process_.exports().offer(endpoint_->device(), buffer.home(), claim);
+  return process_.exports().offer(device_context_->device(), buffer.home(), claim);
 }
 
 /// Every rank of the node does this at once, so none reads the offers before the next attempt.
@@ -201,7 +203,7 @@ Flight::Decision Flight::agree() {
   keep_watch();
   if (phase_ == Phase::gather) {
     // A GPU answers its processes' queries one by one, so half of them ask while the posts travel.
-    if (ordered && team_.index() % 2 == 0 && endpoint_ && endpoint_->stands_by())
+    if (ordered && team_.index() % 2 == 0 && device_context_ && device_context_->stands_by())
       clear_for_standby();
     if (!agreement_->gather()) return Decision::pending;
     if (const Decision decision = read_descriptors(); decision != Decision::pending)
@@ -226,7 +228,7 @@ Flight::Decision Flight::agree() {
 /// Only a sole call knows that its kernel will be the next.
 void Flight::launch_early() {
   if (!exclusive || at_gate_ || status_ != Status::ready || !executable_.program.has_work() ||
-      roster_->time_sliced())
+      node_map_->time_sliced())
     return;
   at_gate_ = true;
   launch();
@@ -235,9 +237,9 @@ void Flight::launch_early() {
 /// Returns false until a kernel that may not go on has gone.
 bool Flight::settle_gate(const Vote& tally) {
   if (!at_gate_) return true;
-  endpoint_->device().decide(tally.passes());
+  device_context_->device().decide(tally.passes());
   if (tally.passes()) return true;
-  if (endpoint_->device().poll() == Device::Outcome::running) return false;
+  if (device_context_->device().poll() == Device::Outcome::running) return false;
   if (proxy_ != nullptr) std::exchange(proxy_, nullptr)->stop();
   at_gate_ = false;
   return true;
@@ -248,7 +250,7 @@ Flight::Decision Flight::read_descriptors() {
   const std::span descriptors = agreement_->descriptors();
   if (restarted_) {
     prepared_ = std::ranges::none_of(descriptors, &CallDescriptor::moved);
-    if (!prepared_) describe_again(roster_->time_sliced());
+    if (!prepared_) describe_again(node_map_->time_sliced());
     return Decision::pending;
   }
   if (!agreement_->all_posted()) return Decision::stock;
@@ -266,19 +268,19 @@ Flight::Decision Flight::read_descriptors() {
     vote_for_staging();
     return Decision::pending;
   }
-  roster_ = team_.roster(descriptors);
+  node_map_ = team_.node_map(descriptors);
   if (team_.spans_nodes()) {
     read_capabilities();
-  } else if (roster_->leaders().empty()) {
+  } else if (node_map_->leaders().empty()) {
     return Decision::stock;
-  } else if (roster_->time_sliced() && !all_expected_time_slicing) {
+  } else if (node_map_->time_sliced() && !all_expected_time_slicing) {
     describe_again(true);
   }
   return Decision::pending;
 }
 
 void Flight::read_capabilities() {
-  blank_.capabilities.include({roster_->hardware(TransportKind::p2p).links});
+  blank_.capabilities.include({node_map_->hardware(TransportKind::p2p).links});
   for (const CallDescriptor* descriptor : agreement_->descriptors()) {
     blank_.capabilities.include(descriptor->capabilities);
     blank_.size_checksum += descriptor->size_checksum;
@@ -287,20 +289,10 @@ void Flight::read_capabilities() {
 
 void Flight::prepare() {
   if (!prepared_) {
-    const Given given{process_,
-                      team_,
-                      *roster_,
-                      agreement_->descriptors(),
-                      pattern_,
-                      form_,
-                      blank_.capabilities,
-                      own_blocks(),
-                      edition_,
-                      reduction_,
-                      endpoint_,
-                      input_,
-                      output_,
-                      exposes_input()};
+    const Given given{process_, team_,          *node_map_,          agreement_->descriptors(),
+                      pattern_, form_,          blank_.capabilities, own_blocks(),
+                      config_,  reduction_,     device_context_,     input_,
+                      output_,  exposes_input()};
     const std::optional route = find_route(given);
     if (!route) return;
     executable_.route = *route;
@@ -310,21 +302,21 @@ void Flight::prepare() {
   }
   phase_ = Phase::vote;
   const bool will_run = restarted_ || form_ != GPUCOLL_PERSISTENT;
-  if (status_ == Status::ready && will_run && opens_by_vote() && endpoint_) open_buffers();
+  if (status_ == Status::ready && will_run && opens_by_vote() && device_context_) open_buffers();
 }
 
 /// The one rank that has a kernel need not ask whether its default stream has drained.
 bool Flight::opens_by_vote() const {
   const bool sole_delegate =
-      route().delegated() && roster_->on_one_gpu() && roster_->leaders()[0] == team_.index();
+      route().delegated() && node_map_->on_one_gpu() && node_map_->leaders()[0] == team_.index();
   return route().zero_copy() && !route().entry_barrier && !sole_delegate;
 }
 
 /// With no greeting, a rank's vote tells its peers that they may touch its buffers.
 void Flight::open_buffers() {
-  Device& device = endpoint_->device();
+  Device& device = device_context_->device();
   const Stream stream = ordered ? Stream::ordered : Stream::free;
-  if (packs_before_vote() && input_.pack(*endpoint_, stream)) {
+  if (packs_before_vote() && input_.pack(*device_context_, stream)) {
     marker_ = device.mark(stream);
   } else if (ordered) {
     marker_ = device.mark_default_stream();
@@ -356,7 +348,7 @@ void Flight::vote() {
   if (defers) {
     agreement_->vote(Status::again, 0);
   } else {
-    agreement_->vote(status_, queues ? endpoint_->queue().propose(tag_) : 0);
+    agreement_->vote(status_, queues ? device_context_->queue().propose(tag_) : 0);
   }
   phase_ = Phase::tally;
   // Now, while the votes travel.
@@ -364,7 +356,8 @@ void Flight::vote() {
 }
 
 void Flight::clear_for_standby() {
-  if (!std::exchange(asked_for_standby_, true) && endpoint_->clear_for_standby()) ordered = false;
+  if (!std::exchange(asked_for_standby_, true) && device_context_->clear_for_standby())
+    ordered = false;
 }
 
 Flight::Decision Flight::conclude(const Vote& tally) {
@@ -372,7 +365,7 @@ Flight::Decision Flight::conclude(const Vote& tally) {
   blank_.capabilities = tally.capabilities;
   if (team_.spans_nodes()) team_.links.include(tally.capabilities.links);
   if (!tally.passes()) {
-    if (endpoint_) endpoint_->queue().leave(tag_);
+    if (device_context_) device_context_->queue().leave(tag_);
     if (tally.status > Status::again && tally.status < Status::stock) {
       blank_.capabilities.fallback = std::max(blank_.capabilities.fallback, tally.status);
       if (tally.status > Status::no_mapping_now) {
@@ -399,7 +392,7 @@ Flight::Decision Flight::conclude(const Vote& tally) {
     phase_ = Phase::done;
     return Decision::kernels;
   }
-  if (executable_.program.has_work()) endpoint_->queue().settle(tag_, tally.time);
+  if (executable_.program.has_work()) device_context_->queue().settle(tag_, tally.time);
   phase_ = Phase::queued;
   return Decision::kernels;
 }
@@ -428,15 +421,15 @@ Stream Flight::stream() const {
 bool Flight::run() {
   keep_watch();
   if (phase_ == Phase::queued) {
-    if (executable_.program.has_work() && !endpoint_->queue().is_next(tag_)) return false;
+    if (executable_.program.has_work() && !device_context_->queue().is_next(tag_)) return false;
     check_buffers_are_lent();
     if (executable_.program.has_work()) {
       if (!std::exchange(at_gate_, false)) launch();
     } else if (!executable_.targets.empty()) {
-      input_.pack_to(executable_.targets, *endpoint_, stream());
-      marker_ = endpoint_->device().mark(stream());
-    } else if (endpoint_ && route().delegated()) {
-      endpoint_->dismiss();  // its delegate may need the whole GPU
+      input_.pack_to(executable_.targets, *device_context_, stream());
+      marker_ = device_context_->device().mark(stream());
+    } else if (device_context_ && route().delegated()) {
+      device_context_->dismiss();  // its delegate may need the whole GPU
     }
     if (!route().zero_copy()) {
       agreement_.reset();
@@ -446,8 +439,9 @@ bool Flight::run() {
   }
   if (phase_ == Phase::executing) {
     if (proxy_ != nullptr && proxy_->progress()) proxy_ = nullptr;
-    const Device::Outcome outcome =
-        executable_.program.has_work() ? endpoint_->device().poll() : Device::Outcome::finished;
+    const Device::Outcome outcome = executable_.program.has_work()
+                                        ? device_context_->device().poll()
+                                        : Device::Outcome::finished;
     if (outcome == Device::Outcome::yielded || outcome == Device::Outcome::missed) {
       check_buffers_are_lent();
       executable_.program.resume = outcome == Device::Outcome::yielded;
@@ -455,15 +449,15 @@ bool Flight::run() {
     }
     if (outcome != Device::Outcome::finished || proxy_ != nullptr || !marker_passed()) return false;
     finish_kernel();
-    if (executable_.program.has_work()) endpoint_->note_end();
+    if (executable_.program.has_work()) device_context_->note_end();
     phase_ = Phase::await_visitors;
   }
   if (phase_ == Phase::await_visitors) {
     if (!visitors_finished()) return false;
     check_buffers_are_lent();
     agreement_.reset();
-    if (endpoint_ && output_.unpack(*endpoint_, stream())) {
-      marker_ = endpoint_->device().mark(stream());
+    if (device_context_ && output_.unpack(*device_context_, stream())) {
+      marker_ = device_context_->device().mark(stream());
     }
     phase_ = Phase::unpack;
   }
@@ -487,15 +481,15 @@ void Flight::check_buffers_are_lent() const {
 }
 
 void Flight::launch() {
-  if (!packs_before_vote()) input_.pack(*endpoint_, stream());
-  if (pattern_ == Pattern::accumulate) output_.pack(*endpoint_, stream());
+  if (!packs_before_vote()) input_.pack(*device_context_, stream());
+  if (pattern_ == Pattern::accumulate) output_.pack(*device_context_, stream());
   if (!executable_.flows.empty()) {
-    proxy_ = &team_.proxy(endpoint_, edition_);
+    proxy_ = &team_.proxy(device_context_, config_);
     proxy_->start(executable_.program, executable_.flows, tag_);
   }
   if (executable_.spill) {
-    endpoint_->device().upload(executable_.spill.get(),
-                               std::as_bytes(std::span(executable_.spilled_body)), stream());
+    device_context_->device().upload(executable_.spill.get(),
+                                     std::as_bytes(std::span(executable_.spilled_body)), stream());
   }
   executable_.program.resume = false;
   start_kernel(executable_.may_stand_by);
@@ -503,11 +497,11 @@ void Flight::launch() {
 
 void Flight::start_kernel(bool may_stand_by) {
   const bool in_the_way = form_ != GPUCOLL_BLOCKING && stream() == Stream::ordered;
-  executable_.program.spin_timeout_ns = roster_->time_sliced() ? kTimeSlicedSpinTimeoutNs
-                                        : in_the_way           ? kOrderedSpinTimeoutNs
-                                                               : kSpinTimeoutNs;
+  executable_.program.spin_timeout_ns = node_map_->time_sliced() ? kTimeSlicedSpinTimeoutNs
+                                        : in_the_way             ? kOrderedSpinTimeoutNs
+                                                                 : kSpinTimeoutNs;
   executable_.program.gated = at_gate_;
-  if (endpoint_->run(executable_.program, stream(), may_stand_by))
+  if (device_context_->run(executable_.program, stream(), may_stand_by))
     team_.add(counter_standby_calls, 1);
 }
 
@@ -518,7 +512,7 @@ Collnet* Flight::due_collnet() {
 
 void Flight::release_queue() {
   if (proxy_ != nullptr) std::exchange(proxy_, nullptr)->stop();
-  if (endpoint_) endpoint_->queue().leave(tag_);
+  if (device_context_) device_context_->queue().leave(tag_);
 }
 
 void Flight::finish_kernel() {

@@ -16,9 +16,9 @@ class Flight {
     staged,  ///< the same, but every rank has come to this decision
   };
 
-  /// `endpoint` is null on a rank that is idle, or that is `staged`.
-  Flight(Process& process, Team& team, const Call& call, const Preferences::Edition& edition,
-         std::shared_ptr<Endpoint> endpoint, Buffer input, Buffer output);
+  /// `device_context` is null on a rank that is idle, or that is `staged`.
+  Flight(Process& process, Team& team, const Call& call, const CommConfig::Snapshot& config,
+         std::shared_ptr<DeviceContext> device_context, Buffer input, Buffer output);
   ~Flight();
   Flight(const Flight&) = delete;
   Flight& operator=(const Flight&) = delete;
@@ -106,8 +106,8 @@ class Flight {
 
   Process& process_;
   Team& team_;
-  const std::shared_ptr<Endpoint> endpoint_;
-  const Preferences::Edition& edition_;
+  const std::shared_ptr<DeviceContext> device_context_;
+  const CommConfig::Snapshot& config_;
   const Reduction reduction_;
   Signature signature_;
   const Pattern pattern_;
@@ -123,7 +123,7 @@ class Flight {
   uint64_t tag_ = 0;
   uint64_t first_tag_ = 0;  ///< error records go by it, in every run of a persistent call
   std::optional<Agreement> agreement_;
-  std::shared_ptr<const Roster> roster_;
+  std::shared_ptr<const NodeMap> node_map_;
   std::vector<Block> blocks_;  ///< across nodes, where they are too many to post
   Vote blank_;                 ///< this node's, but for the votes
   Status status_ = Status::ready;

@@ -74,16 +74,16 @@ class StretchCopier {
   void flush() {
     if (batch_.empty()) return;
     std::unique_lock lock(process_.mutex);
-    const std::shared_ptr<Endpoint> endpoint = process_.try_endpoint(home_);
+    const std::shared_ptr<DeviceContext> device_context = process_.try_device_context(home_);
     std::unique_ptr<Marker> default_stream;
-    if (endpoint && copy_.stream == Stream::ordered) {
-      endpoint->device().follow_caller();
-      default_stream = endpoint->device().mark_default_stream();
+    if (device_context && copy_.stream == Stream::ordered) {
+      device_context->device().follow_caller();
+      default_stream = device_context->device().mark_default_stream();
     }
     lock.unlock();
     wait_for(default_stream);
-    endpoint ? endpoint->device().copy_now(batch_)
-             : process_.backend->copy_unopened(home_.context, batch_);
+    device_context ? device_context->device().copy_now(batch_)
+                   : process_.backend->copy_unopened(home_.context, batch_);
     batch_.clear();
   }
 
@@ -100,18 +100,18 @@ bool copy_by_kernel(Process& process, const HostCopy& copy) {
   constexpr uint64_t kPinnedBytes = 4 * kMiB;
   const Piece& piece = copy.piece;
   std::unique_lock lock(process.mutex);
-  const std::shared_ptr<Endpoint> endpoint = process.try_endpoint(piece.home);
-  if (!endpoint || !process.try_to_load_kernels(*endpoint)) return false;
+  const std::shared_ptr<DeviceContext> device_context = process.try_device_context(piece.home);
+  if (!device_context || !process.try_to_load_kernels(*device_context)) return false;
   Storage pinned;
   const Run* device_runs = nullptr;
   try {
-    pinned = endpoint->pool().take(Pool::Kind::pinned, std::min(piece.bytes(), kPinnedBytes));
-    device_runs = endpoint->runs_of(piece);
+    pinned = device_context->pool().take(Pool::Kind::pinned, std::min(piece.bytes(), kPinnedBytes));
+    device_runs = device_context->runs_of(piece);
   } catch (const Error& error) {
     process.warn_of_shortage(error.what());
     return false;
   }
-  if (copy.stream == Stream::ordered) endpoint->device().follow_caller();
+  if (copy.stream == Stream::ordered) device_context->device().follow_caller();
   lock.unlock();
 
   const Place user = piece.place(piece.home.alias);
@@ -124,8 +124,8 @@ bool copy_by_kernel(Process& process, const HostCopy& copy) {
     const Transfer transfer = piece.transfer(copy.to_host ? user : packed,
                                              copy.to_host ? packed : user, begin, end, device_runs);
     lock.lock();
-    endpoint->device().copy({&transfer, 1}, copy.stream);
-    const std::unique_ptr<Marker> copied = endpoint->device().mark(copy.stream);
+    device_context->device().copy({&transfer, 1}, copy.stream);
+    const std::unique_ptr<Marker> copied = device_context->device().mark(copy.stream);
     lock.unlock();
     wait_for(copied);
 

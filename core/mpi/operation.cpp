@@ -19,7 +19,7 @@ Operation::Operation(Process& process, Team& team, const Call& call)
       team_(team),
       sequence_(team.sequence(call.args())),
       form_(call.args().form),
-      edition_(team.preferences.read()),
+      config_(team.config.read()),
       takes_part_(process.takes_part(call) && !team.closed),
       started_(form_ != GPUCOLL_PERSISTENT),
       copy_stream_(form_ == GPUCOLL_BLOCKING || call.spans_contexts() ? Stream::ordered
@@ -27,8 +27,8 @@ Operation::Operation(Process& process, Team& team, const Call& call)
   if (!call.idle()) team.check_open();
   reduces_floats_ = call.context() != 0 && call.reduction().reducer.element >= GPUCOLL_F16;
   if (!takes_part_ || !call.has_kernel() || call.spans_contexts() || call.mixes_memories()) return;
-  if (!edition_.complaint.empty()) {
-    if (!call.idle()) error_ = process.report(Error(Error::Kind::usage, edition_.complaint));
+  if (!config_.complaint.empty()) {
+    if (!call.idle()) error_ = process.report(Error(Error::Kind::usage, config_.complaint));
     takes_part_ = false;
     return;
   }
@@ -37,9 +37,9 @@ Operation::Operation(Process& process, Team& team, const Call& call)
 }
 
 void Operation::enter(const Call& call, bool alone) {
-  if (call.context() != 0) endpoint_ = process_.try_endpoint(call.home());
-  if (endpoint_) {
-    endpoint_->device().follow_caller();
+  if (call.context() != 0) device_context_ = process_.try_device_context(call.home());
+  if (device_context_) {
+    device_context_->device().follow_caller();
   } else {
     copy_stream_ = Stream::ordered;  // nothing can mark the default stream
   }
@@ -48,11 +48,10 @@ void Operation::enter(const Call& call, bool alone) {
 
   if (takes_part_ && team_.connect()) {
     if (can_use_kernels(call)) {
-      flight_.emplace(process_, team_, call, edition_, call.idle() ? nullptr : endpoint_,
+      flight_.emplace(process_, team_, call, config_, call.idle() ? nullptr : device_context_,
                       std::move(buffers_->first), std::move(buffers_->second));
     } else {
-      flight_
-          .emplace(process_, team_, call, edition_, nullptr, Buffer({}, false), Buffer({}, false))
+      flight_.emplace(process_, team_, call, config_, nullptr, Buffer({}, false), Buffer({}, false))
           .staged = true;
     }
   } else if (buffers_ && !team_.conflict().empty()) {
@@ -73,7 +72,7 @@ bool Operation::can_use_kernels(const Call& call) {
   if (!buffers_ || team_.fallback >= Status::no_kernels) return false;
   const size_t blocks = std::max(buffers_->first.blocks(), buffers_->second.blocks());
   return (team_.spans_nodes() || blocks <= CallDescriptor::kMaxBlocks) &&
-         (call.idle() || (endpoint_ && process_.try_to_load_kernels(*endpoint_)));
+         (call.idle() || (device_context_ && process_.try_to_load_kernels(*device_context_)));
 }
 
 void Operation::leave() {
@@ -93,8 +92,8 @@ void Operation::follow_default_stream(bool may_hasten) {
   eager_ = may_hasten && short_;
   if (eager_) {
     flight_->ordered = true;
-  } else if (endpoint_) {
-    default_stream_ = endpoint_->device().mark_default_stream();
+  } else if (device_context_) {
+    default_stream_ = device_context_->device().mark_default_stream();
   }
 }
 
@@ -124,7 +123,7 @@ void Operation::start(bool alone) {
   started_ = true;
   if (failed_) return;
   try {
-    if (endpoint_) endpoint_->device().follow_caller();
+    if (device_context_) device_context_->device().follow_caller();
     follow_default_stream(alone && prepared);
     if (prepared) state_ = State::rearming;
   } catch (const std::exception& error) {
@@ -194,7 +193,7 @@ Operation::State Operation::decide(Flight::Decision decision) {
   if (to_stock) {
     all_staged_ = decision == Flight::Decision::staged;
     if (all_staged_) signature_ = flight_->signature();
-    if (edition_.settings.reproducible != 0 && reduces_floats_) {
+    if (config_.settings.reproducible != 0 && reduces_floats_) {
       process_.say_once(
           "reproducible",
           text("rank ", process_.job.rank,

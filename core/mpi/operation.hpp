@@ -96,9 +96,9 @@ class Operation {
   Team& team_;
   Sequence& sequence_;
   const gpucoll_form form_;
-  const Preferences::Edition& edition_;
+  const CommConfig::Snapshot& config_;
   std::optional<std::pair<Buffer, Buffer>> buffers_;
-  std::shared_ptr<Endpoint> endpoint_;
+  std::shared_ptr<DeviceContext> device_context_;
   std::unique_ptr<Marker> default_stream_;
   std::optional<Flight> flight_;
   std::optional<Barrier> barrier_;

@@ -14,7 +14,7 @@ Preparation::Preparation(const Given& given, Executable& executable)
             .size = team_.size(),
             .rank = rank_,
             .own = given.own,
-            .ring = given.roster.ring(),
+            .ring = given.node_map.ring(),
             .cluster = &team_.cluster(),
             .averages = given.reduction.takes_means()} {
   for (size_t index = 0; index < given.descriptors.size(); ++index) {
@@ -40,14 +40,14 @@ Status Preparation::prepare(std::string& reason) {
   executable_.visitors.clear();
   executable_.targets.clear();
   executable_.may_stand_by = false;
-  if (given_.endpoint == nullptr) return Status::ready;
+  if (given_.device_context == nullptr) return Status::ready;
   try {
     build();
   } catch (const Error& error) {
     if (error.kind() == Error::Kind::usage) throw;
     reason = error.what();
     const bool may_pass =
-        on_failure_ == Status::no_zero_copy && given_.endpoint->device().has_unreclaimed();
+        on_failure_ == Status::no_zero_copy && given_.device_context->device().has_unreclaimed();
     return may_pass ? Status::no_mapping_now : on_failure_;
   }
   return linked_ ? Status::ready : Status::again;
@@ -79,18 +79,18 @@ bool Preparation::sizes_match() const {
 
 void Preparation::build() {
   const Route& route = executable_.route;
-  const Roster& roster = given_.roster;
+  const NodeMap& node_map = given_.node_map;
   Plan& plan = given_.process.plan;
   plan.clear();
   if (!route.delegated()) {
     build_plan(route.algorithm, task_, plan);
-  } else if (std::ranges::count(roster.leaders(), rank_) > 0) {
+  } else if (std::ranges::count(node_map.leaders(), rank_) > 0) {
     for (int rank = rank_; rank < task_.size; ++rank) {
-      if (roster.share_gpu(rank_, rank)) build_plan(route.algorithm, task_.of(rank), plan);
+      if (node_map.share_gpu(rank_, rank)) build_plan(route.algorithm, task_.of(rank), plan);
     }
   }
 
-  const std::span<const int> visitors = route.delegated() ? roster.leaders() : plan.partners;
+  const std::span<const int> visitors = route.delegated() ? node_map.leaders() : plan.partners;
   if (route.zero_copy()) executable_.visitors.assign(visitors.begin(), visitors.end());
 
   if (route.zero_copy() && !route.delegated() && task_.pattern == Pattern::exchange &&
@@ -98,20 +98,22 @@ void Preparation::build() {
     return find_targets(plan);
   }
 
-  executable_.scratch = plan.scratch_bytes > 0
-                            ? given_.endpoint->pool().take(Pool::Kind::device, plan.scratch_bytes)
-                            : nullptr;
+  executable_.scratch = plan.scratch_bytes > 0 ? given_.device_context->pool().take(
+                                                     Pool::Kind::device, plan.scratch_bytes)
+                                               : nullptr;
   Program& program = executable_.program;
   executable_.spilled_body = bind(plan, route, task_, *this, given_.reduction, program);
-  program.nvls_buffer =
-      route.multicasts() ? given_.endpoint->wiring().multicast(roster).nvls_buffer() : nullptr;
+  program.nvls_buffer = route.multicasts()
+                            ? given_.device_context->link_cache().multicast(node_map).nvls_buffer()
+                            : nullptr;
   program.flush_system =
-      given_.output.off_device() || leaves_gpu(route, roster, given_.transport());
+      given_.output.off_device() || leaves_gpu(route, node_map, given_.transport());
 
   on_failure_ = Status::stock;
   const uint64_t spill_bytes = executable_.spilled_body.size() * sizeof(Pack);
-  executable_.spill =
-      spill_bytes > 0 ? given_.endpoint->pool().take(Pool::Kind::device, spill_bytes) : nullptr;
+  executable_.spill = spill_bytes > 0
+                          ? given_.device_context->pool().take(Pool::Kind::device, spill_bytes)
+                          : nullptr;
   program.spilled_body = reinterpret_cast<const Pack*>(executable_.spill.get());
   executable_.may_stand_by = suits_standby();
 }
@@ -121,7 +123,7 @@ void Preparation::build() {
 bool Preparation::suits_standby() const {
   const Route& route = executable_.route;
   const Program& program = executable_.program;
-  const Hardware hardware = given_.roster.hardware(given_.transport());
+  const Hardware hardware = given_.node_map.hardware(given_.transport());
   const bool leaves_room =
       route.delegated() || (!hardware.time_sliced && route.channels <= hardware.links.channels);
   const auto direct = [](const Buffer& buffer) {
@@ -150,11 +152,11 @@ uintptr_t Preparation::base(const Operand& operand) {
   uintptr_t& base = bases_[task_.cluster->index_of(operand.rank)][is_input ? 0 : 1];
   if (base == 0) {
     on_failure_ = Status::no_peer_memory;
-    given_.endpoint->require_access_to(*given_.roster.peer_info(operand.rank));
+    given_.device_context->require_access_to(*given_.node_map.peer_info(operand.rank));
     on_failure_ = Status::no_zero_copy;
     const CallDescriptor& descriptor = *given_.descriptors[operand.rank];
     const BufferExport& offer = is_input ? descriptor.input : descriptor.output;
-    const Storage& memory = given_.endpoint->import(
+    const Storage& memory = given_.device_context->import(
         team_.shm(operand.rank), offer,
         is_input ? descriptor.buffers().input : descriptor.buffers().output);
     executable_.mappings.push_back(memory);
@@ -171,21 +173,21 @@ Link Preparation::link(int peer, Protocol protocol) {
           ? task_.bytes()
           : slice(task_.bytes(), task_.cluster->rails(), task_.index(), kRailGranule).bytes;
   return executable_.collnet
-      .emplace(given_.process, *given_.endpoint, executable_.route, bytes, given_.reduction)
+      .emplace(given_.process, *given_.device_context, executable_.route, bytes, given_.reduction)
       .link();
 }
 
 Link Preparation::local_link(int index, Protocol protocol) {
   // An idle peer has nothing to send or receive, which the votes are about to show.
-  const PeerInfo* peer_info = given_.roster.peer_info(index);
+  const PeerInfo* peer_info = given_.node_map.peer_info(index);
   if (peer_info == nullptr) {
     linked_ = false;
     return {};
   }
   const TransportKind kind =
-      given_.roster.near(team_.index(), index) ? given_.transport() : TransportKind::shm;
+      given_.node_map.near(team_.index(), index) ? given_.transport() : TransportKind::shm;
   on_failure_ = kind == TransportKind::p2p ? Status::no_peer_memory : Status::no_kernels;
-  const std::optional link = given_.endpoint->wiring().link(kind, *peer_info, protocol);
+  const std::optional link = given_.device_context->link_cache().link(kind, *peer_info, protocol);
   linked_ = linked_ && link.has_value();
   return link.value_or(Link{});
 }
@@ -193,7 +195,7 @@ Link Preparation::local_link(int index, Protocol protocol) {
 Proxy& Preparation::proxy_to(uint64_t peer) {
   on_failure_ = Status::no_kernels;
   Process& process = given_.process;
-  Proxy& proxy = given_.team.proxy(given_.endpoint, given_.edition);
+  Proxy& proxy = given_.team.proxy(given_.device_context, given_.config);
   if (process.settings.verbose > 0) {
     const std::string line = text("rank ", process.job.rank, " to ", process.network->name_of(peer),
                                   ": ", proxy.describe());

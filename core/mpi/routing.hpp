@@ -10,15 +10,15 @@ namespace gpucoll {
 struct Given {
   Process& process;
   Team& team;
-  const Roster& roster;
+  const NodeMap& node_map;
   std::span<CallDescriptor* const> descriptors;
   Pattern pattern;
   gpucoll_form form;
   Capabilities& capabilities;
   Buffers own;
-  const Preferences::Edition& edition;
+  const CommConfig::Snapshot& config;
   const Reduction& reduction;
-  const std::shared_ptr<Endpoint>& endpoint;  ///< null on an idle rank
+  const std::shared_ptr<DeviceContext>& device_context;  ///< null on an idle rank
   const Buffer& input;
   const Buffer& output;
   bool exposes_input;

@@ -25,7 +25,7 @@ Staging::Staging(Process& process, const Call& call, Stream stream, bool on_ever
   if (call.overruns())
     throw Error(Error::Kind::argument, "a buffer runs past the end of its allocation");
   const bool scales = reduction_.scaling != Scaling::none;
-  if (scales) args_.op = process.catalogue.sum();
+  if (scales) args_.op = process.op_registry.sum();
   if (on_every_rank && reduction_.reducer != Reducer{}) {
     const std::lock_guard lock(process.mutex);
     void* op = process.services.type.host_op(static_cast<gpucoll_operator>(reduction_.reducer.op));
@@ -55,7 +55,7 @@ Staging::Staging(Process& process, const Call& call, Stream stream, bool on_ever
   pack_if_gapped(args_.recv, only_input ? call.send() : call.recv(),
                  only_input ? inputs_ : outputs_);
 
-  const Call mirrored(process.services, process.catalogue, nullptr, call.shape(), args_);
+  const Call mirrored(process.services, process.op_registry, nullptr, call.shape(), args_);
   const Range sent = mirrored.range(mirrored.send());
   Range received = mirrored.range(mirrored.recv());
   const std::vector mirrored_inputs = mirrored.inputs();

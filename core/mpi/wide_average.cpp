@@ -42,10 +42,10 @@ void WideAverage::redirect(gpucoll_args& args, uint64_t input_bytes, uint64_t ou
   args.recv.buffer = wide_output_.get();
 
   const gpucoll_type_services& types = process_.services.type;
-  const Catalogue::Handles handles =
+  const OpRegistry::Handles handles =
       wide_ == kPartialMean
-          ? process_.catalogue.partial_means()
-          : Catalogue::Handles{types.predefined_type(wide_), types.predefined_op(GPUCOLL_SUM)};
+          ? process_.op_registry.partial_means()
+          : OpRegistry::Handles{types.predefined_type(wide_), types.predefined_op(GPUCOLL_SUM)};
   args.send.type = args.recv.type = handles.type;
   args.op = handles.op;
 }

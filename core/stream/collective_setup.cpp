@@ -7,8 +7,8 @@ namespace gpucoll {
 Meeting::Meeting(Process& process, Team& team, uint64_t bytes)
     : process_(process),
       team_(team),
-      edition_(team.preferences.read()),
-      signature_{bytes, 0, coll_barrier, {}, Scaling::none, false, edition_.fingerprint} {
+      config_(team.config.read()),
+      signature_{bytes, 0, coll_barrier, {}, Scaling::none, false, config_.fingerprint} {
   tag_ = team.next_set_up();
   try {
     if (team.connect()) return;
@@ -77,7 +77,7 @@ void Meeting::descriptor() {
   CallDescriptor& descriptor = agreement_.emplace(process_, team_, tag_, std::nullopt).own();
   descriptor.signature = signature_;
   try {
-    if (!edition_.complaint.empty()) throw Error(Error::Kind::usage, edition_.complaint);
+    if (!config_.complaint.empty()) throw Error(Error::Kind::usage, config_.complaint);
     describe(descriptor);
   } catch (const Error&) {
     failure_ = std::current_exception();

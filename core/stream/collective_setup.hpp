@@ -31,7 +31,7 @@ class Meeting {
 
   Process& process_;
   Team& team_;
-  const Preferences::Edition& edition_;
+  const CommConfig::Snapshot& config_;
   uint64_t tag_ = 0;  ///< the same on all ranks, and never used again
 
  private:

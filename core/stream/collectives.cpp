@@ -38,34 +38,34 @@ class Planner {
       : track_(track),
         team_(track.team()),
         order_(order),
-        situation_(plain_situation(order.signature.collective, team_.cluster(), track.hardware(),
-                                   order.block_bytes)) {
-    const gpucoll_settings& settings = team_.preferences.read().settings;
-    wish_ = find_wish(settings, process.rules, situation_);
+        selection_(plain_key(order.signature.collective, team_.cluster(), track.hardware(),
+                             order.block_bytes)) {
+    const gpucoll_settings& settings = team_.config.read().settings;
+    forced_ = find_override(settings, process.rules, selection_);
     find_regions();
-    situation_.blocking = false;
-    situation_.on_stream = true;
-    situation_.obey(settings, order.signature.reducer, order.signature.scaling);
+    selection_.blocking = false;
+    selection_.on_stream = true;
+    selection_.obey(settings, order.signature.reducer, order.signature.scaling);
   }
 
   /// Whether it fits one chunk of LL, and may take that.
   [[nodiscard]] bool fuses() const {
     const bool allowed =
-        (wish_.algorithm == GPUCOLL_ALGORITHM_AUTO || wish_.names(Algorithm::one_shot)) &&
-        (wish_.protocol == GPUCOLL_PROTOCOL_AUTO || wish_.protocol == GPUCOLL_PROTOCOL_LL);
+        (forced_.algorithm == GPUCOLL_ALGORITHM_AUTO || forced_.names(Algorithm::one_shot)) &&
+        (forced_.protocol == GPUCOLL_PROTOCOL_AUTO || forced_.protocol == GPUCOLL_PROTOCOL_LL);
     return allowed && order_.block_bytes <= kLlChunkBytes &&
            order_.reduction.scaling != Scaling::premultiplied &&
-           lay_out(fused_method(), situation_);
+           lay_out(fused_method(), selection_);
   }
 
   void plan_alone(Launch& launch) {
-    const Method method = track_.choices.method(situation_, wish_);
-    launch.route = lay_out(method, situation_).value();
-    if (launch.route.algorithm == Algorithm::one_shot && situation_.degree > kMaxLinks) {
+    const Method method = track_.choices.method(selection_, forced_);
+    launch.route = lay_out(method, selection_).value();
+    if (launch.route.algorithm == Algorithm::one_shot && selection_.degree > kMaxLinks) {
       throw Error(Error::Kind::usage, "this stream call takes at most ", kMaxLinks + 1, " ranks");
     }
-    launch.estimate = [method, situation = situation_] {
-      return price(method, situation).microseconds;
+    launch.estimate = [method, selection = selection_] {
+      return price(method, selection).microseconds;
     };
 
     Task task = own_task();
@@ -101,7 +101,7 @@ class Planner {
   static void plan_fused(std::span<Planner* const> planners, Launch& launch) {
     const Planner& largest = **std::ranges::max_element(
         planners, {}, [](const Planner* planner) { return planner->order_.block_bytes; });
-    const Hardware& hardware = largest.situation_.hardware;
+    const Hardware& hardware = largest.selection_.hardware;
     const int channels = std::min(
         {static_cast<int>(planners.size()), hardware.flagged_channels, hardware.links.channels});
     launch.route = {
@@ -111,10 +111,10 @@ class Planner {
         .chunk_bytes = static_cast<uint32_t>(round_up(largest.order_.block_bytes, kChunkGranule)),
         .channel_groups = channels,
         .ring_count = channels,
-        .spans_nodes = largest.situation_.spans_nodes()};
-    launch.estimate = [situation = largest.situation_,
+        .spans_nodes = largest.selection_.spans_nodes()};
+    launch.estimate = [selection = largest.selection_,
                        turns = ceil_div(planners.size(), channels)] {
-      const double one = price(fused_method(), situation).microseconds;
+      const double one = price(fused_method(), selection).microseconds;
       return one + static_cast<double>(turns - 1) * (one - kStreamLaunchMicroseconds);
     };
 
@@ -145,7 +145,7 @@ class Planner {
             .size = team_.size(),
             .rank = team_.rank(),
             .own = {order_.input, order_.output},
-            .ring = track_.roster().ring(),
+            .ring = track_.node_map().ring(),
             .cluster = &team_.cluster(),
             .averages = order_.reduction.takes_means()};
   }
@@ -168,18 +168,18 @@ class Planner {
   /// Where only the root has a buffer, the others cannot tell whether it lies in a window.
   void find_regions() {
     const gpucoll_collective collective = order_.signature.collective;
-    const bool wanted = situation_.mappable || wish_.needs_exports();
-    situation_.mappable = false;
+    const bool wanted = selection_.mappable || forced_.needs_exports();
+    selection_.mappable = false;
     if (collective == coll_reduce || collective == coll_gather || collective == coll_scatter ||
         order_.overwrites_input)
       return;
     regions_ = {region_of(0), region_of(1)};
     if (regions_[0] == nullptr || regions_[1] == nullptr) return;
-    situation_.mappable = wanted && regions_[0]->mapped() && regions_[1]->mapped();
+    selection_.mappable = wanted && regions_[0]->mapped() && regions_[1]->mapped();
     const auto whole_packs = [](std::span<const Block> blocks) {
       return !blocks.empty() && (blocks[0].offset | blocks[0].bytes) % sizeof(Pack) == 0;
     };
-    situation_.bound = regions_[0] == regions_[1] && regions_[0]->group() != nullptr &&
+    selection_.bound = regions_[0] == regions_[1] && regions_[0]->group() != nullptr &&
                        whole_packs(order_.input) && whole_packs(order_.output);
   }
 
@@ -189,7 +189,7 @@ class Planner {
     TrackLinker linker(track_, launch);
     launch.spilled_body =
         bind(track_.plan, launch.route, own_task(), linker, reduction, launch.program);
-    launch.program.flush_system = leaves_gpu(launch.route, track_.roster(), track_.transport());
+    launch.program.flush_system = leaves_gpu(launch.route, track_.node_map(), track_.transport());
     if (!launch.job.flows.empty()) launch.job.program = launch.program;
     launch.job.tag = track_.tag(Rig::kCollectives);
     for (const Order* order : launch.orders) {
@@ -200,8 +200,8 @@ class Planner {
   Track& track_;
   Team& team_;
   const Order& order_;
-  Situation situation_;
-  Wish wish_;
+  SelectionKey selection_;
+  Override forced_;
   std::array<const Region*, 2> regions_{};
 };
 

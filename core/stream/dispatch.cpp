@@ -27,7 +27,7 @@ void find_track(Engine& engine, Batch& batch) {
   if (!batch.track) batch.track = begin_track(engine, batch.team, batch.collectives[0]->context());
   await_meeting(engine, *batch.track);
   batch.track->check_running();
-  const std::string& complaint = batch.team->preferences.read().complaint;
+  const std::string& complaint = batch.team->config.read().complaint;
   if (!complaint.empty()) throw Error(Error::Kind::usage, complaint);
   for (const std::vector<const Order*>* orders : {&batch.collectives, &batch.messages}) {
     for (const Order* order : *orders) {
@@ -117,14 +117,14 @@ std::shared_ptr<Track> begin_track(Engine& engine, const std::shared_ptr<Team>& 
   if (std::shared_ptr track = team->track()) return track;
   Process& process = engine.process();
   const bool shares =
-      team->preferences.read().settings.share != 0 || team->object() == process.services.world;
+      team->config.read().settings.share != 0 || team->object() == process.services.world;
   std::unique_lock lock(process.mutex);
   auto track = std::make_shared<Track>(
       process, *team, context != 0 ? context : process.backend->current_context(), shares);
   track->advance();
   lock.unlock();
   team->exchange_track(track);
-  engine.add_chore([team, track] { return track->advance(); });
+  engine.add_callback([team, track] { return track->advance(); });
   return track;
 }
 

@@ -26,17 +26,16 @@ Track::~Track() {
 void Track::describe(CallDescriptor& descriptor) {
   if (context_ == 0)
     throw Error(Error::Kind::usage, "this thread has no CUDA context. Call cudaSetDevice first.");
-  const std::shared_ptr endpoint = process_.endpoint({.context = context_});
-  process_.load_kernels(*endpoint);
-  if (shares_) rig_ = endpoint->shared_rig.lock();
-  if (!rig_) rig_ = std::make_shared<Rig>(process_, endpoint);
-  if (shares_) endpoint->shared_rig = rig_;
+  const std::shared_ptr device_context = process_.device_context({.context = context_});
+  process_.load_kernels(*device_context);
+  if (shares_) rig_ = device_context->shared_rig.lock();
+  if (!rig_) rig_ = std::make_shared<Rig>(process_, device_context);
+  if (shares_) device_context->shared_rig = rig_;
   rig_->check();
   descriptor.segment = rig_->segment();
-  descriptor.sharers = endpoint->sharers();
+  descriptor.sharers = device_context->sharers();
   if (!team_.spans_nodes()) return;
-  ferry_ =
-      &rig_->ferry(outlet_of(shares_ ? process_.settings : edition_.settings, true), occasion_);
+  ferry_ = &rig_->ferry(outlet_of(shares_ ? process_.settings : config_.settings, true), occasion_);
 }
 
 void Track::read_descriptors(std::span<CallDescriptor* const> descriptors) {
@@ -47,14 +46,14 @@ void Track::read_descriptors(std::span<CallDescriptor* const> descriptors) {
     peer_infos.push_back(&peers_.back().peer_infos->at(Rig::kCollectives));
     sharers = std::max<int>(sharers, descriptor->sharers);
   }
-  roster_ = std::make_unique<Roster>(std::move(peer_infos), team_.locals(), sharers,
-                                     process_.job.ranks_on_node, process_.settings);
+  node_map_ = std::make_unique<NodeMap>(std::move(peer_infos), team_.locals(), sharers,
+                                        process_.job.ranks_on_node, process_.settings);
 }
 
 std::optional<Status> Track::attempt(std::span<CallDescriptor* const> descriptors,
                                      Capabilities& capabilities) {
-  if (!roster_) read_descriptors(descriptors);
-  capabilities.include({roster_->hardware(TransportKind::p2p).links});
+  if (!node_map_) read_descriptors(descriptors);
+  capabilities.include({node_map_->hardware(TransportKind::p2p).links});
   if (!set_up_nvls_buffer(capabilities)) return std::nullopt;
   transport_ =
       capabilities.fallback < Status::no_peer_memory ? TransportKind::p2p : TransportKind::shm;
@@ -72,7 +71,7 @@ std::optional<Status> Track::attempt(std::span<CallDescriptor* const> descriptor
 
 bool Track::set_up_nvls_buffer(Capabilities& capabilities) {
   if (!capabilities.links.multicast || peers_.size() == 1) return true;
-  MulticastGroup& group = rig_->wiring(Rig::kCollectives).multicast(*roster_);
+  MulticastGroup& group = rig_->link_cache(Rig::kCollectives).multicast(*node_map_);
   const MulticastGroup::State state = process_.set_up(group);
   nvls_buffer_ = group.nvls_buffer();
   if (state == MulticastGroup::State::failed) capabilities.links.multicast = false;
@@ -85,10 +84,10 @@ Status Track::connect() {
     if (index == team_.index()) continue;
     Peer& peer = peers_[index];
     const TransportKind kind =
-        roster_->near(team_.index(), index) ? transport_ : TransportKind::shm;
+        node_map_->near(team_.index(), index) ? transport_ : TransportKind::shm;
     const auto link = [&](Rig::Purpose purpose, Protocol protocol) {
       const std::optional found =
-          rig_->wiring(purpose).link(kind, peer.peer_infos->at(purpose), protocol);
+          rig_->link_cache(purpose).link(kind, peer.peer_infos->at(purpose), protocol);
       linked = linked && found.has_value();
       return found.value_or(Link{});
     };
@@ -105,16 +104,16 @@ void Track::conclude(const Capabilities& capabilities) {
   constexpr uint64_t kSmallestSlotBytes = 32 * kKiB;
   constexpr uint64_t kLargestSlotBytes = 256 * kKiB;
   constexpr int kNetChannels = 4;
-  hardware_ = team_.spans_nodes() ? Roster::across_nodes(capabilities.links, transport_)
-                                  : roster_->hardware(transport_);
+  hardware_ = team_.spans_nodes() ? NodeMap::across_nodes(capabilities.links, transport_)
+                                  : node_map_->hardware(transport_);
   hardware_.links.multicast &= capabilities.links.multicast;
 
-  const gpucoll_settings& settings = edition_.settings;
+  const gpucoll_settings& settings = config_.settings;
   Hardware limited = hardware_;
   limited.limit_channels(settings.channels);
   const int channels = limited.links.channels;
   local_gauge_ = {static_cast<uint16_t>(std::min(
-                      channels, Fabric::flagged_channels(rig_->sized_for(Rig::kMessages)))),
+                      channels, NodeLinks::flagged_channels(rig_->sized_for(Rig::kMessages)))),
                   kLl128SlotBytes};
   // A relay may have a link to every rank of the other nodes.
   const uint64_t room = Proxy::kArenaBytes / 2 / kFifoSlots /
@@ -129,7 +128,7 @@ void Track::conclude(const Capabilities& capabilities) {
   periodic_check_ = process_.periodic_checks.descriptor([this] { keep_watch(); });
   if (process_.settings.verbose > 0 && team_.index() == 0) {
     say("stream calls of ", team_.size(), " ranks, on ",
-        shares_ ? "shared links: " : "links of their own: ", roster_->describe(),
+        shares_ ? "shared links: " : "links of their own: ", node_map_->describe(),
         ferry_ != nullptr ? "; " + ferry_->proxy().describe() : "");
   }
 }
@@ -147,7 +146,7 @@ void Track::keep_watch() {
 void Track::check_running() const {
   rig_->check();
   for (size_t index = 0; index < peers_.size(); ++index) {
-    if (roster_->peer_info(static_cast<int>(index))->gone.load(std::memory_order_relaxed)) {
+    if (node_map_->peer_info(static_cast<int>(index))->gone.load(std::memory_order_relaxed)) {
       throw Error(Error::Kind::remote, "rank ", team_.locals()[index],
                   " has aborted the communicator");
     }

@@ -32,7 +32,7 @@ class Track final : public Meeting {
   [[nodiscard]] Team& team() const { return team_; }
   [[nodiscard]] Rig& rig() const { return *rig_; }
   [[nodiscard]] Ferry& ferry() const { return *ferry_; }
-  [[nodiscard]] const Roster& roster() const { return *roster_; }
+  [[nodiscard]] const NodeMap& node_map() const { return *node_map_; }
   [[nodiscard]] const Hardware& hardware() const { return hardware_; }
   [[nodiscard]] TransportKind transport() const { return transport_; }
   /// For NVLS's slots.
@@ -74,7 +74,7 @@ class Track final : public Meeting {
   std::shared_ptr<Rig> rig_;
   Ferry* ferry_ = nullptr;
   std::vector<Peer> peers_;
-  std::unique_ptr<const Roster> roster_;
+  std::unique_ptr<const NodeMap> node_map_;
   Hardware hardware_{};
   TransportKind transport_ = TransportKind::p2p;
   const NvlsBuffer* nvls_buffer_ = nullptr;

@@ -4,13 +4,13 @@
 
 namespace gpucoll {
 
-Rig::Rig(Process& process, std::shared_ptr<Endpoint> endpoint)
+Rig::Rig(Process& process, std::shared_ptr<DeviceContext> device_context)
     : process_(process),
-      endpoint_(std::move(endpoint)),
+      device_context_(std::move(device_context)),
       segment_(Segment::create(sizeof(PeerInfos))),
-      wirings_{make_wiring(kCollectives), make_wiring(kMessages)},
-      scratch_(endpoint_->device().allocate(kScratchBytes)),
-      sequencer_(endpoint_->device().make_sequencer()) {}
+      link_caches_{make_link_cache(kCollectives), make_link_cache(kMessages)},
+      scratch_(device_context_->device().allocate(kScratchBytes)),
+      sequencer_(device_context_->device().make_sequencer()) {}
 
 Rig::~Rig() {
   try {
@@ -20,15 +20,15 @@ Rig::~Rig() {
   }
 }
 
-Wiring Rig::make_wiring(Purpose purpose) {
-  const PeerInfo& model = endpoint_->peer_info();
+LinkCache Rig::make_link_cache(Purpose purpose) {
+  const PeerInfo& model = device_context_->peer_info();
   PeerInfo& peer_info = peer_infos()[purpose];
   peer_info.key = mix(model.key + purpose, segment_.id);
   peer_info.device = model.device;
   peer_info.site = model.site;
   peer_info.nic_rate = model.nic_rate;
   peer_info.access = model.access;
-  return endpoint_->make_wiring(peer_info, sized_for(purpose));
+  return device_context_->make_link_cache(peer_info, sized_for(purpose));
 }
 
 /// Sixteen channels are enough for messages.
@@ -46,7 +46,7 @@ const Rig::PeerInfos& Rig::meet(int segment) {
 Ferry& Rig::ferry(const Outlet& outlet, uint64_t occasion) {
   if (ferry_) return *ferry_;
   return ferry_.emplace(
-      *process_.network, endpoint_->make_proxy(*process_.network, outlet, occasion),
+      *process_.network, device_context_->make_proxy(*process_.network, outlet, occasion),
       sequencer_->host_flags(),
       [this](const std::exception& error) { fail(Error(Error::Kind::remote, error.what())); });
 }

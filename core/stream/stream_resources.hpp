@@ -19,10 +19,10 @@ class Rig {
   static constexpr uint64_t kScratchBytes = 256 * kKiB;
 
   /// With the process's mutex, as for the next three.
-  Rig(Process& process, std::shared_ptr<Endpoint> endpoint);
+  Rig(Process& process, std::shared_ptr<DeviceContext> device_context);
   /// The cards of the rig with that segment.
   const PeerInfos& meet(int segment);
-  Wiring& wiring(Purpose purpose) { return wirings_[purpose]; }
+  LinkCache& link_cache(Purpose purpose) { return link_caches_[purpose]; }
   /// Made on first use.
   Ferry& ferry(const Outlet& outlet, uint64_t occasion);
 
@@ -31,11 +31,11 @@ class Rig {
   Rig(const Rig&) = delete;
   Rig& operator=(const Rig&) = delete;
 
-  [[nodiscard]] Endpoint& endpoint() const { return *endpoint_; }
+  [[nodiscard]] DeviceContext& device_context() const { return *device_context_; }
   [[nodiscard]] int segment() const { return segment_.id; }
   [[nodiscard]] uintptr_t scratch() const { return reinterpret_cast<uintptr_t>(scratch_.get()); }
   [[nodiscard]] Sequencer& sequencer() const { return *sequencer_; }
-  /// The ranks on a node that a wiring has room for. See `Fabric::flagged_channels`.
+  /// The ranks on a node that a link cache has room for. See `NodeLinks::flagged_channels`.
   [[nodiscard]] int sized_for(Purpose purpose) const;
   void wait_until_drained() const;
 
@@ -53,13 +53,13 @@ class Rig {
   [[nodiscard]] PeerInfos& peer_infos() const {
     return *reinterpret_cast<PeerInfos*>(segment_.memory.get());
   }
-  Wiring make_wiring(Purpose purpose);
+  LinkCache make_link_cache(Purpose purpose);
 
   Process& process_;
-  const std::shared_ptr<Endpoint> endpoint_;
+  const std::shared_ptr<DeviceContext> device_context_;
   const Segment segment_;
   std::unordered_map<int, Segment> peers_;
-  std::array<Wiring, kPurposes> wirings_;
+  std::array<LinkCache, kPurposes> link_caches_;
   const Storage scratch_;
   const std::shared_ptr<Sequencer> sequencer_;
   mutable std::mutex failure_mutex_;

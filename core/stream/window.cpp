@@ -27,7 +27,7 @@ void Region::describe(CallDescriptor& descriptor) {
     descriptor.segment = segment_.id;
     return;
   }
-  Device& device = track_.rig().endpoint().device();
+  Device& device = track_.rig().device_context().device();
   if (source_ == Source::allocation) {
     memory_.push_back(device.keep_until_idle(device.allocate(bytes_)));
     base_ = reinterpret_cast<uintptr_t>(memory_.back().get());
@@ -45,7 +45,7 @@ void Region::describe(CallDescriptor& descriptor) {
   }
   home_ = home;
   const bool reachable = !team_.spans_nodes() && track_.transport() == TransportKind::p2p &&
-                         track_.roster().all_near();
+                         track_.node_map().all_near();
   if (!reachable || process_.settings.zero_copy == 0) return;
   if (home.shareable) lease_ = process_.exports().offer(device, home, Exports::Claim::unbounded);
   if (lease_) {
@@ -78,8 +78,8 @@ Status Region::map(std::span<CallDescriptor* const> descriptors) {
         continue;
       }
       const BufferExport& offer = descriptors[rank]->input;
-      const Storage& mapping =
-          memory_.emplace_back(track_.rig().endpoint().import(team_.shm(rank), offer, {&whole, 1}));
+      const Storage& mapping = memory_.emplace_back(
+          track_.rig().device_context().import(team_.shm(rank), offer, {&whole, 1}));
       views_.push_back(reinterpret_cast<uintptr_t>(mapping.get()) + offer.offset);
     }
   } catch (const Error& error) {
@@ -99,8 +99,9 @@ std::optional<Status> Region::bind(std::span<CallDescriptor* const> descriptors)
               ? segment_
               : peers_.emplace_back(Segment::attach(descriptor->segment, sizeof(Memberships)))));
     }
-    group_ = join_multicast(track_.rig().endpoint().device(), process_.settings, track_.roster(),
-                            *memberships_in(segment_), members, round_up(bytes_, kLeastBoundBytes));
+    group_ =
+        join_multicast(track_.rig().device_context().device(), process_.settings, track_.node_map(),
+                       *memberships_in(segment_), members, round_up(bytes_, kLeastBoundBytes));
   }
   const MulticastGroup::State state = process_.set_up(*group_);
   if (state == MulticastGroup::State::pending) return std::nullopt;

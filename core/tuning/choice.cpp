@@ -21,18 +21,18 @@ constexpr std::array kAlgorithms = {
 constexpr int kMostNodesWithoutTree = 32;
 
 /// Whether the model may choose it unasked.
-bool is_automatic(Algorithm algorithm, const Situation& situation) {
-  const Pattern pattern = situation.pattern;
-  const bool many = situation.cluster->nodes() > kMostNodesWithoutTree;
+bool is_automatic(Algorithm algorithm, const SelectionKey& selection) {
+  const Pattern pattern = selection.pattern;
+  const bool many = selection.cluster->nodes() > kMostNodesWithoutTree;
   switch (algorithm) {
     // Its cost is that of another component, which the model cannot know.
     case collnet_direct:
     case collnet_chain: return false;
     // It needs a connection to every rank.
     case one_shot:
-      return !situation.spans_nodes() || situation.in_rank_order || !admits(hierarchical, pattern);
+      return !selection.spans_nodes() || selection.in_rank_order || !admits(hierarchical, pattern);
     // A rank's own kernel packs straight into its peers' buffers, which saves a pass.
-    case delegated: return situation.hardware.time_sliced || !situation.packed;
+    case delegated: return selection.hardware.time_sliced || !selection.packed;
     case rings: return !many || !admits(hierarchical, pattern);
     case hierarchical:
     case doubling: return !many || !admits(double_tree, pattern);
@@ -50,47 +50,48 @@ std::vector<uint32_t> chunk_limits(const Route& route) {
 
 class Search {
  public:
-  Search(const Situation& situation, const Wish& wish) : situation_(situation), wish_(wish) {}
+  Search(const SelectionKey& selection, const Override& forced)
+      : selection_(selection), forced_(forced) {}
 
   /// A protocol that the algorithm lacks gives way to the nearest that it has.
   void add(Algorithm algorithm) {
-    if (wish_.protocol == GPUCOLL_PROTOCOL_AUTO) {
+    if (forced_.protocol == GPUCOLL_PROTOCOL_AUTO) {
       for (const Protocol protocol : {Protocol::simple, Protocol::ll, Protocol::ll128})
         add(algorithm, protocol);
       return;
     }
-    int protocol = wish_.protocol - GPUCOLL_PROTOCOL_SIMPLE;
+    int protocol = forced_.protocol - GPUCOLL_PROTOCOL_SIMPLE;
     while (!add(algorithm, static_cast<Protocol>(protocol)) && protocol > 0) --protocol;
   }
 
   void add(const Method& method) {
-    const Route route = lay_out(method, situation_).value();
+    const Route route = lay_out(method, selection_).value();
     if (std::ranges::count(found, route, &Candidate::route) > 0) return;
-    if (route.algorithm == one_shot && situation_.degree > kMaxLinks) {
+    if (route.algorithm == one_shot && selection_.degree > kMaxLinks) {
       return found.push_back({method, route, Candidate::kStaged});
     }
     std::vector<RankWork>& works = works_[{route.algorithm, route.ring_count}];
-    if (works.empty()) works = survey(route.algorithm, route.ring_count, situation_);
-    found.push_back({method, route, estimate(route, situation_, works)});
+    if (works.empty()) works = survey(route.algorithm, route.ring_count, selection_);
+    found.push_back({method, route, estimate(route, selection_, works)});
   }
 
   std::vector<Candidate> found;
 
  private:
   bool add(Algorithm algorithm, Protocol protocol) {
-    const Hardware& hardware = situation_.hardware;
+    const Hardware& hardware = selection_.hardware;
     const std::optional widest =
-        lay_out({algorithm, protocol, hardware.links.channels}, situation_);
+        lay_out({algorithm, protocol, hardware.links.channels}, selection_);
     if (!widest) return false;
 
-    std::vector<int> channels = {wish_.most_channels};
-    if (wish_.most_channels == 0) {
+    std::vector<int> channels = {forced_.most_channels};
+    if (forced_.most_channels == 0) {
       channels = {hardware.links.channels, hardware.gpu_channels};
       for (int part = 2; part <= std::min(8, widest->channels); part *= 2)
         channels.push_back(widest->channels / part);
     }
-    const std::vector chunks =
-        wish_.most_chunk_bytes > 0 ? std::vector{wish_.most_chunk_bytes} : chunk_limits(*widest);
+    const std::vector chunks = forced_.most_chunk_bytes > 0 ? std::vector{forced_.most_chunk_bytes}
+                                                            : chunk_limits(*widest);
     for (const int most_channels : channels) {
       for (const uint32_t most_chunk_bytes : chunks)
         add({algorithm, protocol, most_channels, most_chunk_bytes});
@@ -98,68 +99,68 @@ class Search {
     return true;
   }
 
-  const Situation& situation_;
-  Wish wish_;
+  const SelectionKey& selection_;
+  Override forced_;
   std::map<std::pair<Algorithm, int>, std::vector<RankWork>> works_;
 };
 
 /// One that has only Simple is ruled out by a wish for another protocol, unless it is named too.
-bool suits(Algorithm algorithm, const Wish& wish) {
+bool suits(Algorithm algorithm, const Override& forced) {
   const bool only_simple = is_zero_copy(algorithm) || is_nvls(algorithm);
-  return !only_simple || wish.protocol <= GPUCOLL_PROTOCOL_SIMPLE ||
-         (wish.names(algorithm) && wish.algorithm != GPUCOLL_ALGORITHM_DIRECT);
+  return !only_simple || forced.protocol <= GPUCOLL_PROTOCOL_SIMPLE ||
+         (forced.names(algorithm) && forced.algorithm != GPUCOLL_ALGORITHM_DIRECT);
 }
 
 }  // namespace
 
-Candidate price(const Method& method, const Situation& situation) {
-  Search search(situation, {});
+Candidate price(const Method& method, const SelectionKey& selection) {
+  Search search(selection, {});
   search.add(method);
   return search.found[0];
 }
 
-std::vector<Candidate> list_candidates(const Situation& situation) {
-  Search search(situation, {});
+std::vector<Candidate> list_candidates(const SelectionKey& selection) {
+  Search search(selection, {});
   for (const Algorithm algorithm : kAlgorithms) search.add(algorithm);
   return std::move(search.found);
 }
 
-Candidate choose(const Situation& situation, const Wish& wish) {
-  Search search(situation, wish);
+Candidate choose(const SelectionKey& selection, const Override& forced) {
+  Search search(selection, forced);
   const auto add_unless_found = [&](auto wanted) {
     if (!search.found.empty()) return;
     for (const Algorithm algorithm : kAlgorithms) {
-      if (wanted(algorithm) && suits(algorithm, wish)) search.add(algorithm);
+      if (wanted(algorithm) && suits(algorithm, forced)) search.add(algorithm);
     }
   };
-  add_unless_found([&](Algorithm algorithm) { return wish.names(algorithm); });
-  if (!situation.spans_nodes() && (wish.names(ring) || wish.names(tree))) {
+  add_unless_found([&](Algorithm algorithm) { return forced.names(algorithm); });
+  if (!selection.spans_nodes() && (forced.names(ring) || forced.names(tree))) {
     add_unless_found(
-        [](Algorithm algorithm) { return Wish{GPUCOLL_ALGORITHM_DIRECT}.names(algorithm); });
+        [](Algorithm algorithm) { return Override{GPUCOLL_ALGORITHM_DIRECT}.names(algorithm); });
   }
-  add_unless_found([&](Algorithm algorithm) { return is_automatic(algorithm, situation); });
+  add_unless_found([&](Algorithm algorithm) { return is_automatic(algorithm, selection); });
   return std::ranges::min(search.found, {}, &Candidate::microseconds);
 }
 
-Situation Choices::typical_of(Situation situation) {
-  uint64_t& bytes = situation.largest_block_bytes;
+SelectionKey Choices::typical_of(SelectionKey selection) {
+  uint64_t& bytes = selection.largest_block_bytes;
   bytes = round_up(std::max<uint64_t>(bytes, 1), std::max<uint64_t>(1, std::bit_floor(bytes) / 4));
-  return situation;
+  return selection;
 }
 
-Route Choices::route(const Situation& situation, const Wish& wish) {
-  return lay_out(method(situation, wish), situation).value();
+Route Choices::route(const SelectionKey& selection, const Override& forced) {
+  return lay_out(method(selection, forced), selection).value();
 }
 
-const Method& Choices::method(const Situation& situation, const Wish& wish) {
-  const Situation typical = typical_of(situation);
+const Method& Choices::method(const SelectionKey& selection, const Override& forced) {
+  const SelectionKey typical = typical_of(selection);
   const auto [first, end] = by_size_.equal_range(typical.largest_block_bytes);
   auto known = std::find_if(first, end, [&](const auto& item) {
-    return item.second.situation == typical && item.second.wish == wish;
+    return item.second.selection == typical && item.second.forced == forced;
   });
   if (known == end) {
     known = by_size_.emplace(typical.largest_block_bytes,
-                             Choice{typical, wish, choose(typical, wish).method});
+                             Choice{typical, forced, choose(typical, forced).method});
   }
   return known->second.method;
 }

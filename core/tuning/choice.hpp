@@ -18,28 +18,28 @@ struct Candidate {
 };
 
 /// For a method that can serve the call.
-Candidate price(const Method& method, const Situation& situation);
+Candidate price(const Method& method, const SelectionKey& selection);
 
 /// Every way to run a call, collnets and plans that do not scale included.
-std::vector<Candidate> list_candidates(const Situation& situation);
+std::vector<Candidate> list_candidates(const SelectionKey& selection);
 
 /// The quickest that a wish allows. What cannot be had of it is left to the model.
-Candidate choose(const Situation& situation, const Wish& wish);
+Candidate choose(const SelectionKey& selection, const Override& forced);
 
 /// A team's choices. Sizes that agree in their first three bits share a method, so that few calls
 /// have to wait for the model.
 class Choices {
  public:
-  Route route(const Situation& situation, const Wish& wish);
-  const Method& method(const Situation& situation, const Wish& wish);
+  Route route(const SelectionKey& selection, const Override& forced);
+  const Method& method(const SelectionKey& selection, const Override& forced);
 
   /// What `route` chooses for.
-  static Situation typical_of(Situation situation);
+  static SelectionKey typical_of(SelectionKey selection);
 
  private:
   struct Choice {
-    Situation situation;
-    Wish wish;
+    SelectionKey selection;
+    Override forced;
     Method method;
   };
 

@@ -13,28 +13,28 @@ constexpr uint64_t kLargestWholeBytes = 128 * kKiB;
 
 class ClusterLayout {
  public:
-  ClusterLayout(const Method& method, const Situation& situation)
+  ClusterLayout(const Method& method, const SelectionKey& selection)
       : method_(method),
-        situation_(situation),
-        cluster_(*situation.cluster),
+        selection_(selection),
+        cluster_(*selection.cluster),
         algorithm_(method.algorithm),
-        bytes_(situation.largest_block_bytes),
-        remote_peers_(std::max(1, count_remote_peers(algorithm_, cluster_, situation.degree))) {}
+        bytes_(selection.largest_block_bytes),
+        remote_peers_(std::max(1, count_remote_peers(algorithm_, cluster_, selection.degree))) {}
 
   [[nodiscard]] bool works() const {
     if (!has_protocol()) return false;
     const bool fits = whole_bytes() <= std::min(kLargestWholeBytes, room());
     switch (algorithm_) {
       case Algorithm::one_shot:
-        return is_exchange(situation_.pattern) || cluster_.ranks() <= kMaxRanks;
-      case Algorithm::two_shot: return situation_.in_rank_order;
+        return is_exchange(selection_.pattern) || cluster_.ranks() <= kMaxRanks;
+      case Algorithm::two_shot: return selection_.in_rank_order;
       case Algorithm::bruck: return fits;
       case Algorithm::gathered:
-        return situation_.collective == coll_alltoall && fits &&
+        return selection_.collective == coll_alltoall && fits &&
                remote_peers_ + cluster_.widest() <= kMaxLinks;
       // Only a thread inside MPI may call another component.
       case Algorithm::collnet_direct:
-      case Algorithm::collnet_chain: return situation_.blocking && situation_.suits_collnet;
+      case Algorithm::collnet_chain: return selection_.blocking && selection_.suits_collnet;
       default: return algorithm_ >= Algorithm::rings;
     }
   }
@@ -61,8 +61,8 @@ class ClusterLayout {
   [[nodiscard]] bool has_protocol() const {
     return method_.protocol == Protocol::simple ||
            (method_.protocol == Protocol::ll && algorithm_ < Algorithm::collnet_direct &&
-            situation_.limits.least_channels <= 1 &&
-            remote_peers_ <= situation_.hardware.flagged_links && whole_bytes() <= kLlChunkBytes);
+            selection_.limits.least_channels <= 1 &&
+            remote_peers_ <= selection_.hardware.flagged_links && whole_bytes() <= kLlChunkBytes);
   }
 
   /// For a plan that works in scratch, the step that must be a single chunk. Zero for the others.
@@ -73,7 +73,7 @@ class ClusterLayout {
 
   /// For one slot of each channel, together.
   [[nodiscard]] uint64_t room() const {
-    const Hardware& hardware = situation_.hardware;
+    const Hardware& hardware = selection_.hardware;
     uint64_t bytes = std::min(hardware.arena_bytes / 2 / std::min(remote_peers_, kMaxLinks),
                               hardware.bulk_bytes / std::max(1, cluster_.widest() - 1));
     if (is_nvls(algorithm_)) bytes = std::min(bytes, hardware.nvls_buffer_bytes / kAreas);
@@ -82,11 +82,11 @@ class ClusterLayout {
 
   /// The length of the plan's longest step, if each rail has one band.
   [[nodiscard]] uint64_t step_bytes() const {
-    const bool allreduce = situation_.pattern == Pattern::allreduce;
+    const bool allreduce = selection_.pattern == Pattern::allreduce;
     if (algorithm_ == Algorithm::rings || algorithm_ == Algorithm::two_shot)
       return allreduce ? ceil_div(bytes_, cluster_.ranks()) : bytes_;
     if (algorithm_ == Algorithm::one_shot || algorithm_ == Algorithm::chain ||
-        algorithm_ == Algorithm::collnet_chain || has_shares(situation_.pattern)) {
+        algorithm_ == Algorithm::collnet_chain || has_shares(selection_.pattern)) {
       return bytes_;
     }
     const uint64_t rail = slice(bytes_, cluster_.rails(), 0, kRailGranule).bytes;
@@ -97,19 +97,19 @@ class ClusterLayout {
   void spread(Route& route, uint64_t bytes) const {
     // With a window, each rail has channels of its own.
     const int sets = is_nvls(algorithm_) ? cluster_.rails() : 1;
-    const uint64_t allowed = std::min(method_.most_channels, situation_.hardware.links.channels);
+    const uint64_t allowed = std::min(method_.most_channels, selection_.hardware.links.channels);
     const uint64_t most =
         std::max<uint64_t>(1, std::min(room() / kSmallestNetChunkBytes, allowed) / sets);
     const uint64_t useful = std::clamp<uint64_t>(
-        std::max(bytes / kSmallestNetChunkBytes, ceil_div(situation_.limits.least_channels, sets)),
+        std::max(bytes / kSmallestNetChunkBytes, ceil_div(selection_.limits.least_channels, sets)),
         1, most);
 
     const bool trees =
-        algorithm_ == Algorithm::double_tree || (sets > 1 && !has_shares(situation_.pattern));
+        algorithm_ == Algorithm::double_tree || (sets > 1 && !has_shares(selection_.pattern));
     const int ring_count = std::min<int>(useful, trees                            ? 2
                                                  : algorithm_ == Algorithm::rings ? cluster_.rails()
                                                                                   : 1);
-    const bool striped = count_channel_groups(algorithm_, situation_.pattern, cluster_.ranks()) > 1;
+    const bool striped = count_channel_groups(algorithm_, selection_.pattern, cluster_.ranks()) > 1;
     route.ring_count = sets * ring_count;
     route.channels = static_cast<int>(striped ? most : sets * round_down(useful, ring_count));
     route.channel_groups = striped ? route.channels : route.ring_count;
@@ -125,7 +125,7 @@ class ClusterLayout {
   }
 
   const Method& method_;
-  const Situation& situation_;
+  const SelectionKey& selection_;
   const Cluster& cluster_;
   Algorithm algorithm_;
   uint64_t bytes_;
@@ -134,8 +134,8 @@ class ClusterLayout {
 
 }  // namespace
 
-std::optional<Route> lay_out_on_cluster(const Method& method, const Situation& situation) {
-  const ClusterLayout layout(method, situation);
+std::optional<Route> lay_out_on_cluster(const Method& method, const SelectionKey& selection) {
+  const ClusterLayout layout(method, selection);
   return layout.works() ? std::optional(layout.route()) : std::nullopt;
 }
 

@@ -85,13 +85,13 @@ double real(uint64_t number) { return static_cast<double>(number); }
 
 class Model {
  public:
-  Model(const Route& route, const Situation& situation, std::span<const RankWork> works)
+  Model(const Route& route, const SelectionKey& selection, std::span<const RankWork> works)
       : route_(route),
-        situation_(situation),
+        selection_(selection),
         works_(works),
-        hardware_(situation.hardware),
+        hardware_(selection.hardware),
         links_(hardware_.links),
-        hops_(count_hops(route.algorithm, situation.pattern, *situation.cluster)),
+        hops_(count_hops(route.algorithm, selection.pattern, *selection.cluster)),
         protocol_(static_cast<int>(route.protocol)),
         network_(links_.nic_rate > 0 ? kRdma : kTcp),
         kernels_(route.delegated() ? 1 : hardware_.sharers) {}
@@ -131,20 +131,20 @@ class Model {
   }
 
   [[nodiscard]] double start_time() const {
-    const double agreement = kCall.base + kCall.per_rank * situation_.cluster->widest() +
-                             network_.hop * Doubling::count_hops(situation_.cluster->nodes());
-    double time = (situation_.on_stream ? kStreamLaunchMicroseconds : agreement) +
+    const double agreement = kCall.base + kCall.per_rank * selection_.cluster->widest() +
+                             network_.hop * Doubling::count_hops(selection_.cluster->nodes());
+    double time = (selection_.on_stream ? kStreamLaunchMicroseconds : agreement) +
                   kernels_ * (kCall.per_kernel + kCall.per_block * route_.channels);
     if (route_.direct_peers > 0) time += kShot * (hops_.local * route_.iterations - 1);
-    if (route_.channels > 1 && !situation_.on_stream) time += kCall.several_blocks;
+    if (route_.channels > 1 && !selection_.on_stream) time += kCall.several_blocks;
     if (route_.direct_peers == 0 && !route_.ll_ring && !route_.static_schedule)
       time += kCall.per_operand * std::ranges::max(works_, {}, &RankWork::operands).operands;
     if (route_.entry_barrier)
       return time + (route_.exit_barrier ? 2 : 1) * (kCall.entry + local_hop(Protocol::ll));
-    if (route_.floods) time += kCall.flood + (situation_.blocking ? 0 : kCall.request_flood);
+    if (route_.floods) time += kCall.flood + (selection_.blocking ? 0 : kCall.request_flood);
     if (route_.delegated())
       return time + kCall.per_delegate * (hardware_.sharers - 1) + spill_time();
-    return route_.zero_copy() && situation_.may_use_entry_barrier()
+    return route_.zero_copy() && selection_.may_use_entry_barrier()
                ? time + kCall.stream_query * kernels_
                : time;
   }
@@ -179,11 +179,11 @@ class Model {
   }
 
   [[nodiscard]] bool in_lockstep() const {
-    const bool shares = has_shares(situation_.pattern);
+    const bool shares = has_shares(selection_.pattern);
     switch (route_.algorithm) {
       case Algorithm::ring:
       case Algorithm::rings:
-      case Algorithm::hierarchical: return shares || situation_.pattern == Pattern::allreduce;
+      case Algorithm::hierarchical: return shares || selection_.pattern == Pattern::allreduce;
       default: return shares && route_.algorithm == Algorithm::nvls_tree;
     }
   }
@@ -192,7 +192,7 @@ class Model {
   [[nodiscard]] int count_other_blocks() const {
     if (in_lockstep() || route_.direct_peers > 0) return 0;
     const bool sends_and_receives =
-        situation_.pattern == Pattern::allreduce || is_exchange(situation_.pattern);
+        selection_.pattern == Pattern::allreduce || is_exchange(selection_.pattern);
     return std::max(0, hops_.local + hops_.remote - (sends_and_receives ? 1 : 0));
   }
 
@@ -345,7 +345,7 @@ class Model {
   }
 
   const Route& route_;
-  const Situation& situation_;
+  const SelectionKey& selection_;
   std::span<const RankWork> works_;
   const Hardware& hardware_;
   const Links& links_;
@@ -357,8 +357,9 @@ class Model {
 
 }  // namespace
 
-double estimate(const Route& route, const Situation& situation, std::span<const RankWork> works) {
-  return Model(route, situation, works).time();
+double estimate(const Route& route, const SelectionKey& selection,
+                std::span<const RankWork> works) {
+  return Model(route, selection, works).time();
 }
 
 double estimate_sendrecv(std::span<const MessageCost> messages, const Hardware& hardware) {

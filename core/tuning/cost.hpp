@@ -11,7 +11,7 @@ inline constexpr double kStreamLaunchMicroseconds = 3;
 
 /// In microseconds, for a call that all ranks make at once. It uses only operations that
 /// IEEE 754 defines exactly, so all ranks get the same bits.
-double estimate(const Route& route, const Situation& situation, std::span<const RankWork> works);
+double estimate(const Route& route, const SelectionKey& selection, std::span<const RankWork> works);
 
 /// One of a relay's messages, and how its course cuts it.
 struct MessageCost {

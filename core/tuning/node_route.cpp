@@ -22,21 +22,21 @@ constexpr int kMostPrefetchingBlocks = 64;
 
 class NodeLayout {
  public:
-  NodeLayout(const Method& method, const Situation& situation)
+  NodeLayout(const Method& method, const SelectionKey& selection)
       : method_(method),
-        situation_(situation),
-        hardware_(situation.hardware),
-        ranks_(situation.ranks()),
+        selection_(selection),
+        hardware_(selection.hardware),
+        ranks_(selection.ranks()),
         channels_(std::min(method.most_channels, hardware_.links.channels)),
         route_{method.algorithm, method.protocol} {}
 
   [[nodiscard]] bool works() const {
     const bool simple = method_.protocol == Protocol::simple;
     if (ranks_ == 1) return method_.algorithm == Algorithm::one_shot && simple;
-    if (method_.algorithm == Algorithm::nvls_zero_copy) return situation_.bound;
+    if (method_.algorithm == Algorithm::nvls_zero_copy) return selection_.bound;
     if (route_.zero_copy()) {
-      return situation_.mappable && simple &&
-             (route_.delegated() ? hardware_.sharers > 1 && !situation_.on_stream
+      return selection_.mappable && simple &&
+             (route_.delegated() ? hardware_.sharers > 1 && !selection_.on_stream
                                  : !hardware_.time_sliced);
     }
     return method_.algorithm <= Algorithm::nvls &&
@@ -45,11 +45,11 @@ class NodeLayout {
 
   Route route() {
     if (ranks_ == 1) {
-      spread(situation_.largest_block_bytes, whole_gpu(), Method::kAnyChunkBytes);
+      spread(selection_.largest_block_bytes, whole_gpu(), Method::kAnyChunkBytes);
     } else if (route_.zero_copy()) {
       on_mapped_buffers();
       route_.static_schedule = !route_.entry_barrier && !route_.exit_barrier && !route_.streams &&
-                               !route_.multicasts() && !situation_.wide_accumulate && !chained() &&
+                               !route_.multicasts() && !selection_.wide_accumulate && !chained() &&
                                route_.chunk_bytes <= kMaxStaticChunkBytes;
     } else if (route_.multicasts()) {
       through_nvls_buffer();
@@ -67,13 +67,13 @@ class NodeLayout {
 
   /// Whether each step on mapped buffers must follow the one before it.
   [[nodiscard]] bool chained() const {
-    return situation_.pattern == Pattern::scan || situation_.pattern == Pattern::exscan;
+    return selection_.pattern == Pattern::scan || selection_.pattern == Pattern::exscan;
   }
 
   /// The length of the plan's longest step.
   [[nodiscard]] uint64_t step_bytes() const {
-    const uint64_t bytes = situation_.largest_block_bytes;
-    const bool sliced = situation_.pattern == Pattern::allreduce &&
+    const uint64_t bytes = selection_.largest_block_bytes;
+    const bool sliced = selection_.pattern == Pattern::allreduce &&
                         route_.algorithm != Algorithm::one_shot &&
                         route_.algorithm != Algorithm::tree;
     return sliced ? slice(bytes, ranks_, 0).bytes : bytes;
@@ -82,13 +82,13 @@ class NodeLayout {
   void over_fifos() {
     const int flagged_channels = std::min(channels_, hardware_.flagged_channels);
     if (fit_ll_direct(flagged_channels)) return;
-    route_.channel_groups = count_channel_groups(route_.algorithm, situation_.pattern, ranks_);
+    route_.channel_groups = count_channel_groups(route_.algorithm, selection_.pattern, ranks_);
     if (route_.protocol != Protocol::simple) {
       const bool ll = route_.protocol == Protocol::ll;
       spread(step_bytes(), flagged_channels, ll ? kLlChunkBytes : kLl128ChunkBytes);
       const uint64_t iterations =
           ceil_div(step_bytes(), uint64_t{route_.chunk_bytes} * route_.channels);
-      route_.ll_ring = ll && route_.algorithm == Algorithm::ring && !situation_.wide_accumulate &&
+      route_.ll_ring = ll && route_.algorithm == Algorithm::ring && !selection_.wide_accumulate &&
                        2 * ranks_ - 1 <= static_cast<int>(RingWork::kMaxSteps) &&
                        iterations <= kMostIterations;
       if (route_.ll_ring) route_.iterations = static_cast<int>(iterations);
@@ -102,7 +102,7 @@ class NodeLayout {
 
   void through_nvls_buffer() {
     const bool rooted =
-        situation_.pattern == Pattern::bcast || situation_.pattern == Pattern::reduce;
+        selection_.pattern == Pattern::bcast || selection_.pattern == Pattern::reduce;
     const int ring_count = rooted ? 1 : ranks_;
     const int width = std::max(1, channels_ / ring_count);
     spread(step_bytes(), width,
@@ -127,7 +127,7 @@ class NodeLayout {
     const uint64_t chunks = std::max<uint64_t>(1, ceil_div(bytes, chunk));
     const uint64_t iterations = ceil_div(chunks, most_channels);
     if (!direct || route_.protocol != Protocol::ll || ranks_ > kMaxDirectRanks ||
-        situation_.limits.least_channels > 1 || iterations > kMostIterations) {
+        selection_.limits.least_channels > 1 || iterations > kMostIterations) {
       return false;
     }
     route_.direct_peers = ranks_;
@@ -138,29 +138,29 @@ class NodeLayout {
   }
 
   void on_mapped_buffers() {
-    const Pattern pattern = situation_.pattern;
+    const Pattern pattern = selection_.pattern;
     const bool sliced = !is_exchange(pattern) && !has_shares(pattern);
-    uint64_t bytes = situation_.largest_block_bytes;
+    uint64_t bytes = selection_.largest_block_bytes;
     if (route_.delegated()) {
       // The leader has every rank's steps.
-      side_by_side(bytes, sliced ? 1 : std::min(ranks_ * situation_.like_blocks, whole_gpu()),
+      side_by_side(bytes, sliced ? 1 : std::min(ranks_ * selection_.like_blocks, whole_gpu()),
                    whole_gpu());
       stream(whole_gpu());
-      const Limits& limits = situation_.limits;
+      const Limits& limits = selection_.limits;
       const bool any_grid = whole_gpu() == hardware_.gpu_channels && limits.most_channels == 0 &&
                             limits.cluster_size <= 1;
       route_.floods = route_.streams && method_.most_chunk_bytes <= kFloodChunkBytes && any_grid &&
-                      !situation_.wide_accumulate;
+                      !selection_.wide_accumulate;
       return;
     }
     // Kernels that do not wait for each other need not be resident together.
-    const int channels = hardware_.sharers > 1 && !situation_.on_stream ? whole_gpu() : channels_;
-    route_.entry_barrier = situation_.may_use_entry_barrier() && channels == channels_;
-    route_.exit_barrier = situation_.on_stream;
+    const int channels = hardware_.sharers > 1 && !selection_.on_stream ? whole_gpu() : channels_;
+    route_.entry_barrier = selection_.may_use_entry_barrier() && channels == channels_;
+    route_.exit_barrier = selection_.on_stream;
     const bool beside_root = pattern == Pattern::bcast || pattern == Pattern::reduce;
     const int workers = ranks_ - (beside_root && ranks_ > 2 ? 1 : 0);
     if (sliced) bytes = round_up(ceil_div(bytes, workers), kZeroCopyGranule);
-    side_by_side(bytes, std::clamp(situation_.like_blocks, 1, channels / 4 + 1), channels);
+    side_by_side(bytes, std::clamp(selection_.like_blocks, 1, channels / 4 + 1), channels);
     stream(channels);
   }
 
@@ -168,12 +168,12 @@ class NodeLayout {
   void side_by_side(uint64_t step_bytes, int steps, int channels) {
     spread(step_bytes, channels / steps, Method::kAnyChunkBytes);
     route_.channels =
-        std::max(route_.channels * steps, std::min(situation_.limits.least_channels, channels));
+        std::max(route_.channels * steps, std::min(selection_.limits.least_channels, channels));
   }
 
   /// Has the conveyor do the work, if the method's chunks are shorter than a block's share.
   void stream(int channels) {
-    if (chained() || !situation_.suits_pipeline || route_.multicasts() ||
+    if (chained() || !selection_.suits_pipeline || route_.multicasts() ||
         std::max(method_.most_chunk_bytes, kPipelinedChunkBytes) >= route_.chunk_bytes)
       return;
     route_.streams = true;
@@ -190,7 +190,7 @@ class NodeLayout {
     // A step that fits on its own channel group's channels keeps to them.
     const uint64_t per_channel_group = std::max<uint64_t>(1, most_channels / route_.channel_groups);
     const uint64_t least =
-        std::max<uint64_t>(1, ceil_div(situation_.limits.least_channels, route_.channel_groups));
+        std::max<uint64_t>(1, ceil_div(selection_.limits.least_channels, route_.channel_groups));
     const uint64_t most =
         bytes <= per_channel_group * room ? std::max(per_channel_group, least) : most_channels;
     const uint64_t channels =
@@ -202,7 +202,7 @@ class NodeLayout {
   }
 
   const Method& method_;
-  const Situation& situation_;
+  const SelectionKey& selection_;
   const Hardware& hardware_;
   int ranks_;
   int channels_;  ///< the most that may wait for each other
@@ -211,8 +211,8 @@ class NodeLayout {
 
 }  // namespace
 
-std::optional<Route> lay_out_on_node(const Method& method, const Situation& situation) {
-  NodeLayout layout(method, situation);
+std::optional<Route> lay_out_on_node(const Method& method, const SelectionKey& selection) {
+  NodeLayout layout(method, selection);
   return layout.works() ? std::optional(layout.route()) : std::nullopt;
 }
 

@@ -16,13 +16,13 @@ inline constexpr std::array kProtocolNames = {GPUCOLL_PROTOCOLS(GPUCOLL_SECOND_N
 #undef GPUCOLL_SECOND_NAME
 
 /// Zero leaves a choice open.
-struct Wish {
+struct Override {
   gpucoll_algorithm algorithm = GPUCOLL_ALGORITHM_AUTO;
   gpucoll_protocol protocol = GPUCOLL_PROTOCOL_AUTO;
   int most_channels = 0;
   uint32_t most_chunk_bytes = 0;
 
-  friend bool operator==(const Wish&, const Wish&) = default;
+  friend bool operator==(const Override&, const Override&) = default;
 
   [[nodiscard]] bool names(Algorithm candidate) const;
   /// Whether ranks are to offer their buffers, however small.
@@ -32,6 +32,6 @@ struct Wish {
 };
 
 /// The one that leaves no other choice.
-Wish wish_for(const Method& method);
+Override override_for(const Method& method);
 
 }  // namespace gpucoll

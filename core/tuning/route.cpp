@@ -49,7 +49,7 @@ gpucoll_protocol naming(Protocol protocol) {
 
 }  // namespace
 
-bool Wish::names(Algorithm candidate) const {
+bool Override::names(Algorithm candidate) const {
   // One job script may serve communicators on one node and on several.
   if (algorithm == GPUCOLL_ALGORITHM_NVLS || algorithm == GPUCOLL_ALGORITHM_NVLS_TREE) {
     return is_nvls(candidate);
@@ -57,39 +57,39 @@ bool Wish::names(Algorithm candidate) const {
   return algorithm == naming(candidate).family || algorithm == naming(candidate).alone;
 }
 
-Wish wish_for(const Method& method) {
+Override override_for(const Method& method) {
   return {naming(method.algorithm).alone, naming(method.protocol), method.most_channels,
           method.most_chunk_bytes};
 }
 
-const char* nvls_obstacle(const Situation& situation) {
-  const Cluster& cluster = *situation.cluster;
-  const Links& links = situation.hardware.links;
+const char* nvls_obstacle(const SelectionKey& selection) {
+  const Cluster& cluster = *selection.cluster;
+  const Links& links = selection.hardware.links;
   if (cluster.rails() < 2) return "a node has only one rank";
   if (!links.multicast) return "not every GPU has multicast";
   if (cluster.rails() != cluster.widest()) return "the nodes have different numbers of ranks";
   if (links.channels < cluster.widest()) return "there are fewer channels than a node has ranks";
-  if (situation.in_rank_order) return "the sum must be in rank order";
-  return situation.suits_switch ? nullptr : "the switch lacks this operation on this type";
+  if (selection.in_rank_order) return "the sum must be in rank order";
+  return selection.suits_switch ? nullptr : "the switch lacks this operation on this type";
 }
 
-std::optional<Route> lay_out(Method method, const Situation& situation) {
-  if (!admits(method.algorithm, situation.pattern)) return std::nullopt;
-  if (situation.in_rank_order ? !keeps_rank_order(method.algorithm, situation.ranks())
+std::optional<Route> lay_out(Method method, const SelectionKey& selection) {
+  if (!admits(method.algorithm, selection.pattern)) return std::nullopt;
+  if (selection.in_rank_order ? !keeps_rank_order(method.algorithm, selection.ranks())
                               : method.algorithm == Algorithm::chain) {
     return std::nullopt;
   }
   if (is_nvls(method.algorithm) &&
-      (method.protocol != Protocol::simple || nvls_obstacle(situation) != nullptr)) {
+      (method.protocol != Protocol::simple || nvls_obstacle(selection) != nullptr)) {
     return std::nullopt;
   }
-  const Limits& limits = situation.limits;
+  const Limits& limits = selection.limits;
   method.most_channels = std::max(method.most_channels, limits.least_channels);
   if (is_nvls(method.algorithm) && limits.most_nvls_channels > 0) {
     method.most_channels = std::min(method.most_channels, limits.most_nvls_channels);
   }
-  std::optional route = situation.spans_nodes() ? lay_out_on_cluster(method, situation)
-                                                : lay_out_on_node(method, situation);
+  std::optional route = selection.spans_nodes() ? lay_out_on_cluster(method, selection)
+                                                : lay_out_on_node(method, selection);
   if (route && limits.cluster_size > 1)
     route->cluster_size = std::gcd(route->channels, limits.cluster_size);
   return route;

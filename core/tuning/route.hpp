@@ -56,12 +56,12 @@ struct Route {
 inline constexpr uint64_t kChunkGranule = 512;
 
 /// Why the switch cannot serve a call that NVLS has a plan for, in words. Null if it can.
-const char* nvls_obstacle(const Situation& situation);
+const char* nvls_obstacle(const SelectionKey& selection);
 
 /// Cuts a call's steps into chunks, and spreads them over channels. Empty if the method cannot
 /// serve the call. One that can, can serve any shorter call too.
-std::optional<Route> lay_out(Method method, const Situation& situation);
-std::optional<Route> lay_out_on_node(const Method& method, const Situation& situation);
-std::optional<Route> lay_out_on_cluster(const Method& method, const Situation& situation);
+std::optional<Route> lay_out(Method method, const SelectionKey& selection);
+std::optional<Route> lay_out_on_node(const Method& method, const SelectionKey& selection);
+std::optional<Route> lay_out_on_cluster(const Method& method, const SelectionKey& selection);
 
 }  // namespace gpucoll

@@ -27,10 +27,10 @@ Rule read(const Field& field) {
   number("nodes", rule.nodes, 1, rule.ranks > 0 ? rule.ranks : INT_MAX);
   number("min_bytes", rule.min_bytes, 0, Rule::kAnyBytes);
   number("max_bytes", rule.max_bytes, rule.min_bytes, Rule::kAnyBytes);
-  choice("algorithm", rule.wish.algorithm, grammar::kAlgorithm);
-  choice("protocol", rule.wish.protocol, grammar::kProtocol);
-  number("channels", rule.wish.most_channels, 1, kMaxChannels);
-  number("chunk_bytes", rule.wish.most_chunk_bytes, kChunkGranule, Method::kAnyChunkBytes);
+  choice("algorithm", rule.forced.algorithm, grammar::kAlgorithm);
+  choice("protocol", rule.forced.protocol, grammar::kProtocol);
+  number("channels", rule.forced.most_channels, 1, kMaxChannels);
+  number("chunk_bytes", rule.forced.most_chunk_bytes, kChunkGranule, Method::kAnyChunkBytes);
   return rule;
 }
 
@@ -42,15 +42,16 @@ std::string write(const Rules& rules) {
     const auto unless = [&](bool left_out, const char* key, const Json& value) {
       if (!left_out) json[key] = value;
     };
-    const Wish& wish = rule.wish;
+    const Override& forced = rule.forced;
     unless(rule.ranks == 0, "ranks", rule.ranks);
     unless(rule.nodes == 0, "nodes", rule.nodes);
     unless(rule.min_bytes == 0, "min_bytes", rule.min_bytes);
     unless(rule.max_bytes == Rule::kAnyBytes, "max_bytes", rule.max_bytes);
-    unless(wish.algorithm == GPUCOLL_ALGORITHM_AUTO, "algorithm", kAlgorithmNames[wish.algorithm]);
-    unless(wish.protocol == GPUCOLL_PROTOCOL_AUTO, "protocol", kProtocolNames[wish.protocol]);
-    unless(wish.most_channels == 0, "channels", wish.most_channels);
-    unless(wish.most_chunk_bytes == 0, "chunk_bytes", wish.most_chunk_bytes);
+    unless(forced.algorithm == GPUCOLL_ALGORITHM_AUTO, "algorithm",
+           kAlgorithmNames[forced.algorithm]);
+    unless(forced.protocol == GPUCOLL_PROTOCOL_AUTO, "protocol", kProtocolNames[forced.protocol]);
+    unless(forced.most_channels == 0, "channels", forced.most_channels);
+    unless(forced.most_chunk_bytes == 0, "chunk_bytes", forced.most_chunk_bytes);
     lines += text(lines.empty() ? "\n    " : ",\n    ", json);
   }
   return text("{\n  \"version\": ", kVersion, ",\n  \"rules\": [", lines, "\n  ]\n}");
@@ -63,9 +64,9 @@ bool Rule::covers(gpucoll_collective call, int call_ranks, int call_nodes) const
          (nodes == 0 || nodes == call_nodes);
 }
 
-bool Rule::matches(const Situation& situation) const {
-  return covers(situation.collective, situation.ranks(), situation.cluster->nodes()) &&
-         min_bytes <= situation.largest_block_bytes && situation.largest_block_bytes <= max_bytes;
+bool Rule::matches(const SelectionKey& selection) const {
+  return covers(selection.collective, selection.ranks(), selection.cluster->nodes()) &&
+         min_bytes <= selection.largest_block_bytes && selection.largest_block_bytes <= max_bytes;
 }
 
 Rules load_rules(const std::string& path) {
@@ -86,7 +87,7 @@ void save_rules(const Rules& rules, const std::string& path) {
 
 uint64_t fingerprint(const Rules& rules) { return std::hash<std::string>{}(write(rules)); }
 
-Wish forced_wish(const gpucoll_settings& settings, gpucoll_collective collective) {
+Override forced_override(const gpucoll_settings& settings, gpucoll_collective collective) {
   if (collective == coll_reduce_local) return {};
   const auto first = [](int own, int general) { return own != 0 ? own : general; };
   return {
@@ -95,37 +96,38 @@ Wish forced_wish(const gpucoll_settings& settings, gpucoll_collective collective
 }
 
 bool may_need_exports(const gpucoll_settings& settings, const Rules& rules,
-                      const std::optional<Wish>& imposed, gpucoll_collective collective, int ranks,
-                      uint64_t own_block_bytes) {
+                      const std::optional<Override>& imposed, gpucoll_collective collective,
+                      int ranks, uint64_t own_block_bytes) {
   if (imposed) return imposed->needs_exports();
-  const Wish forced = forced_wish(settings, collective);
-  if (rules.empty() || forced != Wish{}) return forced.needs_exports();
+  const Override from_parameters = forced_override(settings, collective);
+  if (rules.empty() || from_parameters != Override{}) return from_parameters.needs_exports();
   const uint64_t most_bytes = is_regular(collective) ? own_block_bytes : Rule::kAnyBytes;
   for (const Rule& rule : rules) {
     if (!rule.covers(collective, ranks, 1) || rule.max_bytes < own_block_bytes ||
         rule.min_bytes > most_bytes)
       continue;
-    if (rule.wish.needs_exports()) return true;
+    if (rule.forced.needs_exports()) return true;
     // A rule that matches whatever the other ranks' blocks are hides all later rules.
     if (rule.min_bytes <= own_block_bytes && most_bytes <= rule.max_bytes) return false;
   }
   return false;
 }
 
-Wish find_wish(const gpucoll_settings& settings, const Rules& rules, const Situation& situation) {
-  Wish wish = forced_wish(settings, situation.collective);
-  if (wish == Wish{}) {
+Override find_override(const gpucoll_settings& settings, const Rules& rules,
+                       const SelectionKey& selection) {
+  Override forced = forced_override(settings, selection.collective);
+  if (forced == Override{}) {
     const auto rule =
-        std::ranges::find_if(rules, [&](const Rule& each) { return each.matches(situation); });
-    if (rule != rules.end()) wish = rule->wish;
+        std::ranges::find_if(rules, [&](const Rule& each) { return each.matches(selection); });
+    if (rule != rules.end()) forced = rule->forced;
   }
-  if (settings.collnet == GPUCOLL_COLLNET_ON && wish.algorithm == GPUCOLL_ALGORITHM_AUTO) {
-    wish.algorithm = GPUCOLL_ALGORITHM_COLLNET_DIRECT;
+  if (settings.collnet == GPUCOLL_COLLNET_ON && forced.algorithm == GPUCOLL_ALGORITHM_AUTO) {
+    forced.algorithm = GPUCOLL_ALGORITHM_COLLNET_DIRECT;
   } else if (settings.collnet == GPUCOLL_COLLNET_OFF &&
-             (wish.names(Algorithm::collnet_direct) || wish.names(Algorithm::collnet_chain))) {
-    wish.algorithm = GPUCOLL_ALGORITHM_AUTO;
+             (forced.names(Algorithm::collnet_direct) || forced.names(Algorithm::collnet_chain))) {
+    forced.algorithm = GPUCOLL_ALGORITHM_AUTO;
   }
-  return wish;
+  return forced;
 }
 
 }  // namespace gpucoll

@@ -4,7 +4,7 @@
 
 namespace gpucoll {
 
-void Situation::obey(const gpucoll_settings& settings, Reducer reducer, Scaling scaling) {
+void SelectionKey::obey(const gpucoll_settings& settings, Reducer reducer, Scaling scaling) {
   const bool floats = reducer.element >= GPUCOLL_F16 && reducer.element <= GPUCOLL_COMPLEX_F64;
   // Integers have no exact partial means, so one step must have their whole sum.
   in_rank_order = reduces_across_ranks(pattern) &&
@@ -55,17 +55,17 @@ bool is_regular(gpucoll_collective collective) {
          collective == coll_gather || collective == coll_scatter;
 }
 
-Situation plain_situation(gpucoll_collective collective, const Cluster& cluster,
-                          const Hardware& hardware, uint64_t block_bytes) {
-  Situation situation{collective, pattern_of(collective), &cluster, hardware, block_bytes};
+SelectionKey plain_key(gpucoll_collective collective, const Cluster& cluster,
+                       const Hardware& hardware, uint64_t block_bytes) {
+  SelectionKey selection{collective, pattern_of(collective), &cluster, hardware, block_bytes};
   const bool neighborhood = collective >= coll_neighbor_allgather;
-  situation.degree = neighborhood ? 2 : cluster.ranks() - 1;
-  if (situation.spans_nodes()) return situation;
-  situation.mappable = hardware.time_sliced || worth_mapping(block_bytes, cluster.ranks());
+  selection.degree = neighborhood ? 2 : cluster.ranks() - 1;
+  if (selection.spans_nodes()) return selection;
+  selection.mappable = hardware.time_sliced || worth_mapping(block_bytes, cluster.ranks());
   if (collective >= coll_alltoall && collective <= coll_alltoallw)
-    situation.like_blocks = cluster.ranks();
-  if (collective >= coll_neighbor_alltoall) situation.like_blocks = 2;
-  return situation;
+    selection.like_blocks = cluster.ranks();
+  if (collective >= coll_neighbor_alltoall) selection.like_blocks = 2;
+  return selection;
 }
 
 }  // namespace gpucoll

@@ -68,7 +68,7 @@ struct Limits {
   friend bool operator==(const Limits&, const Limits&) = default;
 };
 
-struct Situation {
+struct SelectionKey {
   /// Across nodes a rank of an irregular exchange knows nothing of the others' sizes, so all take
   /// them to be this.
   static constexpr uint64_t kUnknownBytes = 256 * kKiB;
@@ -97,7 +97,7 @@ struct Situation {
   bool suits_collnet = true;
   Limits limits{};
 
-  friend bool operator==(const Situation&, const Situation&) = default;
+  friend bool operator==(const SelectionKey&, const SelectionKey&) = default;
 
   /// Takes in the settings and the reduction, once the hardware and `mappable` are known.
   void obey(const gpucoll_settings& settings, Reducer reducer, Scaling scaling);
@@ -114,8 +114,8 @@ bool is_regular(gpucoll_collective collective);
 
 /// That of a blocking call on buffers that peers may map, with blocks of one size. A neighbourhood
 /// is a ring.
-Situation plain_situation(gpucoll_collective collective, const Cluster& cluster,
-                          const Hardware& hardware, uint64_t block_bytes);
+SelectionKey plain_key(gpucoll_collective collective, const Cluster& cluster,
+                       const Hardware& hardware, uint64_t block_bytes);
 
 /// Whether a rank whose largest block has this size may gain from offering its buffers to its
 /// peers.

@@ -12,28 +12,29 @@ struct Blocks {
 };
 
 /// Neighbours lie round a ring, on both sides by turns.
-std::vector<Block> neighbors(const Situation& situation, int rank, int direction, uint64_t stride) {
-  const int ranks = situation.ranks();
+std::vector<Block> neighbors(const SelectionKey& selection, int rank, int direction,
+                             uint64_t stride) {
+  const int ranks = selection.ranks();
   std::vector<Block> blocks;
-  for (int i = 0; i < situation.degree; ++i) {
+  for (int i = 0; i < selection.degree; ++i) {
     const int distance = (i % 2 == 0 ? direction : -direction) * (i / 2 + 1) % ranks;
     blocks.push_back(
-        {i * stride, situation.largest_block_bytes, (rank + ranks + distance) % ranks});
+        {i * stride, selection.largest_block_bytes, (rank + ranks + distance) % ranks});
   }
   return blocks;
 }
 
-Blocks blocks_of(const Situation& situation, int rank) {
-  const uint64_t bytes = situation.largest_block_bytes;
+Blocks blocks_of(const SelectionKey& selection, int rank) {
+  const uint64_t bytes = selection.largest_block_bytes;
   const std::vector<Block> one = {{0, bytes, 0}};
   const auto all = [&](bool has = true) {
     std::vector<Block> blocks;
-    for (int peer = 0; has && peer < situation.ranks(); ++peer)
+    for (int peer = 0; has && peer < selection.ranks(); ++peer)
       blocks.push_back({peer * bytes, bytes, peer});
     return blocks;
   };
   const std::vector<Block> none;
-  switch (situation.collective) {
+  switch (selection.collective) {
     case coll_allgather:
     case coll_allgatherv: return {one, all()};
     case coll_reduce_scatter:
@@ -41,15 +42,15 @@ Blocks blocks_of(const Situation& situation, int rank) {
     case coll_alltoall:
     case coll_alltoallv:
     case coll_alltoallw:
-      if (situation.degree + 1 >= situation.ranks()) return {all(), all()};
+      if (selection.degree + 1 >= selection.ranks()) return {all(), all()};
       [[fallthrough]];
     case coll_neighbor_alltoall:
     case coll_neighbor_alltoallv:
     case coll_neighbor_alltoallw:
-      return {neighbors(situation, rank, 1, bytes), neighbors(situation, rank, -1, bytes)};
+      return {neighbors(selection, rank, 1, bytes), neighbors(selection, rank, -1, bytes)};
     case coll_neighbor_allgather:
     case coll_neighbor_allgatherv:
-      return {neighbors(situation, rank, 1, 0), neighbors(situation, rank, -1, bytes)};
+      return {neighbors(selection, rank, 1, 0), neighbors(selection, rank, -1, bytes)};
     case coll_gather:
     case coll_gatherv: return {one, all(rank == 0)};
     case coll_scatter:
@@ -132,23 +133,23 @@ std::vector<int> samples(const Cluster& cluster) {
 
 }  // namespace
 
-std::vector<RankWork> survey(Algorithm algorithm, int ring_count, const Situation& situation) {
-  const std::vector<int> ranks = samples(*situation.cluster);
+std::vector<RankWork> survey(Algorithm algorithm, int ring_count, const SelectionKey& selection) {
+  const std::vector<int> ranks = samples(*selection.cluster);
   std::vector<Blocks> blocks;
   std::vector<Buffers> buffers;
-  for (const int rank : ranks) blocks.push_back(blocks_of(situation, rank));
+  for (const int rank : ranks) blocks.push_back(blocks_of(selection, rank));
   for (const Blocks& each : blocks) buffers.push_back({each.input, each.output});
 
   std::vector<RankWork> works(ranks.size());
   Plan plan;
   for (size_t i = 0; i < ranks.size(); ++i) {
-    const Task task{.pattern = situation.pattern,
+    const Task task{.pattern = selection.pattern,
                     .root = 0,
-                    .size = situation.ranks(),
+                    .size = selection.ranks(),
                     .rank = ranks[i],
                     .own = buffers[i],
                     .all = buffers,
-                    .cluster = situation.cluster,
+                    .cluster = selection.cluster,
                     .ring_count = ring_count,
                     .everywhere = buffers[i]};
     plan.clear();

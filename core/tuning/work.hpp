@@ -47,6 +47,6 @@ struct RankWork {
 
 /// One for each rank of a team on one node. Across nodes, for a few that have the different roles.
 /// Every block of the call is taken to be as long as its longest, and the root to be rank 0.
-std::vector<RankWork> survey(Algorithm algorithm, int ring_count, const Situation& situation);
+std::vector<RankWork> survey(Algorithm algorithm, int ring_count, const SelectionKey& selection);
 
 }  // namespace gpucoll

@@ -52,32 +52,32 @@ TEST_F(Preferences, AlgorithmAndProtocolOverruleTheParameters) {
 }
 
 /// Whether a sum of 4 KiB comes to work on the peers' buffers, which are offered after a few uses.
-bool maps_small_buffers(const Console& console, MPI_Comm comm) {
+bool maps_small_buffers(const ToolHooks& hooks, MPI_Comm comm) {
   const Array<float> buffer(1024, 0);
   const auto call = [&] {
     MPI_Allreduce(MPI_IN_PLACE, buffer.data(), 1024, MPI_FLOAT, MPI_SUM, comm);
   };
   for (int use = 0; use < 4; ++use) call();
-  const std::optional seen = console.watch(call);
-  console.process().overrides.reset();
+  const std::optional seen = hooks.watch(call);
+  hooks.process().overrides.reset();
   return seen && seen->last_route.zero_copy();
 }
 
 TEST_F(Preferences, ARuleCanAskForZeroCopyOnSmallBuffers) {
-  const Console console;
+  const ToolHooks hooks;
   // A tuning file is read only in MPI_Init.
-  auto& rules = const_cast<Rules&>(console.process().rules);
+  auto& rules = const_cast<Rules&>(hooks.process().rules);
   const Rules given = std::exchange(
       rules,
-      {{.collective = coll_allreduce, .max_bytes = 4096, .wish = {GPUCOLL_ALGORITHM_ZERO_COPY}}});
-  EXPECT_TRUE(maps_small_buffers(console, world));
+      {{.collective = coll_allreduce, .max_bytes = 4096, .forced = {GPUCOLL_ALGORITHM_ZERO_COPY}}});
+  EXPECT_TRUE(maps_small_buffers(hooks, world));
   rules = given;
 }
 
 TEST_F(Preferences, AToolCanForceZeroCopyOnSmallBuffers) {
-  const Console console;
-  console.force({GPUCOLL_ALGORITHM_ZERO_COPY});
-  EXPECT_TRUE(maps_small_buffers(console, world));
+  const ToolHooks hooks;
+  hooks.force({GPUCOLL_ALGORITHM_ZERO_COPY});
+  EXPECT_TRUE(maps_small_buffers(hooks, world));
 }
 
 TEST_F(Preferences, ChannelsBoundTheBlocks) {

@@ -14,12 +14,12 @@ namespace {
 class PipelinedZeroCopy : public StreamTest {
  protected:
   void SetUp() override {
-    console.force({GPUCOLL_ALGORITHM_ZERO_COPY, GPUCOLL_PROTOCOL_AUTO, 2, 1024});
+    hooks.force({GPUCOLL_ALGORITHM_ZERO_COPY, GPUCOLL_PROTOCOL_AUTO, 2, 1024});
   }
 
   void TearDown() override {
-    const std::lock_guard lock(console.process().mutex);
-    console.process().overrides.reset();
+    const std::lock_guard lock(hooks.process().mutex);
+    hooks.process().overrides.reset();
   }
 
   /// Makes a call until its buffers are mapped, and once more on the output as it was.
@@ -28,7 +28,7 @@ class PipelinedZeroCopy : public StreamTest {
     const std::vector<T> before = output.read();
     for (int use = 0; use < 3; ++use) call();
     output.write(before);
-    return console.watch(call).value().last_route;
+    return hooks.watch(call).value().last_route;
   }
 
   /// `value(rank, index)` gives the inputs, and `result(index)` what they must come to.
@@ -61,7 +61,7 @@ class PipelinedZeroCopy : public StreamTest {
     check<T>(type, gpucoll_avg(), value, [&](int index) { return static_cast<T>(mean(index)); });
   }
 
-  Console console;
+  ToolHooks hooks;
   int count = 200'003;
   bool floods = false;
   bool static_schedule = false;
@@ -100,7 +100,7 @@ TEST_F(PipelinedZeroCopy, CutsNoComplexNumberInTwo) {
 class Flood : public PipelinedZeroCopy {
  protected:
   void SetUp() override {
-    console.force(
+    hooks.force(
         {GPUCOLL_ALGORITHM_DELEGATED, GPUCOLL_PROTOCOL_AUTO, kMaxChannels, kFloodChunkBytes});
     const Array<int> probe(count, 0);
     if (!route_of(probe, [&] { MPI_Bcast(probe.data(), count, MPI_INT, 0, world); }).delegated())
@@ -118,7 +118,7 @@ class Flood : public PipelinedZeroCopy {
 TEST_F(Flood, Reduces) { check_maximum(); }
 
 TEST_F(Flood, GivesWayToASprintInAShortCall) {
-  console.force(
+  hooks.force(
       {GPUCOLL_ALGORITHM_DELEGATED, GPUCOLL_PROTOCOL_AUTO, kMaxChannels, Method::kAnyChunkBytes});
   floods = false;
   static_schedule = true;

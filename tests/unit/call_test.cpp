@@ -12,7 +12,7 @@ TEST(Call, ReadsAndKeepsLargeCounts) {
   gpucoll_services services{};
   services.type.layout = [](void*, gpucoll_layout* layout) { *layout = {4, 4, 0, 4, true}; };
   services.retain = services.release = [](void*) {};
-  const Catalogue catalogue(services.type);
+  const OpRegistry op_registry(services.type);
   const Shape shape{.comm = {nullptr, nullptr, 0, 2, 0, {}}, .sources = {}, .destinations = {}};
   int anything = 0;
   std::array<size_t, 2> counts = {3, kLarge};
@@ -24,10 +24,10 @@ TEST(Call, ReadsAndKeepsLargeCounts) {
   args.recv.wide_counts = counts.data();
   args.recv.wide_displacements = displacements.data();
 
-  const KeptArgs kept(services, nullptr, Call(services, catalogue, nullptr, shape, args));
+  const KeptArgs kept(services, nullptr, Call(services, op_registry, nullptr, shape, args));
   counts.fill(0);
   displacements.fill(0);
-  const std::vector pieces = Call(services, catalogue, nullptr, shape, kept.get()).outputs();
+  const std::vector pieces = Call(services, op_registry, nullptr, shape, kept.get()).outputs();
   ASSERT_EQ(pieces.size(), 2);
   EXPECT_EQ(pieces[0].origin - pieces[1].origin, 4 * kLarge);
   EXPECT_EQ(pieces[1].bytes(), 4 * kLarge);

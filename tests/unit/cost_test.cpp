@@ -11,7 +11,7 @@ namespace {
 constexpr int kH200MemoryRate = 4'814'000;
 
 Candidate choose_for(int ranks, uint64_t bytes, int memory_rate, bool blocking = true,
-                     gpucoll_collective collective = coll_allreduce, const Wish& wish = {}) {
+                     gpucoll_collective collective = coll_allreduce, const Override& forced = {}) {
   const auto card = std::make_unique<PeerInfo>();
   card->device.multiprocessors = 132;
   card->device.concurrent = true;
@@ -19,12 +19,12 @@ Candidate choose_for(int ranks, uint64_t bytes, int memory_rate, bool blocking =
   const Cluster node = Cluster::even(1, ranks);
   gpucoll_settings settings{};
   settings.p2p_level = static_cast<int>(Distance::nvlink);
-  const Roster roster(std::vector<const PeerInfo*>(ranks, card.get()), node.members(0), ranks,
-                      ranks, settings);
-  Situation situation =
-      plain_situation(collective, node, roster.hardware(TransportKind::p2p), bytes);
-  situation.blocking = blocking;
-  return choose(situation, wish);
+  const NodeMap node_map(std::vector<const PeerInfo*>(ranks, card.get()), node.members(0), ranks,
+                         ranks, settings);
+  SelectionKey selection =
+      plain_key(collective, node, node_map.hardware(TransportKind::p2p), bytes);
+  selection.blocking = blocking;
+  return choose(selection, forced);
 }
 
 TEST(Cost, EstimatesAreWithinAQuarterOnAnH200) {

@@ -23,19 +23,19 @@ TEST(NodeRoute, HasAsManyBlocksAsTheSettingsAsk) {
                             .flagged_channels = kRoom,
                             .sharers = draw.among({1, node.ranks()}),
                             .whole_lines = true};
-    Situation situation =
-        plain_situation(collective_of(draw.among(kPatterns)), node, hardware, draw.scaled(1 << 24));
-    situation.on_stream = draw.percent(25);
+    SelectionKey selection =
+        plain_key(collective_of(draw.among(kPatterns)), node, hardware, draw.scaled(1 << 24));
+    selection.on_stream = draw.percent(25);
     gpucoll_settings settings{};
     settings.min_channels = draw.between(1, kRoom);
     settings.channels = settings.min_channels + draw.scaled(kRoom);
-    situation.obey(settings, {}, Scaling::none);
+    selection.obey(settings, {}, Scaling::none);
 
     const int algorithm = draw.between(0, laid_out.size() - 1);
     const Method method{static_cast<Algorithm>(algorithm),
                         static_cast<Protocol>(draw.between(0, kProtocols - 1)),
                         draw.between(1, kMaxChannels)};
-    const std::optional<Route> route = lay_out(method, situation);
+    const std::optional<Route> route = lay_out(method, selection);
     if (!route) continue;
     ++laid_out[algorithm];
     ASSERT_GE(route->channels, settings.min_channels) << route->describe() << ", seed " << seed;

@@ -74,14 +74,14 @@ TEST(Peers, TheChecksOfACallTakeUnderHalfAMicrosecond) {
   services.type.layout = [](void*, gpucoll_layout* layout) { *layout = {4, 4, 0, 4, true}; };
   services.type.element = [](void*) { return GPUCOLL_F32; };
   services.type.operation = [](void*) { return GPUCOLL_SUM; };
-  const Catalogue catalogue(services.type);
+  const OpRegistry op_registry(services.type);
   const Shape shape{
       .comm = {nullptr, nullptr, 0, kRanks, 0, {}}, .sources = {}, .destinations = {}};
   gpucoll_args args{};
   args.collective = coll_allreduce;
   args.send.buffer = args.recv.buffer = args.send.type = args.recv.type = args.op = memory.get();
   args.send.count = args.recv.count = 256;
-  const Call call(services, catalogue, backend.get(), shape, args);
+  const Call call(services, op_registry, backend.get(), shape, args);
   std::array<CallDescriptor*, kRanks> descriptors{};
   for (CallDescriptor*& descriptor : descriptors) {
     descriptor = &control.draft();

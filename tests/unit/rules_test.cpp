@@ -23,20 +23,21 @@ Rule draw_rule(Draw& draw) {
   rule.nodes = maybe(1, 8);
   rule.min_bytes = maybe(1, INT_MAX);
   if (draw.percent(50)) rule.max_bytes = rule.min_bytes + (draw.bits() >> 24);
-  rule.wish = {static_cast<gpucoll_algorithm>(maybe(1, kAlgorithmNames.size() - 1)),
-               static_cast<gpucoll_protocol>(maybe(1, kProtocolNames.size() - 1)),
-               maybe(1, kMaxChannels), static_cast<uint32_t>(maybe(kChunkGranule, kMiB))};
+  rule.forced = {static_cast<gpucoll_algorithm>(maybe(1, kAlgorithmNames.size() - 1)),
+                 static_cast<gpucoll_protocol>(maybe(1, kProtocolNames.size() - 1)),
+                 maybe(1, kMaxChannels), static_cast<uint32_t>(maybe(kChunkGranule, kMiB))};
   return rule;
 }
 
 TEST_F(TuningFile, OfVersion1Opens) {
-  const Rules expected = {{coll_allreduce,
-                           16,
-                           2,
-                           1024,
-                           65536,
-                           {GPUCOLL_ALGORITHM_NVLS_TREE, GPUCOLL_PROTOCOL_SIMPLE, 8, 32768}},
-                          {.collective = coll_bcast, .wish = {.protocol = GPUCOLL_PROTOCOL_LL128}}};
+  const Rules expected = {
+      {coll_allreduce,
+       16,
+       2,
+       1024,
+       65536,
+       {GPUCOLL_ALGORITHM_NVLS_TREE, GPUCOLL_PROTOCOL_SIMPLE, 8, 32768}},
+      {.collective = coll_bcast, .forced = {.protocol = GPUCOLL_PROTOCOL_LL128}}};
   EXPECT_EQ(read(file_of(R"(
     {"collective": "allreduce", "ranks": 16, "nodes": 2, "min_bytes": 1024, "max_bytes": 65536,
      "algorithm": "nvls_tree", "protocol": "simple", "channels": 8, "chunk_bytes": 32768},
@@ -100,30 +101,30 @@ TEST_F(TuningFile, KeepsAnyRulesAndSurvivesAnyDamage) {
   EXPECT_GT(refused, 200);
 }
 
-TEST(Wish, ComesFromTheCollectiveThenTheGeneralParameterThenTheFirstRule) {
+TEST(Override, ComesFromTheCollectiveThenTheGeneralParameterThenTheFirstRule) {
   const Cluster cluster = Cluster::even(2, 4);
-  const Wish ring{GPUCOLL_ALGORITHM_RING};
-  const Wish tree{GPUCOLL_ALGORITHM_TREE};
-  const Rules rules = {{.collective = coll_bcast, .ranks = 4, .wish = tree},
-                       {.collective = coll_bcast, .nodes = 1, .wish = tree},
+  const Override ring{GPUCOLL_ALGORITHM_RING};
+  const Override tree{GPUCOLL_ALGORITHM_TREE};
+  const Rules rules = {{.collective = coll_bcast, .ranks = 4, .forced = tree},
+                       {.collective = coll_bcast, .nodes = 1, .forced = tree},
                        {coll_bcast, 8, 2, 100, 200, ring},
-                       {.collective = coll_bcast, .min_bytes = 150, .wish = tree}};
+                       {.collective = coll_bcast, .min_bytes = 150, .forced = tree}};
   gpucoll_settings settings{};
-  const auto wish = [&](gpucoll_collective collective, uint64_t bytes) {
-    return find_wish(settings, rules, plain_situation(collective, cluster, {}, bytes));
+  const auto forced = [&](gpucoll_collective collective, uint64_t bytes) {
+    return find_override(settings, rules, plain_key(collective, cluster, {}, bytes));
   };
-  EXPECT_EQ(wish(coll_bcast, 99), Wish{});
-  EXPECT_EQ(wish(coll_bcast, 100), ring);
-  EXPECT_EQ(wish(coll_bcast, 200), ring);
-  EXPECT_EQ(wish(coll_bcast, 201), tree);
-  EXPECT_EQ(wish(coll_reduce, 200), Wish{});
+  EXPECT_EQ(forced(coll_bcast, 99), Override{});
+  EXPECT_EQ(forced(coll_bcast, 100), ring);
+  EXPECT_EQ(forced(coll_bcast, 200), ring);
+  EXPECT_EQ(forced(coll_bcast, 201), tree);
+  EXPECT_EQ(forced(coll_reduce, 200), Override{});
   settings.algorithm = GPUCOLL_ALGORITHM_TREE;
   settings.algorithm_of[coll_reduce] = GPUCOLL_ALGORITHM_RING;
-  EXPECT_EQ(wish(coll_bcast, 200), tree);
-  EXPECT_EQ(wish(coll_reduce, 200), ring);
+  EXPECT_EQ(forced(coll_bcast, 200), tree);
+  EXPECT_EQ(forced(coll_reduce, 200), ring);
 }
 
-TEST(Wish, ThatNeedsOffersIsForeseenByEveryRank) {
+TEST(Override, ThatNeedsOffersIsForeseenByEveryRank) {
   const Cluster cluster = Cluster::even(1, 4);
   const gpucoll_settings settings{};
   Draw draw({2});
@@ -135,12 +136,12 @@ TEST(Wish, ThatNeedsOffersIsForeseenByEveryRank) {
               draw.among({0, 1, 2})};
       rule.min_bytes = draw.between(0, 20);
       rule.max_bytes = rule.min_bytes + draw.between(0, 20);
-      rule.wish = {draw.among(
+      rule.forced = {draw.among(
           {GPUCOLL_ALGORITHM_RING, GPUCOLL_ALGORITHM_ZERO_COPY, GPUCOLL_ALGORITHM_DELEGATED})};
     }
     const int largest = draw.between(1, 40);
     const auto needs = [&](gpucoll_collective collective) {
-      return find_wish(settings, rules, plain_situation(collective, cluster, {}, largest))
+      return find_override(settings, rules, plain_key(collective, cluster, {}, largest))
           .needs_exports();
     };
     ASSERT_EQ(may_need_exports(settings, rules, {}, coll_allreduce, 4, largest),

@@ -24,9 +24,9 @@ std::vector<std::vector<int>> run_calls(Draw& draw) {
   }
   for (int event = 0; event < 20'000; ++event) {
     const int call = draw.between(0, kCalls - 1);
-    const int endpoint = draw.between(0, kEndpoints - 1);
-    Stage& stage = stages.at(call).at(endpoint);
-    RunQueue& queue = queues.at(endpoint);
+    const int device_context = draw.between(0, kEndpoints - 1);
+    Stage& stage = stages.at(call).at(device_context);
+    RunQueue& queue = queues.at(device_context);
     if (stage == Stage::posted) {
       times.at(call) = std::max(times.at(call), queue.propose(call));
       stage = Stage::proposed;
@@ -36,7 +36,7 @@ std::vector<std::vector<int>> run_calls(Draw& draw) {
       stage = Stage::settled;
     } else if (stage == Stage::settled && queue.is_next(call)) {
       queue.leave(call);
-      orders[endpoint].push_back(call);
+      orders[device_context].push_back(call);
       stage = Stage::done;
     }
   }

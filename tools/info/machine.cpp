@@ -74,11 +74,11 @@ Machine load_machine(const std::string& path, bool mps) {
 Job::Job(const Machine& machine, int nodes, int ranks_per_node, const gpucoll_settings& settings)
     : peer_infos_(ranks_per_node),
       cluster_(Cluster::even(nodes, ranks_per_node)),
-      roster_(deal(peer_infos_, machine), cluster_.members(0), 1, ranks_per_node, settings) {}
+      node_map_(deal(peer_infos_, machine), cluster_.members(0), 1, ranks_per_node, settings) {}
 
 Hardware Job::hardware() const {
-  const Hardware own = roster_.hardware(TransportKind::p2p);
-  return cluster_.nodes() > 1 ? Roster::across_nodes(own.links, TransportKind::p2p) : own;
+  const Hardware own = node_map_.hardware(TransportKind::p2p);
+  return cluster_.nodes() > 1 ? NodeMap::across_nodes(own.links, TransportKind::p2p) : own;
 }
 
 }  // namespace gpucoll::info

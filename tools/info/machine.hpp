@@ -31,13 +31,13 @@ class Job {
   Job(const Machine& machine, int nodes, int ranks_per_node, const gpucoll_settings& settings);
 
   [[nodiscard]] const Cluster& cluster() const { return cluster_; }
-  [[nodiscard]] const Roster& roster() const { return roster_; }
+  [[nodiscard]] const NodeMap& node_map() const { return node_map_; }
   [[nodiscard]] Hardware hardware() const;
 
  private:
   std::vector<PeerInfo> peer_infos_;
   Cluster cluster_;
-  Roster roster_;
+  NodeMap node_map_;
 };
 
 }  // namespace gpucoll::info

@@ -54,7 +54,7 @@ class Picture {
     panel("Links in a node", [&] { links(); });
     const int ranks = job.cluster().widest();
     if (ranks > 1) {
-      ring("Ring in a node", ranks, job.roster().ring(), &Picture::rank);
+      ring("Ring in a node", ranks, job.node_map().ring(), &Picture::rank);
       panel("Tree in a node", [&] {
         flow(edges_of(build_tree, Pattern::bcast, ranks, {}, 1, 0), &Picture::rank, 0);
       });
@@ -150,7 +150,8 @@ class Picture {
 
   std::string rank(int index) {
     return vertex(text(index),
-                  text("rank ", index, '\n', gpu(job_.roster().peer_info(index)->site)), kGpuColor);
+                  text("rank ", index, '\n', gpu(job_.node_map().peer_info(index)->site)),
+                  kGpuColor);
   }
 
   std::string node(int index) { return vertex(text(index), text("node ", index), kNicColor); }

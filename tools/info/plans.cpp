@@ -11,14 +11,14 @@
 namespace gpucoll::info {
 namespace {
 
-void print_row(Situation situation, const Options& options, const Rules& rules, uint64_t bytes,
+void print_row(SelectionKey selection, const Options& options, const Rules& rules, uint64_t bytes,
                double bus_factor) {
-  Situation known = situation;
+  SelectionKey known = selection;
   if (known.spans_nodes() && !is_regular(known.collective))
-    known.largest_block_bytes = Situation::kUnknownBytes;
-  const Wish wish = find_wish(options.settings, rules, known);
-  known.mappable |= !known.spans_nodes() && wish.needs_exports();
-  const Candidate chosen = price(choose(Choices::typical_of(known), wish).method, known);
+    known.largest_block_bytes = SelectionKey::kUnknownBytes;
+  const Override forced = find_override(options.settings, rules, known);
+  known.mappable |= !known.spans_nodes() && forced.needs_exports();
+  const Candidate chosen = price(choose(Choices::typical_of(known), forced).method, known);
   if (chosen.microseconds == Candidate::kStaged) {
     std::printf("%12" PRIu64 " %14s %13s  staged: a rank has more than %d peers\n", bytes, "-", "-",
                 kMaxLinks);
@@ -26,7 +26,7 @@ void print_row(Situation situation, const Options& options, const Rules& rules, 
   }
   const Route& route = chosen.route;
   const double microseconds =
-      estimate(route, situation, survey(route.algorithm, route.ring_count, situation));
+      estimate(route, selection, survey(route.algorithm, route.ring_count, selection));
   std::printf("%12" PRIu64 " %14.1f %13.2f  %s\n", bytes, microseconds,
               static_cast<double>(bytes) / microseconds / 1e3 * bus_factor,
               route.describe().c_str());
@@ -39,7 +39,7 @@ void print_plans(const Job& job, const Options& options) {
   const Cluster& cluster = job.cluster();
   std::printf("# Estimates, not measurements, for %d ranks on %d %s.\n# In a node: %s.\n",
               cluster.ranks(), cluster.nodes(), cluster.nodes() == 1 ? "node" : "nodes",
-              job.roster().describe_links().c_str());
+              job.node_map().describe_links().c_str());
   for (const gpucoll_collective collective : options.collectives) {
     // Sizes are those of gpucoll-perf, on floats.
     const perf::Collective& timed = perf::find_collective(kCollectiveNames[collective]);
@@ -50,7 +50,7 @@ void print_plans(const Job& job, const Options& options) {
     for (uint64_t bytes = options.min_bytes;; bytes *= options.factor) {
       const uint64_t block = std::max(sizeof(float), round_down(bytes / blocks, sizeof(float)));
       if (std::exchange(last, block) != block) {
-        print_row(plain_situation(collective, cluster, job.hardware(), block), options, rules,
+        print_row(plain_key(collective, cluster, job.hardware(), block), options, rules,
                   block * blocks, timed.bus_factor(cluster.ranks()));
       }
       if (bytes > options.max_bytes / options.factor) break;

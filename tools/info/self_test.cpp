@@ -31,17 +31,16 @@ std::string settings_in_environment() {
 
 class SelfTest {
  public:
-  SelfTest(const std::string& path, bool on_gpu)
-      : report_(path), rank_(console_.process().job.rank) {
+  SelfTest(const std::string& path, bool on_gpu) : report_(path), rank_(hooks_.process().job.rank) {
     options_.host = !on_gpu;
     // Between checks. A pair of ranks in a multicast group would leave no room for the job's own.
-    console_.force({GPUCOLL_ALGORITHM_DIRECT});
+    hooks_.force({GPUCOLL_ALGORITHM_DIRECT});
   }
 
   bool run(const std::string& findings) {
     report_.heading("Machines");
     report_.add(findings.empty() ? ""
-                                 : text("-- ", console_.process().job.host, '\n', findings,
+                                 : text("-- ", hooks_.process().job.host, '\n', findings,
                                         settings_in_environment()));
     perf::Workload workload(allreduce(), options_, MPI_COMM_WORLD, kKiB);
     const std::optional seen = watch(allreduce(), workload);
@@ -52,7 +51,7 @@ class SelfTest {
                                             "give mpirun --mca coll_gpucoll_backend cpu"));
       return report_.finish();
     }
-    const Cluster& cluster = *seen->last_situation.cluster;
+    const Cluster& cluster = *seen->last_key.cluster;
     links_in_nodes(cluster);
     links_between_nodes(cluster, workload);
     if (cluster.nodes() > 1 && cluster.widest() > 1) {
@@ -64,7 +63,7 @@ class SelfTest {
     report_.heading("Algorithms and protocols on all ranks");
     report_.add(algorithms(MPI_COMM_WORLD, ""));
     report_.heading("Messages");
-    report_.add(console_.messages());
+    report_.add(hooks_.messages());
     return report_.finish();
   }
 
@@ -72,11 +71,11 @@ class SelfTest {
   static const perf::Collective& allreduce() { return perf::find_collective("allreduce"); }
 
   /// The first few calls on a buffer do not offer it to peers.
-  std::optional<Overrides> watch(const perf::Collective& collective,
+  std::optional<ToolState> watch(const perf::Collective& collective,
                                  const perf::Workload& workload) {
     const auto call = [&] { collective.call(workload.arguments(), Form::blocking, nullptr); };
     for (int i = 0; i < 3; ++i) call();
-    return console_.watch(call);
+    return hooks_.watch(call);
   }
 
   /// Runs `test` on each set of ranks that have the same color. It returns lines for the report.
@@ -118,10 +117,11 @@ class SelfTest {
         meet(other < 0 || other == nodes ? rank_ : partner(cluster, cluster.members(other), shift));
       }
     }
-    Process& process = console_.process();
+    Process& process = hooks_.process();
     std::unique_lock lock(process.mutex);
-    const Proxy& proxy = process.endpoint(process.backend->locate(workload.arguments().input))
-                             ->proxy(*process.network);
+    const Proxy& proxy =
+        process.device_context(process.backend->locate(workload.arguments().input))
+            ->proxy(*process.network);
     const std::string line =
         report_.check(proxy.has_device_slots() ? Report::pass : Report::skip,
                       text("device slots on rank ", rank_, ": ", proxy.describe()));
@@ -162,10 +162,9 @@ class SelfTest {
     }
     const perf::Workload workload(allreduce(), options_, comm, kKiB);
     const std::optional seen = watch(allreduce(), workload);
-    const char* obstacle = !seen ? nullptr
-                           : seen->multicast_obstacle != nullptr
-                               ? seen->multicast_obstacle
-                               : nvls_obstacle(seen->last_situation);
+    const char* obstacle = !seen                                 ? nullptr
+                           : seen->multicast_obstacle != nullptr ? seen->multicast_obstacle
+                                                                 : nvls_obstacle(seen->last_key);
     if (obstacle != nullptr && workload.arguments().rank == 0)
       lines += report_.check(Report::skip, text(where, "NVLS: ", obstacle));
     return lines;
@@ -187,22 +186,22 @@ class SelfTest {
     if (!seen) note(Report::fail, " does not run on kernels");
     std::set<std::pair<Algorithm, Protocol>> tried;
     for (const Candidate& candidate :
-         seen ? list_candidates(seen->last_situation) : std::vector<Candidate>()) {
+         seen ? list_candidates(seen->last_key) : std::vector<Candidate>()) {
       const Route& route = candidate.route;
       if (!wanted(route) || !tried.emplace(route.algorithm, route.protocol).second) continue;
       if (candidate.microseconds > kLongestMicroseconds) {
         note(Report::skip, ", ", route.describe(), ": it would take too long");
         continue;
       }
-      console_.force(wish_for(candidate.method));
+      hooks_.force(override_for(candidate.method));
       const auto call = [&] { collective.call(workload.arguments(), Form::blocking, nullptr); };
       call();
       workload.poison();
       MPI_Barrier(comm);
       const double start = MPI_Wtime();
-      const std::optional taken = console_.watch(call);
+      const std::optional taken = hooks_.watch(call);
       const double microseconds = 1e6 * (MPI_Wtime() - start);
-      console_.force({GPUCOLL_ALGORITHM_DIRECT});
+      hooks_.force({GPUCOLL_ALGORITHM_DIRECT});
       if (const uint64_t wrong = workload.count_wrong(); wrong > 0) {
         note(Report::fail, ", ", route.describe(), ": ", wrong, " elements are wrong");
       } else if (!taken || taken->last_route.algorithm != route.algorithm ||
@@ -217,7 +216,7 @@ class SelfTest {
     return lines;
   }
 
-  Console console_;
+  ToolHooks hooks_;
   Report report_;
   perf::Options options_;
   int rank_;

@@ -20,27 +20,27 @@ const Route& route_of(const Trial& trial) { return trial.candidate.route; }
 Result Contest::run(Workload& workload) {
   const auto call = [&] { collective_.call(workload.arguments(), Form::blocking, nullptr); };
   // Buffers are offered to peers only once they have been used a few times.
-  console_.force({});
+  hooks_.force({});
   time_calls(call, std::max(options_.warmup, 4), INFINITY);
-  const std::optional seen = console_.watch(call);
+  const std::optional seen = hooks_.watch(call);
   if (!seen) {
     throw Error(Error::Kind::usage, collective_.name,
                 " does not run on kernels here, so there is nothing to tune. "
                 "Without a GPU, give mpirun --mca coll_gpucoll_backend cpu.");
   }
-  const Situation& situation = seen->last_situation;
-  const Candidate automatic = price(choose(Choices::typical_of(situation), {}).method, situation);
+  const SelectionKey& selection = seen->last_key;
+  const Candidate automatic = price(choose(Choices::typical_of(selection), {}).method, selection);
   const Candidate last =
-      last_kept_ && lay_out(*last_kept_, situation) ? price(*last_kept_, situation) : automatic;
+      last_kept_ && lay_out(*last_kept_, selection) ? price(*last_kept_, selection) : automatic;
 
   std::vector<Trial> trials;
-  std::vector<Candidate> candidates = list_candidates(situation);
+  std::vector<Candidate> candidates = list_candidates(selection);
   candidates.insert(candidates.begin(), {last, automatic});
   for (const Candidate& candidate : candidates) {
     if (std::ranges::count(trials, candidate.route, route_of) > 0) continue;
     const bool seeded = candidate.route == last.route || candidate.route == automatic.route;
     const bool hopeless = candidate.microseconds > kHopelessEstimate * automatic.microseconds ||
-                          std::ranges::count(hopeless_, wish_for(candidate.method)) > 0;
+                          std::ranges::count(hopeless_, override_for(candidate.method)) > 0;
     if (seeded || !hopeless) trials.push_back({candidate});
   }
   const ptrdiff_t seeded = last.route == automatic.route ? 1 : 2;
@@ -54,17 +54,17 @@ Result Contest::run(Workload& workload) {
   const Trial kept =
       find(last).microseconds <= 1.02 * trials[0].microseconds ? find(last) : trials[0];
   last_kept_ = kept.candidate.method;
-  console_.force(wish_for(kept.candidate.method));
+  hooks_.force(override_for(kept.candidate.method));
   workload.poison();
   call();
-  console_.force({});
-  return {situation, trials, find(automatic), kept, workload.count_wrong()};
+  hooks_.force({});
+  return {selection, trials, find(automatic), kept, workload.count_wrong()};
 }
 
 /// The default stream is left as a program leaves it before a call, and not as the last route did.
 void Contest::switch_to(const Trial& trial, const std::function<void()>& call) const {
   if (!options_.host) gpu::synchronize(nullptr);
-  console_.force(wish_for(trial.candidate.method));
+  hooks_.force(override_for(trial.candidate.method));
   call();
 }
 
@@ -79,7 +79,7 @@ void Contest::screen(std::vector<Trial>& trials, const std::function<void()>& ca
   const double best = std::ranges::min(trials, {}, &Trial::microseconds).microseconds;
   for (const Trial& trial : trials) {
     if (trial.microseconds > std::max(3 * best, kMicro * kSeconds))
-      hopeless_.push_back(wish_for(trial.candidate.method));
+      hopeless_.push_back(override_for(trial.candidate.method));
   }
 }
 

@@ -12,7 +12,7 @@ struct Trial {
 };
 
 struct Result {
-  Situation situation;
+  SelectionKey selection;
   std::vector<Trial> trials;  ///< the finalists first, and the quickest first of all
   Trial automatic;
   Trial kept;  ///< the quickest, or the last size's if that is as good
@@ -21,8 +21,8 @@ struct Result {
 
 class Contest {
  public:
-  Contest(const Console& console, const Collective& collective, const Options& options)
-      : console_(console), collective_(collective), options_(options) {}
+  Contest(const ToolHooks& hooks, const Collective& collective, const Options& options)
+      : hooks_(hooks), collective_(collective), options_(options) {}
 
   /// Throws if the call takes no route.
   Result run(Workload& workload);
@@ -32,10 +32,10 @@ class Contest {
   void screen(std::vector<Trial>& trials, const std::function<void()>& call);
   void run_final(std::span<Trial> finalists, const std::function<void()>& call) const;
 
-  const Console& console_;
+  const ToolHooks& hooks_;
   const Collective& collective_;
   const Options& options_;
-  std::vector<Wish> hopeless_;
+  std::vector<Override> hopeless_;
   std::optional<Method> last_kept_;
 };
 

@@ -25,17 +25,17 @@ class TuningFile {
 
   /// A size's rule reaches down to the size before.
   void add(const Result& result) {
-    const Situation& situation = result.situation;
-    const uint64_t bytes = situation.largest_block_bytes;
-    Rule rule{situation.collective,
-              situation.ranks(),
-              situation.cluster->nodes(),
+    const SelectionKey& selection = result.selection;
+    const uint64_t bytes = selection.largest_block_bytes;
+    Rule rule{selection.collective,
+              selection.ranks(),
+              selection.cluster->nodes(),
               bytes,
               bytes,
-              wish_for(result.kept.candidate.method)};
+              override_for(result.kept.candidate.method)};
     if (!rules_.empty() && rules_.back().collective == rule.collective) {
       rule.min_bytes = std::min(bytes, rules_.back().max_bytes + 1);
-      if (rules_.back().wish == rule.wish) {
+      if (rules_.back().forced == rule.forced) {
         rule.min_bytes = rules_.back().min_bytes;
         rules_.pop_back();
       }
@@ -89,10 +89,10 @@ class Progress {
     errors_.push_back(std::abs(automatic.candidate.microseconds / automatic.microseconds - 1));
 
     Json& row =
-        rows_.emplace_back(Json{{"collective", kCollectiveNames[result.situation.collective]},
-                                {"ranks", result.situation.ranks()},
+        rows_.emplace_back(Json{{"collective", kCollectiveNames[result.selection.collective]},
+                                {"ranks", result.selection.ranks()},
                                 {"bytes", bytes},
-                                {"block_bytes", result.situation.largest_block_bytes},
+                                {"block_bytes", result.selection.largest_block_bytes},
                                 {"automatic", describe(automatic)}});
     for (const Trial& trial : result.trials) row["trials"].push_back(describe(trial));
   }
@@ -119,12 +119,12 @@ class Progress {
 
  private:
   static Json describe(const Trial& trial) {
-    const Wish wish = wish_for(trial.candidate.method);
+    const Override forced = override_for(trial.candidate.method);
     return {{"route", trial.candidate.route.describe()},
-            {"algorithm", kAlgorithmNames[wish.algorithm]},
-            {"protocol", kProtocolNames[wish.protocol]},
-            {"channels", wish.most_channels},
-            {"chunk_bytes", wish.most_chunk_bytes},
+            {"algorithm", kAlgorithmNames[forced.algorithm]},
+            {"protocol", kProtocolNames[forced.protocol]},
+            {"channels", forced.most_channels},
+            {"chunk_bytes", forced.most_chunk_bytes},
             {"estimate_us", trial.candidate.microseconds},
             {"time_us", trial.microseconds}};
   }
@@ -139,10 +139,10 @@ class Progress {
 }  // namespace
 
 bool tune(const Options& options) {
-  const Console console;
+  const ToolHooks hooks;
   std::optional<TuningFile> file;
   std::optional<Progress> progress;
-  if (console.process().job.rank == 0) {
+  if (hooks.process().job.rank == 0) {
     file.emplace(options.tune);
     progress.emplace(options);
   }
@@ -150,7 +150,7 @@ bool tune(const Options& options) {
   for (const std::string& name : options.collectives) {
     const Collective& collective = find_collective(name);
     if (progress) progress->begin(name);
-    Contest contest(console, collective, options);
+    Contest contest(hooks, collective, options);
     for_each_size(collective, options, [&](Workload& workload) {
       const Result result = contest.run(workload);
       right = right && result.wrong == 0;
