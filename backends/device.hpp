@@ -105,11 +105,11 @@ using UserStream = void*;
 
 /// Puts work on the application's streams, where it runs in the order of the calls here, whatever
 /// the streams. Nothing waits for the GPU, and all of it can be captured in a graph.
-class Sequencer {
+class StreamLauncher {
  public:
   static constexpr uint64_t kLongestBodyBytes = kMiB;
 
-  virtual ~Sequencer() = default;
+  virtual ~StreamLauncher() = default;
 
   /// Comes before each batch of work. Returns whether the stream is being captured.
   virtual bool begin(UserStream stream) = 0;
@@ -216,7 +216,7 @@ class Device {
   virtual void synchronize() noexcept = 0;
 
   /// It must not outlive its device, and its calls may overlap with the device's.
-  virtual std::unique_ptr<Sequencer> make_sequencer() = 0;
+  virtual std::unique_ptr<StreamLauncher> make_stream_launcher() = 0;
 };
 
 /// The process's view of all of its devices. Thread-safe.

@@ -15,7 +15,7 @@ namespace gpucoll {
 namespace {
 
 /// Does the work at once, on the calling thread.
-class CpuSequencer final : public Sequencer {
+class CpuStreamLauncher final : public StreamLauncher {
  public:
   bool begin(UserStream /*stream*/) override {
     busy_ = true;
@@ -143,7 +143,9 @@ class CpuDevice final : public Device {
   bool default_stream_idle() override { return true; }
   void follow_caller() override {}
   void synchronize() noexcept override {}
-  std::unique_ptr<Sequencer> make_sequencer() override { return std::make_unique<CpuSequencer>(); }
+  std::unique_ptr<StreamLauncher> make_stream_launcher() override {
+    return std::make_unique<CpuStreamLauncher>();
+  }
 
  private:
   static constexpr int kMultiprocessors = 16;

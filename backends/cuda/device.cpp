@@ -316,8 +316,8 @@ class CudaDevice final : public Device {
     });
   }
 
-  std::unique_ptr<Sequencer> make_sequencer() override {
-    return make_cuda_sequencer(*this, context_, kernels_->module);
+  std::unique_ptr<StreamLauncher> make_stream_launcher() override {
+    return make_cuda_stream_launcher(*this, context_, kernels_->module);
   }
 
  private:

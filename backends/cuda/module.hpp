@@ -64,8 +64,7 @@ class Module {
   bool starts_early_ = false;
 };
 
-std::unique_ptr<Sequencer> make_cuda_sequencer(Device& device,
-                                               const std::shared_ptr<const Context>& context,
-                                               const Module& module);
+std::unique_ptr<StreamLauncher> make_cuda_stream_launcher(
+    Device& device, const std::shared_ptr<const Context>& context, const Module& module);
 
 }  // namespace gpucoll

@@ -7,9 +7,10 @@
 namespace gpucoll {
 namespace {
 
-class CudaSequencer final : public Sequencer {
+class CudaStreamLauncher final : public StreamLauncher {
  public:
-  CudaSequencer(Device& device, const std::shared_ptr<const Context>& context, const Module& module)
+  CudaStreamLauncher(Device& device, const std::shared_ptr<const Context>& context,
+                     const Module& module)
       : cu_(context->driver),
         context_(context),
         module_(module),
@@ -104,10 +105,9 @@ class CudaSequencer final : public Sequencer {
 
 }  // namespace
 
-std::unique_ptr<Sequencer> make_cuda_sequencer(Device& device,
-                                               const std::shared_ptr<const Context>& context,
-                                               const Module& module) {
-  return std::make_unique<CudaSequencer>(device, context, module);
+std::unique_ptr<StreamLauncher> make_cuda_stream_launcher(
+    Device& device, const std::shared_ptr<const Context>& context, const Module& module) {
+  return std::make_unique<CudaStreamLauncher>(device, context, module);
 }
 
 }  // namespace gpucoll

@@ -10,7 +10,7 @@ void build_gathered(const Task& task, Plan& plan) {
   const std::span locals = task.locals();
   const uint64_t block = task.bytes();
   const auto scratch = [&](size_t index) { return Operand::scratch(task.rank, index * block); };
-  const auto courier = [&](std::span<const int> senders, int receiver) {
+  const auto socket = [&](std::span<const int> senders, int receiver) {
     return senders[cluster.index_of(receiver) % senders.size()];
   };
   const auto node_at = [&](int distance) {
@@ -20,7 +20,7 @@ void build_gathered(const Task& task, Plan& plan) {
 
   for (int distance = 1; distance < cluster.nodes(); ++distance) {
     for (const int receiver : node_at(distance)) {
-      if (const int sender = courier(locals, receiver); sender != task.rank) {
+      if (const int sender = socket(locals, receiver); sender != task.rank) {
         plan.step(block).from(task.input(receiver)).to(Operand::fifo(sender));
         continue;
       }
@@ -45,7 +45,7 @@ void build_gathered(const Task& task, Plan& plan) {
   for (int distance = cluster.nodes() - 1; distance > 0; --distance) {
     const std::span senders = node_at(distance);
     plan.step(block * senders.size())
-        .from(Operand::fifo(courier(senders, task.rank)))
+        .from(Operand::fifo(socket(senders, task.rank)))
         .to(scratch(0));
     for (size_t i = 0; i < senders.size(); ++i)
       plan.copy(block, scratch(i), task.output(senders[i]));

@@ -9,30 +9,30 @@ using namespace gpucoll;
 
 namespace {
 
-std::shared_ptr<Track> prepare(MPI_Comm comm, uintptr_t context = 0) {
-  std::shared_ptr track = begin_track(loaded_engine(), team_of(comm), context);
-  await_meeting(loaded_engine(), *track);
-  return track;
+std::shared_ptr<StreamComm> prepare(MPI_Comm comm, uintptr_t context = 0) {
+  std::shared_ptr stream_comm = begin_stream_comm(loaded_engine(), team_of(comm), context);
+  await_setup(loaded_engine(), *stream_comm);
+  return stream_comm;
 }
 
-std::shared_ptr<Track> prepared(MPI_Comm comm) {
-  std::shared_ptr track = team_of(comm)->track();
-  if (!track || !track->over())
+std::shared_ptr<StreamComm> prepared(MPI_Comm comm) {
+  std::shared_ptr stream_comm = team_of(comm)->stream_comm();
+  if (!stream_comm || !stream_comm->over())
     throw Error(Error::Kind::usage, "the communicator has not been prepared");
-  track->check();
-  return track;
+  stream_comm->check();
+  return stream_comm;
 }
 
 /// Returns its base. That is zero if the switch has no room for it.
-uintptr_t make_region(Track& track, Region::Source source, void* base, size_t bytes) {
+uintptr_t make_window(StreamComm& stream_comm, Window::Source source, void* base, size_t bytes) {
   Engine& engine = loaded_engine();
   std::unique_lock lock(engine.process().mutex);
-  const auto region = std::make_shared<Region>(engine.process(), track, source, base, bytes);
+  const auto window = std::make_shared<Window>(engine.process(), stream_comm, source, base, bytes);
   lock.unlock();
-  await_meeting(engine, *region);
-  const std::lock_guard planning(track.rig().mutex);
-  if (region->base() != 0) track.regions.push_back(region);
-  return region->base();
+  await_setup(engine, *window);
+  const std::lock_guard planning(stream_comm.resources().mutex);
+  if (window->base() != 0) stream_comm.windows.push_back(window);
+  return window->base();
 }
 
 }  // namespace
@@ -42,7 +42,8 @@ gpucoll_result gpucoll_comm_prepare(MPI_Comm comm) {
 }
 
 gpucoll_result gpucoll_comm_iprepare(MPI_Comm comm) {
-  const gpucoll_result begun = answer([&] { begin_track(loaded_engine(), team_of(comm), 0); });
+  const gpucoll_result begun =
+      answer([&] { begin_stream_comm(loaded_engine(), team_of(comm), 0); });
   return begun == GPUCOLL_SUCCESS ? gpucoll_comm_state(comm) : begun;
 }
 
@@ -50,21 +51,22 @@ gpucoll_result gpucoll_comm_state(MPI_Comm comm) {
   bool pending = false;
   const gpucoll_result result = answer([&] {
     team_of(comm)->check_open();
-    const std::shared_ptr track = team_of(comm)->track();
-    if (!track) return;
-    if (!track->over()) loaded_engine().wait_for([] { return true; });
-    pending = !track->over();
+    const std::shared_ptr stream_comm = team_of(comm)->stream_comm();
+    if (!stream_comm) return;
+    if (!stream_comm->over()) loaded_engine().wait_for([] { return true; });
+    pending = !stream_comm->over();
     if (pending) return;
-    track->check();
-    track->check_running();
-    track->rig().sequencer().drained();  // asking shows a kernel's fault
+    stream_comm->check();
+    stream_comm->check_running();
+    stream_comm->resources().stream_launcher().drained();  // asking shows a kernel's fault
   });
   return pending ? GPUCOLL_IN_PROGRESS : result;
 }
 
 gpucoll_result gpucoll_comm_device(MPI_Comm comm, int* device) {
   return answer([&] {
-    out(device) = static_cast<int>(prepared(comm)->rig().device_context().device().info().ordinal);
+    out(device) =
+        static_cast<int>(prepared(comm)->resources().device_context().device().info().ordinal);
   });
 }
 
@@ -72,7 +74,7 @@ gpucoll_result gpucoll_comm_abort(MPI_Comm comm) {
   return answer([&] {
     Team& team = *team_of(comm);
     if (team.closed.exchange(true)) return;
-    if (const std::shared_ptr track = team.track()) track->abort();
+    if (const std::shared_ptr stream_comm = team.stream_comm()) stream_comm->abort();
     Process& process = loaded_engine().process();
     const std::lock_guard lock(process.mutex);
     publish_abort(process, team);
@@ -82,34 +84,34 @@ gpucoll_result gpucoll_comm_abort(MPI_Comm comm) {
 gpucoll_result gpucoll_window_register(void* base, size_t bytes, MPI_Comm comm) {
   return answer([&] {
     team_of(comm);
-    make_region(*prepare(comm, loaded_engine().process().backend->locate(base).context),
-                Region::Source::application, base, bytes);
+    make_window(*prepare(comm, loaded_engine().process().backend->locate(base).context),
+                Window::Source::application, base, bytes);
   });
 }
 
 gpucoll_result gpucoll_window_allocate(size_t bytes, MPI_Comm comm, void** base) {
   return answer([&] {
     void*& result = out(base);
-    const std::shared_ptr track = prepare(comm);
-    const bool binds = track->hardware().links.multicast && track->nvls_buffer() != nullptr &&
-                       !track->team().spans_nodes();
+    const std::shared_ptr stream_comm = prepare(comm);
+    const bool binds = stream_comm->hardware().links.multicast &&
+                       stream_comm->nvls_buffer() != nullptr && !stream_comm->team().spans_nodes();
     const uintptr_t bound =
-        binds ? make_region(*track, Region::Source::multicast, nullptr, bytes) : 0;
+        binds ? make_window(*stream_comm, Window::Source::multicast, nullptr, bytes) : 0;
     result = reinterpret_cast<void*>(
-        bound != 0 ? bound : make_region(*track, Region::Source::allocation, nullptr, bytes));
+        bound != 0 ? bound : make_window(*stream_comm, Window::Source::allocation, nullptr, bytes));
   });
 }
 
 gpucoll_result gpucoll_window_release(void* base, MPI_Comm comm) {
   return answer([&] {
-    const std::shared_ptr track = prepared(comm);
-    const std::lock_guard lock(track->rig().mutex);
-    const auto region =
-        std::ranges::find(track->regions, reinterpret_cast<uintptr_t>(base), &Region::base);
-    if (region == track->regions.end())
+    const std::shared_ptr stream_comm = prepared(comm);
+    const std::lock_guard lock(stream_comm->resources().mutex);
+    const auto window =
+        std::ranges::find(stream_comm->windows, reinterpret_cast<uintptr_t>(base), &Window::base);
+    if (window == stream_comm->windows.end())
       throw Error(Error::Kind::argument, "no window of this communicator begins there");
-    track->rig().wait_until_drained();
-    track->regions.erase(region);
-    track->rig().device_context().device().reclaim();
+    stream_comm->resources().wait_until_drained();
+    stream_comm->windows.erase(window);
+    stream_comm->resources().device_context().device().reclaim();
   });
 }

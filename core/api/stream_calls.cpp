@@ -9,20 +9,20 @@ namespace {
 
 struct OpenGroup {
   int depth = 0;
-  std::vector<Order> orders;
+  std::vector<StreamOp> stream_ops;
   std::exception_ptr failure;  ///< the first in it
 };
 
 thread_local OpenGroup group;
 
-template <class MakeOrder>
-gpucoll_result submit(MPI_Comm comm, MakeOrder make_order) {
+template <class MakeOp>
+gpucoll_result submit(MPI_Comm comm, MakeOp make_op) {
   return answer([&] {
     try {
-      std::optional<Order> order = make_order(loaded_engine().process(), team_of(comm));
-      if (!order) return;
-      group.depth > 0 ? group.orders.push_back(std::move(*order))
-                      : dispatch(loaded_engine(), {&*order, 1});
+      std::optional<StreamOp> stream_op = make_op(loaded_engine().process(), team_of(comm));
+      if (!stream_op) return;
+      group.depth > 0 ? group.stream_ops.push_back(std::move(*stream_op))
+                      : dispatch(loaded_engine(), {&*stream_op, 1});
     } catch (const std::exception&) {
       if (group.depth > 0 && !group.failure) group.failure = std::current_exception();
       throw;
@@ -30,10 +30,10 @@ gpucoll_result submit(MPI_Comm comm, MakeOrder make_order) {
   });
 }
 
-std::vector<Order> close_group() {
+std::vector<StreamOp> close_group() {
   OpenGroup closed = std::exchange(group, {});
   if (closed.failure) std::rethrow_exception(closed.failure);
-  return std::move(closed.orders);
+  return std::move(closed.stream_ops);
 }
 
 gpucoll_side side(const void* buffer, size_t count, MPI_Datatype type) {
@@ -53,15 +53,15 @@ gpucoll_result collective(gpucoll_collective which, const gpucoll_side& send,
                           const gpucoll_side& recv, MPI_Op op, int root, MPI_Comm comm,
                           gpucoll_stream stream) {
   return submit(comm, [&](Process& process, const std::shared_ptr<Team>& team) {
-    return order_collective(process, team,
-                            {which, GPUCOLL_ON_STREAM, send, recv, op, root, nullptr}, stream);
+    return describe_collective(process, team,
+                               {which, GPUCOLL_ON_STREAM, send, recv, op, root, nullptr}, stream);
   });
 }
 
 gpucoll_result message(const gpucoll_side& buffer, bool sends, int peer, MPI_Comm comm,
                        gpucoll_stream stream) {
   return submit(comm, [&](Process& process, const std::shared_ptr<Team>& team) {
-    return order_message(process, team, buffer, sends, peer, stream);
+    return describe_message(process, team, buffer, sends, peer, stream);
   });
 }
 
@@ -139,8 +139,8 @@ gpucoll_result gpucoll_group_end() {
   return answer([] {
     if (group.depth == 0) throw Error(Error::Kind::usage, "this thread has no group to end");
     if (--group.depth > 0) return;
-    const std::vector<Order> orders = close_group();
-    dispatch(loaded_engine(), orders);
+    const std::vector<StreamOp> stream_ops = close_group();
+    dispatch(loaded_engine(), stream_ops);
   });
 }
 
@@ -148,7 +148,7 @@ gpucoll_result gpucoll_group_estimate(double* seconds) {
   return answer([&] {
     if (group.depth != 1)
       throw Error(Error::Kind::usage, "only an outermost group can be estimated");
-    const std::vector<Order> orders = close_group();
-    out(seconds) = estimate(loaded_engine(), orders);
+    const std::vector<StreamOp> stream_ops = close_group();
+    out(seconds) = estimate(loaded_engine(), stream_ops);
   });
 }

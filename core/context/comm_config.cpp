@@ -49,10 +49,10 @@ const CommConfig::Snapshot& CommConfig::read_keys() {
   }
   Snapshot& config = own.config;
   config.complaint = adopt(complaint);
-  config.has_own_outlet = names_devices || settings.traffic_class != defaults.traffic_class;
+  config.has_own_nic_config = names_devices || settings.traffic_class != defaults.traffic_class;
   if (const std::vector values = common_values(settings);
-      config.has_own_outlet || values != common_values(defaults)) {
-    config.fingerprint = mix(config.has_own_outlet ? 1 : 0, std::as_bytes(std::span(values)));
+      config.has_own_nic_config || values != common_values(defaults)) {
+    config.fingerprint = mix(config.has_own_nic_config ? 1 : 0, std::as_bytes(std::span(values)));
   }
 
   const Own& first_alike = *std::ranges::find_if(snapshots_, [&](const Own& other) {

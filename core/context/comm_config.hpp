@@ -15,9 +15,9 @@ class CommConfig {
   /// It never changes, and lasts as long as the communicator.
   struct Snapshot {
     const gpucoll_settings& settings;
-    std::string complaint{};      ///< of a bad value
-    uint32_t fingerprint = 0;     ///< of what must be equal on all ranks
-    bool has_own_outlet = false;  ///< it names network devices or a traffic class
+    std::string complaint{};          ///< of a bad value
+    uint32_t fingerprint = 0;         ///< of what must be equal on all ranks
+    bool has_own_nic_config = false;  ///< it names network devices or a traffic class
   };
 
   CommConfig(const gpucoll_comm_services& services, void* comm, const gpucoll_settings& defaults)

@@ -69,16 +69,16 @@ const Storage& DeviceContext::import(const ShmSegment& owner, const BufferExport
 }
 
 Proxy& DeviceContext::proxy(Network& network) {
-  if (!proxy_) proxy_ = make_proxy(network, outlet_of(settings_, false), Proxy::kMpiCalls);
+  if (!proxy_) proxy_ = make_proxy(network, nic_config_of(settings_, false), Proxy::kMpiCalls);
   return *proxy_;
 }
 
-std::unique_ptr<Proxy> DeviceContext::make_proxy(Network& network, const Outlet& outlet,
+std::unique_ptr<Proxy> DeviceContext::make_proxy(Network& network, const NicConfig& nic_config,
                                                  uint64_t occasion) {
   inject_fault(settings_, GPUCOLL_FAULT_MAP_AND_PIN);
   uses_network_ = true;
-  return std::make_unique<Proxy>(network, outlet, occasion, *device_, topology_, peer_info_.site,
-                                 settings_, ranks_on_node_);
+  return std::make_unique<Proxy>(network, nic_config, occasion, *device_, topology_,
+                                 peer_info_.site, settings_, ranks_on_node_);
 }
 
 const Run* DeviceContext::runs_of(const Piece& piece) const {

@@ -12,9 +12,9 @@
 
 namespace gpucoll {
 
-class Rig;
+class StreamResources;
 
-inline Outlet outlet_of(const gpucoll_settings& settings, bool for_streams) {
+inline NicConfig nic_config_of(const gpucoll_settings& settings, bool for_streams) {
   return {settings.net_devices != nullptr ? settings.net_devices : "", settings.traffic_class,
           for_streams};
 }
@@ -57,7 +57,8 @@ class DeviceContext {
 
   /// For the MPI calls of teams that have no outlet of their own. Made on first use.
   Proxy& proxy(Network& network);
-  std::unique_ptr<Proxy> make_proxy(Network& network, const Outlet& outlet, uint64_t occasion);
+  std::unique_ptr<Proxy> make_proxy(Network& network, const NicConfig& nic_config,
+                                    uint64_t occasion);
   [[nodiscard]] bool uses_network() const { return uses_network_; }
 
   /// Where kernels find the runs of a piece's datatype, if they need more than the first.
@@ -78,7 +79,7 @@ class DeviceContext {
   void reclaim();
 
   /// That of the teams which share theirs.
-  std::weak_ptr<Rig> shared_rig;
+  std::weak_ptr<StreamResources> shared_stream_resources;
   bool lacks_code = false;  ///< the build has none for its GPU
 
  private:

@@ -89,10 +89,10 @@ uint64_t Team::next_set_up() {
 
 Proxy& Team::proxy(const std::shared_ptr<DeviceContext>& device_context,
                    const CommConfig::Snapshot& config) {
-  if (!config.has_own_outlet) return device_context->proxy(*process_.network);
-  if (!outlet_) outlet_ = outlet_of(config.settings, false);
+  if (!config.has_own_nic_config) return device_context->proxy(*process_.network);
+  if (!nic_config_) nic_config_ = nic_config_of(config.settings, false);
   std::unique_ptr<Proxy>& proxy = proxies_[device_context];
-  if (!proxy) proxy = device_context->make_proxy(*process_.network, *outlet_, incarnation_);
+  if (!proxy) proxy = device_context->make_proxy(*process_.network, *nic_config_, incarnation_);
   return *proxy;
 }
 
@@ -100,14 +100,14 @@ void Team::check_open() const {
   if (closed) throw Error(Error::Kind::usage, "the communicator has been aborted");
 }
 
-std::shared_ptr<Track> Team::track() const {
-  const std::lock_guard lock(track_mutex_);
-  return track_;
+std::shared_ptr<StreamComm> Team::stream_comm() const {
+  const std::lock_guard lock(stream_comm_mutex_);
+  return stream_comm_;
 }
 
-std::shared_ptr<Track> Team::exchange_track(std::shared_ptr<Track> track) {
-  const std::lock_guard lock(track_mutex_);
-  return std::exchange(track_, std::move(track));
+std::shared_ptr<StreamComm> Team::exchange_stream_comm(std::shared_ptr<StreamComm> stream_comm) {
+  const std::lock_guard lock(stream_comm_mutex_);
+  return std::exchange(stream_comm_, std::move(stream_comm));
 }
 
 const Shape& Team::shape_for(gpucoll_collective collective) {

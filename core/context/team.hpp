@@ -12,7 +12,7 @@ namespace gpucoll {
 
 class GraphCheck;
 class Operation;
-class Track;
+class StreamComm;
 
 /// A sequence of calls that all ranks make in the same order. They are agreed on one by one.
 struct Sequence {
@@ -141,8 +141,8 @@ class Team {
   std::atomic<bool> closed = false;
   CommConfig config;
   /// Null until it is prepared for stream calls. Any thread may use these.
-  [[nodiscard]] std::shared_ptr<Track> track() const;
-  std::shared_ptr<Track> exchange_track(std::shared_ptr<Track> track);
+  [[nodiscard]] std::shared_ptr<StreamComm> stream_comm() const;
+  std::shared_ptr<StreamComm> exchange_stream_comm(std::shared_ptr<StreamComm> stream_comm);
 
   Status fallback = Status::ready;
   Links links;  ///< what the other nodes' hardware is known to allow
@@ -180,10 +180,10 @@ class Team {
   std::shared_ptr<const NodeMap> node_map_;
   std::array<std::atomic<uint64_t>, counter_end> counters_{};
   uint64_t incarnation_ = 0;
-  std::optional<Outlet> outlet_;
+  std::optional<NicConfig> nic_config_;
   std::map<std::shared_ptr<DeviceContext>, std::unique_ptr<Proxy>> proxies_;
-  mutable std::mutex track_mutex_;
-  std::shared_ptr<Track> track_;
+  mutable std::mutex stream_comm_mutex_;
+  std::shared_ptr<StreamComm> stream_comm_;
 };
 
 }  // namespace gpucoll

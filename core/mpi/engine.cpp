@@ -322,7 +322,7 @@ ProgressThread& Engine::ensure_progress_thread() {
 
 /// The helper may be older than the process's first use of a NIC.
 void Engine::place_progress_thread() {
-  if (!placed_ && process_.network && process_.network->has_pumps()) {
+  if (!placed_ && process_.network && process_.network->has_data_workers()) {
     run_near(process_.network_numa());
     placed_ = true;
   }

@@ -4,7 +4,7 @@
 
 namespace gpucoll {
 
-Meeting::Meeting(Process& process, Team& team, uint64_t bytes)
+CollectiveSetup::CollectiveSetup(Process& process, Team& team, uint64_t bytes)
     : process_(process),
       team_(team),
       config_(team.config.read()),
@@ -23,11 +23,11 @@ Meeting::Meeting(Process& process, Team& team, uint64_t bytes)
                          kMaxRanks, " ranks on a node and UCX between nodes"));
 }
 
-void Meeting::check() const {
+void CollectiveSetup::check() const {
   if (failure_) std::rethrow_exception(failure_);
 }
 
-bool Meeting::advance() {
+bool CollectiveSetup::advance() {
   if (over()) return true;
   try {
     process_.backend->outside_capture([&] {
@@ -39,18 +39,18 @@ bool Meeting::advance() {
   return over();
 }
 
-void Meeting::fail(const std::exception& error) {
+void CollectiveSetup::fail(const std::exception& error) {
   failure_ = std::current_exception();
   if (!counting_) publish_error(process_, team_, tag_, Error::Kind::remote, error.what());
   end();
 }
 
-void Meeting::end() {
+void CollectiveSetup::end() {
   agreement_.reset();
   over_.store(true, std::memory_order_release);
 }
 
-bool Meeting::proceed() {
+bool CollectiveSetup::proceed() {
   if (!agreement_) descriptor();
   team_.check_open();
   Agreement& agreement = agreement_.value();
@@ -73,7 +73,7 @@ bool Meeting::proceed() {
 }
 
 /// A rank that has failed posts all the same, so that none waits for it.
-void Meeting::descriptor() {
+void CollectiveSetup::descriptor() {
   CallDescriptor& descriptor = agreement_.emplace(process_, team_, tag_, std::nullopt).own();
   descriptor.signature = signature_;
   try {
@@ -86,7 +86,7 @@ void Meeting::descriptor() {
   agreement_->publish();
 }
 
-std::optional<Status> Meeting::decide() {
+std::optional<Status> CollectiveSetup::decide() {
   const std::span descriptors = agreement_.value().descriptors();
   agreement_.value().compare_calls(blank_);
   if (failure_ || !blank_.calls_match()) return Status::stock;
@@ -100,7 +100,7 @@ std::optional<Status> Meeting::decide() {
   }
 }
 
-bool Meeting::accept(const Vote& tally) {
+bool CollectiveSetup::accept(const Vote& tally) {
   check();
   if (tally.first.signature.bytes != tally.odd.signature.bytes) {
     throw Error(Error::Kind::usage, "ranks ", tally.first.rank, " and ", tally.odd.rank,

@@ -6,11 +6,11 @@
 
 namespace gpucoll {
 
-class Meeting {
+class CollectiveSetup {
  public:
-  virtual ~Meeting() = default;
-  Meeting(const Meeting&) = delete;
-  Meeting& operator=(const Meeting&) = delete;
+  virtual ~CollectiveSetup() = default;
+  CollectiveSetup(const CollectiveSetup&) = delete;
+  CollectiveSetup& operator=(const CollectiveSetup&) = delete;
 
   /// With the process's mutex. It neither waits nor throws, and returns `over`.
   bool advance();
@@ -20,7 +20,7 @@ class Meeting {
 
  protected:
   /// With the process's mutex, on a thread inside MPI. All ranks must give the same `bytes`.
-  Meeting(Process& process, Team& team, uint64_t bytes);
+  CollectiveSetup(Process& process, Team& team, uint64_t bytes);
 
   /// Fills in what the ranks of this node need to know.
   virtual void describe(CallDescriptor& descriptor) = 0;

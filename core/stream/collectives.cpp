@@ -12,19 +12,21 @@ namespace {
 constexpr size_t kMostFused = 128;
 
 /// Blocks are at their addresses already, so only scratch has a base.
-class TrackLinker final : public Linker {
+class StreamLinker final : public Linker {
  public:
-  TrackLinker(const Track& track, Launch& launch)
-      : Linker(track.team(), launch.route, launch.job.flows), track_(track) {}
+  StreamLinker(const StreamComm& stream_comm, Launch& launch)
+      : Linker(stream_comm.team(), launch.route, launch.job.flows), stream_comm_(stream_comm) {}
 
  private:
   uintptr_t base(const Operand& operand) override {
-    return operand.kind == Operand::Kind::scratch ? track_.rig().scratch() : 0;
+    return operand.kind == Operand::Kind::scratch ? stream_comm_.resources().scratch() : 0;
   }
-  Link local_link(int index, Protocol protocol) override { return track_.link(index, protocol); }
-  Proxy& proxy_to(uint64_t /*peer*/) override { return track_.ferry().proxy(); }
+  Link local_link(int index, Protocol protocol) override {
+    return stream_comm_.link(index, protocol);
+  }
+  Proxy& proxy_to(uint64_t /*peer*/) override { return stream_comm_.proxy_thread().proxy(); }
 
-  const Track& track_;
+  const StreamComm& stream_comm_;
 };
 
 std::vector<Block> shifted(std::vector<Block> blocks, uintptr_t shift) {
@@ -34,18 +36,18 @@ std::vector<Block> shifted(std::vector<Block> blocks, uintptr_t shift) {
 
 class Planner {
  public:
-  Planner(Process& process, Track& track, const Order& order)
-      : track_(track),
-        team_(track.team()),
-        order_(order),
-        selection_(plain_key(order.signature.collective, team_.cluster(), track.hardware(),
-                             order.block_bytes)) {
+  Planner(Process& process, StreamComm& stream_comm, const StreamOp& stream_op)
+      : stream_comm_(stream_comm),
+        team_(stream_comm.team()),
+        stream_op_(stream_op),
+        selection_(plain_key(stream_op.signature.collective, team_.cluster(),
+                             stream_comm.hardware(), stream_op.block_bytes)) {
     const gpucoll_settings& settings = team_.config.read().settings;
     forced_ = find_override(settings, process.rules, selection_);
-    find_regions();
+    find_windows();
     selection_.blocking = false;
     selection_.on_stream = true;
-    selection_.obey(settings, order.signature.reducer, order.signature.scaling);
+    selection_.obey(settings, stream_op.signature.reducer, stream_op.signature.scaling);
   }
 
   /// Whether it fits one chunk of LL, and may take that.
@@ -53,13 +55,13 @@ class Planner {
     const bool allowed =
         (forced_.algorithm == GPUCOLL_ALGORITHM_AUTO || forced_.names(Algorithm::one_shot)) &&
         (forced_.protocol == GPUCOLL_PROTOCOL_AUTO || forced_.protocol == GPUCOLL_PROTOCOL_LL);
-    return allowed && order_.block_bytes <= kLlChunkBytes &&
-           order_.reduction.scaling != Scaling::premultiplied &&
+    return allowed && stream_op_.block_bytes <= kLlChunkBytes &&
+           stream_op_.reduction.scaling != Scaling::premultiplied &&
            lay_out(fused_method(), selection_);
   }
 
   void plan_alone(Launch& launch) {
-    const Method method = track_.choices.method(selection_, forced_);
+    const Method method = stream_comm_.choices.method(selection_, forced_);
     launch.route = lay_out(method, selection_).value();
     if (launch.route.algorithm == Algorithm::one_shot && selection_.degree > kMaxLinks) {
       throw Error(Error::Kind::usage, "this stream call takes at most ", kMaxLinks + 1, " ranks");
@@ -75,50 +77,51 @@ class Planner {
     const auto view = [&](uintptr_t input_shift, uintptr_t output_shift) {
       // A Bcast has one buffer, which is an input only on the root.
       const std::span<const Block> input = views.emplace_back(
-          shifted(order_.input.empty() ? order_.output : order_.input, input_shift));
-      return Buffers{
-          input, views.emplace_back(
-                     shifted(order_.output.empty() ? order_.input : order_.output, output_shift))};
+          shifted(stream_op_.input.empty() ? stream_op_.output : stream_op_.input, input_shift));
+      return Buffers{input, views.emplace_back(shifted(
+                                stream_op_.output.empty() ? stream_op_.input : stream_op_.output,
+                                output_shift))};
     };
-    const NvlsBuffer* nvls_buffer = launch.route.multicasts() ? track_.nvls_buffer() : nullptr;
+    const NvlsBuffer* nvls_buffer =
+        launch.route.multicasts() ? stream_comm_.nvls_buffer() : nullptr;
     if (launch.route.algorithm == Algorithm::nvls_zero_copy) {
-      const MulticastGroup& group = *regions_[0]->group();
+      const MulticastGroup& group = *windows_[0]->group();
       const uintptr_t shift = group.views().all - group.views().own;
       task.everywhere = view(shift, shift);
       nvls_buffer = group.nvls_buffer();
     } else if (launch.route.zero_copy()) {
       for (int rank = 0; rank < task.size; ++rank)
-        all.push_back(view(regions_[0]->shift_to(rank), regions_[1]->shift_to(rank)));
+        all.push_back(view(windows_[0]->shift_to(rank), windows_[1]->shift_to(rank)));
       task.all = all;
     }
-    track_.plan.clear();
-    build_plan(launch.route.algorithm, task, track_.plan);
-    finish(launch, order_.reduction);
+    stream_comm_.plan.clear();
+    build_plan(launch.route.algorithm, task, stream_comm_.plan);
+    finish(launch, stream_op_.reduction);
     launch.program.nvls_buffer = nvls_buffer;
   }
 
   /// Each order keeps to one channel, where it sends and then receives.
   static void plan_fused(std::span<Planner* const> planners, Launch& launch) {
     const Planner& largest = **std::ranges::max_element(
-        planners, {}, [](const Planner* planner) { return planner->order_.block_bytes; });
+        planners, {}, [](const Planner* planner) { return planner->stream_op_.block_bytes; });
     const Hardware& hardware = largest.selection_.hardware;
     const int channels = std::min(
         {static_cast<int>(planners.size()), hardware.flagged_channels, hardware.links.channels});
-    launch.route = {
-        .algorithm = Algorithm::one_shot,
-        .protocol = Protocol::ll,
-        .channels = channels,
-        .chunk_bytes = static_cast<uint32_t>(round_up(largest.order_.block_bytes, kChunkGranule)),
-        .channel_groups = channels,
-        .ring_count = channels,
-        .spans_nodes = largest.selection_.spans_nodes()};
+    launch.route = {.algorithm = Algorithm::one_shot,
+                    .protocol = Protocol::ll,
+                    .channels = channels,
+                    .chunk_bytes = static_cast<uint32_t>(
+                        round_up(largest.stream_op_.block_bytes, kChunkGranule)),
+                    .channel_groups = channels,
+                    .ring_count = channels,
+                    .spans_nodes = largest.selection_.spans_nodes()};
     launch.estimate = [selection = largest.selection_,
                        turns = ceil_div(planners.size(), channels)] {
       const double one = price(fused_method(), selection).microseconds;
       return one + static_cast<double>(turns - 1) * (one - kStreamLaunchMicroseconds);
     };
 
-    Plan& plan = largest.track_.plan;
+    Plan& plan = largest.stream_comm_.plan;
     plan.clear();
     Reduction reduction;
     for (size_t index = 0; index < planners.size(); ++index) {
@@ -128,37 +131,37 @@ class Planner {
         step.lag = 0;
         step.channel_group = index % channels;
       }
-      if (planners[index]->order_.reduction.reducer != Reducer{})
-        reduction = planners[index]->order_.reduction;
+      if (planners[index]->stream_op_.reduction.reducer != Reducer{})
+        reduction = planners[index]->stream_op_.reduction;
     }
     largest.finish(launch, reduction);
   }
 
-  [[nodiscard]] const Order& order() const { return order_; }
+  [[nodiscard]] const StreamOp& stream_op() const { return stream_op_; }
 
  private:
   static Method fused_method() { return {Algorithm::one_shot, Protocol::ll, 1}; }
 
   [[nodiscard]] Task own_task() const {
-    return {.pattern = order_.pattern(),
-            .root = order_.signature.root,
+    return {.pattern = stream_op_.pattern(),
+            .root = stream_op_.signature.root,
             .size = team_.size(),
             .rank = team_.rank(),
-            .own = {order_.input, order_.output},
-            .ring = track_.node_map().ring(),
+            .own = {stream_op_.input, stream_op_.output},
+            .ring = stream_comm_.node_map().ring(),
             .cluster = &team_.cluster(),
-            .averages = order_.reduction.takes_means()};
+            .averages = stream_op_.reduction.takes_means()};
   }
 
-  [[nodiscard]] const Region* region_of(int side) const {
-    if ((side == 0 ? order_.input : order_.output).empty()) side = 1 - side;
-    const std::vector<Block>& blocks = side == 0 ? order_.input : order_.output;
-    const Allocation& home = order_.homes[side];
+  [[nodiscard]] const Window* window_of(int side) const {
+    if ((side == 0 ? stream_op_.input : stream_op_.output).empty()) side = 1 - side;
+    const std::vector<Block>& blocks = side == 0 ? stream_op_.input : stream_op_.output;
+    const Allocation& home = stream_op_.homes[side];
     const Range range{blocks.front().offset - home.alias,
                       blocks.back().offset + blocks.back().bytes - home.alias};
-    for (const std::shared_ptr<Region>& region : track_.regions) {
-      if (!region->holds(range)) continue;
-      if (region->lies_in(home)) return region.get();
+    for (const std::shared_ptr<Window>& window : stream_comm_.windows) {
+      if (!window->holds(range)) continue;
+      if (window->lies_in(home)) return window.get();
       throw Error(Error::Kind::usage,
                   "a window's memory has been freed, and the window has not been released");
     }
@@ -166,64 +169,65 @@ class Planner {
   }
 
   /// Where only the root has a buffer, the others cannot tell whether it lies in a window.
-  void find_regions() {
-    const gpucoll_collective collective = order_.signature.collective;
+  void find_windows() {
+    const gpucoll_collective collective = stream_op_.signature.collective;
     const bool wanted = selection_.mappable || forced_.needs_exports();
     selection_.mappable = false;
     if (collective == coll_reduce || collective == coll_gather || collective == coll_scatter ||
-        order_.overwrites_input)
+        stream_op_.overwrites_input)
       return;
-    regions_ = {region_of(0), region_of(1)};
-    if (regions_[0] == nullptr || regions_[1] == nullptr) return;
-    selection_.mappable = wanted && regions_[0]->mapped() && regions_[1]->mapped();
+    windows_ = {window_of(0), window_of(1)};
+    if (windows_[0] == nullptr || windows_[1] == nullptr) return;
+    selection_.mappable = wanted && windows_[0]->mapped() && windows_[1]->mapped();
     const auto whole_packs = [](std::span<const Block> blocks) {
       return !blocks.empty() && (blocks[0].offset | blocks[0].bytes) % sizeof(Pack) == 0;
     };
-    selection_.bound = regions_[0] == regions_[1] && regions_[0]->group() != nullptr &&
-                       whole_packs(order_.input) && whole_packs(order_.output);
+    selection_.bound = windows_[0] == windows_[1] && windows_[0]->group() != nullptr &&
+                       whole_packs(stream_op_.input) && whole_packs(stream_op_.output);
   }
 
   void finish(Launch& launch, const Reduction& reduction) const {
-    if (track_.plan.scratch_bytes > Rig::kScratchBytes)
+    if (stream_comm_.plan.scratch_bytes > StreamResources::kScratchBytes)
       throw std::logic_error("a plan needs more scratch than a rig has");
-    TrackLinker linker(track_, launch);
+    StreamLinker linker(stream_comm_, launch);
     launch.spilled_body =
-        bind(track_.plan, launch.route, own_task(), linker, reduction, launch.program);
-    launch.program.flush_system = leaves_gpu(launch.route, track_.node_map(), track_.transport());
+        bind(stream_comm_.plan, launch.route, own_task(), linker, reduction, launch.program);
+    launch.program.flush_system =
+        leaves_gpu(launch.route, stream_comm_.node_map(), stream_comm_.transport());
     if (!launch.job.flows.empty()) launch.job.program = launch.program;
-    launch.job.tag = track_.tag(Rig::kCollectives);
-    for (const Order* order : launch.orders) {
-      if (order->afterwards) launch.afterwards.push_back(*order->afterwards);
+    launch.job.tag = stream_comm_.tag(StreamResources::kCollectives);
+    for (const StreamOp* stream_op : launch.stream_ops) {
+      if (stream_op->afterwards) launch.afterwards.push_back(*stream_op->afterwards);
     }
   }
 
-  Track& track_;
+  StreamComm& stream_comm_;
   Team& team_;
-  const Order& order_;
+  const StreamOp& stream_op_;
   SelectionKey selection_;
   Override forced_;
-  std::array<const Region*, 2> regions_{};
+  std::array<const Window*, 2> windows_{};
 };
 
 /// A kernel has one reduction.
 bool go_together(const Planner* a, const Planner* b) {
-  const Signature& x = a->order().signature;
-  const Signature& y = b->order().signature;
+  const Signature& x = a->stream_op().signature;
+  const Signature& y = b->stream_op().signature;
   return x.reducer == Reducer{} || y.reducer == Reducer{} ||
          (x.reducer == y.reducer && x.scaling == y.scaling);
 }
 
 }  // namespace
 
-void plan_collectives(Process& process, Track& track, std::span<const Order* const> orders,
-                      std::vector<Launch>& launches) {
+void plan_collectives(Process& process, StreamComm& stream_comm,
+                      std::span<const StreamOp* const> stream_ops, std::vector<Launch>& launches) {
   std::vector<Planner> planners;
-  planners.reserve(orders.size());
+  planners.reserve(stream_ops.size());
   std::vector<std::vector<Planner*>> bundles;
-  for (const Order* order : orders) {
-    Planner& planner = planners.emplace_back(process, track, *order);
-    if (orders.size() == 1 || !planner.fuses()) {
-      planner.plan_alone(launches.emplace_back(Launch{{order}}));
+  for (const StreamOp* stream_op : stream_ops) {
+    Planner& planner = planners.emplace_back(process, stream_comm, *stream_op);
+    if (stream_ops.size() == 1 || !planner.fuses()) {
+      planner.plan_alone(launches.emplace_back(Launch{{stream_op}}));
       continue;
     }
     const auto bundle = std::ranges::find_if(bundles, [&](const std::vector<Planner*>& others) {
@@ -234,7 +238,7 @@ void plan_collectives(Process& process, Track& track, std::span<const Order* con
   }
   for (const std::vector<Planner*>& bundle : bundles) {
     Launch& launch = launches.emplace_back();
-    for (const Planner* planner : bundle) launch.orders.push_back(&planner->order());
+    for (const Planner* planner : bundle) launch.stream_ops.push_back(&planner->stream_op());
     bundle.size() == 1 ? bundle[0]->plan_alone(launch) : Planner::plan_fused(bundle, launch);
   }
 }

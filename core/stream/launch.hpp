@@ -7,20 +7,20 @@
 namespace gpucoll {
 
 struct Launch {
-  std::vector<const Order*> orders;
+  std::vector<const StreamOp*> stream_ops;
   Route route{};
   Program program{};
   std::vector<Pack> spilled_body{};
   std::vector<Transfer> afterwards{};
-  Ferry::Job job{};                    ///< if it has flows
+  ProxyThread::Job job{};              ///< if it has flows
   std::function<double()> estimate{};  ///< in microseconds
 };
 
 /// Small ones share launches.
-void plan_collectives(Process& process, Track& track, std::span<const Order* const> orders,
-                      std::vector<Launch>& launches);
+void plan_collectives(Process& process, StreamComm& stream_comm,
+                      std::span<const StreamOp* const> stream_ops, std::vector<Launch>& launches);
 
 /// All share one.
-Launch plan_messages(const Track& track, std::span<const Order* const> orders);
+Launch plan_messages(const StreamComm& stream_comm, std::span<const StreamOp* const> stream_ops);
 
 }  // namespace gpucoll

@@ -9,15 +9,15 @@ namespace {
 
 class SendRecvPlanner {
  public:
-  SendRecvPlanner(const Track& track, Launch& launch)
-      : track_(track), team_(track.team()), launch_(launch) {}
+  SendRecvPlanner(const StreamComm& stream_comm, Launch& launch)
+      : stream_comm_(stream_comm), team_(stream_comm.team()), launch_(launch) {}
 
   void plan() {
     // By peer: what is received, then what is sent.
     std::map<int, std::array<std::vector<Message>, 2>> traffic;
-    for (const Order* order : launch_.orders) {
-      const bool sends = !order->input.empty();
-      const Block& block = (sends ? order->input : order->output)[0];
+    for (const StreamOp* stream_op : launch_.stream_ops) {
+      const bool sends = !stream_op->input.empty();
+      const Block& block = (sends ? stream_op->input : stream_op->output)[0];
       traffic[block.peer][sends ? 1 : 0].push_back(
           {reinterpret_cast<std::byte*>(block.offset), block.bytes});
     }
@@ -35,11 +35,11 @@ class SendRecvPlanner {
     launch_.spilled_body = write_body(
         {std::as_bytes(std::span(peer_queues_)), std::as_bytes(std::span(messages_))}, program);
     launch_.route = {Algorithm::one_shot, Protocol::simple, program.channels,
-                     track_.gauge(false).slot_bytes};
-    launch_.estimate = [bytes = std::move(bytes_), hardware = track_.hardware()] {
+                     stream_comm_.fifo_shape(false).slot_bytes};
+    launch_.estimate = [bytes = std::move(bytes_), hardware = stream_comm_.hardware()] {
       return estimate_sendrecv(bytes, hardware);
     };
-    describe_for_ferry();
+    describe_for_proxy_thread();
   }
 
  private:
@@ -60,11 +60,12 @@ class SendRecvPlanner {
   void add_peer(int peer, const std::array<std::vector<Message>, 2>& messages) {
     const Cluster& cluster = team_.cluster();
     const bool remote = cluster.node_of(peer) != cluster.node_of(team_.rank());
-    const auto [channels, slot_bytes] = track_.gauge(remote);
+    const auto [channels, slot_bytes] = stream_comm_.fifo_shape(remote);
     std::vector<Flow>& flows = launch_.job.flows;
-    const Link link = remote ? track_.ferry().proxy().link(static_cast<int>(flows.size()),
-                                                           Protocol::simple, channels, slot_bytes)
-                             : track_.message_link(cluster.index_of(peer));
+    const Link link =
+        remote ? stream_comm_.proxy_thread().proxy().link(static_cast<int>(flows.size()),
+                                                          Protocol::simple, channels, slot_bytes)
+               : stream_comm_.message_link(cluster.index_of(peer));
     if (remote) flows.push_back({team_.network_id(peer), link});
 
     for (const bool sends : {false, true}) {
@@ -86,15 +87,15 @@ class SendRecvPlanner {
   }
 
   /// It sees only the courses that leave the node.
-  void describe_for_ferry() {
+  void describe_for_proxy_thread() {
     Program& program = launch_.job.program;
     program.peer_queues = peer_queues_.size();
-    program.channels = program.width = track_.gauge(true).channels;
-    program.chunk_bytes = program.slot_bytes = track_.gauge(true).slot_bytes;
-    launch_.job.tag = track_.tag(Rig::kMessages);
+    program.channels = program.width = stream_comm_.fifo_shape(true).channels;
+    program.chunk_bytes = program.slot_bytes = stream_comm_.fifo_shape(true).slot_bytes;
+    launch_.job.tag = stream_comm_.tag(StreamResources::kMessages);
   }
 
-  const Track& track_;
+  const StreamComm& stream_comm_;
   const Team& team_;
   Launch& launch_;
   std::vector<PeerQueue> peer_queues_;
@@ -104,9 +105,9 @@ class SendRecvPlanner {
 
 }  // namespace
 
-Launch plan_messages(const Track& track, std::span<const Order* const> orders) {
-  Launch launch{{orders.begin(), orders.end()}};
-  SendRecvPlanner(track, launch).plan();
+Launch plan_messages(const StreamComm& stream_comm, std::span<const StreamOp* const> stream_ops) {
+  Launch launch{{stream_ops.begin(), stream_ops.end()}};
+  SendRecvPlanner(stream_comm, launch).plan();
   return launch;
 }
 

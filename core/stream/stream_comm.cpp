@@ -5,53 +5,54 @@
 
 namespace gpucoll {
 
-Track::Track(Process& process, Team& team, uintptr_t context, bool shares)
-    : Meeting(process, team, 0),
+StreamComm::StreamComm(Process& process, Team& team, uintptr_t context, bool shares)
+    : CollectiveSetup(process, team, 0),
       context_(context),
       shares_(shares),
       occasion_(shares ? Proxy::kSharedStreams : tag_) {}
 
 /// The windows and the sentry go before the rig does, and its kernels may need them.
-Track::~Track() {
+StreamComm::~StreamComm() {
   try {
-    if (periodic_check_.use_count() > 0 && (!shares_ || !regions.empty()))
-      rig_->wait_until_drained();
+    if (periodic_check_.use_count() > 0 && (!shares_ || !windows.empty()))
+      resources_->wait_until_drained();
   } catch (const Error&) {
     // The context is broken, so none is.
   }
   periodic_check_.reset();
-  regions.clear();
+  windows.clear();
 }
 
-void Track::describe(CallDescriptor& descriptor) {
+void StreamComm::describe(CallDescriptor& descriptor) {
   if (context_ == 0)
     throw Error(Error::Kind::usage, "this thread has no CUDA context. Call cudaSetDevice first.");
   const std::shared_ptr device_context = process_.device_context({.context = context_});
   process_.load_kernels(*device_context);
-  if (shares_) rig_ = device_context->shared_rig.lock();
-  if (!rig_) rig_ = std::make_shared<Rig>(process_, device_context);
-  if (shares_) device_context->shared_rig = rig_;
-  rig_->check();
-  descriptor.segment = rig_->segment();
+  if (shares_) resources_ = device_context->shared_stream_resources.lock();
+  if (!resources_) resources_ = std::make_shared<StreamResources>(process_, device_context);
+  if (shares_) device_context->shared_stream_resources = resources_;
+  resources_->check();
+  descriptor.segment = resources_->segment();
   descriptor.sharers = device_context->sharers();
   if (!team_.spans_nodes()) return;
-  ferry_ = &rig_->ferry(outlet_of(shares_ ? process_.settings : config_.settings, true), occasion_);
+  proxy_thread_ = &resources_->proxy_thread(
+      nic_config_of(shares_ ? process_.settings : config_.settings, true), occasion_);
 }
 
-void Track::read_descriptors(std::span<CallDescriptor* const> descriptors) {
+void StreamComm::read_descriptors(std::span<CallDescriptor* const> descriptors) {
   std::vector<const PeerInfo*> peer_infos;
   int sharers = 1;
   for (const CallDescriptor* descriptor : descriptors) {
-    peers_.push_back({&rig_->meet(descriptor->segment), {}, {}});
-    peer_infos.push_back(&peers_.back().peer_infos->at(Rig::kCollectives));
+    peers_.push_back({&resources_->meet(descriptor->segment), {}, {}});
+    peer_infos.push_back(&peers_.back().peer_infos->at(StreamResources::kCollectives));
     sharers = std::max<int>(sharers, descriptor->sharers);
   }
   node_map_ = std::make_unique<NodeMap>(std::move(peer_infos), team_.locals(), sharers,
                                         process_.job.ranks_on_node, process_.settings);
 }
 
-std::optional<Status> Track::attempt(std::span<CallDescriptor* const> descriptors,
-                                     Capabilities& capabilities) {
+std::optional<Status> StreamComm::attempt(std::span<CallDescriptor* const> descriptors,
+                                          Capabilities& capabilities) {
   if (!node_map_) read_descriptors(descriptors);
   capabilities.include({node_map_->hardware(TransportKind::p2p).links});
   if (!set_up_nvls_buffer(capabilities)) return std::nullopt;
@@ -69,38 +70,39 @@ std::optional<Status> Track::attempt(std::span<CallDescriptor* const> descriptor
   }
 }
 
-bool Track::set_up_nvls_buffer(Capabilities& capabilities) {
+bool StreamComm::set_up_nvls_buffer(Capabilities& capabilities) {
   if (!capabilities.links.multicast || peers_.size() == 1) return true;
-  MulticastGroup& group = rig_->link_cache(Rig::kCollectives).multicast(*node_map_);
+  MulticastGroup& group =
+      resources_->link_cache(StreamResources::kCollectives).multicast(*node_map_);
   const MulticastGroup::State state = process_.set_up(group);
   nvls_buffer_ = group.nvls_buffer();
   if (state == MulticastGroup::State::failed) capabilities.links.multicast = false;
   return state != MulticastGroup::State::pending;
 }
 
-Status Track::connect() {
+Status StreamComm::connect() {
   bool linked = true;
   for (int index = 0; index < std::ssize(peers_); ++index) {
     if (index == team_.index()) continue;
     Peer& peer = peers_[index];
     const TransportKind kind =
         node_map_->near(team_.index(), index) ? transport_ : TransportKind::shm;
-    const auto link = [&](Rig::Purpose purpose, Protocol protocol) {
+    const auto link = [&](StreamResources::Purpose purpose, Protocol protocol) {
       const std::optional found =
-          rig_->link_cache(purpose).link(kind, peer.peer_infos->at(purpose), protocol);
+          resources_->link_cache(purpose).link(kind, peer.peer_infos->at(purpose), protocol);
       linked = linked && found.has_value();
       return found.value_or(Link{});
     };
     for (int protocol = 0; protocol < kProtocols; ++protocol) {
-      peer.links[protocol] = link(Rig::kCollectives, static_cast<Protocol>(protocol));
+      peer.links[protocol] = link(StreamResources::kCollectives, static_cast<Protocol>(protocol));
     }
     // Simple's slots need a greeting, and LL128's are the largest that a pair has to itself.
-    peer.messages = link(Rig::kMessages, Protocol::ll128);
+    peer.messages = link(StreamResources::kMessages, Protocol::ll128);
   }
   return linked ? Status::ready : Status::again;
 }
 
-void Track::conclude(const Capabilities& capabilities) {
+void StreamComm::conclude(const Capabilities& capabilities) {
   constexpr uint64_t kSmallestSlotBytes = 32 * kKiB;
   constexpr uint64_t kLargestSlotBytes = 256 * kKiB;
   constexpr int kNetChannels = 4;
@@ -112,39 +114,40 @@ void Track::conclude(const Capabilities& capabilities) {
   Hardware limited = hardware_;
   limited.limit_channels(settings.channels);
   const int channels = limited.links.channels;
-  local_gauge_ = {static_cast<uint16_t>(std::min(
-                      channels, NodeLinks::flagged_channels(rig_->sized_for(Rig::kMessages)))),
-                  kLl128SlotBytes};
+  local_fifo_shape_ = {
+      static_cast<uint16_t>(std::min(channels, NodeLinks::flagged_channels(resources_->sized_for(
+                                                   StreamResources::kMessages)))),
+      kLl128SlotBytes};
   // A relay may have a link to every rank of the other nodes.
   const uint64_t room = Proxy::kArenaBytes / 2 / kFifoSlots /
                         std::clamp<int>(team_.size() - team_.cluster().rails(), 1, kMaxLinks);
   const uint64_t net_channels = std::clamp<uint64_t>(
       room / kSmallestSlotBytes, 1,
       std::min(channels, settings.net_channels > 0 ? settings.net_channels : kNetChannels));
-  remote_gauge_ = {static_cast<uint16_t>(net_channels),
-                   static_cast<uint32_t>(std::min(kLargestSlotBytes,
-                                                  round_down(room / net_channels, kChunkGranule)))};
+  remote_fifo_shape_ = {static_cast<uint16_t>(net_channels),
+                        static_cast<uint32_t>(std::min(
+                            kLargestSlotBytes, round_down(room / net_channels, kChunkGranule)))};
 
   periodic_check_ = process_.periodic_checks.descriptor([this] { keep_watch(); });
   if (process_.settings.verbose > 0 && team_.index() == 0) {
     say("stream calls of ", team_.size(), " ranks, on ",
         shares_ ? "shared links: " : "links of their own: ", node_map_->describe(),
-        ferry_ != nullptr ? "; " + ferry_->proxy().describe() : "");
+        proxy_thread_ != nullptr ? "; " + proxy_thread_->proxy().describe() : "");
   }
 }
 
-void Track::keep_watch() {
+void StreamComm::keep_watch() {
   try {
     check_running();
     check_peers(process_, team_, tag_);
   } catch (const Error& error) {
     publish_error(process_, team_, tag_, Error::Kind::remote, error.what());
-    rig_->fail(error);
+    resources_->fail(error);
   }
 }
 
-void Track::check_running() const {
-  rig_->check();
+void StreamComm::check_running() const {
+  resources_->check();
   for (size_t index = 0; index < peers_.size(); ++index) {
     if (node_map_->peer_info(static_cast<int>(index))->gone.load(std::memory_order_relaxed)) {
       throw Error(Error::Kind::remote, "rank ", team_.locals()[index],
@@ -153,8 +156,8 @@ void Track::check_running() const {
   }
 }
 
-void Track::abort() const {
-  if (rig_) rig_->abort();
+void StreamComm::abort() const {
+  if (resources_) resources_->abort();
 }
 
 }  // namespace gpucoll

@@ -8,19 +8,19 @@
 
 namespace gpucoll {
 
-class Region;
+class Window;
 
-class Track final : public Meeting {
+class StreamComm final : public CollectiveSetup {
  public:
   /// How messages to one kind of peer are cut.
-  struct Gauge {
+  struct FifoShape {
     uint16_t channels;
     uint32_t slot_bytes;
   };
 
   /// `shares` its rig with all other teams of the context that do.
-  Track(Process& process, Team& team, uintptr_t context, bool shares);
-  ~Track() override;
+  StreamComm(Process& process, Team& team, uintptr_t context, bool shares);
+  ~StreamComm() override;
 
   /// Throws if its kernels have been ended, here or on another rank.
   void check_running() const;
@@ -30,8 +30,8 @@ class Track final : public Meeting {
 
   // All that follows needs the set-up to have passed.
   [[nodiscard]] Team& team() const { return team_; }
-  [[nodiscard]] Rig& rig() const { return *rig_; }
-  [[nodiscard]] Ferry& ferry() const { return *ferry_; }
+  [[nodiscard]] StreamResources& resources() const { return *resources_; }
+  [[nodiscard]] ProxyThread& proxy_thread() const { return *proxy_thread_; }
   [[nodiscard]] const NodeMap& node_map() const { return *node_map_; }
   [[nodiscard]] const Hardware& hardware() const { return hardware_; }
   [[nodiscard]] TransportKind transport() const { return transport_; }
@@ -42,18 +42,22 @@ class Track final : public Meeting {
     return peers_[index].links[static_cast<int>(protocol)];
   }
   [[nodiscard]] const Link& message_link(int index) const { return peers_[index].messages; }
-  [[nodiscard]] Gauge gauge(bool remote) const { return remote ? remote_gauge_ : local_gauge_; }
+  [[nodiscard]] FifoShape fifo_shape(bool remote) const {
+    return remote ? remote_fifo_shape_ : local_fifo_shape_;
+  }
   /// Names the chunks that cross the network.
-  [[nodiscard]] uint64_t tag(Rig::Purpose purpose) const { return mix(occasion_, purpose); }
+  [[nodiscard]] uint64_t tag(StreamResources::Purpose purpose) const {
+    return mix(occasion_, purpose);
+  }
 
   // With the rig's mutex.
   Choices choices;
   Plan plan;
-  std::vector<std::shared_ptr<Region>> regions;
+  std::vector<std::shared_ptr<Window>> windows;
 
  private:
   struct Peer {
-    const Rig::PeerInfos* peer_infos;
+    const StreamResources::PeerInfos* peer_infos;
     std::array<Link, kProtocols> links;
     Link messages;
   };
@@ -71,15 +75,15 @@ class Track final : public Meeting {
   const uintptr_t context_;
   const bool shares_;
   const uint64_t occasion_;
-  std::shared_ptr<Rig> rig_;
-  Ferry* ferry_ = nullptr;
+  std::shared_ptr<StreamResources> resources_;
+  ProxyThread* proxy_thread_ = nullptr;
   std::vector<Peer> peers_;
   std::unique_ptr<const NodeMap> node_map_;
   Hardware hardware_{};
   TransportKind transport_ = TransportKind::p2p;
   const NvlsBuffer* nvls_buffer_ = nullptr;
-  Gauge local_gauge_{};
-  Gauge remote_gauge_{};
+  FifoShape local_fifo_shape_{};
+  FifoShape remote_fifo_shape_{};
   std::shared_ptr<void> periodic_check_;
 };
 

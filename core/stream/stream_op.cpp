@@ -35,8 +35,8 @@ std::vector<Block> blocks_of(const Process& process, std::span<const Piece> piec
 
 }  // namespace
 
-std::optional<Order> order_collective(Process& process, const std::shared_ptr<Team>& team,
-                                      const gpucoll_args& args, UserStream stream) {
+std::optional<StreamOp> describe_collective(Process& process, const std::shared_ptr<Team>& team,
+                                            const gpucoll_args& args, UserStream stream) {
   const Shape& shape = team->shape_for(args.collective);
   if (shape.comm.remote_size > 0)
     throw Error(Error::Kind::argument, "a stream call takes no intercommunicator");
@@ -50,48 +50,50 @@ std::optional<Order> order_collective(Process& process, const std::shared_ptr<Te
     return std::nullopt;
   }
 
-  Order order{Order::Kind::collective, team,        stream, call.signature(),
-              call.reduction(),        call.bytes()};
+  StreamOp stream_op{StreamOp::Kind::collective, team,        stream, call.signature(),
+                     call.reduction(),           call.bytes()};
   if (args.op != nullptr) {
     const gpucoll_type_services& types = process.services.type;
-    const Reducer reducer = order.reduction.reducer;
+    const Reducer reducer = stream_op.reduction.reducer;
     const bool own_op = types.user_function(args.op) != nullptr;
     const bool own_type = types.element(args.send.type) == GPUCOLL_NO_ELEMENT;
     require(call.has_kernel() && (own_op || (own_type ? reducer.op <= GPUCOLL_MAX
                                                       : types.admits(args.op, args.send.type))),
             "no kernel has this operation on this datatype");
   }
-  order.input = blocks_of(process, call.inputs(), stream, order.homes[0]);
-  order.output = blocks_of(process, call.outputs(), stream, order.homes[1]);
+  stream_op.input = blocks_of(process, call.inputs(), stream, stream_op.homes[0]);
+  stream_op.output = blocks_of(process, call.outputs(), stream, stream_op.homes[1]);
   require(!call.spans_contexts(), "the buffers lie on different GPUs");
-  if (order.input.empty() && order.output.empty()) return std::nullopt;
-  order.block_bytes = (order.input.empty() ? order.output : order.input)[0].bytes;
-  require(order.output.empty() || order.output[0].bytes == order.block_bytes,
+  if (stream_op.input.empty() && stream_op.output.empty()) return std::nullopt;
+  stream_op.block_bytes = (stream_op.input.empty() ? stream_op.output : stream_op.input)[0].bytes;
+  require(stream_op.output.empty() || stream_op.output[0].bytes == stream_op.block_bytes,
           "a block is sent and received with different sizes");
 
-  order.overwrites_input = call.in_place() && call.pattern() == Pattern::exchange;
+  stream_op.overwrites_input = call.in_place() && call.pattern() == Pattern::exchange;
   // In place, the result would land on parts of the input that are not this rank's.
   if (call.in_place() && call.pattern() == Pattern::reduce_scatter && team->rank() > 0) {
-    const uintptr_t front = std::exchange(order.output[0].offset, order.input[team->rank()].offset);
-    order.afterwards = Piece{}.transfer({order.output[0].offset, false}, {front, false}, 0,
-                                        order.block_bytes, nullptr);
+    const uintptr_t front =
+        std::exchange(stream_op.output[0].offset, stream_op.input[team->rank()].offset);
+    stream_op.afterwards = Piece{}.transfer({stream_op.output[0].offset, false}, {front, false}, 0,
+                                            stream_op.block_bytes, nullptr);
   }
-  return order;
+  return stream_op;
 }
 
-std::optional<Order> order_message(Process& process, const std::shared_ptr<Team>& team,
-                                   const gpucoll_side& side, bool sends, int peer,
-                                   UserStream stream) {
+std::optional<StreamOp> describe_message(Process& process, const std::shared_ptr<Team>& team,
+                                         const gpucoll_side& side, bool sends, int peer,
+                                         UserStream stream) {
   if (peer == process.services.proc_null) return std::nullopt;
   check_rank(*team, peer);
   if (side.count == 0) return std::nullopt;
   Piece piece{reinterpret_cast<uintptr_t>(side.buffer), side.count, side.type, {}, peer};
   process.services.type.layout(side.type, &piece.layout);
   piece.home = process.backend->locate(reinterpret_cast<const void*>(piece.first_byte()));
-  Order order{Order::Kind::message, team, stream};
-  (sends ? order.input : order.output) = blocks_of(process, {&piece, 1}, stream, order.homes[0]);
-  order.bytes = order.block_bytes = piece.bytes();
-  return order;
+  StreamOp stream_op{StreamOp::Kind::message, team, stream};
+  (sends ? stream_op.input : stream_op.output) =
+      blocks_of(process, {&piece, 1}, stream, stream_op.homes[0]);
+  stream_op.bytes = stream_op.block_bytes = piece.bytes();
+  return stream_op;
 }
 
 }  // namespace gpucoll

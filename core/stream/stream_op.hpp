@@ -6,7 +6,7 @@
 
 namespace gpucoll {
 
-struct Order {
+struct StreamOp {
   /// For a send, its one block is an input, and for a receive an output.
   enum class Kind { collective, message };
 
@@ -33,10 +33,10 @@ struct Order {
 };
 
 /// Both throw for a bad argument. They are empty if there is nothing to do.
-std::optional<Order> order_collective(Process& process, const std::shared_ptr<Team>& team,
-                                      const gpucoll_args& args, UserStream stream);
-std::optional<Order> order_message(Process& process, const std::shared_ptr<Team>& team,
-                                   const gpucoll_side& side, bool sends, int peer,
-                                   UserStream stream);
+std::optional<StreamOp> describe_collective(Process& process, const std::shared_ptr<Team>& team,
+                                            const gpucoll_args& args, UserStream stream);
+std::optional<StreamOp> describe_message(Process& process, const std::shared_ptr<Team>& team,
+                                         const gpucoll_side& side, bool sends, int peer,
+                                         UserStream stream);
 
 }  // namespace gpucoll

@@ -4,23 +4,23 @@
 
 namespace gpucoll {
 
-Rig::Rig(Process& process, std::shared_ptr<DeviceContext> device_context)
+StreamResources::StreamResources(Process& process, std::shared_ptr<DeviceContext> device_context)
     : process_(process),
       device_context_(std::move(device_context)),
       segment_(Segment::create(sizeof(PeerInfos))),
       link_caches_{make_link_cache(kCollectives), make_link_cache(kMessages)},
       scratch_(device_context_->device().allocate(kScratchBytes)),
-      sequencer_(device_context_->device().make_sequencer()) {}
+      stream_launcher_(device_context_->device().make_stream_launcher()) {}
 
-Rig::~Rig() {
+StreamResources::~StreamResources() {
   try {
     wait_until_drained();
   } catch (const Error&) {
-    abort();  // the context is broken, so no kernel will serve the ferry
+    abort();  // the context is broken, so no kernel will serve the proxy thread
   }
 }
 
-LinkCache Rig::make_link_cache(Purpose purpose) {
+LinkCache StreamResources::make_link_cache(Purpose purpose) {
   const PeerInfo& model = device_context_->peer_info();
   PeerInfo& peer_info = peer_infos()[purpose];
   peer_info.key = mix(model.key + purpose, segment_.id);
@@ -32,43 +32,43 @@ LinkCache Rig::make_link_cache(Purpose purpose) {
 }
 
 /// Sixteen channels are enough for messages.
-int Rig::sized_for(Purpose purpose) const {
+int StreamResources::sized_for(Purpose purpose) const {
   return std::max(process_.job.ranks_on_node, purpose == kMessages ? 8 : 1);
 }
 
-const Rig::PeerInfos& Rig::meet(int segment) {
+const StreamResources::PeerInfos& StreamResources::meet(int segment) {
   if (segment == segment_.id) return peer_infos();
   if (!peers_.contains(segment))
     peers_.emplace(segment, Segment::attach(segment, sizeof(PeerInfos)));
   return *reinterpret_cast<const PeerInfos*>(peers_.at(segment).memory.get());
 }
 
-Ferry& Rig::ferry(const Outlet& outlet, uint64_t occasion) {
-  if (ferry_) return *ferry_;
-  return ferry_.emplace(
-      *process_.network, device_context_->make_proxy(*process_.network, outlet, occasion),
-      sequencer_->host_flags(),
+ProxyThread& StreamResources::proxy_thread(const NicConfig& nic_config, uint64_t occasion) {
+  if (proxy_thread_) return *proxy_thread_;
+  return proxy_thread_.emplace(
+      *process_.network, device_context_->make_proxy(*process_.network, nic_config, occasion),
+      stream_launcher_->host_flags(),
       [this](const std::exception& error) { fail(Error(Error::Kind::remote, error.what())); });
 }
 
-void Rig::wait_until_drained() const {
-  while (!sequencer_->drained()) std::this_thread::yield();
+void StreamResources::wait_until_drained() const {
+  while (!stream_launcher_->drained()) std::this_thread::yield();
 }
 
-void Rig::abort() {
+void StreamResources::abort() {
   fail(Error(Error::Kind::usage,
              "the communicator, or one that shares its links, has been aborted"));
   peer_infos()[kCollectives].gone = true;
 }
 
-void Rig::fail(const Error& error) {
+void StreamResources::fail(const Error& error) {
   const std::lock_guard lock(failure_mutex_);
   if (!failure_) failure_ = error;
-  std::atomic_ref(sequencer_->host_flags().abort) = 1;
+  std::atomic_ref(stream_launcher_->host_flags().abort) = 1;
 }
 
-void Rig::check() const {
-  if (std::atomic_ref(sequencer_->host_flags().abort) == 0) return;
+void StreamResources::check() const {
+  if (std::atomic_ref(stream_launcher_->host_flags().abort) == 0) return;
   const std::lock_guard lock(failure_mutex_);
   throw Error(failure_.value());
 }

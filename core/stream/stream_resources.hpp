@@ -9,7 +9,7 @@
 
 namespace gpucoll {
 
-class Rig {
+class StreamResources {
  public:
   /// A collective may come between a send and its receive, so they have separate links.
   enum Purpose { kCollectives, kMessages, kPurposes };
@@ -19,22 +19,22 @@ class Rig {
   static constexpr uint64_t kScratchBytes = 256 * kKiB;
 
   /// With the process's mutex, as for the next three.
-  Rig(Process& process, std::shared_ptr<DeviceContext> device_context);
+  StreamResources(Process& process, std::shared_ptr<DeviceContext> device_context);
   /// The cards of the rig with that segment.
   const PeerInfos& meet(int segment);
   LinkCache& link_cache(Purpose purpose) { return link_caches_[purpose]; }
   /// Made on first use.
-  Ferry& ferry(const Outlet& outlet, uint64_t occasion);
+  ProxyThread& proxy_thread(const NicConfig& nic_config, uint64_t occasion);
 
   /// Waits for its work.
-  ~Rig();
-  Rig(const Rig&) = delete;
-  Rig& operator=(const Rig&) = delete;
+  ~StreamResources();
+  StreamResources(const StreamResources&) = delete;
+  StreamResources& operator=(const StreamResources&) = delete;
 
   [[nodiscard]] DeviceContext& device_context() const { return *device_context_; }
   [[nodiscard]] int segment() const { return segment_.id; }
   [[nodiscard]] uintptr_t scratch() const { return reinterpret_cast<uintptr_t>(scratch_.get()); }
-  [[nodiscard]] Sequencer& sequencer() const { return *sequencer_; }
+  [[nodiscard]] StreamLauncher& stream_launcher() const { return *stream_launcher_; }
   /// The ranks on a node that a link cache has room for. See `NodeLinks::flagged_channels`.
   [[nodiscard]] int sized_for(Purpose purpose) const;
   void wait_until_drained() const;
@@ -46,7 +46,7 @@ class Rig {
   /// Throws the first cause, if they have been ended.
   void check() const;
 
-  /// Guards the sequencer, and whatever a team plans its stream calls with.
+  /// Guards the stream launcher, and whatever a team plans its stream calls with.
   std::mutex mutex;
 
  private:
@@ -61,10 +61,10 @@ class Rig {
   std::unordered_map<int, Segment> peers_;
   std::array<LinkCache, kPurposes> link_caches_;
   const Storage scratch_;
-  const std::shared_ptr<Sequencer> sequencer_;
+  const std::shared_ptr<StreamLauncher> stream_launcher_;
   mutable std::mutex failure_mutex_;
   std::optional<Error> failure_;
-  std::optional<Ferry> ferry_;
+  std::optional<ProxyThread> proxy_thread_;
 };
 
 }  // namespace gpucoll

@@ -12,14 +12,15 @@ Memberships* memberships_in(const Segment& segment) {
 
 }  // namespace
 
-Region::Region(Process& process, const Track& track, Source source, void* base, uint64_t bytes)
-    : Meeting(process, track.team(), bytes),
-      track_(track),
+Window::Window(Process& process, const StreamComm& stream_comm, Source source, void* base,
+               uint64_t bytes)
+    : CollectiveSetup(process, stream_comm.team(), bytes),
+      stream_comm_(stream_comm),
       source_(source),
       base_(reinterpret_cast<uintptr_t>(base)),
       bytes_(bytes) {}
 
-void Region::describe(CallDescriptor& descriptor) {
+void Window::describe(CallDescriptor& descriptor) {
   descriptor.input = {};
   if (bytes_ == 0) throw Error(Error::Kind::argument, "a window cannot be empty");
   if (source_ == Source::multicast) {
@@ -27,25 +28,25 @@ void Region::describe(CallDescriptor& descriptor) {
     descriptor.segment = segment_.id;
     return;
   }
-  Device& device = track_.rig().device_context().device();
+  Device& device = stream_comm_.resources().device_context().device();
   if (source_ == Source::allocation) {
     memory_.push_back(device.keep_until_idle(device.allocate(bytes_)));
     base_ = reinterpret_cast<uintptr_t>(memory_.back().get());
   }
   const Allocation home = process_.backend->locate(reinterpret_cast<const void*>(base_));
-  if (home.context != track_.context() ||
+  if (home.context != stream_comm_.context() ||
       (home.shareable && bytes_ > home.base + home.bytes - base_)) {
     throw Error(Error::Kind::argument,
                 "a window must lie in one allocation on the communicator's GPU");
   }
   const Range range{base_, base_ + bytes_};
-  if (std::ranges::any_of(track_.regions,
+  if (std::ranges::any_of(stream_comm_.windows,
                           [&](const auto& other) { return other->overlaps(range); })) {
     throw Error(Error::Kind::argument, "a window overlaps another");
   }
   home_ = home;
-  const bool reachable = !team_.spans_nodes() && track_.transport() == TransportKind::p2p &&
-                         track_.node_map().all_near();
+  const bool reachable = !team_.spans_nodes() && stream_comm_.transport() == TransportKind::p2p &&
+                         stream_comm_.node_map().all_near();
   if (!reachable || process_.settings.zero_copy == 0) return;
   if (home.shareable) lease_ = process_.exports().offer(device, home, Exports::Claim::unbounded);
   if (lease_) {
@@ -58,7 +59,7 @@ void Region::describe(CallDescriptor& descriptor) {
   }
 }
 
-std::optional<Status> Region::attempt(std::span<CallDescriptor* const> descriptors,
+std::optional<Status> Window::attempt(std::span<CallDescriptor* const> descriptors,
                                       Capabilities& capabilities) {
   if (source_ == Source::multicast) return bind(descriptors);
   views_.clear();
@@ -69,7 +70,7 @@ std::optional<Status> Region::attempt(std::span<CallDescriptor* const> descripto
                                                                    : Status::ready;
 }
 
-Status Region::map(std::span<CallDescriptor* const> descriptors) {
+Status Window::map(std::span<CallDescriptor* const> descriptors) {
   const Block whole{0, bytes_, 0};
   try {
     for (int rank = 0; rank < team_.size(); ++rank) {
@@ -79,7 +80,7 @@ Status Region::map(std::span<CallDescriptor* const> descriptors) {
       }
       const BufferExport& offer = descriptors[rank]->input;
       const Storage& mapping = memory_.emplace_back(
-          track_.rig().device_context().import(team_.shm(rank), offer, {&whole, 1}));
+          stream_comm_.resources().device_context().import(team_.shm(rank), offer, {&whole, 1}));
       views_.push_back(reinterpret_cast<uintptr_t>(mapping.get()) + offer.offset);
     }
   } catch (const Error& error) {
@@ -90,7 +91,7 @@ Status Region::map(std::span<CallDescriptor* const> descriptors) {
   return Status::ready;
 }
 
-std::optional<Status> Region::bind(std::span<CallDescriptor* const> descriptors) {
+std::optional<Status> Window::bind(std::span<CallDescriptor* const> descriptors) {
   if (!group_) {
     std::vector<const Memberships*> members;
     for (const CallDescriptor* descriptor : descriptors) {
@@ -99,9 +100,9 @@ std::optional<Status> Region::bind(std::span<CallDescriptor* const> descriptors)
               ? segment_
               : peers_.emplace_back(Segment::attach(descriptor->segment, sizeof(Memberships)))));
     }
-    group_ =
-        join_multicast(track_.rig().device_context().device(), process_.settings, track_.node_map(),
-                       *memberships_in(segment_), members, round_up(bytes_, kLeastBoundBytes));
+    group_ = join_multicast(stream_comm_.resources().device_context().device(), process_.settings,
+                            stream_comm_.node_map(), *memberships_in(segment_), members,
+                            round_up(bytes_, kLeastBoundBytes));
   }
   const MulticastGroup::State state = process_.set_up(*group_);
   if (state == MulticastGroup::State::pending) return std::nullopt;

@@ -6,7 +6,7 @@
 
 namespace gpucoll {
 
-class Region final : public Meeting {
+class Window final : public CollectiveSetup {
  public:
   enum class Source {
     application,
@@ -15,7 +15,8 @@ class Region final : public Meeting {
   };
 
   /// `base` is null unless it is the application's.
-  Region(Process& process, const Track& track, Source source, void* base, uint64_t bytes);
+  Window(Process& process, const StreamComm& stream_comm, Source source, void* base,
+         uint64_t bytes);
 
   [[nodiscard]] uintptr_t base() const { return base_; }
   [[nodiscard]] bool holds(const Range& range) const {
@@ -43,7 +44,7 @@ class Region final : public Meeting {
   std::optional<Status> bind(std::span<CallDescriptor* const> descriptors);
   Status map(std::span<CallDescriptor* const> descriptors);
 
-  const Track& track_;
+  const StreamComm& stream_comm_;
   const Source source_;
   uintptr_t base_;
   const uint64_t bytes_;

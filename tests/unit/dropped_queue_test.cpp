@@ -22,14 +22,14 @@ class DroppedStream : public testing::TestWithParam<Protocol> {
     program.chunk_bytes = sizeof(Pack);
     program.slot_bytes = kLlSlotBytes;
     const uint64_t bytes = 2 * fifo_bytes(1, kLlSlotBytes);
-    haul.program = &program;
-    haul.arena = Storage(new std::byte[bytes], [=](std::byte* slots) {
+    op.program = &program;
+    op.arena = Storage(new std::byte[bytes], [=](std::byte* slots) {
       explicit_bzero(slots, bytes);
       delete[] slots;
     });
     std::vector<BoundStep> steps(1);
     steps[0].bytes = sizeof(Pack);
-    flow = {kPeer, lay_out_link(ends.data(), haul.arena.get(), 1, kLlSlotBytes), steps, steps};
+    flow = {kPeer, lay_out_link(ends.data(), op.arena.get(), 1, kLlSlotBytes), steps, steps};
   }
 
   static std::unique_ptr<Worker> make() { return make_worker(Worker::Role::data_over_tcp, {"lo"}); }
@@ -38,7 +38,7 @@ class DroppedStream : public testing::TestWithParam<Protocol> {
   const std::unique_ptr<Worker> receiver = make();
   Program program{};
   std::array<ChannelEnd, 2> ends{};
-  Haul haul;
+  ProxyOp op;
   Flow flow{};
 };
 
@@ -46,7 +46,7 @@ class DroppedStream : public testing::TestWithParam<Protocol> {
 TEST_P(DroppedStream, StillSendsWhatWasInItsSlot) {
   sender->connect(kPeer, receiver->address());
   {
-    ChunkStream stream(haul, flow, true, 0, kTag);
+    ChunkQueue stream(op, flow, true, 0, kTag);
     stream.connection = kPeer;
     CpuMachine machine(0, 1);
     std::byte* slot = flow.link.outbound + kLlSlotBytes;
@@ -57,7 +57,7 @@ TEST_P(DroppedStream, StillSendsWhatWasInItsSlot) {
     ASSERT_EQ(stream.complete_chunks(*sender), nullptr);
     ASSERT_FALSE(stream.done());
   }
-  haul.arena.reset();
+  op.arena.reset();
 
   Pack arrived{};
   const Worker::Request request =
@@ -68,9 +68,9 @@ TEST_P(DroppedStream, StillSendsWhatWasInItsSlot) {
 }
 
 TEST_P(DroppedStream, KeepsNoMemoryForAReceiveThatIsCancelled) {
-  ChunkStream(haul, flow, false, 0, kTag).begin_chunks(*receiver);
+  ChunkQueue(op, flow, false, 0, kTag).begin_chunks(*receiver);
   EXPECT_EQ(receiver->traffic().receives, 1U);
-  EXPECT_EQ(haul.arena.use_count(), 1);
+  EXPECT_EQ(op.arena.use_count(), 1);
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, DroppedStream, testing::Values(Protocol::simple, Protocol::ll));

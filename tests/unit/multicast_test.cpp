@@ -17,10 +17,10 @@
 namespace gpucoll::test {
 namespace {
 
-TEST(Courier, DeliversWhatItsSenderSentAndNothingElse) {
-  const Courier sender;
-  const Courier stranger;
-  const Courier receiver;
+TEST(FdSocket, DeliversWhatItsSenderSentAndNothingElse) {
+  const FdSocket sender;
+  const FdSocket stranger;
+  const FdSocket receiver;
   stranger.send(receiver.address(), Descriptor(open("/dev/null", O_RDONLY)));
   sender.send(receiver.address(), Descriptor(open("/dev/zero", O_RDONLY)));
   stranger.send(receiver.address(), Descriptor(open("/dev/null", O_RDONLY)));

@@ -44,7 +44,7 @@ class CudaMulticast final : public MulticastObject {
                CU_MEM_ALLOC_GRANULARITY_MINIMUM);
     granule_ = std::max(of_object, of_memory);
     object_properties_.size = round_up(bytes(), granule_);
-    return courier_.emplace().address();
+    return socket_.emplace().address();
   }
 
   void create(std::span<const Note> notes) override {
@@ -53,17 +53,17 @@ class CudaMulticast final : public MulticastObject {
     int number = -1;
     GPUCOLL_CU(cu_, cuMemExportToShareableHandle, &number, object_, kShared, 0);
     const Descriptor descriptor(number);
-    for (const Note& note : notes.subspan(1)) courier_.value().send(note, descriptor);
+    for (const Note& note : notes.subspan(1)) socket_.value().send(note, descriptor);
   }
 
   void join(std::span<const Note> notes) override {
     if (index_ > 0) {
-      const Descriptor descriptor = courier_.value().receive(notes[0]);
+      const Descriptor descriptor = socket_.value().receive(notes[0]);
       GPUCOLL_CU(cu_, cuMemImportFromShareableHandle, &object_,
                  reinterpret_cast<void*>(intptr_t{descriptor.get()}), kShared);
       hold(object_);
     }
-    courier_.reset();
+    socket_.reset();
     GPUCOLL_CU(cu_, cuMulticastAddDevice, object_, device_);
   }
 
@@ -100,7 +100,7 @@ class CudaMulticast final : public MulticastObject {
   CUmulticastObjectProp object_properties_{};
   CUmemAllocationProp memory_properties_{};
   size_t granule_ = 0;
-  std::optional<Courier> courier_;
+  std::optional<FdSocket> socket_;
   CUmemGenericAllocationHandle object_ = 0;
   std::vector<std::function<void()>> undo_;
 };

@@ -33,7 +33,7 @@ struct FdMessage {
 
 }  // namespace
 
-Courier::Courier()
+FdSocket::FdSocket()
     : socket_(check(socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket")) {
   const int on = 1;
   const sockaddr unnamed{AF_UNIX, {}};
@@ -41,7 +41,7 @@ Courier::Courier()
   check(bind(socket_.get(), &unnamed, sizeof unnamed.sa_family), "bind");
 }
 
-IpcHandle Courier::address() const {
+IpcHandle FdSocket::address() const {
   IpcHandle name{};
   socklen_t bytes = kNameBytes;
   check(getsockname(socket_.get(), reinterpret_cast<sockaddr*>(name.data()), &bytes),
@@ -49,7 +49,7 @@ IpcHandle Courier::address() const {
   return name;
 }
 
-void Courier::send(const IpcHandle& receiver, const Descriptor& descriptor) const {
+void FdSocket::send(const IpcHandle& receiver, const Descriptor& descriptor) const {
   const int number = descriptor.get();
   FdMessage message(receiver);
   message.header.msg_controllen = CMSG_SPACE(sizeof number);
@@ -61,7 +61,7 @@ void Courier::send(const IpcHandle& receiver, const Descriptor& descriptor) cons
   check(sendmsg(socket_.get(), &message.header, MSG_NOSIGNAL), "sendmsg");
 }
 
-Descriptor Courier::receive(const IpcHandle& sender) const {
+Descriptor FdSocket::receive(const IpcHandle& sender) const {
   for (;;) {
     FdMessage message({});
     check(recvmsg(socket_.get(), &message.header, MSG_CMSG_CLOEXEC), "recvmsg");

@@ -9,9 +9,9 @@
 namespace gpucoll {
 
 /// Failures throw `Error`.
-class Courier {
+class FdSocket {
  public:
-  Courier();
+  FdSocket();
 
   [[nodiscard]] IpcHandle address() const;
   void send(const IpcHandle& receiver, const Descriptor& descriptor) const;

@@ -23,35 +23,35 @@ void rewind_link(const Link& link, int channels) {
   }
 }
 
-ChunkStream::ChunkStream(Haul& haul, const Flow& flow, bool sends, uint32_t channel, uint64_t tag)
-    : haul(haul), flow(flow), sends(sends), channel(channel), tag_(tag) {
+ChunkQueue::ChunkQueue(ProxyOp& op, const Flow& flow, bool sends, uint32_t channel, uint64_t tag)
+    : op(op), flow(flow), sends(sends), channel(channel), tag_(tag) {
   find_next_chunk();
   if (!flagged() || done()) return;
   bare_ = std::make_shared<std::array<std::vector<Pack>, kFifoSlots>>();
   // Tickets begin anew, so an earlier call's flags would match.
   CpuMachine machine(0, 1);
   for (uint64_t ticket = 1; ticket <= kFifoSlots; ++ticket) {
-    for (uint32_t frame = 0; frame < LlFormat::frames(haul.program->chunk_bytes); ++frame) {
+    for (uint32_t frame = 0; frame < LlFormat::frames(op.program->chunk_bytes); ++frame) {
       LlFormat::send(machine, slot(ticket), frame, 0, {Pack{}});
     }
   }
 }
 
-std::byte* ChunkStream::slot(uint64_t ticket) const {
+std::byte* ChunkQueue::slot(uint64_t ticket) const {
   return (sends ? flow.link.outbound : flow.link.inbound) +
-         (channel * kFifoSlots + ticket % kFifoSlots) * haul.program->slot_bytes;
+         (channel * kFifoSlots + ticket % kFifoSlots) * op.program->slot_bytes;
 }
 
-bool ChunkStream::take_chunk(const BoundStep& step, uint32_t round) {
-  const uint64_t offset = chunk_offset(*haul.program, step, channel, round);
+bool ChunkQueue::take_chunk(const BoundStep& step, uint32_t round) {
+  const uint64_t offset = chunk_offset(*op.program, step, channel, round);
   next_bytes_ =
-      std::min<uint64_t>(step.bytes - std::min(offset, step.bytes), haul.program->chunk_bytes);
+      std::min<uint64_t>(step.bytes - std::min(offset, step.bytes), op.program->chunk_bytes);
   return next_bytes_ > 0;
 }
 
 /// Goes through the steps as the channel's block does.
-void ChunkStream::find_next_chunk() {
-  const Program& program = *haul.program;
+void ChunkQueue::find_next_chunk() {
+  const Program& program = *op.program;
   const std::vector<BoundStep>& steps = sends ? flow.sends : flow.receives;
   // A relay finishes each message before the next.
   for (; program.peer_queues > 0 && step_ < steps.size(); ++step_, round_ = 0) {
@@ -65,7 +65,7 @@ void ChunkStream::find_next_chunk() {
   next_bytes_ = 0;
 }
 
-bool ChunkStream::may_begin(uint64_t ticket) {
+bool ChunkQueue::may_begin(uint64_t ticket) {
   ChannelEnd& end = flow.link.remote[channel];
   // These pair with the kernel's credit, and with its `publish`.
   if (!sends)
@@ -77,7 +77,7 @@ bool ChunkStream::may_begin(uint64_t ticket) {
 }
 
 /// Returns false if the kernel has not written all of the chunk yet.
-bool ChunkStream::strip_flags(uint64_t ticket, std::span<Pack> packs) const {
+bool ChunkQueue::strip_flags(uint64_t ticket, std::span<Pack> packs) const {
   CpuMachine machine(0, 1);
   for (uint32_t frame = 0; frame < packs.size(); ++frame) {
     CpuMachine::LinePart parts[2];
@@ -89,10 +89,10 @@ bool ChunkStream::strip_flags(uint64_t ticket, std::span<Pack> packs) const {
   return true;
 }
 
-void ChunkStream::begin_chunks(Worker& worker) {
+void ChunkQueue::begin_chunks(Worker& worker) {
   for (; next_bytes_ > 0 && may_begin(begun_ + 1); ++begun_, find_next_chunk()) {
     const uint64_t ticket = begun_ + 1;
-    Worker::Memory chunk{slot(ticket), next_bytes_, haul.on_gpu, haul.arena};
+    Worker::Memory chunk{slot(ticket), next_bytes_, op.on_gpu, op.arena};
     if (flagged()) {
       std::vector<Pack>& bare = (*bare_)[ticket % kFifoSlots];
       bare.resize(LlFormat::frames(next_bytes_));
@@ -106,7 +106,7 @@ void ChunkStream::begin_chunks(Worker& worker) {
   }
 }
 
-const char* ChunkStream::complete_chunks(Worker& worker) {
+const char* ChunkQueue::complete_chunks(Worker& worker) {
   if (const char* failure = sends ? worker.failure(connection) : nullptr) return failure;
   const uint64_t before = completed_;
   for (; completed_ < begun_; ++completed_) {
@@ -123,7 +123,7 @@ const char* ChunkStream::complete_chunks(Worker& worker) {
   }
   if (completed_ == before) return nullptr;
   // The NIC has issued its writes, but a kernel that is already running need not see them yet.
-  if (haul.flusher != nullptr && !sends) haul.flusher->flush_rdma_writes();
+  if (op.flusher != nullptr && !sends) op.flusher->flush_rdma_writes();
   // These pair with the kernel's wait for a credit, and with its `can_receive`.
   ChannelEnd& end = flow.link.local[channel];
   std::atomic_ref(sends ? end.freed[wire()] : end.published)

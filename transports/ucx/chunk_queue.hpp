@@ -25,7 +25,7 @@ Link lay_out_link(ChannelEnd* ends, std::byte* slots, int channels, uint32_t slo
 void rewind_link(const Link& link, int channels);
 
 /// What the streams of one call share.
-struct Haul {
+struct ProxyOp {
   const Program* program = nullptr;
   Storage arena;  ///< where Simple's slots lie
   bool on_gpu = false;
@@ -36,9 +36,9 @@ struct Haul {
   std::atomic<const char*> failure = nullptr;  ///< UCX's word for it, stored after the peer
 };
 
-class ChunkStream {
+class ChunkQueue {
  public:
-  ChunkStream(Haul& haul, const Flow& flow, bool sends, uint32_t channel, uint64_t tag);
+  ChunkQueue(ProxyOp& op, const Flow& flow, bool sends, uint32_t channel, uint64_t tag);
 
   [[nodiscard]] bool done() const { return next_bytes_ == 0 && completed_ == begun_; }
 
@@ -47,7 +47,7 @@ class ChunkStream {
   /// Hands the kernel those that have gone or come. Returns UCX's word for a failure, or null.
   const char* complete_chunks(Worker& worker);
 
-  Haul& haul;
+  ProxyOp& op;
   const Flow& flow;
   const bool sends;
   const uint32_t channel;
@@ -56,8 +56,8 @@ class ChunkStream {
  private:
   bool take_chunk(const BoundStep& step, uint32_t round);
   void find_next_chunk();
-  [[nodiscard]] bool flagged() const { return haul.program->protocol == Protocol::ll; }
-  [[nodiscard]] int wire() const { return static_cast<int>(haul.program->protocol); }
+  [[nodiscard]] bool flagged() const { return op.program->protocol == Protocol::ll; }
+  [[nodiscard]] int wire() const { return static_cast<int>(op.program->protocol); }
   [[nodiscard]] std::byte* slot(uint64_t ticket) const;
   [[nodiscard]] bool may_begin(uint64_t ticket);
   bool strip_flags(uint64_t ticket, std::span<Pack> packs) const;

@@ -4,11 +4,12 @@
 
 namespace gpucoll {
 
-Pump::Pump(std::unique_ptr<Worker> worker, bool has_thread) : worker_(std::move(worker)) {
+DataWorker::DataWorker(std::unique_ptr<Worker> worker, bool has_thread)
+    : worker_(std::move(worker)) {
   if (has_thread) thread_ = start_thread("gpucoll pump", [this] { run(); });
 }
 
-Pump::~Pump() {
+DataWorker::~DataWorker() {
   if (!thread_.joinable()) return;
   {
     const std::unique_lock held = lock();
@@ -19,23 +20,23 @@ Pump::~Pump() {
 }
 
 /// Spins, since the thread holds the mutex for less time than sleeping would take.
-std::unique_lock<std::mutex> Pump::lock() {
+std::unique_lock<std::mutex> DataWorker::lock() {
   ++callers_;
   while (!mutex_.try_lock()) std::this_thread::yield();
   --callers_;
   return {mutex_, std::adopt_lock};
 }
 
-std::shared_ptr<void> Pump::enrol(const Worker::Memory& memory) {
+std::shared_ptr<void> DataWorker::register_memory(const Worker::Memory& memory) {
   const std::unique_lock held = lock();
-  return {nullptr, [this, registration = worker_->enrol(memory)](void*) mutable {
+  return {nullptr, [this, registration = worker_->register_memory(memory)](void*) mutable {
             const std::unique_lock releasing = lock();
             registration.reset();
           }};
 }
 
-void Pump::take(std::list<ChunkStream>& list, std::list<ChunkStream>::iterator stream,
-                const Bytes& receiver) {
+void DataWorker::take(std::list<ChunkQueue>& list, std::list<ChunkQueue>::iterator stream,
+                      const Bytes& receiver) {
   std::unique_lock held = lock();
   if (stream->sends && !worker_->knows(stream->connection))
     worker_->connect(stream->connection, receiver);
@@ -45,37 +46,37 @@ void Pump::take(std::list<ChunkStream>& list, std::list<ChunkStream>::iterator s
   if (news && !awake_) wake_.notify_one();
 }
 
-void Pump::drop(const Haul& haul) {
+void DataWorker::drop(const ProxyOp& op) {
   const std::unique_lock held = lock();
-  streams_.remove_if([&](const ChunkStream& stream) { return &stream.haul == &haul; });
+  streams_.remove_if([&](const ChunkQueue& stream) { return &stream.op == &op; });
   loaded_ = !streams_.empty();
 }
 
-void Pump::advance_if(bool loaded) {
+void DataWorker::advance_if(bool loaded) {
   if (awake_ || loaded_ != loaded) return;
   if (const std::unique_lock held(mutex_, std::try_to_lock); held && !awake_) advance();
 }
 
-void Pump::advance() {
-  for (ChunkStream& stream : streams_) stream.begin_chunks(*worker_);
+void DataWorker::advance() {
+  for (ChunkQueue& stream : streams_) stream.begin_chunks(*worker_);
   worker_->progress();
   for (auto stream = streams_.begin(); stream != streams_.end();) {
-    Haul& haul = stream->haul;
+    ProxyOp& op = stream->op;
     if (const char* failure = stream->complete_chunks(*worker_)) {
-      haul.failed_peer = stream->flow.peer;
-      haul.failure = failure;
+      op.failed_peer = stream->flow.peer;
+      op.failure = failure;
     }
     if (!stream->done()) {
       ++stream;
       continue;
     }
     stream = streams_.erase(stream);
-    --haul.unfinished;
+    --op.unfinished;
   }
   loaded_ = !streams_.empty();
 }
 
-void Pump::run() {
+void DataWorker::run() {
   using Clock = std::chrono::steady_clock;
   // Calls often follow each other, and waking takes tens of microseconds.
   constexpr std::chrono::microseconds kLinger(200);

@@ -39,7 +39,7 @@ void Network::tell(uint64_t peer, std::span<const std::byte> body) {
 
 void Network::alarm(std::span<const uint64_t> peers, std::span<const std::byte> body) {
   const std::lock_guard lock(mutex_);
-  Worker& worker = lifelines() != nullptr ? *lifelines() : *control_;
+  Worker& worker = keepalives() != nullptr ? *keepalives() : *control_;
   for (const uint64_t peer : peers) post(worker, peer, Kind::alarm, body);
   const auto deadline = Clock::now() + std::chrono::seconds(1);
   while (worker.has_untold() && Clock::now() < deadline) {
@@ -76,12 +76,12 @@ void Network::listen() {
     if (kind == Kind::invitation) {
       Reader addresses(body);
       const auto occasion = addresses.value<uint64_t>();
-      std::vector<Bytes> pumps;
+      std::vector<Bytes> data_workers;
       for (int count = addresses.value<int>(); count > 0; --count) {
         const std::span address = addresses.field();
-        pumps.emplace_back(address.begin(), address.end());
+        data_workers.emplace_back(address.begin(), address.end());
       }
-      invitations_[occasion].try_emplace(sender, std::move(pumps));
+      invitations_[occasion].try_emplace(sender, std::move(data_workers));
     } else {
       messages_.push_back({sender, {body.begin(), body.end()}, kind == Kind::alarm});
     }
@@ -100,27 +100,27 @@ std::optional<int> Network::arm() {
 }
 
 /// Null with RDMA, which notices a broken link by itself, or if UCX has no room for them.
-Worker* Network::lifelines() {
-  if (std::exchange(has_tried_lifelines_, true)) return lifelines_.get();
+Worker* Network::keepalives() {
+  if (std::exchange(has_tried_keepalives_, true)) return keepalives_.get();
   try {
-    if (!control_->has_rdma()) lifelines_ = make_worker(Worker::Role::lifeline);
+    if (!control_->has_rdma()) keepalives_ = make_worker(Worker::Role::keepalive);
   } catch (const Error&) {
     // TCP's own timeout is left.
   }
-  return lifelines_.get();
+  return keepalives_.get();
 }
 
 void Network::check(uint64_t peer, bool overdue) {
   const std::lock_guard lock(mutex_);
   if (const char* failure = control_->failure(peer)) give_up_on(peer, failure);
-  Worker* lifelines = overdue ? this->lifelines() : nullptr;
-  if (lifelines == nullptr) return;
-  if (!lifelines->knows(peer)) {
-    lifelines->connect(peer, peers_.at(peer).control_address);
-    lifelines->tell(peer, {});
+  Worker* keepalives = overdue ? this->keepalives() : nullptr;
+  if (keepalives == nullptr) return;
+  if (!keepalives->knows(peer)) {
+    keepalives->connect(peer, peers_.at(peer).control_address);
+    keepalives->tell(peer, {});
   }
-  lifelines->progress();
-  if (const char* failure = lifelines->failure(peer)) give_up_on(peer, failure);
+  keepalives->progress();
+  if (const char* failure = keepalives->failure(peer)) give_up_on(peer, failure);
 }
 
 void Network::give_up_on(uint64_t peer, const char* failure) const {
@@ -129,29 +129,32 @@ void Network::give_up_on(uint64_t peer, const char* failure) const {
               "that joins the two hosts.");
 }
 
-std::deque<Pump>& Network::pumps(const Outlet& outlet, const std::string& devices, bool with_cuda,
-                                 int count) {
+std::deque<DataWorker>& Network::data_workers(const NicConfig& nic_config,
+                                              const std::string& devices, bool with_cuda,
+                                              int count) {
   std::unique_lock lock(mutex_);
-  if (const auto found = pumps_.find(outlet); found != pumps_.end()) return found->second;
+  if (const auto found = data_workers_.find(nic_config); found != data_workers_.end())
+    return found->second;
   const Worker::Role role = control_->has_rdma() ? Worker::Role::data : Worker::Role::data_over_tcp;
-  // UCX may make CUDA calls that wait for a kernel, which may wait for a ferry.
+  // UCX may make CUDA calls that wait for a kernel, which may wait for a proxy thread.
   lock.unlock();
-  std::deque<Pump> pumps;
+  std::deque<DataWorker> data_workers;
   for (int index = 0; index < count; ++index)
-    pumps.emplace_back(make_worker(role, {devices, outlet.traffic_class, with_cuda}), index > 0);
+    data_workers.emplace_back(make_worker(role, {devices, nic_config.traffic_class, with_cuda}),
+                              index > 0);
   lock.lock();
-  if (!with_cuda) without_cuda_.insert(outlet);
-  return pumps_.try_emplace(outlet, std::move(pumps)).first->second;
+  if (!with_cuda) without_cuda_.insert(nic_config);
+  return data_workers_.try_emplace(nic_config, std::move(data_workers)).first->second;
 }
 
-bool Network::has_pumps() const {
+bool Network::has_data_workers() const {
   const std::lock_guard lock(mutex_);
-  return !pumps_.empty();
+  return !data_workers_.empty();
 }
 
-bool Network::lacks_cuda(const Outlet& outlet) const {
+bool Network::lacks_cuda(const NicConfig& nic_config) const {
   const std::lock_guard lock(mutex_);
-  return without_cuda_.contains(outlet);
+  return without_cuda_.contains(nic_config);
 }
 
 bool Network::drain() {
@@ -160,25 +163,25 @@ bool Network::drain() {
   const auto now = Clock::now();
   if (now - drained_ < kInterval) return false;
   drained_ = now;
-  if (lifelines_ && lifelines_->has_untold()) lifelines_->progress();
-  std::vector<Pump*> all;
-  for (auto& [outlet, pumps] : pumps_) {
-    for (Pump& pump : pumps) all.push_back(&pump);
+  if (keepalives_ && keepalives_->has_untold()) keepalives_->progress();
+  std::vector<DataWorker*> all;
+  for (auto& [nic_config, data_workers] : data_workers_) {
+    for (DataWorker& data_worker : data_workers) all.push_back(&data_worker);
   }
   lock.unlock();  // as above
-  for (Pump* pump : all) pump->drain();
+  for (DataWorker* data_worker : all) data_worker->drain();
   return true;
 }
 
-void Network::invite(uint64_t peer, uint64_t occasion, const std::deque<Pump>& pumps) {
+void Network::invite(uint64_t peer, uint64_t occasion, const std::deque<DataWorker>& data_workers) {
   const std::lock_guard lock(mutex_);
   Writer writer;
-  writer.value(occasion).value(static_cast<int>(pumps.size()));
-  for (const Pump& pump : pumps) writer.field(pump.address());
+  writer.value(occasion).value(static_cast<int>(data_workers.size()));
+  for (const DataWorker& data_worker : data_workers) writer.field(data_worker.address());
   post(*control_, peer, Kind::invitation, writer.bytes);
 }
 
-std::span<const Bytes> Network::pumps_of(uint64_t peer, uint64_t occasion) {
+std::span<const Bytes> Network::data_workers_of(uint64_t peer, uint64_t occasion) {
   const std::lock_guard lock(mutex_);
   const auto& invitations = invitations_[occasion];
   const auto found = invitations.find(peer);
@@ -193,9 +196,9 @@ void Network::forget(uint64_t occasion) {
 Worker::Traffic Network::traffic() const {
   const std::lock_guard lock(mutex_);
   Worker::Traffic sum = control_->traffic();
-  for (const auto& [outlet, pumps] : pumps_) {
-    for (const Pump& pump : pumps) {
-      const Worker::Traffic part = pump.traffic();
+  for (const auto& [nic_config, data_workers] : data_workers_) {
+    for (const DataWorker& data_worker : data_workers) {
+      const Worker::Traffic part = data_worker.traffic();
       sum = {sum.messages + part.messages, sum.bytes + part.bytes, sum.receives + part.receives};
     }
   }

@@ -1,8 +1,8 @@
 // A process's way to those of other nodes. Connections are made on first use.
 //
 // The worker for control messages is made in MPI_Init, so that its address goes out with Open MPI's
-// own. The pumps for data have to wait until the GPU, and so the nearest NIC, is known. A receiver
-// then tells each of its senders where they are. Thread-safe.
+// own. The data workers for data have to wait until the GPU, and so the nearest NIC, is known. A
+// receiver then tells each of its senders where they are. Thread-safe.
 #pragma once
 
 #include <deque>
@@ -14,13 +14,13 @@
 
 namespace gpucoll {
 
-/// What tells one set of pumps from another.
-struct Outlet {
+/// What tells one set of data workers from another.
+struct NicConfig {
   std::string devices;  ///< as the user has named them. If empty, those nearest to the GPU
   int traffic_class = 0;
   bool for_streams = false;
 
-  friend auto operator<=>(const Outlet&, const Outlet&) = default;
+  friend auto operator<=>(const NicConfig&, const NicConfig&) = default;
 };
 
 class Network {
@@ -69,19 +69,19 @@ class Network {
 
   /// Opens them on first use, on `devices`. They last as long as the network does, since a peer may
   /// yet be owed the end of a send.
-  std::deque<Pump>& pumps(const Outlet& outlet, const std::string& devices, bool with_cuda,
-                          int count);
-  [[nodiscard]] bool has_pumps() const;
-  /// Whether an outlet's pumps have been opened, and cannot move device memory.
-  [[nodiscard]] bool lacks_cuda(const Outlet& outlet) const;
+  std::deque<DataWorker>& data_workers(const NicConfig& nic_config, const std::string& devices,
+                                       bool with_cuda, int count);
+  [[nodiscard]] bool has_data_workers() const;
+  /// Whether an outlet's data workers have been opened, and cannot move device memory.
+  [[nodiscard]] bool lacks_cuda(const NicConfig& nic_config) const;
   /// Over TCP, the end of a send that has completed may still be waiting for room in its socket,
   /// and its receiver may be what this process waits for. So whoever waits for long calls this.
   /// Returns false, and does nothing, if it has only just been called.
   bool drain();
-  /// Tells a peer which pumps receive its chunks on an occasion, whose name both know.
-  void invite(uint64_t peer, uint64_t occasion, const std::deque<Pump>& pumps);
+  /// Tells a peer which data workers receive its chunks on an occasion, whose name both know.
+  void invite(uint64_t peer, uint64_t occasion, const std::deque<DataWorker>& data_workers);
   /// Empty until that peer has done the same.
-  [[nodiscard]] std::span<const Bytes> pumps_of(uint64_t peer, uint64_t occasion);
+  [[nodiscard]] std::span<const Bytes> data_workers_of(uint64_t peer, uint64_t occasion);
   void forget(uint64_t occasion);
 
   [[nodiscard]] Worker::Traffic traffic() const;
@@ -99,17 +99,17 @@ class Network {
     bool knows_us = false;
   };
 
-  Worker* lifelines();
+  Worker* keepalives();
   void post(Worker& worker, uint64_t peer, Kind kind, std::span<const std::byte> body);
 
   uint64_t id_;
   std::string name_;
   std::unique_ptr<Worker> control_;
-  std::unique_ptr<Worker> lifelines_;
-  bool has_tried_lifelines_ = false;
+  std::unique_ptr<Worker> keepalives_;
+  bool has_tried_keepalives_ = false;
   mutable std::recursive_mutex mutex_;
-  std::map<Outlet, std::deque<Pump>> pumps_;
-  std::set<Outlet> without_cuda_;
+  std::map<NicConfig, std::deque<DataWorker>> data_workers_;
+  std::set<NicConfig> without_cuda_;
   std::unordered_map<uint64_t, std::unordered_map<uint64_t, std::vector<Bytes>>>
       invitations_;  ///< by occasion and peer
   std::vector<Message> messages_;

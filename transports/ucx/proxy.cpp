@@ -12,7 +12,7 @@ namespace {
 constexpr uint64_t kFlaggedBytes = uint64_t{2} * kFifoSlots * kLlSlotBytes * Proxy::kFlaggedLinks;
 
 /// One for each core that this rank has to itself, up to as many as a lone rank has channels.
-int count_tcp_pumps(int ranks_on_node) {
+int count_tcp_data_workers(int ranks_on_node) {
   cpu_set_t allowed{};
   sched_getaffinity(0, sizeof allowed, &allowed);
   const auto share = static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN) / ranks_on_node);
@@ -21,17 +21,17 @@ int count_tcp_pumps(int ranks_on_node) {
 
 }  // namespace
 
-Proxy::Proxy(Network& network, const Outlet& outlet, uint64_t occasion, Device& device,
+Proxy::Proxy(Network& network, const NicConfig& nic_config, uint64_t occasion, Device& device,
              const Topology& topology, const Site& gpu, const gpucoll_settings& settings,
              int ranks_on_node)
     : network_(network), occasion_(occasion), device_(device) {
   const Worker& ucx = network.control();
   const DeviceInfo& info = device.info();
   const bool is_gpu = info.pci != 0;
-  const NicChoice nics = choose_nics(ucx, topology, gpu, info, outlet.devices);
-  const std::string& names = outlet.devices.empty() ? nics.facts.nics : outlet.devices;
-  const SlotChoice slots = outlet.for_streams ? SlotChoice{false, "they serve stream calls"}
-                           : is_gpu && network.lacks_cuda(outlet)
+  const NicChoice nics = choose_nics(ucx, topology, gpu, info, nic_config.devices);
+  const std::string& names = nic_config.devices.empty() ? nics.facts.nics : nic_config.devices;
+  const SlotChoice slots = nic_config.for_streams ? SlotChoice{false, "they serve stream calls"}
+                           : is_gpu && network.lacks_cuda(nic_config)
                                ? SlotChoice{false, "those of the process's first GPU do"}
                                : choose_slots(static_cast<gpucoll_gdr>(settings.gdr), nics.facts);
   on_gpu_ = slots.in_device && is_gpu;
@@ -39,25 +39,27 @@ Proxy::Proxy(Network& network, const Outlet& outlet, uint64_t occasion, Device& 
   allocate_near(nics.numa, [&] {
     counters_ = device.allocate_pinned(sizeof(ChannelEnd) * 2 * kMaxChannels * kMaxLinks);
     flagged_ = device.allocate_pinned(kFlaggedBytes);
-    haul_.arena =
+    op_.arena =
         slots.in_device ? device.allocate(kArenaBytes) : device.allocate_pinned(kArenaBytes);
   });
 
-  // A pump's thread may make no CUDA call, which device slots need.
-  const int pumps = slots.in_device || ucx.has_rdma() ? 1
-                    : settings.tcp_threads > 0        ? settings.tcp_threads
-                                                      : count_tcp_pumps(ranks_on_node);
+  // A data worker's thread may make no CUDA call, which device slots need.
+  const int data_workers = slots.in_device || ucx.has_rdma() ? 1
+                           : settings.tcp_threads > 0        ? settings.tcp_threads
+                                                      : count_tcp_data_workers(ranks_on_node);
   device.within([&] {
-    pumps_ = &network.pumps(outlet, names, on_gpu_, pumps);
-    for (Pump& pump : *pumps_) {
-      registrations_.push_back(pump.enrol({haul_.arena.get(), kArenaBytes, on_gpu_}));
-      registrations_.push_back(pump.enrol({flagged_.get(), kFlaggedBytes, false}));
+    data_workers_ = &network.data_workers(nic_config, names, on_gpu_, data_workers);
+    for (DataWorker& data_worker : *data_workers_) {
+      registrations_.push_back(
+          data_worker.register_memory({op_.arena.get(), kArenaBytes, on_gpu_}));
+      registrations_.push_back(data_worker.register_memory({flagged_.get(), kFlaggedBytes, false}));
     }
   });
-  description_ = text(
-      "UCX", names.empty() ? "" : " on ", names, pumps > 1 ? text(" with ", pumps, " threads") : "",
-      outlet.traffic_class != 0 ? text(", traffic class ", outlet.traffic_class) : "", ", ",
-      slots.describe());
+  description_ =
+      text("UCX", names.empty() ? "" : " on ", names,
+           data_workers > 1 ? text(" with ", data_workers, " threads") : "",
+           nic_config.traffic_class != 0 ? text(", traffic class ", nic_config.traffic_class) : "",
+           ", ", slots.describe());
 }
 
 Proxy::~Proxy() {
@@ -72,15 +74,15 @@ Link Proxy::link(int index, Protocol protocol, int channels, uint32_t slot_bytes
     throw Error(Error::Kind::system, "a plan has more network links than its route allows");
   }
   return lay_out_link(reinterpret_cast<ChannelEnd*>(counters_.get()) + 2 * index * channels,
-                      (flagged ? flagged_ : haul_.arena).get() + index * link_bytes, channels,
+                      (flagged ? flagged_ : op_.arena).get() + index * link_bytes, channels,
                       slot_bytes);
 }
 
 void Proxy::start(const Program& program, std::span<const Flow> flows, uint64_t tag) {
   const bool in_arena = program.protocol == Protocol::simple;
-  haul_.program = &program;
-  haul_.on_gpu = in_arena && on_gpu_;
-  haul_.flusher = in_arena && flushes_ ? &device_ : nullptr;
+  op_.program = &program;
+  op_.on_gpu = in_arena && on_gpu_;
+  op_.flusher = in_arena && flushes_ ? &device_ : nullptr;
   flows_ = flows;
   begun_ = Network::Clock::now();
   for (const Flow& flow : flows) {
@@ -88,54 +90,55 @@ void Proxy::start(const Program& program, std::span<const Flow> flows, uint64_t 
     for (uint32_t channel = 0; channel < program.channels; ++channel) {
       for (const bool sends : {false, true}) {
         const uint64_t name = mix(tag + channel, sends ? network_.id() : flow.peer);
-        if (waiting_.emplace_back(haul_, flow, sends, channel, name).done()) waiting_.pop_back();
+        if (waiting_.emplace_back(op_, flow, sends, channel, name).done()) waiting_.pop_back();
       }
     }
   }
-  haul_.failure = nullptr;
-  haul_.unfinished = static_cast<int>(waiting_.size());
+  op_.failure = nullptr;
+  op_.unfinished = static_cast<int>(waiting_.size());
 }
 
 bool Proxy::progress() {
-  if (!waiting_.empty()) hand_over_streams();
+  if (!waiting_.empty()) hand_over_queues();
   const auto turn = [&] {
-    for (Pump& pump : *pumps_) pump.turn();
+    for (DataWorker& data_worker : *data_workers_) data_worker.turn();
   };
   // UCX makes CUDA calls for device memory that no NIC reaches.
-  haul_.on_gpu ? device_.within(turn) : turn();
-  if (const char* failure = haul_.failure) network_.give_up_on(haul_.failed_peer, failure);
-  if (haul_.unfinished == 0) return true;
+  op_.on_gpu ? device_.within(turn) : turn();
+  if (const char* failure = op_.failure) network_.give_up_on(op_.failed_peer, failure);
+  if (op_.unfinished == 0) return true;
   const bool overdue = Network::is_overdue(begun_);
   for (const Flow& flow : flows_) network_.check(flow.peer, overdue);
   return false;
 }
 
-/// A channel goes by the same pump in every call, at either end.
-void Proxy::hand_over_streams() {
+/// A channel goes by the same data worker in every call, at either end.
+void Proxy::hand_over_queues() {
   for (auto next = waiting_.begin(); next != waiting_.end();) {
     const auto stream = next++;
-    Pump& pump = (*pumps_)[stream->channel % pumps_->size()];
+    DataWorker& data_worker = (*data_workers_)[stream->channel % data_workers_->size()];
     if (!stream->sends) {
       if (invited_.insert(stream->flow.peer).second)
-        network_.invite(stream->flow.peer, occasion_, *pumps_);
-      pump.take(waiting_, stream, {});
-    } else if (const std::span pumps = network_.pumps_of(stream->flow.peer, occasion_);
-               !pumps.empty()) {
-      const Bytes& address = pumps[stream->channel % pumps.size()];
+        network_.invite(stream->flow.peer, occasion_, *data_workers_);
+      data_worker.take(waiting_, stream, {});
+    } else if (const std::span data_workers =
+                   network_.data_workers_of(stream->flow.peer, occasion_);
+               !data_workers.empty()) {
+      const Bytes& address = data_workers[stream->channel % data_workers.size()];
       stream->connection = mix(stream->flow.peer, address);
-      pump.take(waiting_, stream, address);
+      data_worker.take(waiting_, stream, address);
     }
   }
   if (!waiting_.empty()) network_.listen();
 }
 
 void Proxy::drain() {
-  for (Pump& pump : *pumps_) pump.drain();
+  for (DataWorker& data_worker : *data_workers_) data_worker.drain();
 }
 
 void Proxy::stop() {
   waiting_.clear();
-  for (Pump& pump : *pumps_) pump.drop(haul_);
+  for (DataWorker& data_worker : *data_workers_) data_worker.drop(op_);
 }
 
 }  // namespace gpucoll

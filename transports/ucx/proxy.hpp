@@ -23,8 +23,8 @@ class Proxy {
   static constexpr uint64_t kMpiCalls = 0;
   static constexpr uint64_t kSharedStreams = 1;
 
-  /// Opens the outlet's pumps, unless another proxy has. Its peers give the same `occasion`.
-  Proxy(Network& network, const Outlet& outlet, uint64_t occasion, Device& device,
+  /// Opens the outlet's data workers, unless another proxy has. Its peers give the same `occasion`.
+  Proxy(Network& network, const NicConfig& nic_config, uint64_t occasion, Device& device,
         const Topology& topology, const Site& gpu, const gpucoll_settings& settings,
         int ranks_on_node);
   ~Proxy();
@@ -49,23 +49,23 @@ class Proxy {
   void stop();
 
  private:
-  void hand_over_streams();
+  void hand_over_queues();
 
   Network& network_;
   uint64_t occasion_;
-  std::deque<Pump>* pumps_ = nullptr;
+  std::deque<DataWorker>* data_workers_ = nullptr;
   std::unordered_set<uint64_t> invited_;
   Device& device_;
   std::string description_;
   Storage counters_;
   Storage flagged_;
-  Haul haul_;
+  ProxyOp op_;
   bool on_gpu_;
   bool flushes_;
   std::vector<std::shared_ptr<void>> registrations_;
   Network::Clock::time_point begun_;
   std::span<const Flow> flows_;
-  std::list<ChunkStream> waiting_;  ///< for a pump
+  std::list<ChunkQueue> waiting_;  ///< for a data worker
 };
 
 }  // namespace gpucoll

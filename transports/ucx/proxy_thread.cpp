@@ -13,7 +13,7 @@ constexpr Clock::duration kNap = 50us;
 /// Until then it pushes on what is left in the sockets. Afterwards the helper thread does.
 constexpr Clock::duration kTending = 100ms;
 
-Bytes describe(const Ferry::Job& job) {
+Bytes describe(const ProxyThread::Job& job) {
   const Program& program = job.program;
   Writer writer;
   writer.value(job.tag).value(program.protocol).value(program.channels).value(program.width);
@@ -28,15 +28,15 @@ Bytes describe(const Ferry::Job& job) {
 
 }  // namespace
 
-Ferry::Ferry(Network& network, std::unique_ptr<Proxy> proxy, HostFlags& host_flags,
-             OnFailure on_failure)
+ProxyThread::ProxyThread(Network& network, std::unique_ptr<Proxy> proxy, HostFlags& host_flags,
+                         OnFailure on_failure)
     : network_(network),
       proxy_(std::move(proxy)),
       host_flags_(host_flags),
       on_failure_(std::move(on_failure)),
       thread_(start_thread("gpucoll ferry", [this] { run(); })) {}
 
-Ferry::~Ferry() {
+ProxyThread::~ProxyThread() {
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
@@ -45,7 +45,7 @@ Ferry::~Ferry() {
   thread_.join();
 }
 
-uint32_t Ferry::add(Job job, bool kept) {
+uint32_t ProxyThread::add(Job job, bool kept) {
   const std::lock_guard lock(mutex_);
   do ++last_number_;
   while (last_number_ == 0 || jobs_.contains(last_number_));
@@ -56,9 +56,9 @@ uint32_t Ferry::add(Job job, bool kept) {
   return number;
 }
 
-bool Ferry::aborted() const { return std::atomic_ref(host_flags_.abort).load() != 0; }
+bool ProxyThread::aborted() const { return std::atomic_ref(host_flags_.abort).load() != 0; }
 
-void Ferry::run() {
+void ProxyThread::run() {
   try {
     for (Clock::time_point last_job; !stopping_ && !aborted();) {
       if (const uint32_t number = std::atomic_ref(host_flags_.proxy_job).load(); number != 0) {
@@ -74,7 +74,7 @@ void Ferry::run() {
   proxy_->stop();
 }
 
-void Ferry::serve(uint32_t number) {
+void ProxyThread::serve(uint32_t number) {
   std::unique_lock lock(mutex_);
   const Entry& entry = jobs_.at(number);
   lock.unlock();
@@ -90,14 +90,14 @@ void Ferry::serve(uint32_t number) {
 }
 
 /// Its invitations, and the ends of its sends, may still be waiting for their sockets.
-void Ferry::tend() {
+void ProxyThread::tend() {
   if (Clock::now() - tended_ < kNap) return;
   network_.listen();
   proxy_->drain();
   tended_ = Clock::now();
 }
 
-void Ferry::rest(Clock::duration idle) {
+void ProxyThread::rest(Clock::duration idle) {
   if (idle < kTending) tend();
   if (idle < kSpin) return std::this_thread::yield();
   std::unique_lock lock(mutex_);

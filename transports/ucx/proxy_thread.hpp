@@ -1,4 +1,4 @@
-// The ferry: a proxy with a thread of its own, for kernels that no host watches.
+// The proxy thread: a proxy with a thread of its own, for kernels that no host watches.
 //
 // A graph may launch one at any time, without a call to gpucoll. So a short kernel ahead of it
 // summons the thread by the number of a job, and waits until the links are ready for that.
@@ -8,7 +8,7 @@
 
 namespace gpucoll {
 
-class Ferry {
+class ProxyThread {
  public:
   /// What one kernel sends and receives.
   struct Job {
@@ -17,16 +17,16 @@ class Ferry {
     uint64_t tag;
   };
 
-  /// Is called on the ferry's thread, which then ends. It has to abort the kernels.
+  /// Is called on the proxy thread's thread, which then ends. It has to abort the kernels.
   using OnFailure = std::function<void(const std::exception&)>;
 
   /// The proxy's slots must lie in host memory: see `WorkerOptions::with_cuda`.
-  Ferry(Network& network, std::unique_ptr<Proxy> proxy, HostFlags& host_flags,
-        OnFailure on_failure);
+  ProxyThread(Network& network, std::unique_ptr<Proxy> proxy, HostFlags& host_flags,
+              OnFailure on_failure);
   /// Finishes the job in hand, unless the mailbox says to abort.
-  ~Ferry();
-  Ferry(const Ferry&) = delete;
-  Ferry& operator=(const Ferry&) = delete;
+  ~ProxyThread();
+  ProxyThread(const ProxyThread&) = delete;
+  ProxyThread& operator=(const ProxyThread&) = delete;
 
   [[nodiscard]] Proxy& proxy() const { return *proxy_; }
 

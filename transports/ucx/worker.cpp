@@ -116,7 +116,7 @@ class UcxWorker final : public Worker {
                : std::nullopt;
   }
 
-  std::shared_ptr<void> enrol(const Memory& memory) override {
+  std::shared_ptr<void> register_memory(const Memory& memory) override {
     ucp_mem_map_params_t params{};
     params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
                         UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
@@ -230,13 +230,13 @@ class UcxWorker final : public Worker {
     if (options.with_cuda && is_at_least(18))
       GPUCOLL_UCX(ucp_config_modify, config, "RNDV_FRAG_MEM_TYPES", "host");
     if (role == Role::data_over_tcp) tune_tcp(config);
-    if (role == Role::lifeline) {
+    if (role == Role::keepalive) {
       GPUCOLL_UCX(ucp_config_modify, config, "KEEPALIVE_INTERVAL", "inf");
       modify(config, "TCP_", "CONN_NB", "y");
     }
     if (role == Role::data && options.traffic_class != 0)
       modify(config, "IB_", "TRAFFIC_CLASS", std::to_string(options.traffic_class));
-    const bool tells = role == Role::control || role == Role::lifeline;
+    const bool tells = role == Role::control || role == Role::keepalive;
     ucp_params_t params{};
     params.field_mask = UCP_PARAM_FIELD_FEATURES;
     params.features = tells ? UCP_FEATURE_AM | UCP_FEATURE_WAKEUP : UCP_FEATURE_TAG;

@@ -18,7 +18,7 @@ class Worker {
     control,  ///< short messages from anyone, on any device. A thread can sleep until one comes
     data,     ///< tagged chunks
     data_over_tcp,
-    lifeline,  ///< like `control`, over TCP. It neither waits to connect, nor probes its peers
+    keepalive,  ///< like `control`, over TCP. It neither waits to connect, nor probes its peers
   };
 
   struct Memory {
@@ -67,7 +67,7 @@ class Worker {
   // For `data`. Chunks from one peer with one tag are received in the order in which they were
   // sent.
   /// Registers memory with the NICs for as long as the result lives.
-  virtual std::shared_ptr<void> enrol(const Memory& memory) = 0;
+  virtual std::shared_ptr<void> register_memory(const Memory& memory) = 0;
   /// With `handshake`, it does not complete before its receive is posted.
   virtual Request send(uint64_t peer, uint64_t tag, const Memory& chunk, bool handshake) = 0;
   virtual Request receive(uint64_t tag, const Memory& chunk) = 0;
