@@ -5,21 +5,21 @@
 
 namespace gpucoll {
 
-inline void add_size(CLI::App& app, const std::string& name, uint64_t& bytes, uint64_t most,
+inline void add_size(CLI::App& app, const std::string& name, uint64_t& bytes, uint64_t limit,
                      const std::string& help) {
   app.add_option(name, bytes, help)
-      ->check(CLI::Range(uint64_t{1}, most))
+      ->check(CLI::Range(uint64_t{1}, limit))
       ->transform(CLI::AsSizeValue(false).description(""))
       ->type_name("SIZE");
 }
 
 /// Into the members `min_bytes`, `max_bytes` and `factor`.
 template <class Options>
-void add_sizes(CLI::App& app, Options& options, uint64_t most_gib) {
-  add_size(app, "-b,--minbytes", options.min_bytes, most_gib << 30,
+void add_sizes(CLI::App& app, Options& options, uint64_t max_gib) {
+  add_size(app, "-b,--minbytes", options.min_bytes, max_gib << 30,
            "First size of a rank's larger buffer: 8, 64K");
-  add_size(app, "-e,--maxbytes", options.max_bytes, most_gib << 30,
-           "Last size, up to " + std::to_string(most_gib) + 'G');
+  add_size(app, "-e,--maxbytes", options.max_bytes, max_gib << 30,
+           "Last size, up to " + std::to_string(max_gib) + 'G');
   app.add_option("-f,--stepfactor", options.factor, "Factor between sizes")
       ->check(CLI::Range(2, 1 << 30));
   app.callback([&] {

@@ -21,9 +21,9 @@ void Field::allow(const std::set<std::string>& keys) const {
   }
 }
 
-int64_t Field::number(int64_t least, int64_t most) const {
-  require(value.is_number() && value >= least && value <= most && value == value.get<int64_t>(),
-          "must be a whole number from ", least, " to ", most);
+int64_t Field::number(int64_t minimum, int64_t limit) const {
+  require(value.is_number() && value >= minimum && value <= limit && value == value.get<int64_t>(),
+          "must be a whole number from ", minimum, " to ", limit);
   return value;
 }
 
@@ -43,11 +43,11 @@ int Field::choice(std::span<const char* const> names) const {
   return static_cast<int>(found - names.begin());
 }
 
-std::vector<Field> Field::list(const char* key, size_t most) const {
+std::vector<Field> Field::list(const char* key, size_t limit) const {
   std::vector<Field> fields;
   if (!has(key)) return fields;
   const Field all = (*this)[key];
-  all.require(all.value.is_array() && all.value.size() <= most, "must be a list of up to ", most);
+  all.require(all.value.is_array() && all.value.size() <= limit, "must be a list of up to ", limit);
   for (const Json& item : all.value)
     fields.push_back({item, text(all.path, '[', fields.size(), ']')});
   return fields;
@@ -55,14 +55,14 @@ std::vector<Field> Field::list(const char* key, size_t most) const {
 
 void read_json_file(const char* kind, const std::string& path, int version,
                     const std::function<void(const Field&)>& read) {
-  constexpr size_t kMostBytes = 1 << 20;
+  constexpr size_t kMaxBytes = 1 << 20;
   const auto fail = [&](const auto& cause) {
     return Error(Error::Kind::usage, "the ", kind, " file ", path, " cannot be used: ", cause);
   };
   std::ifstream stream(path, std::ios::binary);
-  std::string contents(kMostBytes + 1, '\0');
+  std::string contents(kMaxBytes + 1, '\0');
   contents.resize(stream.read(contents.data(), std::ssize(contents)).gcount());
-  if (contents.size() > kMostBytes) throw fail("it is larger than 1 MiB");
+  if (contents.size() > kMaxBytes) throw fail("it is larger than 1 MiB");
   if (!stream.eof()) throw fail(std::strerror(errno));
   if (contents.find('\0') != std::string::npos) throw fail("it is not UTF-8 text");
   try {

@@ -29,12 +29,12 @@ struct Field {
   /// Requires an object with no other keys.
   void allow(const std::set<std::string>& keys) const;
 
-  [[nodiscard]] int64_t number(int64_t least, int64_t most) const;
+  [[nodiscard]] int64_t number(int64_t minimum, int64_t limit) const;
   [[nodiscard]] std::string name() const;
   /// Its place among `names`, whatever its case.
   [[nodiscard]] int choice(std::span<const char* const> names) const;
   /// A list that is left out is empty.
-  [[nodiscard]] std::vector<Field> list(const char* key, size_t most) const;
+  [[nodiscard]] std::vector<Field> list(const char* key, size_t limit) const;
 };
 
 /// Calls `read` with an object whose "version" is no later than `version`. `kind` names such files.

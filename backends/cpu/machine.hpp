@@ -25,7 +25,7 @@ class CpuMachine {
   /// `threads()` in the copy kernel.
   static constexpr uint32_t kCopyThreads = 1;
   /// And its most in the others.
-  static constexpr uint32_t kMostThreads = 1;
+  static constexpr uint32_t kMaxBlockThreads = 1;
   /// A wait reads the clock only so often, since that delays its next poll.
   static constexpr uint32_t kPollsPerClock = 1;
   /// A machine without them emulates the switch, on the memory of the window's members.

@@ -8,10 +8,10 @@ namespace gpucoll {
 namespace {
 
 /// A half has 11 significant bits, and a float has 13 more.
-constexpr int kMostRanksInFloat = 1 << 13;
+constexpr int kMaxRanksInFloat = 1 << 13;
 /// A bfloat16 has the range of a float. Times this its sums fit, and its subnormals are still
 /// exact.
-constexpr float kHeadroom = 0.5F / kMostRanksInFloat;
+constexpr float kHeadroom = 0.5F / kMaxRanksInFloat;
 
 /// The application's buffers need not be aligned.
 template <class From, class To, class Convert>
@@ -28,7 +28,7 @@ void convert_each(const void* from, void* to, uint64_t count, Convert convert) {
 
 gpucoll_element wide_element(int element, int ranks) {
   if (element == GPUCOLL_F64) return kPartialMean;
-  return element == GPUCOLL_F32 || ranks > kMostRanksInFloat ? GPUCOLL_F64 : GPUCOLL_F32;
+  return element == GPUCOLL_F32 || ranks > kMaxRanksInFloat ? GPUCOLL_F64 : GPUCOLL_F32;
 }
 
 void widen_means(Reducer reducer, gpucoll_element wide, int ranks, const void* narrow,

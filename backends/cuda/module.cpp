@@ -110,7 +110,7 @@ void Module::stand_by(const PersistentArgs& args, unsigned blocks, CUstream stre
 }
 
 void Module::copy(std::span<const Transfer> transfers, CUstream stream) const {
-  constexpr uint64_t kMostBlocks = 1U << 16;
+  constexpr uint64_t kMaxBlocks = 1U << 16;
   while (!transfers.empty()) {
     TransferBatch batch{};
     const size_t count = std::min<size_t>(transfers.size(), TransferBatch::kCapacity);
@@ -120,7 +120,7 @@ void Module::copy(std::span<const Transfer> transfers, CUstream stream) const {
       const uint64_t each = uint64_t{TransferBatch::kThreads} * (transfer.transposes ? 16 : 4);
       blocks = std::max(blocks, ceil_div(transfer.end - transfer.begin, each * transfer.unit));
     }
-    start(kCopy, std::min(blocks, kMostBlocks), count, TransferBatch::kThreads, stream, batch);
+    start(kCopy, std::min(blocks, kMaxBlocks), count, TransferBatch::kThreads, stream, batch);
     transfers = transfers.subspan(count);
   }
 }

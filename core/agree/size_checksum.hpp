@@ -38,13 +38,13 @@ inline uint64_t size_checksum_of(Pattern pattern, int rank, int ranks, const Buf
 
 /// At least the number of peers that a direct plan has. It is coarse, so that ranks seldom differ.
 inline int degree_of(Pattern pattern, int ranks, const Buffers& own) {
-  constexpr size_t kLeast = 16;
+  constexpr size_t kMinimum = 16;
   if (!is_exchange(pattern)) return ranks - 1;
   std::set<int> peers;
   for (const std::span blocks : {own.input, own.output}) {
     for (const Block& block : blocks) peers.insert(block.peer);
   }
-  return std::min<int>(ranks - 1, std::bit_ceil(std::max(kLeast, peers.size())));
+  return std::min<int>(ranks - 1, std::bit_ceil(std::max(kMinimum, peers.size())));
 }
 
 }  // namespace gpucoll

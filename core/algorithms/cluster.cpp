@@ -13,9 +13,9 @@ Cluster::Cluster(std::span<const uint64_t> hosts) {
     seats_.push_back({entry->second, static_cast<int>(members.size())});
     members.push_back(rank);
   }
-  const auto [fewest, most] = std::ranges::minmax_element(members_, {}, &std::vector<int>::size);
+  const auto [fewest, limit] = std::ranges::minmax_element(members_, {}, &std::vector<int>::size);
   rails_ = static_cast<int>(fewest->size());
-  widest_ = static_cast<int>(most->size());
+  widest_ = static_cast<int>(limit->size());
 }
 
 Cluster Cluster::even(int nodes, int each) {

@@ -12,7 +12,7 @@ namespace {
 
 /// How many ranks a place has heard from, once it has met those of its group of `met` places.
 int weight_of(const Task& task, int place, int met) {
-  if (task.size <= Doubling::kMostInOneRound) return task.weight(place);
+  if (task.size <= Doubling::kMaxInOneRound) return task.weight(place);
   const auto core = static_cast<int>(std::bit_floor(static_cast<unsigned>(task.size)));
   const int first = place - place % met;
   const int guests = std::clamp(task.size - core - first, 0, met);
@@ -23,7 +23,7 @@ int weight_of(const Task& task, int place, int met) {
 }  // namespace
 
 Doubling::Doubling(int place, int size) {
-  if (size <= kMostInOneRound) {
+  if (size <= kMaxInOneRound) {
     std::vector<int>& all = rounds.emplace_back(size);
     std::iota(all.begin(), all.end(), 0);
     return;
@@ -38,7 +38,7 @@ Doubling::Doubling(int place, int size) {
 }
 
 int Doubling::count_hops(int size) {
-  if (size <= kMostInOneRound) return size > 1 ? 1 : 0;
+  if (size <= kMaxInOneRound) return size > 1 ? 1 : 0;
   const auto places = static_cast<unsigned>(size);
   return static_cast<int>(std::bit_width(places)) + (std::has_single_bit(places) ? -1 : 1);
 }

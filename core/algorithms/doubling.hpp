@@ -7,7 +7,7 @@ namespace gpucoll {
 
 struct Doubling {
   /// So few are quicker to meet all at once.
-  static constexpr int kMostInOneRound = 4;
+  static constexpr int kMaxInOneRound = 4;
 
   Doubling(int place, int size);
 

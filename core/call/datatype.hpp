@@ -11,9 +11,9 @@ namespace gpucoll {
 class Datatype {
  public:
   /// Of one element. So many take 14 GiB.
-  static constexpr size_t kMostRuns = size_t{1} << 28;
+  static constexpr size_t kMaxRuns = size_t{1} << 28;
 
-  explicit Datatype(size_t most_runs = kMostRuns) : most_runs_(most_runs) {}
+  explicit Datatype(size_t max_runs = kMaxRuns) : max_runs_(max_runs) {}
 
   /// Walks a type once, and keeps the result with the type.
   static std::shared_ptr<Datatype> of(const gpucoll_type_services& services, void* type);
@@ -33,7 +33,7 @@ class Datatype {
   void fold_open_stretch();
   void fold_rows();
 
-  size_t most_runs_;
+  size_t max_runs_;
   std::vector<Run> runs_;
   uint64_t address_bits_ = 0;
   uint64_t packed_bytes_ = 0;

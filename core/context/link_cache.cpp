@@ -12,8 +12,8 @@ Error forbidden() { return Error(Error::Kind::device, "coll_gpucoll_fault forbid
 
 }  // namespace
 
-void inject_fault(const gpucoll_settings& settings, gpucoll_fault least) {
-  if (settings.fault >= least && settings.fault != GPUCOLL_FAULT_MULTICAST) throw forbidden();
+void inject_fault(const gpucoll_settings& settings, gpucoll_fault minimum) {
+  if (settings.fault >= minimum && settings.fault != GPUCOLL_FAULT_MULTICAST) throw forbidden();
 }
 
 std::unique_ptr<MulticastGroup> join_multicast(Device& device, const gpucoll_settings& settings,

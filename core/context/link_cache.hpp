@@ -6,8 +6,8 @@
 
 namespace gpucoll {
 
-/// Throws if coll_gpucoll_fault is `least` or worse.
-void inject_fault(const gpucoll_settings& settings, gpucoll_fault least);
+/// Throws if coll_gpucoll_fault is `minimum` or worse.
+void inject_fault(const gpucoll_settings& settings, gpucoll_fault minimum);
 
 /// A member's part in a multicast group of `bytes`. `members` goes by the node map's ranks.
 std::unique_ptr<MulticastGroup> join_multicast(Device& device, const gpucoll_settings& settings,

@@ -39,7 +39,7 @@ NodeMap::NodeMap(std::vector<const PeerInfo*> peer_infos, std::span<const int> l
   Links links;
   int multiprocessors = kMaxChannels;
   int memory_rate = INT_MAX;
-  int most_sharers = 1;
+  int max_sharers = 1;
   bool concurrent = true;
   bool whole_lines = true;
   for (int rank = 0; rank < size; ++rank) {
@@ -58,7 +58,7 @@ NodeMap::NodeMap(std::vector<const PeerInfo*> peer_infos, std::span<const int> l
     if (earlier == 0) leaders_.push_back(rank);
     multiprocessors = std::min(multiprocessors, device.multiprocessors);
     memory_rate = std::min(memory_rate, device.memory_rate);
-    most_sharers = std::max(most_sharers, on_gpu);
+    max_sharers = std::max(max_sharers, on_gpu);
     concurrent = concurrent && (on_gpu == 1 || device.concurrent);
     whole_lines = whole_lines && device.whole_lines;
   }
@@ -67,15 +67,15 @@ NodeMap::NodeMap(std::vector<const PeerInfo*> peer_infos, std::span<const int> l
   }
   key_ |= 1;
 
-  const int resident = std::max(1, multiprocessors / std::max(most_sharers, sharers));
+  const int resident = std::max(1, multiprocessors / std::max(max_sharers, sharers));
   links.channels = on_one_gpu() ? resident : std::min(resident, kLinkChannels);
   links.full_mesh = farthest_ <= Distance::nvlink && all_near();
   hardware_ = with_room(links);
   hardware_.gpu_channels = multiprocessors;
   hardware_.memory_rate = memory_rate;
   hardware_.flagged_channels = NodeLinks::flagged_channels(ranks_on_node);
-  hardware_.sharers = most_sharers;
-  hardware_.time_sliced = most_sharers > 1 && !concurrent;
+  hardware_.sharers = max_sharers;
+  hardware_.time_sliced = max_sharers > 1 && !concurrent;
   hardware_.whole_lines = (whole_lines && links.full_mesh) || on_one_gpu();
   multicast_obstacle_ = find_multicast_obstacle(settings.nvls);
   hardware_.links.multicast = multicast_obstacle_ == nullptr;

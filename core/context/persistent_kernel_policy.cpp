@@ -11,7 +11,7 @@ constexpr std::chrono::microseconds kSaved(3);
 constexpr std::chrono::microseconds kAdded(4);
 constexpr int kTimePerLoss = 100;
 /// The most that can be saved up, and so lost in a row.
-constexpr int kMostStays = 16;
+constexpr int kMaxStays = 16;
 
 }  // namespace
 
@@ -30,7 +30,7 @@ void PersistentKernelPolicy::note_hand_over(bool there) {
 
 void PersistentKernelPolicy::note_end(Clock::time_point now) {
   credit_ += (now - std::exchange(ended_, now)) / kTimePerLoss;
-  credit_ = std::min<Clock::duration>(credit_, kMostStays * stay());
+  credit_ = std::min<Clock::duration>(credit_, kMaxStays * stay());
 }
 
 }  // namespace gpucoll

@@ -9,8 +9,8 @@ namespace {
 
 /// Four sizes to each power of two: buffers are reused, and at most a fifth of one is wasted.
 uint64_t size_class(uint64_t bytes) {
-  const uint64_t least = std::max(bytes, 64 * kKiB);
-  return round_up(least, std::bit_floor(least) / 4);
+  const uint64_t minimum = std::max(bytes, 64 * kKiB);
+  return round_up(minimum, std::bit_floor(minimum) / 4);
 }
 
 }  // namespace

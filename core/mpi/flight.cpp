@@ -214,7 +214,7 @@ Flight::Decision Flight::agree() {
     if (phase_ == Phase::vote) vote();
     if (phase_ == Phase::tally) {
       // A kernel takes longer to start than one round of votes, and less long than several.
-      if (team_.spans_nodes() && team_.cluster().nodes() <= Doubling::kMostInOneRound)
+      if (team_.spans_nodes() && team_.cluster().nodes() <= Doubling::kMaxInOneRound)
         launch_early();
       tally_ = agreement_->tally(blank_);
       if (tally_) phase_ = Phase::counted;

@@ -29,8 +29,8 @@ class StretchCopier {
   }
 
  private:
-  static constexpr size_t kMostBatched = 4096;
-  static constexpr uint64_t kMostPitch = INT32_MAX;
+  static constexpr size_t kMaxBatched = 4096;
+  static constexpr uint64_t kMaxPitch = INT32_MAX;
 
   /// One copy of CUDA's may not cross from one allocation into the next.
   void add(uintptr_t address, uint64_t bytes) {
@@ -55,7 +55,7 @@ class StretchCopier {
     if (!home_.on_device()) {
       std::memcpy(reinterpret_cast<void*>(row.to), reinterpret_cast<void*>(row.from), row.bytes);
     } else if (batch_.empty() || !extend(batch_.back(), row)) {
-      if (batch_.size() == kMostBatched) flush();
+      if (batch_.size() == kMaxBatched) flush();
       batch_.push_back(row);
     }
   }
@@ -64,7 +64,7 @@ class StretchCopier {
     const uint64_t to_pitch = rows.rows == 1 ? row.to - rows.to : rows.to_pitch;
     const uint64_t from_pitch = rows.rows == 1 ? row.from - rows.from : rows.from_pitch;
     if (row.bytes != rows.bytes || std::min(to_pitch, from_pitch) < row.bytes ||
-        std::max(to_pitch, from_pitch) > kMostPitch || row.to != rows.to + rows.rows * to_pitch ||
+        std::max(to_pitch, from_pitch) > kMaxPitch || row.to != rows.to + rows.rows * to_pitch ||
         row.from != rows.from + rows.rows * from_pitch)
       return false;
     rows = {rows.to, rows.from, rows.bytes, rows.rows + 1, to_pitch, from_pitch};

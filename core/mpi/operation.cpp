@@ -8,7 +8,7 @@ namespace {
 /// How far agreement may run ahead of the kernels. Each such call holds a post.
 constexpr int kMaxInFlight = 4;
 /// How far it may run ahead of the starts on a stock component. Each such call is polled.
-constexpr uint64_t kMostAwaitingStock = 16;
+constexpr uint64_t kMaxAwaitingStock = 16;
 /// The most that a nonblocking call moves while the application's next kernel waits for it.
 constexpr uint64_t kShortBytes = 4 * kMiB;
 
@@ -164,7 +164,7 @@ Operation::State Operation::step(State state) {
 bool Operation::has_room_to_agree() const {
   return sequence_.in_flight < kMaxInFlight &&
          (form_ == GPUCOLL_BLOCKING ||
-          sequence_.stock_issued - sequence_.stock_started < kMostAwaitingStock);
+          sequence_.stock_issued - sequence_.stock_started < kMaxAwaitingStock);
 }
 
 Operation::State Operation::announce() {

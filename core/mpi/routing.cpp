@@ -25,7 +25,7 @@ void read_offers(const Given& given, SelectionKey& selection) {
       given.capabilities.fallback < Status::no_mapping_now && given.node_map.all_near();
   selection.ordered = std::ranges::any_of(given.descriptors, &CallDescriptor::ordered);
   selection.packed = std::ranges::any_of(given.descriptors, &CallDescriptor::packed);
-  uint64_t most_sent = 0;
+  uint64_t max_sent = 0;
   for (const CallDescriptor* descriptor : given.descriptors) {
     const Buffers buffers = descriptor->buffers();
     const uint64_t sent = largest(buffers.input);
@@ -34,11 +34,11 @@ void read_offers(const Given& given, SelectionKey& selection) {
     selection.mappable = selection.mappable && (sent == 0 || descriptor->input.allocation != 0) &&
                          (received == 0 || descriptor->output.allocation != 0);
     if (given.pattern != Pattern::exchange) continue;
-    most_sent = std::max(most_sent, distinct_bytes(buffers.input));
+    max_sent = std::max(max_sent, distinct_bytes(buffers.input));
     selection.degree = std::max<int>(selection.degree, buffers.input.size());
   }
-  if (most_sent > 0)
-    selection.like_blocks = std::max<int>(1, most_sent / selection.largest_block_bytes);
+  if (max_sent > 0)
+    selection.like_blocks = std::max<int>(1, max_sent / selection.largest_block_bytes);
 }
 
 void read_capabilities(const Given& given, SelectionKey& selection) {

@@ -9,7 +9,7 @@ namespace gpucoll {
 namespace {
 
 /// Their steps must fit a body, on the largest node.
-constexpr size_t kMostFused = 128;
+constexpr size_t kMaxFused = 128;
 
 /// Blocks are at their addresses already, so only scratch has a base.
 class StreamLinker final : public Linker {
@@ -231,7 +231,7 @@ void plan_collectives(Process& process, StreamComm& stream_comm,
       continue;
     }
     const auto bundle = std::ranges::find_if(bundles, [&](const std::vector<Planner*>& others) {
-      return others.size() < kMostFused &&
+      return others.size() < kMaxFused &&
              std::ranges::all_of(others, std::bind_front(go_together, &planner));
     });
     (bundle == bundles.end() ? bundles.emplace_back() : *bundle).push_back(&planner);

@@ -15,11 +15,11 @@ void check_rank(const Team& team, int rank) {
 /// Pieces of one side lie in a row, so the first and the last tell whether all fit.
 std::vector<Block> blocks_of(const Process& process, std::span<const Piece> pieces,
                              UserStream stream, Allocation& home) {
-  constexpr uint64_t kMostBytes = uint64_t{1} << 48;
+  constexpr uint64_t kMaxBytes = uint64_t{1} << 48;
   std::vector<Block> blocks;
   blocks.reserve(pieces.size());
   for (const Piece& piece : pieces) {
-    require(piece.layout.size > 0 && piece.count < kMostBytes / piece.layout.size,
+    require(piece.layout.size > 0 && piece.count < kMaxBytes / piece.layout.size,
             "a count is too large, or its datatype is null");
     require(piece.contiguous(), "a stream call takes only datatypes without gaps");
     blocks.push_back({piece.first_byte() + piece.home.alias, piece.bytes(), piece.peer});

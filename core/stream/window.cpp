@@ -4,7 +4,7 @@ namespace gpucoll {
 namespace {
 
 /// A multicast window's self-test needs this much room.
-constexpr uint64_t kLeastBoundBytes = 64 * kKiB;
+constexpr uint64_t kMinBoundBytes = 64 * kKiB;
 
 Memberships* memberships_in(const Segment& segment) {
   return reinterpret_cast<Memberships*>(segment.memory.get());
@@ -102,7 +102,7 @@ std::optional<Status> Window::bind(std::span<CallDescriptor* const> descriptors)
     }
     group_ = join_multicast(stream_comm_.resources().device_context().device(), process_.settings,
                             stream_comm_.node_map(), *memberships_in(segment_), members,
-                            round_up(bytes_, kLeastBoundBytes));
+                            round_up(bytes_, kMinBoundBytes));
   }
   const MulticastGroup::State state = process_.set_up(*group_);
   if (state == MulticastGroup::State::pending) return std::nullopt;

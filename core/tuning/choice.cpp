@@ -18,12 +18,12 @@ constexpr std::array kAlgorithms = {
 
 /// Beyond, a ring's plan grows long, and recursive doubling needs more connections than a tree,
 /// each of which crosses the whole network.
-constexpr int kMostNodesWithoutTree = 32;
+constexpr int kMaxNodesWithoutTree = 32;
 
 /// Whether the model may choose it unasked.
 bool is_automatic(Algorithm algorithm, const SelectionKey& selection) {
   const Pattern pattern = selection.pattern;
-  const bool many = selection.cluster->nodes() > kMostNodesWithoutTree;
+  const bool many = selection.cluster->nodes() > kMaxNodesWithoutTree;
   switch (algorithm) {
     // Its cost is that of another component, which the model cannot know.
     case collnet_direct:
@@ -84,17 +84,17 @@ class Search {
         lay_out({algorithm, protocol, hardware.links.channels}, selection_);
     if (!widest) return false;
 
-    std::vector<int> channels = {forced_.most_channels};
-    if (forced_.most_channels == 0) {
+    std::vector<int> channels = {forced_.max_channels};
+    if (forced_.max_channels == 0) {
       channels = {hardware.links.channels, hardware.gpu_channels};
       for (int part = 2; part <= std::min(8, widest->channels); part *= 2)
         channels.push_back(widest->channels / part);
     }
-    const std::vector chunks = forced_.most_chunk_bytes > 0 ? std::vector{forced_.most_chunk_bytes}
-                                                            : chunk_limits(*widest);
-    for (const int most_channels : channels) {
-      for (const uint32_t most_chunk_bytes : chunks)
-        add({algorithm, protocol, most_channels, most_chunk_bytes});
+    const std::vector chunks =
+        forced_.max_chunk_bytes > 0 ? std::vector{forced_.max_chunk_bytes} : chunk_limits(*widest);
+    for (const int max_channels : channels) {
+      for (const uint32_t max_chunk_bytes : chunks)
+        add({algorithm, protocol, max_channels, max_chunk_bytes});
     }
     return true;
   }

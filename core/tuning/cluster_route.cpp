@@ -61,7 +61,7 @@ class ClusterLayout {
   [[nodiscard]] bool has_protocol() const {
     return method_.protocol == Protocol::simple ||
            (method_.protocol == Protocol::ll && algorithm_ < Algorithm::collnet_direct &&
-            selection_.limits.least_channels <= 1 &&
+            selection_.limits.min_channels <= 1 &&
             remote_peers_ <= selection_.hardware.flagged_links && whole_bytes() <= kLlChunkBytes);
   }
 
@@ -97,12 +97,12 @@ class ClusterLayout {
   void spread(Route& route, uint64_t bytes) const {
     // With a window, each rail has channels of its own.
     const int sets = is_nvls(algorithm_) ? cluster_.rails() : 1;
-    const uint64_t allowed = std::min(method_.most_channels, selection_.hardware.links.channels);
-    const uint64_t most =
+    const uint64_t allowed = std::min(method_.max_channels, selection_.hardware.links.channels);
+    const uint64_t limit =
         std::max<uint64_t>(1, std::min(room() / kSmallestNetChunkBytes, allowed) / sets);
     const uint64_t useful = std::clamp<uint64_t>(
-        std::max(bytes / kSmallestNetChunkBytes, ceil_div(selection_.limits.least_channels, sets)),
-        1, most);
+        std::max(bytes / kSmallestNetChunkBytes, ceil_div(selection_.limits.min_channels, sets)), 1,
+        limit);
 
     const bool trees =
         algorithm_ == Algorithm::double_tree || (sets > 1 && !has_shares(selection_.pattern));
@@ -111,11 +111,11 @@ class ClusterLayout {
                                                                                   : 1);
     const bool striped = count_channel_groups(algorithm_, selection_.pattern, cluster_.ranks()) > 1;
     route.ring_count = sets * ring_count;
-    route.channels = static_cast<int>(striped ? most : sets * round_down(useful, ring_count));
+    route.channels = static_cast<int>(striped ? limit : sets * round_down(useful, ring_count));
     route.channel_groups = striped ? route.channels : route.ring_count;
 
     const auto largest =
-        std::min<uint64_t>({kLargestChunkBytes, method_.most_chunk_bytes, room() / route.channels});
+        std::min<uint64_t>({kLargestChunkBytes, method_.max_chunk_bytes, room() / route.channels});
     // A band's slice may be rounded up.
     const uint64_t share =
         ceil_div(bytes, round_down(useful, ring_count)) + (ring_count > 1 ? 128 : 0);

@@ -97,26 +97,26 @@ class Model {
         kernels_(route.delegated() ? 1 : hardware_.sharers) {}
 
   [[nodiscard]] double time() const {
-    if (route_.floods) return start_time() + std::max(memory_time(), most(&Model::link_time));
-    const double longest_chunk = most(&Model::longest_chunk_time);
+    if (route_.floods) return start_time() + std::max(memory_time(), limit(&Model::link_time));
+    const double longest_chunk = limit(&Model::longest_chunk_time);
     const double block = route_.delegated() ? std::max(on_gpu(&Model::block_time), longest_chunk)
-                                            : most(&Model::block_time);
+                                            : limit(&Model::block_time);
     // In a ring or a burst each step waits for the one before it, in every round. So does a full
     // FIFO whose reader is not running. Otherwise only the first chunk feels the hops.
     const double stalls_per_round = in_lockstep() || route_.direct_peers > 0 ? 1
                                     : hardware_.time_sliced                  ? 1.0 / kFifoSlots
                                                                              : 0;
-    const double stalls = way_time() * stalls_per_round * (most(&Model::rounds) - 1);
+    const double stalls = way_time() * stalls_per_round * (limit(&Model::rounds) - 1);
     const double fill = way_time() + count_other_blocks() * longest_chunk;
     return start_time() + fill +
-           std::max({contend(block + stalls, memory_time()), most(&Model::link_time),
-                     most(&Model::nic_time)});
+           std::max({contend(block + stalls, memory_time()), limit(&Model::link_time),
+                     limit(&Model::nic_time)});
   }
 
  private:
   using Measure = double (Model::*)(const RankWork&) const;
 
-  [[nodiscard]] double most(Measure measure) const {
+  [[nodiscard]] double limit(Measure measure) const {
     double result = 0;
     for (const RankWork& work : works_) result = std::max(result, (this->*measure)(work));
     return result;
@@ -124,7 +124,7 @@ class Model {
 
   /// For the ranks of the busiest GPU together.
   [[nodiscard]] double on_gpu(Measure measure) const {
-    if (hardware_.sharers == 1) return most(measure);
+    if (hardware_.sharers == 1) return limit(measure);
     double sum = 0;
     for (const RankWork& work : works_) sum += (this->*measure)(work);
     return sum * hardware_.sharers / real(works_.size());
@@ -172,7 +172,7 @@ class Model {
 
   /// For one chunk's longest way, without the blocks' own time.
   [[nodiscard]] double way_time() const {
-    const double chunk = most(&Model::longest_chunk_bytes);
+    const double chunk = limit(&Model::longest_chunk_bytes);
     const double handing_over = route_.protocol == Protocol::ll ? flag_time(chunk) : kHostFence;
     return hops_.local * local_hop(route_.protocol) + hops_.remote * (network_.hop + handing_over) +
            std::max(0, hops_.remote - 1) * wire_time(chunk);
@@ -295,7 +295,7 @@ class Model {
     const double bytes = on_gpu(&Model::buffer_bytes);
     if (route_.floods) return bytes / kMemory.flooded_efficiency / hardware_.memory_rate;
     const double unordered = route_.streams ? 0 : std::max(0.0, bytes - kMemory.cache_bytes);
-    const double lost = route_.streams ? kMemory.last_chunks * most(&Model::round_bytes) : 0;
+    const double lost = route_.streams ? kMemory.last_chunks * limit(&Model::round_bytes) : 0;
     return ((bytes - unordered + lost) / kMemory.efficiency +
             unordered / kMemory.unordered_efficiency) /
                hardware_.memory_rate +

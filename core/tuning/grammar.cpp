@@ -23,7 +23,7 @@ std::optional<double> Grammar::read(std::string_view typed) const {
     value = spelling::duration(typed, 1e-6);
     if (value && *value > 0) value = std::max(1.0, std::round(*value));  // zero would mean never
   }
-  return value && *value >= least && *value <= most ? value : std::nullopt;
+  return value && *value >= minimum && *value <= limit ? value : std::nullopt;
 }
 
 namespace grammar {
@@ -100,8 +100,8 @@ constexpr const char* kValidSeconds =
 
 #define GPUCOLL_LISTED(NAME, name) ", " #name
 #define GPUCOLL_LIST(NAMES) &NAMES(GPUCOLL_LISTED)[2]
-#define GPUCOLL_UP_TO(most, meanings) \
-  { Kind::whole_number, "whole numbers from 0 to " #most, meanings, 0, most }
+#define GPUCOLL_UP_TO(limit, meanings) \
+  { Kind::whole_number, "whole numbers from 0 to " #limit, meanings, 0, limit }
 
 constexpr Grammar kFlag = {Kind::word, "false, true, off, on, 0, 1", kFlagWords};
 constexpr Grammar kBackend = {Kind::word, "cuda, cpu, guarded", kBackendWords};

@@ -18,8 +18,8 @@ struct Grammar {
   Kind kind;
   const char* valid;                    ///< for messages and help texts
   std::span<const Meaning> meanings{};  ///< of the words that it takes, also beside numbers
-  double least = 0;
-  double most = 0;
+  double minimum = 0;
+  double limit = 0;
 
   /// The value of a word or a number that has nothing around it. Empty if it is bad.
   [[nodiscard]] std::optional<double> read(std::string_view typed) const;

@@ -14,11 +14,11 @@ constexpr uint64_t kLargestSlotBytes = 256 * kKiB;
 /// A multiple of every element size, of a cache line, and of the 240 bytes in two LL128 lines.
 constexpr uint64_t kLl128Granule = 1920;
 /// Of a burst or a brigade. Beyond, the executor's other protocols are quicker.
-constexpr uint64_t kMostIterations = 8;
+constexpr uint64_t kMaxIterations = 8;
 /// For each block. Beyond, what a sprint saves is lost in its time.
 constexpr uint64_t kMaxStaticChunkBytes = 256 * kKiB;
 /// On a GPU. More keep its memory busy by themselves, and would push the slots out of L2.
-constexpr int kMostPrefetchingBlocks = 64;
+constexpr int kMaxPrefetchingBlocks = 64;
 
 class NodeLayout {
  public:
@@ -27,7 +27,7 @@ class NodeLayout {
         selection_(selection),
         hardware_(selection.hardware),
         ranks_(selection.ranks()),
-        channels_(std::min(method.most_channels, hardware_.links.channels)),
+        channels_(std::min(method.max_channels, hardware_.links.channels)),
         route_{method.algorithm, method.protocol} {}
 
   [[nodiscard]] bool works() const {
@@ -55,14 +55,14 @@ class NodeLayout {
       through_nvls_buffer();
     } else {
       over_fifos();
-      route_.prefetches = route_.channels * hardware_.sharers <= kMostPrefetchingBlocks;
+      route_.prefetches = route_.channels * hardware_.sharers <= kMaxPrefetchingBlocks;
     }
     return route_;
   }
 
  private:
   [[nodiscard]] int whole_gpu() const {
-    return std::min(method_.most_channels, hardware_.gpu_channels);
+    return std::min(method_.max_channels, hardware_.gpu_channels);
   }
 
   /// Whether each step on mapped buffers must follow the one before it.
@@ -90,7 +90,7 @@ class NodeLayout {
           ceil_div(step_bytes(), uint64_t{route_.chunk_bytes} * route_.channels);
       route_.ll_ring = ll && route_.algorithm == Algorithm::ring && !selection_.wide_accumulate &&
                        2 * ranks_ - 1 <= static_cast<int>(RingWork::kMaxSteps) &&
-                       iterations <= kMostIterations;
+                       iterations <= kMaxIterations;
       if (route_.ll_ring) route_.iterations = static_cast<int>(iterations);
       return;
     }
@@ -112,22 +112,22 @@ class NodeLayout {
   }
 
   /// Cuts a direct plan to fit a burst, if a few chunks on each channel hold it.
-  bool fit_ll_direct(int most_channels) {
+  bool fit_ll_direct(int max_channels) {
     constexpr uint64_t kWarpBytes = 32 * sizeof(Pack);
     const uint64_t bytes = step_bytes();
     const bool direct =
         route_.algorithm == Algorithm::one_shot || route_.algorithm == Algorithm::two_shot;
     const uint64_t roomy =
-        std::min<uint64_t>(ranks_ > 8 ? kKiB : kSmallestChunkBytes, method_.most_chunk_bytes);
-    const uint64_t least = std::max(kWarpBytes, std::min(bytes, roomy));
+        std::min<uint64_t>(ranks_ > 8 ? kKiB : kSmallestChunkBytes, method_.max_chunk_bytes);
+    const uint64_t minimum = std::max(kWarpBytes, std::min(bytes, roomy));
     const uint64_t room =
         std::bit_floor(std::min<uint64_t>(kLlChunkBytes, kLlDirectPacks * sizeof(Pack) / ranks_));
     const uint64_t chunk =
-        std::min(room, std::bit_ceil(std::max(least, ceil_div(bytes, most_channels))));
+        std::min(room, std::bit_ceil(std::max(minimum, ceil_div(bytes, max_channels))));
     const uint64_t chunks = std::max<uint64_t>(1, ceil_div(bytes, chunk));
-    const uint64_t iterations = ceil_div(chunks, most_channels);
+    const uint64_t iterations = ceil_div(chunks, max_channels);
     if (!direct || route_.protocol != Protocol::ll || ranks_ > kMaxDirectRanks ||
-        selection_.limits.least_channels > 1 || iterations > kMostIterations) {
+        selection_.limits.min_channels > 1 || iterations > kMaxIterations) {
       return false;
     }
     route_.direct_peers = ranks_;
@@ -147,9 +147,9 @@ class NodeLayout {
                    whole_gpu());
       stream(whole_gpu());
       const Limits& limits = selection_.limits;
-      const bool any_grid = whole_gpu() == hardware_.gpu_channels && limits.most_channels == 0 &&
+      const bool any_grid = whole_gpu() == hardware_.gpu_channels && limits.max_channels == 0 &&
                             limits.cluster_size <= 1;
-      route_.floods = route_.streams && method_.most_chunk_bytes <= kFloodChunkBytes && any_grid &&
+      route_.floods = route_.streams && method_.max_chunk_bytes <= kFloodChunkBytes && any_grid &&
                       !selection_.wide_accumulate;
       return;
     }
@@ -168,13 +168,13 @@ class NodeLayout {
   void side_by_side(uint64_t step_bytes, int steps, int channels) {
     spread(step_bytes, channels / steps, Method::kAnyChunkBytes);
     route_.channels =
-        std::max(route_.channels * steps, std::min(selection_.limits.least_channels, channels));
+        std::max(route_.channels * steps, std::min(selection_.limits.min_channels, channels));
   }
 
   /// Has the conveyor do the work, if the method's chunks are shorter than a block's share.
   void stream(int channels) {
     if (chained() || !selection_.suits_pipeline || route_.multicasts() ||
-        std::max(method_.most_chunk_bytes, kPipelinedChunkBytes) >= route_.chunk_bytes)
+        std::max(method_.max_chunk_bytes, kPipelinedChunkBytes) >= route_.chunk_bytes)
       return;
     route_.streams = true;
     route_.channels = channels;
@@ -182,22 +182,22 @@ class NodeLayout {
   }
 
   /// Spreads `bytes` over as many channels as have enough to do, in chunks of equal size.
-  void spread(uint64_t bytes, uint64_t most_channels, uint64_t room) {
+  void spread(uint64_t bytes, uint64_t max_channels, uint64_t room) {
     const uint64_t granule = route_.protocol == Protocol::ll128 ? kLl128Granule : kChunkGranule;
-    if (!route_.zero_copy()) room = std::min<uint64_t>(room, method_.most_chunk_bytes);
+    if (!route_.zero_copy()) room = std::min<uint64_t>(room, method_.max_chunk_bytes);
     room = std::max(granule, round_down(room, granule));
     const uint64_t smallest = route_.zero_copy() ? kSmallestMappedChunkBytes : kSmallestChunkBytes;
     // A step that fits on its own channel group's channels keeps to them.
-    const uint64_t per_channel_group = std::max<uint64_t>(1, most_channels / route_.channel_groups);
-    const uint64_t least =
-        std::max<uint64_t>(1, ceil_div(selection_.limits.least_channels, route_.channel_groups));
-    const uint64_t most =
-        bytes <= per_channel_group * room ? std::max(per_channel_group, least) : most_channels;
+    const uint64_t per_channel_group = std::max<uint64_t>(1, max_channels / route_.channel_groups);
+    const uint64_t minimum =
+        std::max<uint64_t>(1, ceil_div(selection_.limits.min_channels, route_.channel_groups));
+    const uint64_t limit =
+        bytes <= per_channel_group * room ? std::max(per_channel_group, minimum) : max_channels;
     const uint64_t channels =
-        std::min({std::max(bytes / std::min(smallest, room), least), most, most_channels});
+        std::min({std::max(bytes / std::min(smallest, room), minimum), limit, max_channels});
     const uint64_t share = std::max<uint64_t>(1, ceil_div(bytes, channels));
     const uint64_t rounds = ceil_div(share, room);
-    route_.channels = static_cast<int>(std::min(channels * route_.channel_groups, most_channels));
+    route_.channels = static_cast<int>(std::min(channels * route_.channel_groups, max_channels));
     route_.chunk_bytes = static_cast<uint32_t>(round_up(ceil_div(share, rounds), granule));
   }
 

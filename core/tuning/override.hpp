@@ -19,8 +19,8 @@ inline constexpr std::array kProtocolNames = {GPUCOLL_PROTOCOLS(GPUCOLL_SECOND_N
 struct Override {
   gpucoll_algorithm algorithm = GPUCOLL_ALGORITHM_AUTO;
   gpucoll_protocol protocol = GPUCOLL_PROTOCOL_AUTO;
-  int most_channels = 0;
-  uint32_t most_chunk_bytes = 0;
+  int max_channels = 0;
+  uint32_t max_chunk_bytes = 0;
 
   friend bool operator==(const Override&, const Override&) = default;
 

@@ -121,7 +121,7 @@ const ParameterRow kParameterRows[] = {
                 "For tests: make this rank fail to map its peers' device memory, or their pinned "
                 "memory too, or to set up multicast."),
     GPUCOLL_COLLECTIVES(GPUCOLL_ROWS_OF)};
-static_assert(std::size(kParameterRows) <= GPUCOLL_MOST_PARAMETERS);
+static_assert(std::size(kParameterRows) <= GPUCOLL_MAX_PARAMETERS);
 
 /// Barrier has no buffer, so it stays with the stock component and has no parameters.
 bool is_offered(const ParameterRow& row) {

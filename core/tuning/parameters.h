@@ -19,7 +19,7 @@ struct gpucoll_parameter {
   const char* help;
 };
 
-enum { GPUCOLL_MOST_PARAMETERS = 128 };
+enum { GPUCOLL_MAX_PARAMETERS = 128 };
 
 /* Returns null past the last. */
 const struct gpucoll_parameter* gpucoll_parameter_at(int index);

@@ -58,8 +58,8 @@ bool Override::names(Algorithm candidate) const {
 }
 
 Override override_for(const Method& method) {
-  return {naming(method.algorithm).alone, naming(method.protocol), method.most_channels,
-          method.most_chunk_bytes};
+  return {naming(method.algorithm).alone, naming(method.protocol), method.max_channels,
+          method.max_chunk_bytes};
 }
 
 const char* nvls_obstacle(const SelectionKey& selection) {
@@ -84,9 +84,9 @@ std::optional<Route> lay_out(Method method, const SelectionKey& selection) {
     return std::nullopt;
   }
   const Limits& limits = selection.limits;
-  method.most_channels = std::max(method.most_channels, limits.least_channels);
-  if (is_nvls(method.algorithm) && limits.most_nvls_channels > 0) {
-    method.most_channels = std::min(method.most_channels, limits.most_nvls_channels);
+  method.max_channels = std::max(method.max_channels, limits.min_channels);
+  if (is_nvls(method.algorithm) && limits.max_nvls_channels > 0) {
+    method.max_channels = std::min(method.max_channels, limits.max_nvls_channels);
   }
   std::optional route = selection.spans_nodes() ? lay_out_on_cluster(method, selection)
                                                 : lay_out_on_node(method, selection);

@@ -15,8 +15,8 @@ struct Method {
 
   Algorithm algorithm;
   Protocol protocol;
-  int most_channels;
-  uint32_t most_chunk_bytes = kAnyChunkBytes;
+  int max_channels;
+  uint32_t max_chunk_bytes = kAnyChunkBytes;
 };
 
 struct Route {

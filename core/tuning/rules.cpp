@@ -7,14 +7,14 @@ namespace gpucoll {
 namespace {
 
 constexpr int kVersion = 1;
-constexpr size_t kMostRules = 4096;
+constexpr size_t kMaxRules = 4096;
 
 Rule read(const Field& field) {
   field.allow({"collective", "ranks", "nodes", "min_bytes", "max_bytes", "algorithm", "protocol",
                "channels", "chunk_bytes"});
   Rule rule{static_cast<gpucoll_collective>(field["collective"].choice(kCollectiveNames))};
-  const auto number = [&](const char* key, auto& value, int64_t least, int64_t most) {
-    if (field.has(key)) value = field[key].number(least, most);
+  const auto number = [&](const char* key, auto& value, int64_t minimum, int64_t limit) {
+    if (field.has(key)) value = field[key].number(minimum, limit);
   };
   const auto choice = [&]<class T>(const char* key, T& value, const Grammar& grammar) {
     if (!field.has(key)) return;
@@ -29,8 +29,8 @@ Rule read(const Field& field) {
   number("max_bytes", rule.max_bytes, rule.min_bytes, Rule::kAnyBytes);
   choice("algorithm", rule.forced.algorithm, grammar::kAlgorithm);
   choice("protocol", rule.forced.protocol, grammar::kProtocol);
-  number("channels", rule.forced.most_channels, 1, kMaxChannels);
-  number("chunk_bytes", rule.forced.most_chunk_bytes, kChunkGranule, Method::kAnyChunkBytes);
+  number("channels", rule.forced.max_channels, 1, kMaxChannels);
+  number("chunk_bytes", rule.forced.max_chunk_bytes, kChunkGranule, Method::kAnyChunkBytes);
   return rule;
 }
 
@@ -50,8 +50,8 @@ std::string write(const Rules& rules) {
     unless(forced.algorithm == GPUCOLL_ALGORITHM_AUTO, "algorithm",
            kAlgorithmNames[forced.algorithm]);
     unless(forced.protocol == GPUCOLL_PROTOCOL_AUTO, "protocol", kProtocolNames[forced.protocol]);
-    unless(forced.most_channels == 0, "channels", forced.most_channels);
-    unless(forced.most_chunk_bytes == 0, "chunk_bytes", forced.most_chunk_bytes);
+    unless(forced.max_channels == 0, "channels", forced.max_channels);
+    unless(forced.max_chunk_bytes == 0, "chunk_bytes", forced.max_chunk_bytes);
     lines += text(lines.empty() ? "\n    " : ",\n    ", json);
   }
   return text("{\n  \"version\": ", kVersion, ",\n  \"rules\": [", lines, "\n  ]\n}");
@@ -73,14 +73,14 @@ Rules load_rules(const std::string& path) {
   Rules rules;
   read_json_file("tuning", path, kVersion, [&](const Field& file) {
     file.allow({"version", "rules"});
-    for (const Field& rule : file.list("rules", kMostRules)) rules.push_back(read(rule));
+    for (const Field& rule : file.list("rules", kMaxRules)) rules.push_back(read(rule));
   });
   return rules;
 }
 
 void save_rules(const Rules& rules, const std::string& path) {
-  if (rules.size() > kMostRules) {
-    throw Error(Error::Kind::usage, path, " would have more than ", kMostRules, " rules");
+  if (rules.size() > kMaxRules) {
+    throw Error(Error::Kind::usage, path, " would have more than ", kMaxRules, " rules");
   }
   write_json_file("tuning", path, write(rules));
 }
@@ -101,14 +101,14 @@ bool may_need_exports(const gpucoll_settings& settings, const Rules& rules,
   if (imposed) return imposed->needs_exports();
   const Override from_parameters = forced_override(settings, collective);
   if (rules.empty() || from_parameters != Override{}) return from_parameters.needs_exports();
-  const uint64_t most_bytes = is_regular(collective) ? own_block_bytes : Rule::kAnyBytes;
+  const uint64_t upper_bytes = is_regular(collective) ? own_block_bytes : Rule::kAnyBytes;
   for (const Rule& rule : rules) {
     if (!rule.covers(collective, ranks, 1) || rule.max_bytes < own_block_bytes ||
-        rule.min_bytes > most_bytes)
+        rule.min_bytes > upper_bytes)
       continue;
     if (rule.forced.needs_exports()) return true;
     // A rule that matches whatever the other ranks' blocks are hides all later rules.
-    if (rule.min_bytes <= own_block_bytes && most_bytes <= rule.max_bytes) return false;
+    if (rule.min_bytes <= own_block_bytes && upper_bytes <= rule.max_bytes) return false;
   }
   return false;
 }

@@ -51,18 +51,18 @@ struct Hardware {
   friend bool operator==(const Hardware&, const Hardware&) = default;
 
   /// Zero is no limit.
-  void limit_channels(int most) {
-    if (most == 0) return;
-    links.channels = std::min(links.channels, most);
-    gpu_channels = std::min(gpu_channels, most);
+  void limit_channels(int limit) {
+    if (limit == 0) return;
+    links.channels = std::min(links.channels, limit);
+    gpu_channels = std::min(gpu_channels, limit);
   }
 };
 
 /// What the settings ask of a launch. Zero asks nothing.
 struct Limits {
-  int least_channels = 0;
-  int most_channels = 0;
-  int most_nvls_channels = 0;
+  int min_channels = 0;
+  int max_channels = 0;
+  int max_nvls_channels = 0;
   int cluster_size = 0;
 
   friend bool operator==(const Limits&, const Limits&) = default;

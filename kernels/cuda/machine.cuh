@@ -16,7 +16,7 @@ struct CudaMachine {
 
   static constexpr uint32_t kFlagMask = UINT32_MAX;
   static constexpr uint32_t kCopyThreads = TransferBatch::kThreads;
-  static constexpr uint32_t kMostThreads = kMaxThreads;
+  static constexpr uint32_t kMaxBlockThreads = kMaxThreads;
   static constexpr uint32_t kPollsPerClock = 8;
   static constexpr bool kRefines = false;
   static constexpr bool kAverages = false;

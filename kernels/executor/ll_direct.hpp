@@ -18,7 +18,7 @@ struct LlDirectState {
   Pack arrived[2][kLlDirectPacks];
 };
 
-template <class Machine, int kShots, uint32_t kMostThreads>
+template <class Machine, int kShots, uint32_t kMaxBlockThreads>
 class LlDirect {
  public:
   // NOLINTNEXTLINE(*-member-init): only the lanes in use are filled in
@@ -49,7 +49,7 @@ class LlDirect {
 
  private:
   static constexpr int kWire = static_cast<int>(Protocol::ll);
-  static constexpr uint32_t kLanes = kLlDirectPacks / kMostThreads;
+  static constexpr uint32_t kLanes = kLlDirectPacks / kMaxBlockThreads;
 
   /// The counters of a leg's link. Each of the leg's threads keeps them, so none waits for them
   /// twice.
@@ -206,10 +206,10 @@ class LlDirect {
   Tally tallies_[kLanes];
 };
 
-template <class Machine, uint32_t kMostThreads = Machine::kMostThreads>
+template <class Machine, uint32_t kMaxBlockThreads = Machine::kMaxBlockThreads>
 GPUCOLL_INLINE void run_ll_direct(Machine& machine, const Program& program, LlDirectState& state) {
-  program.two_shots ? LlDirect<Machine, 2, kMostThreads>(machine, program, state).run()
-                    : LlDirect<Machine, 1, kMostThreads>(machine, program, state).run();
+  program.two_shots ? LlDirect<Machine, 2, kMaxBlockThreads>(machine, program, state).run()
+                    : LlDirect<Machine, 1, kMaxBlockThreads>(machine, program, state).run();
 }
 
 }  // namespace gpucoll

@@ -43,7 +43,7 @@ class LlRing {
  private:
   static constexpr int kWire = static_cast<int>(Protocol::ll);
   /// A thread's frames. On a GPU it has one.
-  static constexpr uint32_t kHeld = kLlChunkBytes / sizeof(Pack) / Machine::kMostThreads;
+  static constexpr uint32_t kHeld = kLlChunkBytes / sizeof(Pack) / Machine::kMaxBlockThreads;
 
   /// The thread that is the likeliest to have no frame.
   [[nodiscard]] GPUCOLL_INLINE bool keeps_books() const {

@@ -55,8 +55,8 @@ class ElementMean {
     constexpr uint32_t kBias = (1U << (8 * sizeof(T) - 2 - kMantissaBits)) - 1;
     // The subnormals of `T` are spaced as its smallest normal numbers are, so they are rounded
     // there.
-    const auto least_normal = same_bits<float>((128 - kBias) << Encoding<float>::kMantissaBits);
-    const float lift = std::fabs(value) < least_normal ? least_normal : 0;
+    const auto min_normal = same_bits<float>((128 - kBias) << Encoding<float>::kMantissaBits);
+    const float lift = std::fabs(value) < min_normal ? min_normal : 0;
     const uint32_t bits =
         same_bits<uint32_t>(std::fabs(value) + lift) + (dither >> (32 - kDropped));
     const float size = same_bits<float>(bits >> kDropped << kDropped) - lift;

@@ -25,21 +25,21 @@ class Minifloat {
   static constexpr int kSign = 1 << (8 * sizeof(Bits) - 1);
   static constexpr int kNan = kSign - 1;
   static constexpr int kOne = 1 << kMantissaBits;
-  static constexpr int kLeastExponent = 2 - kSign / kOne / 2;
+  static constexpr int kMinExponent = 2 - kSign / kOne / 2;
 
   /// Codes count on from one exponent to the next, so rounding up needs no special case.
   static int encode(float size) {
     if (std::isinf(size)) return kOverflow;
-    const int exponent = std::max(std::ilogb(size), kLeastExponent);
+    const int exponent = std::max(std::ilogb(size), kMinExponent);
     const auto units = static_cast<int>(std::lrint(std::ldexp(size, kMantissaBits - exponent)));
-    return std::min<int>((exponent - kLeastExponent) * kOne + units, kOverflow);
+    return std::min<int>((exponent - kMinExponent) * kOne + units, kOverflow);
   }
 
   static float decode(int code) {
     if (code > kLargest) return code % kOne == 0 ? INFINITY : NAN;
     const int steps = std::max(code / kOne - 1, 0);
     return std::ldexp(static_cast<float>(code - steps * kOne),
-                      steps + kLeastExponent - kMantissaBits);
+                      steps + kMinExponent - kMantissaBits);
   }
 };
 

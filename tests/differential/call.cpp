@@ -56,7 +56,7 @@ constexpr std::array kCollectives = {
 
 }  // namespace
 
-RandomCall::RandomCall(Draw& shared, Draw& own, int most_bytes, bool stock_may_run_it)
+RandomCall::RandomCall(Draw& shared, Draw& own, int max_bytes, bool stock_may_run_it)
     : collective(shared.among(kCollectives)),
       form(shared.among({Form::blocking, Form::blocking, Form::nonblocking, Form::persistent})),
       invites_zero_copy(shared.percent(15)) {
@@ -85,17 +85,17 @@ RandomCall::RandomCall(Draw& shared, Draw& own, int most_bytes, bool stock_may_r
     send_in_place = flow != Flow::scatter && flow != Flow::bcast && (is_root || !rooted);
   }
   if (flow == Flow::reduction || flow == Flow::reduce_scatter) {
-    draw_reduction_sides(shared, most_bytes);
+    draw_reduction_sides(shared, max_bytes);
   } else {
     // Open MPI 5.0 may garble an element that is wider than a byte at the end of a fragment.
     MPI_Datatype base =
         stock_may_run_it ? MPI_BYTE : shared.among({MPI_BYTE, MPI_SHORT, MPI_INT, MPI_DOUBLE});
-    draw_moved_sides(shared, own, base, most_bytes);
+    draw_moved_sides(shared, own, base, max_bytes);
   }
 }
 
-int RandomCall::draw_count(Draw& shared, int most) const {
-  return invites_zero_copy ? shared.between(most / 2, most) : shared.scaled(most);
+int RandomCall::draw_count(Draw& shared, int limit) const {
+  return invites_zero_copy ? shared.between(limit / 2, limit) : shared.scaled(limit);
 }
 
 /// In an intercommunicator the root is in the first group.
@@ -106,16 +106,16 @@ void RandomCall::draw_root(Draw& shared) {
   if (comm.inter && comm.first_group) root = is_root ? MPI_ROOT : MPI_PROC_NULL;
 }
 
-void RandomCall::draw_reduction_sides(Draw& shared, int most_bytes) {
+void RandomCall::draw_reduction_sides(Draw& shared, int max_bytes) {
   reduction = draw_reduction(shared);
-  const int most =
-      draw_count(shared, most_bytes / static_cast<int>(Bounds(reduction->type).extent));
-  std::vector<int> counts(collective.flow == Flow::reduce_scatter ? comm.size : 1, most);
+  const int limit =
+      draw_count(shared, max_bytes / static_cast<int>(Bounds(reduction->type).extent));
+  std::vector<int> counts(collective.flow == Flow::reduce_scatter ? comm.size : 1, limit);
   if (collective.flow == Flow::reduce_scatter && comm.inter) {
     // Both groups' counts must have the same sum.
-    counts.assign(comm.size, most / 4 * static_cast<int>(comm.sources.size()));
+    counts.assign(comm.size, limit / 4 * static_cast<int>(comm.sources.size()));
   } else if (collective.listing == counted) {
-    for (int& count : counts) count = shared.percent(20) ? 0 : shared.between(0, most);
+    for (int& count : counts) count = shared.percent(20) ? 0 : shared.between(0, limit);
   }
   result_count = counts[collective.flow == Flow::reduce_scatter ? comm.rank : 0];
   send = Side::packed(counts, reduction->type);
@@ -127,16 +127,16 @@ void RandomCall::draw_reduction_sides(Draw& shared, int most_bytes) {
   }
 }
 
-void RandomCall::draw_moved_sides(Draw& shared, Draw& own, MPI_Datatype base, int most_bytes) {
+void RandomCall::draw_moved_sides(Draw& shared, Draw& own, MPI_Datatype base, int max_bytes) {
   // coll/inter takes one rank's datatype for its whole group's.
   const int granule = comm.inter ? 1 : shared.among({1, 1, 12, 240, 1260});
-  const int most = draw_count(shared, most_bytes / static_cast<int>(Bounds(base).extent) / granule);
+  const int limit = draw_count(shared, max_bytes / static_cast<int>(Bounds(base).extent) / granule);
   const uint64_t seed = shared.bits();
   // The same at both ends, and in both directions, which in-place exchanges need.
   const auto length = [&](uint64_t one, uint64_t other) {
-    if (collective.listing == even) return most * granule;
+    if (collective.listing == even) return limit * granule;
     Draw pair({seed, std::min(one, other), std::max(one, other)});
-    return pair.percent(25) ? 0 : pair.between(0, most) * granule;
+    return pair.percent(25) ? 0 : pair.between(0, limit) * granule;
   };
   const auto lengths = [&](const std::vector<int>& peers, bool with_self) {
     std::vector<int> result;
@@ -148,7 +148,7 @@ void RandomCall::draw_moved_sides(Draw& shared, Draw& own, MPI_Datatype base, in
     // Open MPI's bindings return at once on a count of zero. That is safe only for a rank that has
     // no neighbour in either direction.
     const bool none = blocks.empty() && listing == even && !passes_zeros;
-    return Side::draw(own, types, listing, none ? std::vector{most * granule} : blocks, base,
+    return Side::draw(own, types, listing, none ? std::vector{limit * granule} : blocks, base,
                       granule);
   };
 

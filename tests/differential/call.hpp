@@ -33,9 +33,9 @@ struct Collective {
 };
 
 struct RandomCall {
-  /// `shared` draws alike on all ranks, and `own` does not. A block has up to `most_bytes`.
+  /// `shared` draws alike on all ranks, and `own` does not. A block has up to `max_bytes`.
   /// `stock_may_run_it` keeps clear of what Open MPI's own collectives get wrong.
-  RandomCall(Draw& shared, Draw& own, int most_bytes, bool stock_may_run_it);
+  RandomCall(Draw& shared, Draw& own, int max_bytes, bool stock_may_run_it);
 
   /// Whether gpucoll may stage it because it cannot yet know that all ranks will see it.
   [[nodiscard]] bool may_be_staged_unasked() const;
@@ -64,10 +64,10 @@ struct RandomCall {
   [[nodiscard]] std::string name() const;
 
  private:
-  int draw_count(Draw& shared, int most) const;
+  int draw_count(Draw& shared, int limit) const;
   void draw_root(Draw& shared);
-  void draw_reduction_sides(Draw& shared, int most_bytes);
-  void draw_moved_sides(Draw& shared, Draw& own, MPI_Datatype base, int most_bytes);
+  void draw_reduction_sides(Draw& shared, int max_bytes);
+  void draw_moved_sides(Draw& shared, Draw& own, MPI_Datatype base, int max_bytes);
 };
 
 }  // namespace gpucoll::test

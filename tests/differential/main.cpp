@@ -30,7 +30,7 @@ std::string repeat_command(const Options& options, const char* program, uint64_t
     const char* value = std::getenv(text("OMPI_MCA_coll_gpucoll_", name).c_str());
     if (value != nullptr) command += text(" --mca coll_gpucoll_", name, ' ', value);
   }
-  return text(command, ' ', program, " --seed ", options.seed, " --most-bytes ", options.most_bytes,
+  return text(command, ' ', program, " --seed ", options.seed, " --most-bytes ", options.max_bytes,
               " --first ", number, " --cases 1");
 }
 
@@ -76,7 +76,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): it ends
   app.add_option("--seed", options.seed);
   app.add_option("--first", options.first, "The number of the first case");
   app.add_option("--cases", options.cases);
-  app.add_option("--most-bytes", options.most_bytes, "Per block")->check(CLI::Range(4096, 1 << 24));
+  app.add_option("--most-bytes", options.max_bytes, "Per block")->check(CLI::Range(4096, 1 << 24));
   app.add_option("--other-kernels", options.other_kernels,
                  "The percentage of calls beside an unrelated kernel")
       ->check(CLI::Range(0, 100));

@@ -19,7 +19,7 @@ class Placed {
       : kind_(may_be_host && own.percent(40) ? own.among({Memory::host, Memory::pinned})
               : call.invites_zero_copy || own.percent(75) ? Memory::device
                                                           : own.among(kDeviceKinds)),
-        memory_(allocate(side.bytes + kMostShift, kind_)),
+        memory_(allocate(side.bytes + kMaxShift, kind_)),
         begin_(static_cast<std::byte*>(memory_.get()) + draw_shift(own, call)),
         bottom_(!call.reduction && own.percent(8)),
         relative_(side),
@@ -30,7 +30,7 @@ class Placed {
     const std::byte* old = begin_;
     const ptrdiff_t shift = begin_ - static_cast<std::byte*>(memory_.get());
     memory_.reset();
-    memory_ = allocate(side_.bytes + kMostShift, kind_);
+    memory_ = allocate(side_.bytes + kMaxShift, kind_);
     begin_ = static_cast<std::byte*>(memory_.get()) + shift;
     if (bottom_ && begin_ != old) side_ = relative_.absolute(types, begin_ + relative_.origin);
     return begin_ != old;
@@ -54,13 +54,13 @@ class Placed {
   }
 
  private:
-  static constexpr int kMostShift = 64;
+  static constexpr int kMaxShift = 64;
 
   /// A reduction's operands are aligned as their type requires.
   static int draw_shift(Draw& own, const RandomCall& call) {
     const auto extent = static_cast<int>(call.reduction ? Bounds(call.reduction->type).extent : 1);
     const int unit = std::min(extent, 8);
-    return own.percent(50) ? 0 : own.between(0, kMostShift / unit) * unit;
+    return own.percent(50) ? 0 : own.between(0, kMaxShift / unit) * unit;
   }
 
   Memory kind_;
@@ -155,7 +155,7 @@ Outcome run_trial(uint64_t seed, uint64_t number, const TrialOptions& options) {
   Draw own({seed, number, static_cast<uint64_t>(world_rank)});
   draw_settings(shared);
   const bool mixed = shared.percent(20);
-  RandomCall call(shared, own, options.most_bytes, mixed);
+  RandomCall call(shared, own, options.max_bytes, mixed);
   if (!call.comm.handle) return {};
   // Zero-copy begins with a buffer's third use.
   const int runs = call.invites_zero_copy ? 4 : shared.among({1, 2, 4});

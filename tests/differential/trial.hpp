@@ -7,7 +7,7 @@
 namespace gpucoll::test {
 
 struct TrialOptions {
-  int most_bytes = 256 << 10;
+  int max_bytes = 256 << 10;
   int other_kernels = 10;  ///< the percentage of a rank's calls that run beside an unrelated kernel
   bool verbose = false;
 };

@@ -22,10 +22,10 @@ MPI_Datatype Types::make(int (*constructor)(Parameters...), Arguments... argumen
 // NOLINTNEXTLINE(misc-no-recursion)
 MPI_Datatype Types::any(Draw& draw, MPI_Datatype base, int length) {
   // Each level multiplies the gaps, so that a deep type could span more than any memory.
-  constexpr MPI_Aint kMostSpread = 64;
+  constexpr MPI_Aint kMaxSpread = 64;
   for (;;) {
     MPI_Datatype type = nest(draw, base, length);
-    if (Bounds(type).extent <= kMostSpread * length * Bounds(base).extent) return type;
+    if (Bounds(type).extent <= kMaxSpread * length * Bounds(base).extent) return type;
   }
 }
 

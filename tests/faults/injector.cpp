@@ -17,7 +17,7 @@ namespace gpucoll::test {
 namespace {
 
 /// Loops that poll have no last call.
-constexpr int kMostRepeats = 16;
+constexpr int kMaxRepeats = 16;
 
 struct Frame {
   std::string_view library;
@@ -34,14 +34,14 @@ Frame frame_at(void* address) {
 /// Zero unless libgpucoll makes the call, itself or through the C++ library.
 uint64_t way_here() {
   std::array<void*, 64> addresses{};
-  static const int most = std::stoi(std::getenv("GPUCOLL_FRAMES"));
+  static const int limit = std::stoi(std::getenv("GPUCOLL_FRAMES"));
   uint64_t way = 0;
   int frames = 0;
   for (void* address : std::span(addresses).first(backtrace(addresses.data(), addresses.size()))) {
     const Frame frame = frame_at(address);
     if (frame.library.starts_with("libgpucoll")) {
       way = mix(way, frame.offset);
-      if (++frames == most) break;
+      if (++frames == limit) break;
     } else if (!frame.library.starts_with("libcuda") && !frame.library.starts_with("libstdc++")) {
       break;
     }
@@ -66,7 +66,7 @@ bool fails(const char* function) {
   const std::lock_guard lock(mutex);
   if (function == exhausted) return true;
   const int repeat = ++repeats[way];
-  if (repeat > kMostRepeats) return false;
+  if (repeat > kMaxRepeats) return false;
   const std::string call = text(function, ' ', way, ' ', repeat);
   if (list != nullptr) std::ofstream(list, std::ios::app) << call << '\n';
   if (victim == nullptr || call != victim) return false;

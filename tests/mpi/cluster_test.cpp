@@ -64,11 +64,11 @@ TEST_F(Cluster, AllreduceTakesEachAlgorithm) {
 
 TEST_F(Cluster, AHierarchicalAllreduceSendsEachByteOnceEachWay) {
   constexpr int kCount = 1 << 21;
-  const double least = 2.0 * kCount * sizeof(int) * (nodes - 1) / nodes;
+  const double minimum = 2.0 * kCount * sizeof(int) * (nodes - 1) / nodes;
   for (const int algorithm : {GPUCOLL_ALGORITHM_AUTO, GPUCOLL_ALGORITHM_HIERARCHICAL}) {
     settings().algorithm = algorithm;
     const double share =
-        static_cast<double>(sent_during([&] { expect_allreduce(world, kCount); }).bytes) / least;
+        static_cast<double>(sent_during([&] { expect_allreduce(world, kCount); }).bytes) / minimum;
     if (rank == 0) std::cout << "# a node sends " << share << " times 2M(N-1)/N\n";
     EXPECT_NEAR(share, 1, 0.05);
   }

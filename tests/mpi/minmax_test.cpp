@@ -22,12 +22,12 @@ struct Ladder {
     return index % 10;
   }
 
-  [[nodiscard]] uint64_t extreme(bool least, int ranks, size_t index) const {
+  [[nodiscard]] uint64_t extreme(bool minimum, int ranks, size_t index) const {
     size_t best = place(0, index);
     for (int rank = 0; rank < ranks; ++rank) {
       const size_t next = place(rank, index);
       if (next >= kFirstNan) return nan;
-      best = least ? std::min(best, next) : std::max(best, next);
+      best = minimum ? std::min(best, next) : std::max(best, next);
     }
     return codes.at(best);
   }
@@ -41,14 +41,14 @@ struct Ladder {
 
 TEST_F(Precision, AnyNanWinsAMinimumOrMaximumAndMinusZeroIsLessThanZero) {
   settings().nvls = GPUCOLL_NVLS_EMULATE;
-  const auto check_extreme = [&](const Format& format, bool least, MPI_Op op, Way way) {
+  const auto check_extreme = [&](const Format& format, bool minimum, MPI_Op op, Way way) {
     const Ladder ladder(format);
     const std::vector input = format.lay_out(
         Ladder::kCount, [&](size_t index) { return ladder.codes.at(Ladder::place(rank, index)); });
     const std::vector expected = format.lay_out(
-        Ladder::kCount, [&](size_t index) { return ladder.extreme(least, ranks, index); });
+        Ladder::kCount, [&](size_t index) { return ladder.extreme(minimum, ranks, index); });
     EXPECT_TRUE(allreduce(input, Ladder::kCount, format.type, op, way, world) == expected)
-        << format.mantissa_bits << " bits, " << (least ? "minimum" : "maximum");
+        << format.mantissa_bits << " bits, " << (minimum ? "minimum" : "maximum");
   };
   each_algorithm([&](const std::string& name) {
     for (const Format& format : all_formats()) {
@@ -80,12 +80,12 @@ TEST_F(Precision, MinlocAndMaxlocFindTheFirstNan) {
     return Pair{static_cast<uint32_t>(ladder.codes.at(Ladder::place(other, index))),
                 static_cast<int>((other + index) % ranks)};
   };
-  for (const bool least : {true, false}) {
+  for (const bool minimum : {true, false}) {
     std::vector<Pair> input;
     std::vector<Pair> expected;
     for (size_t index = 0; index < Ladder::kCount; ++index) {
       input.push_back(pair_of(rank, index));
-      Pair& best = expected.emplace_back(ladder.extreme(least, ranks, index), INT_MAX);
+      Pair& best = expected.emplace_back(ladder.extreme(minimum, ranks, index), INT_MAX);
       for (int other = 0; other < ranks; ++other) {
         const Pair pair = pair_of(other, index);
         const auto value = std::bit_cast<float>(pair.value);
@@ -94,7 +94,7 @@ TEST_F(Precision, MinlocAndMaxlocFindTheFirstNan) {
       }
     }
     each_algorithm([&](const std::string& name) {
-      EXPECT_TRUE(allreduce(input, Ladder::kCount, MPI_FLOAT_INT, least ? MPI_MINLOC : MPI_MAXLOC,
+      EXPECT_TRUE(allreduce(input, Ladder::kCount, MPI_FLOAT_INT, minimum ? MPI_MINLOC : MPI_MAXLOC,
                             Way::blocking, world) == expected);
       const Statistics::Table table = take_statistics();
       EXPECT_EQ(kinds_of(table, "allreduce"), "kernels");
@@ -109,9 +109,9 @@ TEST_F(Precision, IntegersAreComparedWithTheSignOfTheirCType) {
   const std::vector<int64_t> input(5, rank == 1 ? -1 : 1);
   each_algorithm([&](const std::string& name) {
     for (MPI_Datatype type : {MPI_OFFSET, MPI_AINT, MPI_COUNT, MPI_LONG, MPI_UNSIGNED_LONG}) {
-      const int64_t least = type == MPI_UNSIGNED_LONG ? 1 : -1;
-      EXPECT_EQ(allreduce(input, 5, type, MPI_MIN, Way::blocking, world), std::vector(5, least));
-      EXPECT_EQ(allreduce(input, 5, type, MPI_MAX, Way::blocking, world), std::vector(5, -least));
+      const int64_t minimum = type == MPI_UNSIGNED_LONG ? 1 : -1;
+      EXPECT_EQ(allreduce(input, 5, type, MPI_MIN, Way::blocking, world), std::vector(5, minimum));
+      EXPECT_EQ(allreduce(input, 5, type, MPI_MAX, Way::blocking, world), std::vector(5, -minimum));
       EXPECT_EQ(algorithm_of("allreduce"), name);
     }
   });

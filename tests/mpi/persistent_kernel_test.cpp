@@ -89,7 +89,7 @@ TEST_F(CudaStandby, StillFollowsTheDefaultStream) {
 }
 
 TEST_F(CudaStandby, LetsAnotherThreadSynchronizeWhileCallsKeepComing) {
-  constexpr int kMostRounds = 200;
+  constexpr int kMaxRounds = 200;
   const Array<float> send(1, own);
   const Array<float> recv(1, 0);
   int device = 0;
@@ -102,7 +102,7 @@ TEST_F(CudaStandby, LetsAnotherThreadSynchronizeWhileCallsKeepComing) {
     synchronized = 1;
   });
   int all = 0;
-  for (int round = 0; round < kMostRounds && all == 0; ++round) {
+  for (int round = 0; round < kMaxRounds && all == 0; ++round) {
     sum_often(send, recv);
     all = synchronized;
     MPI_Allreduce(MPI_IN_PLACE, &all, 1, MPI_INT, MPI_MIN, world);

@@ -82,10 +82,10 @@ class RandomStreams : public StreamTest {
 
   [[nodiscard]] std::vector<RandomCall> draw_calls(Draw& draw, size_t& used) const {
     std::vector<RandomCall> calls(draw.percent(60) ? 1 : draw.between(2, 40));
-    const int most = static_cast<int>(kElements / 2 / calls.size() / ranks) - 8;
+    const int limit = static_cast<int>(kElements / 2 / calls.size() / ranks) - 8;
     for (RandomCall& call : calls) {
       const bool aligned = draw.percent(60);
-      const int count = draw.scaled(most) & (aligned ? ~3 : ~0);
+      const int count = draw.scaled(limit) & (aligned ? ~3 : ~0);
       const auto place = [&] {
         return std::exchange(used, round_up(used + count * ranks + 4, 4)) +
                (aligned ? 0 : draw.between(0, 3));

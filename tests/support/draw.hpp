@@ -20,9 +20,9 @@ class Draw {
   /// Both ends included.
   int between(int low, int high) { return low + static_cast<int>(bits() % (high - low + 1)); }
   bool percent(int chance) { return between(0, 99) < chance; }
-  /// Up to `most`. Often of that order, and otherwise of any.
-  int scaled(int most) {
-    return between(0, percent(15) ? most : most >> between(0, std::bit_width(most + 0U) - 1));
+  /// Up to `limit`. Often of that order, and otherwise of any.
+  int scaled(int limit) {
+    return between(0, percent(15) ? limit : limit >> between(0, std::bit_width(limit + 0U) - 1));
   }
 
   template <std::ranges::random_access_range Choices>

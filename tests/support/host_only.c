@@ -12,7 +12,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { MOST_RANKS = 16, PAGE = 4096, UCM_EVENT_VM_UNMAPPED = 1 << 17, UCM_NO_INSTALL = 1 << 24 };
+enum { MAX_RANKS = 16, PAGE = 4096, UCM_EVENT_VM_UNMAPPED = 1 << 17, UCM_NO_INSTALL = 1 << 24 };
 
 static int rank;
 static int ranks;
@@ -78,9 +78,9 @@ static void report_hooks(void* ucx) {
 
 /* Rank 1 has nothing to send. */
 static void gather(MPI_Request* request) {
-  static int counts[MOST_RANKS];
-  static int places[MOST_RANKS];
-  static int all[MOST_RANKS];
+  static int counts[MAX_RANKS];
+  static int places[MAX_RANKS];
+  static int all[MAX_RANKS];
   for (int i = 0; i < ranks; ++i) counts[i] = i != 1, places[i] = i;
   if (request == NULL) {
     MPI_Gatherv(&rank, rank != 1, MPI_INT, all, counts, places, MPI_INT, 0, MPI_COMM_WORLD);

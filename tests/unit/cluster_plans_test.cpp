@@ -14,10 +14,10 @@ namespace gpucoll::test {
 namespace {
 
 /// Nodes of different sizes, with ranks in any order.
-Cluster draw_cluster(Draw& draw, int nodes, int least, int most) {
+Cluster draw_cluster(Draw& draw, int nodes, int minimum, int limit) {
   std::vector<uint64_t> hosts;
   for (int node = 0; node < nodes; ++node)
-    hosts.insert(hosts.end(), draw.between(least, most), node);
+    hosts.insert(hosts.end(), draw.between(minimum, limit), node);
   draw.shuffle(hosts);
   return Cluster(hosts);
 }

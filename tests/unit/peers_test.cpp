@@ -47,13 +47,13 @@ TEST(Peers, APostMustHoldItsBlocksAndNameRanksThatThereAre) {
 template <class Work>
 double nanoseconds_of(Work work) {
   constexpr int kRuns = 100;
-  auto least = std::chrono::steady_clock::duration::max();
+  auto minimum = std::chrono::steady_clock::duration::max();
   for (int batch = 0; batch < 2000; ++batch) {
     const auto begun = std::chrono::steady_clock::now();
     for (int run = 0; run < kRuns; ++run) work();
-    least = std::min(least, std::chrono::steady_clock::now() - begun);
+    minimum = std::min(minimum, std::chrono::steady_clock::now() - begun);
   }
-  return std::chrono::duration<double, std::nano>(least).count() / kRuns;
+  return std::chrono::duration<double, std::nano>(minimum).count() / kRuns;
 }
 
 // All that one rank checks in a zero-copy Allreduce of eight, and its lookups of the mappings.

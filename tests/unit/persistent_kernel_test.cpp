@@ -13,7 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr uint32_t kChunkElements = 16;
-constexpr uint32_t kMostBlocks = 3;
+constexpr uint32_t kMaxBlocks = 3;
 constexpr uint32_t kForeverNs = 4'000'000'000;
 
 /// Plays the device's part. Every program adds ones to counters, so it shows if it runs twice.
@@ -50,7 +50,7 @@ class Host {
   void dismiss() { doorbell_writer_.dismiss(); }
   void await_leaving() { blocks_.clear(); }
 
-  alignas(16) std::array<uint32_t, kMostBlocks * kChunkElements> counts{};
+  alignas(16) std::array<uint32_t, kMaxBlocks * kChunkElements> counts{};
   decltype(counts) expected{};
   int starts = 0;
   int misses = 0;
@@ -82,7 +82,7 @@ class Host {
 
 TEST(Doorbell, OneKernelRunsProgramsOfAnyLength) {
   Host host;
-  for (const uint32_t steps : {1, 72, 2, 30, 30, 1}) host.add(kMostBlocks, steps, kForeverNs);
+  for (const uint32_t steps : {1, 72, 2, 30, 30, 1}) host.add(kMaxBlocks, steps, kForeverNs);
   EXPECT_EQ(host.counts, host.expected);
   EXPECT_EQ(host.starts, 1);
   EXPECT_EQ(host.misses, 0);
@@ -108,7 +108,7 @@ TEST(Doorbell, EachProgramRunsOnceWhateverTheTimingAndWhenTicketsWrap) {
   Host host(UINT32_MAX - 500);
   uint32_t blocks = 1;
   for (int call = 0; call < 3000; ++call) {
-    if (draw.percent(5)) blocks = draw.between(1, kMostBlocks);
+    if (draw.percent(5)) blocks = draw.between(1, kMaxBlocks);
     if (draw.percent(5)) host.dismiss();
     host.add(blocks, 1 + draw.scaled(71), draw.scaled(100'000));
     ASSERT_EQ(host.counts, host.expected) << "call " << call;

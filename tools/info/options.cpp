@@ -7,8 +7,8 @@
 namespace gpucoll::info {
 namespace {
 
-constexpr uint64_t kMostGib = 16;
-constexpr int kMostNodes = 4096;
+constexpr uint64_t kMaxGib = 16;
+constexpr int kMaxNodes = 4096;
 
 int place_of(std::span<const char* const> names, const std::string& name) {
   return static_cast<int>(std::ranges::find(names, name) - names.begin());
@@ -42,7 +42,7 @@ std::optional<int> parse(int argc, char** argv, bool talkative, Options& options
   CLI::App app("Shows what gpucoll finds on a machine, and what it would do there.");
   app.add_option("--topology", options.topology, "Speak of the node in this file, not of this one");
   app.add_option("--nodes", options.nodes, "The number of such nodes in the job")
-      ->check(CLI::Range(1, kMostNodes));
+      ->check(CLI::Range(1, kMaxNodes));
   app.add_option("--ranks-per-node", options.ranks_per_node, "By default, one for each GPU")
       ->check(CLI::Range(1, kMaxRanks));
   app.add_flag("--mps", options.mps, "The file's GPUs run MPS")->needs("--topology");
@@ -54,7 +54,7 @@ std::optional<int> parse(int argc, char** argv, bool talkative, Options& options
   app.add_option("-c,--collective", names, "Collectives, separated by commas")
       ->delimiter(',')
       ->transform(CLI::IsMember(choices, CLI::ignore_case));
-  add_sizes(app, options, kMostGib);
+  add_sizes(app, options, kMaxGib);
   for (const char* name : {"algorithm", "protocol", "nvls"})
     add_parameter(app, name, options.settings);
   app.add_option("--tuning-file", options.tuning_file, "As coll_gpucoll_tuning_file");

@@ -18,7 +18,7 @@ constexpr const char* kNicColor = "#c5dcf5";
 constexpr const char* kSwitchColor = "#eeeeee";
 constexpr std::array kEdgeColors = {"#0072b2", "#d55e00"};
 /// More would be too small to read.
-constexpr int kMostNodes = 16;
+constexpr int kMaxNodes = 16;
 
 /// Who sends to whom in an algorithm's Bcast from rank 0, or all round its ring.
 std::set<std::pair<int, int>> edges_of(void (*build)(const Task&, Plan&), Pattern pattern, int size,
@@ -179,7 +179,7 @@ class Picture {
   }
 
   void among_nodes() {
-    const int nodes = std::min(job_.cluster().nodes(), kMostNodes);
+    const int nodes = std::min(job_.cluster().nodes(), kMaxNodes);
     const std::string which =
         nodes < job_.cluster().nodes()
             ? text(", drawn for ", nodes, " nodes in place of ", job_.cluster().nodes())

@@ -43,7 +43,7 @@ void print_plans(const Job& job, const Options& options) {
   for (const gpucoll_collective collective : options.collectives) {
     // Sizes are those of gpucoll-perf, on floats.
     const perf::Collective& timed = perf::find_collective(kCollectiveNames[collective]);
-    const int blocks = timed.most_blocks(cluster.ranks());
+    const int blocks = timed.max_blocks(cluster.ranks());
     std::printf("#\n# %s\n#%11s %14s %13s  route\n", kCollectiveNames[collective], "size (B)",
                 "estimate (us)", "busbw (GB/s)");
     uint64_t last = 0;

@@ -65,7 +65,7 @@ struct Collective {
   Layout input_layout = Layout::contiguous;
   Layout output_layout = Layout::contiguous;
 
-  [[nodiscard]] int most_blocks(int ranks) const {
+  [[nodiscard]] int max_blocks(int ranks) const {
     return std::max(count_blocks(input, ranks), count_blocks(output, ranks));
   }
 

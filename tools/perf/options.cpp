@@ -10,7 +10,7 @@ namespace gpucoll::perf {
 namespace {
 
 /// MPI's counts and displacements are `int`s.
-constexpr uint64_t kMostGib = 1;
+constexpr uint64_t kMaxGib = 1;
 
 template <class T>
 void add_choice(CLI::App& app, const std::string& name, T& value, const std::string& help,
@@ -37,7 +37,7 @@ std::optional<int> parse(int argc, char** argv, bool talkative, Options& options
   app.add_option("-c,--collective", options.collectives, "Collectives, separated by commas")
       ->delimiter(',')
       ->transform(CLI::IsMember(choices, CLI::ignore_case));
-  add_sizes(app, options, kMostGib);
+  add_sizes(app, options, kMaxGib);
   app.add_option("-n,--iters", options.iterations, "Timed calls per size")
       ->check(CLI::Range(1, 10'000'000));
   app.add_option("-w,--warmup_iters", options.warmup, "Untimed calls before them")

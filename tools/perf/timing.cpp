@@ -8,14 +8,13 @@
 
 namespace gpucoll::perf {
 
-std::vector<double> time_calls(const std::function<void()>& call, size_t most_calls,
-                               double most_seconds, const std::function<void()>& interlude) {
+std::vector<double> time_calls(const std::function<void()>& call, size_t max_calls,
+                               double max_seconds, const std::function<void()>& interlude) {
   constexpr size_t kFirstBatch = 3;
   std::vector<double> seconds;
-  while (seconds.size() < most_calls &&
-         std::reduce(seconds.begin(), seconds.end()) <= most_seconds) {
+  while (seconds.size() < max_calls && std::reduce(seconds.begin(), seconds.end()) <= max_seconds) {
     const size_t done = seconds.size();
-    seconds.resize(std::clamp(2 * done, std::min(kFirstBatch, most_calls), most_calls));
+    seconds.resize(std::clamp(2 * done, std::min(kFirstBatch, max_calls), max_calls));
     const std::span batch = std::span(seconds).subspan(done);
     for (double& elapsed : batch) {
       interlude();

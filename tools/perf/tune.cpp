@@ -123,8 +123,8 @@ class Progress {
     return {{"route", trial.candidate.route.describe()},
             {"algorithm", kAlgorithmNames[forced.algorithm]},
             {"protocol", kProtocolNames[forced.protocol]},
-            {"channels", forced.most_channels},
-            {"chunk_bytes", forced.most_chunk_bytes},
+            {"channels", forced.max_channels},
+            {"chunk_bytes", forced.max_chunk_bytes},
             {"estimate_us", trial.candidate.microseconds},
             {"time_us", trial.microseconds}};
   }

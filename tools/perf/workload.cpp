@@ -89,14 +89,14 @@ Workload::Workload(const Collective& collective, const Options& options, MPI_Com
   MPI_Comm_rank(comm, &a.rank);
   MPI_Comm_size(comm, &a.ranks);
 
-  const int most_blocks = collective.most_blocks(a.ranks);
-  a.count = std::max(1, static_cast<int>(bytes / most_blocks / options_.element_bytes()));
+  const int max_blocks = collective.max_blocks(a.ranks);
+  a.count = std::max(1, static_cast<int>(bytes / max_blocks / options_.element_bytes()));
   const int side = static_cast<int>(std::sqrt(a.count));
   if (collective.input_layout != Layout::contiguous) a.count = side * side;
   a.block_bytes = static_cast<uint64_t>(a.count) * options_.element_bytes();
   a.input_block = make_block_type(collective.input_layout, side);
   a.output_block = make_block_type(collective.output_layout, side);
-  for (int block = 0; block < most_blocks; ++block) {
+  for (int block = 0; block < max_blocks; ++block) {
     a.counts.push_back(a.count);
     a.displacements.push_back(block * a.count);
     a.byte_displacements.push_back(block * a.count * options_.element_bytes());

@@ -56,12 +56,12 @@ MulticastGroup::State MulticastGroup::advance() {
     std::vector<Stage> stages;
     for (int member = 0; member < std::ssize(members_); ++member)
       stages.push_back(stage_of(member));
-    const auto [least, most] = std::ranges::minmax(stages);
-    if (most >= Stage::failed) return wind_up(stages);
-    if (least == Stage::tested) return state_ = State::ready;
-    if (least < stages[index_]) break;
+    const auto [minimum, limit] = std::ranges::minmax(stages);
+    if (limit >= Stage::failed) return wind_up(stages);
+    if (minimum == Stage::tested) return state_ = State::ready;
+    if (minimum < stages[index_]) break;
 
-    const auto next = static_cast<Stage>(static_cast<int>(least) + 1);
+    const auto next = static_cast<Stage>(static_cast<int>(minimum) + 1);
     try {
       device_.within([&] { run(next); });
       reach(next);

@@ -76,7 +76,7 @@ class Nvml {
     constexpr int kSwitch = 2;
     void* device = nullptr;
     if (!started_ || !call("nvmlDeviceGetHandleByPciBusId_v2", gpu.name.c_str(), &device)) return;
-    for (unsigned link = 0; link < Site::kMostNvlinks; ++link) {
+    for (unsigned link = 0; link < Site::kMaxNvlinks; ++link) {
       int active = 0;
       int kind = 0;
       PciInfo end{};

@@ -7,7 +7,7 @@ namespace gpucoll {
 namespace {
 
 constexpr int kTopologyVersion = 1;
-constexpr size_t kMostParts = 256;
+constexpr size_t kMaxParts = 256;
 
 PciAddress address_in(const Field& field) {
   const PciAddress address = parse_pci(field.name()).value_or(0);
@@ -20,16 +20,16 @@ void add_part(std::vector<Topology::Part>& parts, const Field& field, const std:
                 Json(name));
   Topology::Part& part = parts.emplace_back(Topology::Part{name});
   if (field.has("numa")) part.numa = field["numa"].number(-1, UINT16_MAX);
-  for (const Field& bridge : field.list("bridges", Site::kMostBridges)) {
+  for (const Field& bridge : field.list("bridges", Site::kMaxBridges)) {
     part.bridges.push_back(bridge.name());
   }
 }
 
 void add_nvlinks(Topology& topology, Topology::Part& gpu, const Field& field) {
   if (field.has("nvswitch_links")) {
-    gpu.nvswitch_links = field["nvswitch_links"].number(0, Site::kMostNvlinks);
+    gpu.nvswitch_links = field["nvswitch_links"].number(0, Site::kMaxNvlinks);
   }
-  for (const Field& end : field.list("nvlinks", Site::kMostNvlinks)) {
+  for (const Field& end : field.list("nvlinks", Site::kMaxNvlinks)) {
     end.require(topology.find_gpu(address_in(end)) != nullptr, "is no GPU of this file");
     gpu.nvlinks.push_back(address_in(end));
   }
@@ -38,13 +38,13 @@ void add_nvlinks(Topology& topology, Topology::Part& gpu, const Field& field) {
 Topology read_topology(const Field& file) {
   file.allow({"version", "gpus", "nics"});
   Topology topology;
-  const std::vector<Field> gpus = file.list("gpus", kMostParts);
+  const std::vector<Field> gpus = file.list("gpus", kMaxParts);
   for (const Field& gpu : gpus) {
     gpu.allow({"pci", "numa", "bridges", "nvswitch_links", "nvlinks"});
     add_part(topology.gpus, gpu, pci_text(address_in(gpu["pci"])));
   }
   for (size_t i = 0; i < gpus.size(); ++i) add_nvlinks(topology, topology.gpus[i], gpus[i]);
-  for (const Field& nic : file.list("nics", kMostParts)) {
+  for (const Field& nic : file.list("nics", kMaxParts)) {
     nic.allow({"name", "numa", "bridges"});
     add_part(topology.nics, nic, nic["name"].name());
   }

@@ -63,12 +63,12 @@ const Topology::Part* Topology::find_gpu(PciAddress address) const {
 std::vector<const Topology::Part*> Topology::nics_for(const Site& gpu) const {
   const auto nearest_to = [&](const Site& site) {
     std::vector<const Part*> nearest;
-    Distance least = Distance::system;
+    Distance minimum = Distance::system;
     for (const Part& nic : nics) {
       const Distance way = distance(site, nic.site());
-      if (way < least) nearest.clear();
-      if (way <= least) nearest.push_back(&nic);
-      least = std::min(least, way);
+      if (way < minimum) nearest.clear();
+      if (way <= minimum) nearest.push_back(&nic);
+      minimum = std::min(minimum, way);
     }
     return nearest;
   };

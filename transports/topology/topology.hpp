@@ -25,15 +25,15 @@ std::string_view name_of(Distance distance);
 /// Where a device sits. It has a fixed size, so that a rank can show its peers its own GPU's: under
 /// a batch system it may not see theirs.
 struct Site {
-  static constexpr int kMostBridges = 16;
-  static constexpr int kMostNvlinks = 36;
+  static constexpr int kMaxBridges = 16;
+  static constexpr int kMaxNvlinks = 36;
 
   PciAddress pci;
   int numa;  ///< negative if it is not known
   int nvswitch_links;
-  std::array<uint64_t, kMostBridges>
+  std::array<uint64_t, kMaxBridges>
       bridges;  ///< hashed names from the host bridge down, then zeros
-  std::array<PciAddress, kMostNvlinks> nvlinks;  ///< the GPU at the end of each link, then zeros
+  std::array<PciAddress, kMaxNvlinks> nvlinks;  ///< the GPU at the end of each link, then zeros
 };
 
 Distance distance(const Site& a, const Site& b);

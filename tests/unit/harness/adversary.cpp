@@ -17,8 +17,8 @@ void Adversary::enter() {
   running_->ended = true;
 }
 
-bool Adversary::run(uint64_t most_switches) {
-  for (; most_switches > 0 && !coroutines_.empty(); --most_switches) {
+bool Adversary::run(uint64_t max_switches) {
+  for (; max_switches > 0 && !coroutines_.empty(); --max_switches) {
     const auto index = static_cast<ptrdiff_t>(draw_.bits() % coroutines_.size());
     running_ = coroutines_[index].get();
     if (draw_.percent(running_->sloth)) continue;

@@ -16,9 +16,9 @@ class Adversary {
 
   /// Also from within a coroutine.
   void spawn(std::function<void()> body);
-  /// Returns false if the coroutines have not all ended after `most_switches`. It may be called
+  /// Returns false if the coroutines have not all ended after `max_switches`. It may be called
   /// again.
-  bool run(uint64_t most_switches);
+  bool run(uint64_t max_switches);
 
   /// Lets others run.
   void pause();

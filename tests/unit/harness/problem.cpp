@@ -13,19 +13,19 @@ void append(std::vector<Block>& blocks, uint64_t bytes, int peer) {
 
 }  // namespace
 
-Problem::Problem(Draw& draw, Pattern pattern, int ranks, uint64_t most_bytes, uint64_t unit,
+Problem::Problem(Draw& draw, Pattern pattern, int ranks, uint64_t max_bytes, uint64_t unit,
                  bool in_place, Blocks blocks)
     : in_place_(in_place), inputs_(ranks), outputs_(ranks), task_{pattern, 0, ranks, 0, {}} {
   const bool rooted =
       pattern == Pattern::reduce || pattern == Pattern::bcast || pattern == Pattern::scatter;
   const int root = task_.root = rooted ? draw.between(0, ranks - 1) : 0;
-  const uint64_t most_units = most_bytes / unit;
-  const Block whole{0, most_units * unit, 0};
+  const uint64_t max_units = max_bytes / unit;
+  const Block whole{0, max_units * unit, 0};
   const bool even = draw.percent(50);
   for (int rank = 0; rank < ranks; ++rank) {
     const bool empty =
         blocks == Blocks::sparse ? draw.between(0, ranks / 16) > 0 : !even && draw.percent(20);
-    append(shares_, empty ? 0 : even ? whole.bytes : draw.bits() % most_units * unit, rank);
+    append(shares_, empty ? 0 : even ? whole.bytes : draw.bits() % max_units * unit, rank);
   }
 
   for (int rank = 0; rank < ranks; ++rank) {
@@ -49,8 +49,7 @@ Problem::Problem(Draw& draw, Pattern pattern, int ranks, uint64_t most_bytes, ui
         }
     }
   }
-  if (pattern == Pattern::exchange && blocks != Blocks::alltoall)
-    draw_edges(draw, most_units, unit);
+  if (pattern == Pattern::exchange && blocks != Blocks::alltoall) draw_edges(draw, max_units, unit);
   for (int rank = 0; rank < ranks; ++rank) {
     const bool scatters =
         pattern == Pattern::reduce_scatter || (pattern == Pattern::scatter && rank == root);
@@ -61,17 +60,17 @@ Problem::Problem(Draw& draw, Pattern pattern, int ranks, uint64_t most_bytes, ui
 }
 
 /// In place it is an Alltoallv. Otherwise it is any graph, whose edges may repeat.
-void Problem::draw_edges(Draw& draw, uint64_t most_units, uint64_t unit) {
+void Problem::draw_edges(Draw& draw, uint64_t max_units, uint64_t unit) {
   const int ranks = static_cast<int>(inputs_.size());
   const auto join = [&](int from, int to, uint64_t bytes) {
     append(inputs_[from], bytes, to);
     append(outputs_[to], bytes, from);
   };
-  const int most_edges = in_place_ ? 1 : draw.among({1, 1, 6});
+  const int max_edges = in_place_ ? 1 : draw.among({1, 1, 6});
   for (int from = 0; from < ranks; ++from) {
     for (int to = in_place_ ? from : 0; to < ranks; ++to) {
-      for (int edges = draw.between(0, most_edges); edges > 0; --edges) {
-        const uint64_t bytes = (1 + draw.bits() % most_units) * unit;
+      for (int edges = draw.between(0, max_edges); edges > 0; --edges) {
+        const uint64_t bytes = (1 + draw.bits() % max_units) * unit;
         join(from, to, bytes);
         if (in_place_ && to != from) join(to, from, bytes);
       }

@@ -34,9 +34,9 @@ class Problem {
     alltoall,  ///< in an exchange, one of the full size between any two ranks
   };
 
-  /// Blocks have up to `most_bytes`, in multiples of `unit`. With `in_place`, a rank's input and
+  /// Blocks have up to `max_bytes`, in multiples of `unit`. With `in_place`, a rank's input and
   /// output may be one buffer.
-  Problem(Draw& draw, Pattern pattern, int ranks, uint64_t most_bytes, uint64_t unit, bool in_place,
+  Problem(Draw& draw, Pattern pattern, int ranks, uint64_t max_bytes, uint64_t unit, bool in_place,
           Blocks blocks = Blocks::any);
   Problem(const Problem&) = delete;
   Problem& operator=(const Problem&) = delete;
@@ -63,7 +63,7 @@ class Problem {
   [[nodiscard]] uint64_t buffer_bytes(int rank) const;
 
  private:
-  void draw_edges(Draw& draw, uint64_t most_units, uint64_t unit);
+  void draw_edges(Draw& draw, uint64_t max_units, uint64_t unit);
 
   bool in_place_;
   std::vector<Block> shares_;

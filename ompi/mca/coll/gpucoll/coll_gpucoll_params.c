@@ -10,7 +10,7 @@
 #include "coll_gpucoll.h"
 
 /* Open MPI owns the strings, and frees them when it closes the component. */
-static char* texts[GPUCOLL_MOST_PARAMETERS];
+static char* texts[GPUCOLL_MAX_PARAMETERS];
 
 static bool register_one(const mca_base_component_t* component,
                          const struct gpucoll_parameter* parameter, char** text,
