@@ -22,7 +22,7 @@ class Emulated final : public MulticastObject {
     }
   }
 
-  LinkMemory bind() override {
+  NvlsBuffer bind() override {
     LinkMemory nvls_buffer{reinterpret_cast<uintptr_t>(own_.memory.get()), 0, 0, {}};
     for (const Storage& member : members_)
       nvls_buffer.emulated[nvls_buffer.members++] = member.get();
