@@ -27,7 +27,7 @@ include_HEADERS = include/gpucoll.h
 libgpucoll_la_CPPFLAGS = $(libgpucoll_engine_la_CPPFLAGS)
 libgpucoll_la_LDFLAGS = -R $(pkglibdir) -Wl,-z,nodelete \
   -Wl,--version-script=$(srcdir)/packaging/libgpucoll.map
-libgpucoll_la_LIBADD = libgpucoll-engine.la $(MPI_LIBS)
+libgpucoll_la_LIBADD = libgpucoll-engine.la -lfmt $(MPI_LIBS)
 libgpucoll_la_SOURCES =
 
 # The engine and the kernels, private to the C interface, the component and the tools. It knows
@@ -37,7 +37,7 @@ libgpucoll_engine_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS) $(MPI_CPPFLAGS) 
 libgpucoll_engine_la_CXXFLAGS = $(AM_CXXFLAGS) -fno-semantic-interposition
 libgpucoll_engine_la_LDFLAGS = -avoid-version -Wl,-z,nodelete -Wl,-Bsymbolic-functions \
   -Wl,--version-script=$(srcdir)/packaging/libgpucoll-engine.map
-libgpucoll_engine_la_LIBADD = -ldl -lhwloc $(UCX_LIBS)
+libgpucoll_engine_la_LIBADD = -ldl -lfmt -lhwloc $(UCX_LIBS)
 libgpucoll_engine_la_SOURCES =
 
 # Each folder lists its own sources.

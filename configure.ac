@@ -29,6 +29,7 @@ AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[#include <atomic>
                   [AC_MSG_ERROR([$CXX cannot compile C++20. Install the package g++, version 12 or later.])])
 GPUCOLL_NEED_HEADER([CLI/CLI.hpp], [libcli11-dev])
 GPUCOLL_NEED_HEADER([nlohmann/json.hpp], [nlohmann-json3-dev])
+GPUCOLL_NEED_HEADER([fmt/format.h], [libfmt-dev])
 GPUCOLL_NEED_HEADER([hwloc.h], [libhwloc-dev])
 AC_ARG_ENABLE([tests], [AS_HELP_STRING([--disable-tests], [do not build the tests, which need GoogleTest])])
 AS_IF([test "x$enable_tests" != xno], [GPUCOLL_NEED_HEADER([gtest/gtest.h], [libgtest-dev])])

@@ -47,7 +47,7 @@ prepare() {
   local folder=$1
   shift
   need g++ make autoconf automake libtool pkg-config libopenmpi-dev openmpi-bin libpmix-dev \
-    libhwloc-dev libucx-dev libcli11-dev nlohmann-json3-dev libgtest-dev python3
+    libhwloc-dev libucx-dev libcli11-dev libfmt-dev nlohmann-json3-dev libgtest-dev python3
   mkdir -p "$folder"
   [[ -x configure ]] || quietly "$folder/autogen.log" ./autogen.sh
   if [[ ! -f $folder/Makefile ]]; then

@@ -12,7 +12,7 @@ check_LTLIBRARIES = tests/libsupport.la tests/pretend_nvml.la tests/pretend_prof
 check_PROGRAMS = tests/unit-tests tests/mpi-tests tests/differential-tests tests/session-tests
 
 test_cppflags = $(AM_CPPFLAGS) $(APP_CPPFLAGS)
-test_libs = tests/libsupport.la libgpucoll.la libgpucoll-engine.la $(APP_LIBS)
+test_libs = tests/libsupport.la libgpucoll.la libgpucoll-engine.la $(APP_LIBS) -lfmt
 
 tests_libsupport_la_CPPFLAGS = $(test_cppflags)
 tests_libsupport_la_SOURCES = \
@@ -29,7 +29,7 @@ tests_pretend_profiler_la_SOURCES = tests/support/pretend_profiler.c
 
 tests_unit_tests_CPPFLAGS = $(test_cppflags) $(source_cppflags)
 tests_unit_tests_LDFLAGS = -no-install
-tests_unit_tests_LDADD = libgpucoll-engine.la -lgtest
+tests_unit_tests_LDADD = libgpucoll-engine.la -lgtest -lfmt
 tests_unit_tests_SOURCES = \
   tests/unit/harness/adversarial_machine.hpp tests/unit/call_test.cpp tests/unit/peers_test.cpp \
   tests/unit/persistent_kernel_policy_test.cpp tests/unit/harness/schedule.cpp tests/unit/harness/schedule.hpp \
@@ -84,7 +84,7 @@ check_PROGRAMS += tests/faulty-job
 endif
 tests_faults_libcuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
 tests_faults_libcuda_la_LDFLAGS = -version-number 1 -rpath /nowhere
-tests_faults_libcuda_la_LIBADD = libgpucoll-engine.la -ldl
+tests_faults_libcuda_la_LIBADD = libgpucoll-engine.la -ldl -lfmt
 tests_faults_libcuda_la_SOURCES = tests/faults/device_memory.cpp tests/faults/device_memory.hpp \
   tests/faults/driver.cpp tests/faults/injector.cpp tests/faults/injector.hpp \
   tests/faults/interposed.cpp tests/faults/pretence.hpp
@@ -92,7 +92,7 @@ tests_faults_libcuda_la_SOURCES = tests/faults/device_memory.cpp tests/faults/de
 tests_faulty_job_CPPFLAGS = $(test_cppflags)
 # Not position-independent, so that its data can lie far from its heap.
 tests_faulty_job_LDFLAGS = -no-install -no-pie
-tests_faulty_job_LDADD = tests/faults/libcuda.la libgpucoll.la $(MPI_LIBS)
+tests_faulty_job_LDADD = tests/faults/libcuda.la libgpucoll.la $(MPI_LIBS) -lfmt
 tests_faulty_job_SOURCES = tests/faults/job.cpp
 
 tests_differential_tests_CPPFLAGS = $(test_cppflags)

@@ -5,7 +5,7 @@ noinst_LTLIBRARIES = tools/libperf.la
 # -R lets them find the library before ldconfig has run.
 tool_cppflags = $(AM_CPPFLAGS) $(APP_CPPFLAGS)
 tool_ldflags = -R $(libdir) -R $(pkglibdir)
-tool_libs = tools/libperf.la libgpucoll.la libgpucoll-engine.la $(APP_LIBS) -ldl
+tool_libs = tools/libperf.la libgpucoll.la libgpucoll-engine.la $(APP_LIBS) -ldl -lfmt
 
 # Calls collectives, and checks their results.
 tools_libperf_la_CPPFLAGS = $(tool_cppflags)

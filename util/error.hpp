@@ -1,21 +1,14 @@
-// The one exception that gpucoll throws. It never crosses a C boundary.
+// The one exception type that gpucoll throws. It never crosses a C boundary.
 #pragma once
 
+#include <fmt/format.h>
+
 #include <cerrno>
-#include <sstream>
 #include <stdexcept>
 #include <string>
 #include <system_error>
 
 namespace gpucoll {
-
-/// Its arguments, printed one after another.
-template <class... Parts>
-std::string text(const Parts&... parts) {
-  std::ostringstream stream;
-  (stream << ... << parts);
-  return stream.str();
-}
 
 class Error : public std::runtime_error {
  public:
@@ -24,12 +17,16 @@ class Error : public std::runtime_error {
     system,
     usage,
     argument,
-    remote,  ///< another rank has failed, or cannot be reached
+    remote,  ///< Another rank has failed, or cannot be reached.
   };
 
-  template <class... Parts>
-  explicit Error(Kind kind, const Parts&... parts)
-      : std::runtime_error(text(parts...)), kind_(kind) {}
+  explicit Error(Kind kind, const std::string& message)
+      : std::runtime_error(message), kind_(kind) {}
+
+  template <class... Args>
+  requires(sizeof...(Args) > 0) explicit Error(Kind kind, fmt::format_string<Args...> format,
+                                               Args&&... args)
+      : Error(kind, fmt::format(format, std::forward<Args>(args)...)) {}
 
   [[nodiscard]] Kind kind() const { return kind_; }
 
@@ -37,14 +34,16 @@ class Error : public std::runtime_error {
   Kind kind_;
 };
 
+/// An exception of another type, such as `std::bad_alloc`, counts as a system error.
 inline Error::Kind kind_of(const std::exception& error) {
   const auto* ours = dynamic_cast<const Error*>(&error);
   return ours != nullptr ? ours->kind() : Error::Kind::system;
 }
 
-/// For a system call that has failed.
+/// Returns the error to throw for a system call that has failed.
 inline Error failure_of(const char* function, int code = errno) {
-  return Error(Error::Kind::system, function, " failed: ", std::generic_category().message(code));
+  return Error(Error::Kind::system, "{} failed: {}", function,
+               std::generic_category().message(code));
 }
 
 }  // namespace gpucoll

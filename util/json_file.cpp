@@ -9,21 +9,21 @@
 namespace gpucoll {
 
 Field Field::operator[](const std::string& key) const {
-  require(value.contains(key), "lacks ", Json(key));
-  return {value[key], path.empty() ? key : text(path, '.', key)};
+  require(value.contains(key), "lacks {}", Json(key).dump());
+  return {value[key], path.empty() ? key : fmt::format("{}.{}", path, key)};
 }
 
 void Field::allow(const std::set<std::string>& keys) const {
   require(value.is_object(), "must be an object");
   for (const auto& item : value.items()) {
-    require(keys.contains(item.key()), "has the unknown key ", Json(item.key()), ". It takes ",
-            Json(keys));
+    require(keys.contains(item.key()), "has the unknown key {}. It takes {}",
+            Json(item.key()).dump(), Json(keys).dump());
   }
 }
 
 int64_t Field::number(int64_t minimum, int64_t limit) const {
   require(value.is_number() && value >= minimum && value <= limit && value == value.get<int64_t>(),
-          "must be a whole number from ", minimum, " to ", limit);
+          "must be a whole number from {} to {}", minimum, limit);
   return value;
 }
 
@@ -38,8 +38,8 @@ int Field::choice(std::span<const char* const> names) const {
   const std::string typed = name();
   const auto found = std::ranges::find_if(
       names, [&](const char* known) { return strcasecmp(known, typed.c_str()) == 0; });
-  require(found != names.end(), "is ", value, ", and must be one of ",
-          Json(std::vector<std::string>(names.begin(), names.end())));
+  require(found != names.end(), "is {}, and must be one of {}", value.dump(),
+          Json(std::vector<std::string>(names.begin(), names.end())).dump());
   return static_cast<int>(found - names.begin());
 }
 
@@ -47,9 +47,10 @@ std::vector<Field> Field::list(const char* key, size_t limit) const {
   std::vector<Field> fields;
   if (!has(key)) return fields;
   const Field all = (*this)[key];
-  all.require(all.value.is_array() && all.value.size() <= limit, "must be a list of up to ", limit);
+  all.require(all.value.is_array() && all.value.size() <= limit, "must be a list of up to {}",
+              limit);
   for (const Json& item : all.value)
-    fields.push_back({item, text(all.path, '[', fields.size(), ']')});
+    fields.push_back({item, fmt::format("{}[{}]", all.path, fields.size())});
   return fields;
 }
 
@@ -57,7 +58,7 @@ void read_json_file(const char* kind, const std::string& path, int version,
                     const std::function<void(const Field&)>& read) {
   constexpr size_t kMaxBytes = 1 << 20;
   const auto fail = [&](const auto& cause) {
-    return Error(Error::Kind::usage, "the ", kind, " file ", path, " cannot be used: ", cause);
+    return Error(Error::Kind::usage, "the {} file {} cannot be used: {}", kind, path, cause);
   };
   std::ifstream stream(path, std::ios::binary);
   std::string contents(kMaxBytes + 1, '\0');
@@ -70,7 +71,7 @@ void read_json_file(const char* kind, const std::string& path, int version,
     const Field file{json, ""};
     file.require(json.is_object(), "must be an object");
     const int64_t found = file["version"].number(1, INT32_MAX);
-    file.require(found <= version, "has version ", found, ", which needs a later gpucoll");
+    file.require(found <= version, "has version {}, which needs a later gpucoll", found);
     read(file);
   } catch (const Json::exception& error) {
     throw fail(std::strchr(error.what(), ' ') + 1);  // after the exception's own name
@@ -80,12 +81,12 @@ void read_json_file(const char* kind, const std::string& path, int version,
 }
 
 void write_json_file(const char* kind, const std::string& path, const std::string& contents) {
-  const std::string draft = text(path, '.', getpid());
+  const std::string draft = fmt::format("{}.{}", path, getpid());
   if (!(std::ofstream(draft) << contents << std::endl) ||
       std::rename(draft.c_str(), path.c_str()) != 0) {
     const std::string cause = std::strerror(errno);
     std::remove(draft.c_str());
-    throw Error(Error::Kind::usage, "the ", kind, " cannot be saved to ", path, ": ", cause);
+    throw Error(Error::Kind::usage, "the {} cannot be saved to {}: {}", kind, path, cause);
   }
 }
 

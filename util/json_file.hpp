@@ -18,10 +18,11 @@ struct Field {
   const Json& value;
   std::string path;
 
-  template <class... Parts>
-  void require(bool holds, const Parts&... complaint) const {
+  template <class... Args>
+  void require(bool holds, fmt::format_string<Args...> format, Args&&... args) const {
     if (!holds)
-      throw Error(Error::Kind::usage, path.empty() ? "the file" : path, ' ', complaint...);
+      throw Error(Error::Kind::usage, "{} {}", path.empty() ? "the file" : path,
+                  fmt::format(format, std::forward<Args>(args)...));
   }
 
   [[nodiscard]] bool has(const char* key) const { return value.contains(key); }

@@ -20,8 +20,9 @@ void check_loading(const Context& context, CUresult result, const char* function
              CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, context.device());
   GPUCOLL_CU(context.driver, cuDeviceGetAttribute, &minor,
              CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, context.device());
-  throw Error(Error::Kind::usage, "this build has no code for the GPU; configure gpucoll with ",
-              "--with-cuda-arch=", major, minor);
+  throw Error(Error::Kind::usage,
+              "this build has no code for the GPU; configure gpucoll with --with-cuda-arch={}{}",
+              major, minor);
 }
 
 }  // namespace

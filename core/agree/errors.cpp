@@ -10,7 +10,7 @@ const ErrorRecord* error_record_or_abort(const Team& team, uint64_t call) {
 
 void heed(const ErrorRecord* error_record) {
   if (error_record == nullptr) return;
-  throw Error(error_record->kind, "the call has failed on rank ", error_record->rank, ": ",
+  throw Error(error_record->kind, "the call has failed on rank {}: {}", error_record->rank,
               std::string_view(error_record->cause,
                                strnlen(error_record->cause, sizeof error_record->cause)));
 }
@@ -47,15 +47,15 @@ void check_peers(const Process& process, const Team& team, uint64_t call) {
   check_errors(team, call);
   for (int index = 0; index < std::ssize(team.locals()); ++index) {
     if (!process.control.has_died(team.shm(index))) continue;
-    throw Error(Error::Kind::remote, "rank ", team.locals()[index], " on ", process.job.host,
-                " has died");
+    throw Error(Error::Kind::remote, "rank {} on {} has died", team.locals()[index],
+                process.job.host);
   }
 }
 
 void publish_abort(Process& process, Team& team) {
   team.reach();
   publish_error(process, team, team.incarnation(), Error::Kind::remote,
-                text("rank ", team.rank(), " has aborted the communicator").c_str());
+                fmt::format("rank {} has aborted the communicator", team.rank()).c_str());
 }
 
 void skip_failed(Process& process, Team& team, Sequence& sequence, const std::exception& error) {

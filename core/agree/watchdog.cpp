@@ -20,11 +20,11 @@ std::string last_call_of(const Team& team, int index) {
     return "is loading gpucoll's kernels, and for that CUDA waits until its running kernels end";
   const LastCall last = team.shm(index).last_call.load(std::memory_order_relaxed);
   if (last.team == 0) return "has called no collective";
-  return text("last called ",
-              name_of(static_cast<gpucoll_collective>(last.collective),
-                      static_cast<gpucoll_form>(last.form)),
-              last.team == static_cast<uint32_t>(team.key()) ? " on this communicator"
-                                                             : " on another communicator");
+  return fmt::format("last called {}{}",
+                     name_of(static_cast<gpucoll_collective>(last.collective),
+                             static_cast<gpucoll_form>(last.form)),
+                     last.team == static_cast<uint32_t>(team.key()) ? " on this communicator"
+                                                                    : " on another communicator");
 }
 
 /// Those that a call waits for: ranks of this node by their index, and other nodes.
@@ -34,15 +34,13 @@ struct Absentees {
 
   [[nodiscard]] std::string describe(const Process& process, const Team& team) const {
     std::string names;
-    const auto add = [&](const auto&... parts) {
-      names += text(names.empty() ? "" : "; ", parts...);
-    };
+    const auto add = [&](const std::string& name) { names += (names.empty() ? "" : "; ") + name; };
     for (const int index : indices)
-      add("rank ", team.locals()[index], " on ", process.job.host, ", which ",
-          last_call_of(team, index));
+      add(fmt::format("rank {} on {}, which {}", team.locals()[index], process.job.host,
+                      last_call_of(team, index)));
     for (const int node : nodes)
-      add("the node of rank ", team.cluster().leader(node), " (the job's ",
-          process.network->name_of(team.leader_ids()[node]), ')');
+      add(fmt::format("the node of rank {} (the job's {})", team.cluster().leader(node),
+                      process.network->name_of(team.leader_ids()[node])));
     return names;
   }
 
@@ -54,8 +52,8 @@ struct Absentees {
 
 std::string stall(const std::string& call, const Team& team, double seconds,
                   const std::string& whom) {
-  return text(call, " on ", team.size(), " ranks", team.label(), " has waited ", seconds, " s for ",
-              whom);
+  return fmt::format("{} on {} ranks{} has waited {} s for {}", call, team.size(), team.label(),
+                     seconds, whom);
 }
 
 }  // namespace
@@ -76,8 +74,8 @@ std::shared_ptr<void> watch_stock_call(Process& process, Team& team, const Seque
         }
         if (!absent.leave_word_to(team.index())) return;
         const std::string whom = absent.describe(process, team);
-        say(stall("staged " + signature.describe(), team, delay.count(),
-                  !whom.empty() ? whom : "another node, or a rank that has made the call"));
+        say("{}", stall("staged " + signature.describe(), team, delay.count(),
+                        !whom.empty() ? whom : "another node, or a rank that has made the call"));
       });
 }
 
@@ -95,8 +93,8 @@ void Watchdog::inspect(const Process& process, Team& team, const Scene& scene) {
   const int poisoned = find_poisoned(team, scene.node_map);
   check_peers(process, team, scene.tag);
   if (poisoned >= 0) {
-    throw Error(Error::Kind::remote, "another call has failed on rank ", poisoned,
-                ", and has spoiled the links to it");
+    throw Error(Error::Kind::remote,
+                "another call has failed on rank {}, and has spoiled the links to it", poisoned);
   }
   const auto has_waited = [&](double seconds) {
     return seconds > 0 && inspected_ - begun_ >= std::chrono::duration<double>(seconds);
@@ -113,10 +111,10 @@ void Watchdog::inspect(const Process& process, Team& team, const Scene& scene) {
   };
   const gpucoll_settings& settings = process.settings;
   if (has_waited(settings.timeout))
-    throw Error(Error::Kind::system, "timeout: ", report(settings.timeout));
+    throw Error(Error::Kind::system, "timeout: {}", report(settings.timeout));
   if (has_waited(settings.warn_after) && !std::exchange(warned_, true) &&
       absent.leave_word_to(team.index()))
-    say(report(settings.warn_after));
+    say("{}", report(settings.warn_after));
 }
 
 }  // namespace gpucoll

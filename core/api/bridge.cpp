@@ -50,11 +50,11 @@ int gpucoll_open(const gpucoll_services* services, const gpucoll_settings* setti
   try {
     engine = new Engine(*services, *settings, *job);
   } catch (const std::exception& error) {
-    gpucoll::say("rank ", job->rank, " cannot start: ", error.what());
+    gpucoll::say("rank {} cannot start: {}", job->rank, error.what());
     return gpucoll::error_code(*services, error);
   }
   if (settings->verbose > 0 && job->rank_on_node == 0 && !engine->process().backend) {
-    gpucoll::say("rank ", job->rank, " has no CUDA support, so all its buffers are host memory");
+    gpucoll::say("rank {} has no CUDA support, so all its buffers are host memory", job->rank);
   }
   *address = engine->process().addresses.published().data();
   *address_bytes = engine->process().addresses.published().size();

@@ -8,10 +8,11 @@
 namespace gpucoll {
 
 std::string name_of(gpucoll_collective collective, gpucoll_form form) {
-  return text(form == GPUCOLL_NONBLOCKING ? "i"
-              : form == GPUCOLL_ON_STREAM ? "stream_"
-                                          : "",
-              kCollectiveNames.at(collective), form == GPUCOLL_PERSISTENT ? "_init" : "");
+  return fmt::format("{}{}{}",
+                     form == GPUCOLL_NONBLOCKING ? "i"
+                     : form == GPUCOLL_ON_STREAM ? "stream_"
+                                                 : "",
+                     kCollectiveNames.at(collective), form == GPUCOLL_PERSISTENT ? "_init" : "");
 }
 
 std::string Signature::describe() const {
@@ -23,13 +24,13 @@ std::string Signature::describe() const {
       "float",   "double",   "half complex", "float complex", "double complex", "short-int",
       "int-int", "long-int", "float-int",    "double-int",    "float-float",    "double-double"};
   std::string result = name_of(collective, GPUCOLL_BLOCKING);
-  if (bytes != 0) result += text(" of ", bytes, " bytes");
+  if (bytes != 0) result += fmt::format(" of {} bytes", bytes);
   if (reducer.op != GPUCOLL_NO_OPERATOR) {
-    result += text(", ", scaling == Scaling::premultiplied ? "premultiplied " : "",
-                   scaling == Scaling::average ? "average" : kOperators.at(reducer.op), " on ",
-                   kElements.at(reducer.element));
+    result += fmt::format(", {}{} on {}", scaling == Scaling::premultiplied ? "premultiplied " : "",
+                          scaling == Scaling::average ? "average" : kOperators.at(reducer.op),
+                          kElements.at(reducer.element));
   }
-  return root != 0 ? text(result, ", root ", root) : result;
+  return root != 0 ? fmt::format("{}, root {}", result, root) : result;
 }
 
 template <class Visit>
@@ -187,8 +188,8 @@ void Call::locate(Side& side) {
 void Call::note(Side& side, const Allocation& home) {
   // A graph's own memory has no pages while it is being captured.
   if (home.freed && is_used(side) && args_.form != GPUCOLL_ON_STREAM) {
-    throw Error(Error::Kind::argument, "a buffer of ", name_of(args_.collective, args_.form),
-                " has been freed");
+    throw Error(Error::Kind::argument, "a buffer of {} has been freed",
+                name_of(args_.collective, args_.form));
   }
   if (!home.on_device()) return;
   if (!side.home.on_device()) side.home = home;

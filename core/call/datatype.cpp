@@ -73,8 +73,8 @@ void Datatype::fold_open_stretch() {
       open_offset_ == last->offset + static_cast<int64_t>(last->count) * last->stride) {
     ++last->count;
   } else if (runs_.size() == max_runs_) {
-    throw Error(Error::Kind::argument, "a datatype has more than ", max_runs_,
-                " rows of evenly spaced blocks");
+    throw Error(Error::Kind::argument, "a datatype has more than {} rows of evenly spaced blocks",
+                max_runs_);
   } else {
     runs_.push_back({open_offset_, open_bytes_, 1, 0, 1, 0, packed_bytes_});
   }

@@ -125,7 +125,17 @@ struct gpucoll_request_services {
   void (*destroy)(void* handle);
 };
 
+/* Output for people. A message is one line, without a prefix or a newline. Any thread may call
+ * these services. */
+struct gpucoll_log_services {
+  /* Prints an error, a report of a stall, or what coll_gpucoll_verbose asks for. */
+  void (*print)(const char* message);
+  /* Prints a warning that many ranks may have at once. The host may merge those of one topic. */
+  void (*warn)(const char* topic, const char* message);
+};
+
 struct gpucoll_services {
+  struct gpucoll_log_services log;
   struct gpucoll_type_services type;
   struct gpucoll_comm_services comm;
   struct gpucoll_request_services request;

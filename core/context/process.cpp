@@ -19,8 +19,8 @@ std::unique_ptr<Backend> make_backend(const gpucoll_settings& settings, const gp
 /// Virtual nodes take a host's ranks in order.
 std::string node_name(const gpucoll_settings& settings, const gpucoll_job& job) {
   if (settings.virtual_nodes < 2) return job.host;
-  return text(job.host, ", virtual node ",
-              job.rank_on_node * settings.virtual_nodes / job.ranks_on_node);
+  return fmt::format("{}, virtual node {}", job.host,
+                     job.rank_on_node * settings.virtual_nodes / job.ranks_on_node);
 }
 
 std::unique_ptr<Network> make_network(const gpucoll_settings& settings, const gpucoll_job& job,
@@ -29,8 +29,8 @@ std::unique_ptr<Network> make_network(const gpucoll_settings& settings, const gp
   try {
     std::unique_ptr<Worker> worker = make_worker(Worker::Role::control);
     if (!worker) return nullptr;
-    return std::make_unique<Network>(std::move(worker), id,
-                                     text("rank ", job.rank, " on ", node_name(settings, job)));
+    return std::make_unique<Network>(
+        std::move(worker), id, fmt::format("rank {} on {}", job.rank, node_name(settings, job)));
   } catch (const Error& error) {
     failure = error.what();
     return nullptr;
@@ -46,9 +46,10 @@ class LoadingWatch {
       thread_ = start_thread("gpucoll", [=, ended = end_.get_future().share()] {
         if (ended.wait_for(std::chrono::duration<double>(warn_after)) == std::future_status::ready)
           return;
-        say("rank ", rank, " has waited ", warn_after, " s to load gpucoll's kernels. CUDA loads ",
-            "them only when the process's running kernels have ended, so make one collective call ",
-            "on device buffers before you launch a kernel that stays.");
+        say("rank {} has waited {} s to load gpucoll's kernels. CUDA loads them only when the "
+            "process's running kernels have ended, so make one collective call on device buffers "
+            "before you launch a kernel that stays.",
+            rank, warn_after);
       });
     }
     shm.loads_kernels = true;
@@ -128,28 +129,31 @@ Site Process::site_of(const DeviceInfo& device) {
 
 void Process::say_once(const std::string& subject, const std::string& message) {
   if (!said_.insert(subject).second) return;
-  say(message);
+  say("{}", message);
   if (tool_state) tool_state->messages += message + '\n';
 }
 
 void Process::warn_of_shortage(const std::string& cause) {
-  say_once("shortage", text("rank ", job.rank, " lacks memory for a call (", cause,
-                            "). Such calls are staged through the host, which is much slower."));
+  say_once("shortage", fmt::format("rank {} lacks memory for a call ({}). Such calls are staged "
+                                   "through the host, which is much slower.",
+                                   job.rank, cause));
 }
 
 void Process::explain_missing_network() {
   if (network_failure.empty()) return;
-  say_once("network",
-           text("rank ", job.rank, " on ", job.host, " cannot start UCX (", network_failure,
-                "). Collectives across nodes will be staged through the host, which is "
-                "much slower. Check UCX_NET_DEVICES and UCX_TLS."));
+  say_once(
+      "network",
+      fmt::format("rank {} on {} cannot start UCX ({}). Collectives across nodes will be staged "
+                  "through the host, which is much slower. Check UCX_NET_DEVICES and UCX_TLS.",
+                  job.rank, job.host, network_failure));
 }
 
 MulticastGroup::State Process::set_up(MulticastGroup& group) {
   const MulticastGroup::State state = group.advance();
   if (state == MulticastGroup::State::failed && !group.complaint().empty()) {
-    say_once("multicast", text("rank ", job.rank, " cannot set up NVLS (", group.complaint(),
-                               "). Other algorithms take its place."));
+    say_once("multicast",
+             fmt::format("rank {} cannot set up NVLS ({}). Other algorithms take its place.",
+                         job.rank, group.complaint()));
   }
   return state;
 }
@@ -162,7 +166,7 @@ int Process::network_numa() const {
 }
 
 int Process::report(const std::exception& error) const {
-  say("rank ", job.rank, ": ", error.what());
+  say("rank {}: {}", job.rank, error.what());
   return error_code(services, error);
 }
 
@@ -192,9 +196,9 @@ std::shared_ptr<DeviceContext> Process::try_device_context(const Allocation& hom
 }
 
 void Process::warn_of_missing_kernels(const Error& cause) {
-  say_once("kernels", text("rank ", job.rank, " cannot load its kernels (", cause.what(),
-                           "). Until it can, collectives are staged through the host, which is "
-                           "much slower."));
+  say_once("kernels", fmt::format("rank {} cannot load its kernels ({}). Until it can, collectives "
+                                  "are staged through the host, which is much slower.",
+                                  job.rank, cause.what()));
 }
 
 void Process::load_kernels(DeviceContext& device_context) const {

@@ -16,8 +16,10 @@ std::string first_difference(const gpucoll_settings& a, const gpucoll_settings& 
   GPUCOLL_COMMON_SETTINGS(GPUCOLL_COMPARE)
 #undef GPUCOLL_COMPARE
   for (int i = 0; i < coll_reduce_local; ++i) {
-    if (a.algorithm_of[i] != b.algorithm_of[i]) return text(kCollectiveNames[i], "_algorithm");
-    if (a.protocol_of[i] != b.protocol_of[i]) return text(kCollectiveNames[i], "_protocol");
+    if (a.algorithm_of[i] != b.algorithm_of[i])
+      return fmt::format("{}_algorithm", kCollectiveNames[i]);
+    if (a.protocol_of[i] != b.protocol_of[i])
+      return fmt::format("{}_protocol", kCollectiveNames[i]);
   }
   if (a.nvls != b.nvls) return "nvls";
   if (a.zero_copy != b.zero_copy) return "zero_copy";
@@ -64,7 +66,7 @@ std::string Team::label() const {
   std::string name = process_.services.comm.name(handle());
   std::ranges::replace_if(
       name, [](unsigned char packet) { return packet < ' ' || packet == '\x7f'; }, '?');
-  return name.empty() ? name : text(" [", name, ']');
+  return name.empty() ? name : fmt::format(" [{}]", name);
 }
 
 void Team::count(gpucoll_collective collective, gpucoll_form form, uint64_t bytes,
@@ -134,11 +136,15 @@ bool Team::connect() {
     if (address == nullptr || !address->has_backend) return connected_.emplace(false);
     if (const std::string name = first_difference(addresses[0]->settings, address->settings);
         !name.empty()) {
-      conflict_ = text("coll_gpucoll_", name, " differs between ranks 0 and ", member,
-                       " of a communicator. Give all ranks the same value.");
+      conflict_ = fmt::format(
+          "coll_gpucoll_{} differs between ranks 0 and {} of a communicator. Give all ranks the "
+          "same value.",
+          name, member);
     } else if (addresses[0]->rules != address->rules) {
-      conflict_ = text("the rules of coll_gpucoll_tuning_file differ between ranks 0 and ", member,
-                       " of a communicator. Give all ranks the same file.");
+      conflict_ = fmt::format(
+          "the rules of coll_gpucoll_tuning_file differ between ranks 0 and {} of a communicator. "
+          "Give all ranks the same file.",
+          member);
     }
     if (!conflict_.empty()) return connected_.emplace(false);
   }
@@ -218,8 +224,9 @@ const std::shared_ptr<const NodeMap>& Team::node_map(std::span<CallDescriptor* c
   node_map_ = std::make_shared<NodeMap>(std::move(peer_infos), locals_, sharers,
                                         process_.job.ranks_on_node, process_.settings);
   if (process_.settings.verbose > 0 && index() == 0 && !same) {
-    const std::string node = text(", node ", cluster_->node_of(rank()), " of ", cluster_->nodes());
-    say("team of ", size(), spans_nodes() ? node : "", ": ", node_map_->describe());
+    const std::string node =
+        fmt::format(", node {} of {}", cluster_->node_of(rank()), cluster_->nodes());
+    say("team of {}{}: {}", size(), spans_nodes() ? node : "", node_map_->describe());
   }
   return node_map_;
 }

@@ -32,8 +32,9 @@ Segment make_shm(const std::string& node) {
   try {
     return Segment::create(sizeof(ShmSegment));
   } catch (const Error& error) {
-    say("a rank on ", node, " has no shared memory (", error.what(),
-        "). Its collectives will be much slower. Raise the limits that ipcs -l shows.");
+    say("a rank on {} has no shared memory ({}). Its collectives will be much slower. Raise the "
+        "limits that ipcs -l shows.",
+        node, error.what());
     return {.memory = map_private(sizeof(ShmSegment))};
   }
 }
@@ -118,8 +119,9 @@ CallDescriptor& ShmControl::draft() {
   }
   const uint32_t count = shm.descriptor_count.load(std::memory_order_relaxed);
   if (count == ShmSegment::kDescriptors) {
-    throw Error(Error::Kind::usage, "more than ", count,
-                " communicators and persistent requests have a collective pending");
+    throw Error(Error::Kind::usage,
+                "more than {} communicators and persistent requests have a collective pending",
+                count);
   }
   shm.descriptor_count.store(count + 1, std::memory_order_relaxed);
   return shm.descriptors[count];
@@ -180,7 +182,7 @@ int ShmControl::add_peer_info(const DeviceInfo& device, const Site& site, int ni
   ShmSegment& shm = own();
   const uint32_t count = shm.peer_info_count.load(std::memory_order_relaxed);
   if (count == ShmSegment::kPeerInfos) {
-    throw Error(Error::Kind::usage, "a process has had more than ", count, " CUDA contexts");
+    throw Error(Error::Kind::usage, "a process has had more than {} CUDA contexts", count);
   }
   shm.peer_infos[count].key = mix(shm.nonce, count);
   shm.peer_infos[count].device = device;

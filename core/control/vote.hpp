@@ -58,17 +58,19 @@ struct Vote {
   void check_calls() const {
     if (calls_match()) return;
     if (const Caller& caller = first.signature.overruns ? first : odd; caller.signature.overruns) {
-      throw Error(Error::Kind::argument, "rank ", caller.rank, " called ",
-                  caller.signature.describe(),
-                  " with a buffer that runs past the end of its allocation");
+      throw Error(Error::Kind::argument,
+                  "rank {} called {} with a buffer that runs past the end of its allocation",
+                  caller.rank, caller.signature.describe());
     }
     if (first.signature.settings != odd.signature.settings) {
-      throw Error(Error::Kind::usage, "gpucoll's info keys differ between ranks ", first.rank,
-                  " and ", odd.rank, " of a communicator. Give all ranks the same.");
+      throw Error(Error::Kind::usage,
+                  "gpucoll's info keys differ between ranks {} and {} of a communicator. Give all "
+                  "ranks the same.",
+                  first.rank, odd.rank);
     }
-    throw Error(Error::Kind::usage, "the ranks' calls do not match: rank ", first.rank, " called ",
-                first.signature.describe(), ", and rank ", odd.rank, " called ",
-                odd.signature.describe());
+    throw Error(Error::Kind::usage,
+                "the ranks' calls do not match: rank {} called {}, and rank {} called {}",
+                first.rank, first.signature.describe(), odd.rank, odd.signature.describe());
   }
 
   [[nodiscard]] bool passes() const {

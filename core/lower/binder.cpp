@@ -182,7 +182,7 @@ class Binder {
         std::find(peers_.begin(), peers_.begin() + link_count_, peer) - peers_.begin());
     if (index < link_count_) return index;
     if (index == kMaxLinks)
-      throw Error(Error::Kind::system, "a rank has more than ", kMaxLinks, " peers");
+      throw Error(Error::Kind::system, "a rank has more than {} peers", kMaxLinks);
     // Greetings and signals need only the counters, which come with LL's slots.
     const bool without_slots = route_.zero_copy() || route_.algorithm == Algorithm::nvls;
     links_[index] = addresses_.link(peer, without_slots ? Protocol::ll : route_.protocol);

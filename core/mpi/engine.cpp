@@ -124,7 +124,8 @@ int Engine::take(const std::shared_ptr<Team>& team, Sequence& sequence, const gp
   std::optional<Trace> trace;
   if (call.context() != 0)
     trace.emplace([&] {
-      return text(name_of(args.collective, args.form), ' ', call.bytes(), " B", team->label());
+      return fmt::format("{} {} B{}", name_of(args.collective, args.form), call.bytes(),
+                         team->label());
     });
   if (!call.vacuous())
     return blocking ? run_blocking(*team, sequence, call) : begin(team, call, handle);

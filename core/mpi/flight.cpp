@@ -260,7 +260,7 @@ Flight::Decision Flight::read_descriptors() {
   for (size_t index = 0; index < descriptors.size(); ++index) {
     const CallDescriptor& descriptor = *descriptors[index];
     if (!team_.spans_nodes() && !descriptor.is_sound(team_.size()))
-      throw Error(Error::Kind::system, "the shared memory of rank ", index, " is corrupt");
+      throw Error(Error::Kind::system, "the shared memory of rank {} is corrupt", index);
     blank_.capabilities.fallback = std::max(blank_.capabilities.fallback, descriptor.fallback);
     all_expected_time_slicing = all_expected_time_slicing && descriptor.expects_time_slicing;
   }
@@ -376,14 +376,17 @@ Flight::Decision Flight::conclude(const Vote& tally) {
     phase_ = Phase::prepare;
     if (tally.status < Status::no_kernels && tally.size_checksum == 0) return Decision::pending;
     if (restarted_) {
-      throw Error(Error::Kind::device, "a persistent request has a new buffer, and rank ",
-                  tally.rank, " lacks the memory to prepare it again");
+      throw Error(
+          Error::Kind::device,
+          "a persistent request has a new buffer, and rank {} lacks the memory to prepare it again",
+          tally.rank);
     }
     return tally.status == Status::refused ? Decision::stock : Decision::staged;
   }
 
   if (process_.settings.verbose > 0 && team_.rank() == 0 && !prepared_) {
-    say(signature_.describe(), " on ", team_.size(), " ranks: ", route().describe(), team_.label());
+    say("{} on {} ranks: {}{}", signature_.describe(), team_.size(), route().describe(),
+        team_.label());
   }
   prepared_ = true;
   if (form_ == GPUCOLL_PERSISTENT && !restarted_) {
@@ -403,14 +406,15 @@ void Flight::warn_of(const Vote& tally) {
   if (tally.rank != team_.rank() || (!news && process_.settings.verbose == 0)) return;
   const int rank = process_.job.rank;
   if (tally.status == Status::no_zero_copy) {
-    say("rank ", rank, " cannot map a peer's buffer (", reason_, "). Zero-copy is off.");
+    say("rank {} cannot map a peer's buffer ({}). Zero-copy is off.", rank, reason_);
   } else if (tally.status == Status::no_peer_memory) {
-    say("rank ", rank, " cannot share GPU memory with a peer (", reason_,
-        "). Kernels will use pinned host memory, which is slower. Let every rank see all GPUs, "
-        "and leave it 64 MiB of device memory.");
+    say("rank {} cannot share GPU memory with a peer ({}). Kernels will use pinned host memory, "
+        "which is slower. Let every rank see all GPUs, and leave it 64 MiB of device memory.",
+        rank, reason_);
   } else {
-    say("rank ", rank, " cannot share pinned memory with a peer or the network (", reason_,
-        "). Collectives will be staged through the host, which is much slower.");
+    say("rank {} cannot share pinned memory with a peer or the network ({}). Collectives will be "
+        "staged through the host, which is much slower.",
+        rank, reason_);
   }
 }
 

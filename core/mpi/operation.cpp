@@ -194,10 +194,9 @@ Operation::State Operation::decide(Flight::Decision decision) {
     all_staged_ = decision == Flight::Decision::staged;
     if (all_staged_) signature_ = flight_->signature();
     if (config_.settings.reproducible != 0 && reduces_floats_) {
-      process_.say_once(
-          "reproducible",
-          text("rank ", process_.job.rank,
-               " stages a reduction through another component, whose result is not reproducible"));
+      process_.say_once("reproducible", fmt::format("rank {} stages a reduction through another "
+                                                    "component, whose result is not reproducible",
+                                                    process_.job.rank));
     }
     flight_.reset();
     stock_number_ = sequence_.stock_issued++;

@@ -197,8 +197,8 @@ Proxy& Preparation::proxy_to(uint64_t peer) {
   Process& process = given_.process;
   Proxy& proxy = given_.team.proxy(given_.device_context, given_.config);
   if (process.settings.verbose > 0) {
-    const std::string line = text("rank ", process.job.rank, " to ", process.network->name_of(peer),
-                                  ": ", proxy.describe());
+    const std::string line = fmt::format("rank {} to {}: {}", process.job.rank,
+                                         process.network->name_of(peer), proxy.describe());
     process.say_once(line, line);
   }
   return proxy;

@@ -68,9 +68,10 @@ void explain_refusal(const Given& given, const SelectionKey& selection) {
   if (reason == nullptr && given.capabilities.links.multicast && given.team.rank() == 0)
     reason = nvls_obstacle(selection);
   if (reason == nullptr) return;
-  given.process.say_once(reason, text("nvls cannot serve ", kCollectiveNames[selection.collective],
-                                      " on ", given.process.job.host, ", since ", reason,
-                                      ". The cost model chooses another algorithm."));
+  given.process.say_once(
+      reason,
+      fmt::format("nvls cannot serve {} on {}, since {}. The cost model chooses another algorithm.",
+                  kCollectiveNames[selection.collective], given.process.job.host, reason));
 }
 
 }  // namespace

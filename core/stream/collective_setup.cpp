@@ -19,8 +19,9 @@ CollectiveSetup::CollectiveSetup(Process& process, Team& team, uint64_t bytes)
   throw Error(Error::Kind::usage,
               !team.conflict().empty()
                   ? team.conflict()
-                  : text("stream calls need an intracommunicator of one job, with up to ",
-                         kMaxRanks, " ranks on a node and UCX between nodes"));
+                  : fmt::format("stream calls need an intracommunicator of one job, with up to {} "
+                                "ranks on a node and UCX between nodes",
+                                kMaxRanks));
 }
 
 void CollectiveSetup::check() const {
@@ -103,12 +104,12 @@ std::optional<Status> CollectiveSetup::decide() {
 bool CollectiveSetup::accept(const Vote& tally) {
   check();
   if (tally.first.signature.bytes != tally.odd.signature.bytes) {
-    throw Error(Error::Kind::usage, "ranks ", tally.first.rank, " and ", tally.odd.rank,
-                " do not make a window of the same size");
+    throw Error(Error::Kind::usage, "ranks {} and {} do not make a window of the same size",
+                tally.first.rank, tally.odd.rank);
   }
   tally.check_calls();
   if (tally.status == Status::stock)
-    throw Error(Error::Kind::remote, "the set-up has failed on rank ", tally.rank);
+    throw Error(Error::Kind::remote, "the set-up has failed on rank {}", tally.rank);
   blank_.capabilities = tally.capabilities;
   if (tally.status > Status::again)
     blank_.capabilities.fallback = std::max(blank_.capabilities.fallback, tally.status);

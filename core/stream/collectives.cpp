@@ -64,7 +64,7 @@ class Planner {
     const Method method = stream_comm_.choices.method(selection_, forced_);
     launch.route = lay_out(method, selection_).value();
     if (launch.route.algorithm == Algorithm::one_shot && selection_.degree > kMaxLinks) {
-      throw Error(Error::Kind::usage, "this stream call takes at most ", kMaxLinks + 1, " ranks");
+      throw Error(Error::Kind::usage, "this stream call takes at most {} ranks", kMaxLinks + 1);
     }
     launch.estimate = [method, selection = selection_] {
       return price(method, selection).microseconds;

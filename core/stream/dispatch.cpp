@@ -75,13 +75,14 @@ std::string name_of(const StreamOp& stream_op) {
 
 std::string describe(const Launch& launch) {
   const StreamOp& first = *launch.stream_ops[0];
-  return launch.stream_ops.size() > 1 ? text("group of ", launch.stream_ops.size())
-                                      : text(name_of(first), ' ', first.bytes, " B");
+  return launch.stream_ops.size() > 1 ? fmt::format("group of {}", launch.stream_ops.size())
+                                      : fmt::format("{} {} B", name_of(first), first.bytes);
 }
 
 void account(const Process& process, Team& team, const Launch& launch) {
   if (process.settings.verbose > 0 && team.rank() == 0)
-    say(describe(launch), " on ", team.size(), " ranks: ", launch.route.describe(), team.label());
+    say("{} on {} ranks: {}{}", describe(launch), team.size(), launch.route.describe(),
+        team.label());
   team.add(counter_stream_calls, launch.stream_ops.size());
   team.add(counter_stream_launches, 1);
   for (const StreamOp* stream_op : launch.stream_ops) {

@@ -24,8 +24,8 @@ class SendRecvPlanner {
     if (const auto own = traffic.extract(team_.rank()))
       copy_to_self(own.mapped()[1], own.mapped()[0]);
     if (traffic.size() > kMaxLinks)
-      throw Error(Error::Kind::usage, "a group's sends and receives have more than ", kMaxLinks,
-                  " peers");
+      throw Error(Error::Kind::usage, "a group's sends and receives have more than {} peers",
+                  kMaxLinks);
     launch_.program.channels = 1;
     for (const auto& [peer, messages] : traffic) add_peer(peer, messages);
 

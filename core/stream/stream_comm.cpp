@@ -62,10 +62,11 @@ std::optional<Status> StreamComm::attempt(std::span<CallDescriptor* const> descr
     return connect();
   } catch (const Error& error) {
     if (transport_ == TransportKind::shm) throw;
-    process_.say_once("stream links", text("rank ", process_.job.rank,
-                                           " cannot share GPU memory with a peer (", error.what(),
-                                           "). Stream calls will use pinned host memory, which is "
-                                           "slower. Let every rank see all GPUs."));
+    process_.say_once(
+        "stream links",
+        fmt::format("rank {} cannot share GPU memory with a peer ({}). Stream calls will use "
+                    "pinned host memory, which is slower. Let every rank see all GPUs.",
+                    process_.job.rank, error.what()));
     return Status::no_peer_memory;
   }
 }
@@ -130,7 +131,7 @@ void StreamComm::conclude(const Capabilities& capabilities) {
 
   periodic_check_ = process_.periodic_checks.descriptor([this] { keep_watch(); });
   if (process_.settings.verbose > 0 && team_.index() == 0) {
-    say("stream calls of ", team_.size(), " ranks, on ",
+    say("stream calls of {} ranks, on {}{}{}", team_.size(),
         shares_ ? "shared links: " : "links of their own: ", node_map_->describe(),
         proxy_thread_ != nullptr ? "; " + proxy_thread_->proxy().describe() : "");
   }
@@ -150,8 +151,8 @@ void StreamComm::check_running() const {
   resources_->check();
   for (size_t index = 0; index < peers_.size(); ++index) {
     if (node_map_->peer_info(static_cast<int>(index))->gone.load(std::memory_order_relaxed)) {
-      throw Error(Error::Kind::remote, "rank ", team_.locals()[index],
-                  " has aborted the communicator");
+      throw Error(Error::Kind::remote, "rank {} has aborted the communicator",
+                  team_.locals()[index]);
     }
   }
 }

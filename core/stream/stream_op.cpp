@@ -9,7 +9,7 @@ void require(bool holds, const char* complaint) {
 
 void check_rank(const Team& team, int rank) {
   if (rank >= 0 && rank < team.size()) return;
-  throw Error(Error::Kind::argument, "there is no rank ", rank, " among ", team.size());
+  throw Error(Error::Kind::argument, "there is no rank {} among {}", rank, team.size());
 }
 
 /// Pieces of one side lie in a row, so the first and the last tell whether all fit.

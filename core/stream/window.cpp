@@ -52,10 +52,10 @@ void Window::describe(CallDescriptor& descriptor) {
   if (lease_) {
     descriptor.input = {home.id, base_ - home.base, *lease_, 0};
   } else {
-    process_.say_once("window",
-                      text("rank ", process_.job.rank,
-                           " has a window that peers cannot map, so it is not zero-copy. Take its "
-                           "memory from cudaMalloc or gpucoll_window_allocate."));
+    process_.say_once(
+        "window", fmt::format("rank {} has a window that peers cannot map, so it is not zero-copy. "
+                              "Take its memory from cudaMalloc or gpucoll_window_allocate.",
+                              process_.job.rank));
   }
 }
 
@@ -84,8 +84,9 @@ Status Window::map(std::span<CallDescriptor* const> descriptors) {
       views_.push_back(reinterpret_cast<uintptr_t>(mapping.get()) + offer.offset);
     }
   } catch (const Error& error) {
-    process_.say_once("window", text("rank ", process_.job.rank, " cannot map a peer's window (",
-                                     error.what(), "), so it is not zero-copy."));
+    process_.say_once(
+        "window", fmt::format("rank {} cannot map a peer's window ({}), so it is not zero-copy.",
+                              process_.job.rank, error.what()));
     return Status::no_zero_copy;
   }
   return Status::ready;

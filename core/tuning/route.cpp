@@ -106,16 +106,16 @@ std::string Route::name() const {
 }
 
 std::string Route::describe() const {
-  return text(name(), naming(algorithm).detail,
-              ring_count > 1 ? text(", ", ring_count, " side by side") : "",
-              direct_peers > 0 ? ", burst" : "", ll_ring ? ", brigade" : "",
-              static_schedule ? ", sprint" : "",
-              iterations > 1 ? text(" of ", iterations, " laps") : "",
-              floods    ? ", flooded"
-              : streams ? ", streamed"
-                        : "",
-              ", ", channels, " x ", chunk_bytes, " bytes",
-              cluster_size > 1 ? text(", clusters of ", cluster_size) : "");
+  return fmt::format("{}{}{}{}{}{}{}{}, {} x {} bytes{}", name(), naming(algorithm).detail,
+                     ring_count > 1 ? fmt::format(", {} side by side", ring_count) : "",
+                     direct_peers > 0 ? ", burst" : "", ll_ring ? ", brigade" : "",
+                     static_schedule ? ", sprint" : "",
+                     iterations > 1 ? fmt::format(" of {} laps", iterations) : "",
+                     floods    ? ", flooded"
+                     : streams ? ", streamed"
+                               : "",
+                     channels, chunk_bytes,
+                     cluster_size > 1 ? fmt::format(", clusters of {}", cluster_size) : "");
 }
 
 }  // namespace gpucoll

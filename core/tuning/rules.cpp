@@ -19,7 +19,7 @@ Rule read(const Field& field) {
   const auto choice = [&]<class T>(const char* key, T& value, const Grammar& grammar) {
     if (!field.has(key)) return;
     const std::optional read = grammar.read(field[key].name());
-    field[key].require(read.has_value(), "is ", field[key].value, ", and must be one of ",
+    field[key].require(read.has_value(), "is {}, and must be one of {}", field[key].value.dump(),
                        grammar.valid);
     value = static_cast<T>(*read);
   };
@@ -52,9 +52,9 @@ std::string write(const Rules& rules) {
     unless(forced.protocol == GPUCOLL_PROTOCOL_AUTO, "protocol", kProtocolNames[forced.protocol]);
     unless(forced.max_channels == 0, "channels", forced.max_channels);
     unless(forced.max_chunk_bytes == 0, "chunk_bytes", forced.max_chunk_bytes);
-    lines += text(lines.empty() ? "\n    " : ",\n    ", json);
+    lines += fmt::format("{}{}", lines.empty() ? "\n    " : ",\n    ", json.dump());
   }
-  return text("{\n  \"version\": ", kVersion, ",\n  \"rules\": [", lines, "\n  ]\n}");
+  return fmt::format("{{\n  \"version\": {},\n  \"rules\": [{}\n  ]\n}}", kVersion, lines);
 }
 
 }  // namespace
@@ -80,7 +80,7 @@ Rules load_rules(const std::string& path) {
 
 void save_rules(const Rules& rules, const std::string& path) {
   if (rules.size() > kMaxRules) {
-    throw Error(Error::Kind::usage, path, " would have more than ", kMaxRules, " rules");
+    throw Error(Error::Kind::usage, "{} would have more than {} rules", path, kMaxRules);
   }
   write_json_file("tuning", path, write(rules));
 }

@@ -179,14 +179,15 @@ bool RandomCall::may_be_staged_unasked() const {
 }
 
 std::string RandomCall::name() const {
-  return text(form == Form::nonblocking ? "i" : "", collective.name,
-              form == Form::persistent ? "_init" : "");
+  return fmt::format("{}{}{}", form == Form::nonblocking ? "i" : "", collective.name,
+                     form == Form::persistent ? "_init" : "");
 }
 
 std::string RandomCall::describe() const {
-  return text(name(), " on ", comm.name, ", rank ", comm.rank, ", root ", root, ", counts ",
-              send.counts[0], " and ", recv.counts[0], reduction ? ", " + reduction->name : "",
-              send_in_place || recv_in_place ? ", in place" : "");
+  return fmt::format("{} on {}, rank {}, root {}, counts {} and {}{}{}", name(), comm.name,
+                     comm.rank, root, send.counts[0], recv.counts[0],
+                     reduction ? ", " + reduction->name : "",
+                     send_in_place || recv_in_place ? ", in place" : "");
 }
 
 }  // namespace gpucoll::test

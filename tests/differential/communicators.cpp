@@ -107,7 +107,7 @@ Communicator draw_intracommunicator(Draw& draw) {
   const auto [entry, is_new] = made.try_emplace({size, first, direction});
   if (is_new)
     MPI_Comm_split(MPI_COMM_WORLD, place < size ? 0 : MPI_UNDEFINED, place, &entry->second);
-  return {text(size, " ranks"),
+  return {fmt::format("{} ranks", size),
           place < size ? std::make_shared<MPI_Comm>(entry->second) : nullptr,
           place,
           size,
@@ -121,7 +121,7 @@ Communicator draw_intercommunicator(Draw& draw) {
   Communicator c = draw_intracommunicator(draw);
   if (!c.handle || c.size == 1) return c;
   const int cut = draw.between(1, c.size - 1);
-  c.name = text(cut, " and ", c.size - cut, " ranks");
+  c.name = fmt::format("{} and {} ranks", cut, c.size - cut);
   c.inter = true;
   c.first_group = c.rank < cut;
   MPI_Comm group = MPI_COMM_NULL;

@@ -24,14 +24,14 @@ struct Options : TrialOptions {
 std::string repeat_command(const Options& options, const char* program, uint64_t number) {
   int ranks = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-  std::string command = text("mpirun -n ", ranks, " --mca coll gpucoll");
+  std::string command = fmt::format("mpirun -n {} --mca coll gpucoll", ranks);
   for (const char* name : {"backend", "cpu_devices", "gpu_sharing", "fault", "virtual_nodes", "gdr",
                            "nvls", "p2p_level", "topology_file"}) {
-    const char* value = std::getenv(text("OMPI_MCA_coll_gpucoll_", name).c_str());
-    if (value != nullptr) command += text(" --mca coll_gpucoll_", name, ' ', value);
+    const char* value = std::getenv(fmt::format("OMPI_MCA_coll_gpucoll_{}", name).c_str());
+    if (value != nullptr) command += fmt::format(" --mca coll_gpucoll_{} {}", name, value);
   }
-  return text(command, ' ', program, " --seed ", options.seed, " --most-bytes ", options.max_bytes,
-              " --first ", number, " --cases 1");
+  return fmt::format("{} {} --seed {} --most-bytes {} --first {} --cases 1", command, program,
+                     options.seed, options.max_bytes, number);
 }
 
 /// Returns whether all cases passed.
@@ -46,13 +46,14 @@ bool run(const Options& options, const char* program) {
   std::array<int, 5> totals{};
   for (uint64_t number = options.first; number < options.first + options.cases; ++number) {
     const Outcome outcome = run_trial(options.seed, number, options);
-    if (!outcome.failure.empty()) std::cerr << text("case ", number, ": ", outcome.failure, '\n');
+    if (!outcome.failure.empty())
+      std::cerr << fmt::format("case {}: {}\n", number, outcome.failure);
     std::array<int, 5> seen = {!outcome.failure.empty(), outcome.path == "kernels",
                                outcome.zero_copy, outcome.path == "staged", outcome.nvls};
     MPI_Allreduce(MPI_IN_PLACE, seen.data(), seen.size(), MPI_INT, MPI_MAX, MPI_COMM_WORLD);
     std::ranges::transform(totals, seen, totals.begin(), std::plus());
     if (seen[0] != 0 && rank == 0) {
-      std::cerr << text("To repeat: ", repeat_command(options, program, number), '\n');
+      std::cerr << fmt::format("To repeat: {}\n", repeat_command(options, program, number));
     }
   }
   const bool lacks_nvls =

@@ -49,8 +49,9 @@ class Placed {
   }
 
   [[nodiscard]] std::string describe() const {
-    return text(side_.bytes, " bytes of ", name_of(kind_), '+',
-                begin_ - static_cast<std::byte*>(memory_.get()), bottom_ ? " from MPI_BOTTOM" : "");
+    return fmt::format("{} bytes of {}+{}{}", side_.bytes, name_of(kind_),
+                       begin_ - static_cast<std::byte*>(memory_.get()),
+                       bottom_ ? " from MPI_BOTTOM" : "");
   }
 
  private:
@@ -130,9 +131,9 @@ std::string difference(const char* which, const Side& side, const Bytes& actual,
                        const Bytes& expected) {
   if (std::memcmp(actual.data(), expected.data(), actual.size()) == 0) return {};
   const auto [ours, theirs] = std::ranges::mismatch(actual, expected);
-  return text("byte ", ours - actual.begin() - static_cast<ptrdiff_t>(side.origin), " of the ",
-              which, " buffer is ", std::to_integer<int>(*ours), ", not ",
-              std::to_integer<int>(*theirs), "; ");
+  return fmt::format("byte {} of the {} buffer is {}, not {}; ",
+                     ours - actual.begin() - static_cast<ptrdiff_t>(side.origin), which,
+                     std::to_integer<int>(*ours), std::to_integer<int>(*theirs));
 }
 
 void draw_settings(Draw& shared) {
@@ -166,8 +167,8 @@ Outcome run_trial(uint64_t seed, uint64_t number, const TrialOptions& options) {
   Placed send(own, call, call.send, mixed);
   Placed recv(own, call, call.recv, mixed);
   const std::string description =
-      text(call.describe(), ", from ", send.describe(), " to ", recv.describe());
-  if (options.verbose) std::cerr << text("case ", number, ": ", description, '\n');
+      fmt::format("{}, from {} to {}", call.describe(), send.describe(), recv.describe());
+  if (options.verbose) std::cerr << fmt::format("case {}: {}\n", number, description);
   MPI_Request request = MPI_REQUEST_NULL;
   const auto invoke = [&] {
     call.collective.invoke(call, send.operands(call.send_in_place),
@@ -214,7 +215,7 @@ Outcome run_trial(uint64_t seed, uint64_t number, const TrialOptions& options) {
     const bool has_kernel = !call.comm.inter && (!call.reduction || call.reduction->has_kernel);
     if (!mixed && call.moves_data && outcome.path != (has_kernel ? "kernels" : "staged") &&
         !(outcome.path == "staged" && call.may_be_staged_unasked())) {
-      outcome.failure += text("the path was '", outcome.path, "'; ");
+      outcome.failure += fmt::format("the path was '{}'; ", outcome.path);
     }
   }
   if (call.form == Form::persistent) MPI_Request_free(&request);

@@ -70,9 +70,9 @@ void check_manners(std::string_view name) {
   const bool unsafe = waits || among({"cuMemAlloc", "cuMemHostAlloc", "cuMemHostRegister",
                                       "cuStreamSynchronize", "cuStreamQuery", "cuEventQuery"});
   if (waits && pretence.runs_kernel)
-    std::fputs(text(name, " waits for a kernel\n").c_str(), stderr);
+    std::fputs(fmt::format("{} waits for a kernel\n", name).c_str(), stderr);
   if (unsafe && pretence.captures && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED)
-    std::fputs(text(name, " spoils a capture\n").c_str(), stderr);
+    std::fputs(fmt::format("{} spoils a capture\n", name).c_str(), stderr);
 }
 
 template <class T>

@@ -67,7 +67,7 @@ bool fails(const char* function) {
   if (function == exhausted) return true;
   const int repeat = ++repeats[way];
   if (repeat > kMaxRepeats) return false;
-  const std::string call = text(function, ' ', way, ' ', repeat);
+  const std::string call = fmt::format("{} {} {}", function, way, repeat);
   if (list != nullptr) std::ofstream(list, std::ios::app) << call << '\n';
   if (victim == nullptr || call != victim) return false;
   std::fputs("a fault is injected\n", stderr);

@@ -16,7 +16,6 @@
 
 namespace {
 
-using gpucoll::text;
 using gpucoll::test::pretence;
 using Values = std::vector<int>;
 
@@ -74,8 +73,8 @@ class Job {
       int found = 0;
       MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_SELF, &found, MPI_STATUS_IGNORE);
     }
-    std::cout << text("job: ", during, " stale mappings, and then ",
-                      pretence.open_mappings - before, '\n');
+    std::cout << fmt::format("job: {} stale mappings, and then {}\n", during,
+                             pretence.open_mappings - before);
   }
 
   void run_on_kernels() {
@@ -117,7 +116,7 @@ class Job {
   [[nodiscard]] void* recv() const { return reinterpret_cast<void*>(recv_); }
 
   void say(const char* step, const char* outcome) const {
-    std::cout << text("job: ", step, " on ", ranks_, " ranks ", outcome, " on rank ", rank_, '\n')
+    std::cout << fmt::format("job: {} on {} ranks {} on rank {}\n", step, ranks_, outcome, rank_)
               << std::flush;
   }
 
@@ -181,7 +180,7 @@ class Job {
         gpucoll_allreduce(send(), recv(), kShort, MPI_INT, MPI_SUM, comm_, nullptr);
     if (result == GPUCOLL_SUCCESS) result = gpucoll_comm_state(comm_);
     if (result == GPUCOLL_SUCCESS) return 0;
-    std::cout << text("gpucoll_last_error: ", gpucoll_last_error(), '\n');
+    std::cout << fmt::format("gpucoll_last_error: {}\n", gpucoll_last_error());
     gpucoll_comm_abort(comm_);
     return result;
   }

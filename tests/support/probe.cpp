@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "core/api/bridge.h"
 #include "core/mpi/engine.hpp"
 
 namespace gpucoll::test {
@@ -32,7 +33,7 @@ Traffic network_traffic() {
   return {process().network->traffic().messages, process().network->traffic().bytes};
 }
 
-uint64_t node_id() { return process().board.address().host; }
+uint64_t node_id() { return process().control.address().host; }
 
 uint64_t counted(void* comm, gpucoll_counter counter) {
   return gpucoll_team_count(process().services.comm.team(comm), counter);

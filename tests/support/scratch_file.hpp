@@ -33,7 +33,7 @@ class ScratchFile : public testing::Test {
     return "";
   }
 
-  const std::string path = text(testing::TempDir(), "gpucoll-", getpid(), ".json");
+  const std::string path = fmt::format("{}gpucoll-{}.json", testing::TempDir(), getpid());
 };
 
 }  // namespace gpucoll::test

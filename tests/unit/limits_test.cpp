@@ -17,7 +17,8 @@ void expect_limit(int limit, Add add) {
     ADD_FAILURE() << "there is no limit at " << limit;
   } catch (const Error& error) {
     EXPECT_TRUE(error.kind() == Error::Kind::usage || error.kind() == Error::Kind::argument);
-    EXPECT_NE(std::string(error.what()).find(text("more than ", limit, ' ')), std::string::npos)
+    EXPECT_NE(std::string(error.what()).find(fmt::format("more than {} ", limit)),
+              std::string::npos)
         << error.what();
   }
 }
@@ -32,13 +33,13 @@ TEST(Limits, PendingCallsUntilOneEnds) {
 
 TEST(Limits, Contexts) {
   const ShmControl board("node");
-  expect_limit(256, [&](int i) { EXPECT_EQ(board.add_card({}, {}, 0), i); });
+  expect_limit(256, [&](int i) { EXPECT_EQ(board.add_peer_info({}, {}, 0), i); });
 }
 
 TEST(Limits, CommunicatorsPastTheLimitGoToStock) {
   ShmControl board("node");
   constexpr uint64_t kLimit = 1'048'576;
-  const CallId unlisted{kLimit, 1, kBlockingLane, 0};
+  const CallId unlisted{kLimit, 1, kBlockingSequence, 0};
   for (uint64_t key = 0; key < kLimit; ++key) {
     ASSERT_TRUE(key % 100'000 != 0 || !board.has_announced(unlisted));
     ASSERT_NE(board.renew_group(key), nullptr);
@@ -46,8 +47,8 @@ TEST(Limits, CommunicatorsPastTheLimitGoToStock) {
   EXPECT_EQ(board.renew_group(kLimit), nullptr);
   EXPECT_TRUE(board.has_announced(unlisted));
   EXPECT_EQ(board.renew_group(7)->generation, 2U);
-  EXPECT_TRUE(board.has_announced({7, 1, kBlockingLane, 0}));
-  EXPECT_FALSE(board.has_announced({7, 2, kBlockingLane, 0}));
+  EXPECT_TRUE(board.has_announced({7, 1, kBlockingSequence, 0}));
+  EXPECT_FALSE(board.has_announced({7, 2, kBlockingSequence, 0}));
 }
 
 // Each block is longer than the last, so no two make a row. One is folded when the next comes.

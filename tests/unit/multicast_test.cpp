@@ -25,7 +25,8 @@ TEST(FdSocket, DeliversWhatItsSenderSentAndNothingElse) {
   sender.send(receiver.address(), Descriptor(open("/dev/zero", O_RDONLY)));
   stranger.send(receiver.address(), Descriptor(open("/dev/null", O_RDONLY)));
   const Descriptor received = receiver.receive(sender.address());
-  EXPECT_EQ(std::filesystem::read_symlink(text("/proc/self/fd/", received.get())), "/dev/zero");
+  EXPECT_EQ(std::filesystem::read_symlink(fmt::format("/proc/self/fd/{}", received.get())),
+            "/dev/zero");
   EXPECT_THROW((void)receiver.receive(sender.address()), Error);
 }
 

@@ -76,8 +76,8 @@ std::string dress(std::string value, Draw& draw) {
   }
   const auto blank = [&] { return draw.among({"", "", " ", "\t", "  "}); };
   const char* quote = draw.among({"", "\"", "'"});
-  return text(blank(), quote, blank(), value, blank(), quote, blank(),
-              draw.among({"", " # the site's"}), draw.among({"", "\r", "\r\n"}));
+  return fmt::format("{}{}{}{}{}{}{}{}{}", blank(), quote, blank(), value, blank(), quote, blank(),
+                     draw.among({"", " # the site's"}), draw.among({"", "\r", "\r\n"}));
 }
 
 TEST(Parameters, MeanWhatPeopleThinkOrAreRefused) {
@@ -101,7 +101,7 @@ TEST(Parameters, TakeDurationsInAnyUnit) {
   for (int round = 0; round < 2000; ++round) {
     const double number = draw.scaled(99999) / draw.among({10.0, 1000.0, 1e9});
     const auto [unit, seconds] = draw.among(units);
-    const std::string typed = dress(text(number, unit), draw);
+    const std::string typed = dress(fmt::format("{}{}", number, unit), draw);
     ASSERT_NEAR(VALUE(timeout, typed).value_or(-1), number * seconds, number * seconds * 1e-12)
         << typed;
   }

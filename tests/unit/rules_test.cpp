@@ -94,7 +94,8 @@ TEST_F(TuningFile, KeepsAnyRulesAndSurvivesAnyDamage) {
     for (Rule& rule : rules) rule = draw_rule(draw);
     save_rules(rules, path);
     ASSERT_EQ(load_rules(path), rules);
-    std::string contents = text(std::ifstream(path).rdbuf());
+    std::string contents;
+    std::getline(std::ifstream(path), contents, '\0');
     contents[draw.bits() % contents.size()] = static_cast<char>(draw.bits());
     refused += complaint(contents).empty() ? 0 : 1;
   }

@@ -20,7 +20,7 @@ namespace gpucoll::test {
 namespace {
 
 Topology sample(const char* name) {
-  return load_topology(text(GPUCOLL_SOURCE "/topologies/", name, ".json"));
+  return load_topology(fmt::format("{}{}.json", GPUCOLL_SOURCE "/topologies/", name));
 }
 
 std::string nics_of(const Topology& topology, int gpu) {
@@ -84,7 +84,8 @@ TEST(Topology, ARingKeepsToNvlinkInAnyRankOrder) {
 
 TEST(Topology, EachGpuGetsItsNearestNics) {
   Topology topology = sample("nvswitch-8");
-  for (int gpu = 0; gpu < 8; ++gpu) EXPECT_EQ(nics_of(topology, gpu), text("mlx5_", gpu, ":1 "));
+  for (int gpu = 0; gpu < 8; ++gpu)
+    EXPECT_EQ(nics_of(topology, gpu), fmt::format("mlx5_{}:1 ", gpu));
   // Four NICs that are equally near to four GPUs, and then to two.
   for (Topology::Part& nic : topology.nics) nic.bridges.clear();
   EXPECT_EQ(nics_of(topology, 6), "mlx5_6:1 ");
@@ -186,7 +187,8 @@ TEST_F(TopologyFile, ThatIsBadGetsThePlaceAndTheCause) {
 
 TEST_F(TopologyFile, ThatIsDamagedIsReadOrRefused) {
   save_topology(sample("nvlink-mesh-4"), path);
-  const std::string whole = text(std::ifstream(path).rdbuf());
+  std::string whole;
+  std::getline(std::ifstream(path), whole, '\0');
   Draw draw({2});
   int refused = 0;
   for (int trial = 0; trial < 1000; ++trial) {

@@ -32,15 +32,20 @@ class Findings {
 
  private:
   /// The subject stands only before the first of its lines.
-  template <class... Parts>
-  void line(const std::string& subject, const Parts&... parts) {
+  template <class... Args>
+  void line(const std::string& subject, fmt::format_string<Args...> format, Args&&... args) {
     out_ << std::left << std::setw(11)
-         << (std::exchange(subject_, subject) == subject ? "" : subject) << text(parts...) << '\n';
+         << (std::exchange(subject_, subject) == subject ? "" : subject)
+         << fmt::format(format, std::forward<Args>(args)...) << '\n';
   }
 
-  void remedy(const std::string& advice) { line(subject_, "  Remedy: ", advice); }
-  static std::string name_of(const Machine::Gpu& gpu) { return text("GPU ", gpu.device.ordinal); }
-  static std::string numa_of(int numa) { return numa < 0 ? "" : text(", NUMA node ", numa); }
+  void remedy(const std::string& advice) { line(subject_, "  Remedy: {}", advice); }
+  static std::string name_of(const Machine::Gpu& gpu) {
+    return fmt::format("GPU {}", gpu.device.ordinal);
+  }
+  static std::string numa_of(int numa) {
+    return numa < 0 ? "" : fmt::format(", NUMA node {}", numa);
+  }
 
   /// The tool interface loads components, and needs no job.
   void open_mpi() {
@@ -49,7 +54,7 @@ class Findings {
     MPI_T_init_thread(MPI_THREAD_SINGLE, &level);
     const bool found = MPI_T_cvar_get_index("coll_gpucoll_priority", &index) == MPI_SUCCESS;
     MPI_T_finalize();
-    line("Open MPI", mpi_version(),
+    line("Open MPI", "{}{}", mpi_version(),
          found ? ", which finds gpucoll" : ", which does not find gpucoll");
     if (!found)
       remedy("Source gpucoll's env.sh, and leave gpucoll in OMPI_MCA_coll if that is set.");
@@ -57,18 +62,20 @@ class Findings {
 
   void cuda() {
 #ifdef GPUCOLL_WITH_CUDA
-    const auto version = [](int code) { return text(code / 1000, '.', code % 1000 / 10); };
+    const auto version = [](int code) {
+      return fmt::format("{}.{}", code / 1000, code % 1000 / 10);
+    };
     int driver = 0;
     int count = 0;
     cudaDriverGetVersion(&driver);
-    line("CUDA", "built with ", version(CUDART_VERSION), ", ",
+    line("CUDA", "built with {}, {}", version(CUDART_VERSION),
          driver > 0 ? "driver for " + version(driver) : "no driver");
     const cudaError_t error = cudaGetDeviceCount(&count);
     if (driver / 1000 < CUDART_VERSION / 1000) {
       remedy("Install NVIDIA's driver for CUDA " + version(CUDART_VERSION) +
              ". Without a GPU, use coll_gpucoll_backend=cpu.");
     } else if (error != cudaSuccess) {
-      line("CUDA", "unusable: ", cudaGetErrorString(error));
+      line("CUDA", "unusable: {}", cudaGetErrorString(error));
       remedy(
           "Check nvidia-smi and CUDA_VISIBLE_DEVICES, and on an NVSwitch that Fabric Manager "
           "runs.");
@@ -85,17 +92,17 @@ class Findings {
     for (size_t ordinal = 0; ordinal < gpus_.size(); ++ordinal) {
       const Machine::Gpu& gpu = gpus_[ordinal];
       if (gpu.failure.empty()) {
-        line("GPUs", name_of(gpu), ": ", gpu.name, gpu.name.empty() ? "" : ", ",
+        line("GPUs", "{}: {}{}{}{}", name_of(gpu), gpu.name, gpu.name.empty() ? "" : ", ",
              pci_text(gpu.site.pci), numa_of(gpu.site.numa));
         continue;
       }
-      line("GPUs", "GPU ", ordinal, " is unusable: ", gpu.failure);
+      line("GPUs", "GPU {} is unusable: {}", ordinal, gpu.failure);
       remedy(
           "Check with nvidia-smi that it is free, and that --with-cuda-arch included its "
           "architecture.");
     }
     if (!gpus_.empty() && gpus_.size() < machine_.topology.gpus.size()) {
-      line("GPUs", "CUDA hides ", machine_.topology.gpus.size() - gpus_.size(), " more");
+      line("GPUs", "CUDA hides {} more", machine_.topology.gpus.size() - gpus_.size());
       remedy("Let every rank see all GPUs of its job, or peers will talk through host memory.");
     }
   }
@@ -104,8 +111,8 @@ class Findings {
     const Distance way = distance(a, b);
     if (way != Distance::nvlink) return std::string(gpucoll::name_of(way));
     const int switched = std::min(a.nvswitch_links, b.nvswitch_links);
-    return switched > 0 ? text("nvswitch x", switched)
-                        : text("nvlink x", std::ranges::count(a.nvlinks, b.pci));
+    return switched > 0 ? fmt::format("nvswitch x{}", switched)
+                        : fmt::format("nvlink x{}", std::ranges::count(a.nvlinks, b.pci));
   }
 
   void links() {
@@ -114,12 +121,12 @@ class Findings {
       std::map<std::string, std::string> peers;
       for (const Machine::Gpu& peer : gpus_) {
         if (&peer != &gpu)
-          peers[link_between(gpu.site, peer.site)] += text(' ', peer.device.ordinal);
+          peers[link_between(gpu.site, peer.site)] += fmt::format(" {}", peer.device.ordinal);
       }
       std::string list;
       for (const auto& [link, ordinals] : peers)
-        list += text(list.empty() ? "" : "; ", link, " to", ordinals);
-      line("Links", name_of(gpu), ": ", list);
+        list += fmt::format("{}{} to{}", list.empty() ? "" : "; ", link, ordinals);
+      line("Links", "{}: {}", name_of(gpu), list);
       if (machine_.real) peer_access(gpu);
     }
   }
@@ -131,11 +138,11 @@ class Findings {
       int able = 0;
       cudaDeviceCanAccessPeer(&able, static_cast<int>(gpu.device.ordinal),
                               static_cast<int>(peer.device.ordinal));
-      if (able == 0 && &peer != &gpu) refused += text(' ', peer.device.ordinal);
+      if (able == 0 && &peer != &gpu) refused += fmt::format(" {}", peer.device.ordinal);
     }
     if (refused.empty()) return;
-    line("Links", name_of(gpu), " cannot use the memory of", refused,
-         ", so kernels go through host memory");
+    line("Links", "{} cannot use the memory of{}, so kernels go through host memory", name_of(gpu),
+         refused);
     remedy(
         "Turn off PCIe ACS, and set the IOMMU to passthrough. Some GPUs have no peer access at "
         "all.");
@@ -150,14 +157,15 @@ class Findings {
     const auto lacking =
         std::ranges::find_if(gpus_, [](const Machine::Gpu& gpu) { return !gpu.device.multicasts; });
     if (lacking == gpus_.end()) {
-      return line("Multicast", machine_.real ? "on every GPU. --self-test tries it"
-                                             : "assumed, for GPUs on an NVSwitch");
+      return line("Multicast", "{}",
+                  machine_.real ? "on every GPU. --self-test tries it"
+                                : "assumed, for GPUs on an NVSwitch");
     }
     if (lacking->site.nvswitch_links == 0) {
-      line("Multicast", "unusable: ", name_of(*lacking), " is on no NVSwitch");
+      line("Multicast", "unusable: {} is on no NVSwitch", name_of(*lacking));
       return remedy("None. Other algorithms take the place of NVLS.");
     }
-    line("Multicast", "unusable: the driver offers none on ", name_of(*lacking));
+    line("Multicast", "unusable: the driver offers none on {}", name_of(*lacking));
     remedy("It needs Hopper or later, a driver for CUDA 12.2, and Fabric Manager running.");
   }
 
@@ -179,10 +187,10 @@ class Findings {
       std::string users;
       for (const Machine::Gpu& gpu : gpus_) {
         if (std::ranges::count(topology.nics_for(gpu.site), &nic) == 0) continue;
-        users += text(users.empty() ? ", for " : ", ", name_of(gpu), " (",
-                      gpucoll::name_of(distance(gpu.site, nic.site())), ')');
+        users += fmt::format("{}{} ({})", users.empty() ? ", for " : ", ", name_of(gpu),
+                             gpucoll::name_of(distance(gpu.site, nic.site())));
       }
-      line("NICs", nic.name, numa_of(nic.numa), users);
+      line("NICs", "{}{}{}", nic.name, numa_of(nic.numa), users);
     }
   }
 
@@ -190,21 +198,22 @@ class Findings {
     std::unique_ptr<Worker> worker;
     try {
       worker = make_worker(Worker::Role::control);
-      line("UCX", !worker ? "none: gpucoll was built without it, so calls across nodes are staged"
-                          : text(worker->has_rdma() ? "RDMA" : "no RDMA",
+      line("UCX", "{}",
+           !worker ? "none: gpucoll was built without it, so calls across nodes are staged"
+                   : fmt::format("{}{}", worker->has_rdma() ? "RDMA" : "no RDMA",
                                  worker->has_cuda() ? ", CUDA" : ", no CUDA"));
       if (!worker) remedy("Install libucx-dev, and build again.");
     } catch (const Error& error) {
-      line("UCX", "unusable: ", error.what());
+      line("UCX", "unusable: {}", error.what());
       remedy("Check UCX_NET_DEVICES and UCX_TLS.");
     }
     if (!worker || gpus_.empty())
-      return line("GPUDirect", "unusable: there is no ", worker ? "GPU" : "UCX");
+      return line("GPUDirect", "unusable: there is no {}", worker ? "GPU" : "UCX");
     for (const Machine::Gpu& gpu : gpus_) {
       const SlotChoice slots = choose_slots(
           GPUCOLL_GDR_AUTO, choose_nics(*worker, machine_.topology, gpu.site, gpu.device).facts);
-      line("GPUDirect", name_of(gpu), slots.in_device ? ": used, since " : ": not used, since ",
-           slots.reason);
+      line("GPUDirect", "{}{}{}", name_of(gpu),
+           slots.in_device ? ": used, since " : ": not used, since ", slots.reason);
       if (!slots.in_device) remedy(slots.remedy);
     }
   }

@@ -40,7 +40,7 @@ int main(int argc, char** argv) {
   try {
     return gpucoll::info::run(argc, argv);
   } catch (const std::exception& error) {
-    std::cerr << gpucoll::text("gpucoll-info: ", error.what(), '\n');
+    std::cerr << fmt::format("gpucoll-info: {}\n", error.what());
     return EXIT_FAILURE;
   }
 }

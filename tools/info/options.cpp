@@ -20,11 +20,12 @@ void add_parameter(CLI::App& app, const char* name, gpucoll_settings& settings) 
   const auto read = [parameter, &settings](std::string given) {
     if (gpucoll_parameter_read(parameter, given.data(), &settings)) return;
     throw CLI::ValidationError(
-        text("--", parameter->name),
-        text('"', given.c_str(), "\" is a bad value. Valid values: ", parameter->valid));
+        fmt::format("--{}", parameter->name),
+        fmt::format("\"{}\" is a bad value. Valid values: {}", given.c_str(), parameter->valid));
   };
-  app.add_option_function<std::string>(text("--", name), read,
-                                       text("As coll_gpucoll_", name, ": ", parameter->valid));
+  app.add_option_function<std::string>(
+      fmt::format("--{}", name), read,
+      fmt::format("As coll_gpucoll_{}: {}", name, parameter->valid));
 }
 
 }  // namespace

@@ -79,7 +79,8 @@ class Picture {
 
   /// Returns its name, and declares it if it is new to this panel.
   std::string vertex(const std::string& key, const std::string& label, const char* color) {
-    const auto [entry, fresh] = names_.try_emplace({panels_, key}, text('v', names_.size()));
+    const auto [entry, fresh] =
+        names_.try_emplace({panels_, key}, fmt::format("v{}", names_.size()));
     if (fresh)
       out_ << "    " << entry->second << " [label=" << std::quoted(label) << ", fillcolor=\""
            << color << "\"]\n";
@@ -97,12 +98,14 @@ class Picture {
       return &other != &part && other.bridges.size() > 1 && part.bridges.size() > 1 &&
              std::equal(part.bridges.begin(), part.bridges.begin() + 2, other.bridges.begin());
     };
-    std::string above = vertex(text("numa ", part.numa),
-                               part.numa < 0 ? "CPU" : text("CPU, NUMA node ", part.numa), "white");
+    std::string above =
+        vertex(fmt::format("numa {}", part.numa),
+               part.numa < 0 ? "CPU" : fmt::format("CPU, NUMA node {}", part.numa), "white");
     if (std::ranges::any_of(machine_.topology.gpus, shares) ||
         std::ranges::any_of(machine_.topology.nics, shares)) {
-      const std::string bridge = vertex(text("switch ", part.bridges[0], '/', part.bridges[1]),
-                                        "PCIe switch", kSwitchColor);
+      const std::string bridge =
+          vertex(fmt::format("switch {}/{}", part.bridges[0], part.bridges[1]), "PCIe switch",
+                 kSwitchColor);
       wire(std::exchange(above, bridge), bridge);
     }
     wire(above, name);
@@ -111,33 +114,37 @@ class Picture {
   std::string gpu(const Site& site) {
     const auto found = std::ranges::find(machine_.gpus, site.pci,
                                          [](const Machine::Gpu& each) { return each.site.pci; });
-    return found == machine_.gpus.end() ? "hidden GPU" : text("GPU ", found->device.ordinal);
+    return found == machine_.gpus.end() ? "hidden GPU"
+                                        : fmt::format("GPU {}", found->device.ordinal);
   }
 
   void links() {
     const Topology& topology = machine_.topology;
     const std::string nvlink = ", color=\"#009e73\", penwidth=2";
     const auto declare = [&](const Topology::Part& part) {
-      return vertex(part.name,
-                    text(gpu(part.site()), '\n', part.name.substr(part.name.find(':') + 1)),
-                    kGpuColor);
+      return vertex(
+          part.name,
+          fmt::format("{}\n{}", gpu(part.site()), part.name.substr(part.name.find(':') + 1)),
+          kGpuColor);
     };
     for (const Topology::Part& part : topology.gpus) hang(declare(part), part);
     for (const Topology::Part& nic : topology.nics)
       hang(vertex("nic " + nic.name, "NIC\n" + nic.name, kNicColor), nic);
     for (const Topology::Part& part : topology.gpus) {
       if (part.nvswitch_links > 0) {
-        wire(declare(part),
-             vertex("nvswitch", text("NVSwitch, ", part.nvswitch_links, " NVLinks to each GPU"),
-                    kSwitchColor),
-             nvlink);
+        wire(
+            declare(part),
+            vertex("nvswitch", fmt::format("NVSwitch, {} NVLinks to each GPU", part.nvswitch_links),
+                   kSwitchColor),
+            nvlink);
       }
       for (const Topology::Part& peer : topology.gpus) {
         const auto count = std::max(std::ranges::count(part.nvlinks, peer.site().pci),
                                     std::ranges::count(peer.nvlinks, part.site().pci));
         if (count == 0 || &peer <= &part) continue;
         const std::string bundle =
-            vertex(part.name + peer.name, text(count, " NVLink", count > 1 ? "s" : ""), "white");
+            vertex(part.name + peer.name, fmt::format("{} NVLink{}", count, count > 1 ? "s" : ""),
+                   "white");
         wire(declare(part), bundle, nvlink);
         wire(declare(peer), bundle, nvlink);
       }
@@ -149,12 +156,14 @@ class Picture {
   }
 
   std::string rank(int index) {
-    return vertex(text(index),
-                  text("rank ", index, '\n', gpu(job_.node_map().peer_info(index)->site)),
+    return vertex(fmt::to_string(index),
+                  fmt::format("rank {}\n{}", index, gpu(job_.node_map().peer_info(index)->site)),
                   kGpuColor);
   }
 
-  std::string node(int index) { return vertex(text(index), text("node ", index), kNicColor); }
+  std::string node(int index) {
+    return vertex(fmt::to_string(index), fmt::format("node {}", index), kNicColor);
+  }
 
   void flow(const std::set<std::pair<int, int>>& edges, Vertex declare, int color) {
     for (const auto& [from, to] : edges) {
@@ -182,14 +191,15 @@ class Picture {
     const int nodes = std::min(job_.cluster().nodes(), kMaxNodes);
     const std::string which =
         nodes < job_.cluster().nodes()
-            ? text(", drawn for ", nodes, " nodes in place of ", job_.cluster().nodes())
+            ? fmt::format(", drawn for {} nodes in place of {}", nodes, job_.cluster().nodes())
             : "";
     ring("Ring on each rail" + which, nodes, {}, &Picture::node);
     for (const int ring_index : {0, 1}) {
-      panel(text(ring_index == 0 ? "First" : "Second", " tree on each rail", which), [&] {
-        flow(edges_of(build_double_tree, Pattern::bcast, nodes, {}, 2, ring_index), &Picture::node,
-             ring_index);
-      });
+      panel(fmt::format("{} tree on each rail{}", ring_index == 0 ? "First" : "Second", which),
+            [&] {
+              flow(edges_of(build_double_tree, Pattern::bcast, nodes, {}, 2, ring_index),
+                   &Picture::node, ring_index);
+            });
     }
   }
 
@@ -206,7 +216,7 @@ void render(const std::string& source, const std::string& format, const std::str
   constexpr int kNotFound = 127;
   setenv("GPUCOLL_PICTURE", path.c_str(), 1);
   std::signal(SIGPIPE, SIG_IGN);
-  FILE* dot = popen(text("exec dot -T", format, " -o\"$GPUCOLL_PICTURE\"").c_str(), "w");
+  FILE* dot = popen(fmt::format("exec dot -T{} -o\"$GPUCOLL_PICTURE\"", format).c_str(), "w");
   if (dot == nullptr) throw std::system_error(errno, std::generic_category(), "cannot run dot");
   std::fputs(source.c_str(), dot);
   const int status = pclose(dot);
@@ -227,7 +237,7 @@ void draw(const Machine& machine, const Job& job, const std::string& path) {
   if (ending == ".svg" || ending == ".png" || ending == ".pdf")
     return render(source, ending.substr(1), path);
   if (ending != ".dot" && ending != ".gv")
-    throw Error(Error::Kind::usage, path, " must end in .dot, .svg, .png or .pdf");
+    throw Error(Error::Kind::usage, "{} must end in .dot, .svg, .png or .pdf", path);
   if (!(std::ofstream(path) << source << std::flush))
     throw std::system_error(errno, std::generic_category(), "cannot write " + path);
 }

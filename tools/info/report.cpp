@@ -42,7 +42,7 @@ void Report::add(const std::string& lines) {
 
 std::string Report::check(Outcome outcome, const std::string& what) {
   ++counts_.at(outcome);
-  std::string line = text(std::array{"PASS ", "FAIL ", "SKIP "}.at(outcome), what, '\n');
+  std::string line = fmt::format("{}{}\n", std::array{"PASS ", "FAIL ", "SKIP "}.at(outcome), what);
   if (outcome != pass) std::cout << line << std::flush;
   return line;
 }
@@ -50,8 +50,8 @@ std::string Report::check(Outcome outcome, const std::string& what) {
 bool Report::finish() {
   MPI_Allreduce(MPI_IN_PLACE, counts_.data(), counts_.size(), MPI_INT, MPI_SUM, MPI_COMM_WORLD);
   if (rank_ == 0) {
-    const std::string totals =
-        text(counts_[pass], " passed, ", counts_[fail], " failed, ", counts_[skip], " skipped");
+    const std::string totals = fmt::format("{} passed, {} failed, {} skipped", counts_[pass],
+                                           counts_[fail], counts_[skip]);
     if (!(file_ << '\n' << totals << std::endl))
       throw std::system_error(errno, std::generic_category(), "cannot write " + path_);
     std::cout << totals << ". The report is in " << path_ << std::endl;

@@ -23,7 +23,8 @@ std::string settings_in_environment() {
   for (char** entry = environ; *entry != nullptr; ++entry) {
     for (const char* prefix :
          {"OMPI_MCA_coll", "OMPI_MCA_pml", "UCX_", "CUDA_VISIBLE_DEVICES", "CUDA_MPS_"}) {
-      if (std::string_view(*entry).starts_with(prefix)) lines += text("Set        ", *entry, '\n');
+      if (std::string_view(*entry).starts_with(prefix))
+        lines += fmt::format("Set        {}\n", *entry);
     }
   }
   return lines;
@@ -40,8 +41,8 @@ class SelfTest {
   bool run(const std::string& findings) {
     report_.heading("Machines");
     report_.add(findings.empty() ? ""
-                                 : text("-- ", hooks_.process().job.host, '\n', findings,
-                                        settings_in_environment()));
+                                 : fmt::format("-- {}\n{}{}", hooks_.process().job.host, findings,
+                                               settings_in_environment()));
     perf::Workload workload(allreduce(), options_, MPI_COMM_WORLD, kKiB);
     const std::optional seen = watch(allreduce(), workload);
     if (!seen) {
@@ -57,7 +58,7 @@ class SelfTest {
     if (cluster.nodes() > 1 && cluster.widest() > 1) {
       report_.heading("Algorithms and protocols in each node");
       with_others(cluster.node_of(rank_), [&](MPI_Comm node) {
-        return algorithms(node, text("node ", cluster.node_of(rank_), ": "));
+        return algorithms(node, fmt::format("node {}: ", cluster.node_of(rank_)));
       });
     }
     report_.heading("Algorithms and protocols on all ranks");
@@ -92,7 +93,7 @@ class SelfTest {
     const std::span locals = cluster.members(cluster.node_of(rank_));
     const int rounds = cluster.widest() > 1 ? cluster.widest() : 0;
     for (int round = 0; round < rounds; ++round) {
-      report_.heading(text("Links in each node, round ", round + 1, " of ", rounds));
+      report_.heading(fmt::format("Links in each node, round {} of {}", round + 1, rounds));
       const int other = (round + rounds - cluster.index_of(rank_)) % rounds;
       meet(other < std::ssize(locals) ? locals[other] : rank_);
     }
@@ -112,7 +113,7 @@ class SelfTest {
     int round = 0;
     for (int shift = 0; shift < cluster.widest(); shift += cluster.rails()) {
       for (int parity = 0; parity < std::min(2, nodes - 1); ++parity) {
-        report_.heading(text("Links between nodes, round ", ++round));
+        report_.heading(fmt::format("Links between nodes, round {}", ++round));
         const int other = node % 2 == parity ? node + 1 : node - 1;
         meet(other < 0 || other == nodes ? rank_ : partner(cluster, cluster.members(other), shift));
       }
@@ -124,7 +125,7 @@ class SelfTest {
             ->proxy(*process.network);
     const std::string line =
         report_.check(proxy.has_device_slots() ? Report::pass : Report::skip,
-                      text("device slots on rank ", rank_, ": ", proxy.describe()));
+                      fmt::format("device slots on rank {}: {}", rank_, proxy.describe()));
     lock.unlock();
     report_.add(line);
   }
@@ -141,7 +142,7 @@ class SelfTest {
 
   void meet(int peer) {
     with_others(peer == rank_ ? MPI_UNDEFINED : std::min(rank_, peer), [&](MPI_Comm pair) {
-      return try_routes(allreduce(), pair, 4 * kMiB, text("ranks ", rank_, " and ", peer, ": "),
+      return try_routes(allreduce(), pair, 4 * kMiB, fmt::format("ranks {} and {}: ", rank_, peer),
                         [](const Route& route) {
                           return route.algorithm == Algorithm::one_shot || route.zero_copy();
                         });
@@ -166,7 +167,7 @@ class SelfTest {
                            : seen->multicast_obstacle != nullptr ? seen->multicast_obstacle
                                                                  : nvls_obstacle(seen->last_key);
     if (obstacle != nullptr && workload.arguments().rank == 0)
-      lines += report_.check(Report::skip, text(where, "NVLS: ", obstacle));
+      lines += report_.check(Report::skip, fmt::format("{}NVLS: {}", where, obstacle));
     return lines;
   }
 
@@ -177,10 +178,10 @@ class SelfTest {
                          const std::string& where, Wanted wanted) {
     perf::Workload workload(collective, options_, comm, bytes);
     std::string lines;
-    const auto note = [&](Report::Outcome outcome, const auto&... what) {
+    const auto note = [&](Report::Outcome outcome, const std::string& what) {
       if (workload.arguments().rank == 0)
-        lines += report_.check(
-            outcome, text(where, collective.name, " of ", workload.bytes(), " bytes", what...));
+        lines += report_.check(outcome, fmt::format("{}{} of {} bytes{}", where, collective.name,
+                                                    workload.bytes(), what));
     };
     const std::optional seen = watch(collective, workload);
     if (!seen) note(Report::fail, " does not run on kernels");
@@ -190,7 +191,7 @@ class SelfTest {
       const Route& route = candidate.route;
       if (!wanted(route) || !tried.emplace(route.algorithm, route.protocol).second) continue;
       if (candidate.microseconds > kLongestMicroseconds) {
-        note(Report::skip, ", ", route.describe(), ": it would take too long");
+        note(Report::skip, fmt::format(", {}: it would take too long", route.describe()));
         continue;
       }
       hooks_.force(override_for(candidate.method));
@@ -203,14 +204,14 @@ class SelfTest {
       const double microseconds = 1e6 * (MPI_Wtime() - start);
       hooks_.force({GPUCOLL_ALGORITHM_DIRECT});
       if (const uint64_t wrong = workload.count_wrong(); wrong > 0) {
-        note(Report::fail, ", ", route.describe(), ": ", wrong, " elements are wrong");
+        note(Report::fail, fmt::format(", {}: {} elements are wrong", route.describe(), wrong));
       } else if (!taken || taken->last_route.algorithm != route.algorithm ||
                  taken->last_route.protocol != route.protocol) {
-        note(Report::fail, ", ", route.describe(), ": it fell back to ",
-             taken ? taken->last_route.describe() : "staging");
+        note(Report::fail, fmt::format(", {}: it fell back to {}", route.describe(),
+                                       taken ? taken->last_route.describe() : "staging"));
       } else {
-        note(Report::pass, ", ", taken->last_route.describe(), ": ", std::lround(microseconds),
-             " us");
+        note(Report::pass,
+             fmt::format(", {}: {} us", taken->last_route.describe(), std::lround(microseconds)));
       }
     }
     return lines;

@@ -24,9 +24,10 @@ Result Contest::run(Workload& workload) {
   time_calls(call, std::max(options_.warmup, 4), INFINITY);
   const std::optional seen = hooks_.watch(call);
   if (!seen) {
-    throw Error(Error::Kind::usage, collective_.name,
-                " does not run on kernels here, so there is nothing to tune. "
-                "Without a GPU, give mpirun --mca coll_gpucoll_backend cpu.");
+    throw Error(Error::Kind::usage,
+                "{} does not run on kernels here, so there is nothing to tune. Without a GPU, give "
+                "mpirun --mca coll_gpucoll_backend cpu.",
+                collective_.name);
   }
   const SelectionKey& selection = seen->last_key;
   const Candidate automatic = price(choose(Choices::typical_of(selection), {}).method, selection);

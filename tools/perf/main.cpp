@@ -75,7 +75,8 @@ Row measure(const Collective& collective, const Options& options, const std::opt
 
 /// What cannot be run, in words. Empty if all can.
 std::string objection(const Options& options, int ranks) {
-  if (options.root >= ranks) return text("the root must be below the number of ranks, ", ranks);
+  if (options.root >= ranks)
+    return fmt::format("the root must be below the number of ranks, {}", ranks);
   if (options.host && options.own_kernel) return "--own-kernel needs a GPU";
   if (options.short_floats() && options.nccl.empty() && gpucoll_float16() == MPI_DATATYPE_NULL)
     return "half and bfloat16 need gpucoll or --nccl";
@@ -136,7 +137,7 @@ int run(int argc, char** argv) {
       !(options.tune.empty() ? sweep(options, node, rank, ranks) : tune(options))) {
     failure = "some results were wrong";
   }
-  if (rank == 0 && !failure.empty()) std::cerr << text("gpucoll-perf: ", failure, '\n');
+  if (rank == 0 && !failure.empty()) std::cerr << fmt::format("gpucoll-perf: {}\n", failure);
   MPI_Finalize();
   return failure.empty() ? EXIT_SUCCESS : EXIT_FAILURE;
 }
@@ -148,7 +149,7 @@ int main(int argc, char** argv) {
   try {
     return gpucoll::perf::run(argc, argv);
   } catch (const std::exception& error) {
-    std::cerr << gpucoll::text("gpucoll-perf: ", error.what(), '\n');
+    std::cerr << fmt::format("gpucoll-perf: {}\n", error.what());
     return EXIT_FAILURE;
   }
 }

@@ -40,14 +40,15 @@ Nccl::Nccl(const Options& options, int rank, int ranks)
 
 void Nccl::check(int result) const {
   if (result == 0) return;
-  throw std::runtime_error(text("NCCL: ", function<const char*(int)>("ncclGetErrorString")(result),
-                                ". ", function<const char*(void*)>("ncclGetLastError")(nullptr)));
+  throw std::runtime_error(fmt::format("NCCL: {}. {}",
+                                       function<const char*(int)>("ncclGetErrorString")(result),
+                                       function<const char*(void*)>("ncclGetLastError")(nullptr)));
 }
 
 std::string Nccl::version() const {
   int code = 0;
   check(function<int(int*)>("ncclGetVersion")(&code));
-  return text("NCCL ", code / 10000, '.', code / 100 % 100, '.', code % 100);
+  return fmt::format("NCCL {}.{}.{}", code / 10000, code / 100 % 100, code % 100);
 }
 
 template <class... Parameters>

@@ -23,7 +23,7 @@ class Emulated final : public MulticastObject {
   }
 
   NvlsBuffer bind() override {
-    LinkMemory nvls_buffer{reinterpret_cast<uintptr_t>(own_.memory.get()), 0, 0, {}};
+    NvlsBuffer nvls_buffer{reinterpret_cast<uintptr_t>(own_.memory.get()), 0, 0, {}};
     for (const Storage& member : members_)
       nvls_buffer.emulated[nvls_buffer.members++] = member.get();
     return nvls_buffer;

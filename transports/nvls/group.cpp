@@ -16,7 +16,7 @@ MulticastGroup::MulticastGroup(Device& device,
     return entry.group.load(std::memory_order_relaxed);
   });
   if (free == std::end(own.entries)) {
-    complaint_ = text("its GPU is in ", Memberships::kCapacity, " multicast groups already");
+    complaint_ = fmt::format("its GPU is in {} multicast groups already", Memberships::kCapacity);
     return;
   }
   entry_ = free;

@@ -93,7 +93,7 @@ void NvlsSelfTest::run(const std::vector<Probe>& probes, const std::vector<Pack>
   device_.probe({nvls_buffer_, pinned, static_cast<uint32_t>(probes.size())});
   for (size_t i = 0; i < answers.size(); ++i) {
     if (pinned[i].pack.low != answers[i].low || pinned[i].pack.high != answers[i].high) {
-      throw Error(Error::Kind::device, "in the self-test, ", what, " gave a wrong result");
+      throw Error(Error::Kind::device, "in the self-test, {} gave a wrong result", what);
     }
   }
 }

@@ -57,10 +57,10 @@ void PeerAccess::require(const Target& peer) {
   wait_for(device_.mark(Stream::free));
 
   if (results.token != peer.token || results.read_back != results.written) {
-    throw Error(Error::Kind::device, "the mapping opens, but ",
-                results.token != peer.token ? "reads" : "writes",
-                " do not reach the peer's memory. PCIe ACS or the IOMMU is the usual cause: turn "
-                "ACS off, or put the IOMMU in passthrough mode");
+    throw Error(Error::Kind::device,
+                "the mapping opens, but {} do not reach the peer's memory. PCIe ACS or the IOMMU "
+                "is the usual cause: turn ACS off, or put the IOMMU in passthrough mode",
+                results.token != peer.token ? "reads" : "writes");
   }
   passed_[peer.token] = mapping;
 }

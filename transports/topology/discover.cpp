@@ -47,10 +47,12 @@ Topology read_hwloc() {
   for (hwloc_obj_t device = nullptr; (device = hwloc_get_next_osdev(hwloc.get(), device));) {
     if (device->attr->osdev.type != HWLOC_OBJ_OSDEV_OPENFABRICS) continue;
     for (int port = 1;; ++port) {
-      const char* state = hwloc_obj_get_info_by_name(device, text("Port", port, "State").c_str());
+      const char* state =
+          hwloc_obj_get_info_by_name(device, fmt::format("Port{}State", port).c_str());
       if (state == nullptr) break;
       if (state != kActive) continue;
-      topology.nics.push_back(locate(hwloc.get(), device, text(device->name, ':', port)));
+      topology.nics.push_back(
+          locate(hwloc.get(), device, fmt::format("{}:{}", device->name, port)));
     }
   }
   return topology;

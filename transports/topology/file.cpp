@@ -16,8 +16,8 @@ PciAddress address_in(const Field& field) {
 }
 
 void add_part(std::vector<Topology::Part>& parts, const Field& field, const std::string& name) {
-  field.require(std::ranges::count(parts, name, &Topology::Part::name) == 0, "repeats ",
-                Json(name));
+  field.require(std::ranges::count(parts, name, &Topology::Part::name) == 0, "repeats {}",
+                Json(name).dump());
   Topology::Part& part = parts.emplace_back(Topology::Part{name});
   if (field.has("numa")) part.numa = field["numa"].number(-1, UINT16_MAX);
   for (const Field& bridge : field.list("bridges", Site::kMaxBridges)) {

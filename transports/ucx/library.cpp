@@ -42,7 +42,7 @@ void* load_quietly() {
 void* find_function(void* library, const char* name) {
   void* function = dlsym(RTLD_DEFAULT, name);
   if (function == nullptr) function = dlsym(library, name);
-  if (function == nullptr) throw Error(Error::Kind::system, "this UCX lacks ", name);
+  if (function == nullptr) throw Error(Error::Kind::system, "this UCX lacks {}", name);
   return function;
 }
 

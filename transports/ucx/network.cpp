@@ -124,9 +124,10 @@ void Network::check(uint64_t peer, bool overdue) {
 }
 
 void Network::give_up_on(uint64_t peer, const char* failure) const {
-  throw Error(Error::Kind::remote, name_, " cannot reach ", name_of(peer), " (UCX: ", failure,
-              "). If that rank is alive, check that UCX_NET_DEVICES and UCX_TLS name a network "
-              "that joins the two hosts.");
+  throw Error(Error::Kind::remote,
+              "{} cannot reach {} (UCX: {}). If that rank is alive, check that UCX_NET_DEVICES and "
+              "UCX_TLS name a network that joins the two hosts.",
+              name_, name_of(peer), failure);
 }
 
 std::deque<DataWorker>& Network::data_workers(const NicConfig& nic_config,

@@ -55,11 +55,12 @@ Proxy::Proxy(Network& network, const NicConfig& nic_config, uint64_t occasion, D
       registrations_.push_back(data_worker.register_memory({flagged_.get(), kFlaggedBytes, false}));
     }
   });
-  description_ =
-      text("UCX", names.empty() ? "" : " on ", names,
-           data_workers > 1 ? text(" with ", data_workers, " threads") : "",
-           nic_config.traffic_class != 0 ? text(", traffic class ", nic_config.traffic_class) : "",
-           ", ", slots.describe());
+  description_ = fmt::format("UCX{}{}{}{}, {}", names.empty() ? "" : " on ", names,
+                             data_workers > 1 ? fmt::format(" with {} threads", data_workers) : "",
+                             nic_config.traffic_class != 0
+                                 ? fmt::format(", traffic class {}", nic_config.traffic_class)
+                                 : "",
+                             slots.describe());
 }
 
 Proxy::~Proxy() {

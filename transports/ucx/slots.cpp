@@ -10,7 +10,7 @@ NicChoice choose_nics(const Worker& ucx, const Topology& topology, const Site& g
   std::erase_if(usable.nics, [&](const Topology::Part& nic) {
     return !ucx.uses(nic.name) ||
            (!named.empty() &&
-            text(',', named, ',').find(text(',', nic.name, ',')) == std::string::npos);
+            fmt::format(",{},", named).find(fmt::format(",{},", nic.name)) == std::string::npos);
   });
   const std::vector nics = usable.nics_for(gpu);
   const Site nic = nics.empty() ? gpu : nics[0]->site();
@@ -31,7 +31,7 @@ SlotChoice choose_slots(gpucoll_gdr setting, const SlotFacts& facts) {
   if (!facts.ucx_has_cuda) obstacle = "UCX has no CUDA support, or UCX_TLS leaves out cuda_copy";
   if (setting == GPUCOLL_GDR_ON) {
     if (!obstacle.empty())
-      throw Error(Error::Kind::usage, "coll_gpucoll_gdr is on, but ", obstacle);
+      throw Error(Error::Kind::usage, "coll_gpucoll_gdr is on, but {}", obstacle);
     return {true, facts.nics_reach_gpu ? "coll_gpucoll_gdr is on"
                                        : "coll_gpucoll_gdr is on. UCX copies them, as no NIC can"};
   }

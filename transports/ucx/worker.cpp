@@ -19,7 +19,7 @@ namespace {
 
 void check(ucs_status_t status, const char* function) {
   if (status != UCS_OK)
-    throw Error(Error::Kind::system, function, " failed: ", ucx().ucs_status_string(status));
+    throw Error(Error::Kind::system, "{} failed: {}", function, ucx().ucs_status_string(status));
 }
 
 /// Whether the loaded UCX is version 1.`wanted` or later.
@@ -206,7 +206,7 @@ class UcxWorker final : public Worker {
 
   /// The words last as long as the worker does.
   [[nodiscard]] const char* describe(const char* function, ucs_status_t status) const {
-    return failures_.insert(text(function, " failed: ", ucx().ucs_status_string(status)))
+    return failures_.insert(fmt::format("{} failed: {}", function, ucx().ucs_status_string(status)))
         .first->c_str();
   }
 

@@ -13,9 +13,9 @@
 namespace gpucoll::test {
 namespace {
 
-template <class... Parts>
-void require(bool holds, const Parts&... fault) {
-  if (!holds) throw Error(Error::Kind::usage, fault...);
+template <class... Args>
+void require(bool holds, fmt::format_string<Args...> format, Args&&... args) {
+  if (!holds) throw Error(Error::Kind::usage, fmt::format(format, std::forward<Args>(args)...));
 }
 
 /// Stands for a rank in sums of ranks. Two different sums are equal once in 2^63.
@@ -120,7 +120,7 @@ class Checker {
       for (int rank = 0; rank < size(); ++rank) awake_.push_back(rank);
       for (; !awake_.empty(); awake_.pop_front()) advance(awake_.front());
       for (int rank = 0; rank < size(); ++rank) {
-        require(done_[rank] == chunks_of(rank), "rank ", rank, " waits forever");
+        require(done_[rank] == chunks_of(rank), "rank {} waits forever", rank);
       }
       for (const auto& [ends, fifo] : fifos_) require(fifo.empty(), "a chunk is never received");
     }
@@ -184,7 +184,7 @@ class Checker {
         for (auto other = one; other != list.end() && other->begin < one->end; ++other) {
           require((one->rank == other->rank && one->ring_index == other->ring_index) ||
                       !(one->writes || other->writes),
-                  "ranks ", one->rank, " and ", other->rank, " race");
+                  "ranks {} and {} race", one->rank, other->rank);
         }
       }
     }
@@ -200,13 +200,13 @@ class Checker {
       require(
           senders_.try_emplace({receiver, operand.port}, sender).first->second == sender &&
               ports_.try_emplace({sender, receiver}, operand.port).first->second == operand.port,
-          "a port of rank ", receiver, " is in dispute");
+          "a port of rank {} is in dispute", receiver);
       return;
     }
     require(!writes || operand.kind != Operand::Kind::input, "a step writes to an input");
     require(operand.rank == rank || (std::ranges::count(plans_[rank].partners, operand.rank) == 1 &&
                                      std::ranges::count(plans_[operand.rank].partners, rank) == 1),
-            "rank ", rank, " visits rank ", operand.rank, " unannounced");
+            "rank {} visits rank {} unannounced", rank, operand.rank);
   }
 
   /// In the executor's order, until the rank has to wait.
@@ -245,8 +245,8 @@ class Checker {
               : read_nvls_buffer(source, sources);
       if (problem_.task().averages && is_weighed(sources)) {
         for (const Symbol& symbol : next) {
-          require(symbol.count == source.ranks, "rank ", rank, " weighs ", symbol.count,
-                  " ranks as ", source.ranks);
+          require(symbol.count == source.ranks, "rank {} weighs {} ranks as {}", rank, symbol.count,
+                  source.ranks);
         }
       }
       result = result ? reduce(*result, next) : next;
@@ -290,8 +290,8 @@ class Checker {
       const bool signalled = std::ranges::any_of(sources, [&](const Operand& other) {
         return other.is_signal() && (source.port == spreading || other.rank == member);
       });
-      require(slot != slots.written.end() && (guarded || signalled), "a slot of rank ", member,
-              "'s window is not safe to read");
+      require(slot != slots.written.end() && (guarded || signalled),
+              "a slot of rank {}'s window is not safe to read", member);
       result = result ? reduce(*result, slot->second) : slot->second;
     }
     return result.value();
@@ -319,7 +319,7 @@ class Checker {
       for (const Symbol& found : memory.read(blocks[block].offset, blocks[block].bytes)) {
         require(found.ranks == tokens_[origin.end] - tokens_[origin.first] &&
                     found.offset == origin.offset + at,
-                "byte ", at, " of block ", block, " is wrong on rank ", rank);
+                "byte {} of block {} is wrong on rank {}", at, block, rank);
         require(problem_.task().pattern != Pattern::allreduce ||
                     orders_.try_emplace(at, found.order).first->second == found.order,
                 "ranks reduce in different orders");
@@ -328,7 +328,7 @@ class Checker {
     }
     if (problem_.shares_buffer(rank)) return;
     for (const Symbol& found : memory.read(end, problem_.buffer_bytes(rank) - end)) {
-      require(found.ranks == 0, "rank ", rank, " is written to past its result");
+      require(found.ranks == 0, "rank {} is written to past its result", rank);
     }
   }
 

@@ -254,7 +254,7 @@ std::string run_collectives(Draw& draw, Node& node, std::deque<Rank>& ranks, The
   if (!node.detour.empty()) return "the executor has run " + node.detour;
   for (int i = 0; i < kCalls; ++i) {
     if (calls[i].buffers != solutions[i])
-      return text("call ", i, " is wrong: ", calls[i].route.describe());
+      return fmt::format("call {} is wrong: {}", i, calls[i].route.describe());
   }
   return "";
 }

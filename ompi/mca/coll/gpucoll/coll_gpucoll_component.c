@@ -6,6 +6,13 @@
 
 static struct gpucoll_settings settings;
 static struct gpucoll_services services;
+
+static void print(const char* message) { fprintf(stderr, "gpucoll: %s\n", message); }
+
+static void warn(const char* topic, const char* message) {
+  (void)topic;
+  print(message);
+}
 static bool settings_valid;
 static bool engine_open;
 
@@ -24,7 +31,8 @@ static void end_job(void) {
 }
 
 static int open_engine(void) {
-  services = (struct gpucoll_services){.type = mca_coll_gpucoll_type_services,
+  services = (struct gpucoll_services){.log = {print, warn},
+                                       .type = mca_coll_gpucoll_type_services,
                                        .comm = mca_coll_gpucoll_comm_services,
                                        .request = mca_coll_gpucoll_request_services,
                                        .retain = retain,

@@ -25,6 +25,7 @@ class Gpucoll(AutotoolsPackage, CudaPackage):
     for tool in ("autoconf", "automake", "libtool", "m4", "pkgconfig"):
         depends_on(tool, type="build")
     depends_on("cli11@2.1:", type="build")
+    depends_on("fmt@9:")
     depends_on("nlohmann-json", type="build")
     depends_on("googletest", type="test")
     depends_on("python@3.10:", type=("build", "run"))
