@@ -1,6 +1,6 @@
 #include "core/context/node_map.hpp"
 
-#include <iomanip>
+#include <fmt/ranges.h>
 
 #include "transports/topology/rates.hpp"
 #include "transports/ucx/proxy.hpp"
@@ -10,16 +10,15 @@
 namespace gpucoll {
 namespace {
 
-/// Enough blocks to fill NVLink. The rest of a GPU that a rank has to itself stays the
-/// application's.
+/// This many thread blocks saturate NVLink. The other SMs are left to the application.
 constexpr int kLinkChannels = 32;
 
-Hardware with_room(const Links& links) {
+Hardware with_slot_memory(const Links& links) {
   return {links, NodeLinks::kBulkBytes, MulticastObject::kNvlsBufferBytes, Proxy::kArenaBytes,
           Proxy::kFlaggedLinks};
 }
 
-Hardware over(TransportKind transport, Hardware hardware) {
+Hardware limited_by(TransportKind transport, Hardware hardware) {
   if (transport == TransportKind::p2p) return hardware;
   hardware.links.include(
       {.ring_rate = kHostRate, .mesh_rate = kHostRate, .full_mesh = false, .multicast = false});
@@ -62,20 +61,19 @@ NodeMap::NodeMap(std::vector<const PeerInfo*> peer_infos, std::span<const int> l
     concurrent = concurrent && (on_gpu == 1 || device.concurrent);
     whole_lines = whole_lines && device.whole_lines;
   }
-  if (settings.gpu_sharing != GPUCOLL_SHARING_AUTO) {
-    concurrent = settings.gpu_sharing == GPUCOLL_SHARING_CONCURRENT;
-  }
   key_ |= 1;
 
-  const int resident = std::max(1, multiprocessors / std::max(max_sharers, sharers));
+  const GpuSharing sharing(max_sharers, concurrent, settings.gpu_sharing);
+  const int resident = sharing.resident_channels(multiprocessors, sharers);
   links.channels = on_one_gpu() ? resident : std::min(resident, kLinkChannels);
   links.full_mesh = farthest_ <= Distance::nvlink && all_near();
-  hardware_ = with_room(links);
+  hardware_ = with_slot_memory(links);
   hardware_.gpu_channels = multiprocessors;
   hardware_.memory_rate = memory_rate;
   hardware_.flagged_channels = NodeLinks::flagged_channels(ranks_on_node);
   hardware_.sharers = max_sharers;
-  hardware_.time_sliced = max_sharers > 1 && !concurrent;
+  hardware_.time_sliced = sharing.time_sliced();
+  hardware_.sharing = sharing;
   hardware_.whole_lines = (whole_lines && links.full_mesh) || on_one_gpu();
   multicast_obstacle_ = find_multicast_obstacle(settings.nvls);
   hardware_.links.multicast = multicast_obstacle_ == nullptr;
@@ -95,9 +93,9 @@ void NodeMap::find_ring() {
 int NodeMap::rate(int rank, int other) const {
   if (peer_infos_[rank] == nullptr || peer_infos_[other] == nullptr || share_gpu(rank, other))
     return Links::kNoLink;
-  return (near(rank, other) ? rate_between(peer_infos_[rank]->site, peer_infos_[other]->site)
-                            : kHostRate) /
-         hardware_.sharers;
+  return sharing().rate_per_rank(
+      near(rank, other) ? rate_between(peer_infos_[rank]->site, peer_infos_[other]->site)
+                        : kHostRate);
 }
 
 void NodeMap::find_rates() {
@@ -114,7 +112,7 @@ void NodeMap::find_rates() {
   }
   const auto gpus = static_cast<int>(leaders_.size());
   if (!links.full_mesh) {
-    // Half of the GPUs may send half of their data over one link.
+    // In the worst case, one link carries all traffic between two halves of the node's GPUs.
     links.mesh_rate = gpus <= 2 ? slowest : slowest * (gpus - 1) / (gpus * gpus / 4);
   } else {
     links.mesh_rate = slowest * (peer_infos_[leaders_[0]]->site.nvswitch_links > 0 ? 1 : gpus - 1);
@@ -124,17 +122,17 @@ void NodeMap::find_rates() {
 const char* NodeMap::find_multicast_obstacle(int setting) const {
   if (setting == GPUCOLL_NVLS_OFF) return "coll_gpucoll_nvls is off";
   if (std::ranges::count(peer_infos_, nullptr) > 0) return "a rank has no buffer";
-  if (hardware_.time_sliced) return "ranks share a GPU without MPS";
+  if (const char* reason = sharing().multicast_obstacle(/*emulated=*/true)) return reason;
   if (!all_near()) return "coll_gpucoll_p2p_level keeps some GPUs apart";
   if (setting == GPUCOLL_NVLS_EMULATE) return nullptr;
   if (!std::ranges::all_of(
           peer_infos_, [](const PeerInfo* peer_info) { return peer_info->device.multicasts; })) {
     return "a GPU has no multicast, which needs Hopper or later on an NVSwitch, and Fabric Manager";
   }
-  return hardware_.sharers > 1 ? "ranks share a GPU" : nullptr;
+  return sharing().multicast_obstacle(/*emulated=*/false);
 }
 
-/// The partitions of one GPU have one site, and are not one GPU.
+/// MIG instances of one GPU have the same site, but count as different GPUs.
 Distance NodeMap::distance(int rank, int other) const {
   if (share_gpu(rank, other)) return Distance::none;
   return std::max(Distance::nvlink,
@@ -145,12 +143,14 @@ bool NodeMap::near(int rank, int other) const {
   return all_near() || distance(rank, other) <= p2p_level_;
 }
 
-Hardware NodeMap::hardware(TransportKind transport) const { return over(transport, hardware_); }
+Hardware NodeMap::hardware(TransportKind transport) const {
+  return limited_by(transport, hardware_);
+}
 
 Hardware NodeMap::across_nodes(const Links& links, TransportKind transport) {
-  Hardware hardware = with_room(links);
+  Hardware hardware = with_slot_memory(links);
   hardware.gpu_channels = hardware.links.channels = std::min(links.channels, Proxy::kMaxChannels);
-  return over(transport, hardware);
+  return limited_by(transport, hardware);
 }
 
 bool NodeMap::share_gpu(int rank, int other) const {
@@ -159,32 +159,27 @@ bool NodeMap::share_gpu(int rank, int other) const {
 }
 
 std::string NodeMap::describe() const {
-  std::ostringstream out;
+  std::string text;
   for (const int leader : leaders_) {
-    out << "GPU " << std::hex << std::setfill('0');
-    for (const int byte : std::span(peer_infos_[leader]->device.uuid).first(4)) {
-      out << std::setw(2) << byte;
-    }
-    out << std::dec << " has ranks";
+    const std::span uuid = std::span(peer_infos_[leader]->device.uuid).first(4);
+    text += fmt::format("GPU {:02x} has ranks", fmt::join(uuid, ""));
     for (int rank = leader; rank < std::ssize(peer_infos_); ++rank) {
-      if (share_gpu(leader, rank)) out << ' ' << locals_[rank];
+      if (share_gpu(leader, rank)) text += fmt::format(" {}", locals_[rank]);
     }
-    out << "; ";
+    text += "; ";
   }
-  return out.str() + describe_links();
+  return text + describe_links();
 }
 
 std::string NodeMap::describe_links() const {
-  std::ostringstream out;
-  out << (hardware_.time_sliced ? "kernels take turns" : "kernels run together") << ", "
-      << (hardware_.links.full_mesh ? "full mesh" : "no full mesh") << ", up to "
-      << hardware_.links.channels << " channels"
-      << (hardware_.links.multicast ? ", multicast" : "");
-  if (leaders_.size() > 1) out << "; the farthest GPUs are joined by " << name_of(farthest_);
-  if (!all_near()) out << ", and use host memory beyond " << name_of(p2p_level_);
-  if (!ring_.empty()) out << "; ring";
-  for (const int rank : ring_) out << ' ' << rank;
-  return out.str();
+  const Links& links = hardware_.links;
+  std::string text = fmt::format(
+      "kernels {}, {}full mesh, up to {} channels{}", time_sliced() ? "take turns" : "run together",
+      links.full_mesh ? "" : "no ", links.channels, links.multicast ? ", multicast" : "");
+  if (leaders_.size() > 1)
+    text += fmt::format("; the farthest GPUs are joined by {}", name_of(farthest_));
+  if (!all_near()) text += fmt::format(", and use host memory beyond {}", name_of(p2p_level_));
+  return ring_.empty() ? text : fmt::format("{}; ring {}", text, fmt::join(ring_, " "));
 }
 
 }  // namespace gpucoll

@@ -1,5 +1,5 @@
-// A node map: which GPU each of a team's ranks on this node brings to a call, and what follows from
-// that. Here a rank is an index among those.
+// A node map records which GPU each of a team's ranks on this node uses in a call, and derives the
+// link rates and limits that route selection needs. Here a rank is an index within the node.
 #pragma once
 
 #include "core/control/shm_segment.hpp"
@@ -9,33 +9,39 @@ namespace gpucoll {
 
 class NodeMap {
  public:
-  /// A rank with no card is idle. `sharers` is the most endpoints that any rank knows on its GPU.
+  /// A rank whose peer info is null has no buffer in the call. `sharers` is the most processes that
+  /// any rank knows to use its GPU, including processes outside the team.
   NodeMap(std::vector<const PeerInfo*> peer_infos, std::span<const int> locals, int sharers,
           int ranks_on_node, const gpucoll_settings& settings);
 
   [[nodiscard]] const PeerInfo* peer_info(int rank) const { return peer_infos_[rank]; }
   [[nodiscard]] std::span<const PeerInfo* const> peer_infos() const { return peer_infos_; }
-  /// The same for node maps with the same cards, in any order.
+  /// A hash of the set of peer infos, which does not depend on their order.
   [[nodiscard]] uint64_t key() const { return key_; }
   [[nodiscard]] int sharers() const { return sharers_; }
   [[nodiscard]] Hardware hardware(TransportKind transport) const;
-  /// The same for a team on several nodes, whose links together allow `links`.
+  /// The hardware of a team on several nodes. `links` is the minimum over those nodes.
   [[nodiscard]] static Hardware across_nodes(const Links& links, TransportKind transport);
-  /// Why these GPUs cannot form a multicast group, in words. Null if they may.
+  /// Why these GPUs cannot form a multicast group, for a message. Null if they may.
   [[nodiscard]] const char* multicast_obstacle() const { return multicast_obstacle_; }
-  [[nodiscard]] bool time_sliced() const { return hardware_.time_sliced; }
+  [[nodiscard]] const GpuSharing& sharing() const { return hardware_.sharing; }
+  [[nodiscard]] bool time_sliced() const { return sharing().time_sliced(); }
   [[nodiscard]] bool on_one_gpu() const { return leaders_.size() == 1; }
 
   /// The lowest rank on each GPU.
   [[nodiscard]] std::span<const int> leaders() const { return leaders_; }
   [[nodiscard]] bool share_gpu(int rank, int other) const;
 
-  /// Whether two ranks are near enough to use each other's device memory, and whether all are.
+  /// Whether coll_gpucoll_p2p_level lets two ranks, or all, use each other's device memory.
   [[nodiscard]] bool near(int rank, int other) const;
   [[nodiscard]] bool all_near() const { return farthest_ <= p2p_level_; }
+  /// Ranks that are not near each other communicate through pinned host memory.
+  [[nodiscard]] TransportKind transport_to(int rank, int other, TransportKind best) const {
+    return near(rank, other) ? best : TransportKind::shm;
+  }
   /// See `Task::ring`.
   [[nodiscard]] std::span<const int> ring() const { return ring_; }
-  /// Which ranks each GPU has, and then the next.
+  /// Lists the ranks on each GPU, followed by `describe_links`.
   [[nodiscard]] std::string describe() const;
   [[nodiscard]] std::string describe_links() const;
 

@@ -4,6 +4,7 @@ libgpucoll_engine_la_SOURCES += \
   %D%/cluster_route.cpp \
   %D%/cost.cpp \
   %D%/cost.hpp \
+  %D%/gpu_sharing.hpp \
   %D%/grammar.cpp \
   %D%/grammar.hpp \
   %D%/node_route.cpp \

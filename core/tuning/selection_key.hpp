@@ -6,7 +6,7 @@
 
 #include "backends/device.hpp"
 #include "core/algorithms/algorithms.hpp"
-#include "util/settings.h"
+#include "core/tuning/gpu_sharing.hpp"
 
 namespace gpucoll {
 
@@ -47,6 +47,7 @@ struct Hardware {
   bool time_sliced = false;           ///< those cannot run kernels at the same time
   bool whole_lines = false;           ///< no link tears a 128-byte line
   int memory_rate = kH100MemoryRate;  ///< the peak of the slowest GPU, in MB/s
+  GpuSharing sharing{};
 
   friend bool operator==(const Hardware&, const Hardware&) = default;
 
