@@ -109,7 +109,7 @@ void Call::read_rooted() {
   const gpucoll_comm& comm = shape_.comm;
   const bool inter = comm.remote_size > 0;
   const bool is_root = args_.root == (inter ? services_.root : comm.rank);
-  // In an intercommunicator, the root's own group has no share of the data.
+  // In an intercommunicator, only the group opposite the root has a share of the data.
   const int share = inter && (is_root || args_.root == services_.proc_null) ? 0 : 1;
   const int all_shares = !is_root ? 0 : inter ? comm.remote_size : comm.size;
   switch (args_.collective) {
@@ -151,7 +151,7 @@ void Call::take_input_from_recv() {
   }
 }
 
-/// The driver is asked once for each of a call's usual two allocations.
+/// Reuses the allocations already found, so a typical call asks the driver once for each buffer.
 Allocation Call::home_of(const Piece& piece) const {
   const uintptr_t address = piece.first_byte();
   for (const Side* side : {&send_, &recv_}) {
@@ -160,7 +160,7 @@ Allocation Call::home_of(const Piece& piece) const {
   return backend_->locate(reinterpret_cast<const void*>(address));
 }
 
-/// Displacements, and those within a datatype, may lead anywhere. Most sides lie in one place.
+/// Finds a side's allocations. Displacements and derived types can spread it over several.
 void Call::locate(Side& side) {
   const gpucoll_side& given = side.given;
   const bool displaced = given.displacements != nullptr || given.wide_displacements != nullptr;
@@ -169,7 +169,7 @@ void Call::locate(Side& side) {
     has_bytes_ = true;
     if (backend_ == nullptr) return true;
     const Allocation home = home_of(piece);
-    note(side, home);
+    record_home(side, home);
     if (!side.scattered) {
       const bool one_array = !displaced && piece.is_array();
       if (one_array || lies_in_one_place(*backend_, home, range(side))) return true;
@@ -178,16 +178,16 @@ void Call::locate(Side& side) {
     if (piece.contiguous() || lies_in_one_place(*backend_, home, piece.range())) return false;
     for (const Allocation& other :
          other_homes(*backend_, piece, *Datatype::of(services_.type, piece.type), home)) {
-      note(side, other);
+      record_home(side, other);
       side.mixed = side.mixed || other.context != home.context || other.migrates != home.migrates;
     }
     return false;
   });
 }
 
-void Call::note(Side& side, const Allocation& home) {
-  // A graph's own memory has no pages while it is being captured.
-  if (home.freed && is_used(side) && args_.form != GPUCOLL_ON_STREAM) {
+void Call::record_home(Side& side, const Allocation& home) {
+  // Memory that a graph allocates has no pages during capture, so it looks freed to a stream call.
+  if (home.freed && is_significant(side) && args_.form != GPUCOLL_ON_STREAM) {
     throw Error(Error::Kind::argument, "a buffer of {} has been freed",
                 name_of(args_.collective, args_.form));
   }
@@ -252,7 +252,7 @@ const Reduction& Call::reduction() const {
 
 bool Call::has_kernel() const {
   if (args_.op == nullptr) return true;
-  // A step of a prefix sum may both store a result and pass it on.
+  // A step of a scan may both store a sum and pass it on, so the step cannot divide that sum.
   const Reduction& reduces = reduction();
   const bool prefix = pattern_ == Pattern::scan || pattern_ == Pattern::exscan;
   return reduces.reducer != Reducer{} && !(prefix && reduces.scaling == Scaling::average);
@@ -291,11 +291,11 @@ bool Call::overruns() const {
                     !is_allocated(*backend_, home, range);
            });
   };
-  return check(send_) || (is_used(recv_) && check(recv_));
+  return check(send_) || (is_significant(recv_) && check(recv_));
 }
 
-/// MPI does not look at the first rank's result of an Exscan.
-bool Call::is_used(const Side& side) const {
+/// MPI ignores the receive buffer of rank 0 in an Exscan.
+bool Call::is_significant(const Side& side) const {
   return &side == &send_ || pattern_ != Pattern::exscan || shape_.comm.rank != 0;
 }
 
@@ -327,7 +327,7 @@ std::vector<Piece> Call::collect(const Side& side) const {
 
 namespace {
 
-/// In an exchange, both ends leave out what is empty, so the rest still pair up in order.
+/// Sender and receiver both drop empty pieces, so the remaining pieces still match in order.
 void drop_unsent(std::vector<Piece>& pieces) {
   std::erase_if(pieces, [](const Piece& piece) { return piece.peer < 0 || piece.bytes() == 0; });
 }
@@ -346,11 +346,12 @@ std::vector<Piece> Call::inputs() const {
 }
 
 std::vector<Piece> Call::outputs() const {
-  if (!is_used(recv_)) return {};
+  if (!is_significant(recv_)) return {};
   std::vector<Piece> pieces = collect(recv_);
   if (!is_exchange(pattern_)) return pieces;
   for (int i = 0; i < std::ssize(pieces); ++i) pieces[i].peer = sender_of(i);
-  // What is sent downwards comes from above. It shows where both neighbours are the same rank.
+  // In a Cartesian topology, data sent in the negative direction arrives from the positive one.
+  // That order matters where both neighbours of a dimension are the same rank.
   if (is_neighborhood(args_.collective) && shape_.cartesian) {
     for (size_t i = 0; i < pieces.size(); i += 2) std::swap(pieces[i], pieces[i + 1]);
   }

@@ -1,5 +1,5 @@
-// A call: MPI's arguments for any collective in any form, read as one description.
-// Making one allocates nothing, since every call on host memory passes through here too.
+// `Call` gives one view of the arguments of any collective, in any form. Its constructor allocates
+// nothing, because every call on host memory passes through it too.
 #pragma once
 
 #include <optional>
@@ -11,7 +11,7 @@
 
 namespace gpucoll {
 
-/// What reading a call needs to know of its communicator.
+/// The properties of a communicator that are needed to interpret a call's arguments.
 struct Shape {
   gpucoll_comm comm{};
   std::vector<int> sources;  ///< neighbours; negative for MPI_PROC_NULL
@@ -19,9 +19,9 @@ struct Shape {
   bool cartesian = false;
 };
 
-/// What all ranks must have passed alike.
+/// The arguments that must match on all ranks. Ranks compare signatures to detect misuse.
 struct Signature {
-  uint64_t bytes;  ///< zero where ranks may differ
+  uint64_t bytes;  ///< zero for collectives in which ranks may pass different sizes
   int root;
   gpucoll_collective collective : 8;
   Reducer reducer;
@@ -46,12 +46,12 @@ class Call {
   struct Side {
     gpucoll_side given{};
     int pieces = 0;
-    Allocation home{};       ///< the first that it has on a device
-    bool scattered = false;  ///< its pieces may lie in different places
+    Allocation home{};       ///< the side's first allocation on a device, if any
+    bool scattered = false;  ///< the pieces may lie in different allocations
     bool mixed = false;      ///< a single piece lies in several kinds of memory
   };
 
-  /// Keeps a reference to all five. With no backend, everything is host memory.
+  /// The arguments must outlive the object. Without a backend, all buffers count as host memory.
   Call(const gpucoll_services& services, const OpRegistry& op_registry, const Backend* backend,
        const Shape& shape, const gpucoll_args& args);
 
@@ -63,22 +63,22 @@ class Call {
   /// The input lies in the receive buffer.
   [[nodiscard]] bool in_place() const { return in_place_; }
 
-  /// No rank has a byte to move, and some may not even have reached the component.
+  /// Whether no rank has data to move. Open MPI may then skip the component on some ranks.
   [[nodiscard]] bool vacuous() const;
   /// This rank has no byte to move, though others may.
   [[nodiscard]] bool idle() const;
   /// The context of the device buffers, or zero if there are none.
   [[nodiscard]] uintptr_t context() const { return context_; }
-  /// An allocation in that context.
+  /// The first device allocation among the buffers. It belongs to `context()`.
   [[nodiscard]] const Allocation& home() const {
     return send_.home.on_device() ? send_.home : recv_.home;
   }
   [[nodiscard]] bool spans_contexts() const { return spans_contexts_; }
   [[nodiscard]] bool mixes_memories() const { return send_.mixed || recv_.mixed; }
-  /// For an idle rank: whether it has passed a device pointer all the same.
+  /// Whether a buffer argument is a device pointer, even if no data moves through it.
   [[nodiscard]] bool points_to_device() const;
 
-  /// Whether a stock component cannot take its arguments as they are.
+  /// Whether the call has device buffers or a scaling operation, which no stock component handles.
   [[nodiscard]] bool needs_staging() const {
     return context_ != 0 || (args_.op != nullptr && op_registry_.scales(args_.op));
   }
@@ -86,16 +86,16 @@ class Call {
   [[nodiscard]] const Reduction& reduction() const;
   /// Whether a kernel can do the reduction, if there is one.
   [[nodiscard]] bool has_kernel() const;
-  /// It can tell only for memory from cudaMalloc, and a piece without gaps.
+  /// Whether a piece runs past its allocation. Only contiguous cudaMalloc memory can be checked.
   [[nodiscard]] bool overruns() const;
   [[nodiscard]] Signature signature() const;
-  /// The more of what this rank sends and receives.
+  /// The larger of the bytes that this rank sends and the bytes that it receives.
   [[nodiscard]] uint64_t bytes() const;
 
-  /// In the order and with the peers that `Pattern` describes.
+  /// The pieces to send and to receive, in the order and with the peers that `Pattern` describes.
   [[nodiscard]] std::vector<Piece> inputs() const;
   [[nodiscard]] std::vector<Piece> outputs() const;
-  /// All that a stock component may touch.
+  /// The addresses that a stock component may touch on this side.
   [[nodiscard]] Range range(const Side& side) const;
 
  private:
@@ -105,8 +105,8 @@ class Call {
   void read_rooted();
   void take_input_from_recv();
   void locate(Side& side);
-  void note(Side& side, const Allocation& home);
-  [[nodiscard]] bool is_used(const Side& side) const;
+  void record_home(Side& side, const Allocation& home);
+  [[nodiscard]] bool is_significant(const Side& side) const;
   [[nodiscard]] Allocation home_of(const Piece& piece) const;
 
   /// Calls `visit(index, piece)` until it returns true, and returns whether it did.
@@ -130,7 +130,7 @@ class Call {
   bool has_bytes_ = false;
   bool spans_contexts_ = false;
   uintptr_t context_ = 0;
-  // Worked out on first use, which most calls on host memory never come to.
+  // These are computed on first use, because most calls on host memory never need them.
   mutable std::optional<Reduction> reduction_;
   mutable std::optional<uint64_t> bytes_;
 };

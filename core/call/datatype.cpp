@@ -7,7 +7,7 @@
 namespace gpucoll {
 namespace {
 
-/// Staging needs it too, and has to work when device memory has run out.
+/// Falls back to pinned memory, because staging must work when device memory has run out.
 Storage copy_to(Device& device, std::span<const std::byte> bytes) {
   Storage memory;
   try {
@@ -27,14 +27,14 @@ Storage copy_to(Device& device, std::span<const std::byte> bytes) {
 using Note = std::shared_ptr<Datatype>;
 
 std::shared_ptr<Datatype> Datatype::of(const gpucoll_type_services& services, void* type) {
-  static std::mutex mutex;  // or two threads might replace each other's notes
+  static std::mutex mutex;  // keeps two threads from attaching a note to the same type
   const std::lock_guard lock(mutex);
   if (const void* note = services.note(type)) return *static_cast<const Note*>(note);
 
   auto datatype = std::make_shared<Datatype>();
   struct Walk {
     Datatype& datatype;
-    std::exception_ptr failure;  ///< which must not pass through C
+    std::exception_ptr failure;  ///< an exception must not unwind through the C walker
   } walk{*datatype, nullptr};
   const auto visit = [](void* context, int64_t offset, uint64_t bytes) {
     auto& [walked, failure] = *static_cast<Walk*>(context);
@@ -47,7 +47,7 @@ std::shared_ptr<Datatype> Datatype::of(const gpucoll_type_services& services, vo
   };
   services.walk(type, visit, &walk);
   if (walk.failure) std::rethrow_exception(walk.failure);
-  datatype->fold_open_stretch();
+  datatype->fold_open_block();
   datatype->fold_rows();
 
   auto* note = new Note(datatype);
@@ -59,13 +59,13 @@ void Datatype::drop_note(void* note) { delete static_cast<Note*>(note); }
 
 void Datatype::append(int64_t offset, uint64_t bytes) {
   if (offset != open_offset_ + static_cast<int64_t>(open_bytes_)) {
-    fold_open_stretch();
+    fold_open_block();
     open_offset_ = offset;
   }
   open_bytes_ += bytes;
 }
 
-void Datatype::fold_open_stretch() {
+void Datatype::fold_open_block() {
   if (open_bytes_ == 0) return;
   Run* last = runs_.empty() || runs_.back().bytes != open_bytes_ ? nullptr : &runs_.back();
   if (last != nullptr && last->count == 1) last->stride = open_offset_ - last->offset;

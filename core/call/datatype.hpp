@@ -1,4 +1,4 @@
-// A datatype as the copy kernel needs it: one element's stretches, folded into strided runs.
+// An MPI datatype flattened for the copy kernel: one element's contiguous blocks, as strided runs.
 #pragma once
 
 #include <map>
@@ -10,27 +10,27 @@ namespace gpucoll {
 
 class Datatype {
  public:
-  /// Of one element. So many take 14 GiB.
+  /// The limit on the runs of one element. A table of this length takes 14 GiB.
   static constexpr size_t kMaxRuns = size_t{1} << 28;
 
   explicit Datatype(size_t max_runs = kMaxRuns) : max_runs_(max_runs) {}
 
-  /// Walks a type once, and keeps the result with the type.
+  /// Flattens a type on first use, and caches the result in a note attached to the type.
   static std::shared_ptr<Datatype> of(const gpucoll_type_services& services, void* type);
   static void drop_note(void* note);
 
-  /// Adds the next stretch. Throws if the type is too irregular.
+  /// Adds the next contiguous block. Throws if the type needs too many runs.
   void append(int64_t offset, uint64_t bytes);
 
   [[nodiscard]] std::span<const Run> runs() const { return runs_; }
   /// The bitwise or of every offset, stride and length.
   [[nodiscard]] uint64_t address_bits() const { return address_bits_; }
 
-  /// The runs, in the memory of the endpoint that `key` names.
+  /// A copy of the runs that kernels on `device` can read. `key` identifies the device context.
   const Run* runs_on(Device& device, uint64_t key);
 
  private:
-  void fold_open_stretch();
+  void fold_open_block();
   void fold_rows();
 
   size_t max_runs_;

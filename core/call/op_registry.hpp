@@ -1,5 +1,5 @@
-// The datatypes and operations that gpucoll.h hands out, and what any pair of handles reduces.
-// To MPI they are derived types and user-defined operations. Thread-safe.
+// Records the datatypes and operations that gpucoll.h hands out, and maps MPI handles to
+// reductions. MPI sees them as derived types and user-defined operations. The class is thread-safe.
 #pragma once
 
 #include <atomic>
@@ -22,26 +22,25 @@ class OpRegistry {
   explicit OpRegistry(const gpucoll_type_services& services) : services_(services) {}
 
   void add_type(void* type, gpucoll_element element);
-  /// An operation with no element serves them all.
+  /// An operation whose reduction names no element type accepts every element type.
   void add_op(void* op, const Reduction& reduction);
 
   [[nodiscard]] gpucoll_element element(void* type) const;
-  /// Its reducer is empty if no kernel does it. Throws if one of these operations lacks the type.
+  /// The reducer is empty if no kernel supports the pair. Throws if a gpucoll op rejects the type.
   [[nodiscard]] Reduction reduction(void* op, void* type) const;
   [[nodiscard]] bool scales(void* op) const {
     return find(op).value_or(Reduction{}).scaling != Scaling::none;
   }
-  /// A plain sum of any element. There is one before any operation that scales.
+  /// gpucoll's unscaled sum. It is registered before any operation that scales.
   [[nodiscard]] void* sum() const { return sum_; }
 
-  /// What reduces a `PartialMean`. It is set before there is an operation that averages.
+  /// The type and operation that reduce a `PartialMean`. They are set before any average exists.
   [[nodiscard]] Handles partial_means() const { return partial_means_; }
   void set_partial_means(Handles handles) { partial_means_ = handles; }
 
  private:
   struct Op {
-    void*
-        function;  ///< tells it from an application's, made at the same address after it was freed
+    void* function;  ///< differs if the application's own op has reused the freed handle
     Reduction reduction;
   };
 

@@ -1,4 +1,4 @@
-// A piece: what a call sends to, or receives from, one peer, where it lies in the user's memory.
+// A `Piece` is the part of a user's buffer that a call sends to, or receives from, one peer.
 #pragma once
 
 #include "core/call/datatype.hpp"
@@ -23,16 +23,16 @@ struct Piece {
   void* type = nullptr;
   gpucoll_layout layout{};
 
-  // Filled in only when gpucoll is to move the data.
+  // These members are filled in only when gpucoll moves the data itself.
   int peer = 0;
   Allocation home{};
   std::shared_ptr<Datatype> datatype{};  ///< null if the piece is contiguous
 
   [[nodiscard]] uint64_t bytes() const { return count * layout.size; }
-  /// The address of a byte of data, which the origin need not be.
+  /// The lowest address of the first element's data. The origin itself need not hold data.
   [[nodiscard]] uintptr_t first_byte() const { return origin + layout.true_lower_bound; }
 
-  /// Whether any number of its elements would make one stretch of memory.
+  /// Whether any number of elements of this type would be contiguous.
   [[nodiscard]] bool is_array() const {
     return layout.dense && layout.extent == static_cast<int64_t>(layout.size);
   }
@@ -52,13 +52,13 @@ struct Piece {
     return datatype ? datatype->runs().data() : nullptr;
   }
 
-  /// The piece as one side of a transfer, `shift` bytes from where the user has it.
+  /// The piece as the source or destination of a transfer, displaced by `shift` bytes.
   [[nodiscard]] Place place(intptr_t shift) const {
     return datatype ? Place{origin + shift, true} : Place{first_byte() + shift, false};
   }
 
-  /// Moves packed bytes [begin, end) of this piece. `runs` is its datatype's, where the mover can
-  /// read them.
+  /// Describes a copy of packed bytes [begin, end) of this piece. `runs` is the datatype's table,
+  /// in memory that the CPU or GPU which does the copy can read.
   [[nodiscard]] Transfer transfer(Place from, Place to, uint64_t begin, uint64_t end,
                                   const Run* runs) const {
     Transfer result{from, to, begin, end, layout.size, layout.extent, {}, runs, 0, 0, false};

@@ -17,8 +17,8 @@ bool lies_in_one_place(const Backend& backend, const Allocation& home, const Ran
          !allocation_at(backend, range.end - 1).on_device();
 }
 
-/// Blocks that are evenly spaced lie in one kind of memory if the outermost do, so only the corners
-/// of each run are looked up.
+/// Looks up only each run's outermost blocks, and assumes that those between lie in the same
+/// memory.
 std::vector<Allocation> other_homes(const Backend& backend, const Piece& piece,
                                     const Datatype& datatype, const Allocation& home) {
   std::vector<Allocation> homes;

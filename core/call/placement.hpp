@@ -1,21 +1,20 @@
-// Finds the allocations behind a buffer that need not lie in one. A datatype may join a header on
-// the host with arrays on a device.
+// Finds the allocations behind a buffer. There can be several: a derived datatype may combine a
+// header in host memory with arrays on a device.
 #pragma once
 
 #include "core/call/piece.hpp"
 
 namespace gpucoll {
 
-/// Whether all data in a range is known to lie in `home`, which holds some of it. All host memory
-/// counts as one place.
+/// Whether all of `range` is known to lie in `home`, which holds a part of the range. All host
+/// memory counts as one allocation.
 bool lies_in_one_place(const Backend& backend, const Allocation& home, const Range& range);
 
-/// The places of a piece's data, apart from `home`.
+/// The allocations other than `home` that hold data of `piece`.
 std::vector<Allocation> other_homes(const Backend& backend, const Piece& piece,
                                     const Datatype& datatype, const Allocation& home);
 
-/// Whether allocations of one context follow each other without a gap, from `home` to the end of a
-/// range.
+/// Whether adjacent allocations of one context cover everything from `home` to the end of `range`.
 bool is_allocated(const Backend& backend, Allocation home, const Range& range);
 
 }  // namespace gpucoll

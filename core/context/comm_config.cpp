@@ -41,7 +41,7 @@ const CommConfig::Snapshot& CommConfig::read_keys() {
   if (!services_.read_info(comm_, &settings, &complaint)) return defaults_;
 
   const bool names_devices = settings.net_devices != defaults.net_devices;
-  Own& own = snapshots_.emplace_back();
+  Stored& own = snapshots_.emplace_back();
   own.settings = settings;
   if (names_devices) {
     own.net_devices = adopt(settings.net_devices);
@@ -55,7 +55,7 @@ const CommConfig::Snapshot& CommConfig::read_keys() {
     config.fingerprint = mix(config.has_own_nic_config ? 1 : 0, std::as_bytes(std::span(values)));
   }
 
-  const Own& first_alike = *std::ranges::find_if(snapshots_, [&](const Own& other) {
+  const Stored& first_alike = *std::ranges::find_if(snapshots_, [&](const Stored& other) {
     return other.config.fingerprint == config.fingerprint &&
            other.config.complaint == config.complaint && other.net_devices == own.net_devices &&
            other.settings.traffic_class == settings.traffic_class;

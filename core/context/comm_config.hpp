@@ -1,4 +1,4 @@
-// A communicator's settings: the parameters, overruled by the keys of its info.
+// A communicator's settings: the MCA parameters, overridden by the communicator's info keys.
 #pragma once
 
 #include <atomic>
@@ -12,22 +12,22 @@ namespace gpucoll {
 
 class CommConfig {
  public:
-  /// It never changes, and lasts as long as the communicator.
+  /// A snapshot is immutable, and lives as long as the communicator.
   struct Snapshot {
     const gpucoll_settings& settings;
-    std::string complaint{};          ///< of a bad value
-    uint32_t fingerprint = 0;         ///< of what must be equal on all ranks
-    bool has_own_nic_config = false;  ///< it names network devices or a traffic class
+    std::string complaint{};          ///< the error message, if a key has a bad value
+    uint32_t fingerprint = 0;         ///< a hash of the settings that all ranks must share
+    bool has_own_nic_config = false;  ///< the keys set network devices or a traffic class
   };
 
   CommConfig(const gpucoll_comm_services& services, void* comm, const gpucoll_settings& defaults)
       : services_(services), comm_(comm), defaults_{defaults} {}
 
-  /// On a thread inside MPI, since the info may have changed.
+  /// Returns the current settings. It may read the info object, so it needs a thread inside MPI.
   const Snapshot& read();
 
  private:
-  struct Own {
+  struct Stored {
     gpucoll_settings settings;
     std::string net_devices;
     Snapshot config{settings};
@@ -41,7 +41,7 @@ class CommConfig {
   std::atomic<unsigned> epoch_ = 0;
   std::atomic<const Snapshot*> current_ = &defaults_;
   std::mutex mutex_;
-  std::list<Own> snapshots_;
+  std::list<Stored> snapshots_;
 };
 
 }  // namespace gpucoll

@@ -9,7 +9,7 @@ namespace gpucoll {
 Exports::Lease Exports::offer(Device& device, const Allocation& allocation, Claim claim) {
   if (const auto found = entries_.find(allocation.id); found != entries_.end()) {
     if (found->second.lease) return found->second.lease;
-    entries_.erase(found);  // if it cannot be shared now, it must earn another try
+    entries_.erase(found);  // after a failure below, the uses are counted again from zero
   } else if (claim == Claim::if_reused) {
     return nullptr;
   }
@@ -18,18 +18,18 @@ Exports::Lease Exports::offer(Device& device, const Allocation& allocation, Clai
   uint32_t index = 0;
   try {
     if (held > 0 && !has_room(device, held)) return nullptr;
-    // A peer must drop what used to lie at this address before it maps what lies there now.
+    // Withdraw freed allocations first: a peer must unmap an address before it can map it again.
     sweep();
     while (index < ShmSegment::kExports && !is_vacant(index)) ++index;
     if (index == ShmSegment::kExports) return nullptr;
     shm_.exports[index].handle = device.share(allocation);
   } catch (const Error&) {
-    return nullptr;  // FIFOs need no handle
+    return nullptr;  // the call can still run over the links, without zero-copy
   }
   for (auto& [owner, account] : accounts_) account.bytes.erase(index);
   if (held > 0) accounts_[&device].bytes[index] = held;
   shm_.exports[index].bytes = allocation.bytes;
-  // Peers learn of it from a post, whose publication orders these stores.
+  // Peers read the export after a call descriptor names it. Publishing that orders these stores.
   shm_.exports[index].allocation.store(allocation.id, std::memory_order_relaxed);
   return (entries_[allocation.id] = {allocation.base, std::make_shared<uint32_t>(index)}).lease;
 }
@@ -40,7 +40,7 @@ uint64_t Exports::Account::total() const {
   return sum;
 }
 
-/// Asking the driver takes microseconds, so a buffer that is too large is refused from memory.
+/// Asking the driver takes microseconds, so the cached bound refuses a buffer that is too large.
 bool Exports::has_room(Device& device, uint64_t bytes) {
   Account& account = accounts_[&device];
   std::erase_if(account.bytes, [&](const auto& item) { return is_vacant(item.first); });
@@ -56,7 +56,7 @@ void Exports::keep_within_bound(Device& device, int sharers) {
   account.last_bound = UINT64_MAX;
   std::erase_if(account.bytes, [&](const auto& item) { return is_vacant(item.first); });
   if (account.bytes.empty()) return;
-  // The margin keeps a buffer from being mapped and unmapped over and over.
+  // The factor of two keeps a buffer from being mapped and unmapped over and over.
   if (account.total() <= 2 * bound(device.memory_info(), sharers)) return;
   std::erase_if(entries_, [&](const auto& item) {
     const Entry& entry = item.second;
@@ -97,26 +97,26 @@ void Exports::sweep() {
   });
 }
 
-const Storage& Imports::open(const ShmSegment& owner, const BufferExport& offer,
+const Storage& Imports::open(const ShmSegment& owner, const BufferExport& buffer,
                              std::span<const Block> blocks) {
-  const Export& source = owner.exports[offer.export_index % ShmSegment::kExports];
-  const uint64_t room = source.bytes - std::min(offer.offset, source.bytes);
+  const Export& source = owner.exports[buffer.export_index % ShmSegment::kExports];
+  const uint64_t room = source.bytes - std::min(buffer.offset, source.bytes);
   const auto fits = [&](const Block& block) {
     return block.bytes <= room - std::min(block.offset, room);
   };
-  if (source.allocation.load(std::memory_order_relaxed) != offer.allocation ||
+  if (source.allocation.load(std::memory_order_relaxed) != buffer.allocation ||
       !std::ranges::all_of(blocks, fits)) {
     throw Error(Error::Kind::system, "a peer offers memory that it does not have");
   }
   const auto found = entries_.find(&source);
-  if (found != entries_.end() && found->second.allocation == offer.allocation) {
+  if (found != entries_.end() && found->second.allocation == buffer.allocation) {
     return found->second.memory;
   }
   sweep();
   ++source.mappings;
   const std::shared_ptr<void> counted(nullptr, [&source](void*) { --source.mappings; });
   Storage memory = device_.map(source.handle, counted);
-  return (entries_[&source] = {offer.allocation, std::move(memory)}).memory;
+  return (entries_[&source] = {buffer.allocation, std::move(memory)}).memory;
 }
 
 void Imports::sweep() {

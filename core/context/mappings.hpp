@@ -1,8 +1,8 @@
-// Zero-copy's two caches: the allocations that this process lets its peers map, and the peers'
-// that it has mapped. Both go by allocation id, since an address may be reused at any moment.
+// The two caches of zero-copy: the allocations that this process exports to its peers, and the
+// peers' allocations that it has mapped. Both use allocation ids, since addresses get reused.
 //
-// Memory that the application frees comes back only when every peer has closed its mapping, and no
-// library is told of a free. So the mapped memory of a process is bounded: see `Exports::bound`.
+// Freed memory returns to the GPU only when every peer has closed its mapping, and CUDA does not
+// tell libraries about a cudaFree. So each process limits what it exports: see `Exports::bound`.
 #pragma once
 
 #include "core/control/shm_segment.hpp"
@@ -11,33 +11,33 @@ namespace gpucoll {
 
 class Exports {
  public:
-  /// The index of an export in the page. The export stands while a lease lives, unless its memory
-  /// is freed.
+  /// The index of an export in the control segment. The export stays valid while a lease exists,
+  /// unless the application frees the memory.
   using Lease = std::shared_ptr<const uint32_t>;
 
   enum class Claim {
-    if_reused,  ///< only once the allocation has been used enough to earn back its mappings
+    if_reused,  ///< export only after enough uses to repay the cost of mapping
     at_once,
-    unbounded,  ///< at once, and outside the bound: gpucoll's own memory, or a registered window
+    unbounded,  ///< at once and exempt from the bound: for gpucoll's own memory and windows
   };
 
   Exports(const Backend& backend, ShmSegment& shm) : backend_(backend), shm_(shm) {}
 
-  /// The most that peers may hold of a process's memory on a GPU that `sharers` processes use. The
-  /// share of the total holds however quickly the GPU fills up after a mapping is made.
+  /// The most bytes that a process may export on a GPU that `sharers` processes use. The first term
+  /// limits the loss even if the GPU fills up right after a mapping is made.
   static uint64_t bound(const MemoryInfo& memory, int sharers) {
     return std::min(memory.total_bytes / 25, memory.free_bytes / 8 / sharers);
   }
 
-  /// Null if the peers may not map this shareable allocation.
+  /// Exports a shareable allocation. Returns null if the claim, the bound or the driver forbids it.
   Lease offer(Device& device, const Allocation& allocation, Claim claim);
 
-  /// With cold caches this takes up to half a microsecond, so call it while the kernel runs.
+  /// Call this while the kernel runs: with cold caches it takes up to half a microsecond.
   void count_use(const Allocation& allocation);
 
-  /// Withdraws what has been freed.
+  /// Withdraws the exports whose memory has been freed.
   void sweep();
-  /// Withdraws what no call is using, if the GPU has filled up since it was offered.
+  /// Withdraws the exports that no call is using, if the GPU has filled up since they were made.
   void keep_within_bound(Device& device, int sharers);
   void forget(const Device& device) { accounts_.erase(&device); }
 
@@ -51,12 +51,13 @@ class Exports {
 
   struct Entry {
     uintptr_t base;
-    Lease lease;  ///< null until its first offer
+    Lease lease;  ///< null until the allocation is exported
   };
 
-  /// What one device's exports hold, withdrawn ones included until the peers have closed them.
+  /// The memory that one device exports. A withdrawn export counts until all peers have unmapped
+  /// it.
   struct Account {
-    std::unordered_map<uint32_t, uint64_t> bytes;  ///< by export
+    std::unordered_map<uint32_t, uint64_t> bytes;  ///< keyed by export index
     uint64_t last_bound = UINT64_MAX;
     int sharers = 1;
 
@@ -69,7 +70,7 @@ class Exports {
 
   const Backend& backend_;
   ShmSegment& shm_;
-  /// By address, so that memory which is allocated anew for each call takes no new room.
+  /// Keyed by address, so that a buffer that is reallocated for each call reuses one entry.
   std::unordered_map<uintptr_t, Candidate> candidates_;
   std::unordered_map<uint64_t, Entry> entries_;
   std::unordered_map<const Device*, Account> accounts_;
@@ -79,11 +80,11 @@ class Imports {
  public:
   explicit Imports(Device& device) : device_(device) {}
 
-  /// The start of the allocation behind an offer. Refuses one whose `blocks` do not lie within it.
-  const Storage& open(const ShmSegment& owner, const BufferExport& offer,
+  /// Maps a peer's allocation and returns its start. Throws if `blocks` do not lie within it.
+  const Storage& open(const ShmSegment& owner, const BufferExport& buffer,
                       std::span<const Block> blocks);
 
-  /// Gives up the mappings that their owners have withdrawn.
+  /// Releases the mappings whose exports have been withdrawn.
   void sweep();
 
  private:

@@ -1,8 +1,8 @@
-// Decides when an endpoint's kernel stays on standby for the next call.
+// Decides when a device context uses a persistent kernel, which stays on the GPU for the next call.
 //
-// That saves a launch if the call comes. If it does not, the application may have been kept
-// waiting, for a multiprocessor or in cudaDeviceSynchronize. So the pace keeps an account: in the
-// long run, standby may lose only what it has saved, and a hundredth of the time.
+// Staying saves a launch if another call follows in time. If none does, the kernel may delay the
+// application, by holding a multiprocessor or in cudaDeviceSynchronize. So the policy keeps a
+// credit: in the long run, persistent kernels may cost only what they saved, plus 1% of the time.
 #pragma once
 
 #include <chrono>
@@ -17,15 +17,15 @@ class PersistentKernelPolicy {
 
   explicit PersistentKernelPolicy(const gpucoll_settings& settings) : settings_(settings) {}
 
-  /// Whether a program that is ready now should go to a kernel on standby.
+  /// Whether a program that is ready now should run in a persistent kernel.
   bool pays_off(Clock::time_point now);
-  /// It did. If the kernel was not `there`, it had to be launched.
-  void note_hand_over(bool there);
-  void note_dismissal() { standing_ = false; }
+  /// Records such a run, and whether the persistent kernel was already running.
+  void note_hand_over(bool was_running);
+  void note_dismissal() { resident_ = false; }
   void note_loss(Clock::duration time) { credit_ -= time; }
   void note_end(Clock::time_point now);
 
-  [[nodiscard]] bool standing() const { return standing_; }
+  [[nodiscard]] bool standing() const { return resident_; }
   [[nodiscard]] std::chrono::nanoseconds stay() const {
     return std::chrono::microseconds(settings_.standby);
   }
@@ -34,7 +34,7 @@ class PersistentKernelPolicy {
   const gpucoll_settings& settings_;
   Clock::time_point ended_;
   Clock::duration credit_{};
-  bool standing_ = false;
+  bool resident_ = false;
 };
 
 }  // namespace gpucoll

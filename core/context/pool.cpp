@@ -7,7 +7,7 @@
 namespace gpucoll {
 namespace {
 
-/// Four sizes to each power of two: buffers are reused, and at most a fifth of one is wasted.
+/// With four size classes for each power of two, at most a fifth of a large buffer is wasted.
 uint64_t size_class(uint64_t bytes) {
   const uint64_t minimum = std::max(bytes, 64 * kKiB);
   return round_up(minimum, std::bit_floor(minimum) / 4);
@@ -38,8 +38,8 @@ Storage Pool::take(Kind kind, uint64_t bytes) {
 }
 
 void Pool::trim(int calls) {
-  // Pinned memory goes only when the GPU is idle. While some is waiting for that, the rest is more
-  // useful here, and new buffers would pile up behind it.
+  // Pinned memory can be freed only while the GPU is idle. While some is waiting for that, the pool
+  // keeps the rest for reuse. Otherwise each new buffer would add to the backlog.
   const bool keeps_pinned = device_.has_unreclaimed();
   for (Entry& entry : entries_) entry.idle_trims = entry.idle() ? entry.idle_trims + 1 : 0;
   std::erase_if(entries_, [&](const Entry& entry) {

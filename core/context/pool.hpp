@@ -11,10 +11,10 @@ class Pool {
 
   explicit Pool(Device& device) : device_(device) {}
 
-  /// The buffer is free again when the last copy of the result is gone.
+  /// The buffer returns to the pool when the last copy of the returned pointer is destroyed.
   Storage take(Kind kind, uint64_t bytes);
 
-  /// Gives up the buffers that were idle at this many calls in a row.
+  /// Releases the buffers that were idle at `calls` consecutive calls of this function.
   void trim(int calls);
 
  private:

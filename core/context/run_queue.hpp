@@ -1,9 +1,9 @@
-// The order in which an endpoint runs its kernels.
+// The order in which a device context runs its kernels.
 //
-// Teams share links, so two endpoints must run the calls that they have in common in one order,
-// whatever order they were started in. This is Skeen's atomic multicast: each rank proposes a time
-// from its own clock, the greatest becomes the call's time, and a call runs when it is the
-// earliest. A rank proposes only once all have started the call, so none stays open for long.
+// Teams share links, so two device contexts must run their common calls in the same order, whatever
+// order they were started in. This is Skeen's atomic multicast: each rank proposes a timestamp from
+// its logical clock, the greatest becomes the call's timestamp, and the earliest call runs next. A
+// rank proposes only after all ranks have started the call, so proposals settle quickly.
 #pragma once
 
 #include <algorithm>
@@ -14,7 +14,7 @@ namespace gpucoll {
 
 class RunQueue {
  public:
-  /// A call keeps its place, and holds up later ones, until it is settled or leaves.
+  /// Returns this rank's proposal. The call blocks later calls until it is settled or leaves.
   uint64_t propose(uint64_t tag) {
     entries_.emplace_back(++clock_, tag);
     return clock_;
@@ -27,7 +27,7 @@ class RunQueue {
     clock_ = std::max(clock_, time);
   }
 
-  /// For a settled call. Once true, it stays so until the call leaves.
+  /// Whether a settled call may run. Once true, the answer stays true until the call leaves.
   [[nodiscard]] bool is_next(uint64_t tag) const { return entries_.front().second == tag; }
 
   [[nodiscard]] bool empty() const { return entries_.empty(); }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-
 #include <map>
 #include <mutex>
 #include <string>
@@ -18,7 +17,7 @@ class Statistics {
     uint64_t zero_copy_calls = 0;
   };
 
-  /// By collective and path, such as "allreduce" and "ring/ll128".
+  /// Keyed by collective and path, such as "allreduce" and "ring/ll128".
   using Table = std::map<std::pair<std::string, std::string>, Totals>;
 
   void count(const std::string& collective, const std::string& path, uint64_t bytes,

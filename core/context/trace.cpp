@@ -10,7 +10,7 @@ namespace gpucoll {
 
 namespace {
 
-/// Null without a profiler.
+/// Returns null unless a profiler is attached.
 nvtxDomainHandle_t domain() {
   static auto* const handle = nvtxDomainCreateA("gpucoll");
   return handle;

@@ -16,7 +16,7 @@ uint64_t Buffer::block_bytes(const Piece& piece) const {
   return padded_ ? piece.count * piece.layout.extent : piece.bytes();
 }
 
-uint64_t Buffer::room_for(const Piece& piece) const {
+uint64_t Buffer::aligned_bytes(const Piece& piece) const {
   return round_up(block_bytes(piece), sizeof(Pack));
 }
 
@@ -44,9 +44,9 @@ uint64_t Buffer::largest_block_bytes() const {
 void Buffer::use_copy(Process& process, DeviceContext& device_context, Pool::Kind kind) {
   uint64_t bytes = 0;
   for (const Piece& piece : pieces_) {
-    bytes += room_for(piece);
+    bytes += aligned_bytes(piece);
     if (piece.home.on_device())
-      device_context.runs_of(piece);  // while a failure can still be agreed on
+      device_context.runs_of(piece);  // allocates now, while the vote can still report a failure
   }
   if (bytes == 0) return;
   copy_ = device_context.pool().take(kind, bytes);
@@ -72,7 +72,7 @@ BufferExport Buffer::describe(std::span<Block> blocks) const {
     const bool own_place = !copy_ && piece.bytes() != 0;
     blocks[i] = {own_place ? piece.first_byte() - range_.begin : packed, block_bytes(piece),
                  piece.peer};
-    packed += room_for(piece);
+    packed += aligned_bytes(piece);
   }
   return {0, range_.begin - home_.base, 0, static_cast<uint32_t>(pieces_.size())};
 }
@@ -85,7 +85,7 @@ bool Buffer::move(DeviceContext& device_context, Stream stream, bool packing,
   for (const Piece& piece : pieces_) {
     const Place user = piece.place(piece.home.alias);
     if (!targets.empty()) next = targets[&piece - pieces_.data()];
-    const Place copy{std::exchange(next, next + room_for(piece)), padded_ && user.spread};
+    const Place copy{std::exchange(next, next + aligned_bytes(piece)), padded_ && user.spread};
     const auto transfer = [&](uint64_t begin, uint64_t end, const Run* runs) {
       return piece.transfer(packing ? user : copy, packing ? copy : user, begin, end, runs);
     };
@@ -94,7 +94,7 @@ bool Buffer::move(DeviceContext& device_context, Stream stream, bool packing,
       copy_on_host(transfer(0, piece.bytes(), piece.host_runs()));
       continue;
     }
-    // An odd tail goes alone, so that the rest can go in wide units.
+    // A tail shorter than a pack is copied separately, so that the rest can use wide accesses.
     const uint64_t body = user.spread ? piece.bytes() : round_down(piece.bytes(), sizeof(Pack));
     if (body > 0) transfers.push_back(transfer(0, body, device_context.runs_of(piece)));
     if (body < piece.bytes()) transfers.push_back(transfer(body, piece.bytes(), nullptr));

@@ -1,5 +1,5 @@
-// A call's input or output as the executor needs it: contiguous blocks that kernels can reach.
-// That is the user's own memory where possible, and otherwise a packed copy. Peers cannot tell.
+// A call's input or output as the executor needs it: contiguous blocks that kernels can reach. They
+// lie in the user's memory where possible, and otherwise in a packed copy. Peers see no difference.
 #pragma once
 
 #include "core/context/process.hpp"
@@ -8,12 +8,12 @@ namespace gpucoll {
 
 class Buffer {
  public:
-  /// `padded` keeps the gaps within elements in a copy, as the reductions of pairs expect.
+  /// With `padded`, a copy keeps the padding inside each element, as MINLOC and MAXLOC expect.
   Buffer(std::vector<Piece> pieces, bool padded);
 
   /// Whether kernels can work on the user's memory.
   [[nodiscard]] bool usable() const;
-  /// Whether peers can map it, too.
+  /// Whether peers can map the memory that kernels work on.
   [[nodiscard]] bool shareable() const;
   [[nodiscard]] uint64_t largest_block_bytes() const;
   [[nodiscard]] size_t blocks() const { return pieces_.size(); }
@@ -22,29 +22,29 @@ class Buffer {
   void use_copy(Process& process, DeviceContext& device_context, Pool::Kind kind);
   [[nodiscard]] bool is_copy() const { return copy_ != nullptr; }
   [[nodiscard]] bool touches_host() const;
-  /// Whether what kernels write here may lie outside their GPU.
+  /// Whether the buffer may lie outside the GPU: in host memory, or in managed memory.
   [[nodiscard]] bool off_device() const {
     return !range_.empty() && (!home_.on_device() || home_.migrates);
   }
 
-  /// Looks up the user's memory again, and returns whether it has become another allocation.
+  /// Looks up the user's memory again, and returns whether it has been freed and reallocated.
   bool relocate(const Backend& backend);
 
-  /// What the blocks' offsets count from.
+  /// The address that the blocks' offsets count from.
   [[nodiscard]] uintptr_t base() const { return range_.begin + home_.alias; }
   [[nodiscard]] const Allocation& home() const { return home_; }
-  /// Lists the blocks, and returns an offer of everything but a mapping.
+  /// Fills in `blocks`. The caller completes the result if it exports the allocation.
   BufferExport describe(std::span<Block> blocks) const;
 
-  /// Between the user's memory and the copy, if there is one. Each returns whether it has put work
-  /// on the stream.
+  /// These two copy between the user's memory and the packed copy, if there is one. Each returns
+  /// whether it has put work on the stream.
   bool pack(DeviceContext& device_context, Stream stream) const {
     return move(device_context, stream, true, {});
   }
   bool unpack(DeviceContext& device_context, Stream stream) const {
     return move(device_context, stream, false, {});
   }
-  /// Packs each block to an address of its own, and not to the copy.
+  /// Packs block i to `targets[i]` instead of into the copy.
   void pack_to(std::span<const uintptr_t> targets, DeviceContext& device_context,
                Stream stream) const {
     move(device_context, stream, true, targets);
@@ -52,7 +52,7 @@ class Buffer {
 
  private:
   [[nodiscard]] uint64_t block_bytes(const Piece& piece) const;
-  [[nodiscard]] uint64_t room_for(const Piece& piece) const;
+  [[nodiscard]] uint64_t aligned_bytes(const Piece& piece) const;
   bool move(DeviceContext& device_context, Stream stream, bool packing,
             std::span<const uintptr_t> targets) const;
 

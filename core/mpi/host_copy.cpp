@@ -7,10 +7,10 @@
 namespace gpucoll {
 namespace {
 
-/// Hands a piece's stretches to the copy engine, those that are evenly spaced as one 2D copy.
-class StretchCopier {
+/// Copies a piece's contiguous blocks with the copy engine. Evenly spaced blocks form one 2D copy.
+class BlockCopier {
  public:
-  StretchCopier(Process& process, const HostCopy& copy)
+  BlockCopier(Process& process, const HostCopy& copy)
       : process_(process), copy_(copy), home_(copy.piece.home) {}
 
   void run() {
@@ -32,7 +32,7 @@ class StretchCopier {
   static constexpr size_t kMaxBatched = 4096;
   static constexpr uint64_t kMaxPitch = INT32_MAX;
 
-  /// One copy of CUDA's may not cross from one allocation into the next.
+  /// Splits the block where it leaves an allocation, because one CUDA copy may not span two.
   void add(uintptr_t address, uint64_t bytes) {
     while (bytes > 0) {
       if (!home_.on_device() || !home_.holds(address, address + 1)) {
@@ -89,13 +89,13 @@ class StretchCopier {
 
   Process& process_;
   const HostCopy& copy_;
-  Allocation home_;  ///< of the batch
+  Allocation home_;  ///< the allocation that all copies in `batch_` touch
   std::vector<Copy2d> batch_;
   uint64_t packed_ = 0;
 };
 
-/// Has the copy kernel pack the piece, in parts that go through a pinned buffer. Returns false,
-/// with nothing done, if the kernel or its memory cannot be had.
+/// Packs or unpacks the piece with the copy kernel, in parts that go through a pinned buffer.
+/// Returns false, with nothing done, if the kernel cannot be loaded or its memory allocated.
 bool copy_by_kernel(Process& process, const HostCopy& copy) {
   constexpr uint64_t kPinnedBytes = 4 * kMiB;
   const Piece& piece = copy.piece;
@@ -147,7 +147,7 @@ void run_copy(Process& process, const HostCopy& copy) {
                                        piece.host_runs()));
   }
   if (copy.mixed || !piece.datatype || !copy_by_kernel(process, copy))
-    StretchCopier(process, copy).run();
+    BlockCopier(process, copy).run();
 }
 
 }  // namespace gpucoll

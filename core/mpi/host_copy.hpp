@@ -10,11 +10,11 @@ struct HostCopy {
   bool mixed;  ///< the piece may lie in several kinds of memory
   Place host;  ///< the copy, laid out like the piece or packed
   bool to_host;
-  Stream stream;  ///< `free` if the application's default stream has been waited for
+  Stream stream;  ///< `free` if the caller has already waited for the default stream
 };
 
-/// Returns once it is done. It needs a thread inside MPI, without the process's mutex. It works
-/// without gpucoll's kernels and without device memory, but a piece with gaps is then slower.
+/// Blocks until the copy is done. Call it on a thread inside MPI, without the process's mutex. If
+/// the copy kernel is unavailable, a piece with gaps takes the slower copy engine.
 void run_copy(Process& process, const HostCopy& copy);
 
 }  // namespace gpucoll

@@ -1,5 +1,5 @@
-// A call's arguments, kept beyond its start. The application may free the communicator, the
-// datatypes and the operation at once, and the Fortran bindings free their arrays.
+// Keeps a call's arguments valid after the MPI function returns. By then the application may free
+// the communicator, the datatypes and the operation, and the Fortran bindings free their arrays.
 #pragma once
 
 #include "core/call/call.hpp"
@@ -11,14 +11,14 @@ class KeptArgs {
   KeptArgs(const gpucoll_services& services, void* comm, const Call& call)
       : services_(services), args_(call.args()) {
     for (void* object : {comm, args_.op, args_.info}) retain(object);
-    // In place, the send arguments of a reduction still hold its type and counts.
+    // With MPI_IN_PLACE, the send arguments of a reduction still hold its type and counts.
     const bool sends = !call.in_place() || args_.op != nullptr;
     keep(args_.send, sends ? call.send().pieces : 0, send_);
     keep(args_.recv, std::max(call.recv().pieces, sends ? 0 : 1), recv_);
   }
 
   ~KeptArgs() {
-    // The communicator goes last.
+    // The reverse order releases the communicator last.
     for (size_t i = retained_.size(); i-- > 0;) services_.release(retained_[i]);
   }
 

@@ -1,9 +1,9 @@
-// Replaces the datatypes of one side of a call by stretches of bytes that lie back to back.
+// Replaces the datatypes of one side of a staged call by contiguous byte types, packed end to end.
 //
-// A type that joins the program's data with device memory can span the whole address space, which
-// leaves no room for a staged copy with the same layout. Open MPI 5.0 also garbles some types with
-// gaps where it cuts a message into fragments. Each new type has the size of the old one, so that
-// the stock component chooses the same algorithm as on the other ranks.
+// A type that combines host data with device memory can span the whole address space, which leaves
+// no room for a host copy with the same layout. Open MPI 5.0 also corrupts some types with gaps
+// when it splits a message into fragments. Each new type has the size of the type it replaces, so
+// that the stock component chooses the same algorithm as on the other ranks.
 #pragma once
 
 #include <utility>
@@ -14,12 +14,12 @@ namespace gpucoll {
 
 class PackedTypes {
  public:
-  /// `side` must not outlive this object. Its new buffer is no real address, but one to shift.
+  /// Rewrites `side`, which then refers to this object. The caller must relocate its dummy buffer.
   PackedTypes(const gpucoll_services& services, gpucoll_side& side, int pieces)
       : services_(services) {
     side.buffer = reinterpret_cast<void*>(kOrigin);
-    // Where each piece has a type, displacements count bytes and may be only integers. So the types
-    // say where the pieces begin.
+    // With a type for each piece, displacements count bytes and could overflow an int. They are
+    // therefore zero, and each new type carries its piece's offset.
     const bool own_types = side.types != nullptr;
     int64_t bytes = 0;
     int64_t elements = 0;
@@ -41,7 +41,7 @@ class PackedTypes {
       side.type = types_.emplace_back(services.type.make_bytes(size_of(side.type), 0));
     }
     if (side.wide_displacements != nullptr) side.wide_displacements = wide_displacements_.data();
-    // Pieces that outgrow an int leave little room for gaps, so they keep their displacements.
+    // If packed displacements overflow an int, the originals stay: they leave little room for gaps.
     if (side.displacements != nullptr && std::in_range<int>(elements)) {
       displacements_.assign(wide_displacements_.begin(), wide_displacements_.end());
       side.displacements = displacements_.data();
@@ -56,7 +56,7 @@ class PackedTypes {
   PackedTypes& operator=(const PackedTypes&) = delete;
 
  private:
-  /// Far enough from zero for any negative displacement.
+  /// The dummy buffer address. It is far enough from zero for any negative displacement.
   static constexpr uintptr_t kOrigin = uintptr_t{1} << 62;
 
   [[nodiscard]] uint64_t size_of(void* type) const {

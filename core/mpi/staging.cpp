@@ -7,7 +7,7 @@
 namespace gpucoll {
 namespace {
 
-/// A mirror keeps its buffer's alignment up to this.
+/// A mirror has the same address as its buffer modulo this value, which preserves alignment.
 constexpr uint64_t kAlignment = 256;
 
 }  // namespace
@@ -33,10 +33,10 @@ Staging::Staging(Process& process, const Call& call, Stream stream, bool on_ever
   }
   const auto stage = [&](gpucoll_side& side, const Range& range, bool on_device) {
     if (side.buffer == process.services.in_place) return Mirror{};
-    // Not even a pointer that MPI says to ignore is shown to the stock component.
+    // The stock component must see no device pointer, not even one that MPI tells it to ignore.
     if (range.empty()) side.buffer = nullptr;
     if (range.empty() || !(on_device || scales)) return Mirror{};
-    Mirror mirror = reflect(range);
+    Mirror mirror = make_mirror(range);
     side.buffer = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(side.buffer) + mirror.shift);
     return mirror;
   };
@@ -77,9 +77,9 @@ Staging::Staging(Process& process, const Call& call, Stream stream, bool on_ever
   if (reduction_.takes_means() && !reads_output_) average_.emplace(process, call, args_);
 }
 
-Staging::Mirror Staging::reflect(const Range& range) {
+Staging::Mirror Staging::make_mirror(const Range& range) {
   const uintptr_t begin = round_down(range.begin, kAlignment);
-  // Stock reductions of pairs touch the padding after the last element.
+  // The extra bytes are for stock MINLOC and MAXLOC, which touch the last element's padding.
   const Storage memory = map_private(range.end - begin + kAlignment);
   return {memory, static_cast<intptr_t>(reinterpret_cast<uintptr_t>(memory.get()) - begin)};
 }

@@ -1,11 +1,11 @@
 // Staging: runs a call with device buffers on a stock component, which sees only host memory.
 //
-// A device buffer gets a mirror in host memory, which the same counts describe, so peers with host
-// buffers need not know. The mirror of a reduction keeps the datatype's layout, since the operation
-// expects it, and its gaps take no memory. Any other mirror is packed.
+// Each device buffer gets a mirror: a host copy that the same counts describe, so peers with host
+// buffers notice nothing. A reduction's mirror keeps the datatype's layout, which the operation
+// expects, and its gaps take no physical memory. Every other mirror is packed.
 //
-// A stock component cannot scale. So for an operation that does, host buffers get mirrors too,
-// which are scaled before or after a plain sum, or widened for an average of floats.
+// A stock component cannot scale, so for an average or a premultiplied sum, host buffers get
+// mirrors too. These are scaled before or after a plain sum, or widened for an average of floats.
 #pragma once
 
 #include <list>
@@ -18,12 +18,12 @@ namespace gpucoll {
 
 class Staging {
  public:
-  /// All of this runs on a thread inside MPI, without the process's mutex. If every rank is known
-  /// to stage the call, minima and maxima follow the kernels' rules. Otherwise the ranks must keep
-  /// to one operation, which is Open MPI's.
+  /// Use the object only on a thread inside MPI that does not hold the process's mutex. If all
+  /// ranks stage the call (`on_every_rank`), minima and maxima treat NaN and -0 as the kernels do.
+  /// Otherwise Open MPI's operation is kept, because all ranks must use the same one.
   Staging(Process& process, const Call& call, Stream stream, bool on_every_rank);
 
-  /// The call's arguments, on the mirrors.
+  /// The call's arguments, with the mirrors in place of the buffers.
   [[nodiscard]] const gpucoll_args& args() const { return args_; }
   void load();
   void store();
@@ -31,12 +31,12 @@ class Staging {
  private:
   struct Mirror {
     Storage memory;
-    intptr_t shift = 0;           ///< from the user's address
+    intptr_t shift = 0;           ///< the mirror's address minus the user's address
     bool mixed = false;           ///< see `Call::Side`
-    std::vector<Place> places{};  ///< of the pieces
+    std::vector<Place> places{};  ///< where each piece lies in the mirror
   };
 
-  static Mirror reflect(const Range& range);
+  static Mirror make_mirror(const Range& range);
   void copy(std::span<const Piece> pieces, const Mirror& mirror, bool loading);
   void scale(std::span<const Piece> pieces, const Mirror& mirror);
 

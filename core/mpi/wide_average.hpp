@@ -1,8 +1,8 @@
-// An average of floats on another component, which knows only how to combine two operands.
+// Computes an average of floats on a stock component, which can only combine two operands.
 //
-// A sum in the call's own type could overflow, and quotients could underflow. So the component sums
-// a wider type, and the result is divided and rounded once. A double has no wider type: it travels
-// as a `PartialMean`, under an operation of gpucoll's.
+// Summing in the call's own type could overflow, and dividing first could underflow. So the stock
+// component sums a wider type, and the result is divided and rounded once. A double has no wider
+// type, so it is sent as a `PartialMean` and reduced by a user-defined operation.
 #pragma once
 
 #include <memory>
@@ -17,17 +17,17 @@ class Process;
 
 class WideAverage {
  public:
-  /// For up to `bytes` of the reduction's elements. `ranks` is the size of the larger group, and
-  /// must be the same on all ranks.
+  /// Allocates room for `bytes` of the reduction's elements. `ranks` is the size of the larger
+  /// group, and must be the same on all ranks.
   WideAverage(const Process& process, const Reduction& reduction, int ranks, uint64_t bytes);
-  /// For a whole call, whose `args` are in host memory by now. It redirects them.
+  /// Allocates room for a whole call and redirects `args`, whose buffers must be in host memory.
   WideAverage(const Process& process, const Call& call, gpucoll_args& args);
 
-  /// Gives `args` the wide buffers, type and operation. Their own buffers, with so many bytes of
-  /// input and of result, are those that `load` reads and `store` writes.
+  /// Points `args` at the wide buffers, type and operation. `load` then reads `input_bytes` from
+  /// the original input buffer, and `store` writes `output_bytes` to the original output buffer.
   void redirect(gpucoll_args& args, uint64_t input_bytes, uint64_t output_bytes);
 
-  /// The input is the mean of so many ranks.
+  /// Widens the input, which is already the mean of `ranks` ranks.
   void load(int ranks = 1) const;
   void store() const;
 
