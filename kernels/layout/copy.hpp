@@ -1,4 +1,4 @@
-// The copy kernel: packs and unpacks. It never touches a gap.
+// The copy kernel, which packs and unpacks derived datatypes. It never touches a datatype's gaps.
 #pragma once
 
 #include <cstring>
@@ -7,9 +7,9 @@
 
 namespace gpucoll {
 
-/// A block's shared memory: a square of units, with room that keeps a column off one bank.
+/// A block's shared memory: a square tile, padded by one column to avoid bank conflicts.
 struct CopyState {
-  /// Narrow units get a larger square, which keeps more bytes in flight.
+  /// Narrow units get a larger tile, which keeps more bytes in flight.
   template <class Unit>
   static constexpr uint32_t kSide = sizeof(Unit) <= 4 ? 64 : 32;
 
@@ -18,7 +18,7 @@ struct CopyState {
 
 namespace copying {
 
-/// The offset from the origin at which a packed byte lies when spread.
+/// Maps the offset of a packed byte to that byte's offset in the datatype's layout.
 GPUCOLL_INLINE int64_t spread_offset(const Transfer& transfer, uint64_t packed) {
   const uint64_t element = packed / transfer.element_bytes;
   uint64_t within = packed - element * transfer.element_bytes;
@@ -33,12 +33,12 @@ GPUCOLL_INLINE int64_t spread_offset(const Transfer& transfer, uint64_t packed) 
     run = transfer.runs[low];
     within -= run.packed_offset;
   }
-  const uint64_t stretch = within / run.bytes;
-  const uint64_t row = run.rows > 1 ? stretch / run.count : 0;
+  const uint64_t block = within / run.bytes;
+  const uint64_t row = run.rows > 1 ? block / run.count : 0;
   return static_cast<int64_t>(element) * transfer.extent + run.offset +
          static_cast<int64_t>(row) * run.row_stride +
-         static_cast<int64_t>(stretch - row * run.count) * run.stride +
-         static_cast<int64_t>(within - stretch * run.bytes);
+         static_cast<int64_t>(block - row * run.count) * run.stride +
+         static_cast<int64_t>(within - block * run.bytes);
 }
 
 template <class Unit>
@@ -71,7 +71,7 @@ GPUCOLL_INLINE void copy_units(Machine& machine, const Transfer& transfer) {
   }
 }
 
-/// Goes through square tiles, so that on both sides a warp's accesses are contiguous.
+/// Transposes through square tiles, so that a warp's loads and its stores are both contiguous.
 template <class Unit, class Machine>
 GPUCOLL_INLINE void transpose(Machine& machine, const Transfer& transfer, CopyState& state) {
   constexpr uint32_t kSide = CopyState::kSide<Unit>;

@@ -5,7 +5,7 @@
 
 namespace gpucoll {
 
-/// Part of one element of a datatype: `rows` rows of `count` stretches of `bytes` each.
+/// Part of one element of a datatype: `rows` rows of `count` contiguous blocks of `bytes` each.
 struct Run {
   int64_t offset;
   uint64_t bytes;
@@ -18,10 +18,10 @@ struct Run {
   friend bool operator==(const Run&, const Run&) = default;
 };
 
-/// One side of a transfer.
+/// The source or the destination of a transfer.
 struct Place {
-  uintptr_t origin;  ///< where the first element's offsets count from, or where packed byte 0 lies
-  bool spread;       ///< laid out by the runs, not packed
+  uintptr_t origin;  ///< the origin of the first element, or the address of packed byte 0
+  bool spread;       ///< true for the datatype's layout, false for the packed form
 };
 
 struct Transfer {
@@ -33,10 +33,10 @@ struct Transfer {
   uint64_t element_bytes;
   int64_t extent;
   Run first_run;
-  const Run* runs;  ///< all of them, if there are several
+  const Run* runs;  ///< the table of all runs; used only if there are several
   uint32_t run_count;
   uint32_t unit;  ///< a power of two up to 16 that divides every address and length
-  /// All of it is one run whose stretches are units and whose rows lie side by side.
+  /// The transfer is a matrix transpose: one run, with blocks of one unit and rows one unit apart.
   bool transposes;
 };
 

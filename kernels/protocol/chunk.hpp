@@ -8,9 +8,9 @@
 namespace gpucoll {
 
 struct Chunk {
-  /// Sources, then destinations: a place in a buffer, or a FIFO slot.
+  /// The sources, then the destinations. Each is an address in a buffer, or a FIFO slot.
   std::byte* const* address;
-  /// For a slot, the chunk's number on its FIFO, from one. Zero for a buffer.
+  /// For a slot, the chunk's sequence number on its FIFO, counted from one. Zero for a buffer.
   const uint64_t* ticket;
   int sources;
   int operands;
@@ -19,7 +19,7 @@ struct Chunk {
   const uint32_t* abort;
   const BoundOperand* operand;  ///< what each address was resolved from
   const NvlsBuffer* nvls_buffer;
-  /// Of all slots in the window. An average has a second copy of a slot this much further on.
+  /// The size of all slots in the NVLS buffer: the distance to an average's second copy of a slot.
   uint32_t nvls_buffer_slots_bytes = 0;
 };
 

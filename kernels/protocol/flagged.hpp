@@ -1,7 +1,7 @@
-// What LL and LL128 share: flags travel inside the data, so a receiver polls the slot itself and
-// nobody pays for a fence.
+// The code that LL and LL128 share. Their flags travel inside the data, so a receiver polls the
+// slot itself and no fence is needed.
 //
-// A thread's share of a slot is a frame: two 16-byte accesses. The `Format` says where a frame
+// A thread handles a slot in frames, each of two 16-byte accesses. `Format` says where a frame
 // lies, which packs of the chunk it carries, and where its flags are.
 #pragma once
 
@@ -14,8 +14,8 @@ struct Flagged {
   static constexpr Protocol kProtocol = Format::kProtocol;
   static constexpr bool kMulticasts = false;
 
-  /// A sender that has begun a chunk finishes it without waiting for any kernel that has not begun
-  /// its own. So once the first flag is here, polling for the others cannot deadlock.
+  /// Checks only the first flag. A sender finishes a chunk that it has begun without waiting for
+  /// any kernel that has not begun its own, so polling for the other flags cannot deadlock.
   template <class Machine>
   static GPUCOLL_INLINE bool can_receive(Machine& machine, const ChannelEnd& /*local*/,
                                          const std::byte* slot, uint64_t ticket) {
@@ -112,12 +112,12 @@ struct Flagged {
 
   template <class Machine>
   static GPUCOLL_INLINE void fetch(Machine& machine, const Chunk& chunk, uint32_t frame, int source,
-                                   typename Machine::LinePart (&exit_barrier)[2]) {
+                                   typename Machine::LinePart (&parts)[2]) {
     const std::byte* address = chunk.address[source];
-    if (chunk.ticket[source] != 0) return Format::fetch(machine, address, frame, exit_barrier);
+    if (chunk.ticket[source] != 0) return Format::fetch(machine, address, frame, parts);
     GPUCOLL_UNROLL
     for (int p = 0; p < Format::kPacks; ++p) {
-      exit_barrier[p].pack = load_any(machine, address, Format::offset(frame, p), chunk.bytes);
+      parts[p].pack = load_any(machine, address, Format::offset(frame, p), chunk.bytes);
     }
   }
 };

@@ -1,4 +1,4 @@
-// LL: four bytes of data beside a four-byte flag in each 8-byte word, which no hardware tears.
+// The LL protocol: each 8-byte word, which is stored atomically, has 4 bytes of data and a flag.
 #pragma once
 
 #include "kernels/protocol/flagged.hpp"
@@ -23,16 +23,16 @@ struct LlFormat {
 
   template <class Machine, class Part>
   static GPUCOLL_INLINE void fetch(Machine& machine, const std::byte* slot, uint32_t frame,
-                                   Part (&exit_barrier)[2]) {
-    exit_barrier[0].pack = machine.load_words(slot + offset(frame, 0));
-    exit_barrier[1].pack = machine.load_words(slot + offset(frame, 0) + kHalfSlot);
+                                   Part (&parts)[2]) {
+    parts[0].pack = machine.load_words(slot + offset(frame, 0));
+    parts[1].pack = machine.load_words(slot + offset(frame, 0) + kHalfSlot);
   }
 
   template <class Machine, class Part>
   static GPUCOLL_INLINE bool arrived(Machine& machine, uint32_t /*frame*/, uint64_t ticket,
-                                     const Part (&exit_barrier)[2]) {
+                                     const Part (&parts)[2]) {
     const uint32_t expected = flag(machine, ticket);
-    return holds(exit_barrier[0].pack, expected) && holds(exit_barrier[1].pack, expected);
+    return holds(parts[0].pack, expected) && holds(parts[1].pack, expected);
   }
 
   template <class Machine>
@@ -41,19 +41,19 @@ struct LlFormat {
   }
 
   template <class Part>
-  static GPUCOLL_INLINE void strip_flags(uint32_t /*frame*/, Part (&exit_barrier)[2]) {
-    exit_barrier[0].pack = {data(exit_barrier[0].pack), data(exit_barrier[1].pack)};
+  static GPUCOLL_INLINE void strip_flags(uint32_t /*frame*/, Part (&parts)[2]) {
+    parts[0].pack = {data(parts[0].pack), data(parts[1].pack)};
   }
 
-  /// One look at a frame. Returns whether it has come, and then its data.
+  /// Polls a frame once. If it has arrived, stores its data in `pack` and returns true.
   template <class Machine>
   static GPUCOLL_INLINE bool poll(Machine& machine, const std::byte* slot, uint32_t frame,
                                   uint64_t ticket, Pack& pack) {
-    typename Machine::LinePart exit_barrier[2];
-    fetch(machine, slot, frame, exit_barrier);
-    if (!arrived(machine, frame, ticket, exit_barrier)) return false;
-    strip_flags(frame, exit_barrier);
-    pack = exit_barrier[0].pack;
+    typename Machine::LinePart parts[2];
+    fetch(machine, slot, frame, parts);
+    if (!arrived(machine, frame, ticket, parts)) return false;
+    strip_flags(frame, parts);
+    pack = parts[0].pack;
     return true;
   }
 
@@ -65,8 +65,8 @@ struct LlFormat {
     machine.store_words(slot + offset(frame, 0) + kHalfSlot, flagged(packs[0].high, mark));
   }
 
-  /// Flags wrap, so a word that short chunks leave alone would one day match again. Twice per
-  /// wrap, each slot is therefore written to its end.
+  /// Whether this chunk must fill its slot. Flags wrap around, so a stale word that short chunks
+  /// never overwrite would eventually match again. Each slot is therefore filled twice per wrap.
   template <class Machine>
   static GPUCOLL_INLINE bool scrubs(Machine& /*machine*/, uint64_t ticket) {
     constexpr uint32_t kHalfWrap = Machine::kFlagMask / 2;
@@ -82,7 +82,7 @@ struct LlFormat {
     }
   }
 
-  /// One thread for each FIFO, since it is so rare.
+  /// Pads the slots for which `scrubs` holds. That is rare, so one thread for each FIFO is enough.
   template <class Machine>
   static GPUCOLL_INLINE void scrub(Machine& machine, const Chunk& chunk, uint32_t used_frames) {
     for (int d = chunk.sources + machine.thread(); d < chunk.operands; d += machine.threads()) {

@@ -1,5 +1,5 @@
-// LL128: 120 bytes of data and an 8-byte flag in each 128-byte line. Only for links that deliver a
-// line whole. The flag is the ticket itself, which never wraps.
+// The LL128 protocol: 120 bytes of data and an 8-byte flag in each 128-byte line. It needs a link
+// that delivers a line atomically. The flag is the chunk's 64-bit ticket, which never wraps.
 //
 // Eight lanes carry fifteen packs in two lines. Lanes 0 to 6 put one pack in each line. Lane 7
 // splits its only pack between them, beside the flags, so no data moves between lanes.
@@ -13,7 +13,7 @@ struct Ll128Format {
   static constexpr Protocol kProtocol = Protocol::ll128;
   static constexpr int kPacks = 2;
 
-  /// Whole warps, because a warp votes on arrival.
+  /// Rounds up to whole warps, because a warp votes on whether its lines have arrived.
   static GPUCOLL_INLINE uint32_t frames(uint32_t bytes) {
     constexpr uint32_t kWarpBytes = 32 / kLanes * kGroupBytes;
     return (bytes + kWarpBytes - 1) / kWarpBytes * 32;
@@ -31,16 +31,16 @@ struct Ll128Format {
 
   template <class Machine, class Part>
   static GPUCOLL_INLINE void fetch(Machine& machine, const std::byte* slot, uint32_t frame,
-                                   Part (&exit_barrier)[2]) {
-    exit_barrier[0] = machine.load_line(slot + line(frame), frame % kLanes);
-    exit_barrier[1] = machine.load_line(slot + line(frame) + kLineBytes, frame % kLanes);
+                                   Part (&parts)[2]) {
+    parts[0] = machine.load_line(slot + line(frame), frame % kLanes);
+    parts[1] = machine.load_line(slot + line(frame) + kLineBytes, frame % kLanes);
   }
 
   template <class Machine, class Part>
   static GPUCOLL_INLINE bool arrived(Machine& machine, uint32_t frame, uint64_t ticket,
-                                     const Part (&exit_barrier)[2]) {
-    return machine.line_may_hold(exit_barrier[0], frame % kLanes, ticket) &&
-           machine.line_may_hold(exit_barrier[1], frame % kLanes, ticket);
+                                     const Part (&parts)[2]) {
+    return machine.line_may_hold(parts[0], frame % kLanes, ticket) &&
+           machine.line_may_hold(parts[1], frame % kLanes, ticket);
   }
 
   template <class Machine>
@@ -49,8 +49,8 @@ struct Ll128Format {
   }
 
   template <class Part>
-  static GPUCOLL_INLINE void strip_flags(uint32_t frame, Part (&exit_barrier)[2]) {
-    if (holds_flag(frame)) exit_barrier[0].pack.high = exit_barrier[1].pack.low;
+  static GPUCOLL_INLINE void strip_flags(uint32_t frame, Part (&parts)[2]) {
+    if (holds_flag(frame)) parts[0].pack.high = parts[1].pack.low;
   }
 
   template <class Machine>

@@ -1,5 +1,5 @@
-// Simple: a slot holds bare data, and a counter stored after it says that it is there.
-// Steps on mapped buffers run here too, as chunks with no slot among their operands.
+// The Simple protocol: a slot holds only data, and the sender then publishes it with a counter.
+// Zero-copy steps use this code too, as chunks with no slot among their operands.
 #pragma once
 
 #include "kernels/protocol/chunk.hpp"
@@ -35,7 +35,7 @@ struct Simple {
     return true;
   }
 
-  /// For any chunk that takes no mean.
+  /// Moves any chunk except an average of floats.
   template <class Machine>
   static GPUCOLL_INLINE void reduce_or_copy(Machine& machine, const Chunk& chunk) {
     const uint32_t body = aligned_bytes(chunk);
@@ -49,12 +49,13 @@ struct Simple {
     sweep<2, 4, false>(machine, chunk, body, chunk.bytes);
   }
 
-  /// Moves bytes [begin, end), which are aligned in every operand and need no refinement.
+  /// Moves bytes [begin, end), which are aligned in all operands. It does no wide accumulation.
   template <class Machine>
   static GPUCOLL_INLINE void move_packs(Machine& machine, const Chunk& chunk, uint32_t begin,
                                         uint32_t end) {
-    // A short chunk takes the shortest code, which it finds in no cache. Each other shape keeps 8
-    // loads per thread in flight, however many sources there are. With 16 the kernel spills.
+    // A short chunk takes the shortest code, since the instruction cache is cold. Each other shape
+    // keeps 8 loads per thread in flight, however many sources there are. With 16 the kernel
+    // spills.
     if (end <= begin + machine.threads() * sizeof(Pack)) {
       sweep<4, 1, true>(machine, chunk, begin, end);
     } else if (chunk.sources == 1) {
@@ -66,7 +67,7 @@ struct Simple {
     }
   }
 
-  /// For a chunk with one source.
+  /// Moves a chunk that has one source.
   template <class Machine>
   static GPUCOLL_INLINE void copy(Machine& machine, const Chunk& chunk) {
     const uint32_t body = aligned_bytes(chunk);

@@ -1,7 +1,7 @@
-// Accumulators: each folds one pack of every source of a step, in their order.
+// An accumulator reduces one pack from each source of a step, in the order of the sources.
 //
-// The protocols take the kind as a template argument, so that an ordinary reduction pays nothing
-// for the other.
+// The protocols take the accumulator as a template argument, so that an ordinary reduction pays
+// nothing for scaling or wide accumulation.
 #pragma once
 
 #include "kernels/reduce/scale.hpp"
@@ -13,7 +13,7 @@ struct Formula {
   Reducer reducer;
   uint8_t scaled = kScalesNothing;
   const Scale* scale = nullptr;
-  const Weights* weights = nullptr;  ///< if it `kAveragesByWeight`
+  const Weights* weights = nullptr;  ///< set only if `scaled` is `kAveragesByWeight`
 
   [[nodiscard]] GPUCOLL_INLINE bool averages() const {
     return scaled == kAverages || scaled == kAveragesByWeight;
@@ -42,7 +42,7 @@ class Pairwise {
   Pack value_{};
 };
 
-/// The same, for a step that divides a sum of integers, or scales nothing.
+/// Like `Pairwise`, but divides the result if the step finishes an average of integers.
 class Dividing : public Pairwise {
  public:
   [[nodiscard]] GPUCOLL_INLINE Pack result(const Formula& formula) const {
@@ -52,7 +52,7 @@ class Dividing : public Pairwise {
   }
 };
 
-/// Sums short floats in `float`. A call may name a longer type than `Shortest`.
+/// Sums 8- and 16-bit floats in `float`. `T` may be wider than `Shortest`, which sizes the storage.
 template <class Shortest>
 class Widening {
  public:
@@ -85,8 +85,8 @@ class Widening {
   float sums_[kCount<Shortest>] = {};
 };
 
-/// Whichever of the two a formula needs. It also scales a source, and rounds that first, as happens
-/// when it is sent, so that all ranks get the same bits.
+/// Acts as `Dividing` or `Widening`, as the formula needs. A premultiplied source is rounded to its
+/// own type before it is added, just as when it is sent to a peer, so all ranks get the same bits.
 class WideAccumulate {
  public:
   GPUCOLL_INLINE void take(const Formula& formula, int source, Pack pack) {

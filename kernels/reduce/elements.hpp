@@ -1,4 +1,4 @@
-// The element types that C++ lacks, or that it has only on one of the two machines.
+// Element types that C++ lacks, with one definition for device code and one for the host.
 #pragma once
 
 #ifdef __CUDACC__
@@ -33,7 +33,7 @@ using E4m3 = Minifloat<uint8_t, 3, 0x7e, 0x7e>;
 using E5m2 = Minifloat<uint8_t, 2, 0x7b, 0x7b>;
 #endif
 
-/// `kLast` is the greatest code that is not a NaN.
+/// The bit layout of a float type. `kLast` is the greatest bit pattern that is not a NaN.
 template <gpucoll_element kName, class Signed, int kMantissa, Signed kLast>
 struct EncodedAs {
   using Bits = Signed;
@@ -57,7 +57,7 @@ struct Encoding<float> : EncodedAs<GPUCOLL_F32, int32_t, 23, 0x7f800000> {};
 template <>
 struct Encoding<double> : EncodedAs<GPUCOLL_F64, int64_t, 52, 0x7ff0000000000000> {};
 
-/// As `std::bit_cast`, which device code may not call.
+/// A replacement for `std::bit_cast`, which device code may not call.
 template <class To, class From>
 GPUCOLL_INLINE To same_bits(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
@@ -66,7 +66,7 @@ GPUCOLL_INLINE To same_bits(const From& from) {
   return to;
 }
 
-/// Calls `visit` with a null pointer to the type of an element that is a real number.
+/// Calls `visit` with a null pointer whose type is that of the floating-point `element`.
 template <class Visit>
 GPUCOLL_INLINE auto with_real_type(int element, Visit visit) {
   switch (element) {

@@ -1,4 +1,4 @@
-// The accumulator of an average of floats. It takes the weighted mean of a step's sources.
+// The accumulator for averages of floats, which takes the weighted mean of a step's sources.
 #pragma once
 
 #include <cmath>
@@ -7,7 +7,7 @@
 
 namespace gpucoll {
 
-/// What arithmetic on `T` is done in.
+/// The type in which arithmetic on `T` is done.
 template <class T>
 using Real = std::conditional_t<sizeof(T) < sizeof(float), float, T>;
 
@@ -17,7 +17,7 @@ GPUCOLL_INLINE bool is_finite(T value) {
   return std::fabs(value) < static_cast<T>(INFINITY);
 }
 
-/// The largest finite number of a format that has an infinity, in place of a number beyond it.
+/// Clamps `value` to the finite range of `T`, so that rounding to `T` cannot give an infinity.
 template <class T>
 GPUCOLL_INLINE Real<T> saturated(Real<T> value) {
   using Bits = typename Encoding<T>::Bits;
@@ -26,24 +26,24 @@ GPUCOLL_INLINE Real<T> saturated(Real<T> value) {
   return std::fabs(value) > largest ? std::copysign(largest, value) : value;
 }
 
-/// The greatest power of two that makes `total` less than one. Weights times this cannot make a sum
-/// overflow.
-GPUCOLL_INLINE float shrinking(float total) {
+/// The greatest power of two whose product with `total` is less than one. Weights that are scaled
+/// by this factor add up to less than one, so the weighted sum cannot overflow.
+GPUCOLL_INLINE float downscale(float total) {
   return same_bits<float>(0x7e800000U - (same_bits<uint32_t>(total) & 0x7f800000U));
 }
 
-/// The mean of one element. A `float` holds the weighted sum of equal short floats exactly, or with
-/// an error that the last rounding removes.
+/// The mean of one 8- or 16-bit float element. The mean of equal values is exact, because `float`
+/// holds their weighted sum exactly, or with an error that the final rounding to `T` removes.
 template <class T, bool kShort = sizeof(T) < sizeof(float)>
 class ElementMean {
  public:
   GPUCOLL_INLINE void take(bool first, float ranks, float total, T value) {
-    const float term = ranks * shrinking(total) * static_cast<float>(value);
+    const float term = ranks * downscale(total) * static_cast<float>(value);
     sum_ = first ? term : sum_ + term;
   }
 
   [[nodiscard]] GPUCOLL_INLINE T result(float total, uint32_t dither) const {
-    const float mean = sum_ / (total * shrinking(total));
+    const float mean = sum_ / (total * downscale(total));
     return static_cast<T>(dither != 0 ? dithered(mean, dither) : mean);
   }
 
@@ -53,8 +53,8 @@ class ElementMean {
     constexpr int kMantissaBits = Encoding<T>::kMantissaBits;
     constexpr int kDropped = Encoding<float>::kMantissaBits - kMantissaBits;
     constexpr uint32_t kBias = (1U << (8 * sizeof(T) - 2 - kMantissaBits)) - 1;
-    // The subnormals of `T` are spaced as its smallest normal numbers are, so they are rounded
-    // there.
+    // The subnormals of `T` have the same spacing as its smallest normal numbers, so a subnormal is
+    // shifted into that range, rounded, and shifted back.
     const auto min_normal = same_bits<float>((128 - kBias) << Encoding<float>::kMantissaBits);
     const float lift = std::fabs(value) < min_normal ? min_normal : 0;
     const uint32_t bits =
@@ -66,28 +66,28 @@ class ElementMean {
   float sum_;
 };
 
-/// `float` and `double` have no wider type that is quick on every GPU. So a second, shrunken sum
-/// stands in where the first overflows, and equal values are recognized as such.
+/// `float` and `double` have no wider type that is fast on every GPU. So a second, scaled-down sum
+/// replaces the first if that overflows, and equal inputs are detected and returned unchanged.
 template <class T>
 class ElementMean<T, false> {
  public:
   GPUCOLL_INLINE void take(bool first, float ranks, float total, T value) {
     const T weight = ranks;
-    const T shrunken_weight = ranks * shrinking(total);
+    const T scaled_weight = ranks * downscale(total);
     sum_ = first ? weight * value : std::fma(weight, value, sum_);
-    shrunken_ = first ? shrunken_weight * value : std::fma(shrunken_weight, value, shrunken_);
+    scaled_ = first ? scaled_weight * value : std::fma(scaled_weight, value, scaled_);
     common_ = first || value == common_ ? value : 0;
   }
 
   [[nodiscard]] GPUCOLL_INLINE T result(float total, uint32_t /*dither*/) const {
     const bool fits = is_finite(sum_);
-    const T mean = (fits ? sum_ : shrunken_) / (fits ? total : total * shrinking(total));
-    return std::fabs(common_) > 0 ? common_ : is_finite(shrunken_) ? saturated<T>(mean) : mean;
+    const T mean = (fits ? sum_ : scaled_) / (fits ? total : total * downscale(total));
+    return std::fabs(common_) > 0 ? common_ : is_finite(scaled_) ? saturated<T>(mean) : mean;
   }
 
  private:
   T sum_;
-  T shrunken_;
+  T scaled_;
   T common_;  ///< the value of all sources so far, or zero if they differ
 };
 
@@ -98,7 +98,7 @@ class Mean {
     take(formula, source, pack, source == 0);
   }
 
-  /// For sources that come in another order.
+  /// For callers that do not start with source 0: `first` marks the first source taken.
   GPUCOLL_INLINE void take(const Formula& formula, int source, Pack pack, bool first) {
     const float ranks = formula.ranks(source);
     const float total = formula.total_ranks();
@@ -110,7 +110,7 @@ class Mean {
 
   [[nodiscard]] GPUCOLL_INLINE Pack result(const Formula& formula) const {
     const uint32_t dither = formula.weights != nullptr ? formula.weights->dither : 0;
-    // One branch for the pack, so that rounding to the nearest does not pay for the dither.
+    // Branching once for the whole pack keeps the cost of dithering out of ordinary rounding.
     if (sizeof(T) < sizeof(float) && dither != 0) return round(formula.total_ranks(), dither);
     return round(formula.total_ranks(), 0);
   }

@@ -1,4 +1,4 @@
-// Floating-point formats that the CPU lacks. They round as CUDA's do: to the nearest, ties to even.
+// Host versions of the 8- and 16-bit float formats. Like CUDA's, they round to nearest even.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +7,7 @@
 
 namespace gpucoll {
 
-/// `kLargest` is the code of the largest finite number, and `kOverflow` what any larger becomes.
+/// `kLargest` encodes the largest finite number. Larger numbers are encoded as `kOverflow`.
 template <class Bits, int kMantissaBits, Bits kLargest, Bits kOverflow>
 class Minifloat {
  public:
@@ -27,11 +27,11 @@ class Minifloat {
   static constexpr int kOne = 1 << kMantissaBits;
   static constexpr int kMinExponent = 2 - kSign / kOne / 2;
 
-  /// Codes count on from one exponent to the next, so rounding up needs no special case.
-  static int encode(float size) {
-    if (std::isinf(size)) return kOverflow;
-    const int exponent = std::max(std::ilogb(size), kMinExponent);
-    const auto units = static_cast<int>(std::lrint(std::ldexp(size, kMantissaBits - exponent)));
+  /// A carry out of the mantissa increments the exponent, so rounding up needs no special case.
+  static int encode(float value) {
+    if (std::isinf(value)) return kOverflow;
+    const int exponent = std::max(std::ilogb(value), kMinExponent);
+    const auto units = static_cast<int>(std::lrint(std::ldexp(value, kMantissaBits - exponent)));
     return std::min<int>((exponent - kMinExponent) * kOne + units, kOverflow);
   }
 

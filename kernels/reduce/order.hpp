@@ -1,6 +1,6 @@
-// The order of floats in a minimum or maximum, as IEEE 754-2019's `minimum` and `maximum` have it:
-// any NaN gives NaN, and -0 is less than +0. The NaN is always the same one, so the order of the
-// operands never shows in the result.
+// Minimum and maximum of floats, with the semantics of IEEE 754-2019's `minimum` and `maximum`: any
+// NaN gives NaN, and -0 is less than +0. The resulting NaN always has the same bits, so the order
+// of the operands never affects the result.
 #pragma once
 
 #include <type_traits>
@@ -14,13 +14,12 @@ template <class T>
 struct FloatOrder {
   using Key = typename Encoding<T>::Bits;
 
-  /// All bits but the sign. That is a NaN in every format, and the one that CUDA's arithmetic
-  /// gives.
+  /// All bits but the sign: a NaN in every format, and the one that CUDA's arithmetic produces.
   static constexpr Key kNan = static_cast<Key>((uint64_t{1} << (8 * sizeof(Key) - 1)) - 1);
 
   static GPUCOLL_INLINE bool is_nan(Key bits) { return (bits & kNan) > Encoding<T>::kLastNumber; }
 
-  /// A NaN gets the key that wins.
+  /// A NaN gets the lowest key in a minimum and the highest in a maximum, so that it propagates.
   static GPUCOLL_INLINE Key key_of(Key bits, bool minimum) {
     if (is_nan(bits)) return minimum ? static_cast<Key>(~kNan) : kNan;
     return flip(bits);
@@ -34,7 +33,7 @@ struct FloatOrder {
   }
 
  private:
-  /// The bits of negative floats fall as their values rise.
+  /// Inverts the magnitude of a negative float, whose bit pattern falls as its value rises.
   static GPUCOLL_INLINE Key flip(Key bits) {
     return bits < 0 ? static_cast<Key>(bits ^ kNan) : bits;
   }

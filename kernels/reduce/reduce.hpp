@@ -1,8 +1,8 @@
-// Element types times operations, on one pack.
+// Reduces two packs, for every combination of element type and operation.
 //
-// The choice is made at run time, by a branch that a whole launch takes the same way. That keeps
-// the executor to one kernel per protocol, and costs little: a warp that moves data at the speed of
-// memory has hundreds of idle cycles per pack.
+// The type and operation are chosen at run time, by a branch that a whole launch takes the same
+// way. That keeps the executor to one kernel per protocol, and costs little: a warp that moves data
+// at the speed of memory has hundreds of idle cycles per pack.
 #pragma once
 
 #include <cstring>
@@ -27,7 +27,7 @@ GPUCOLL_INLINE Pack each(Pack left, Pack right, Fold fold) {
   return left;
 }
 
-/// `Wide` is what the arithmetic is done in: for short integers, a type that wraps.
+/// The arithmetic is done in `Wide`. For integers that type is unsigned, so that overflow wraps.
 template <class T, class Wide = T>
 GPUCOLL_INLINE Pack arithmetic(int op, Pack x, Pack y) {
   if (op == GPUCOLL_SUM)
@@ -52,7 +52,7 @@ GPUCOLL_INLINE Pack logical(int op, Pack x, Pack y) {
   return each<T>(x, y, [=](T& a, const T& b) { a = T((table >> ((a != 0) + (b != 0))) & 1U); });
 }
 
-/// Signed integers share all but their comparisons with the unsigned ones.
+/// Signed integers use the unsigned code for every operation except minimum and maximum.
 template <class Signed, class Unsigned>
 GPUCOLL_INLINE Pack integer(bool is_signed, int op, Pack x, Pack y) {
   if (op <= GPUCOLL_PROD) return arithmetic<Unsigned, decltype(Unsigned{} + 0U)>(op, x, y);
@@ -65,8 +65,8 @@ GPUCOLL_INLINE Pack floating(int op, Pack x, Pack y) {
   return op <= GPUCOLL_PROD ? arithmetic<T, Wide>(op, x, y) : extreme<T>(op, x, y);
 }
 
-/// The value is that of a minimum or maximum. The index is the least of those whose value is NaN,
-/// or else equals the result: MPI asks for that, so -0 and +0 tie.
+/// MINLOC and MAXLOC. The result has the lowest index among the operands whose value is NaN or
+/// compares equal to the extreme. MPI defines ties by equality, so -0 and +0 tie.
 template <class Value, class Index>
 GPUCOLL_INLINE Pack located(int op, Pack x, Pack y) {
   using T = Located<Value, Index>;
@@ -114,7 +114,7 @@ GPUCOLL_OUTLINE Pack any(int element, int op, Pack x, Pack y) {
 
 }  // namespace reduction
 
-/// A call waits for all loads in flight, so the commonest cases make none.
+/// A function call waits for all loads in flight, so sums of float and double are inlined.
 GPUCOLL_INLINE Pack reduce(Reducer reducer, Pack x, Pack y) {
   if (reducer.element == GPUCOLL_F32 && reducer.op == GPUCOLL_SUM) {
     return reduction::arithmetic<float>(GPUCOLL_SUM, x, y);

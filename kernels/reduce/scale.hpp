@@ -6,7 +6,7 @@
 namespace gpucoll {
 namespace reduction {
 
-/// It multiplies in `Product`, and divides in `Quotient`.
+/// Multiplication is done in the type `Product`, and division in the type `Quotient`.
 template <class T, class Product = T, class Quotient = Product>
 GPUCOLL_INLINE Pack scale_as(const Scale& scale, Pack pack) {
   if (scale.divisor != 0) {
@@ -16,7 +16,7 @@ GPUCOLL_INLINE Pack scale_as(const Scale& scale, Pack pack) {
     });
   }
   const void* given = scale.factor_at != nullptr ? scale.factor_at : &scale.factor;
-  // NOLINTNEXTLINE(*-signed-char-misuse): it is a number
+  // NOLINTNEXTLINE(*-signed-char-misuse): int8_t is a number here, not a character
   const auto factor = static_cast<Product>(*static_cast<const T*>(given));
   return each<T>(pack, pack,
                  [=](T& a, const T& b) { a = static_cast<T>(static_cast<Product>(b) * factor); });

@@ -1,8 +1,8 @@
-// The mean of a node's floats, from a switch that can only add them up in their own type.
+// Averages a node's floats with NVLS, although the switch can only sum them in their own type.
 //
-// Each rank stages its input twice, times two powers of two. The first copy is magnified, so that
-// no subnormal number reaches the switch's adders. The second is shrunken, so that its sum cannot
-// overflow, and crosses the links only where the first sum has.
+// Each rank stages two copies of its input, each scaled by a power of two. The first is scaled up,
+// so that no subnormal number reaches the switch's adders. The second is scaled down, so that its
+// sum cannot overflow, and is read only where the first sum has overflowed.
 #pragma once
 
 #include "kernels/reduce/mean.hpp"
@@ -12,7 +12,7 @@ namespace gpucoll {
 template <class T>
 struct SwitchMean {
   static constexpr Real<T> kPrecision = uint64_t{2} << Encoding<T>::kMantissaBits;
-  /// The switch adds halves in `float`, where none of them is subnormal.
+  /// `Half` needs no scaling up: the switch adds it in `float`, where no half is subnormal.
   static constexpr Real<T> kMagnified = std::is_same_v<T, Half> ? 1 : kPrecision;
   static constexpr Real<T> kShrunken = 0.5 / kMaxRanks;
 
@@ -22,9 +22,9 @@ struct SwitchMean {
     });
   }
 
-  /// From the switch's sum of one of the copies, and this rank's own term of it. A mean that
-  /// differs from that term by less than the sum's rounding error is taken to be that term, which
-  /// keeps equal values exact in whatever order the switch adds.
+  /// Computes the mean from the switch's `sum` of one copy and this rank's `own` term of that sum.
+  /// A mean that differs from the own term by less than the sum's rounding error is replaced by
+  /// that term, which keeps the mean of equal values exact in whatever order the switch adds.
   static GPUCOLL_INLINE Pack mean(Pack sum, Pack own, int members, Real<T> factor) {
     const auto count = static_cast<Real<T>>(members);
     const Real<T> error = (sizeof(T) < sizeof(float) ? 1 : count / 2 + 2) / kPrecision;
