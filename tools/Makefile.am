@@ -2,12 +2,12 @@ bin_PROGRAMS += tools/gpucoll-info tools/gpucoll-perf
 dist_man1_MANS = tools/compare/gpucoll-compare.1 tools/info/gpucoll-info.1 tools/perf/gpucoll-perf.1
 noinst_LTLIBRARIES = tools/libperf.la
 
-# -R lets them find the library before ldconfig has run.
+# -R lets the tools find the library before ldconfig has run.
 tool_cppflags = $(AM_CPPFLAGS) $(APP_CPPFLAGS)
 tool_ldflags = -R $(libdir) -R $(pkglibdir)
 tool_libs = tools/libperf.la libgpucoll.la libgpucoll-engine.la $(APP_LIBS) -ldl -lfmt
 
-# Calls collectives, and checks their results.
+# The code that both tools share: it calls collectives and checks their results.
 tools_libperf_la_CPPFLAGS = $(tool_cppflags)
 tools_libperf_la_SOURCES = tools/forms.hpp tools/job.hpp tools/sizes.hpp \
   tools/perf/collectives.cpp tools/perf/collectives.hpp \
@@ -17,10 +17,10 @@ tools_libperf_la_SOURCES = tools/forms.hpp tools/job.hpp tools/sizes.hpp \
 tools_gpucoll_perf_CPPFLAGS = $(tool_cppflags)
 tools_gpucoll_perf_LDFLAGS = $(tool_ldflags)
 tools_gpucoll_perf_LDADD = $(tool_libs)
-tools_gpucoll_perf_SOURCES = tools/perf/contest.cpp tools/perf/contest.hpp tools/perf/main.cpp \
+tools_gpucoll_perf_SOURCES = tools/perf/main.cpp \
   tools/perf/nccl.cpp tools/perf/nccl.hpp tools/perf/options.cpp tools/perf/options.hpp \
   tools/perf/report.cpp tools/perf/report.hpp tools/perf/streams.cpp tools/perf/streams.hpp \
-  tools/perf/tune.cpp tools/perf/tune.hpp
+  tools/perf/route_search.cpp tools/perf/route_search.hpp tools/perf/tune.cpp tools/perf/tune.hpp
 if WITH_CUDA
 tools_gpucoll_perf_LDADD += tools/perf/own_kernel.o
 endif
@@ -36,13 +36,13 @@ tools_gpucoll_info_SOURCES = tools/info/findings.cpp tools/info/findings.hpp \
   tools/info/plans.hpp tools/info/report.cpp tools/info/report.hpp tools/info/self_test.cpp \
   tools/info/self_test.hpp
 
-# One file to install, which Python runs as it is.
+# gpucoll-compare is installed as one zip archive, which Python runs directly.
 bin_SCRIPTS = tools/gpucoll-compare
 compare_modules = tools/compare/__main__.py tools/compare/chart.py tools/compare/contenders.py \
   tools/compare/osu.py tools/compare/perf.py tools/compare/results.py tools/compare/tables.py
 EXTRA_DIST += $(compare_modules)
 CLEANFILES += tools/gpucoll-compare
-# From copies, since packagers date sources 1970, which a zip file cannot say.
+# The archive is made from copies, because packagers date sources to 1970, which zip cannot store.
 tools/gpucoll-compare: $(compare_modules)
 	$(AM_V_GEN)$(MKDIR_P) $@.d && $(INSTALL_DATA) $^ $@.d && \
 	  $(PYTHON) -m zipapp $@.d -p '/usr/bin/env python3' -o $@ && rm -r $@.d

@@ -16,7 +16,7 @@ enum class Form { blocking, nonblocking, persistent };
 
 }  // namespace gpucoll
 
-/// A persistent call is only made, not started.
+/// In the persistent form, the request is created but not started.
 #define GPUCOLL_MPI(form, request, Name, name, ...)            \
   ((form) == gpucoll::Form::blocking ? MPI_##Name(__VA_ARGS__) \
    : (form) == gpucoll::Form::nonblocking                      \

@@ -1,4 +1,4 @@
-// What a tool can know of its job before MPI_Init.
+// Facts about the job that a tool needs before MPI_Init.
 #pragma once
 
 #include <mpi.h>

@@ -1,4 +1,4 @@
-// The options by which both tools take a range of message sizes.
+// The command-line options for a range of message sizes, shared by gpucoll-info and gpucoll-perf.
 #pragma once
 
 #include <CLI/CLI.hpp>
@@ -13,11 +13,11 @@ inline void add_size(CLI::App& app, const std::string& name, uint64_t& bytes, ui
       ->type_name("SIZE");
 }
 
-/// Into the members `min_bytes`, `max_bytes` and `factor`.
+/// Adds -b, -e and -f, which set the members `min_bytes`, `max_bytes` and `factor` of `options`.
 template <class Options>
 void add_sizes(CLI::App& app, Options& options, uint64_t max_gib) {
   add_size(app, "-b,--minbytes", options.min_bytes, max_gib << 30,
-           "First size of a rank's larger buffer: 8, 64K");
+           "First size of a rank's larger buffer, e.g. 64K");
   add_size(app, "-e,--maxbytes", options.max_bytes, max_gib << 30,
            "Last size, up to " + std::to_string(max_gib) + 'G');
   app.add_option("-f,--stepfactor", options.factor, "Factor between sizes")

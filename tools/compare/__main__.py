@@ -53,7 +53,7 @@ def on_stream(options: Sequence[str]) -> bool:
 def choose_contenders(
     args: argparse.Namespace, options: Sequence[str], machine: Json
 ) -> dict[int, list[Contender]]:
-    """For each number of ranks."""
+    """Returns the contenders for each number of ranks."""
     if args.nccl and not machine["gpus"]:
         raise ValueError("--nccl needs a GPU")
     blocks = args.like_for_like
@@ -75,12 +75,12 @@ def compare(args: argparse.Namespace, options: Sequence[str], results: Results) 
     osu_programs = find_programs(args.osu)
     results.machine = survey_machine(args, options)
     for ranks, everyone in choose_contenders(args, options, results.machine).items():
-        # They take turns, so that a drift in the machine's speed falls on all alike.
-        entrants = everyone
+        # The contenders run in turns, so that a drift in the machine's speed affects all equally.
+        remaining = everyone
         for _ in range(args.rounds):
-            for contender in entrants:
+            for contender in remaining:
                 measure(contender, ranks, args, options, results)
-            entrants = [each for each in entrants if results.times.in_reach(each, ranks)]
+            remaining = [each for each in remaining if results.times.in_reach(each, ranks)]
         mpi_libraries = [each for each in everyone if each.name != NCCL]
         confirm_all(mpi_libraries, ranks, osu_programs, args.timeout, results)
 
@@ -90,18 +90,18 @@ def present(args: argparse.Namespace, results: Results) -> None:
     if args.json:
         args.json.write_text(results.to_json())
     if args.chart and results.times.cells():
-        import chart  # only now, since nothing else needs Matplotlib
+        import chart  # imported late, since nothing else needs Matplotlib
 
         chart.draw(results, args.chart)
 
 
 def compare_and_present(args: argparse.Namespace, options: Sequence[str]) -> Results:
-    # These refuse bad options and bad file names before anything is measured.
+    # Reject bad options and bad file names before anything is measured.
     list_collectives(args, [*options, *(["--nccl", args.nccl] if args.nccl else [])])
     for file in filter(None, (args.json, args.chart)):
         file.open("a").close()
     results = Results(args.mps, args.tcp, args.like_for_like)
-    # A batch system's time limit should not cost what has been measured.
+    # A batch system's time limit must not lose the results so far.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         with private_mps() if args.mps else contextlib.nullcontext():
@@ -148,25 +148,25 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     add = parser.add_argument
     add("-c", "--collective", default="allreduce", help="collectives, with commas, or all")
     add("--ranks", type=rank_counts, default=[2, 4, 8], help="numbers of ranks (default: 2,4,8)")
-    add("--peers", type=peer_names, help="of stock and ucc, or none (default: those installed)")
+    add("--peers", type=peer_names, help="stock, ucc, both or none (default: all installed)")
     add("--nccl", metavar="LIBNCCL", help="also time this libnccl.so")
     add(
         "--like-for-like",
         type=positive,
         metavar="BLOCKS",
-        help="hold gpucoll and NCCL to rings of this many blocks, without zero-copy",
+        help="restrict gpucoll and NCCL to rings of this many blocks, without zero-copy",
     )
     add(
         "--osu",
         metavar="FOLDER",
         help="confirm with these OSU benchmarks, or none (default: those on PATH)",
     )
-    add("--mps", action="store_true", help="run under an MPS daemon of its own")
+    add("--mps", action="store_true", help="run under a private MPS daemon")
     add("--tcp", action="store_true", help="make each rank a node, joined by TCP over loopback")
-    add("--rounds", type=positive, default=1, help="jobs for each library; the median counts")
+    add("--rounds", type=positive, default=1, help="runs per library; the median is reported")
     add("--timeout", type=int, default=600, help="seconds after which mpirun ends a job")
     add("-J", "--json", type=Path, help="also write the results to this file")
-    add("--chart", type=chart_file, help="also draw them in this .svg, .png or .pdf file")
+    add("--chart", type=chart_file, help="also draw a chart in this .svg, .png or .pdf file")
     add("--read", type=Path, metavar="JSON", help="measure nothing, and show what -J wrote")
     args, options = parser.parse_known_args()
     if args.like_for_like and (args.peers or not args.nccl):

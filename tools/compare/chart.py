@@ -10,7 +10,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator
 from contenders import NCCL, OURS
 from results import Cell, Results, Times
 
-# Told apart without colour too.
+# The markers differ, so that the curves can be told apart without colour.
 STYLES = {OURS: "o-C3", NCCL: "s-C2", "ucc": "^-C0", "stock": "v-C7"}
 PANEL_INCHES = 4.4, 3.0
 SIZE_UNITS = ("B", "KiB", "MiB", "GiB")
@@ -50,7 +50,7 @@ def draw_sweep(times: Times, cells: list[Cell], latency: Axes, bandwidth: Axes) 
 
 
 def draw(results: Results, file: Path) -> None:
-    # A name with dollar signs is no formula, and an SVG's text stays text.
+    # Dollar signs in a name must not start a formula, and an SVG must keep its text as text.
     matplotlib.rcParams.update({"text.parse_math": False, "svg.fonttype": "none", "font.size": 9})
     sweeps = results.times.sweeps()
     collectives = sorted({collective for collective, _ in sweeps})

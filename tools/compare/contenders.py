@@ -17,7 +17,7 @@ NCCL_BLOCKS = (16, 32, 64)
 
 @dataclass(frozen=True, eq=False)
 class Contender:
-    """One way to run the benchmark. Of several with one name, the quickest counts in each cell."""
+    """One way to run the benchmark. Among those with one name, each cell takes the fastest."""
 
     name: str
     mpirun_options: Sequence[str]
@@ -49,7 +49,7 @@ def find_mpi_peers(on_gpu: bool) -> list[Contender]:
         stock += ["--mca", "pml", "ucx", "--mca", "pml_ucx_tls", "any"]
         stock += ["--mca", "pml_ucx_devices", "any"]
     ucc = [*stock, "--mca", "coll_ucc_enable", "1", "--mca", "coll_ucc_priority", "100"]
-    # For a message longer than this, 1 MiB by default, it allocates scratch in every call.
+    # UCC allocates scratch memory in every call whose message exceeds this size, 1 MiB by default.
     ucc += exports("UCC_MC_CUDA_MPOOL_ELEM_SIZE=256M")
     has_ucc = on_gpu and "mca:coll:ucc:" in info
     return [Contender("stock", stock), *([Contender("ucc", ucc)] if has_ucc else [])]
@@ -60,7 +60,7 @@ def exports(*variables: str) -> list[str]:
 
 
 def over_loopback(contender: Contender, ranks: int) -> Contender:
-    """Makes each rank a node of its own, and leaves every core to a library's threads."""
+    """Makes each rank a node of its own, unbound so that a library's threads can use any core."""
     options = [*contender.mpirun_options, "--bind-to", "none"]
     if contender.name == NCCL:
         options += exports("NCCL_SOCKET_IFNAME=lo", "NCCL_IB_DISABLE=1")
@@ -75,7 +75,7 @@ def over_loopback(contender: Contender, ranks: int) -> Contender:
 
 
 def our_contender(blocks: int | None) -> Contender:
-    """Given a number of blocks, it works as NCCL does: in a ring, through buffers of its own."""
+    """With `blocks`, gpucoll works as NCCL does: in a ring, without zero-copy."""
     options = ["--mca", "coll", OURS]
     if blocks:
         for name, value in ("algorithm", "ring"), ("zero_copy", "false"), ("channels", blocks):
@@ -96,12 +96,12 @@ def nccl_contenders(
         return nccl(*sharing, f"NCCL_MIN_CTAS={count}", f"NCCL_MAX_CTAS={count}", *variables)
 
     # The blocks of all ranks on a GPU must be resident together.
-    most = max(machine["multiprocessors"] // sharers, 1)
-    if blocks and blocks > most:
-        raise ValueError(f"with {ranks} ranks, each has room for {most} blocks, not {blocks}")
+    max_blocks = max(machine["multiprocessors"] // sharers, 1)
+    if blocks and blocks > max_blocks:
+        raise ValueError(f"with {ranks} ranks, each has room for {max_blocks} blocks, not {blocks}")
     if blocks:
         return [with_blocks(blocks, "NCCL_ALGO=Ring")]
     if sharers == 1:
         return [nccl()]
-    counts = [count for count in NCCL_BLOCKS if count <= most] or [most]
+    counts = [count for count in NCCL_BLOCKS if count <= max_blocks] or [max_blocks]
     return ([nccl()] if tcp else []) + [with_blocks(count) for count in counts]

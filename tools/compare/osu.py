@@ -9,7 +9,7 @@ from pathlib import Path
 from contenders import Contender
 from results import Cell, Results
 
-# OSU's size is that of the whole buffer for the first, and of one rank's block for the second.
+# OSU reports the size of the whole buffer for WHOLE, and of one rank's block for BLOCKWISE.
 WHOLE = ("allreduce", "reduce", "bcast", "reduce_scatter", "reduce_scatter_block")
 BLOCKWISE = (
     *("allgather", "allgatherv", "gather", "gatherv", "scatter", "scatterv"),
@@ -20,7 +20,7 @@ ROW = re.compile(r"^(\d+) +(\d+\.\d+) *$", re.MULTILINE)
 
 
 def find_programs(folder: str | None) -> dict[str, str]:
-    """By collective: those under a folder, or else those on PATH."""
+    """Maps each collective to its OSU program, found under `folder` or else on PATH."""
     if folder is not None and folder.lower() == "none":
         return {}
     place = Path()
@@ -36,7 +36,7 @@ def find_programs(folder: str | None) -> dict[str, str]:
 def confirm(
     contender: Contender, program: str, cells: Sequence[Cell], timeout: int, results: Results
 ) -> None:
-    """Times the range of sizes that `cells` cover. They are of one collective and job."""
+    """Times the sizes that `cells` cover. The cells share a collective and a number of ranks."""
     collective, ranks = cells[0].collective, cells[0].ranks
     blocks = ranks if collective in BLOCKWISE else 1
     first, last = cells[0].bytes // blocks, cells[-1].bytes // blocks

@@ -56,7 +56,7 @@ def measure(
     options: Sequence[str],
     results: Results,
 ) -> None:
-    """A job that dies costs only the rest of the collective that it was in."""
+    """Runs all collectives. After a job dies, a new one continues with the next collective."""
     left = list_collectives(args, [*contender.perf_options, *options])
     while left:
         print(f"{contender.name}, {ranks} ranks: {','.join(left)}", file=sys.stderr, flush=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from contenders import OURS, Contender, Json
 
-# A peer that takes this many times as long as the best in every cell gets no further round.
+# A peer that is this many times slower than the best peer in every cell is not run again.
 OUT_OF_REACH = 1.25
 
 
@@ -115,7 +115,7 @@ class Results:
         return 2 * cell.ranks * cell.bytes / rate / time
 
     def conditions(self) -> list[str]:
-        """What a reader of any figure must know."""
+        """The hardware, libraries and settings, as the heading of a table or chart."""
         lines = [", ".join([self.machine["memory"], *dict.fromkeys(self.libraries.values())])]
         if rate := self.machine.get("copy_bytes_per_us"):
             copies = f"copies {rate / 1e6:.3f} TB/s, reads plus writes"
@@ -156,7 +156,7 @@ class Results:
                 call=document.get("call", {}),
                 failures=[(each["library"], each["message"]) for each in document["failures"]],
             )
-            results.conditions()  # reads the parts that nothing above has looked into
+            results.conditions()  # checks the fields that have not been read yet
         except (KeyError, ValueError, TypeError, AttributeError, OverflowError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise ValueError(f"{file} is not what gpucoll-compare -J writes: {cause}") from None

@@ -31,7 +31,7 @@ class Findings {
   }
 
  private:
-  /// The subject stands only before the first of its lines.
+  /// Prints one line. Consecutive lines on the same subject name it only once.
   template <class... Args>
   void line(const std::string& subject, fmt::format_string<Args...> format, Args&&... args) {
     out_ << std::left << std::setw(11)
@@ -47,15 +47,14 @@ class Findings {
     return numa < 0 ? "" : fmt::format(", NUMA node {}", numa);
   }
 
-  /// The tool interface loads components, and needs no job.
+  /// MPI_T loads Open MPI's components without starting a job.
   void open_mpi() {
     int level = 0;
     int index = 0;
     MPI_T_init_thread(MPI_THREAD_SINGLE, &level);
     const bool found = MPI_T_cvar_get_index("coll_gpucoll_priority", &index) == MPI_SUCCESS;
     MPI_T_finalize();
-    line("Open MPI", "{}{}", mpi_version(),
-         found ? ", which finds gpucoll" : ", which does not find gpucoll");
+    line("Open MPI", "{}, which {} gpucoll", mpi_version(), found ? "finds" : "does not find");
     if (!found)
       remedy("Source gpucoll's env.sh, and leave gpucoll in OMPI_MCA_coll if that is set.");
   }
@@ -157,9 +156,8 @@ class Findings {
     const auto lacking =
         std::ranges::find_if(gpus_, [](const Machine::Gpu& gpu) { return !gpu.device.multicasts; });
     if (lacking == gpus_.end()) {
-      return line("Multicast", "{}",
-                  machine_.real ? "on every GPU. --self-test tries it"
-                                : "assumed, for GPUs on an NVSwitch");
+      if (machine_.real) return line("Multicast", "on every GPU. --self-test tries it");
+      return line("Multicast", "assumed, for GPUs on an NVSwitch");
     }
     if (lacking->site.nvswitch_links == 0) {
       line("Multicast", "unusable: {} is on no NVSwitch", name_of(*lacking));
@@ -173,7 +171,7 @@ class Findings {
     if (gpus_.empty()) return line("MPS", "unusable: there is no GPU");
     if (gpus_[0].device.concurrent)
       return line("MPS", "on: ranks that share a GPU run their kernels together");
-    line("MPS", "off: ranks that share a GPU take turns");
+    line("MPS", "off: ranks that share a GPU are time-sliced");
     remedy("If ranks do share one, start nvidia-cuda-mps-control -d.");
   }
 
@@ -198,11 +196,13 @@ class Findings {
     std::unique_ptr<Worker> worker;
     try {
       worker = make_worker(Worker::Role::control);
-      line("UCX", "{}",
-           !worker ? "none: gpucoll was built without it, so calls across nodes are staged"
-                   : fmt::format("{}{}", worker->has_rdma() ? "RDMA" : "no RDMA",
-                                 worker->has_cuda() ? ", CUDA" : ", no CUDA"));
-      if (!worker) remedy("Install libucx-dev, and build again.");
+      if (worker) {
+        line("UCX", "{}RDMA, {}CUDA", worker->has_rdma() ? "" : "no ",
+             worker->has_cuda() ? "" : "no ");
+      } else {
+        line("UCX", "none: gpucoll was built without it, so calls across nodes are staged");
+        remedy("Install libucx-dev, and build again.");
+      }
     } catch (const Error& error) {
       line("UCX", "unusable: {}", error.what());
       remedy("Check UCX_NET_DEVICES and UCX_TLS.");
@@ -212,8 +212,8 @@ class Findings {
     for (const Machine::Gpu& gpu : gpus_) {
       const SlotChoice slots = choose_slots(
           GPUCOLL_GDR_AUTO, choose_nics(*worker, machine_.topology, gpu.site, gpu.device).facts);
-      line("GPUDirect", "{}{}{}", name_of(gpu),
-           slots.in_device ? ": used, since " : ": not used, since ", slots.reason);
+      line("GPUDirect", "{}: {}used, since {}", name_of(gpu), slots.in_device ? "" : "not ",
+           slots.reason);
       if (!slots.in_device) remedy(slots.remedy);
     }
   }

@@ -1,4 +1,4 @@
-// What a machine has, and for whatever gpucoll cannot use, the reason and the remedy.
+// Prints what a machine has, with the reason and the remedy for each part that gpucoll cannot use.
 #pragma once
 
 #include <ostream>

@@ -22,22 +22,22 @@ Machine::Gpu open_gpu(int ordinal, const Topology& topology) {
   return gpu;
 }
 
-std::vector<const PeerInfo*> deal(std::vector<PeerInfo>& peer_infos, const Machine& machine) {
+std::vector<const PeerInfo*> place_ranks(std::vector<PeerInfo>& peers, const Machine& machine) {
   std::vector<Machine::Gpu> gpus = machine.gpus;
   std::erase_if(gpus, [](const Machine::Gpu& gpu) { return !gpu.failure.empty(); });
   if (gpus.empty()) {
     throw Error(Error::Kind::usage,
                 "there is no GPU to plan for. Name a file that has one with --topology.");
   }
-  std::vector<const PeerInfo*> dealt;
-  for (PeerInfo& peer_info : peer_infos) {
-    const Machine::Gpu& gpu = gpus[dealt.size() % gpus.size()];
+  std::vector<const PeerInfo*> placed;
+  for (PeerInfo& peer_info : peers) {
+    const Machine::Gpu& gpu = gpus[placed.size() % gpus.size()];
     peer_info.device = gpu.device;
     peer_info.site = gpu.site;
     peer_info.nic_rate = nic_rate(machine.topology);
-    dealt.push_back(&peer_info);
+    placed.push_back(&peer_info);
   }
-  return dealt;
+  return placed;
 }
 
 }  // namespace
@@ -74,7 +74,8 @@ Machine load_machine(const std::string& path, bool mps) {
 Job::Job(const Machine& machine, int nodes, int ranks_per_node, const gpucoll_settings& settings)
     : peer_infos_(ranks_per_node),
       cluster_(Cluster::even(nodes, ranks_per_node)),
-      node_map_(deal(peer_infos_, machine), cluster_.members(0), 1, ranks_per_node, settings) {}
+      node_map_(place_ranks(peer_infos_, machine), cluster_.members(0), 1, ranks_per_node,
+                settings) {}
 
 Hardware Job::hardware() const {
   const Hardware own = node_map_.hardware(TransportKind::p2p);

@@ -1,4 +1,4 @@
-// The node that gpucoll-info speaks of: this one, or one from a topology file.
+// The node that gpucoll-info describes: the local one, or one from a topology file.
 #pragma once
 
 #include "core/context/node_map.hpp"
@@ -14,20 +14,20 @@ struct Machine {
   };
 
   Topology topology;
-  std::vector<Gpu> gpus{};  ///< that CUDA shows, in its order
-  bool real = false;
+  std::vector<Gpu> gpus{};  ///< the GPUs visible to CUDA, in the order of their ordinals
+  bool real = false;        ///< false if it was loaded from a file
 };
 
-/// Makes a context on each GPU.
+/// Inspects the local node, which creates a CUDA context on each GPU.
 Machine find_machine();
 
-/// Its GPUs are taken to be H100s, with multicast if they are on an NVSwitch.
+/// Loads a topology file. Its GPUs are assumed to be H100s, with multicast if on an NVSwitch.
 Machine load_machine(const std::string& path, bool mps);
 
-/// A job on nodes that are all like one machine, whose ranks go round its GPUs.
+/// A simulated job on identical nodes, whose ranks are assigned to the GPUs round-robin.
 class Job {
  public:
-  /// Throws if it has no GPU.
+  /// Throws if the machine has no usable GPU.
   Job(const Machine& machine, int nodes, int ranks_per_node, const gpucoll_settings& settings);
 
   [[nodiscard]] const Cluster& cluster() const { return cluster_; }

@@ -14,7 +14,7 @@ namespace {
 int run(int argc, char** argv) {
   Options options;
   if (const auto status = parse(argc, argv, rank_on_node() == 0, options)) {
-    // mpirun ends the job at the first failure, which must not come before the message.
+    // Only the rank that prints the error fails, or mpirun might end the job before it is printed.
     return rank_on_node() == 0 ? *status : EXIT_SUCCESS;
   }
   if (!options.self_test.empty()) return self_test(options.self_test) ? EXIT_SUCCESS : EXIT_FAILURE;

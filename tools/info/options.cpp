@@ -10,11 +10,11 @@ namespace {
 constexpr uint64_t kMaxGib = 16;
 constexpr int kMaxNodes = 4096;
 
-int place_of(std::span<const char* const> names, const std::string& name) {
+int index_of(std::span<const char* const> names, const std::string& name) {
   return static_cast<int>(std::ranges::find(names, name) - names.begin());
 }
 
-/// An option with the name and the values of a parameter.
+/// Adds an option with the same name and values as an MCA parameter.
 void add_parameter(CLI::App& app, const char* name, gpucoll_settings& settings) {
   const gpucoll_parameter* parameter = gpucoll_parameter_named(name);
   const auto read = [parameter, &settings](std::string given) {
@@ -25,12 +25,12 @@ void add_parameter(CLI::App& app, const char* name, gpucoll_settings& settings) 
   };
   app.add_option_function<std::string>(
       fmt::format("--{}", name), read,
-      fmt::format("As coll_gpucoll_{}: {}", name, parameter->valid));
+      fmt::format("Like coll_gpucoll_{}: {}", name, parameter->valid));
 }
 
 }  // namespace
 
-std::optional<int> parse(int argc, char** argv, bool talkative, Options& options) {
+std::optional<int> parse(int argc, char** argv, bool prints, Options& options) {
   std::vector<std::string> all(kCollectiveNames.begin(),
                                kCollectiveNames.begin() + coll_reduce_local);
   std::erase(all, "barrier");
@@ -41,16 +41,16 @@ std::optional<int> parse(int argc, char** argv, bool talkative, Options& options
   options.settings.p2p_level = GPUCOLL_P2P_SYSTEM;
 
   CLI::App app("Shows what gpucoll finds on a machine, and what it would do there.");
-  app.add_option("--topology", options.topology, "Speak of the node in this file, not of this one");
-  app.add_option("--nodes", options.nodes, "The number of such nodes in the job")
+  app.add_option("--topology", options.topology, "Describe the node saved in this file");
+  app.add_option("--nodes", options.nodes, "The number of identical nodes in the job")
       ->check(CLI::Range(1, kMaxNodes));
   app.add_option("--ranks-per-node", options.ranks_per_node, "By default, one for each GPU")
       ->check(CLI::Range(1, kMaxRanks));
-  app.add_flag("--mps", options.mps, "The file's GPUs run MPS")->needs("--topology");
+  app.add_flag("--mps", options.mps, "Assume that the file's GPUs run MPS")->needs("--topology");
   app.add_option("--draw", options.picture,
                  "Draw links, rings and trees in this .dot, .svg, .png or .pdf file");
   app.add_flag("--plans", options.plans,
-               "Print each call's route and estimated time. What follows implies it");
+               "Print each call's route and estimated time. The options below imply this");
   const size_t before_plans = app.get_options().size();
   app.add_option("-c,--collective", names, "Collectives, separated by commas")
       ->delimiter(',')
@@ -58,7 +58,7 @@ std::optional<int> parse(int argc, char** argv, bool talkative, Options& options
   add_sizes(app, options, kMaxGib);
   for (const char* name : {"algorithm", "protocol", "nvls"})
     add_parameter(app, name, options.settings);
-  app.add_option("--tuning-file", options.tuning_file, "As coll_gpucoll_tuning_file");
+  app.add_option("--tuning-file", options.tuning_file, "Like coll_gpucoll_tuning_file");
   const std::vector<CLI::Option*> others = app.get_options();
   CLI::Option* self_test =
       app.add_option("--self-test", options.self_test,
@@ -71,7 +71,7 @@ std::optional<int> parse(int argc, char** argv, bool talkative, Options& options
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return talkative ? app.exit(error) : error.get_exit_code();
+    return prints ? app.exit(error) : error.get_exit_code();
   }
   options.plans =
       options.plans ||
@@ -80,7 +80,7 @@ std::optional<int> parse(int argc, char** argv, bool talkative, Options& options
                           [](const CLI::Option* option) { return option->count() > 0; });
   for (const std::string& name : std::ranges::count(names, "all") > 0 ? all : names) {
     options.collectives.push_back(
-        static_cast<gpucoll_collective>(place_of(kCollectiveNames, name)));
+        static_cast<gpucoll_collective>(index_of(kCollectiveNames, name)));
   }
   return std::nullopt;
 }

@@ -5,7 +5,7 @@
 
 namespace gpucoll::info {
 
-/// The file's ending names its format. Any but .dot needs Graphviz's `dot`.
+/// The file's extension selects the format. Every format but .dot needs Graphviz's `dot`.
 void draw(const Machine& machine, const Job& job, const std::string& path);
 
 }  // namespace gpucoll::info

@@ -1,4 +1,4 @@
-// The route that each call of a job would take, and how long the cost model says that it takes.
+// Prints the route that each call of a job would take, and the cost model's estimate of its time.
 #pragma once
 
 #include "tools/info/machine.hpp"

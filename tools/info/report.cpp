@@ -19,7 +19,7 @@ void Report::heading(const std::string& title) {
   std::cout << title << std::endl;
 }
 
-// By point-to-point messages, which are not under test.
+// This uses point-to-point messages, because the collectives are what is being tested.
 void Report::add(const std::string& lines) {
   if (rank_ != 0) {
     MPI_Send(lines.data(), static_cast<int>(lines.size()), MPI_CHAR, 0, 0, MPI_COMM_WORLD);

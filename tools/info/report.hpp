@@ -1,5 +1,5 @@
-// The self-test's one report. Rank 0 writes it as the checks go, so that one which hangs or crashes
-// is named on its last line.
+// The self-test's report file. Rank 0 writes it as the checks run, so that a check which hangs or
+// crashes is named on its last line.
 #pragma once
 
 #include <mpi.h>
@@ -17,11 +17,11 @@ class Report {
 
   explicit Report(const std::string& path);
 
-  /// Rank 0's is taken. It also goes to standard output, to show progress.
+  /// Writes rank 0's title to the report, and to standard output to show progress.
   void heading(const std::string& title);
-  /// Every rank's, in order of rank.
+  /// Appends every rank's lines, in the order of the ranks.
   void add(const std::string& lines);
-  /// Notes one of this rank's checks, for the next `add`.
+  /// Counts one of this rank's checks, and returns its line for the next `add`.
   [[nodiscard]] std::string check(Outcome outcome, const std::string& what);
   /// Returns whether nothing has failed.
   bool finish();

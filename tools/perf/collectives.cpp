@@ -94,12 +94,12 @@ constexpr auto kCollectives = std::to_array<Collective>({
   {"neighbor_alltoallw", per_neighbor, per_neighbor, once, neighbors_share,
    CALL(Neighbor_alltoallw, neighbor_alltoallw, TYPED(input, wide_displacements),
         TYPED(output, wide_displacements))},
-  // Its output is an operand too. The maximum with the poison in it, which is negative, is the input.
+  // The output is an operand too. It starts out negative, so the maximum equals the input.
   {"reduce_local", one, one, once, self,
    [](const Arguments& a, Form, MPI_Request*) {
      return MPI_Reduce_local(a.input, a.output, a.count, a.type, a.maximum);
    }},
-  // No MPI call: what the memory can do.
+  // A plain copy with no MPI call, which shows the memory's bandwidth.
   {"copy", one, one, once, self,
    [](const Arguments& a, Form, MPI_Request*) {
      a.copy(a.output, a.input, a.block_bytes);

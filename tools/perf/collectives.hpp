@@ -26,9 +26,9 @@ struct Arguments {
   MPI_Op maximum;
   MPI_Datatype input_block;  ///< one block, as a datatype
   MPI_Datatype output_block;
-  void (*copy)(void* to, const void* from, size_t bytes);  ///< for this kind of memory
+  void (*copy)(void* to, const void* from, size_t bytes);  ///< for host or device memory
 
-  // By peer, for the v and w collectives.
+  // These arrays have one entry for each peer, for the v and w collectives.
   std::vector<int> counts;
   std::vector<int> displacements;
   std::vector<int> byte_displacements;
@@ -36,8 +36,8 @@ struct Arguments {
   std::vector<MPI_Datatype> types;
 };
 
-/// An output block is the reduction of input block `block` of ranks [first, end). If there are no
-/// such ranks, it is not looked at.
+/// An output block must equal the reduction of input block `block` of ranks [first, end). If that
+/// range is empty, the output block is not checked.
 struct Origin {
   int first;
   int end;
@@ -51,7 +51,7 @@ inline int count_blocks(Blocks kind, int ranks) {
   return kind == Blocks::one ? 1 : kind == Blocks::per_rank ? ranks : 2;
 }
 
-/// How a buffer's blocks lie: in a row, or as the square tiles of a matrix with one tile's height.
+/// A buffer's blocks are consecutive, or are the square tiles of a matrix that is one tile high.
 enum class Layout { contiguous, tiles, transposed_tiles };
 
 struct Collective {
@@ -69,15 +69,15 @@ struct Collective {
     return std::max(count_blocks(input, ranks), count_blocks(output, ranks));
   }
 
-  /// Such a one has only a blocking form.
+  /// Whether the operation involves no other rank. A local operation has only a blocking form.
   [[nodiscard]] bool local() const { return name == "reduce_local" || name == "copy"; }
 };
 
 std::span<const Collective> all_collectives();
 const Collective& find_collective(std::string_view name);
 
-/// Where the neighbourhood collectives run: each rank receives from the one before it and the one
-/// after, and sends to them in the opposite order.
+/// Makes the graph communicator for the neighbourhood collectives. Each rank receives from its
+/// predecessor and then its successor, and sends to them in the opposite order.
 MPI_Comm make_ring();
 
 }  // namespace gpucoll::perf

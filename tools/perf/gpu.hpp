@@ -1,4 +1,4 @@
-// What the tools ask of the CUDA runtime. A build without CUDA has no GPU.
+// The tools' wrappers around the CUDA runtime. A build without CUDA reports no GPU.
 #pragma once
 
 #include <functional>
@@ -12,7 +12,7 @@
 
 namespace gpucoll::perf::gpu {
 
-/// What a node has. By default, no GPU.
+/// A node's GPUs. The default values describe a node without any.
 struct Inventory {
   std::string memory = "host memory";  ///< or the name of this rank's GPU
   int gpus = 0;
@@ -61,7 +61,7 @@ inline void synchronize(void* stream) {
   check(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)));
 }
 
-/// An executable graph of what `enqueue` puts on the stream.
+/// Captures what `enqueue` puts on the stream, and returns the executable graph.
 inline std::shared_ptr<void> capture(void* stream, const std::function<void()>& enqueue) {
   cudaGraph_t graph = nullptr;
   cudaGraphExec_t executable = nullptr;
@@ -78,7 +78,7 @@ inline void launch(void* graph, void* stream) {
   check(cudaGraphLaunch(static_cast<cudaGraphExec_t>(graph), static_cast<cudaStream_t>(stream)));
 }
 
-/// Plays the application's part: a short kernel on the default stream, and the wait for it.
+/// Imitates an application: launches an empty kernel on the default stream, and waits for it.
 void run_own_kernel();
 
 #else

@@ -1,4 +1,4 @@
-// gpucoll-perf: times collectives. It makes plain MPI calls, so mpirun's options say whose.
+// gpucoll-perf: times collectives. It makes plain MPI calls, so mpirun selects the implementation.
 
 #include <algorithm>
 #include <iostream>
@@ -17,8 +17,8 @@
 namespace gpucoll::perf {
 namespace {
 
-/// On a stream, as in nccl-tests.
-constexpr int kCallsInARow = 20;
+/// Stream calls are timed in batches of this many, as in nccl-tests.
+constexpr int kCallsPerBatch = 20;
 
 void compute_for(double seconds) {
   for (const double end = MPI_Wtime() + seconds; MPI_Wtime() < end;) {
@@ -32,27 +32,27 @@ Row measure(const Collective& collective, const Options& options, const std::opt
       collective.local() || options.on_stream() ? Form::blocking : static_cast<Form>(options.form);
   MPI_Request request = MPI_REQUEST_NULL;
   if (form == Form::persistent) collective.call(arguments, form, &request);
-  // It takes the seconds for which the host is to compute between the call's start and its end.
+  // The argument is how long the host computes between starting the call and waiting for it.
   std::function<void(double)> run = [&](double compute_seconds) {
     form == Form::persistent ? MPI_Start(&request) : collective.call(arguments, form, &request);
     if (compute_seconds > 0) compute_for(compute_seconds);
     // NOLINTNEXTLINE(*MPI-Checker): it cannot see the call that made the request
     if (form != Form::blocking) MPI_Wait(&request, MPI_STATUS_IGNORE);
   };
-  const int batch = options.on_stream() ? kCallsInARow : 1;
+  const int batch = options.on_stream() ? kCallsPerBatch : 1;
   if (nccl || options.on_stream()) {
     const Enqueue enqueue = nccl ? nccl->bind(collective.name, arguments)
                                  : bind_stream_call(collective, arguments, options.window);
     run = [call = make_batch(enqueue, batch, options)](double) { call(); };
   }
 
-  const auto interlude = [&] {
+  const auto prepare = [&] {
     workload.renew();
     if (options.own_kernel) gpu::run_own_kernel();
   };
   const auto time = [&](int calls, double compute_seconds) {
     workload.poison();
-    return time_calls([&] { run(compute_seconds); }, calls, options.seconds, interlude);
+    return time_calls([&] { run(compute_seconds); }, calls, options.seconds, prepare);
   };
   time(options.warmup, 0);
   const std::vector<double> seconds = time(options.iterations, 0);
@@ -73,8 +73,8 @@ Row measure(const Collective& collective, const Options& options, const std::opt
   return row;
 }
 
-/// What cannot be run, in words. Empty if all can.
-std::string objection(const Options& options, int ranks) {
+/// Returns why the options cannot be run, or an empty string if they can.
+std::string find_problem(const Options& options, int ranks) {
   if (options.root >= ranks)
     return fmt::format("the root must be below the number of ranks, {}", ranks);
   if (options.host && options.own_kernel) return "--own-kernel needs a GPU";
@@ -111,11 +111,11 @@ bool sweep(const Options& options, const gpu::Inventory& node, int rank, int ran
 }
 
 int run(int argc, char** argv) {
-  // Before MPI_Init, since UCC looks for a context there.
+  // The GPU is selected before MPI_Init, because UCC looks for a CUDA context there.
   const int local_rank = rank_on_node();
   Options options;
   if (const auto status = parse(argc, argv, local_rank == 0, options)) {
-    // mpirun ends the job at the first failure, which must not come before the message.
+    // Only the rank that prints the error fails, or mpirun might end the job before it is printed.
     return local_rank == 0 ? *status : EXIT_SUCCESS;
   }
   if (options.list) {
@@ -125,14 +125,14 @@ int run(int argc, char** argv) {
   const gpu::Inventory node = options.host ? gpu::Inventory{} : gpu::select(local_rank);
   options.host = node.gpus == 0;
 
-  // Routes are priced as launched, since the pace of calls must not change the order of a sum.
+  // Tune without persistent kernels: a route, and so the order of a sum, must not depend on them.
   if (!options.tune.empty()) setenv("OMPI_MCA_coll_gpucoll_standby", "0", 0);
   MPI_Init(&argc, &argv);
   int rank = 0;
   int ranks = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-  std::string failure = objection(options, ranks);
+  std::string failure = find_problem(options, ranks);
   if (failure.empty() &&
       !(options.tune.empty() ? sweep(options, node, rank, ranks) : tune(options))) {
     failure = "some results were wrong";

@@ -11,7 +11,7 @@
 namespace gpucoll::perf {
 namespace {
 
-// NCCL 2's binary interface, by `Element` and `Operator`. With it, no NCCL is needed to build.
+// NCCL 2's enum values for each `Element` and `Operator`, copied so that the build needs no NCCL.
 constexpr std::array kTypes = {2, 4, 7, 8, 6, 9};
 constexpr std::array kOperators = {0, 3, 2};
 using UniqueId = std::array<char, 128>;
@@ -70,7 +70,7 @@ Enqueue Nccl::bind(std::string_view collective, const Arguments& arguments) cons
   if (collective == "gather") return call("ncclGather", arguments.root);
   if (collective == "scatter") return call("ncclScatter", arguments.root);
   if (collective == "alltoall") return call("ncclAlltoAll");
-  // In place, as MPI's is.
+  // ncclBcast works in place, like MPI_Bcast.
   void* buffer = arguments.rank == arguments.root ? arguments.input : arguments.output;
   return bind_call("ncclBcast", buffer, static_cast<size_t>(arguments.count), type_,
                    arguments.root);

@@ -1,4 +1,4 @@
-// An installed NCCL, loaded by its path, as the peer to compare with.
+// Loads an installed NCCL by its path, to compare gpucoll with it.
 #pragma once
 
 #include <functional>
@@ -13,8 +13,7 @@ class Nccl {
   /// Collective over MPI_COMM_WORLD.
   Nccl(const Options& options, int rank, int ranks);
 
-  /// Such as "NCCL 2.30.7".
-  [[nodiscard]] std::string version() const;
+  [[nodiscard]] std::string version() const;  ///< such as "NCCL 2.30.7"
   [[nodiscard]] Enqueue bind(std::string_view collective, const Arguments& arguments) const;
 
  private:

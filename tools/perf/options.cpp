@@ -26,7 +26,7 @@ void add_choice(CLI::App& app, const std::string& name, T& value, const std::str
 
 }  // namespace
 
-std::optional<int> parse(int argc, char** argv, bool talkative, Options& options) {
+std::optional<int> parse(int argc, char** argv, bool prints, Options& options) {
   std::vector<std::string> names;
   for (const Collective& collective : all_collectives()) names.emplace_back(collective.name);
   std::vector<std::string> choices = names;
@@ -40,19 +40,19 @@ std::optional<int> parse(int argc, char** argv, bool talkative, Options& options
   add_sizes(app, options, kMaxGib);
   app.add_option("-n,--iters", options.iterations, "Timed calls per size")
       ->check(CLI::Range(1, 10'000'000));
-  app.add_option("-w,--warmup_iters", options.warmup, "Untimed calls before them")
+  app.add_option("-w,--warmup_iters", options.warmup, "Untimed warm-up calls per size")
       ->check(CLI::Range(0, 10'000'000));
-  app.add_option("--seconds", options.seconds, "Stop either kind of call after about this long")
+  app.add_option("--seconds", options.seconds, "Time limit per size, for warm-up and for timing")
       ->check(CLI::Range(0.0, 1e6));
-  app.add_option("-r,--root", options.root, "The root")->check(CLI::Range(0, 1 << 30));
+  app.add_option("-r,--root", options.root, "Root rank")->check(CLI::Range(0, 1 << 30));
   add_choice(app, "-d,--datatype", options.element, "Element type", kElementNames);
   add_choice(app, "-o,--op", options.op, "Reduction", kOperatorNames);
-  add_choice(app, "--form", options.form, "How it is called", kFormNames);
-  app.add_flag("--overlap", options.overlap, "Also measure how much host computation hides a call");
+  add_choice(app, "--form", options.form, "Form of the call", kFormNames);
+  app.add_flag("--overlap", options.overlap, "Also measure the overlap with host computation");
   app.add_flag("--window", options.window,
                "For stream and graph: register the buffers with gpucoll");
   app.add_flag("--host", options.host, "Use host memory, as on a machine without a GPU");
-  app.add_option("--offset", options.offset, "Bytes by which the buffers are off alignment")
+  app.add_option("--offset", options.offset, "Misalign the buffers by this many bytes")
       ->check(CLI::Range(0, 4095));
   app.add_flag("--fresh-buffers", options.fresh_buffers, "Allocate the buffers anew for each call");
   app.add_flag("--fresh-comm", options.fresh_comm, "Make each call on a new communicator");
@@ -68,7 +68,7 @@ std::optional<int> parse(int argc, char** argv, bool talkative, Options& options
       ->excludes("--form", "--nccl", "--overlap", "--fresh-buffers", "--fresh-comm",
                  "--own-kernel");
   app.add_option("-J,--json", options.json, "Also write the results to this file");
-  app.add_flag("--list", options.list, "Only name the chosen collectives that can be timed");
+  app.add_flag("--list", options.list, "List the chosen collectives that can be timed, and exit");
 
   try {
     app.parse(argc, argv);
@@ -87,7 +87,7 @@ std::optional<int> parse(int argc, char** argv, bool talkative, Options& options
     if (options.offset % options.element_bytes() != 0)
       throw CLI::ValidationError("--offset must be a multiple of the element's size");
   } catch (const CLI::ParseError& error) {
-    return talkative ? app.exit(error) : error.get_exit_code();
+    return prints ? app.exit(error) : error.get_exit_code();
   }
   if (!options.tune.empty() && app.count("--collective") == 0) {
     options.collectives = {"allreduce", "reduce",  "bcast", "reduce_scatter_block",

@@ -13,12 +13,12 @@ namespace gpucoll::perf {
 
 enum class Element { int32, int64, float32, float64, half, bfloat16 };
 enum class Operator { sum, min, max };
-/// The first three are MPI's `Form`s.
+/// The first three values match those of `Form`.
 enum class Style { blocking, nonblocking, persistent, stream, graph };
 
 inline constexpr std::array kElementBytes = {4, 8, 4, 8, 2, 2};
 
-// As the command line and the report spell them.
+// The names that the command line and the report use.
 inline constexpr std::array kElementNames = {"int32",  "int64", "float",
                                              "double", "half",  "bfloat16"};
 inline constexpr std::array kOperatorNames = {"sum", "min", "max"};
@@ -54,7 +54,7 @@ struct Options {
   [[nodiscard]] int element_bytes() const { return kElementBytes.at(static_cast<int>(element)); }
 };
 
-/// Returns an exit status if the program is to stop. Only a `talkative` rank says why.
-std::optional<int> parse(int argc, char** argv, bool talkative, Options& options);
+/// Returns an exit status if the program must stop. Help and errors are printed only if `prints`.
+std::optional<int> parse(int argc, char** argv, bool prints, Options& options);
 
 }  // namespace gpucoll::perf

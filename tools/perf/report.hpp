@@ -1,4 +1,4 @@
-// gpucoll-perf's output: a table and a JSON file. Both grow as it goes, so a crash loses no row.
+// gpucoll-perf's table and JSON file. Both are written row by row, so a crash loses no result.
 #pragma once
 
 #include <nlohmann/json.hpp>

@@ -1,4 +1,4 @@
-// Collectives on a stream: gpucoll's, and the ways to run those of any library.
+// Binds gpucoll's stream calls, and runs batches of stream calls for gpucoll or NCCL.
 #pragma once
 
 #include <functional>
@@ -10,13 +10,13 @@ namespace gpucoll::perf {
 
 using Enqueue = std::function<void(void* stream)>;
 
-/// NCCL has the same ones.
+/// Whether gpucoll.h has this collective. NCCL has the same set.
 bool has_stream_call(std::string_view collective);
 
 /// With `window`, the buffers are registered for as long as the result lives.
 Enqueue bind_stream_call(const Collective& collective, const Arguments& arguments, bool window);
 
-/// Runs `calls` in a row and waits for them, directly or as one graph.
+/// Returns a function that runs `calls` calls, directly or as one graph, and waits for them.
 std::function<void()> make_batch(const Enqueue& enqueue, int calls, const Options& options);
 
 }  // namespace gpucoll::perf

@@ -9,7 +9,7 @@
 namespace gpucoll::perf {
 
 std::vector<double> time_calls(const std::function<void()>& call, size_t max_calls,
-                               double max_seconds, const std::function<void()>& interlude) {
+                               double max_seconds, const std::function<void()>& prepare) {
   constexpr size_t kFirstBatch = 3;
   std::vector<double> seconds;
   while (seconds.size() < max_calls && std::reduce(seconds.begin(), seconds.end()) <= max_seconds) {
@@ -17,7 +17,7 @@ std::vector<double> time_calls(const std::function<void()>& call, size_t max_cal
     seconds.resize(std::clamp(2 * done, std::min(kFirstBatch, max_calls), max_calls));
     const std::span batch = std::span(seconds).subspan(done);
     for (double& elapsed : batch) {
-      interlude();
+      prepare();
       MPI_Barrier(MPI_COMM_WORLD);
       const double start = MPI_Wtime();
       call();

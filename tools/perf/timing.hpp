@@ -1,4 +1,4 @@
-// The one loop by which everything is timed.
+// The timing loop that all measurements use.
 #pragma once
 
 #include <functional>
@@ -6,12 +6,12 @@
 
 namespace gpucoll::perf {
 
-/// Each call follows a barrier, and takes as long as its slowest rank. Returns the times in order
-/// of size. The calls come in growing batches, and no batch starts after `max_seconds`.
-/// `interlude` runs before each barrier, and is not timed.
+/// Returns the sorted times of the calls. Each call follows a barrier, and its time is that of the
+/// slowest rank. Calls run in growing batches, and no batch starts after `max_seconds`. `prepare`
+/// runs before each barrier, and is not timed.
 std::vector<double> time_calls(
     const std::function<void()>& call, size_t max_calls, double max_seconds,
-    const std::function<void()>& interlude = [] {});
+    const std::function<void()>& prepare = [] {});
 
 inline double median(const std::vector<double>& sorted) { return sorted[sorted.size() / 2]; }
 

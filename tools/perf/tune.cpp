@@ -3,27 +3,27 @@
 #include <cinttypes>
 #include <filesystem>
 
-#include "tools/perf/contest.hpp"
+#include "tools/perf/route_search.hpp"
 #include "util/json_file.hpp"
 
 namespace gpucoll::perf {
 namespace {
 
-/// The tuning file, which keeps the rules that it had for other calls.
+/// The tuning file. Its existing rules are kept, unless new measurements cover them.
 class TuningFile {
  public:
-  /// Fails now if it cannot be read or written.
+  /// Throws at once, before anything is measured, if the file cannot be read or written.
   explicit TuningFile(std::string path) : path_(std::move(path)) {
     if (std::filesystem::exists(path_)) {
       earlier_ = load_rules(path_);
-      // With its comments.
+      // Saving drops the file's comments, so keep a backup.
       std::filesystem::copy_file(path_, path_ + ".old",
                                  std::filesystem::copy_options::overwrite_existing);
     }
     save();
   }
 
-  /// A size's rule reaches down to the size before.
+  /// The rule for a size also covers the sizes between it and the previous measured size.
   void add(const Result& result) {
     const SelectionKey& selection = result.selection;
     const uint64_t bytes = selection.largest_block_bytes;
@@ -63,7 +63,7 @@ class TuningFile {
   Rules rules_;
 };
 
-/// A line for each size as it is done, and how well the cost model has fared.
+/// Prints a line for each finished size, and a summary of the cost model's accuracy.
 class Progress {
  public:
   explicit Progress(const Options& options) : options_(options) {
@@ -150,9 +150,9 @@ bool tune(const Options& options) {
   for (const std::string& name : options.collectives) {
     const Collective& collective = find_collective(name);
     if (progress) progress->begin(name);
-    Contest contest(hooks, collective, options);
+    RouteSearch search(hooks, collective, options);
     for_each_size(collective, options, [&](Workload& workload) {
-      const Result result = contest.run(workload);
+      const Result result = search.run(workload);
       right = right && result.wrong == 0;
       if (progress) progress->add(workload.bytes(), result);
       if (file) file->add(result);

@@ -1,5 +1,4 @@
-// gpucoll-perf --tune: times the candidates for each call, and writes the quickest to a tuning
-// file.
+// gpucoll-perf --tune: times each call's candidate routes, and writes the fastest to a tuning file.
 #pragma once
 
 #include "tools/perf/options.hpp"

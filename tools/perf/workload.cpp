@@ -13,7 +13,7 @@
 namespace gpucoll::perf {
 namespace {
 
-/// Data repeats after a prime number of elements, so that a misplaced chunk shows.
+/// The data repeats after a prime number of elements, so that a misplaced chunk is detected.
 constexpr int kPeriod = 1021;
 
 int reduced_value(const Origin& origin, Operator op, int largest, int index) {
@@ -55,7 +55,7 @@ MPI_Datatype type_of(const Options& options) {
   const auto index = static_cast<int>(options.element);
   if (!options.short_floats())
     return std::array{MPI_INT32_T, MPI_INT64_T, MPI_FLOAT, MPI_DOUBLE}.at(index);
-  // NCCL has its own types, and MPI then only packs the elements.
+  // NCCL names its own types, so MPI needs this one only to pack the elements.
   if (!options.nccl.empty()) return MPI_UINT16_T;
   return options.element == Element::half ? gpucoll_float16() : gpucoll_bfloat16();
 }

@@ -20,11 +20,11 @@ class Workload {
   [[nodiscard]] const Arguments& arguments() const { return arguments_; }
   [[nodiscard]] uint64_t bytes() const;
 
-  /// Replaces what the options want fresh for each call.
+  /// Replaces the buffers for --fresh-buffers, and the communicator for --fresh-comm.
   void renew();
   /// Fills the output with a value that no result has.
   void poison();
-  /// The number of all ranks' output elements that are wrong.
+  /// Counts the wrong output elements of all ranks. It is collective.
   [[nodiscard]] uint64_t count_wrong() const;
 
  private:
@@ -33,7 +33,7 @@ class Workload {
   [[nodiscard]] MPI_Datatype make_block_type(Layout layout, int side) const;
   [[nodiscard]] std::shared_ptr<void> allocate(Blocks kind) const;
   void take_buffers();
-  /// Writes the block that comes from `origin`, packed.
+  /// Writes the expected contents of the block that `origin` describes, packed.
   void generate(const Origin& origin, std::byte* block) const;
 
   const Collective& collective_;
@@ -45,7 +45,7 @@ class Workload {
   std::shared_ptr<void> poison_;  ///< what a fresh output is filled with
 };
 
-/// Inputs are whole numbers from zero to this, so that their sums are exact in any order.
+/// The largest input value. Inputs are small whole numbers, so their sums are exact in any order.
 int largest_input(const Options& options, int ranks);
 
 /// Makes a workload for each of the options' sizes.

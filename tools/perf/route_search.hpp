@@ -1,4 +1,4 @@
-// Finds the quickest route for one collective, size after size.
+// Finds the fastest route for one collective by timing the candidates, at increasing sizes.
 #pragma once
 
 #include "core/api/tool_hooks.hpp"
@@ -13,18 +13,18 @@ struct Trial {
 
 struct Result {
   SelectionKey selection;
-  std::vector<Trial> trials;  ///< the finalists first, and the quickest first of all
-  Trial automatic;
-  Trial kept;  ///< the quickest, or the last size's if that is as good
+  std::vector<Trial> trials;  ///< the finalists come first, sorted by time
+  Trial automatic;            ///< the cost model's choice
+  Trial kept;                 ///< the fastest route, or the previous size's if that is within 2%
   uint64_t wrong;
 };
 
-class Contest {
+class RouteSearch {
  public:
-  Contest(const ToolHooks& hooks, const Collective& collective, const Options& options)
+  RouteSearch(const ToolHooks& hooks, const Collective& collective, const Options& options)
       : hooks_(hooks), collective_(collective), options_(options) {}
 
-  /// Throws if the call takes no route.
+  /// Throws if the call does not run on kernels.
   Result run(Workload& workload);
 
  private:

@@ -1,4 +1,4 @@
-#include "tools/perf/contest.hpp"
+#include "tools/perf/route_search.hpp"
 
 #include <cmath>
 
@@ -10,16 +10,16 @@ namespace {
 
 constexpr double kMicro = 1e6;
 constexpr ptrdiff_t kFinalists = 4;
-/// In multiples of the least estimate. The model is never that wrong.
+/// A route whose estimate is this many times that of the model's choice is not even timed.
 constexpr double kHopelessEstimate = 20;
 
 const Route& route_of(const Trial& trial) { return trial.candidate.route; }
 
 }  // namespace
 
-Result Contest::run(Workload& workload) {
+Result RouteSearch::run(Workload& workload) {
   const auto call = [&] { collective_.call(workload.arguments(), Form::blocking, nullptr); };
-  // Buffers are offered to peers only once they have been used a few times.
+  // Warm up first: buffers are exported for zero-copy only after they have been used a few times.
   hooks_.force({});
   time_calls(call, std::max(options_.warmup, 4), INFINITY);
   const std::optional seen = hooks_.watch(call);
@@ -62,15 +62,15 @@ Result Contest::run(Workload& workload) {
   return {selection, trials, find(automatic), kept, workload.count_wrong()};
 }
 
-/// The default stream is left as a program leaves it before a call, and not as the last route did.
-void Contest::switch_to(const Trial& trial, const std::function<void()>& call) const {
+/// Drains the default stream first, so that the previous route's work cannot affect the timing.
+void RouteSearch::switch_to(const Trial& trial, const std::function<void()>& call) const {
   if (!options_.host) gpu::synchronize(nullptr);
   hooks_.force(override_for(trial.candidate.method));
   call();
 }
 
-/// One that is slow for lack of bandwidth would only fall further behind at larger sizes.
-void Contest::screen(std::vector<Trial>& trials, const std::function<void()>& call) {
+/// Times each trial briefly. A route that lacks bandwidth is dropped for all larger sizes.
+void RouteSearch::screen(std::vector<Trial>& trials, const std::function<void()>& call) {
   constexpr int kCalls = 12;
   constexpr double kSeconds = 1e-3;
   for (Trial& trial : trials) {
@@ -84,8 +84,8 @@ void Contest::screen(std::vector<Trial>& trials, const std::function<void()>& ca
   }
 }
 
-/// They take turns, so that a drift in the machine's speed falls on all alike.
-void Contest::run_final(std::span<Trial> finalists, const std::function<void()>& call) const {
+/// The finalists are timed in turns, so that a drift in the machine's speed affects all equally.
+void RouteSearch::run_final(std::span<Trial> finalists, const std::function<void()>& call) const {
   constexpr int kRounds = 5;
   std::vector<std::vector<double>> times(finalists.size());
   for (int round = 0; round < kRounds; ++round) {
