@@ -4,7 +4,6 @@ kernel_headers = \
   %D%/executor/await.hpp \
   %D%/executor/dispatch.hpp \
   %D%/executor/executor.hpp \
-  %D%/executor/flood.hpp \
   %D%/executor/ll_direct.hpp \
   %D%/executor/ll_ring.hpp \
   %D%/executor/persistent.hpp \

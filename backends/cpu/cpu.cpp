@@ -100,7 +100,6 @@ class CpuDevice final : public Device {
 
   void launch(Program& program, Stream /*stream*/) override {
     launcher_.prepare(program);
-    run_flood(program);
     run_grid(program);
   }
 
@@ -135,7 +134,7 @@ class CpuDevice final : public Device {
   void probe(const ProbeBatch& batch) override {
     CpuMachine machine(0, 1);
     for (Probe& probe : std::span(batch.probes, batch.count)) {
-      Multicast::probe(machine, *batch.nvls_buffer, probe);
+      Multicast::probe(machine, *batch.nvls.buffer, probe);
     }
   }
 

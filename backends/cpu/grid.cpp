@@ -4,30 +4,22 @@
 
 #include "backends/cpu/machine.hpp"
 #include "backends/cpu/run_block.hpp"
-#include "kernels/executor/flood.hpp"
 #include "kernels/executor/persistent.hpp"
 #include "kernels/executor/sendrecv.hpp"
 
 namespace gpucoll {
 
-void run_flood(const Program& program) {
-  CpuMachine machine(0, 1);
-  for (uint32_t step = 0; step < program.flooded; ++step) {
-    for (uint32_t chunk = 0; chunk < program.flood_chunks; ++chunk)
-      flood(machine, program, step, chunk);
-  }
-}
-
 void run_grid(Program& program) {
   thread_local SharedMemory shared;
   // A relay resumes only in `run_grid_to_end`, and so on the same thread.
   thread_local std::vector<SendRecvState> relays;
-  if (program.peer_queues > 0 && relays.size() < program.channels) relays.resize(program.channels);
+  if (program.kernel == KernelKind::sendrecv && relays.size() < program.channels)
+    relays.resize(program.channels);
   program.spin_timeout_ns = std::min(program.spin_timeout_ns, kCpuSpinTimeoutNs);
   for (uint32_t block = 0; block < program.channels; ++block) {
     CpuMachine machine(block, program.channels);
-    program.peer_queues > 0 ? SendRecv(machine, program, relays[block]).run()
-                            : run_block(machine, program, shared);
+    program.kernel == KernelKind::sendrecv ? SendRecv(machine, program, relays[block]).run()
+                                           : run_block(machine, program, shared);
   }
 }
 

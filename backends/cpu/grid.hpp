@@ -10,8 +10,6 @@ namespace gpucoll {
 /// A block that waits holds up the others, and perhaps its peer's core.
 inline constexpr uint32_t kCpuSpinTimeoutNs = 2000;
 
-/// The launch that comes first, if a program has flooded steps.
-void run_flood(const Program& program);
 /// One launch of a program that its launcher has prepared.
 void run_grid(Program& program);
 /// As many as it takes to finish, unless the mailbox says to abort.

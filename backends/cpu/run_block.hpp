@@ -8,7 +8,7 @@ namespace gpucoll {
 
 template <class Machine>
 void run_block(Machine& machine, const Program& program, SharedMemory& shared) {
-  if (program.nvls_buffer == nullptr) return dispatch(machine, program, shared);
+  if (program.nvls.buffer == nullptr) return dispatch(machine, program, shared);
   Executor<Machine, Multicast>(machine, program, shared.executor).run();
 }
 

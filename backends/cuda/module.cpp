@@ -35,19 +35,29 @@ Module::Module(const std::shared_ptr<const Context>& context) : cu_(context->dri
                            [](const Driver& cu, CUmodule owned) { cu.cuModuleUnload(owned); });
 
   // Looking a kernel up also loads it. A lazy load later would wait for running kernels.
-  constexpr std::array<const char*, kKernels> kNames = {
-      "gpucoll_simple",         "gpucoll_ll",
-      "gpucoll_ll128",          "gpucoll_burst",
-      "gpucoll_refined_simple", "gpucoll_refined_ll",
-      "gpucoll_refined_ll128",  "gpucoll_refined_burst",
-      "gpucoll_nvls",           "gpucoll_relay",
-      "gpucoll_copy",           "gpucoll_probe",
-      "gpucoll_deposit",        "gpucoll_summon",
-      "gpucoll_standby",        "gpucoll_brigade",
-      "gpucoll_flood",          "gpucoll_sprint",
-      "gpucoll_mean_simple",    "gpucoll_mean_ll",
-      "gpucoll_mean_ll128",     "gpucoll_mean_burst",
-      "gpucoll_mean_nvls",      "gpucoll_occupy"};
+  constexpr std::array<const char*, kKernels> kNames = {"gpucoll_simple",
+                                                        "gpucoll_ll",
+                                                        "gpucoll_ll128",
+                                                        "gpucoll_ll_direct",
+                                                        "gpucoll_wide_simple",
+                                                        "gpucoll_wide_ll",
+                                                        "gpucoll_wide_ll128",
+                                                        "gpucoll_wide_ll_direct",
+                                                        "gpucoll_nvls",
+                                                        "gpucoll_sendrecv",
+                                                        "gpucoll_copy",
+                                                        "gpucoll_probe",
+                                                        "gpucoll_upload_args",
+                                                        "gpucoll_signal_proxy",
+                                                        "gpucoll_persistent",
+                                                        "gpucoll_ll_ring",
+                                                        "gpucoll_zero_copy_static",
+                                                        "gpucoll_mean_simple",
+                                                        "gpucoll_mean_ll",
+                                                        "gpucoll_mean_ll128",
+                                                        "gpucoll_mean_ll_direct",
+                                                        "gpucoll_mean_nvls",
+                                                        "gpucoll_occupy"};
   for (int kernel = 0; kernel < kKernels; ++kernel) {
     check_loading(*context, cu_.cuModuleGetFunction(&kernels_[kernel], module, kNames[kernel]),
                   "cuModuleGetFunction");
@@ -74,22 +84,19 @@ void Module::start(Kernel kernel, unsigned columns, unsigned rows, unsigned thre
 }
 
 Module::Kernel Module::kernel_for(const Program& program) {
-  if (program.peer_queues > 0) return kSendRecv;
-  if (program.static_schedule) return kZeroCopyStatic;
-  if (program.ring_steps > 0) return kLlRing;
+  if (program.kernel == KernelKind::sendrecv) return kSendRecv;
+  if (program.kernel == KernelKind::zero_copy_static) return kZeroCopyStatic;
+  if (program.kernel == KernelKind::ll_ring) return kLlRing;
   const bool averages = program.scaled == kAverages;
-  if (program.nvls_buffer != nullptr) return averages ? kMeanNvls : kNvls;
-  const int plain = program.direct_peers > 0 ? kLlDirect : static_cast<int>(program.protocol);
+  if (program.nvls.buffer != nullptr) return averages ? kMeanNvls : kNvls;
+  const int plain =
+      program.kernel == KernelKind::ll_direct ? kLlDirect : static_cast<int>(program.protocol);
   return static_cast<Kernel>(plain + (averages                  ? kMeanSimple
                                       : program.wide_accumulate ? kWideSimple
                                                                 : 0));
 }
 
 void Module::launch(const Program& program, CUstream stream, Start when) const {
-  if (program.flooded > 0) {
-    start(kFlood, program.flood_chunks, program.flooded, kFloodPacks, stream, program);
-    when = Start::early;
-  }
   std::array<CUlaunchAttribute, 2> attributes{};
   CUlaunchConfig config{program.channels,  1, 1, program.threads, 1, 1, 0, stream,
                         attributes.data(), 0};

@@ -41,7 +41,6 @@ class Module {
     kSignalProxy,
     kStandby,
     kLlRing,
-    kFlood,
     kZeroCopyStatic,
     kMeanSimple,
     kMeanLl,

@@ -94,7 +94,8 @@ gpucoll_result gpucoll_window_allocate(size_t bytes, MPI_Comm comm, void** base)
     void*& result = out(base);
     const std::shared_ptr stream_comm = prepare(comm);
     const bool binds = stream_comm->hardware().links.multicast &&
-                       stream_comm->nvls_buffer() != nullptr && !stream_comm->team().spans_nodes();
+                       stream_comm->nvls_buffer().buffer != nullptr &&
+                       !stream_comm->team().spans_nodes();
     const uintptr_t bound =
         binds ? make_window(*stream_comm, Window::Source::multicast, nullptr, bytes) : 0;
     result = reinterpret_cast<void*>(

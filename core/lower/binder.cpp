@@ -15,7 +15,9 @@ namespace gpucoll {
 namespace {
 
 /// The executor's chunks cost more than the conveyor's, so what that leaves goes in longer ones.
-uint32_t chunk_bytes_of(const Route& route) { return route.chunk_bytes * (route.streams ? 8 : 1); }
+uint32_t chunk_bytes_of(const Route& route) {
+  return route.chunk_bytes * (route.pipelined() ? 8 : 1);
+}
 
 /// An average of integers is in rank order, so one step has the whole sum. With one rank, which is
 /// all that MPI_Reduce_local has, it divides nothing.
@@ -44,18 +46,17 @@ class Binder {
     }
     for (const Step& step : plan_.steps) add_step(step);
 
-    if (route_.floods) pick_flooded(program);
     steps_.insert(steps_.end(), pipelined_.begin(), pipelined_.end());
 
+    program.kernel = pipelined_.empty() ? KernelKind::executor : KernelKind::zero_copy_pipelined;
     program.links = link_count_;
-    program.pipelined = pipelined_.size() - program.flooded;
-    program.steps = steps_.size() - program.flooded;
-    // Then its own launch has only to report.
-    if (program.flooded > 0 && program.steps == 0) program.channels = program.width = 1;
+    program.pipelined = pipelined_.size();
+    program.steps = steps_.size();
     program.rounds = rounds_;
     program.threads = threads_for(route_.chunk_bytes);
     std::vector<Pack> spilled = finish(program);
-    if (route_.static_schedule) fit_static_schedule(steps_, operands_, route_, program);
+    if (route_.kernel == KernelKind::zero_copy_static)
+      fit_static_schedule(steps_, operands_, route_, program);
     return spilled;
   }
 
@@ -82,7 +83,7 @@ class Binder {
     BoundStep bound{step.bytes, first, scaled, step.sources, destinations, step.lag, 0};
     if (route_.multicasts()) move_signals_outward(bound);
     if (scaled_ == kAverages) bound.scaled = add_weights(step);
-    route_.streams ? stream(step, bound) : schedule(step, bound);
+    route_.pipelined() ? stream(step, bound) : schedule(step, bound);
   }
 
   /// Returns a step's part in an average of floats, and appends its weights if it needs any.
@@ -134,15 +135,6 @@ class Binder {
     schedule(step, part_of(bound, 0, begin));
     pipelined_.push_back(part_of(bound, begin, end));
     schedule(step, part_of(bound, end, bound.bytes));
-  }
-
-  /// Each gets as many blocks as the longest needs, so short ones stay on the conveyor.
-  void pick_flooded(Program& program) {
-    if (pipelined_.empty()) return;
-    const uint64_t longest = std::ranges::max(pipelined_, {}, &BoundStep::bytes).bytes;
-    const auto is_short = [=](const BoundStep& step) { return step.bytes < longest / 2; };
-    program.flooded = std::ranges::stable_partition(pipelined_, is_short).size();
-    program.flood_chunks = ceil_div(longest, kFloodChunkBytes);
   }
 
   BoundStep part_of(BoundStep step, uint64_t begin, uint64_t end) {
@@ -230,14 +222,14 @@ uint16_t threads_for(uint64_t chunk_bytes) {
   return std::clamp<uint64_t>(round_up(chunk_bytes / sizeof(Pack), 32), 128, kMaxThreads);
 }
 
-std::vector<Pack> write_body(std::initializer_list<std::span<const std::byte>> exit_barrier,
+std::vector<Pack> write_body(std::initializer_list<std::span<const std::byte>> parts,
                              Program& program) {
   uint64_t bytes = 0;
-  for (const std::span<const std::byte> part : exit_barrier) bytes += part.size();
+  for (const std::span<const std::byte> part : parts) bytes += part.size();
   program.body_packs = ceil_div(bytes, sizeof(Pack));
   std::vector<Pack> spilled(program.body_packs > Program::kInlinePacks ? program.body_packs : 0);
   auto* next = reinterpret_cast<std::byte*>(spilled.empty() ? program.body : spilled.data());
-  for (const std::span<const std::byte> part : exit_barrier)
+  for (const std::span<const std::byte> part : parts)
     next = std::copy_n(part.data(), part.size(), next);
   return spilled;
 }
@@ -258,9 +250,11 @@ std::vector<Pack> bind(const Plan& plan, const Route& route, const Task& task, A
   program.scale = reduction.scale;
   program.scaled = scaled_by(reduction);
   program.wide_accumulate = reduction.needs_wide_accumulate();
-  if (route.direct_peers > 0 && bind_ll_direct(plan, route, task.rank, addresses, program))
+  if (route.kernel == KernelKind::ll_direct &&
+      bind_ll_direct(plan, route, task, addresses, program))
     return {};
-  if (route.ll_ring && bind_ll_ring(plan, route, addresses, program)) return {};
+  if (route.kernel == KernelKind::ll_ring && bind_ll_ring(plan, route, addresses, program))
+    return {};
   return Binder(plan, route, addresses, program).bind(program);
 }
 

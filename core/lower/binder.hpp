@@ -27,7 +27,7 @@ std::vector<Pack> bind(const Plan& plan, const Route& route, const Task& task, A
 uint16_t threads_for(uint64_t chunk_bytes);
 
 /// Joins the parts of a body, and returns it likewise.
-std::vector<Pack> write_body(std::initializer_list<std::span<const std::byte>> exit_barrier,
+std::vector<Pack> write_body(std::initializer_list<std::span<const std::byte>> parts,
                              Program& program);
 
 }  // namespace gpucoll

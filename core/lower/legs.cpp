@@ -5,10 +5,11 @@
 
 namespace gpucoll {
 
-bool bind_ll_direct(const Plan& plan, const Route& route, int rank, Addresses& addresses,
+bool bind_ll_direct(const Plan& plan, const Route& route, const Task& task, Addresses& addresses,
                     Program& program) {
+  const int rank = task.rank;
   PeerWork direct_peers[kMaxDirectRanks];
-  std::fill_n(direct_peers, route.direct_peers, PeerWork{});
+  std::fill_n(direct_peers, task.size, PeerWork{});
   const auto address = [&](const Operand& operand) {
     return reinterpret_cast<std::byte*>(addresses.base(operand) + operand.offset);
   };
@@ -46,18 +47,18 @@ bool bind_ll_direct(const Plan& plan, const Route& route, int rank, Addresses& a
   }
   if (!once) return false;
 
-  for (int peer = 0; peer < route.direct_peers; ++peer) {
+  for (int peer = 0; peer < task.size; ++peer) {
     PeerWork& work = direct_peers[peer];
     if (peer != rank && work.sent_bytes + work.received_bytes > 0) {
       work.link = addresses.link(peer, Protocol::ll);
     }
   }
-  std::memcpy(static_cast<void*>(program.body), direct_peers,
-              route.direct_peers * sizeof(PeerWork));
-  program.direct_peers = route.direct_peers;
+  std::memcpy(static_cast<void*>(program.body), direct_peers, task.size * sizeof(PeerWork));
+  program.kernel = KernelKind::ll_direct;
+  program.steps = task.size;
   program.rounds = route.iterations;
-  program.body_packs = ceil_div(route.direct_peers * sizeof(PeerWork), sizeof(Pack));
-  program.threads = route.direct_peers * route.chunk_bytes / sizeof(Pack);
+  program.body_packs = ceil_div(task.size * sizeof(PeerWork), sizeof(Pack));
+  program.threads = task.size * route.chunk_bytes / sizeof(Pack);
   return true;
 }
 

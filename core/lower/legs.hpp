@@ -6,7 +6,7 @@
 namespace gpucoll {
 
 /// Returns false if the plan sends to one peer twice, or receives from one twice.
-bool bind_ll_direct(const Plan& plan, const Route& route, int rank, Addresses& addresses,
+bool bind_ll_direct(const Plan& plan, const Route& route, const Task& task, Addresses& addresses,
                     Program& program);
 
 }  // namespace gpucoll

@@ -38,7 +38,8 @@ bool bind_ll_ring(const Plan& plan, const Route& route, Addresses& addresses, Pr
   work.next = addresses.link(next ? *next : *previous, Protocol::ll);
   const std::span bytes = std::as_bytes(std::span(&work, 1));
   write_body({bytes.first(offsetof(RingWork, ring_steps) + count * sizeof(RingStep))}, program);
-  program.ring_steps = count;
+  program.kernel = KernelKind::ll_ring;
+  program.steps = count;
   program.rounds = route.iterations;
   program.threads =
       std::min<uint64_t>(round_up(route.chunk_bytes / sizeof(Pack), 32) + 32, kMaxThreads);

@@ -30,7 +30,7 @@ void fit_static_schedule(std::span<const BoundStep> steps, std::span<const Bound
       std::max({kTripBytes, uint64_t{route.chunk_bytes}, total / route.channels});
   if (chunk_bytes * ceil_div(steps.size(), route.channels) > even_share + even_share / 8) return;
 
-  program.static_schedule = true;
+  program.kernel = KernelKind::zero_copy_static;
   program.width = width;
   program.chunk_bytes = chunk_bytes;
   program.threads = threads_for(chunk_bytes);

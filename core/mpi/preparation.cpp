@@ -103,9 +103,9 @@ void Preparation::build() {
                                                : nullptr;
   Program& program = executable_.program;
   executable_.spilled_body = bind(plan, route, task_, *this, given_.reduction, program);
-  program.nvls_buffer = route.multicasts()
-                            ? given_.device_context->link_cache().multicast(node_map).nvls_buffer()
-                            : nullptr;
+  program.nvls = route.multicasts()
+                     ? given_.device_context->link_cache().multicast(node_map).nvls_buffer()
+                     : NvlsHandle{};
   program.flush_system =
       given_.output.off_device() || leaves_gpu(route, node_map, given_.transport());
 
@@ -130,7 +130,7 @@ bool Preparation::suits_standby() const {
     return !buffer.is_copy() && !buffer.off_device();
   };
   return leaves_room && direct(given_.input) && direct(given_.output) && program.has_work() &&
-         !route.spans_nodes && !route.multicasts() && route.cluster_size <= 1 && !route.floods &&
+         !route.spans_nodes && !route.multicasts() && route.cluster_size <= 1 &&
          !program.wide_accumulate && program.spilled_body == nullptr;
 }
 

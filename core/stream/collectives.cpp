@@ -82,8 +82,7 @@ class Planner {
                                 stream_op_.output.empty() ? stream_op_.input : stream_op_.output,
                                 output_shift))};
     };
-    const NvlsBuffer* nvls_buffer =
-        launch.route.multicasts() ? stream_comm_.nvls_buffer() : nullptr;
+    NvlsHandle nvls_buffer = launch.route.multicasts() ? stream_comm_.nvls_buffer() : NvlsHandle{};
     if (launch.route.algorithm == Algorithm::nvls_zero_copy) {
       const MulticastGroup& group = *windows_[0]->group();
       const uintptr_t shift = group.views().all - group.views().own;
@@ -97,7 +96,7 @@ class Planner {
     stream_comm_.plan.clear();
     build_plan(launch.route.algorithm, task, stream_comm_.plan);
     finish(launch, stream_op_.reduction);
-    launch.program.nvls_buffer = nvls_buffer;
+    launch.program.nvls = nvls_buffer;
   }
 
   /// Each order keeps to one channel, where it sends and then receives.

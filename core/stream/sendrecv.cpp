@@ -30,7 +30,8 @@ class SendRecvPlanner {
     for (const auto& [peer, messages] : traffic) add_peer(peer, messages);
 
     Program& program = launch_.program;
-    program.peer_queues = peer_queues_.size();
+    program.kernel = KernelKind::sendrecv;
+    program.steps = peer_queues_.size();
     program.threads = kMaxThreads;
     launch_.spilled_body = write_body(
         {std::as_bytes(std::span(peer_queues_)), std::as_bytes(std::span(messages_))}, program);
@@ -89,7 +90,8 @@ class SendRecvPlanner {
   /// It sees only the courses that leave the node.
   void describe_for_proxy_thread() {
     Program& program = launch_.job.program;
-    program.peer_queues = peer_queues_.size();
+    program.kernel = KernelKind::sendrecv;
+    program.steps = peer_queues_.size();
     program.channels = program.width = stream_comm_.fifo_shape(true).channels;
     program.chunk_bytes = program.slot_bytes = stream_comm_.fifo_shape(true).slot_bytes;
     launch_.job.tag = stream_comm_.tag(StreamResources::kMessages);

@@ -36,7 +36,7 @@ class StreamComm final : public CollectiveSetup {
   [[nodiscard]] const Hardware& hardware() const { return hardware_; }
   [[nodiscard]] TransportKind transport() const { return transport_; }
   /// For NVLS's slots.
-  [[nodiscard]] const NvlsBuffer* nvls_buffer() const { return nvls_buffer_; }
+  [[nodiscard]] NvlsHandle nvls_buffer() const { return nvls_buffer_; }
   /// To a rank of this node, by its index there.
   [[nodiscard]] const Link& link(int index, Protocol protocol) const {
     return peers_[index].links[static_cast<int>(protocol)];
@@ -81,7 +81,7 @@ class StreamComm final : public CollectiveSetup {
   std::unique_ptr<const NodeMap> node_map_;
   Hardware hardware_{};
   TransportKind transport_ = TransportKind::p2p;
-  const NvlsBuffer* nvls_buffer_ = nullptr;
+  NvlsHandle nvls_buffer_{};
   FifoShape local_fifo_shape_{};
   FifoShape remote_fifo_shape_{};
   std::shared_ptr<void> periodic_check_;

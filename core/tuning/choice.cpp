@@ -41,9 +41,8 @@ bool is_automatic(Algorithm algorithm, const SelectionKey& selection) {
 }
 
 std::vector<uint32_t> chunk_limits(const Route& route) {
-  if (route.delegated()) return {Method::kAnyChunkBytes, kPipelinedChunkBytes, kFloodChunkBytes};
   if (route.zero_copy()) return {Method::kAnyChunkBytes, kPipelinedChunkBytes};
-  if (route.direct_peers > 0) return {Method::kAnyChunkBytes, kKiB};
+  if (route.kernel == KernelKind::ll_direct) return {Method::kAnyChunkBytes, kKiB};
   if (route.protocol != Protocol::simple) return {Method::kAnyChunkBytes};
   return {Method::kAnyChunkBytes, 32 * kKiB};
 }

@@ -19,14 +19,12 @@ struct CallCosts {
   double several_blocks;  ///< to find out which is the last
   double per_operand;     ///< of a plan that the executor interprets
   double entry;
-  double stream_query;   ///< for each of those kernels, in place of a greeting
-  double per_delegate;   ///< a rank whose steps another runs: its query, and the binding
-  double flood;          ///< a second launch, and no standby
-  double request_flood;  ///< more, since a request is there to leave the host free
-  double spill;          ///< to upload a delegate's body that is too long for a program
+  double stream_query;  ///< for each of those kernels, in place of a greeting
+  double per_delegate;  ///< a rank whose steps another runs: its query, and the binding
+  double spill;         ///< to upload a delegate's body that is too long for a program
   double per_spilled_step;
 };
-constexpr CallCosts kCall = {10.1, 0.27, 1.11, 0.00407, 0.7, 0.144, 1.05, 1.12, 1, 4, 14, 3, 0.24};
+constexpr CallCosts kCall = {10.1, 0.27, 1.11, 0.00407, 0.7, 0.144, 1.05, 1.12, 1, 3, 0.24};
 
 /// What one block spends on a chunk, by protocol.
 struct ChunkCosts {
@@ -44,14 +42,13 @@ constexpr double kLlDirectRate = 2.2e4;
 constexpr double kShot = 1;  ///< each but the first
 
 struct MemoryCosts {
-  double efficiency;  ///< its share of the peak rate
-  double flooded_efficiency;
+  double efficiency;            ///< its share of the peak rate
   double unordered_efficiency;  ///< beyond `cache_bytes`, where blocks do not claim their chunks
   double cache_bytes;
   double slot_rate;
   double last_chunks;  ///< the share of a round of claimed chunks that is lost at the end
 };
-constexpr MemoryCosts kMemory = {0.844, 0.885, 0.767, 1.81e7, 3.22e6, 0.0539};
+constexpr MemoryCosts kMemory = {0.844, 0.767, 1.81e7, 3.22e6, 0.0539};
 
 // Between GPUs, by protocol.
 constexpr double kLinkHop[kProtocols] = {3.4, 0.6, 1.9};
@@ -97,15 +94,14 @@ class Model {
         kernels_(route.delegated() ? 1 : hardware_.sharers) {}
 
   [[nodiscard]] double time() const {
-    if (route_.floods) return start_time() + std::max(memory_time(), limit(&Model::link_time));
     const double longest_chunk = limit(&Model::longest_chunk_time);
     const double block = route_.delegated() ? std::max(on_gpu(&Model::block_time), longest_chunk)
                                             : limit(&Model::block_time);
     // In a ring or a burst each step waits for the one before it, in every round. So does a full
     // FIFO whose reader is not running. Otherwise only the first chunk feels the hops.
-    const double stalls_per_round = in_lockstep() || route_.direct_peers > 0 ? 1
-                                    : hardware_.time_sliced                  ? 1.0 / kFifoSlots
-                                                                             : 0;
+    const double stalls_per_round = in_lockstep() || runs(KernelKind::ll_direct) ? 1
+                                    : hardware_.time_sliced                      ? 1.0 / kFifoSlots
+                                                                                 : 0;
     const double stalls = way_time() * stalls_per_round * (limit(&Model::rounds) - 1);
     const double fill = way_time() + count_other_blocks() * longest_chunk;
     return start_time() + fill +
@@ -115,6 +111,8 @@ class Model {
 
  private:
   using Measure = double (Model::*)(const RankWork&) const;
+
+  [[nodiscard]] bool runs(KernelKind kernel) const { return route_.kernel == kernel; }
 
   [[nodiscard]] double limit(Measure measure) const {
     double result = 0;
@@ -135,13 +133,12 @@ class Model {
                              network_.hop * Doubling::count_hops(selection_.cluster->nodes());
     double time = (selection_.on_stream ? kStreamLaunchMicroseconds : agreement) +
                   kernels_ * (kCall.per_kernel + kCall.per_block * route_.channels);
-    if (route_.direct_peers > 0) time += kShot * (hops_.local * route_.iterations - 1);
+    if (runs(KernelKind::ll_direct)) time += kShot * (hops_.local * route_.iterations - 1);
     if (route_.channels > 1 && !selection_.on_stream) time += kCall.several_blocks;
-    if (route_.direct_peers == 0 && !route_.ll_ring && !route_.static_schedule)
+    if (runs(KernelKind::executor) || route_.pipelined())
       time += kCall.per_operand * std::ranges::max(works_, {}, &RankWork::operands).operands;
     if (route_.entry_barrier)
       return time + (route_.exit_barrier ? 2 : 1) * (kCall.entry + local_hop(Protocol::ll));
-    if (route_.floods) time += kCall.flood + (selection_.blocking ? 0 : kCall.request_flood);
     if (route_.delegated())
       return time + kCall.per_delegate * (hardware_.sharers - 1) + spill_time();
     return route_.zero_copy() && selection_.may_use_entry_barrier()
@@ -159,10 +156,10 @@ class Model {
     return steps(work) * sizeof(BoundStep) + real(work.operands * sizeof(BoundOperand));
   }
 
-  /// Such a body cannot sprint. Unless it is flooded, every block walks through all of its steps.
+  /// A spilled body rules out the static schedule, so every block walks through all of its steps.
   [[nodiscard]] double spill_time() const {
     if (on_gpu(&Model::body_bytes) <= sizeof(Program::body)) return 0;
-    return kCall.spill + (route_.floods ? 0 : kCall.per_spilled_step * on_gpu(&Model::steps));
+    return kCall.spill + kCall.per_spilled_step * on_gpu(&Model::steps);
   }
 
   [[nodiscard]] double local_hop(Protocol protocol) const {
@@ -190,7 +187,7 @@ class Model {
 
   /// The steps on a chunk's way that are not in the busiest block's own time.
   [[nodiscard]] int count_other_blocks() const {
-    if (in_lockstep() || route_.direct_peers > 0) return 0;
+    if (in_lockstep() || runs(KernelKind::ll_direct)) return 0;
     const bool sends_and_receives =
         selection_.pattern == Pattern::allreduce || is_exchange(selection_.pattern);
     return std::max(0, hops_.local + hops_.remote - (sends_and_receives ? 1 : 0));
@@ -218,11 +215,11 @@ class Model {
     const Accesses& in = load.in;
     const Accesses& out = load.out;
     const double bytes = chunk_bytes(load);
-    if (route_.direct_peers > 0) return bytes * (in.local + out.local) / kLlDirectRate;
-    const ChunkCosts& costs = route_.streams           ? kPipelinedChunk
-                              : route_.static_schedule ? kZeroCopyStatic
-                              : route_.ll_ring         ? kHandoff
-                                                       : kChunk[protocol_];
+    if (runs(KernelKind::ll_direct)) return bytes * (in.local + out.local) / kLlDirectRate;
+    const ChunkCosts& costs = route_.pipelined()                   ? kPipelinedChunk
+                              : runs(KernelKind::zero_copy_static) ? kZeroCopyStatic
+                              : runs(KernelKind::ll_ring)          ? kHandoff
+                                                                   : kChunk[protocol_];
     return costs.base + (in.links() + out.links() > 0 ? costs.linked : 0) +
            bytes * (in.data() / costs.load_rate + out.data() / costs.store_rate);
   }
@@ -262,7 +259,8 @@ class Model {
       time += steps * real(chunks(load)) * chunk_time(load);
     }
     if (route_.delegated() || all == 0) return time / width();
-    return time / all * (route_.streams ? std::max(1.0, all / width()) : std::ceil(all / width()));
+    return time / all *
+           (route_.pipelined() ? std::max(1.0, all / width()) : std::ceil(all / width()));
   }
 
   [[nodiscard]] double buffer_bytes(const RankWork& work) const {
@@ -293,9 +291,8 @@ class Model {
 
   [[nodiscard]] double memory_time() const {
     const double bytes = on_gpu(&Model::buffer_bytes);
-    if (route_.floods) return bytes / kMemory.flooded_efficiency / hardware_.memory_rate;
-    const double unordered = route_.streams ? 0 : std::max(0.0, bytes - kMemory.cache_bytes);
-    const double lost = route_.streams ? kMemory.last_chunks * limit(&Model::round_bytes) : 0;
+    const double unordered = route_.pipelined() ? 0 : std::max(0.0, bytes - kMemory.cache_bytes);
+    const double lost = route_.pipelined() ? kMemory.last_chunks * limit(&Model::round_bytes) : 0;
     return ((bytes - unordered + lost) / kMemory.efficiency +
             unordered / kMemory.unordered_efficiency) /
                hardware_.memory_rate +

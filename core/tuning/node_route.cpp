@@ -48,9 +48,10 @@ class NodeLayout {
       spread(selection_.largest_block_bytes, whole_gpu(), Method::kAnyChunkBytes);
     } else if (route_.zero_copy()) {
       on_mapped_buffers();
-      route_.static_schedule = !route_.entry_barrier && !route_.exit_barrier && !route_.streams &&
-                               !route_.multicasts() && !selection_.wide_accumulate && !chained() &&
-                               route_.chunk_bytes <= kMaxStaticChunkBytes;
+      if (!route_.entry_barrier && !route_.exit_barrier && !route_.pipelined() &&
+          !route_.multicasts() && !selection_.wide_accumulate && !chained() &&
+          route_.chunk_bytes <= kMaxStaticChunkBytes)
+        route_.kernel = KernelKind::zero_copy_static;
     } else if (route_.multicasts()) {
       through_nvls_buffer();
     } else {
@@ -88,10 +89,11 @@ class NodeLayout {
       spread(step_bytes(), flagged_channels, ll ? kLlChunkBytes : kLl128ChunkBytes);
       const uint64_t iterations =
           ceil_div(step_bytes(), uint64_t{route_.chunk_bytes} * route_.channels);
-      route_.ll_ring = ll && route_.algorithm == Algorithm::ring && !selection_.wide_accumulate &&
-                       2 * ranks_ - 1 <= static_cast<int>(RingWork::kMaxSteps) &&
-                       iterations <= kMaxIterations;
-      if (route_.ll_ring) route_.iterations = static_cast<int>(iterations);
+      if (ll && route_.algorithm == Algorithm::ring && !selection_.wide_accumulate &&
+          2 * ranks_ - 1 <= static_cast<int>(RingWork::kMaxSteps) && iterations <= kMaxIterations) {
+        route_.kernel = KernelKind::ll_ring;
+        route_.iterations = static_cast<int>(iterations);
+      }
       return;
     }
     // Simple's slots are divided anew for each call, so the receiver must have left its last one.
@@ -130,7 +132,7 @@ class NodeLayout {
         selection_.limits.min_channels > 1 || iterations > kMaxIterations) {
       return false;
     }
-    route_.direct_peers = ranks_;
+    route_.kernel = KernelKind::ll_direct;
     route_.chunk_bytes = chunk;
     route_.iterations = static_cast<int>(iterations);
     route_.channels = static_cast<int>(ceil_div(chunks, iterations));
@@ -146,11 +148,6 @@ class NodeLayout {
       side_by_side(bytes, sliced ? 1 : std::min(ranks_ * selection_.like_blocks, whole_gpu()),
                    whole_gpu());
       stream(whole_gpu());
-      const Limits& limits = selection_.limits;
-      const bool any_grid = whole_gpu() == hardware_.gpu_channels && limits.max_channels == 0 &&
-                            limits.cluster_size <= 1;
-      route_.floods = route_.streams && method_.max_chunk_bytes <= kFloodChunkBytes && any_grid &&
-                      !selection_.wide_accumulate;
       return;
     }
     // Kernels that do not wait for each other need not be resident together.
@@ -176,7 +173,7 @@ class NodeLayout {
     if (chained() || !selection_.suits_pipeline || route_.multicasts() ||
         std::max(method_.max_chunk_bytes, kPipelinedChunkBytes) >= route_.chunk_bytes)
       return;
-    route_.streams = true;
+    route_.kernel = KernelKind::zero_copy_pipelined;
     route_.channels = channels;
     route_.chunk_bytes = kPipelinedChunkBytes;
   }

@@ -106,15 +106,12 @@ std::string Route::name() const {
 }
 
 std::string Route::describe() const {
-  return fmt::format("{}{}{}{}{}{}{}{}, {} x {} bytes{}", name(), naming(algorithm).detail,
+  constexpr std::array kKernels = {"", ", ll_direct", ", ll_ring", ", static", ", pipelined", ""};
+  return fmt::format("{}{}{}{}{}, {} x {} bytes{}", name(), naming(algorithm).detail,
                      ring_count > 1 ? fmt::format(", {} side by side", ring_count) : "",
-                     direct_peers > 0 ? ", burst" : "", ll_ring ? ", brigade" : "",
-                     static_schedule ? ", sprint" : "",
-                     iterations > 1 ? fmt::format(" of {} laps", iterations) : "",
-                     floods    ? ", flooded"
-                     : streams ? ", streamed"
-                               : "",
-                     channels, chunk_bytes,
+                     kKernels.at(static_cast<int>(kernel)),
+                     iterations > 1 ? fmt::format(" of {} iterations", iterations) : "", channels,
+                     chunk_bytes,
                      cluster_size > 1 ? fmt::format(", clusters of {}", cluster_size) : "");
 }
 

@@ -27,24 +27,22 @@ struct Route {
   /// Each kernel waits until its partners' have started. Zero-copy ranks that do not greet must
   /// have their buffers ready before they vote.
   bool entry_barrier = false;
-  bool streams = false;  ///< on the `PipelinedZeroCopy`
-  bool floods = false;   ///< and its longest steps on `flood`
+  /// The binder falls back to the executor if a rank's plan does not suit this kernel.
+  KernelKind kernel = KernelKind::executor;
   int channel_groups = 1;
   int ring_count = 1;  ///< if several, each channel group keeps to channels of its own
   bool spans_nodes = false;
-  int direct_peers = 0;       ///< the number of ranks, if the chunks are cut to fit a burst
   bool exit_barrier = false;  ///< each kernel also waits until its partners' have finished
   int cluster_size = 1;
-  bool ll_ring = false;          ///< a ring's steps have a few LL chunks for each channel
-  bool static_schedule = false;  ///< a short zero-copy plan waits for no peer
-  bool prefetches = false;       ///< blocks fetch their input while they wait for a FIFO
-  int iterations = 1;            ///< of a burst or a brigade
+  bool prefetches = false;  ///< blocks fetch their input while they wait for a FIFO
+  int iterations = 1;       ///< of the ll_direct or ll_ring kernel
 
   friend bool operator==(const Route&, const Route&) = default;
 
   [[nodiscard]] bool delegated() const { return algorithm == Algorithm::delegated; }
   [[nodiscard]] bool zero_copy() const { return is_zero_copy(algorithm); }
   [[nodiscard]] bool multicasts() const { return is_nvls(algorithm); }
+  [[nodiscard]] bool pipelined() const { return kernel == KernelKind::zero_copy_pipelined; }
   [[nodiscard]] uint32_t slot_bytes() const;
   /// Such as "ring/ll128".
   [[nodiscard]] std::string name() const;

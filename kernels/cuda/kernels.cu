@@ -2,7 +2,6 @@
 
 #include "kernels/cuda/multimem.cuh"
 #include "kernels/executor/executor.hpp"
-#include "kernels/executor/flood.hpp"
 #include "kernels/executor/ll_direct.hpp"
 #include "kernels/executor/ll_ring.hpp"
 #include "kernels/executor/persistent.hpp"
@@ -82,28 +81,15 @@ GPUCOLL_KERNEL(gpucoll_mean_nvls, kMaxThreads,
                execute<MultimemMachine<AveragingMachine>, Multicast>)
 
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    gpucoll_standby(const __grid_constant__ PersistentArgs args) {
+    gpucoll_persistent(const __grid_constant__ PersistentArgs args) {
   __shared__ PersistentState state;
   CudaMachine machine;
   PersistentKernel<CudaMachine>(machine, args, state).run();
 }
 
-// Few enough registers to fill a multiprocessor. These GPUs' hold 2,048 threads.
-#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ / 100 == 10
-#define GPUCOLL_FLOOD_BLOCKS 8
-#else
-#define GPUCOLL_FLOOD_BLOCKS 4
-#endif
-
-__global__ void __launch_bounds__(kFloodPacks, GPUCOLL_FLOOD_BLOCKS)
-    gpucoll_flood(const __grid_constant__ Program program) {
-  CudaMachine machine;
-  flood(machine, program, blockIdx.y, blockIdx.x);
-}
-
 __global__ void gpucoll_probe(const __grid_constant__ ProbeBatch batch) {
   MultimemMachine<CudaMachine> machine;
-  Multicast::probe(machine, *batch.nvls_buffer, batch.probes[blockIdx.x]);
+  Multicast::probe(machine, *batch.nvls.buffer, batch.probes[blockIdx.x]);
 }
 
 __global__ void __launch_bounds__(TransferBatch::kThreads, 4)

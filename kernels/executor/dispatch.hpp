@@ -25,10 +25,12 @@ GPUCOLL_OUTLINE void apart(Run run) {
 /// For any program that neither relays nor multicasts.
 template <class Machine>
 GPUCOLL_INLINE void dispatch(Machine& machine, const Program& program, SharedMemory& shared) {
-  if (program.direct_peers > 0)
+  if (program.kernel == KernelKind::ll_direct)
     return apart([&] { run_ll_direct(machine, program, shared.ll_direct); });
-  if (program.static_schedule) return apart([&] { zero_copy_static(machine, program); });
-  if (program.ring_steps > 0) return apart([&] { LlRing<Machine>(machine, program).run(); });
+  if (program.kernel == KernelKind::zero_copy_static)
+    return apart([&] { zero_copy_static(machine, program); });
+  if (program.kernel == KernelKind::ll_ring)
+    return apart([&] { LlRing<Machine>(machine, program).run(); });
   BlockState& state = shared.executor;
   switch (program.protocol) {
     case Protocol::simple:

@@ -126,7 +126,7 @@ class Executor {
                       formula,
                       &program_.host_flags->abort,
                       operands,
-                      program_.nvls_buffer,
+                      program_.nvls.buffer,
                       nvls_buffer_slots_bytes()};
     if (!machine_.all(Wire::move(machine_, chunk))) return false;
 
@@ -191,7 +191,7 @@ class Executor {
   /// The step's signals see to it that the slot is full, or free.
   GPUCOLL_INLINE uintptr_t nvls_buffer_slot(BoundOperand area, bool is_source) {
     const uintptr_t view =
-        area < kFirstMulticastArea ? program_.nvls_buffer->own : program_.nvls_buffer->all;
+        area < kFirstMulticastArea ? program_.nvls.buffer->own : program_.nvls.buffer->all;
     const uint64_t slot =
         (channel_ * kAreas + area % kAreas) * kFifoSlots + turn(area, is_source) % kFifoSlots;
     return view + slot * program_.slot_bytes;
@@ -274,7 +274,7 @@ class Executor {
   GPUCOLL_INLINE void find_parts(const Pack* body) {
     links_ = reinterpret_cast<const Link*>(body);
     steps_ = reinterpret_cast<const BoundStep*>(links_ + program_.links);
-    operands_ = reinterpret_cast<const BoundOperand*>(steps_ + program_.steps + program_.flooded);
+    operands_ = reinterpret_cast<const BoundOperand*>(steps_ + program_.steps);
   }
 
   GPUCOLL_INLINE void save_state(const Cursor& cursor) {

@@ -28,7 +28,7 @@ class LlDirect {
         state_(state),
         channel_(machine.block()),
         frames_(program.chunk_bytes / sizeof(Pack)),
-        direct_peers_(program.direct_peers) {
+        direct_peers_(program.steps) {
     each_lane([&](const Lane& lane) {
       const ChannelEnd* local = lane.work.link.local;
       lane.tally = lane.work.is_own()

@@ -52,7 +52,7 @@ class LlRing {
 
   GPUCOLL_INLINE bool run_iteration(Cursor& cursor) {
     begin_ = (cursor.iteration * machine_.blocks() + machine_.block()) * chunk_bytes_;
-    for (const uint32_t steps = program_.ring_steps; cursor.step < steps; ++cursor.step) {
+    for (const uint32_t steps = program_.steps; cursor.step < steps; ++cursor.step) {
       if (!hand_off(work_.ring_steps[cursor.step])) return false;
     }
     cursor.step = 0;

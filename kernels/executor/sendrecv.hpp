@@ -33,7 +33,7 @@ class SendRecv {
         channel_(machine.block()),
         peer_queues_(reinterpret_cast<const PeerQueue*>(program.spilled_body ? program.spilled_body
                                                                              : program.body)),
-        messages_(reinterpret_cast<const Message*>(peer_queues_ + program.peer_queues)) {}
+        messages_(reinterpret_cast<const Message*>(peer_queues_ + program.steps)) {}
 
   GPUCOLL_INLINE void run() {
     if (!program_.resume)
@@ -58,7 +58,7 @@ class SendRecv {
   /// Each course has a thread that looks after it.
   template <class Visit>
   GPUCOLL_INLINE void each_own(Visit visit) {
-    for (uint32_t i = machine_.thread(); i < program_.peer_queues; i += machine_.threads()) {
+    for (uint32_t i = machine_.thread(); i < program_.steps; i += machine_.threads()) {
       visit(peer_queues_[i], places_[i]);
     }
   }
@@ -110,7 +110,7 @@ class SendRecv {
 
   GPUCOLL_INLINE bool move_chunks() {
     bool moved = false;
-    for (uint32_t i = 0; i < program_.peer_queues; ++i) {
+    for (uint32_t i = 0; i < program_.steps; ++i) {
       if (places_[i].bytes == 0) continue;
       Simple::copy(
           machine_,

@@ -20,6 +20,12 @@ struct NvlsBuffer {
   std::byte* emulated[kMaxRanks];  ///< each member's memory, in place of the switch
 };
 
+/// An `NvlsBuffer` in device memory, and what the host must know of it to choose a kernel.
+struct NvlsHandle {
+  const NvlsBuffer* buffer;  ///< null if there is none
+  bool emulated;
+};
+
 /// What the switch does in place of a reduction, with the same result. No operator if it cannot.
 GPUCOLL_ANYWHERE constexpr Reducer in_switch(Reducer reducer) {
   if (reducer.op >= GPUCOLL_BAND && reducer.op <= GPUCOLL_BXOR) return {GPUCOLL_U64, reducer.op};
@@ -53,8 +59,8 @@ struct Probe {
 };
 
 struct ProbeBatch {
-  const NvlsBuffer* nvls_buffer;  ///< in device memory
-  Probe* probes;                  ///< in pinned memory
+  NvlsHandle nvls;
+  Probe* probes;  ///< in pinned memory
   uint32_t count;
 };
 

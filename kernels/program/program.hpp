@@ -8,13 +8,21 @@ namespace gpucoll {
 enum class Protocol : uint8_t { simple, ll, ll128 };
 inline constexpr int kProtocols = 3;
 
+/// Which code in kernels/executor/ runs a program, and so how the program's body is laid out.
+enum class KernelKind : uint8_t {
+  executor,             ///< interprets any plan
+  ll_direct,            ///< a small one-shot or two-shot plan
+  ll_ring,              ///< a small ring plan
+  zero_copy_static,     ///< a short zero-copy plan without barriers
+  zero_copy_pipelined,  ///< a long zero-copy plan, whose unaligned ends the executor runs
+  sendrecv,             ///< point-to-point messages
+};
+
 inline constexpr uint32_t kFifoSlots = 4;
 inline constexpr int kMaxThreads = 512;
 inline constexpr int kMaxStepOperands = 2 * kMaxRanks + 8;  // a node's ranks, and a few beyond
 /// With more or less in flight for each block, memory is slower.
 inline constexpr uint32_t kPipelinedChunkBytes = 32 * kKiB;
-inline constexpr uint32_t kFloodPacks = 256;
-inline constexpr uint32_t kFloodChunkBytes = kFloodPacks * sizeof(Pack);
 
 /// Slot sizes of the two flag-carrying protocols, and the payload that fits in them.
 inline constexpr uint32_t kLlSlotBytes = 16 * kKiB;
@@ -172,16 +180,12 @@ struct alignas(16) Program {
   static constexpr size_t kInlinePacks = 74;
 
   const Pack* spilled_body;
-  const NvlsBuffer* nvls_buffer;  ///< null unless it multicasts
+  NvlsHandle nvls;
   uint32_t body_packs;
-  uint16_t direct_peers;
-  uint16_t ring_steps;
-  uint16_t peer_queues;
+  uint32_t steps;      ///< the body's `BoundStep`s, `PeerWork`s, `RingStep`s or `PeerQueue`s
+  uint32_t pipelined;  ///< how many steps, at the end, are for `PipelinedZeroCopy`
   uint16_t links;
-  uint32_t steps;
-  uint32_t pipelined;     ///< how many of those, at the end, are for the `PipelinedZeroCopy`
-  uint32_t flooded;       ///< how many more follow them, for `flood`
-  uint32_t flood_chunks;  ///< in the longest of these
+  KernelKind kernel;
 
   uint32_t rounds;
   uint32_t chunk_bytes;
@@ -204,7 +208,6 @@ struct alignas(16) Program {
   bool gated;
   bool flush_system;  ///< what it writes does not all lie in this GPU's own memory
   bool prefetches;
-  bool static_schedule;  ///< its steps are for `zero_copy_static`
   Scale scale;
 
   // Set by the launcher.
@@ -218,13 +221,8 @@ struct alignas(16) Program {
   /// does not fit here lies at `spilled_body`.
   Pack body[kInlinePacks];
 
-  void clear() {
-    steps = pipelined = flooded = links = direct_peers = ring_steps = peer_queues = 0;
-    static_schedule = false;
-  }
-  [[nodiscard]] bool has_work() const {
-    return steps + flooded + links + direct_peers + ring_steps + peer_queues > 0;
-  }
+  void clear() { steps = pipelined = links = 0; }
+  [[nodiscard]] bool has_work() const { return steps + links > 0; }
 };
 
 /// Where a channel's chunk of a step begins in a round: at or past its end if there is none.

@@ -97,17 +97,15 @@ CUresult run_kernel(CUfunction function, unsigned columns, unsigned rows, unsign
     }
   } else if (name == "gpucoll_occupy") {
     *parameter<Occupation>(parameters).missed = pretence.runs_kernel ? 1 : 0;
-  } else if (name == "gpucoll_deposit") {
+  } else if (name == "gpucoll_upload_args") {
     const UploadArgs& upload_args = parameter<UploadArgs>(parameters);
     std::copy_n(upload_args.packs, threads, upload_args.to);
-  } else if (name == "gpucoll_summon") {
+  } else if (name == "gpucoll_signal_proxy") {
     HostFlags& host_flags = *parameter<HostFlags*>(parameters);
     const std::atomic_ref proxy_job(host_flags.proxy_job);
     proxy_job = parameter<uint32_t>(parameters, 1);
     while (proxy_job != 0 && std::atomic_ref(host_flags.abort) == 0) std::this_thread::yield();
-  } else if (name == "gpucoll_flood") {
-    run_flood(parameter<Program>(parameters));
-  } else if (name == "gpucoll_standby") {
+  } else if (name == "gpucoll_persistent") {
     for (unsigned block = 0; block < columns; ++block)
       stand_by(parameter<PersistentArgs>(parameters), block, columns);
   } else {

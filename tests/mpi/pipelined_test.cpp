@@ -1,5 +1,4 @@
-// Streamed steps with each of the conveyor's accumulators, flooded ones and sprints, on buffers
-// that are off alignment.
+// The pipelined zero-copy schedule with each accumulator, and the static one, on unaligned buffers.
 
 #include <complex>
 
@@ -42,9 +41,7 @@ class PipelinedZeroCopy : public StreamTest {
       const Route route = route_of(recv, [&, in = in, out = out] {
         MPI_Allreduce(send.data() + in, recv.data() + out, count, type, op, world);
       });
-      EXPECT_EQ(route.streams, !static_schedule);
-      EXPECT_EQ(route.static_schedule, static_schedule);
-      EXPECT_EQ(route.floods, floods);
+      EXPECT_EQ(route.kernel, kernel);
       EXPECT_TRUE(recv.read() == lay_out<T>(out, result)) << "offsets " << in << " and " << out;
     }
   }
@@ -63,8 +60,7 @@ class PipelinedZeroCopy : public StreamTest {
 
   ToolHooks hooks;
   int count = 200'003;
-  bool floods = false;
-  bool static_schedule = false;
+  KernelKind kernel = KernelKind::zero_copy_pipelined;
 
  private:
   /// With guards on both sides.
@@ -97,16 +93,14 @@ TEST_F(PipelinedZeroCopy, CutsNoComplexNumberInTwo) {
   });
 }
 
-class Flood : public PipelinedZeroCopy {
+class Delegated : public PipelinedZeroCopy {
  protected:
   void SetUp() override {
-    hooks.force(
-        {GPUCOLL_ALGORITHM_DELEGATED, GPUCOLL_PROTOCOL_AUTO, kMaxChannels, kFloodChunkBytes});
+    hooks.force({GPUCOLL_ALGORITHM_DELEGATED, GPUCOLL_PROTOCOL_AUTO, kMaxChannels, 4 * kKiB});
     const Array<int> probe(count, 0);
     if (!route_of(probe, [&] { MPI_Bcast(probe.data(), count, MPI_INT, 0, world); }).delegated())
       GTEST_SKIP() << "no ranks share a device";
     count = on_gpu() ? 1'400'003 : count;
-    floods = true;
   }
 
   void check_maximum() {
@@ -115,27 +109,25 @@ class Flood : public PipelinedZeroCopy {
   }
 };
 
-TEST_F(Flood, Reduces) { check_maximum(); }
+TEST_F(Delegated, Reduces) { check_maximum(); }
 
-TEST_F(Flood, GivesWayToASprintInAShortCall) {
+TEST_F(Delegated, TakesTheStaticScheduleInAShortCall) {
   hooks.force(
       {GPUCOLL_ALGORITHM_DELEGATED, GPUCOLL_PROTOCOL_AUTO, kMaxChannels, Method::kAnyChunkBytes});
-  floods = false;
-  static_schedule = true;
+  kernel = KernelKind::zero_copy_static;
   for (const int elements : {20'000, 20'001, on_gpu() ? 1'400'000 : 100'000}) {
     count = elements;
     check_maximum();
   }
 }
 
-TEST_F(Flood, KeepsToALimitOnBlocks) {
+TEST_F(Delegated, KeepsToALimitOnBlocks) {
   set({{"channels", "8"}});
-  floods = false;
   check_maximum();
 }
 
-/// Long blocks are flooded, short ones streamed, and their ragged ends left to the executor.
-TEST_F(Flood, ExchangesUnequalBlocks) {
+/// The executor runs the unaligned ends of each block, and the pipeline the rest.
+TEST_F(Delegated, ExchangesUnequalBlocks) {
   const auto length = [&](int from, int to) { return count / (1 + (from + 2 * to) % 4) - to; };
   const auto value = [&](int from, int to, int index) {
     return (index * ranks + from) * ranks + to;
@@ -159,7 +151,7 @@ TEST_F(Flood, ExchangesUnequalBlocks) {
   EXPECT_TRUE(route_of(recv, [&] {
                 MPI_Alltoallv(send.data(), sent.data(), places.data(), MPI_INT, recv.data(),
                               received.data(), places.data(), MPI_INT, world);
-              }).floods);
+              }).pipelined());
   EXPECT_TRUE(recv.read() == expected);
 }
 

@@ -48,20 +48,11 @@ TEST(Cost, EstimatesAreWithinAQuarterOnAnH200) {
   }
 }
 
-TEST(Cost, ALargeCallIsFloodedAtTheSpeedOfItsGpusMemory) {
+TEST(Cost, ALargeCallIsPipelinedAtTheSpeedOfItsGpusMemory) {
   const Candidate slow = choose_for(4, 256 * kMiB, kH100MemoryRate);
   const Candidate fast = choose_for(4, 256 * kMiB, kH200MemoryRate);
-  EXPECT_TRUE(slow.route.floods && fast.route.floods);
+  EXPECT_TRUE(slow.route.pipelined() && fast.route.pipelined());
   EXPECT_NEAR(slow.microseconds / fast.microseconds, 1.0 * kH200MemoryRate / kH100MemoryRate, 0.05);
-}
-
-/// Flooded, only 87% of the shorter one hides behind the host's computation.
-TEST(Cost, ARequestIsFloodedOnlyIfItIsVeryLarge) {
-  for (const int rate : {kH100MemoryRate, kH200MemoryRate}) {
-    EXPECT_TRUE(choose_for(4, 64 * kMiB, rate).route.floods);
-    EXPECT_FALSE(choose_for(4, 64 * kMiB, rate, false).route.floods);
-    EXPECT_TRUE(choose_for(4, 512 * kMiB, rate, false).route.floods);
-  }
 }
 
 /// On 8 ranks it takes 40 to 53 us, and the quickest route 26 to 35.
@@ -70,8 +61,7 @@ TEST(Cost, AShortAlltoallIsDelegatedOnlyIfItsStepsFitInAProgram) {
     for (const int ranks : {4, 8, 12}) {
       const Route route =
           choose_for(ranks, block_bytes, kH200MemoryRate, true, coll_alltoall).route;
-      EXPECT_EQ(route.delegated() && !route.floods, ranks == 4)
-          << block_bytes << " bytes on " << ranks << " ranks";
+      EXPECT_EQ(route.delegated(), ranks == 4) << block_bytes << " bytes on " << ranks << " ranks";
     }
   }
 }

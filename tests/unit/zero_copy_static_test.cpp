@@ -1,4 +1,4 @@
-// Plans that may sprint give the same sums whether or not they do.
+// Zero-copy plans give the same sums with the static schedule as with the executor.
 
 #include <gtest/gtest.h>
 
@@ -44,7 +44,7 @@ class ZeroCopyStatic : public testing::Test, Addresses {
                       .protocol = Protocol::simple,
                       .channels = channels,
                       .chunk_bytes = 4 * kKiB,
-                      .static_schedule = true};
+                      .kernel = KernelKind::zero_copy_static};
     const std::vector<Pack> spilled =
         bind(plan_, route, {}, *this, {{GPUCOLL_U32, GPUCOLL_SUM}}, program);
     program.spilled_body = spilled.empty() ? nullptr : spilled.data();
@@ -84,7 +84,8 @@ TEST_F(ZeroCopyStatic, TakesShortStepsOnAnyNumberOfBlocks) {
     Draw draw({seed});
     for (int steps = draw.between(1, 8); steps > 0; --steps)
       add_step(draw, draw.between(1, 128) * kPackWords);
-    EXPECT_TRUE(run(draw.between(1, draw.percent(50) ? 4 : 132)).static_schedule);
+    EXPECT_EQ(run(draw.between(1, draw.percent(50) ? 4 : 132)).kernel,
+              KernelKind::zero_copy_static);
   }
 }
 
@@ -93,18 +94,18 @@ TEST_F(ZeroCopyStatic, TakesLongStepsOnlyIfTheyAreAlike) {
   for (const int last_words : {50'000, kPackWords}) {
     add_step(draw, 50'000);
     add_step(draw, last_words);
-    EXPECT_EQ(run(4).static_schedule, last_words == 50'000);
+    EXPECT_EQ(run(4).kernel == KernelKind::zero_copy_static, last_words == 50'000);
   }
 }
 
 TEST_F(ZeroCopyStatic, LeavesRaggedStepsAndLongPlansToTheExecutor) {
   Draw draw({1});
   add_step(draw, 1001);
-  EXPECT_FALSE(run(2).static_schedule);
+  EXPECT_EQ(run(2).kernel, KernelKind::executor);
   add_step(draw, 1000, 1);
-  EXPECT_FALSE(run(2).static_schedule);
+  EXPECT_EQ(run(2).kernel, KernelKind::executor);
   for (int step = 0; step < 40; ++step) add_step(draw, 1000);
-  EXPECT_FALSE(run(40).static_schedule);
+  EXPECT_EQ(run(40).kernel, KernelKind::executor);
 }
 
 TEST_F(ZeroCopyStatic, CopiesNothingOntoItself) {
@@ -112,7 +113,7 @@ TEST_F(ZeroCopyStatic, CopiesNothingOntoItself) {
   add_copy_onto_itself(1000);
   add_step(draw, 1000);
   const Program program = run(2);
-  EXPECT_TRUE(program.static_schedule);
+  EXPECT_EQ(program.kernel, KernelKind::zero_copy_static);
   EXPECT_EQ(program.steps, 1);
 }
 

@@ -56,8 +56,8 @@ class MulticastGroup {
   State advance();
 
   /// In device memory, once it is ready.
-  [[nodiscard]] const NvlsBuffer* nvls_buffer() const {
-    return reinterpret_cast<const NvlsBuffer*>(nvls_buffer_.get());
+  [[nodiscard]] NvlsHandle nvls_buffer() const {
+    return {reinterpret_cast<const NvlsBuffer*>(nvls_buffer_.get()), views_.all == 0};
   }
   /// The same, on the host.
   [[nodiscard]] const NvlsBuffer& views() const { return views_; }

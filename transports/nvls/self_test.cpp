@@ -38,7 +38,7 @@ uint32_t offset_of(size_t pack) { return pack * sizeof(Pack); }
 
 }  // namespace
 
-NvlsSelfTest::NvlsSelfTest(Device& device, const NvlsBuffer* nvls_buffer, int index, int members)
+NvlsSelfTest::NvlsSelfTest(Device& device, NvlsHandle nvls_buffer, int index, int members)
     : device_(device), nvls_buffer_(nvls_buffer), index_(index), members_(members) {
   for (uint8_t element = 0; element < GPUCOLL_NO_ELEMENT; ++element) {
     for (uint8_t op = 0; op < GPUCOLL_NO_OPERATOR; ++op) {

@@ -10,7 +10,7 @@ namespace gpucoll {
 /// throws `Error`.
 class NvlsSelfTest {
  public:
-  NvlsSelfTest(Device& device, const NvlsBuffer* nvls_buffer, int index, int members);
+  NvlsSelfTest(Device& device, NvlsHandle nvls_buffer, int index, int members);
 
   void fill();
   void reduce_and_multicast();
@@ -20,7 +20,7 @@ class NvlsSelfTest {
   void run(const std::vector<Probe>& probes, const std::vector<Pack>& answers, const char* what);
 
   Device& device_;
-  const NvlsBuffer* nvls_buffer_;
+  NvlsHandle nvls_buffer_;
   int index_;
   int members_;
   std::vector<Reducer> reducers_;

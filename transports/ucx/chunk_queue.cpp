@@ -54,7 +54,7 @@ void ChunkQueue::find_next_chunk() {
   const Program& program = *op.program;
   const std::vector<BoundStep>& steps = sends ? flow.sends : flow.receives;
   // A relay finishes each message before the next.
-  for (; program.peer_queues > 0 && step_ < steps.size(); ++step_, round_ = 0) {
+  for (; program.kernel == KernelKind::sendrecv && step_ < steps.size(); ++step_, round_ = 0) {
     if (take_chunk(steps[step_], round_++)) return;
   }
   for (; round_ < program.rounds; ++round_, step_ = 0) {

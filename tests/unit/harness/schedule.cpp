@@ -48,11 +48,11 @@ struct Call {
     route = (found != candidates.end() ? *found : candidates[0]).route;
     // Without a greeting, a rank's vote would have said that its buffers are ready.
     route.entry_barrier = route.entry_barrier || route.zero_copy();
-    route.floods = route.static_schedule = false;
+    if (route.kernel == KernelKind::zero_copy_static) route.kernel = KernelKind::executor;
     route.exit_barrier = route.zero_copy() && draw.percent(40);
     if (route.zero_copy() && pattern != Pattern::scan && pattern != Pattern::exscan &&
         draw.percent(30)) {
-      route.streams = true;
+      route.kernel = KernelKind::zero_copy_pipelined;
       route.chunk_bytes = kKiB;
     }
     problem.spread_over(node, route.ring_count);
@@ -109,8 +109,9 @@ struct Node : Trial {
 
 /// Only a graph's repeated edges, and the scratch of an Exscan, leave it to the executor.
 bool takes_shortcut(const Route& route, Pattern pattern, const Plan& plan, const Program& program) {
-  if (route.direct_peers > 0) return program.direct_peers > 0 || pattern == Pattern::exchange;
-  return !route.ll_ring || program.ring_steps > 0 || plan.scratch_bytes > 0 || !program.has_work();
+  if (program.kernel == route.kernel) return true;
+  if (route.kernel == KernelKind::ll_direct) return pattern == Pattern::exchange;
+  return route.kernel != KernelKind::ll_ring || plan.scratch_bytes > 0 || !program.has_work();
 }
 
 /// Plays the engine's part for one rank.
@@ -128,10 +129,9 @@ class Rank final : Addresses {
     Plan plan;
     build_plan(call.route.algorithm, call.problem.task().of(rank_), plan);
     Route route = call.route;
-    if (!allow_shortcut && (route.algorithm != Algorithm::two_shot || route.iterations == 1)) {
-      route.direct_peers = 0;
-      route.ll_ring = false;
-    }
+    if (!allow_shortcut && !route.pipelined() &&
+        (route.algorithm != Algorithm::two_shot || route.iterations == 1))
+      route.kernel = KernelKind::executor;
     Program program{};
     // Sums stay far below 2^16, so a wider element gives the same bits.
     const Reducer reducer{static_cast<uint8_t>(route.multicasts() ? GPUCOLL_U32 : GPUCOLL_U16),
@@ -141,7 +141,7 @@ class Rank final : Addresses {
     if (!takes_shortcut(route, call.problem.task().pattern, plan, program))
       node_.detour = route.describe();
     program.spilled_body = spilled.empty() ? nullptr : spilled.data();
-    program.nvls_buffer = route.multicasts() ? &nvls_buffer_ : nullptr;
+    program.nvls.buffer = route.multicasts() ? &nvls_buffer_ : nullptr;
     run_to_end(program);
     call.finished[rank_] = true;
     for (const int visitor : plan.partners) {
@@ -165,7 +165,8 @@ class Rank final : Addresses {
     const std::array parcels = {parcel(sent), parcel(received)};
     Program program{};
     write_body({std::as_bytes(std::span(peer_queues)), std::as_bytes(std::span(parcels))}, program);
-    program.peer_queues = program.channels = 2;
+    program.kernel = KernelKind::sendrecv;
+    program.steps = program.channels = 2;
     run_to_end(program);
     node_.visibility.read_on_host(std::as_bytes(std::span(received)));
   }
@@ -185,8 +186,8 @@ class Rank final : Addresses {
       node_.adversary.spawn([this, program, block] {
         AdversarialMachine machine(node_, block, program.channels, &nvls_buffer_);
         SharedMemory shared;
-        program.peer_queues > 0 ? SendRecv(machine, program, relays_.at(block)).run()
-                                : run_block(machine, program, shared);
+        program.kernel == KernelKind::sendrecv ? SendRecv(machine, program, relays_.at(block)).run()
+                                               : run_block(machine, program, shared);
       });
     }
     while (launcher_.poll() == Device::Outcome::running) node_.adversary.pause();
