@@ -1,10 +1,10 @@
-/* What users can set. parameters.h reads their values into this struct. */
-#ifndef GPUCOLL_TUNING_SETTINGS_H
-#define GPUCOLL_TUNING_SETTINGS_H
+/* The settings that users can change. core/tuning/parameters.h parses their values. */
+#ifndef GPUCOLL_UTIL_SETTINGS_H
+#define GPUCOLL_UTIL_SETTINGS_H
 
 enum gpucoll_backend { GPUCOLL_BACKEND_CUDA, GPUCOLL_BACKEND_CPU, GPUCOLL_BACKEND_GUARDED };
 
-/* The collectives that come in all three forms. */
+/* The collectives that have a blocking, a nonblocking and a persistent form. */
 #define GPUCOLL_COLLECTIVES(X) \
   X(allgather)                 \
   X(allgatherv)                \
@@ -33,7 +33,7 @@ enum gpucoll_backend { GPUCOLL_BACKEND_CUDA, GPUCOLL_BACKEND_CPU, GPUCOLL_BACKEN
 enum gpucoll_collective { GPUCOLL_COLLECTIVES(GPUCOLL_ENUMERATOR) coll_reduce_local };
 #undef GPUCOLL_ENUMERATOR
 
-/* As parameters and tuning files name them. */
+/* The values of coll_gpucoll_algorithm. core/algorithms/table.hpp says what each selects. */
 #define GPUCOLL_ALGORITHMS(X)       \
   X(AUTO, auto)                     \
   X(RING, ring)                     \
@@ -84,7 +84,7 @@ enum gpucoll_fault {
 
 enum gpucoll_collnet { GPUCOLL_COLLNET_AUTO, GPUCOLL_COLLNET_ON, GPUCOLL_COLLNET_OFF };
 
-/* Those that a communicator's info may set, and that must be equal on all of its ranks. */
+/* The settings that a communicator's info may change. All of its ranks must agree on them. */
 #define GPUCOLL_COMMON_SETTINGS(X) \
   X(algorithm)                     \
   X(protocol)                      \
@@ -100,7 +100,7 @@ struct gpucoll_settings {
   int backend;
   int algorithm;
   int protocol;
-  /* By collective. These go before the two above. */
+  /* For each collective. These take precedence over `algorithm` and `protocol`. */
   int algorithm_of[coll_reduce_local];
   int protocol_of[coll_reduce_local];
   char* tuning_file;
@@ -124,8 +124,8 @@ struct gpucoll_settings {
   int virtual_nodes;
   char* topology_file;
   char* topology_save;
-  double warn_after; /* seconds, as is the next */
-  double timeout;
+  double warn_after; /* seconds */
+  double timeout;    /* seconds */
   int verbose;
   int stats;
   int cpu_devices;

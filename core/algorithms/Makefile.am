@@ -1,4 +1,5 @@
 libgpucoll_engine_la_SOURCES += \
+  %D%/aggregated.cpp \
   %D%/algorithms.cpp \
   %D%/algorithms.hpp \
   %D%/bruck.cpp \
@@ -9,16 +10,15 @@ libgpucoll_engine_la_SOURCES += \
   %D%/double_tree.cpp \
   %D%/doubling.cpp \
   %D%/doubling.hpp \
-  %D%/gathered.cpp \
   %D%/mesh.hpp \
   %D%/nvls.cpp \
+  %D%/nvls_steps.hpp \
   %D%/one_shot.cpp \
   %D%/plan.hpp \
   %D%/rails.cpp \
-  %D%/rails.hpp \
   %D%/ring.cpp \
   %D%/rings.cpp \
-  %D%/switch.hpp \
+  %D%/table.hpp \
   %D%/task.hpp \
   %D%/tree.cpp \
   %D%/two_shot.cpp \

@@ -1,7 +1,7 @@
-// Small Allgather in log2 N messages from each node (Bruck et al.), and Reduce_scatter as its
-// mirror image. A node's leader keeps all shares in scratch, by node and starting with its own, so
-// that what it sends in a round is contiguous. Steps depend on each other through that scratch, so
-// all of it must fit one chunk.
+// Bruck's Allgather in log2 N rounds among N nodes, and Reduce_scatter as its mirror image. It wins
+// for small messages on many nodes. A node's leader keeps all shares in scratch, ordered by node
+// and starting with its own, so that what it sends in a round is contiguous. Steps depend on each
+// other through the scratch buffer, so all shares together must fit in one chunk.
 
 #include <bit>
 
@@ -59,8 +59,8 @@ class Bruck {
     plan_.to(scratch(0));
     for (auto distance = static_cast<int>(std::bit_floor(nodes_ - 1U)); distance > 0;
          distance /= 2) {
-      // The first `nodes_ % distance` nodes' shares come to hold one node more than the rest, so an
-      // average takes them in a step of their own.
+      // The shares of the first `nodes_ % distance` nodes have summed one node more than the
+      // others, so an average handles them in a separate step.
       const int split = task_.averages ? nodes_ % distance : 0;
       const int end = std::min(distance, nodes_ - distance);
       for (const auto& [first, last] : {std::pair(0, split), {split, end}}) {
@@ -95,8 +95,8 @@ class Bruck {
     }
   }
 
-  /// A round moves the shares of `distance` nodes, or of those that are left: the nearest in one
-  /// leader's scratch, and those from `distance` on in the other's.
+  /// A round moves the shares of `distance` nodes, or fewer in the last round. They lie at the
+  /// start of the sender's scratch (near), and from node `distance` on in the receiver's (far).
   [[nodiscard]] uint64_t near_bytes(int distance) const {
     return starts_[std::min(distance, nodes_ - distance)];
   }
@@ -105,8 +105,8 @@ class Bruck {
     return starts_[std::min(2 * distance, nodes_)] - starts_[distance];
   }
 
-  /// How many ranks have added to the shares at `distance`, if every `stride`-th node from `back`
-  /// places behind this one has.
+  /// The ranks summed in the shares at `distance`: those of every `stride`-th node, starting `back`
+  /// nodes behind this node.
   [[nodiscard]] int weight(int distance, int back, int stride) const {
     int ranks = 0;
     for (; task_.averages && distance + back < nodes_; back += stride)
@@ -127,7 +127,7 @@ class Bruck {
   Plan& plan_;
   std::span<const Block> shares_;
   int nodes_;
-  std::vector<uint64_t> starts_;  ///< of each node's shares, by distance
+  std::vector<uint64_t> starts_;  ///< the offset of each node's shares in scratch, by distance
 };
 
 }  // namespace

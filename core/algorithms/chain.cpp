@@ -1,5 +1,6 @@
-// A chain: each rank adds its part to that of all ranks before it, so the order of a sum is fixed
-// however many there are. The last rank has the result, and it goes back the same way.
+// A linear chain: each rank adds its input to the sum of all lower ranks, and the last rank's
+// result travels back. It is slow, and serves only reductions in rank order on over `kMaxRanks`
+// ranks.
 
 #include "core/algorithms/algorithms.hpp"
 
@@ -13,7 +14,7 @@ void build_chain(const Task& task, Plan& plan) {
   const Operand previous = Operand::fifo(rank - 1);
   const Operand next = Operand::fifo(rank + 1);
   const bool shares = task.pattern == Pattern::reduce_scatter;
-  // Several blocks share the FIFOs, so each must come back before the next sets out.
+  // Several blocks share the FIFOs, so each block must return before the next one starts.
   const int lag = shares ? 0 : std::min(2 * (last - rank), UINT8_MAX);
 
   for (int block = 0; block < std::ssize(task.own.input); ++block) {

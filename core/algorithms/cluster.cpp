@@ -10,12 +10,12 @@ Cluster::Cluster(std::span<const uint64_t> hosts) {
   for (int rank = 0; rank < std::ssize(hosts); ++rank) {
     const auto [entry, first] = node_by_host.try_emplace(hosts[rank], nodes());
     std::vector<int>& members = first ? members_.emplace_back() : members_[entry->second];
-    seats_.push_back({entry->second, static_cast<int>(members.size())});
+    positions_.push_back({entry->second, static_cast<int>(members.size())});
     members.push_back(rank);
   }
-  const auto [fewest, limit] = std::ranges::minmax_element(members_, {}, &std::vector<int>::size);
+  const auto [fewest, most] = std::ranges::minmax_element(members_, {}, &std::vector<int>::size);
   rails_ = static_cast<int>(fewest->size());
-  widest_ = static_cast<int>(limit->size());
+  widest_ = static_cast<int>(most->size());
 }
 
 Cluster Cluster::even(int nodes, int each) {

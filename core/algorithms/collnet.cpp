@@ -1,21 +1,18 @@
-// Allreduce with the step between nodes left to someone else. A rail's collnet is a peer past the
-// team's last rank: it takes a chunk from that rail's member on every node, and gives each the sum.
+// CollNet: an Allreduce in which another coll component reduces across nodes, which wins if that
+// component has in-network reduction. The plan sees it as one extra peer per rail, after the team's
+// last rank, which takes a chunk from the rail's member on every node and returns the sum.
 
 #include "core/algorithms/algorithms.hpp"
-#include "core/algorithms/rails.hpp"
 
 namespace gpucoll {
 
 void build_collnet_direct(const Task& task, Plan& plan) {
-  const auto there_and_back = [](const Task& node, Plan& steps) {
-    const Operand collnet = Operand::fifo(node.size);
-    steps.step(node.bytes()).from(node.input()).to(collnet);
-    steps.step(node.bytes(), 1).from(collnet).to(node.output());
-  };
-  build_on_rails(there_and_back, task, plan);
+  const Operand collnet = Operand::fifo(task.size);
+  plan.step(task.bytes()).from(task.input()).to(collnet);
+  plan.step(task.bytes(), 1).from(collnet).to(task.output());
 }
 
-/// Up a chain to the node's leader, and down again.
+/// Reduces along a chain to the node's leader, and passes the result back along the chain.
 void build_collnet_chain(const Task& task, Plan& plan) {
   const std::span chain = task.ring.empty() ? task.locals() : task.ring;
   const auto place = static_cast<int>(std::ranges::find(chain, task.rank) - chain.begin());

@@ -1,8 +1,6 @@
-// Double binary tree (Sanders, Speck and Träff): two trees that each carry half of the data.
-// Whoever has children in one is a leaf in the other, so each sends and receives as little as in a
-// ring, and data crosses log2 N links. Both trees hang from the root.
-
-#include <bit>
+// The double binary tree of Sanders, Speck and Träff: two trees with a common root each carry half
+// of the data. An inner node of one tree is a leaf of the other, so a node sends about as little as
+// in a ring, while data crosses only O(log N) links. It wins on many nodes.
 
 #include "core/algorithms/algorithms.hpp"
 
@@ -36,7 +34,7 @@ class InOrder {
     return hops;
   }
 
-  /// The places at `place` and below it follow each other: the first, and how many there are.
+  /// A subtree has consecutive places. Returns the first place and their number.
   [[nodiscard]] std::pair<int, int> subtree(int place) const {
     const int first = place - width(place) + 1;
     return {first, std::min(place + width(place) - 1, last_) - first + 1};
@@ -54,10 +52,12 @@ class InOrder {
 void build_one(const Task& task, int ring_index, Plan& plan) {
   const int last = task.size - 1;
   const InOrder tree(last);
-  // The second tree is the first with everyone moved on by one place.
-  const auto turn = [&](int place, int by) { return place == 0 ? 0 : (place - 1 + by) % last + 1; };
+  // The second tree is the first with every rank but the root shifted by one place.
+  const auto shift = [&](int place, int by) {
+    return place == 0 ? 0 : (place - 1 + by) % last + 1;
+  };
   const auto rank_at = [&](int place) {
-    return (turn(place, last - ring_index) + task.root) % task.size;
+    return (shift(place, last - ring_index) + task.root) % task.size;
   };
   const auto fifo = [&](int place) { return Operand::fifo(rank_at(place)); };
   const auto from_below = [&](int child) {
@@ -65,7 +65,7 @@ void build_one(const Task& task, int ring_index, Plan& plan) {
     return fifo(child).holding(
         task.weight(below.second, [&](int i) { return rank_at(below.first + i); }));
   };
-  const int place = turn((task.rank - task.root + task.size) % task.size, ring_index);
+  const int place = shift((task.rank - task.root + task.size) % task.size, ring_index);
   const int depth = tree.depth(place);
   const Block part = slice(task.bytes(), task.ring_count, ring_index);
 

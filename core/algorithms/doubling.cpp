@@ -1,8 +1,8 @@
-// Allreduce among nodes in the fewest hops. Two nodes also send the fewest bytes this way.
+// Recursive doubling: in each of log2 N rounds, pairs of nodes exchange and reduce their partial
+// sums. With the fewest hops it wins for small Allreduces. On two nodes it also sends the least.
 
 #include "core/algorithms/doubling.hpp"
 
-#include <bit>
 #include <numeric>
 
 #include "core/algorithms/algorithms.hpp"
@@ -10,7 +10,7 @@
 namespace gpucoll {
 namespace {
 
-/// How many ranks a place has heard from, once it has met those of its group of `met` places.
+/// How many ranks' inputs `place` has summed once it has exchanged within a group of `met` places.
 int weight_of(const Task& task, int place, int met) {
   if (task.size <= Doubling::kMaxInOneRound) return task.weight(place);
   const auto core = static_cast<int>(std::bit_floor(static_cast<unsigned>(task.size)));

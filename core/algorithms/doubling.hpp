@@ -1,4 +1,4 @@
-// Recursive doubling: who meets whom, so that all come to know what all have in log2 N rounds.
+// The schedule of recursive doubling: one participant's partners in each of log2 N rounds.
 #pragma once
 
 #include <vector>
@@ -6,19 +6,19 @@
 namespace gpucoll {
 
 struct Doubling {
-  /// So few are quicker to meet all at once.
+  /// Up to this many participants are faster in a single all-to-all round.
   static constexpr int kMaxInOneRound = 4;
 
   Doubling(int place, int size);
 
-  /// The messages that follow one another, a guest's included.
+  /// The messages on the longest path, including those to and from a guest.
   static int count_hops(int size);
 
-  /// Beyond the largest power of two, a place is a guest. It hands its part to a host before the
-  /// first round, and gets the result after the last.
+  /// A place beyond the largest power of two is a guest. It sends its data to a host before the
+  /// first round, and receives the result after the last. -1 means that this place has none.
   int host = -1;
   int guest = -1;
-  /// The places that swap what they have in each round, in order and with this one among them.
+  /// For each round, the places that exchange their data, in order and including this place.
   std::vector<std::vector<int>> rounds;
 };
 

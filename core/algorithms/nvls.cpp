@@ -1,9 +1,10 @@
-// NVLS on one node: the switch reduces and copies, so each byte crosses a rank's link once in each
-// direction. Every owner has a band of channels. Ordinary buffers cannot be bound to a multicast
-// object, so their chunks pass through the window.
+// NVLink SHARP (NVLS): the NVSwitch reduces and multicasts, so each byte crosses a rank's link only
+// once in each direction, which wins for large messages. Each part of the data has an owner rank
+// and its own channels. Ordinary buffers cannot be bound to a multicast object, so their chunks
+// pass through the NVLS buffer. The zero-copy variant works on windows that are bound.
 
 #include "core/algorithms/algorithms.hpp"
-#include "core/algorithms/switch.hpp"
+#include "core/algorithms/nvls_steps.hpp"
 
 namespace gpucoll {
 namespace {
@@ -36,9 +37,9 @@ Part part_of(const Task& task, int ring_index) {
 }  // namespace
 
 void build_nvls(const Task& task, Plan& plan) {
-  const Switch nvls(task, plan);
+  const NvlsSteps nvls(task, plan);
   const bool reduces = task.pattern != Pattern::bcast && task.pattern != Pattern::allgather;
-  const bool spreads = !reduces || task.pattern == Pattern::allreduce;
+  const bool distributes = !reduces || task.pattern == Pattern::allreduce;
   for (int ring_index = 0; ring_index < task.ring_count; ++ring_index) {
     const Part part = part_of(task, ring_index);
     if (reduces) {
@@ -47,15 +48,20 @@ void build_nvls(const Task& task, Plan& plan) {
     }
     if (part.owner == task.rank) {
       plan.step(part.bytes, 1).channel_group(ring_index);
-      reduces ? nvls.gather() : static_cast<void>(plan.from(part.input));
+      reduces ? nvls.reduce() : static_cast<void>(plan.from(part.input));
       if (task.pattern != Pattern::bcast) plan.to(part.output);
-      if (spreads) nvls.spread([](int /*peer*/) { return true; });
-    } else if (spreads) {
-      plan.step(part.bytes, Switch::kLag).channel_group(ring_index);
-      nvls.take_from(part.owner);
+      if (distributes) nvls.multicast([](int /*peer*/) { return true; });
+    } else if (distributes) {
+      plan.step(part.bytes, NvlsSteps::kLag).channel_group(ring_index);
+      nvls.receive_from(part.owner);
       plan.to(part.output);
     }
   }
+}
+
+/// The plan among nodes. `build_on_rails` adds NVLS within each node.
+void build_nvls_tree(const Task& task, Plan& plan) {
+  has_shares(task.pattern) ? build_ring(task, plan) : build_double_tree(task, plan);
 }
 
 void build_nvls_zero_copy(const Task& task, Plan& plan) {

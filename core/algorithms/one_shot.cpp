@@ -1,6 +1,6 @@
-// Direct, one-shot: a rank sends each peer what that peer needs, then takes what it was sent.
-// One hop, so the lowest latency. Receiving lags sending by a chunk, which hides that hop when
-// there are many chunks.
+// One-shot: every rank sends each peer what that peer needs, then receives and reduces. A single
+// hop gives the lowest latency, so it wins for small messages, and it handles every pattern.
+// Receiving runs one chunk behind sending, which hides the hop when there are many chunks.
 
 #include "core/algorithms/mesh.hpp"
 
@@ -10,12 +10,7 @@ namespace {
 class OneShot {
  public:
   OneShot(const Task& task, Plan& plan)
-      : task_(task),
-        mine_(task.own),
-        plan_(plan),
-        mesh_(task, plan),
-        rank_(task.rank),
-        size_(task.size) {}
+      : task_(task), plan_(plan), mesh_(task, plan), rank_(task.rank), size_(task.size) {}
 
   void allreduce() {
     plan_.step(task_.bytes()).from(input());
@@ -37,7 +32,10 @@ class OneShot {
   void reduce_scatter() {
     for (int distance = 1; distance < size_; ++distance) {
       const int peer = mesh_.ahead(distance);
-      plan_.step(mine_.input[peer].bytes).channel_group(peer).from(input(peer)).to(mesh_.to(peer));
+      plan_.step(task_.own.input[peer].bytes)
+          .channel_group(peer)
+          .from(input(peer))
+          .to(mesh_.to(peer));
     }
     reduce_ranks(size_, rank_);
   }
@@ -53,30 +51,33 @@ class OneShot {
   }
 
   void allgather() {
-    plan_.step(mine_.input[0].bytes).channel_group(rank_).from(input());
+    plan_.step(task_.own.input[0].bytes).channel_group(rank_).from(input());
     mesh_.to_all_peers();
     plan_.to(output(rank_));
     for (int distance = 1; distance < size_; ++distance) {
       const int peer = mesh_.behind(distance);
-      plan_.step(mine_.output[peer].bytes, 1)
+      plan_.step(task_.own.output[peer].bytes, 1)
           .channel_group(peer)
           .from(mesh_.from(peer))
           .to(output(peer));
     }
   }
 
-  /// A graph may join two ranks by more edges than a FIFO has slots. So blocks go in layers: the
-  /// n-th to each peer, then the n-th from each.
+  /// A graph topology may join two ranks by more edges than a FIFO has slots. To avoid deadlock,
+  /// blocks go in layers: a rank sends its n-th block to each peer, then receives the n-th from
+  /// each.
   void exchange() {
-    const int layers = std::max(count_layers(mine_.input), count_layers(mine_.output));
+    const int layers = std::max(count_layers(task_.own.input), count_layers(task_.own.output));
     for (int layer = 0; layer < layers; ++layer) exchange_layer(layer, layers > 1 ? 0 : 1);
   }
 
-  void accumulate() { plan_.step(mine_.input[0].bytes).from(input()).from(output()).to(output()); }
+  void accumulate() {
+    plan_.step(task_.own.input[0].bytes).from(input()).from(output()).to(output());
+  }
 
  private:
   void reduce_ranks(int end, int block = 0) {
-    plan_.step(mine_.input[block].bytes, 1).channel_group(block);
+    plan_.step(task_.own.input[block].bytes, 1).channel_group(block);
     mesh_.from_ranks(end, input(block));
     plan_.to(output());
   }
@@ -84,26 +85,25 @@ class OneShot {
   void exchange_layer(int layer, int lag) {
     for (int distance = 1; distance <= size_; ++distance) {
       const int peer = mesh_.ahead(distance);
-      const int block = find_block(mine_.input, peer, layer);
+      const int block = find_block(task_.own.input, peer, layer);
       if (block < 0) continue;
-      plan_.step(mine_.input[block].bytes).channel_group(pair_with(peer)).from(input(block));
+      plan_.step(task_.own.input[block].bytes).channel_group(pair_with(peer)).from(input(block));
       if (peer != rank_) {
         plan_.to(mesh_.to(peer));
-      } else if (const int own = find_block(mine_.output, rank_, layer); own >= 0) {
+      } else if (const int own = find_block(task_.own.output, rank_, layer); own >= 0) {
         plan_.to(output(own));
       }
     }
     for (int distance = 1; distance < size_; ++distance) {
       const int peer = mesh_.behind(distance);
-      const int block = find_block(mine_.output, peer, layer);
+      const int block = find_block(task_.own.output, peer, layer);
       if (block < 0) continue;
-      plan_.step(mine_.output[block].bytes, lag).channel_group(pair_with(peer));
+      plan_.step(task_.own.output[block].bytes, lag).channel_group(pair_with(peer));
       plan_.from(mesh_.from(peer)).to(output(block));
     }
   }
 
-  /// One channel group for both directions, so that in place a block is sent before it is
-  /// overwritten.
+  /// Both directions share a channel group, so an in-place block is sent before it is overwritten.
   [[nodiscard]] int pair_with(int peer) const { return (rank_ + peer) % size_; }
 
   static int count_layers(std::span<const Block> blocks) {
@@ -117,7 +117,6 @@ class OneShot {
   [[nodiscard]] Operand output(int block = 0) const { return task_.output(block); }
 
   const Task& task_;
-  const Buffers& mine_;
   Plan& plan_;
   Mesh mesh_;
   int rank_;

@@ -1,4 +1,4 @@
-// A plan: one rank's part in a collective, as a list of steps.
+// A plan is one rank's part in a collective, as a list of steps.
 //
 // Every step reads its sources, reduces them in the order given if there are several, and writes
 // the result to each destination. The executor cuts steps into chunks and runs the whole list once
@@ -12,7 +12,7 @@
 
 namespace gpucoll {
 
-/// How data flows. Several MPI collectives share a pattern.
+/// How a collective's data flows. Several MPI collectives may share a pattern.
 enum class Pattern : uint8_t {
   allreduce,       ///< one input block, one output block
   reduce,          ///< one input block; one output block at the root
@@ -21,9 +21,9 @@ enum class Pattern : uint8_t {
   reduce_scatter,  ///< an input block per rank, one output block
   scan,            ///< one input block, one output block
   exscan,          ///< like scan, with no output block at rank 0
-  exchange,        ///< the k-th input block for a peer is its k-th output block from this rank
-  scatter,         ///< an exchange in which only the root sends
-  accumulate,      ///< no peers: the input block is reduced into the output block
+  exchange,    ///< the k-th input block for a peer becomes that peer's k-th output block from us
+  scatter,     ///< an exchange in which only the root sends
+  accumulate,  ///< no peers: the input block is reduced into the output block
 };
 
 /// A contiguous part of a rank's input or output.
@@ -44,17 +44,17 @@ struct Operand {
     output,
     scratch,
     fifo,
-    signal,  ///< a FIFO without data. It says that a window's slot is full, and its credit free
-    nvls_buffer,  ///< the next slot of an area, in this rank's own memory
-    multicast,    ///< the same on all of the node's ranks: read as their reduction, written to each
-    everywhere,   ///< likewise, but a place in buffers that are bound to the switch
+    signal,       ///< a FIFO without data, which synchronizes access to a slot of the NVLS buffer
+    nvls_buffer,  ///< the next slot of an `Area` in this rank's own NVLS buffer
+    multicast,    ///< that slot on all local ranks: a read reduces them, and a write goes to each
+    everywhere,   ///< like `multicast`, but in application buffers that are bound to NVLS
   };
 
   Kind kind;
-  int rank;         ///< whose buffer, or the other end of the FIFO
+  int rank;         ///< the buffer's owner, or the other end of the FIFO
   uint64_t offset;  ///< into the buffer
-  int port;         ///< which of the FIFOs that end at the receiver this is, or the `Area`
-  int ranks = 1;    ///< of a source that is reduced: how many ranks' inputs it holds already
+  int port;         ///< the FIFO's number among those that end at the receiver, or the `Area`
+  int ranks = 1;    ///< how many ranks' inputs a source has summed already. Averages need it
 
   static Operand input(int rank, uint64_t offset) { return {Kind::input, rank, offset, 0}; }
   static Operand output(int rank, uint64_t offset) { return {Kind::output, rank, offset, 0}; }
@@ -80,18 +80,18 @@ struct Step {
   uint32_t first_operand;
   uint8_t sources;
   uint8_t destinations;
-  uint8_t lag;  ///< runs this many chunks behind, so that it finds its data already there
-  /// Over FIFOs, steps of different channel groups begin on different channels, so that short ones
-  /// run side by side. It is the same at both ends of a FIFO.
+  uint8_t lag;  ///< the step runs this many chunks late, so that its data has already arrived
+  /// Steps of different channel groups begin on different channels, so that short steps run side by
+  /// side. Both ends of a FIFO must name the same group.
   uint8_t channel_group;
-  bool chained;    ///< on mapped buffers: must see each chunk after the previous step has
-  bool completes;  ///< its result is the reduction of all ranks, in rank order
+  bool chained;    ///< zero-copy only: the step may take a chunk only after the previous step
+  bool completes;  ///< the result is the reduction of all ranks, in rank order
 };
 
 struct Plan {
   std::vector<Step> steps;
   std::vector<Operand> operands;
-  /// Peers whose buffers or window this rank touches, or that touch its own.
+  /// The peers whose buffers or NVLS buffer this rank accesses, or that access this rank's.
   std::vector<int> partners;
   uint64_t scratch_bytes = 0;
 
@@ -123,14 +123,14 @@ struct Plan {
     return *this;
   }
 
-  /// A step between buffers, or more of the last one if it goes on where that ends.
+  /// Adds a copy between buffers, or extends the last step if the copy continues that step.
   void copy(uint64_t bytes, const Operand& source, const Operand& destination) {
-    const auto goes_on = [&](std::span<const Operand> last, const Operand& next) {
+    const auto continues = [&](std::span<const Operand> last, const Operand& next) {
       return last.size() == 1 && last[0].kind == next.kind &&
              last[0].offset + steps.back().bytes == next.offset;
     };
-    if (!steps.empty() && goes_on(sources(steps.back()), source) &&
-        goes_on(destinations(steps.back()), destination)) {
+    if (!steps.empty() && continues(sources(steps.back()), source) &&
+        continues(destinations(steps.back()), destination)) {
       steps.back().bytes += bytes;
     } else if (bytes > 0) {
       step(bytes).from(source).to(destination);
@@ -161,8 +161,8 @@ struct Plan {
   }
 
  private:
-  /// Field by field: a whole copy of what has just been stored in parts stalls the CPU, and a plan
-  /// is built for every call.
+  /// Copies field by field, because a wide load of fields that were just stored one by one defeats
+  /// the CPU's store forwarding, and a plan is built for every call.
   void add(const Operand& operand) {
     Operand& next = operands.emplace_back();
     next.kind = operand.kind;

@@ -1,34 +1,41 @@
-#include "core/algorithms/rails.hpp"
+// Turns a plan among nodes into a plan among ranks. On rail j, member j of each node runs the
+// node's plan for a part of the data. Where the node would read its input, that member reduces what
+// the other members send it; where the node would write its output, the member sends the result to
+// them. So a node sends no more than a lone rank would, and all NICs share the load.
+//
+// In the plan among nodes, scratch means the output buffer of the rail's member, at the same
+// offset, and the peer after the last node means the rail's collnet. With NVLS the switch reduces
+// and copies within a node; all nodes must then have the same size, and the rails divide
+// `Task::ring_count`.
 
 #include <bitset>
-#include <optional>
 
 #include "core/algorithms/algorithms.hpp"
-#include "core/algorithms/switch.hpp"
+#include "core/algorithms/nvls_steps.hpp"
 
 namespace gpucoll {
 namespace {
 
 using Members = std::bitset<kMaxRanks>;
 
-/// What one rail does for this node.
-struct Strand {
+/// One rail's plan among nodes, and the members of this node that take part in it.
+struct RailPlan {
   Plan plan;
-  Members givers;  ///< whose inputs make up the node's
-  Members takers;  ///< who gets the node's output
+  Members senders;    ///< whose inputs are reduced into the node's input
+  Members receivers;  ///< who gets the node's output
 };
 
 class Rails {
  public:
-  Rails(void (*among_nodes)(const Task&, Plan&), const Task& task, Plan& plan, bool switched)
-      : among_nodes_(among_nodes),
+  Rails(const AlgorithmInfo& info, const Task& task, Plan& plan)
+      : among_nodes_(info.build),
         task_(task),
         cluster_(*task.cluster),
         plan_(plan),
         locals_(task.locals()),
         index_(task.index()),
-        ring_count_(switched ? task.ring_count / cluster_.rails() : task.ring_count) {
-    if (switched) switch_.emplace(task, plan);
+        ring_count_(info.multicasts ? task.ring_count / cluster_.rails() : task.ring_count) {
+    if (info.multicasts) nvls_.emplace(task, plan);
   }
 
   void build() { has_shares(task_.pattern) ? share_by_member() : share_by_slice(); }
@@ -38,10 +45,10 @@ class Rails {
   void share_by_slice() {
     const bool at_root = cluster_.node_of(task_.root) == task_.node();
     const Members root = Members().set(cluster_.index_of(task_.root), at_root);
-    const Members givers = task_.pattern == Pattern::bcast ? root : everyone();
-    const Members takers = task_.pattern == Pattern::reduce  ? root
-                           : task_.pattern == Pattern::bcast ? ~root
-                                                             : everyone();
+    const Members senders = task_.pattern == Pattern::bcast ? root : everyone();
+    const Members receivers = task_.pattern == Pattern::reduce  ? root
+                              : task_.pattern == Pattern::bcast ? ~root
+                                                                : everyone();
     for (int rail = 0; rail < cluster_.rails(); ++rail) {
       const Block part = slice(task_.bytes(), cluster_.rails(), rail, kRailGranule);
       if (part.bytes == 0) break;
@@ -50,12 +57,12 @@ class Rails {
       };
       const Block input = within(task_.own.input);
       const Block output = within(task_.own.output);
-      add_strand({{&input, 1}, {&output, 1}}, givers, takers);
+      add_rail_plan({{&input, 1}, {&output, 1}}, senders, receivers);
     }
-    weave();
+    interleave();
   }
 
-  /// Each rail takes the shares of its own members. Members without a rail take turns on them.
+  /// Each rail carries its own members' shares. Members beyond the last rail follow in batches.
   void share_by_member() {
     const bool gathers = task_.pattern == Pattern::allgather;
     const std::span<const Block> by_rank = gathers ? task_.own.output : task_.own.input;
@@ -67,18 +74,18 @@ class Rails {
       }
       const Members member = Members().set(index);
       if (gathers) {
-        add_strand({task_.own.input, by_node}, member, everyone());
+        add_rail_plan({task_.own.input, by_node}, member, everyone());
       } else {
-        add_strand({by_node, task_.own.output}, everyone(), member);
+        add_rail_plan({by_node, task_.own.output}, everyone(), member);
       }
-      if (std::ssize(strands_) == cluster_.rails()) weave();
+      if (std::ssize(parts_) == cluster_.rails()) interleave();
     }
-    weave();
+    interleave();
   }
 
   static Members everyone() { return ~Members(); }
 
-  void add_strand(const Buffers& buffers, const Members& givers, const Members& takers) {
+  void add_rail_plan(const Buffers& buffers, const Members& senders, const Members& receivers) {
     among_nodes_({.pattern = task_.pattern,
                   .root = cluster_.node_of(task_.root),
                   .size = cluster_.nodes(),
@@ -86,49 +93,49 @@ class Rails {
                   .own = buffers,
                   .ring_count = ring_count_,
                   .nodes = &cluster_},
-                 strands_.emplace_back(Strand{{}, givers, takers}).plan);
+                 parts_.emplace_back(RailPlan{{}, senders, receivers}).plan);
   }
 
-  /// The strands differ in their data alone, so the members go through them in step. No more than
-  /// two chunks are then ever on their way from one member to another.
-  void weave() {
-    const int rails = static_cast<int>(strands_.size());
-    for (size_t step = 0; rails > 0 && step < strands_[0].plan.steps.size(); ++step) {
+  /// Interleaves the rails' plans, which differ only in their data, step by step. At most two
+  /// chunks are then in flight from one member to another.
+  void interleave() {
+    const int rails = static_cast<int>(parts_.size());
+    for (size_t step = 0; rails > 0 && step < parts_[0].plan.steps.size(); ++step) {
       for (int rail = 0; rail < rails; ++rail) {
-        if (rail != index_) give(rail, step);
+        if (rail != index_) send_input(rail, step);
       }
-      if (index_ < rails) play(step);
+      if (index_ < rails) run_on_rail(step);
       for (int rail = 0; rail < rails; ++rail) {
-        if (rail != index_) take(rail, step);
+        if (rail != index_) receive_output(rail, step);
       }
     }
-    strands_.clear();
+    parts_.clear();
   }
 
-  void give(int rail, size_t index) {
-    const Strand& strand = strands_[rail];
-    const Step& step = strand.plan.steps[index];
-    if (step.bytes == 0 || !strand.givers[index_]) return;
-    for (const Operand& source : strand.plan.sources(step)) {
+  void send_input(int rail, size_t index) {
+    const RailPlan& part = parts_[rail];
+    const Step& step = part.plan.steps[index];
+    if (step.bytes == 0 || !part.senders[index_]) return;
+    for (const Operand& source : part.plan.sources(step)) {
       if (source.kind != Operand::Kind::input) continue;
       begin(step, rail).from(own(source));
-      if (by_switch(strand.givers)) {
-        switch_->stage_for(locals_[rail]);
+      if (by_nvls(part.senders)) {
+        nvls_->stage_for(locals_[rail]);
       } else {
         plan_.to(member(rail));
       }
     }
   }
 
-  void take(int rail, size_t index) {
-    const Strand& strand = strands_[rail];
-    const Step& step = strand.plan.steps[index];
-    if (step.bytes == 0 || !strand.takers[index_]) return;
-    for (const Operand& destination : strand.plan.destinations(step)) {
+  void receive_output(int rail, size_t index) {
+    const RailPlan& part = parts_[rail];
+    const Step& step = part.plan.steps[index];
+    if (step.bytes == 0 || !part.receivers[index_]) return;
+    for (const Operand& destination : part.plan.destinations(step)) {
       if (destination.kind != Operand::Kind::output) continue;
-      if (by_switch(strand.takers)) {
-        begin(step, rail, Switch::kLag);
-        switch_->take_from(locals_[rail]);
+      if (by_nvls(part.receivers)) {
+        begin(step, rail, NvlsSteps::kLag);
+        nvls_->receive_from(locals_[rail]);
       } else {
         begin(step, rail).from(member(rail));
       }
@@ -136,33 +143,31 @@ class Rails {
     }
   }
 
-  void play(size_t index) {
-    const Strand& strand = strands_[index_];
-    const Step& step = strand.plan.steps[index];
+  void run_on_rail(size_t index) {
+    const RailPlan& part = parts_[index_];
+    const Step& step = part.plan.steps[index];
     if (step.bytes == 0) return;
-    if (by_switch(strand.givers)) give(index_, index);
+    if (by_nvls(part.senders)) send_input(index_, index);
     begin(step, index_);
-    for (const Operand& source : strand.plan.sources(step)) {
-      if (source.kind == Operand::Kind::input && by_switch(strand.givers)) {
-        switch_->gather();
+    for (const Operand& source : part.plan.sources(step)) {
+      if (source.kind == Operand::Kind::input && by_nvls(part.senders)) {
+        nvls_->reduce();
       } else {
-        expand(source, strand.givers, [&](const Operand& operand) { plan_.from(operand); });
+        expand(source, part.senders, [&](const Operand& operand) { plan_.from(operand); });
       }
     }
-    for (const Operand& destination : strand.plan.destinations(step)) {
-      if (destination.kind == Operand::Kind::output && by_switch(strand.takers)) {
-        if (strand.takers[index_]) plan_.to(own(destination));
-        switch_->spread([&](int peer) { return strand.takers[cluster_.index_of(peer)]; });
+    for (const Operand& destination : part.plan.destinations(step)) {
+      if (destination.kind == Operand::Kind::output && by_nvls(part.receivers)) {
+        if (part.receivers[index_]) plan_.to(own(destination));
+        nvls_->multicast([&](int peer) { return part.receivers[cluster_.index_of(peer)]; });
       } else {
-        expand(destination, strand.takers, [&](const Operand& operand) { plan_.to(operand); });
+        expand(destination, part.receivers, [&](const Operand& operand) { plan_.to(operand); });
       }
     }
   }
 
-  /// Between a rail's member and one other, a FIFO is quicker.
-  [[nodiscard]] bool by_switch(const Members& members) const {
-    return switch_ && members.count() > 1;
-  }
+  /// If only one member sends or receives, a FIFO is faster than NVLS.
+  [[nodiscard]] bool by_nvls(const Members& members) const { return nvls_ && members.count() > 1; }
 
   template <class Add>
   void expand(const Operand& operand, const Members& members, Add add) const {
@@ -181,7 +186,7 @@ class Rails {
 
   Plan& begin(const Step& like, int rail, int later = 0) {
     return plan_.step(like.bytes, like.lag + later)
-        .channel_group(like.channel_group + (switch_ ? rail * ring_count_ : 0));
+        .channel_group(like.channel_group + (nvls_ ? rail * ring_count_ : 0));
   }
 
   [[nodiscard]] Operand member(int index) const { return Operand::fifo(locals_[index]); }
@@ -191,26 +196,21 @@ class Rails {
     return operand;
   }
 
-  void (*among_nodes_)(const Task&, Plan&);
+  Builder* among_nodes_;
   const Task& task_;
   const Cluster& cluster_;
   Plan& plan_;
   std::span<const int> locals_;
   int index_;
   int ring_count_;  ///< of one rail
-  std::optional<Switch> switch_;
-  std::vector<Strand> strands_;
+  std::optional<NvlsSteps> nvls_;
+  std::vector<RailPlan> parts_;
 };
 
 }  // namespace
 
-void build_on_rails(void (*among_nodes)(const Task&, Plan&), const Task& task, Plan& plan) {
-  Rails(among_nodes, task, plan, false).build();
-}
-
-void build_on_switched_rails(void (*among_nodes)(const Task&, Plan&), const Task& task,
-                             Plan& plan) {
-  Rails(among_nodes, task, plan, true).build();
+void build_on_rails(const AlgorithmInfo& info, const Task& task, Plan& plan) {
+  Rails(info, task, plan).build();
 }
 
 }  // namespace gpucoll

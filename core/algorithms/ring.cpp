@@ -1,5 +1,5 @@
-// Ring: each rank receives from the one before it and sends to the one after.
-// Every link carries the least possible data, and only neighbours need a link.
+// Ring: each rank receives from its predecessor and sends to its successor. It is bandwidth-optimal
+// and needs links only between neighbours, so it wins for large messages without a full mesh.
 
 #include "core/algorithms/algorithms.hpp"
 
@@ -8,7 +8,7 @@ namespace {
 
 class Ring {
  public:
-  /// A prefix sum must go in rank order, whatever the links.
+  /// A prefix sum must follow rank order, so it ignores the order of the fastest links.
   Ring(const Task& task, Plan& plan)
       : task_(task),
         plan_(plan),
@@ -81,7 +81,8 @@ class Ring {
     plan_.to(task_.output());
   }
 
-  /// What arrives is both the result and an operand, and in place the input is in its way.
+  /// The received prefix is both this rank's result and an operand of what it sends on. In place,
+  /// the result would overwrite the input too early, so the prefix goes through scratch.
   void exscan() {
     const uint64_t bytes = task_.bytes();
     if (place_ == 0) {

@@ -1,5 +1,6 @@
-// Rings through all ranks, node after node. Ring k enters each node at member k and leaves it at
-// the member before, so each ring has NICs of its own. Each carries a slice of every block.
+// Several rings through all ranks, node after node, each carrying a slice of every block. Ring k
+// enters a node at member k and leaves at member k - 1, so each ring has its own NICs. It is
+// bandwidth-optimal, but its latency grows with the ranks, so it suits large messages on few nodes.
 
 #include "core/algorithms/algorithms.hpp"
 
@@ -12,9 +13,10 @@ std::vector<int> order_of(const Task& task, int ring_index) {
   for (int node = 0; node < task.cluster->nodes(); ++node) {
     const std::span members = task.cluster->members(node);
     std::ranges::rotate_copy(members, members.begin() + ring_index, std::back_inserter(order));
-    // Other nodes know only the two ends, which is enough unless blocks go by rank.
+    // Ranks between the entry and the exit may follow this node's fastest links. Other nodes do not
+    // know that order, which matters only if each rank has its own share.
     if (node != task.node() || has_shares(task.pattern) || task.ring.size() < 4) continue;
-    // An average also counts the ranks from the root on, so all must know where the root lies.
+    // An average counts the ranks from the root on, so all nodes must know the root's position.
     if (task.averages && task.pattern == Pattern::reduce &&
         node == task.cluster->node_of(task.root))
       continue;

@@ -1,4 +1,4 @@
-// A task: one collective, as one rank sees it. It is all that a plan builder is given.
+// A task describes one collective as one rank sees it. It is a plan builder's only input.
 #pragma once
 
 #include <algorithm>
@@ -14,26 +14,26 @@ struct Task {
   int size;
   int rank;
   Buffers own;
-  /// Every rank's buffers, on one node. Only zero-copy needs them.
+  /// Every rank's buffers, on one node. Only zero-copy plans need them.
   std::span<const Buffers> all{};
   /// The ranks of this node, in the order of a ring along its fastest links. Empty for rank order.
   std::span<const int> ring{};
   const Cluster* cluster = nullptr;
   /// How many rings or trees run side by side, each on channels of its own.
   int ring_count = 1;
-  /// The same blocks as `own`, at the switch's addresses, if they are bound to it.
+  /// The blocks of `own` at their multicast addresses, if the buffers are bound to NVLS.
   Buffers everywhere{};
-  /// In a plan among nodes, the cluster whose nodes its ranks stand for.
+  /// Set in a plan among nodes, where each "rank" stands for a node of this cluster.
   const Cluster* nodes = nullptr;
-  /// Its reduction `takes_means`, so each source of a step must say how many ranks it holds.
+  /// The reduction `takes_means`, so each source of a step must set `Operand::ranks`.
   bool averages = false;
 
-  /// How many inputs one of its ranks contributes.
+  /// How many ranks' inputs `member` contributes: more than one if it stands for a node.
   [[nodiscard]] int weight(int member) const {
     return nodes != nullptr ? static_cast<int>(nodes->members(member).size()) : 1;
   }
 
-  /// The same for `member(0)` to `member(count - 1)` together.
+  /// The total weight of `member(0)` to `member(count - 1)`.
   template <class Member>
   [[nodiscard]] int weight(int count, Member member) const {
     if (nodes == nullptr || nodes->rails() == nodes->widest()) return count * weight(0);
@@ -56,11 +56,10 @@ struct Task {
   }
 
   [[nodiscard]] int node() const { return cluster->node_of(rank); }
-  /// The ranks of this node, and this one's place among them.
   [[nodiscard]] std::span<const int> locals() const { return cluster->members(node()); }
   [[nodiscard]] int index() const { return cluster->index_of(rank); }
 
-  /// The same, as another rank of the node sees it.
+  /// This task as another rank of the node sees it.
   [[nodiscard]] Task of(int other) const {
     Task task = *this;
     task.rank = other;
@@ -78,7 +77,7 @@ inline bool reduces_across_ranks(Pattern pattern) {
          pattern != Pattern::accumulate;
 }
 
-/// Whether a pattern has a block for each rank on one side, and that rank's own on the other.
+/// Whether a pattern has a share for every rank on one side, and only the own share on the other.
 inline bool has_shares(Pattern pattern) {
   return pattern == Pattern::allgather || pattern == Pattern::reduce_scatter;
 }

@@ -1,6 +1,5 @@
-// Tree: a binary heap with the root on top. Data crosses about log2(P) links, not P.
-
-#include <bit>
+// A binary tree in heap order, with the root on top. Data crosses about log2 P links where a ring
+// needs P, and a rank has at most three peers, so it suits small messages without a full mesh.
 
 #include "core/algorithms/algorithms.hpp"
 
@@ -24,11 +23,11 @@ class Tree {
     if (!is_root()) plan_.to(task_.output());
   }
 
-  /// A chunk comes back down later the deeper a rank lies. Meanwhile later chunks go up.
+  /// The deeper a rank lies, the later a chunk's result returns. Meanwhile later chunks go up.
   void allreduce() {
     gather_subtree();
     if (!is_root()) {
-      const int depth = std::bit_width(static_cast<unsigned>(node_ + 1)) - 1;
+      const int depth = ceil_log2(node_ + 2) - 1;
       plan_.to(to_parent()).step(task_.bytes(), 2 * depth).from(from_parent());
     }
     to_children();

@@ -1,5 +1,6 @@
-// Direct, two-shot Allreduce: rank s is sent everyone's slice s, reduces it, and sends the result
-// to all. As few bytes as the ring, in two hops. The three phases run a chunk apart.
+// Two-shot Allreduce: rank s receives slice s from every rank, reduces it, and sends the result to
+// all. It moves as few bytes as a ring in only two hops, so it wins for medium sizes on a full
+// mesh. Each of the three phases runs one chunk behind the previous phase.
 
 #include "core/algorithms/mesh.hpp"
 

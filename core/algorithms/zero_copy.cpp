@@ -1,9 +1,8 @@
-// Direct, zero-copy: a rank reads and writes its peers' buffers. Each byte is read once and written
-// once per rank that needs it, which is the least that memory can be asked for.
+// Zero-copy: a rank reads and writes its peers' buffers directly. Each byte is read once, and
+// written once for each rank that needs it. No algorithm moves less, so it wins for large messages.
 //
-// No two ranks' steps touch the same bytes, unless both only read them. So the steps need no order
-// between ranks, only a meeting before and after. One rank can even run the steps of all on its
-// GPU.
+// No rank writes bytes that another rank's steps access, so ranks need only a barrier before and
+// after. In the delegated algorithm, one rank runs the steps of all ranks on its GPU in one kernel.
 
 #include "core/algorithms/algorithms.hpp"
 
@@ -46,7 +45,7 @@ class ZeroCopy {
     plan_.to(output(rank_));
   }
 
-  /// From the last rank down, so that in place a result overwrites only what is no longer needed.
+  /// Goes from the last rank down, so that an in-place result overwrites no input still needed.
   void scan(bool inclusive) {
     const Block part = share();
     for (int peer = size_ - 1; peer >= (inclusive ? 0 : 1); --peer) {

@@ -71,8 +71,6 @@ NodeMap::NodeMap(std::vector<const PeerInfo*> peer_infos, std::span<const int> l
   hardware_.gpu_channels = multiprocessors;
   hardware_.memory_rate = memory_rate;
   hardware_.flagged_channels = NodeLinks::flagged_channels(ranks_on_node);
-  hardware_.sharers = max_sharers;
-  hardware_.time_sliced = sharing.time_sliced();
   hardware_.sharing = sharing;
   hardware_.whole_lines = (whole_lines && links.full_mesh) || on_one_gpu();
   multicast_obstacle_ = find_multicast_obstacle(settings.nvls);

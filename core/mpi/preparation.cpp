@@ -124,8 +124,8 @@ bool Preparation::suits_standby() const {
   const Route& route = executable_.route;
   const Program& program = executable_.program;
   const Hardware hardware = given_.node_map.hardware(given_.transport());
-  const bool leaves_room =
-      route.delegated() || (!hardware.time_sliced && route.channels <= hardware.links.channels);
+  const bool leaves_room = hardware.sharing.allows_persistent_kernel(
+      route.delegated(), route.channels, hardware.links.channels);
   const auto direct = [](const Buffer& buffer) {
     return !buffer.is_copy() && !buffer.off_device();
   };

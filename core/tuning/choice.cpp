@@ -8,36 +8,14 @@
 namespace gpucoll {
 namespace {
 
-using enum Algorithm;
-
-/// Of equals, the first is chosen.
-constexpr std::array kAlgorithms = {
-    one_shot,    zero_copy,      delegated, two_shot, doubling,       hierarchical,
-    double_tree, bruck,          gathered,  ring,     rings,          tree,
-    nvls,        nvls_zero_copy, nvls_tree, chain,    collnet_direct, collnet_chain};
-
-/// Beyond, a ring's plan grows long, and recursive doubling needs more connections than a tree,
-/// each of which crosses the whole network.
-constexpr int kMaxNodesWithoutTree = 32;
-
-/// Whether the model may choose it unasked.
-bool is_automatic(Algorithm algorithm, const SelectionKey& selection) {
-  const Pattern pattern = selection.pattern;
-  const bool many = selection.cluster->nodes() > kMaxNodesWithoutTree;
-  switch (algorithm) {
-    // Its cost is that of another component, which the model cannot know.
-    case collnet_direct:
-    case collnet_chain: return false;
-    // It needs a connection to every rank.
-    case one_shot:
-      return !selection.spans_nodes() || selection.in_rank_order || !admits(hierarchical, pattern);
-    // A rank's own kernel packs straight into its peers' buffers, which saves a pass.
-    case delegated: return selection.hardware.time_sliced || !selection.packed;
-    case rings: return !many || !admits(hierarchical, pattern);
-    case hierarchical:
-    case doubling: return !many || !admits(double_tree, pattern);
-    default: return true;
-  }
+/// Whether the cost model may choose an algorithm that no override names. The model cannot know the
+/// cost of a collnet, which is another component's.
+bool is_automatic(const AlgorithmInfo& info, const SelectionKey& selection) {
+  if (info.id == Algorithm::delegated)
+    return selection.hardware.sharing.prefers_delegation(selection.packed);
+  const auto& [by, beyond_nodes] = info.superseded;
+  return !info.collnet && (!by || selection.cluster->nodes() <= beyond_nodes ||
+                           selection.in_rank_order || !admits(*by, selection.pattern));
 }
 
 std::vector<uint32_t> chunk_limits(const Route& route) {
@@ -52,7 +30,7 @@ class Search {
   Search(const SelectionKey& selection, const Override& forced)
       : selection_(selection), forced_(forced) {}
 
-  /// A protocol that the algorithm lacks gives way to the nearest that it has.
+  /// If the algorithm lacks the forced protocol, LL128 falls back to LL, and LL to Simple.
   void add(Algorithm algorithm) {
     if (forced_.protocol == GPUCOLL_PROTOCOL_AUTO) {
       for (const Protocol protocol : {Protocol::simple, Protocol::ll, Protocol::ll128})
@@ -66,7 +44,7 @@ class Search {
   void add(const Method& method) {
     const Route route = lay_out(method, selection_).value();
     if (std::ranges::count(found, route, &Candidate::route) > 0) return;
-    if (route.algorithm == one_shot && selection_.degree > kMaxLinks) {
+    if (route.algorithm == Algorithm::one_shot && selection_.degree > kMaxLinks) {
       return found.push_back({method, route, Candidate::kStaged});
     }
     std::vector<RankWork>& works = works_[{route.algorithm, route.ring_count}];
@@ -103,11 +81,10 @@ class Search {
   std::map<std::pair<Algorithm, int>, std::vector<RankWork>> works_;
 };
 
-/// One that has only Simple is ruled out by a wish for another protocol, unless it is named too.
-bool suits(Algorithm algorithm, const Override& forced) {
-  const bool only_simple = is_zero_copy(algorithm) || is_nvls(algorithm);
-  return !only_simple || forced.protocol <= GPUCOLL_PROTOCOL_SIMPLE ||
-         (forced.names(algorithm) && forced.algorithm != GPUCOLL_ALGORITHM_DIRECT);
+/// Forcing LL or LL128 rules out an algorithm that has only Simple, unless that is forced too.
+bool suits(const AlgorithmInfo& info, const Override& forced) {
+  return !(info.zero_copy || info.multicasts) || forced.protocol <= GPUCOLL_PROTOCOL_SIMPLE ||
+         (forced.names(info.id) && forced.algorithm != GPUCOLL_ALGORITHM_DIRECT);
 }
 
 }  // namespace
@@ -120,7 +97,7 @@ Candidate price(const Method& method, const SelectionKey& selection) {
 
 std::vector<Candidate> list_candidates(const SelectionKey& selection) {
   Search search(selection, {});
-  for (const Algorithm algorithm : kAlgorithms) search.add(algorithm);
+  for (const AlgorithmInfo& info : all_algorithms()) search.add(info.id);
   return std::move(search.found);
 }
 
@@ -128,16 +105,14 @@ Candidate choose(const SelectionKey& selection, const Override& forced) {
   Search search(selection, forced);
   const auto add_unless_found = [&](auto wanted) {
     if (!search.found.empty()) return;
-    for (const Algorithm algorithm : kAlgorithms) {
-      if (wanted(algorithm) && suits(algorithm, forced)) search.add(algorithm);
+    for (const AlgorithmInfo& info : all_algorithms()) {
+      if (wanted(info) && suits(info, forced)) search.add(info.id);
     }
   };
-  add_unless_found([&](Algorithm algorithm) { return forced.names(algorithm); });
-  if (!selection.spans_nodes() && (forced.names(ring) || forced.names(tree))) {
-    add_unless_found(
-        [](Algorithm algorithm) { return Override{GPUCOLL_ALGORITHM_DIRECT}.names(algorithm); });
-  }
-  add_unless_found([&](Algorithm algorithm) { return is_automatic(algorithm, selection); });
+  add_unless_found([&](const AlgorithmInfo& info) { return forced.names(info.id); });
+  if (!selection.spans_nodes() && (forced.names(Algorithm::ring) || forced.names(Algorithm::tree)))
+    add_unless_found([](const auto& info) { return info.family == GPUCOLL_ALGORITHM_DIRECT; });
+  add_unless_found([&](const AlgorithmInfo& info) { return is_automatic(info, selection); });
   return std::ranges::min(search.found, {}, &Candidate::microseconds);
 }
 

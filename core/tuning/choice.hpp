@@ -1,4 +1,4 @@
-// The candidates for a call, and the choice among them.
+// Lists the routes that can serve a call, and chooses the one that the cost model finds fastest.
 #pragma once
 
 #include <limits>
@@ -9,7 +9,7 @@
 namespace gpucoll {
 
 struct Candidate {
-  /// The time of one with more peers than a kernel can have.
+  /// The time of a candidate with more peers than a kernel can have. Such a call is staged.
   static constexpr double kStaged = std::numeric_limits<double>::infinity();
 
   Method method;
@@ -17,23 +17,23 @@ struct Candidate {
   double microseconds;  ///< estimated
 };
 
-/// For a method that can serve the call.
+/// Lays out a method that can serve the call, and estimates its time.
 Candidate price(const Method& method, const SelectionKey& selection);
 
-/// Every way to run a call, collnets and plans that do not scale included.
+/// Every route for a call, including those that the model never chooses by itself.
 std::vector<Candidate> list_candidates(const SelectionKey& selection);
 
-/// The quickest that a wish allows. What cannot be had of it is left to the model.
+/// The fastest candidate that the override allows. The parts that cannot be met are ignored.
 Candidate choose(const SelectionKey& selection, const Override& forced);
 
-/// A team's choices. Sizes that agree in their first three bits share a method, so that few calls
-/// have to wait for the model.
+/// A team's cache of chosen methods. Sizes that agree in their three leading bits share a method,
+/// so that few calls have to run the cost model.
 class Choices {
  public:
   Route route(const SelectionKey& selection, const Override& forced);
   const Method& method(const SelectionKey& selection, const Override& forced);
 
-  /// What `route` chooses for.
+  /// The key with its size rounded up to the size for which the cache chooses.
   static SelectionKey typical_of(SelectionKey selection);
 
  private:

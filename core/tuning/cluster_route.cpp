@@ -1,14 +1,14 @@
-// Routes for a team on several nodes.
+// Chooses the channels and the chunk size for a team on several nodes.
 
 #include "core/tuning/route.hpp"
 
 namespace gpucoll {
 namespace {
 
-/// A message is long enough for its length to matter more than the cost of sending one.
+/// From this size on, a message's length costs more than its fixed overhead.
 constexpr uint64_t kSmallestNetChunkBytes = 32 * kKiB;
 constexpr uint64_t kLargestChunkBytes = 256 * kKiB;
-/// The most that one block puts together in scratch.
+/// The most that one thread block assembles in scratch.
 constexpr uint64_t kLargestWholeBytes = 128 * kKiB;
 
 class ClusterLayout {
@@ -17,41 +17,37 @@ class ClusterLayout {
       : method_(method),
         selection_(selection),
         cluster_(*selection.cluster),
-        algorithm_(method.algorithm),
+        info_(info_of(method.algorithm)),
         bytes_(selection.largest_block_bytes),
-        remote_peers_(std::max(1, count_remote_peers(algorithm_, cluster_, selection.degree))) {}
+        whole_bytes_(bytes_ * info_.blocks_in_one_chunk(selection.shape())),
+        remote_peers_(std::max(1, info_.remote_peers(selection.shape()))) {}
 
   [[nodiscard]] bool works() const {
-    if (!has_protocol()) return false;
-    const bool fits = whole_bytes() <= std::min(kLargestWholeBytes, room());
-    switch (algorithm_) {
-      case Algorithm::one_shot:
-        return is_exchange(selection_.pattern) || cluster_.ranks() <= kMaxRanks;
-      case Algorithm::two_shot: return selection_.in_rank_order;
-      case Algorithm::bruck: return fits;
-      case Algorithm::gathered:
-        return selection_.collective == coll_alltoall && fits &&
-               remote_peers_ + cluster_.widest() <= kMaxLinks;
-      // Only a thread inside MPI may call another component.
-      case Algorithm::collnet_direct:
-      case Algorithm::collnet_chain: return selection_.blocking && selection_.suits_collnet;
-      default: return algorithm_ >= Algorithm::rings;
-    }
+    if (!has_protocol() || whole_bytes_ > std::min(kLargestWholeBytes, room())) return false;
+    if (info_.spans_nodes_only_for_order) return selection_.in_rank_order;
+    // Only a thread inside MPI may call another component.
+    if (info_.collnet) return selection_.blocking && selection_.suits_collnet;
+    if (info_.id == Algorithm::aggregated)
+      return selection_.collective == coll_alltoall &&
+             remote_peers_ + cluster_.widest() <= kMaxLinks;
+    // A step has at most `kMaxRanks` sources.
+    return info_.order != AlgorithmInfo::Order::in_one_step || is_exchange(selection_.pattern) ||
+           cluster_.ranks() <= kMaxRanks;
   }
 
   [[nodiscard]] Route route() const {
-    Route route{.algorithm = algorithm_, .protocol = method_.protocol, .spans_nodes = true};
-    const uint64_t bytes = whole_bytes() > 0 ? whole_bytes() : step_bytes();
+    Route route{.algorithm = info_.id, .protocol = method_.protocol, .spans_nodes = true};
+    const uint64_t bytes = whole_bytes_ > 0 ? whole_bytes_ : step_bytes();
     if (route.protocol == Protocol::ll) {
       route.chunk_bytes =
           std::clamp<uint64_t>(round_up(bytes, kChunkGranule), kChunkGranule, kLlChunkBytes);
       return route;
     }
-    route.entry_barrier = cluster_.widest() > 1;  // for the slots within a node
-    if (whole_bytes() > 0) {
+    route.entry_barrier = cluster_.widest() > 1;  // a call divides the node's Simple slots anew
+    if (whole_bytes_ > 0) {
       route.chunk_bytes = round_up(bytes, kChunkGranule);
     } else {
-      spread(route, bytes);
+      distribute(route, bytes);
     }
     return route;
   }
@@ -60,43 +56,32 @@ class ClusterLayout {
   /// LL has one channel, since the CPU adds and strips the flags. LL128 is never safe with a NIC.
   [[nodiscard]] bool has_protocol() const {
     return method_.protocol == Protocol::simple ||
-           (method_.protocol == Protocol::ll && algorithm_ < Algorithm::collnet_direct &&
+           (method_.protocol == Protocol::ll && !info_.collnet &&
             selection_.limits.min_channels <= 1 &&
-            remote_peers_ <= selection_.hardware.flagged_links && whole_bytes() <= kLlChunkBytes);
+            remote_peers_ <= selection_.hardware.flagged_links && whole_bytes_ <= kLlChunkBytes);
   }
 
-  /// For a plan that works in scratch, the step that must be a single chunk. Zero for the others.
-  [[nodiscard]] uint64_t whole_bytes() const {
-    if (algorithm_ == Algorithm::bruck) return bytes_ * cluster_.ranks();
-    return algorithm_ == Algorithm::gathered ? bytes_ * cluster_.widest() : 0;
-  }
-
-  /// For one slot of each channel, together.
+  /// The memory for one slot of a link, which all channels divide.
   [[nodiscard]] uint64_t room() const {
     const Hardware& hardware = selection_.hardware;
     uint64_t bytes = std::min(hardware.arena_bytes / 2 / std::min(remote_peers_, kMaxLinks),
                               hardware.bulk_bytes / std::max(1, cluster_.widest() - 1));
-    if (is_nvls(algorithm_)) bytes = std::min(bytes, hardware.nvls_buffer_bytes / kAreas);
+    if (info_.multicasts) bytes = std::min(bytes, hardware.nvls_buffer_bytes / kAreas);
     return round_down(bytes / kFifoSlots, kChunkGranule);
   }
 
-  /// The length of the plan's longest step, if each rail has one band.
+  /// The length of the plan's longest step, if each rail has one ring or tree.
   [[nodiscard]] uint64_t step_bytes() const {
-    const bool allreduce = selection_.pattern == Pattern::allreduce;
-    if (algorithm_ == Algorithm::rings || algorithm_ == Algorithm::two_shot)
-      return allreduce ? ceil_div(bytes_, cluster_.ranks()) : bytes_;
-    if (algorithm_ == Algorithm::one_shot || algorithm_ == Algorithm::chain ||
-        algorithm_ == Algorithm::collnet_chain || has_shares(selection_.pattern)) {
-      return bytes_;
-    }
-    const uint64_t rail = slice(bytes_, cluster_.rails(), 0, kRailGranule).bytes;
-    return allreduce && algorithm_ == Algorithm::hierarchical ? ceil_div(rail, cluster_.nodes())
-                                                              : rail;
+    const bool on_rails = info_.on_rails && !has_shares(selection_.pattern);
+    const uint64_t bytes =
+        on_rails ? slice(bytes_, cluster_.rails(), 0, kRailGranule).bytes : bytes_;
+    if (selection_.pattern != Pattern::allreduce || !info_.slices_allreduce) return bytes;
+    return ceil_div(bytes, on_rails ? cluster_.nodes() : cluster_.ranks());
   }
 
-  void spread(Route& route, uint64_t bytes) const {
-    // With a window, each rail has channels of its own.
-    const int sets = is_nvls(algorithm_) ? cluster_.rails() : 1;
+  void distribute(Route& route, uint64_t bytes) const {
+    // With NVLS, each rail has channels of its own.
+    const int sets = info_.multicasts ? cluster_.rails() : 1;
     const uint64_t allowed = std::min(method_.max_channels, selection_.hardware.links.channels);
     const uint64_t limit =
         std::max<uint64_t>(1, std::min(room() / kSmallestNetChunkBytes, allowed) / sets);
@@ -104,31 +89,28 @@ class ClusterLayout {
         std::max(bytes / kSmallestNetChunkBytes, ceil_div(selection_.limits.min_channels, sets)), 1,
         limit);
 
-    const bool trees =
-        algorithm_ == Algorithm::double_tree || (sets > 1 && !has_shares(selection_.pattern));
-    const int ring_count = std::min<int>(useful, trees                            ? 2
-                                                 : algorithm_ == Algorithm::rings ? cluster_.rails()
-                                                                                  : 1);
-    const bool striped = count_channel_groups(algorithm_, selection_.pattern, cluster_.ranks()) > 1;
+    const int ring_count = std::min<int>(useful, info_.max_rings(selection_.shape()));
+    const bool grouped = count_channel_groups(info_.id, selection_.pattern, cluster_.ranks()) > 1;
     route.ring_count = sets * ring_count;
-    route.channels = static_cast<int>(striped ? limit : sets * round_down(useful, ring_count));
-    route.channel_groups = striped ? route.channels : route.ring_count;
+    route.channels = static_cast<int>(grouped ? limit : sets * round_down(useful, ring_count));
+    route.channel_groups = grouped ? route.channels : route.ring_count;
 
     const auto largest =
         std::min<uint64_t>({kLargestChunkBytes, method_.max_chunk_bytes, room() / route.channels});
-    // A band's slice may be rounded up.
+    // `slice` may round a ring's part up by 128 bytes.
     const uint64_t share =
         ceil_div(bytes, round_down(useful, ring_count)) + (ring_count > 1 ? 128 : 0);
-    const uint64_t rounds = std::max<uint64_t>(
+    const uint64_t iterations = std::max<uint64_t>(
         1, ceil_div(share, std::max(kChunkGranule, round_down(largest, kChunkGranule))));
-    route.chunk_bytes = round_up(std::max<uint64_t>(1, ceil_div(share, rounds)), kChunkGranule);
+    route.chunk_bytes = round_up(std::max<uint64_t>(1, ceil_div(share, iterations)), kChunkGranule);
   }
 
   const Method& method_;
   const SelectionKey& selection_;
   const Cluster& cluster_;
-  Algorithm algorithm_;
+  const AlgorithmInfo& info_;
   uint64_t bytes_;
+  uint64_t whole_bytes_;  ///< what must fit in one chunk of scratch, or zero
   int remote_peers_;
 };
 

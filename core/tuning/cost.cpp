@@ -1,6 +1,7 @@
-// A call takes a fixed time, the time to fill its pipeline, and that of its scarcest resource: the
-// busiest block, the GPU's memory, a link or a NIC. docs/tuning.md says where the constants come
-// from. Times are in microseconds, and rates in MB/s, which is bytes per microsecond.
+// A call's time is a fixed overhead, plus the time to fill the pipeline, plus the time on the
+// busiest resource: a thread block, the GPU's memory, a link or a NIC. docs/tuning.md gives the
+// sources of the constants. Times are in microseconds, and rates in MB/s, which is bytes per
+// microsecond.
 
 #include "core/tuning/cost.hpp"
 
@@ -13,23 +14,23 @@ namespace {
 
 struct CallCosts {
   double base;
-  double per_rank;        ///< of the node, to agree
-  double per_kernel;      ///< of those that start on one GPU together
-  double per_block;       ///< of those kernels
-  double several_blocks;  ///< to find out which is the last
-  double per_operand;     ///< of a plan that the executor interprets
-  double entry;
-  double stream_query;  ///< for each of those kernels, in place of a greeting
-  double per_delegate;  ///< a rank whose steps another runs: its query, and the binding
-  double spill;         ///< to upload a delegate's body that is too long for a program
+  double per_rank;        ///< the agreement, for each rank of the node
+  double per_kernel;      ///< for each kernel that the call starts on one GPU
+  double per_block;       ///< for each thread block of those kernels
+  double several_blocks;  ///< to detect which thread block finishes last
+  double per_operand;     ///< for each operand that the executor interprets
+  double barrier;         ///< an entry or exit barrier, without its hop
+  double stream_query;  ///< for each kernel, if a query of the default stream replaces the barrier
+  double per_delegate;  ///< the query and the binding for each rank whose steps are delegated
+  double spill;         ///< to upload delegated steps that do not fit in the kernel's parameters
   double per_spilled_step;
 };
 constexpr CallCosts kCall = {10.1, 0.27, 1.11, 0.00407, 0.7, 0.144, 1.05, 1.12, 1, 3, 0.24};
 
-/// What one block spends on a chunk, by protocol.
+/// What one thread block spends on a chunk, by protocol.
 struct ChunkCosts {
   double base;
-  double linked;  ///< more, if a peer waits for it or it for a peer
+  double linked;  ///< extra, if the step waits for a peer or a peer waits for it
   double load_rate;
   double store_rate;
 };
@@ -37,28 +38,26 @@ constexpr ChunkCosts kChunk[kProtocols] = {
     {1.9, 0.0131, 9.7e4, 7.41e4}, {1.12, 0.311, 4.41e4, 5.43e4}, {1.19, 0.317, 4.45e4, 6.44e4}};
 constexpr ChunkCosts kPipelinedChunk = {0.305, 0, 4.55e4, 5.89e4};
 constexpr ChunkCosts kZeroCopyStatic = {0.2, 0, 9.7e4, 7.41e4};
-constexpr ChunkCosts kHandoff = {0.45, 0.311, 4.41e4, 5.43e4};
+constexpr ChunkCosts kLlRingChunk = {0.45, 0.311, 4.41e4, 5.43e4};
 constexpr double kLlDirectRate = 2.2e4;
-constexpr double kShot = 1;  ///< each but the first
+constexpr double kLlDirectPhase = 1;  ///< for each phase of ll_direct after the first
 
 struct MemoryCosts {
-  double efficiency;            ///< its share of the peak rate
-  double unordered_efficiency;  ///< beyond `cache_bytes`, where blocks do not claim their chunks
+  double efficiency;            ///< the fraction of the peak rate that kernels reach
+  double unordered_efficiency;  ///< that fraction beyond `cache_bytes`, if not pipelined
   double cache_bytes;
   double slot_rate;
-  double last_chunks;  ///< the share of a round of claimed chunks that is lost at the end
+  double last_chunks;  ///< the fraction of an iteration that the pipelined schedule's tail costs
 };
 constexpr MemoryCosts kMemory = {0.844, 0.767, 1.81e7, 3.22e6, 0.0539};
 
-// Between GPUs, by protocol.
+// The latency between GPUs, and the bytes on the wire for each byte of data, by protocol.
 constexpr double kLinkHop[kProtocols] = {3.4, 0.6, 1.9};
 constexpr double kWireBytes[kProtocols] = {1, 2, 128.0 / 120};
-/// What one block keeps in flight, over the time of a round trip.
+/// One thread block's rate over a link: its bytes in flight, divided by the round-trip time.
 constexpr double kBlockLinkRate = 2e4;
-/// What a link carries to and from a switch that reduces, over what it carries between GPUs.
+/// A link's rate with NVLS, as a fraction of its rate between GPUs.
 constexpr double kSwitchEfficiency = 0.83;
-/// From one process's kernel to another's, where they take turns on a GPU.
-constexpr double kTimeSlice = 2250;
 
 struct NetworkCosts {
   double hop;
@@ -68,15 +67,19 @@ struct NetworkCosts {
 constexpr NetworkCosts kTcp = {11, 14, 4};
 constexpr NetworkCosts kRdma = {5, 0.5, 1};
 constexpr double kTcpRate = 1660;  ///< for each thread
-/// Until the other threads are awake, the caller does all their work.
+/// The time to wake the data workers, during which the calling thread does all their work.
 constexpr double kWakeTime = 30;
-/// At which the CPU adds and strips LL's flags.
+/// The rate at which the CPU adds and strips LL's flags.
 constexpr double kFlagRate = 500;
-/// What Simple pays in their place, for the CPU to see a chunk. The two are level at 1 KiB.
+/// Simple's fence, which makes a chunk visible to the CPU. LL's flags cost about as much at 1 KiB.
 constexpr double kHostFence = 3;
 
-/// The time of two things at once, which slow each other down when both are near their limits.
+/// A smooth maximum, for two resources that slow each other down when both are near their limits.
 double contend(double a, double b) { return std::sqrt(std::sqrt(a * a * a * a + b * b * b * b)); }
+
+double wire_time(double bytes, const Links& links) {
+  return bytes / (links.nic_rate > 0 ? links.nic_rate : kTcpRate);
+}
 
 double real(uint64_t number) { return static_cast<double>(number); }
 
@@ -85,28 +88,27 @@ class Model {
   Model(const Route& route, const SelectionKey& selection, std::span<const RankWork> works)
       : route_(route),
         selection_(selection),
+        info_(info_of(route.algorithm)),
         works_(works),
         hardware_(selection.hardware),
         links_(hardware_.links),
-        hops_(count_hops(route.algorithm, selection.pattern, *selection.cluster)),
+        hops_(info_.hops(selection.shape())),
         protocol_(static_cast<int>(route.protocol)),
         network_(links_.nic_rate > 0 ? kRdma : kTcp),
-        kernels_(route.delegated() ? 1 : hardware_.sharers) {}
+        kernels_(hardware_.sharing.kernels_per_gpu(route.delegated())) {}
 
   [[nodiscard]] double time() const {
-    const double longest_chunk = limit(&Model::longest_chunk_time);
-    const double block = route_.delegated() ? std::max(on_gpu(&Model::block_time), longest_chunk)
-                                            : limit(&Model::block_time);
-    // In a ring or a burst each step waits for the one before it, in every round. So does a full
-    // FIFO whose reader is not running. Otherwise only the first chunk feels the hops.
-    const double stalls_per_round = in_lockstep() || runs(KernelKind::ll_direct) ? 1
-                                    : hardware_.time_sliced                      ? 1.0 / kFifoSlots
-                                                                                 : 0;
-    const double stalls = way_time() * stalls_per_round * (limit(&Model::rounds) - 1);
-    const double fill = way_time() + count_other_blocks() * longest_chunk;
+    const double longest_chunk = max_load(&Model::chunk_time);
+    const double block = route_.delegated() ? std::max(gpu_total(&Model::block_time), longest_chunk)
+                                            : max_rank(&Model::block_time);
+    // In lockstep every chunk pays the latency of the whole path. Otherwise only the first does.
+    const double stalls_per_chunk = in_lockstep() ? 1 : hardware_.sharing.stalls_per_chunk();
+    const double stalls =
+        path_time() * stalls_per_chunk * (std::max(1.0, max_load(&Model::iterations)) - 1);
+    const double fill = path_time() + count_other_blocks() * longest_chunk;
     return start_time() + fill +
-           std::max({contend(block + stalls, memory_time()), limit(&Model::link_time),
-                     limit(&Model::nic_time)});
+           std::max({contend(block + stalls, memory_time()), max_rank(&Model::link_time),
+                     max_rank(&Model::nic_time)});
   }
 
  private:
@@ -114,18 +116,27 @@ class Model {
 
   [[nodiscard]] bool runs(KernelKind kernel) const { return route_.kernel == kernel; }
 
-  [[nodiscard]] double limit(Measure measure) const {
+  [[nodiscard]] double max_rank(Measure measure) const {
     double result = 0;
     for (const RankWork& work : works_) result = std::max(result, (this->*measure)(work));
     return result;
   }
 
-  /// For the ranks of the busiest GPU together.
-  [[nodiscard]] double on_gpu(Measure measure) const {
-    if (hardware_.sharers == 1) return limit(measure);
+  [[nodiscard]] double max_load(double (Model::*measure)(const Load&) const) const {
+    double result = 0;
+    for (const RankWork& work : works_) {
+      for (const auto& [load, steps] : work.loads)
+        result = std::max(result, (this->*measure)(load));
+    }
+    return result;
+  }
+
+  /// The sum over the ranks of the busiest GPU.
+  [[nodiscard]] double gpu_total(Measure measure) const {
+    if (hardware_.sharing.ranks_per_gpu() == 1) return max_rank(measure);
     double sum = 0;
     for (const RankWork& work : works_) sum += (this->*measure)(work);
-    return sum * hardware_.sharers / real(works_.size());
+    return sum * hardware_.sharing.ranks_per_gpu() / real(works_.size());
   }
 
   [[nodiscard]] double start_time() const {
@@ -133,14 +144,14 @@ class Model {
                              network_.hop * Doubling::count_hops(selection_.cluster->nodes());
     double time = (selection_.on_stream ? kStreamLaunchMicroseconds : agreement) +
                   kernels_ * (kCall.per_kernel + kCall.per_block * route_.channels);
-    if (runs(KernelKind::ll_direct)) time += kShot * (hops_.local * route_.iterations - 1);
+    if (runs(KernelKind::ll_direct)) time += kLlDirectPhase * (hops_.local * route_.iterations - 1);
     if (route_.channels > 1 && !selection_.on_stream) time += kCall.several_blocks;
     if (runs(KernelKind::executor) || route_.pipelined())
       time += kCall.per_operand * std::ranges::max(works_, {}, &RankWork::operands).operands;
     if (route_.entry_barrier)
-      return time + (route_.exit_barrier ? 2 : 1) * (kCall.entry + local_hop(Protocol::ll));
+      return time + (route_.exit_barrier ? 2 : 1) * (kCall.barrier + local_hop(Protocol::ll));
     if (route_.delegated())
-      return time + kCall.per_delegate * (hardware_.sharers - 1) + spill_time();
+      return time + kCall.per_delegate * (hardware_.sharing.ranks_per_gpu() - 1) + spill_time();
     return route_.zero_copy() && selection_.may_use_entry_barrier()
                ? time + kCall.stream_query * kernels_
                : time;
@@ -158,36 +169,31 @@ class Model {
 
   /// A spilled body rules out the static schedule, so every block walks through all of its steps.
   [[nodiscard]] double spill_time() const {
-    if (on_gpu(&Model::body_bytes) <= sizeof(Program::body)) return 0;
-    return kCall.spill + kCall.per_spilled_step * on_gpu(&Model::steps);
+    if (gpu_total(&Model::body_bytes) <= sizeof(Program::body)) return 0;
+    return kCall.spill + kCall.per_spilled_step * gpu_total(&Model::steps);
   }
 
   [[nodiscard]] double local_hop(Protocol protocol) const {
-    if (hardware_.time_sliced) return kTimeSlice;
-    return links_.ring_rate == Links::kNoLink ? 0 : kLinkHop[static_cast<int>(protocol)];
+    return hardware_.sharing.hop_microseconds(
+        links_.ring_rate == Links::kNoLink ? 0 : kLinkHop[static_cast<int>(protocol)]);
   }
 
-  /// For one chunk's longest way, without the blocks' own time.
-  [[nodiscard]] double way_time() const {
-    const double chunk = limit(&Model::longest_chunk_bytes);
-    const double handing_over = route_.protocol == Protocol::ll ? flag_time(chunk) : kHostFence;
-    return hops_.local * local_hop(route_.protocol) + hops_.remote * (network_.hop + handing_over) +
-           std::max(0, hops_.remote - 1) * wire_time(chunk);
+  /// The latency of one chunk's longest path, without the time in thread blocks.
+  [[nodiscard]] double path_time() const {
+    const double chunk = max_load(&Model::chunk_bytes);
+    const double host_time = route_.protocol == Protocol::ll ? flag_time(chunk) : kHostFence;
+    return hops_.local * local_hop(route_.protocol) + hops_.remote * (network_.hop + host_time) +
+           std::max(0, hops_.remote - 1) * wire_time(chunk, links_);
   }
 
   [[nodiscard]] bool in_lockstep() const {
-    const bool shares = has_shares(selection_.pattern);
-    switch (route_.algorithm) {
-      case Algorithm::ring:
-      case Algorithm::rings:
-      case Algorithm::hierarchical: return shares || selection_.pattern == Pattern::allreduce;
-      default: return shares && route_.algorithm == Algorithm::nvls_tree;
-    }
+    return runs(KernelKind::ll_direct) ||
+           std::ranges::count(info_.lockstep, selection_.pattern) > 0;
   }
 
-  /// The steps on a chunk's way that are not in the busiest block's own time.
+  /// The steps on a chunk's path that the busiest thread block's time does not include.
   [[nodiscard]] int count_other_blocks() const {
-    if (in_lockstep() || runs(KernelKind::ll_direct)) return 0;
+    if (in_lockstep()) return 0;
     const bool sends_and_receives =
         selection_.pattern == Pattern::allreduce || is_exchange(selection_.pattern);
     return std::max(0, hops_.local + hops_.remote - (sends_and_receives ? 1 : 0));
@@ -197,18 +203,12 @@ class Model {
   [[nodiscard]] uint64_t chunks(const Load& load) const {
     return ceil_div(load.bytes, route_.chunk_bytes);
   }
-  [[nodiscard]] double rounds_of(const Load& load) const {
+  [[nodiscard]] double iterations(const Load& load) const {
     return real(ceil_div(chunks(load), width()));
   }
 
   [[nodiscard]] double chunk_bytes(const Load& load) const {
     return real(std::min<uint64_t>(load.bytes, route_.chunk_bytes));
-  }
-
-  [[nodiscard]] double longest_chunk_bytes(const RankWork& work) const {
-    double longest = 0;
-    for (const auto& [load, steps] : work.loads) longest = std::max(longest, chunk_bytes(load));
-    return longest;
   }
 
   [[nodiscard]] double chunk_time(const Load& load) const {
@@ -218,22 +218,10 @@ class Model {
     if (runs(KernelKind::ll_direct)) return bytes * (in.local + out.local) / kLlDirectRate;
     const ChunkCosts& costs = route_.pipelined()                   ? kPipelinedChunk
                               : runs(KernelKind::zero_copy_static) ? kZeroCopyStatic
-                              : runs(KernelKind::ll_ring)          ? kHandoff
+                              : runs(KernelKind::ll_ring)          ? kLlRingChunk
                                                                    : kChunk[protocol_];
     return costs.base + (in.links() + out.links() > 0 ? costs.linked : 0) +
            bytes * (in.data() / costs.load_rate + out.data() / costs.store_rate);
-  }
-
-  [[nodiscard]] double longest_chunk_time(const RankWork& work) const {
-    double longest = 0;
-    for (const auto& [load, steps] : work.loads) longest = std::max(longest, chunk_time(load));
-    return longest;
-  }
-
-  [[nodiscard]] double rounds(const RankWork& work) const {
-    double longest = 1;
-    for (const auto& [load, steps] : work.loads) longest = std::max(longest, rounds_of(load));
-    return longest;
   }
 
   [[nodiscard]] double block_time(const RankWork& work) const {
@@ -241,16 +229,16 @@ class Model {
     // Steps that fit on their channel group's own channels run side by side.
     const uint64_t channel_group_width = std::max(1, route_.channels / route_.channel_groups);
     std::vector<double> channel_groups(route_.channel_groups);
-    double everywhere = 0;
+    double on_all_channels = 0;
     for (const auto& [load, steps] : work.loads) {
       const bool apart = route_.ring_count > 1 || chunks(load) <= channel_group_width;
-      (apart ? channel_groups[load.channel_group % route_.channel_groups] : everywhere) +=
-          steps * rounds_of(load) * chunk_time(load);
+      (apart ? channel_groups[load.channel_group % route_.channel_groups] : on_all_channels) +=
+          steps * iterations(load) * chunk_time(load);
     }
-    return everywhere + std::ranges::max(channel_groups);
+    return on_all_channels + std::ranges::max(channel_groups);
   }
 
-  /// The chunks of all steps go round the blocks.
+  /// The chunks of all steps are dealt to the thread blocks round-robin.
   [[nodiscard]] double zero_copy_block_time(const RankWork& work) const {
     double time = 0;
     double all = 0;
@@ -280,8 +268,8 @@ class Model {
     return bytes;
   }
 
-  /// Of all blocks' chunks together.
-  [[nodiscard]] double round_bytes(const RankWork& work) const {
+  /// The bytes that all thread blocks on a GPU access in one iteration.
+  [[nodiscard]] double iteration_bytes(const RankWork& work) const {
     int accesses = 0;
     for (const auto& [load, steps] : work.loads)
       accesses = std::max(accesses, load.in.data() + load.out.data());
@@ -290,13 +278,14 @@ class Model {
   }
 
   [[nodiscard]] double memory_time() const {
-    const double bytes = on_gpu(&Model::buffer_bytes);
+    const double bytes = gpu_total(&Model::buffer_bytes);
     const double unordered = route_.pipelined() ? 0 : std::max(0.0, bytes - kMemory.cache_bytes);
-    const double lost = route_.pipelined() ? kMemory.last_chunks * limit(&Model::round_bytes) : 0;
+    const double lost =
+        route_.pipelined() ? kMemory.last_chunks * max_rank(&Model::iteration_bytes) : 0;
     return ((bytes - unordered + lost) / kMemory.efficiency +
             unordered / kMemory.unordered_efficiency) /
                hardware_.memory_rate +
-           on_gpu(&Model::slot_bytes) / kMemory.slot_rate;
+           gpu_total(&Model::slot_bytes) / kMemory.slot_rate;
   }
 
   [[nodiscard]] double link_time(const RankWork& work) const {
@@ -307,11 +296,9 @@ class Model {
       bytes.in += steps * real(load.bytes) * load.in.local * kWireBytes[protocol_];
       bytes.out += steps * real(load.bytes) * load.out.local * kWireBytes[protocol_];
     }
-    const bool in_ring =
-        route_.algorithm == Algorithm::ring || route_.algorithm == Algorithm::rings;
-    const int peers =
-        route_.algorithm == Algorithm::tree ? std::max(1, work.local_peers) : kMaxRanks;
-    const double rate = in_ring
+    using enum AlgorithmInfo::Graph;
+    const int peers = info_.graph == tree ? std::max(1, work.local_peers) : kMaxRanks;
+    const double rate = info_.graph == ring
                             ? links_.ring_rate
                             : std::min<double>(links_.mesh_rate, real(links_.ring_rate) * peers);
     return std::max(bytes.in, bytes.out) / std::min(rate, kBlockLinkRate * route_.channels);
@@ -321,16 +308,12 @@ class Model {
     return route_.protocol == Protocol::ll ? bytes / kFlagRate : 0;
   }
 
-  [[nodiscard]] double wire_time(double bytes) const {
-    return bytes / (links_.nic_rate > 0 ? links_.nic_rate : kTcpRate);
-  }
-
   [[nodiscard]] double nic_time(const RankWork& work) const {
     Traffic time;
     for (const auto& [load, steps] : work.loads) {
       const double bytes = real(load.bytes);
-      const double each =
-          steps * (wire_time(bytes) + flag_time(bytes) + real(chunks(load)) * network_.per_message);
+      const double each = steps * (wire_time(bytes, links_) + flag_time(bytes) +
+                                   real(chunks(load)) * network_.per_message);
       time.in += each * load.in.remote;
       time.out += each * load.out.remote;
     }
@@ -343,13 +326,14 @@ class Model {
 
   const Route& route_;
   const SelectionKey& selection_;
+  const AlgorithmInfo& info_;
   std::span<const RankWork> works_;
   const Hardware& hardware_;
   const Links& links_;
   Hops hops_;
   int protocol_;
   const NetworkCosts& network_;
-  int kernels_;  ///< that run on one GPU
+  int kernels_;  ///< the call's kernels on one GPU
 };
 
 }  // namespace
@@ -373,15 +357,13 @@ double estimate_sendrecv(std::span<const MessageCost> messages, const Hardware& 
              (costs.base + bytes / chunks * (1 / costs.load_rate + 1 / costs.store_rate));
     wires[message.remote ? 1 : 0][message.sent ? 1 : 0] +=
         !message.remote ? bytes / links.mesh_rate
-                        : chunks * network.per_message +
-                              bytes / (links.nic_rate > 0 ? links.nic_rate : kTcpRate);
-    const double local_hop = hardware.time_sliced
-                                 ? kTimeSlice * std::ceil(chunks / message.channels / kFifoSlots)
-                             : links.mesh_rate == Links::kNoLink ? 0
-                                                                 : kLinkHop[0];
+                        : chunks * network.per_message + wire_time(bytes, links);
+    const double local_hop =
+        hardware.sharing.hop_microseconds(links.mesh_rate == Links::kNoLink ? 0 : kLinkHop[0],
+                                          std::ceil(chunks / message.channels / kFifoSlots));
     hop = std::max(hop, message.remote ? network.hop + kHostFence : local_hop);
   }
-  return kStreamLaunchMicroseconds + hardware.sharers * kCall.per_kernel + hop +
+  return kStreamLaunchMicroseconds + hardware.sharing.ranks_per_gpu() * kCall.per_kernel + hop +
          std::max({block, wires[0][0], wires[0][1], wires[1][0], wires[1][1]});
 }
 

@@ -6,14 +6,14 @@
 
 namespace gpucoll {
 
-/// From one kernel to the next on a stream, where a blocking call has its agreement.
+/// The gap between two kernels on a stream. A stream call pays it in place of the agreement.
 inline constexpr double kStreamLaunchMicroseconds = 3;
 
-/// In microseconds, for a call that all ranks make at once. It uses only operations that
-/// IEEE 754 defines exactly, so all ranks get the same bits.
+/// The time in microseconds of a call that all ranks enter at once. The model uses only operations
+/// that IEEE 754 defines exactly, so all ranks get the same bits.
 double estimate(const Route& route, const SelectionKey& selection, std::span<const RankWork> works);
 
-/// One of a relay's messages, and how its course cuts it.
+/// One message of a sendrecv kernel, and how it is cut into chunks.
 struct MessageCost {
   uint64_t bytes;
   uint32_t slot_bytes;
@@ -22,7 +22,7 @@ struct MessageCost {
   bool sent;
 };
 
-/// The same for a relay, as far as this rank can tell.
+/// The time in microseconds of a sendrecv kernel, from this rank's messages alone.
 double estimate_sendrecv(std::span<const MessageCost> messages, const Hardware& hardware);
 
 }  // namespace gpucoll

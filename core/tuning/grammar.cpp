@@ -43,7 +43,7 @@ constexpr Meaning kBackendWords[] = {{GPUCOLL_BACKEND_CUDA, "cuda"},
                                      {GPUCOLL_BACKEND_CPU, "cpu"},
                                      {GPUCOLL_BACKEND_GUARDED, "guarded"}};
 
-// PAT is NCCL's form of Bruck's algorithm, and Collnet was its name for CollnetDirect.
+// PAT is NCCL's form of Bruck's algorithm, and Collnet is NCCL's old name for CollnetDirect.
 #define GPUCOLL_ALGORITHM_WORD(NAME, name) {GPUCOLL_ALGORITHM_##NAME, #name},
 constexpr Meaning kAlgorithmWords[] = {{GPUCOLL_ALGORITHM_LOGARITHMIC, "pat"},
                                        {GPUCOLL_ALGORITHM_COLLNET_DIRECT, "collnet"},
@@ -61,7 +61,7 @@ constexpr Meaning kCollnetWords[] = {{GPUCOLL_COLLNET_AUTO, "auto"},
                                      {GPUCOLL_COLLNET_ON, GPUCOLL_YES " 1"},
                                      {GPUCOLL_COLLNET_OFF, GPUCOLL_NO " 0"}};
 
-// With the levels of NCCL_NET_GDR_LEVEL that have a counterpart. `auto` wants a shared PCIe switch.
+// Includes the levels of NCCL_NET_GDR_LEVEL that have a counterpart. `auto` needs a common switch.
 constexpr Meaning kGdrWords[] = {{GPUCOLL_GDR_AUTO, "auto pix pxb"},
                                  {GPUCOLL_GDR_ON, GPUCOLL_YES " 1 sys"},
                                  {GPUCOLL_GDR_OFF, GPUCOLL_NO " 0 loc"}};
@@ -70,7 +70,7 @@ constexpr Meaning kSharingWords[] = {{GPUCOLL_SHARING_AUTO, "auto"},
                                      {GPUCOLL_SHARING_CONCURRENT, "concurrent"},
                                      {GPUCOLL_SHARING_TIME_SLICED, "time_sliced"}};
 
-// With the names and numbers of NCCL_P2P_LEVEL. Its PHB is any path through one CPU.
+// Includes the names and numbers of NCCL_P2P_LEVEL. NCCL's PHB is any path through one CPU.
 constexpr Meaning kP2pWords[] = {{GPUCOLL_P2P_NONE, GPUCOLL_NO " loc 0"},
                                  {GPUCOLL_P2P_NVLINK, "nvlink nvl"},
                                  {GPUCOLL_P2P_PCIE_SWITCH, "pcie_switch pix pxb 1 2"},
@@ -83,7 +83,7 @@ constexpr Meaning kFaultWords[] = {{GPUCOLL_FAULT_NONE, GPUCOLL_NO " 0"},
                                    {GPUCOLL_FAULT_MAP_AND_PIN, "map_and_pin"},
                                    {GPUCOLL_FAULT_MULTICAST, "multicast"}};
 
-// With the levels of NCCL_DEBUG and of Open MPI. Errors and warnings are always printed.
+// Includes the levels of NCCL_DEBUG and of Open MPI. Errors and warnings are always printed.
 constexpr Meaning kVerbosityWords[] = {{0, GPUCOLL_NO " version error warn"},
                                        {1, GPUCOLL_YES " info trace debug max"}};
 

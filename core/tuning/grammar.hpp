@@ -12,16 +12,16 @@ struct Grammar {
 
   struct Meaning {
     int value;
-    std::string_view words;  ///< with spaces between them
+    std::string_view words;  ///< synonyms, separated by spaces
   };
 
   Kind kind;
-  const char* valid;                    ///< for messages and help texts
-  std::span<const Meaning> meanings{};  ///< of the words that it takes, also beside numbers
+  const char* valid;                    ///< the valid values, for messages and help texts
+  std::span<const Meaning> meanings{};  ///< the accepted words, which numeric kinds may have too
   double minimum = 0;
   double limit = 0;
 
-  /// The value of a word or a number that has nothing around it. Empty if it is bad.
+  /// Parses a word or a number without quotes or blanks. Empty if the text is invalid.
   [[nodiscard]] std::optional<double> read(std::string_view typed) const;
 };
 

@@ -1,4 +1,4 @@
-// Routes for a team on one node.
+// Chooses the kernel, the channels and the chunk size for a team on one node.
 
 #include <bit>
 
@@ -7,17 +7,17 @@
 namespace gpucoll {
 namespace {
 
-// A block takes no less, unless the method says so.
+// A thread block gets at least this much work, unless the method limits the chunk size.
 constexpr uint64_t kSmallestChunkBytes = 2 * kKiB;
-constexpr uint64_t kSmallestMappedChunkBytes = 4 * kKiB;
+constexpr uint64_t kSmallestZeroCopyChunkBytes = 4 * kKiB;
 constexpr uint64_t kLargestSlotBytes = 256 * kKiB;
 /// A multiple of every element size, of a cache line, and of the 240 bytes in two LL128 lines.
 constexpr uint64_t kLl128Granule = 1920;
-/// Of a burst or a brigade. Beyond, the executor's other protocols are quicker.
+/// Beyond this many iterations, other protocols are faster than the ll_direct and ll_ring kernels.
 constexpr uint64_t kMaxIterations = 8;
-/// For each block. Beyond, what a sprint saves is lost in its time.
+/// With more work for each thread block, the static schedule's saving no longer matters.
 constexpr uint64_t kMaxStaticChunkBytes = 256 * kKiB;
-/// On a GPU. More keep its memory busy by themselves, and would push the slots out of L2.
+/// More thread blocks on a GPU keep its memory busy anyway, and would evict the slots from L2.
 constexpr int kMaxPrefetchingBlocks = 64;
 
 class NodeLayout {
@@ -34,20 +34,17 @@ class NodeLayout {
     const bool simple = method_.protocol == Protocol::simple;
     if (ranks_ == 1) return method_.algorithm == Algorithm::one_shot && simple;
     if (method_.algorithm == Algorithm::nvls_zero_copy) return selection_.bound;
-    if (route_.zero_copy()) {
-      return selection_.mappable && simple &&
-             (route_.delegated() ? hardware_.sharers > 1 && !selection_.on_stream
-                                 : !hardware_.time_sliced);
-    }
-    return method_.algorithm <= Algorithm::nvls &&
-           (method_.protocol != Protocol::ll128 || hardware_.whole_lines);
+    if (!route_.zero_copy()) return method_.protocol != Protocol::ll128 || hardware_.whole_lines;
+    return selection_.mappable && simple &&
+           (route_.delegated() ? hardware_.sharing.allows_delegation(selection_.on_stream)
+                               : hardware_.sharing.allows_zero_copy_per_rank());
   }
 
   Route route() {
     if (ranks_ == 1) {
-      spread(selection_.largest_block_bytes, whole_gpu(), Method::kAnyChunkBytes);
+      distribute(selection_.largest_block_bytes, whole_gpu(), Method::kAnyChunkBytes);
     } else if (route_.zero_copy()) {
-      on_mapped_buffers();
+      with_zero_copy();
       if (!route_.entry_barrier && !route_.exit_barrier && !route_.pipelined() &&
           !route_.multicasts() && !selection_.wide_accumulate && !chained() &&
           route_.chunk_bytes <= kMaxStaticChunkBytes)
@@ -56,7 +53,8 @@ class NodeLayout {
       through_nvls_buffer();
     } else {
       over_fifos();
-      route_.prefetches = route_.channels * hardware_.sharers <= kMaxPrefetchingBlocks;
+      route_.prefetches =
+          route_.channels * hardware_.sharing.ranks_per_gpu() <= kMaxPrefetchingBlocks;
     }
     return route_;
   }
@@ -66,7 +64,7 @@ class NodeLayout {
     return std::min(method_.max_channels, hardware_.gpu_channels);
   }
 
-  /// Whether each step on mapped buffers must follow the one before it.
+  /// Whether each zero-copy step must follow the previous step.
   [[nodiscard]] bool chained() const {
     return selection_.pattern == Pattern::scan || selection_.pattern == Pattern::exscan;
   }
@@ -74,9 +72,8 @@ class NodeLayout {
   /// The length of the plan's longest step.
   [[nodiscard]] uint64_t step_bytes() const {
     const uint64_t bytes = selection_.largest_block_bytes;
-    const bool sliced = selection_.pattern == Pattern::allreduce &&
-                        route_.algorithm != Algorithm::one_shot &&
-                        route_.algorithm != Algorithm::tree;
+    const bool sliced =
+        selection_.pattern == Pattern::allreduce && info_of(route_.algorithm).slices_allreduce;
     return sliced ? slice(bytes, ranks_, 0).bytes : bytes;
   }
 
@@ -86,7 +83,7 @@ class NodeLayout {
     route_.channel_groups = count_channel_groups(route_.algorithm, selection_.pattern, ranks_);
     if (route_.protocol != Protocol::simple) {
       const bool ll = route_.protocol == Protocol::ll;
-      spread(step_bytes(), flagged_channels, ll ? kLlChunkBytes : kLl128ChunkBytes);
+      distribute(step_bytes(), flagged_channels, ll ? kLlChunkBytes : kLl128ChunkBytes);
       const uint64_t iterations =
           ceil_div(step_bytes(), uint64_t{route_.chunk_bytes} * route_.channels);
       if (ll && route_.algorithm == Algorithm::ring && !selection_.wide_accumulate &&
@@ -96,10 +93,10 @@ class NodeLayout {
       }
       return;
     }
-    // Simple's slots are divided anew for each call, so the receiver must have left its last one.
+    // Simple's slots are divided anew for each call, so the receiver must have ended its last call.
     route_.entry_barrier = true;
     const uint64_t slots = uint64_t{kFifoSlots} * channels_ * count_ports(route_.algorithm, ranks_);
-    spread(step_bytes(), channels_, std::min(kLargestSlotBytes, hardware_.bulk_bytes / slots));
+    distribute(step_bytes(), channels_, std::min(kLargestSlotBytes, hardware_.bulk_bytes / slots));
   }
 
   void through_nvls_buffer() {
@@ -107,25 +104,25 @@ class NodeLayout {
         selection_.pattern == Pattern::bcast || selection_.pattern == Pattern::reduce;
     const int ring_count = rooted ? 1 : ranks_;
     const int width = std::max(1, channels_ / ring_count);
-    spread(step_bytes(), width,
-           hardware_.nvls_buffer_bytes / (kAreas * kFifoSlots * width * ring_count));
+    distribute(step_bytes(), width,
+               hardware_.nvls_buffer_bytes / (kAreas * kFifoSlots * width * ring_count));
     route_.channels *= route_.channel_groups = route_.ring_count = ring_count;
     route_.entry_barrier = true;
   }
 
-  /// Cuts a direct plan to fit a burst, if a few chunks on each channel hold it.
+  /// Selects the ll_direct kernel, if the plan is direct and needs only a few chunks per channel.
   bool fit_ll_direct(int max_channels) {
     constexpr uint64_t kWarpBytes = 32 * sizeof(Pack);
     const uint64_t bytes = step_bytes();
     const bool direct =
         route_.algorithm == Algorithm::one_shot || route_.algorithm == Algorithm::two_shot;
-    const uint64_t roomy =
+    const uint64_t preferred =
         std::min<uint64_t>(ranks_ > 8 ? kKiB : kSmallestChunkBytes, method_.max_chunk_bytes);
-    const uint64_t minimum = std::max(kWarpBytes, std::min(bytes, roomy));
-    const uint64_t room =
+    const uint64_t minimum = std::max(kWarpBytes, std::min(bytes, preferred));
+    const uint64_t max_chunk =
         std::bit_floor(std::min<uint64_t>(kLlChunkBytes, kLlDirectPacks * sizeof(Pack) / ranks_));
     const uint64_t chunk =
-        std::min(room, std::bit_ceil(std::max(minimum, ceil_div(bytes, max_channels))));
+        std::min(max_chunk, std::bit_ceil(std::max(minimum, ceil_div(bytes, max_channels))));
     const uint64_t chunks = std::max<uint64_t>(1, ceil_div(bytes, chunk));
     const uint64_t iterations = ceil_div(chunks, max_channels);
     if (!direct || route_.protocol != Protocol::ll || ranks_ > kMaxDirectRanks ||
@@ -139,37 +136,38 @@ class NodeLayout {
     return true;
   }
 
-  void on_mapped_buffers() {
+  void with_zero_copy() {
     const Pattern pattern = selection_.pattern;
     const bool sliced = !is_exchange(pattern) && !has_shares(pattern);
     uint64_t bytes = selection_.largest_block_bytes;
     if (route_.delegated()) {
-      // The leader has every rank's steps.
+      // The GPU's leader runs the steps of every rank.
       side_by_side(bytes, sliced ? 1 : std::min(ranks_ * selection_.like_blocks, whole_gpu()),
                    whole_gpu());
-      stream(whole_gpu());
+      try_pipeline(whole_gpu());
       return;
     }
-    // Kernels that do not wait for each other need not be resident together.
-    const int channels = hardware_.sharers > 1 && !selection_.on_stream ? whole_gpu() : channels_;
+    const int channels =
+        hardware_.sharing.zero_copy_fills_gpu(selection_.on_stream) ? whole_gpu() : channels_;
     route_.entry_barrier = selection_.may_use_entry_barrier() && channels == channels_;
     route_.exit_barrier = selection_.on_stream;
     const bool beside_root = pattern == Pattern::bcast || pattern == Pattern::reduce;
     const int workers = ranks_ - (beside_root && ranks_ > 2 ? 1 : 0);
     if (sliced) bytes = round_up(ceil_div(bytes, workers), kZeroCopyGranule);
     side_by_side(bytes, std::clamp(selection_.like_blocks, 1, channels / 4 + 1), channels);
-    stream(channels);
+    try_pipeline(channels);
   }
 
-  /// Gives steps of like size channels of their own, so that a block need not drain between them.
+  /// Gives equal steps their own channels, so that a thread block need not drain between steps.
   void side_by_side(uint64_t step_bytes, int steps, int channels) {
-    spread(step_bytes, channels / steps, Method::kAnyChunkBytes);
+    distribute(step_bytes, channels / steps, Method::kAnyChunkBytes);
     route_.channels =
         std::max(route_.channels * steps, std::min(selection_.limits.min_channels, channels));
   }
 
-  /// Has the conveyor do the work, if the method's chunks are shorter than a block's share.
-  void stream(int channels) {
+  /// Selects the pipelined schedule, if the method's chunks are shorter than a thread block's
+  /// share.
+  void try_pipeline(int channels) {
     if (chained() || !selection_.suits_pipeline || route_.multicasts() ||
         std::max(method_.max_chunk_bytes, kPipelinedChunkBytes) >= route_.chunk_bytes)
       return;
@@ -178,31 +176,33 @@ class NodeLayout {
     route_.chunk_bytes = kPipelinedChunkBytes;
   }
 
-  /// Spreads `bytes` over as many channels as have enough to do, in chunks of equal size.
-  void spread(uint64_t bytes, uint64_t max_channels, uint64_t room) {
+  /// Distributes `bytes` in equal chunks over as many channels as have enough work.
+  void distribute(uint64_t bytes, uint64_t max_channels, uint64_t max_chunk) {
     const uint64_t granule = route_.protocol == Protocol::ll128 ? kLl128Granule : kChunkGranule;
-    if (!route_.zero_copy()) room = std::min<uint64_t>(room, method_.max_chunk_bytes);
-    room = std::max(granule, round_down(room, granule));
-    const uint64_t smallest = route_.zero_copy() ? kSmallestMappedChunkBytes : kSmallestChunkBytes;
-    // A step that fits on its own channel group's channels keeps to them.
+    if (!route_.zero_copy()) max_chunk = std::min<uint64_t>(max_chunk, method_.max_chunk_bytes);
+    max_chunk = std::max(granule, round_down(max_chunk, granule));
+    const uint64_t smallest =
+        route_.zero_copy() ? kSmallestZeroCopyChunkBytes : kSmallestChunkBytes;
+    // A step that fits on the channels of its channel group uses only those.
     const uint64_t per_channel_group = std::max<uint64_t>(1, max_channels / route_.channel_groups);
     const uint64_t minimum =
         std::max<uint64_t>(1, ceil_div(selection_.limits.min_channels, route_.channel_groups));
-    const uint64_t limit =
-        bytes <= per_channel_group * room ? std::max(per_channel_group, minimum) : max_channels;
+    const uint64_t limit = bytes <= per_channel_group * max_chunk
+                               ? std::max(per_channel_group, minimum)
+                               : max_channels;
     const uint64_t channels =
-        std::min({std::max(bytes / std::min(smallest, room), minimum), limit, max_channels});
+        std::min({std::max(bytes / std::min(smallest, max_chunk), minimum), limit, max_channels});
     const uint64_t share = std::max<uint64_t>(1, ceil_div(bytes, channels));
-    const uint64_t rounds = ceil_div(share, room);
+    const uint64_t iterations = ceil_div(share, max_chunk);
     route_.channels = static_cast<int>(std::min(channels * route_.channel_groups, max_channels));
-    route_.chunk_bytes = static_cast<uint32_t>(round_up(ceil_div(share, rounds), granule));
+    route_.chunk_bytes = static_cast<uint32_t>(round_up(ceil_div(share, iterations), granule));
   }
 
   const Method& method_;
   const SelectionKey& selection_;
   const Hardware& hardware_;
   int ranks_;
-  int channels_;  ///< the most that may wait for each other
+  int channels_;  ///< the most thread blocks that may wait for peers, since all must be resident
   Route route_;
 };
 

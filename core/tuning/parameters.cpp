@@ -128,7 +128,7 @@ bool is_offered(const ParameterRow& row) {
   return !std::string_view(row.name).starts_with("barrier_");
 }
 
-/// Moves a part of a string to the string's beginning.
+/// Replaces `text` with `part`, which is a substring of `text`.
 void cut_to(std::string_view part, char* text) {
   std::memmove(text, part.data(), part.size());
   text[part.size()] = '\0';

@@ -1,5 +1,5 @@
-/* The parameters, and the one reader of their values. MCA parameters, info keys, tuning files and
- * the tools' options all use it, so that a value means the same wherever it is typed. */
+/* The parameters, and the parser of their values. MCA parameters, info keys, tuning files and
+ * the tools' options share the parser, so that a value means the same wherever it is typed. */
 #ifndef GPUCOLL_TUNING_PARAMETERS_H
 #define GPUCOLL_TUNING_PARAMETERS_H
 
@@ -21,7 +21,7 @@ struct gpucoll_parameter {
 
 enum { GPUCOLL_MAX_PARAMETERS = 128 };
 
-/* Returns null past the last. */
+/* Returns null past the last parameter. */
 const struct gpucoll_parameter* gpucoll_parameter_at(int index);
 
 /* Returns null if there is no parameter of exactly that name. */
@@ -31,9 +31,8 @@ const struct gpucoll_parameter* gpucoll_parameter_named(const char* name);
 const struct gpucoll_parameter* gpucoll_parameter_like(const char* name);
 
 /* Gives a parameter's setting the value that `text` spells, or its default if `text` is null or
- * blank. Returns false, and leaves the setting alone, if the value is bad.
- *
- * It tidies `text` in place, and a setting that is a string then points to `text`. */
+ * blank. Returns false, and leaves the setting alone, if the value is invalid.
+ * Strips `text` in place. A setting that is a string then points to `text`. */
 bool gpucoll_parameter_read(const struct gpucoll_parameter* parameter, char* text,
                             struct gpucoll_settings* settings);
 

@@ -1,4 +1,4 @@
-// A route: how a call runs.
+// A route says how a call runs: its algorithm, protocol, kernel, channels and chunk size.
 #pragma once
 
 #include <optional>
@@ -9,7 +9,7 @@
 
 namespace gpucoll {
 
-/// A route, but for the size of the message.
+/// The choices that do not depend on the exact message size. `lay_out` turns them into a route.
 struct Method {
   static constexpr uint32_t kAnyChunkBytes = 64 * kMiB;
 
@@ -24,15 +24,15 @@ struct Route {
   Protocol protocol;
   int channels = 1;
   uint32_t chunk_bytes = 0;
-  /// Each kernel waits until its partners' have started. Zero-copy ranks that do not greet must
-  /// have their buffers ready before they vote.
+  /// Each kernel waits until its partners' kernels have started. Without this barrier, a zero-copy
+  /// rank must have its buffers ready before it votes.
   bool entry_barrier = false;
   /// The binder falls back to the executor if a rank's plan does not suit this kernel.
   KernelKind kernel = KernelKind::executor;
   int channel_groups = 1;
-  int ring_count = 1;  ///< if several, each channel group keeps to channels of its own
+  int ring_count = 1;  ///< if above 1, each channel group has channels of its own
   bool spans_nodes = false;
-  bool exit_barrier = false;  ///< each kernel also waits until its partners' have finished
+  bool exit_barrier = false;  ///< each kernel also waits until its partners have finished
   int cluster_size = 1;
   bool prefetches = false;  ///< blocks fetch their input while they wait for a FIFO
   int iterations = 1;       ///< of the ll_direct or ll_ring kernel
@@ -46,18 +46,18 @@ struct Route {
   [[nodiscard]] uint32_t slot_bytes() const;
   /// Such as "ring/ll128".
   [[nodiscard]] std::string name() const;
-  /// The name, and every other choice.
+  /// The name, followed by all other choices.
   [[nodiscard]] std::string describe() const;
 };
 
 /// A multiple of every element size, and of a cache line.
 inline constexpr uint64_t kChunkGranule = 512;
 
-/// Why the switch cannot serve a call that NVLS has a plan for, in words. Null if it can.
+/// Why NVLS cannot serve a call that it has a plan for, for a message. Null if it can.
 const char* nvls_obstacle(const SelectionKey& selection);
 
-/// Cuts a call's steps into chunks, and spreads them over channels. Empty if the method cannot
-/// serve the call. One that can, can serve any shorter call too.
+/// Cuts a call's steps into chunks, and distributes them over channels. Empty if the method cannot
+/// serve the call. A method that can serve a call can also serve any shorter one.
 std::optional<Route> lay_out(Method method, const SelectionKey& selection);
 std::optional<Route> lay_out_on_node(const Method& method, const SelectionKey& selection);
 std::optional<Route> lay_out_on_cluster(const Method& method, const SelectionKey& selection);

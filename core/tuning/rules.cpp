@@ -34,7 +34,7 @@ Rule read(const Field& field) {
   return rule;
 }
 
-/// One rule a line.
+/// Formats a tuning file, with one rule on each line.
 std::string write(const Rules& rules) {
   std::string lines;
   for (const Rule& rule : rules) {
@@ -55,6 +55,14 @@ std::string write(const Rules& rules) {
     lines += fmt::format("{}{}", lines.empty() ? "\n    " : ",\n    ", json.dump());
   }
   return fmt::format("{{\n  \"version\": {},\n  \"rules\": [{}\n  ]\n}}", kVersion, lines);
+}
+
+Override override_from_parameters(const gpucoll_settings& settings, gpucoll_collective collective) {
+  if (collective == coll_reduce_local) return {};
+  const auto first = [](int own, int general) { return own != 0 ? own : general; };
+  return {
+      static_cast<gpucoll_algorithm>(first(settings.algorithm_of[collective], settings.algorithm)),
+      static_cast<gpucoll_protocol>(first(settings.protocol_of[collective], settings.protocol))};
 }
 
 }  // namespace
@@ -87,19 +95,11 @@ void save_rules(const Rules& rules, const std::string& path) {
 
 uint64_t fingerprint(const Rules& rules) { return std::hash<std::string>{}(write(rules)); }
 
-Override forced_override(const gpucoll_settings& settings, gpucoll_collective collective) {
-  if (collective == coll_reduce_local) return {};
-  const auto first = [](int own, int general) { return own != 0 ? own : general; };
-  return {
-      static_cast<gpucoll_algorithm>(first(settings.algorithm_of[collective], settings.algorithm)),
-      static_cast<gpucoll_protocol>(first(settings.protocol_of[collective], settings.protocol))};
-}
-
 bool may_need_exports(const gpucoll_settings& settings, const Rules& rules,
                       const std::optional<Override>& imposed, gpucoll_collective collective,
                       int ranks, uint64_t own_block_bytes) {
   if (imposed) return imposed->needs_exports();
-  const Override from_parameters = forced_override(settings, collective);
+  const Override from_parameters = override_from_parameters(settings, collective);
   if (rules.empty() || from_parameters != Override{}) return from_parameters.needs_exports();
   const uint64_t upper_bytes = is_regular(collective) ? own_block_bytes : Rule::kAnyBytes;
   for (const Rule& rule : rules) {
@@ -115,7 +115,7 @@ bool may_need_exports(const gpucoll_settings& settings, const Rules& rules,
 
 Override find_override(const gpucoll_settings& settings, const Rules& rules,
                        const SelectionKey& selection) {
-  Override forced = forced_override(settings, selection.collective);
+  Override forced = override_from_parameters(settings, selection.collective);
   if (forced == Override{}) {
     const auto rule =
         std::ranges::find_if(rules, [&](const Rule& each) { return each.matches(selection); });

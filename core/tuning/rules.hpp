@@ -9,15 +9,15 @@ struct Rule {
   static constexpr uint64_t kAnyBytes = uint64_t{1} << 53;
 
   gpucoll_collective collective;
-  int ranks = 0;  ///< zero for any number, as is the next
-  int nodes = 0;
+  int ranks = 0;           ///< zero matches any number
+  int nodes = 0;           ///< zero matches any number
   uint64_t min_bytes = 0;  ///< of the call's largest block
   uint64_t max_bytes = kAnyBytes;
   Override forced{};
 
   friend bool operator==(const Rule&, const Rule&) = default;
 
-  /// Whether it is for such a call, at some size.
+  /// Whether the rule applies to such a call at some message size.
   [[nodiscard]] bool covers(gpucoll_collective call, int call_ranks, int call_nodes) const;
   [[nodiscard]] bool matches(const SelectionKey& selection) const;
 };
@@ -28,19 +28,16 @@ using Rules = std::vector<Rule>;
 Rules load_rules(const std::string& path);
 void save_rules(const Rules& rules, const std::string& path);
 
-/// The same for files that differ only in their layout and comments.
+/// A hash that ignores a file's layout and comments, by which ranks compare their rules.
 uint64_t fingerprint(const Rules& rules);
 
-/// What the parameters force for a collective.
-Override forced_override(const gpucoll_settings& settings, gpucoll_collective collective);
-
-/// That, or else the first rule that matches, with a collnet if the settings say so.
+/// What the parameters force, or else the first matching rule. coll_gpucoll_collnet amends either.
 Override find_override(const gpucoll_settings& settings, const Rules& rules,
                        const SelectionKey& selection);
 
-/// Whether the wish for a call on one node may be one that needs the ranks' buffers, however small.
-/// A rank decides that before it has seen its peers' blocks, which may be larger than its own.
-/// `imposed` is a tool's wish, which takes the place of the settings and the rules.
+/// Whether the override for a call on one node may need exported buffers, however small. A rank
+/// must decide this before it sees its peers' blocks, which may be larger than its own. `imposed`
+/// is a tool's override, which replaces the settings and the rules.
 bool may_need_exports(const gpucoll_settings& settings, const Rules& rules,
                       const std::optional<Override>& imposed, gpucoll_collective collective,
                       int ranks, uint64_t own_block_bytes);

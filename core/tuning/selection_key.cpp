@@ -6,28 +6,27 @@ namespace gpucoll {
 
 void SelectionKey::obey(const gpucoll_settings& settings, Reducer reducer, Scaling scaling) {
   const bool floats = reducer.element >= GPUCOLL_F16 && reducer.element <= GPUCOLL_COMPLEX_F64;
-  // Integers have no exact partial means, so one step must have their whole sum.
+  // An integer average has no exact partial means, so one step must form the whole sum.
   in_rank_order = reduces_across_ranks(pattern) &&
                   (floats ? settings.reproducible != 0 : scaling == Scaling::average);
   wide_accumulate = Reduction{reducer, scaling}.needs_wide_accumulate();
   suits_pipeline = !reducer.widens() || reducer.element_bytes() > 1;
   suits_switch = reducer == Reducer{} || in_switch(reducer) != Reducer{};
-  // Another component has no rule for NaN in MINLOC and MAXLOC.
+  // A stock component does not define MINLOC and MAXLOC on NaN.
   suits_collnet = reducer.element < GPUCOLL_PAIR_F32_I32 || reducer == Reducer{};
-  // A rank knows no factor but its own, and the switch knows none.
+  // A rank knows only its own premultiplier, and the switch cannot scale at all.
   mappable = mappable && scaling != Scaling::premultiplied;
   bound = bound && scaling == Scaling::none;
 
   // An average stages two copies of each chunk.
   if (Reduction{reducer, scaling}.takes_means()) hardware.nvls_buffer_bytes /= 2;
 
-  limits = {settings.min_channels, settings.channels, settings.nvls_channels,
+  limits = {settings.min_channels, settings.nvls_channels,
             static_cast<int>(std::bit_floor<unsigned>(settings.cluster_size))};
   hardware.limit_channels(settings.channels);
   if (spans_nodes()) hardware.limit_channels(settings.net_channels);
   if (limits.cluster_size > 1) {
-    // Clusters do not fill a GPU, so ranks that share one must leave room.
-    const int room = hardware.links.channels / (hardware.sharers > 1 ? 2 : 1);
+    const int room = hardware.sharing.channels_in_clusters(hardware.links.channels);
     hardware.limit_channels(std::max(1, room - room % limits.cluster_size));
   }
 }
@@ -61,7 +60,8 @@ SelectionKey plain_key(gpucoll_collective collective, const Cluster& cluster,
   const bool neighborhood = collective >= coll_neighbor_allgather;
   selection.degree = neighborhood ? 2 : cluster.ranks() - 1;
   if (selection.spans_nodes()) return selection;
-  selection.mappable = hardware.time_sliced || worth_mapping(block_bytes, cluster.ranks());
+  selection.mappable =
+      hardware.sharing.always_exports() || worth_mapping(block_bytes, cluster.ranks());
   if (collective >= coll_alltoall && collective <= coll_alltoallw)
     selection.like_blocks = cluster.ranks();
   if (collective >= coll_neighbor_alltoall) selection.like_blocks = 2;

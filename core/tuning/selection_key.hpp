@@ -1,5 +1,4 @@
-// All that the choice of a route depends on. Every rank of a call has the same, so all choose
-// alike.
+// The inputs of route selection. All ranks of a call have equal keys, so they choose one route.
 #pragma once
 
 #include <climits>
@@ -10,15 +9,15 @@
 
 namespace gpucoll {
 
-/// What the links of one node allow, or those of all. Rates are in MB/s, for one rank.
+/// The limits of one node's links, or the minimum over all nodes. Rates are in MB/s per rank.
 struct Links {
   static constexpr int kNoLink = INT_MAX;
 
-  int channels = kMaxChannels;  ///< blocks per rank that are sure to be resident together
-  int ring_rate = kNoLink;      ///< to the next in a ring
+  int channels = kMaxChannels;  ///< thread blocks per rank that are sure to be resident together
+  int ring_rate = kNoLink;      ///< to the next rank in a ring
   int mesh_rate = kNoLink;      ///< to all of the node's other GPUs at once
   int nic_rate = kNoLink;       ///< zero without RDMA
-  bool full_mesh = true;        ///< every pair has a fast link of its own
+  bool full_mesh = true;        ///< every pair of GPUs has a fast link of its own
   bool multicast = true;
 
   friend bool operator==(const Links&, const Links&) = default;
@@ -35,23 +34,21 @@ struct Links {
 
 struct Hardware {
   Links links;
-  uint64_t bulk_bytes;         ///< a rank's room for Simple slots
-  uint64_t nvls_buffer_bytes;  ///< for the slots of a multicast window
-  uint64_t arena_bytes;        ///< for those of its links to other nodes
-  int flagged_links;           ///< how many of those can have LL slots
+  uint64_t bulk_bytes;         ///< a rank's memory for Simple slots within the node
+  uint64_t nvls_buffer_bytes;  ///< its memory for NVLS slots
+  uint64_t arena_bytes;        ///< its memory for the slots of links to other nodes
+  int flagged_links;           ///< how many links to other nodes can have LL slots
 
-  // Nodes may differ in these, so they count only on one.
-  int gpu_channels = 1;               ///< blocks that fill a GPU
-  int flagged_channels = 1;           ///< channels that have LL and LL128 slots
-  int sharers = 1;                    ///< the most ranks on one GPU
-  bool time_sliced = false;           ///< those cannot run kernels at the same time
+  // Nodes may differ in the following fields, so only a team on one node sets them.
+  int gpu_channels = 1;      ///< thread blocks that fill a GPU
+  int flagged_channels = 1;  ///< channels that have LL and LL128 slots
+  GpuSharing sharing{};
   bool whole_lines = false;           ///< no link tears a 128-byte line
   int memory_rate = kH100MemoryRate;  ///< the peak of the slowest GPU, in MB/s
-  GpuSharing sharing{};
 
   friend bool operator==(const Hardware&, const Hardware&) = default;
 
-  /// Zero is no limit.
+  /// Zero means no limit.
   void limit_channels(int limit) {
     if (limit == 0) return;
     links.channels = std::min(links.channels, limit);
@@ -59,10 +56,9 @@ struct Hardware {
   }
 };
 
-/// What the settings ask of a launch. Zero asks nothing.
+/// The settings that bound a launch. Zero means no bound.
 struct Limits {
   int min_channels = 0;
-  int max_channels = 0;
   int max_nvls_channels = 0;
   int cluster_size = 0;
 
@@ -70,8 +66,8 @@ struct Limits {
 };
 
 struct SelectionKey {
-  /// Across nodes a rank of an irregular exchange knows nothing of the others' sizes, so all take
-  /// them to be this.
+  /// Across nodes, the ranks of an irregular exchange do not know each other's block sizes, so all
+  /// assume this size.
   static constexpr uint64_t kUnknownBytes = 256 * kKiB;
 
   gpucoll_collective collective;
@@ -79,47 +75,44 @@ struct SelectionKey {
   const Cluster* cluster;
   Hardware hardware;
   uint64_t largest_block_bytes;
-  /// The most peers that a rank has in a direct plan.
-  int degree = 0;
+  int degree = 0;  ///< the most peers that a rank has in a one-shot plan
   /// In an exchange on one node: the most that a rank sends, in multiples of the largest block.
   int like_blocks = 1;
-  /// Every rank offers its buffers to its peers.
-  bool mappable = false;
-  bool ordered = true;  ///< some rank has not waited for its default stream
-  bool packed = false;  ///< some rank works on a copy of its input
+  bool mappable = false;  ///< every rank has exported its buffers to its peers
+  bool ordered = true;    ///< some rank has not waited for its default stream
+  bool packed = false;    ///< some rank works on a copy of its input
   bool blocking = true;
-  /// It has no reduction, or one that a switch can do.
-  bool suits_switch = true;
-  bool bound = false;            ///< its buffers are bound to the switch
-  bool in_rank_order = false;    ///< it must take an algorithm that `keeps_rank_order`
-  bool wide_accumulate = false;  ///< it scales or widens
-  bool on_stream = false;  ///< no host watches its kernels, so each must meet its peers' itself
-  bool suits_pipeline = true;
-  bool suits_collnet = true;
+  bool suits_switch = true;      ///< the call has no reduction, or one that NVLS can do
+  bool bound = false;            ///< the buffers are bound to a multicast object
+  bool in_rank_order = false;    ///< the call needs an algorithm that `keeps_rank_order`
+  bool wide_accumulate = false;  ///< the reduction scales, or accumulates in a wider type
+  bool on_stream = false;        ///< a stream call, whose kernels synchronize without the hosts
+  bool suits_pipeline = true;    ///< the pipelined zero-copy kernel has the reduction
+  bool suits_collnet = true;     ///< another component's reduction gives the same result
   Limits limits{};
 
   friend bool operator==(const SelectionKey&, const SelectionKey&) = default;
 
-  /// Takes in the settings and the reduction, once the hardware and `mappable` are known.
+  /// Applies the settings and the reduction. `hardware` and `mappable` must be set first.
   void obey(const gpucoll_settings& settings, Reducer reducer, Scaling scaling);
 
   [[nodiscard]] bool may_use_entry_barrier() const { return ordered && !packed; }
+  [[nodiscard]] TeamShape shape() const { return {pattern, *cluster, degree}; }
   [[nodiscard]] int ranks() const { return cluster->ranks(); }
   [[nodiscard]] bool spans_nodes() const { return cluster->nodes() > 1; }
 };
 
 Pattern pattern_of(gpucoll_collective collective);
 
-/// Whether each rank can tell from its own arguments how much all of them move.
+/// Whether each rank can tell from its own arguments how much every rank moves.
 bool is_regular(gpucoll_collective collective);
 
-/// That of a blocking call on buffers that peers may map, with blocks of one size. A neighbourhood
-/// is a ring.
+/// The key of a blocking call with equal blocks, on buffers that can be exported. A neighbourhood
+/// collective is assumed to run on a ring.
 SelectionKey plain_key(gpucoll_collective collective, const Cluster& cluster,
                        const Hardware& hardware, uint64_t block_bytes);
 
-/// Whether a rank whose largest block has this size may gain from offering its buffers to its
-/// peers.
+/// Whether zero-copy may pay at this size, so that a rank should export its buffers.
 inline bool worth_mapping(uint64_t block_bytes, int ranks) {
   return block_bytes * ranks >= 64 * kKiB;
 }

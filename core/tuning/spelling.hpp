@@ -1,4 +1,4 @@
-// Words, numbers and durations as people type them. Nothing here depends on the locale or throws.
+// Parses the words, numbers and durations that users type. Nothing here uses the locale or throws.
 #pragma once
 
 #include <optional>
@@ -24,7 +24,7 @@ std::optional<double> number(std::string_view typed);
 /// of a bare number.
 std::optional<double> duration(std::string_view typed, double unit_seconds);
 
-/// How many letters must be added, dropped or replaced to make one name of the other, case aside.
+/// The Levenshtein distance between two names, ignoring case.
 int edits_between(std::string_view typed, std::string_view name);
 
 }  // namespace gpucoll::spelling

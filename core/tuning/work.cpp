@@ -1,7 +1,6 @@
 #include "core/tuning/work.hpp"
 
 #include <bitset>
-#include <numeric>
 
 namespace gpucoll {
 namespace {
@@ -11,7 +10,7 @@ struct Blocks {
   std::vector<Block> output;
 };
 
-/// Neighbours lie round a ring, on both sides by turns.
+/// Assumes that a rank's neighbours lie on a ring, alternately after and before the rank.
 std::vector<Block> neighbors(const SelectionKey& selection, int rank, int direction,
                              uint64_t stride) {
   const int ranks = selection.ranks();
@@ -99,7 +98,8 @@ void add_loads(const Plan& plan, const Task& task, RankWork& work) {
   work.local_peers = static_cast<int>(peers.count());
 }
 
-/// Across nodes the others' plans are not at hand. There each rank of a node does as this one does.
+/// Across nodes only a few plans are built, so all ranks of a node are assumed to act like this
+/// one.
 void add_traffic(const Plan& plan, const Task& task, RankWork& own, std::span<RankWork> all) {
   const auto add = [&](const Operand& operand, double bytes, double Traffic::*here,
                        double Traffic::*there) {
@@ -120,11 +120,11 @@ void add_traffic(const Plan& plan, const Task& task, RankWork& own, std::span<Ra
   }
 }
 
-/// The root, the next of its node, and a leaf and an inner node of a tree.
+/// All ranks of a single node. Otherwise the root, a leaf and an inner node of a tree, and a rank
+/// that is not its node's leader.
 std::vector<int> samples(const Cluster& cluster) {
-  std::vector<int> ranks(cluster.nodes() == 1 ? cluster.ranks() : 0);
-  std::iota(ranks.begin(), ranks.end(), 0);
-  if (!ranks.empty()) return ranks;
+  if (cluster.nodes() == 1) return {cluster.members(0).begin(), cluster.members(0).end()};
+  std::vector<int> ranks;
   for (int node = 0; node < std::min(3, cluster.nodes()); ++node)
     ranks.push_back(cluster.leader(node));
   if (cluster.members(0).size() > 1) ranks.push_back(cluster.members(0)[1]);

@@ -1,17 +1,17 @@
-// What an algorithm's plans ask of the hardware, read off the plans themselves.
+// Counts the work in an algorithm's plans, so that the cost model needs no formula for it.
 #pragma once
 
 #include "core/tuning/selection_key.hpp"
 
 namespace gpucoll {
 
-/// A step's sources, or its destinations.
+/// The number of a step's sources, or of its destinations, by kind.
 struct Accesses {
-  int own = 0;        ///< this rank's buffers and window
+  int own = 0;        ///< this rank's buffers, including its NVLS buffer
   int zero_copy = 0;  ///< peers' buffers
   int local = 0;      ///< FIFOs within the node
   int remote = 0;     ///< FIFOs between nodes
-  int switched = 0;
+  int switched = 0;   ///< multicast addresses
   int signals = 0;
 
   friend bool operator==(const Accesses&, const Accesses&) = default;
@@ -20,7 +20,7 @@ struct Accesses {
   [[nodiscard]] int links() const { return local + remote + signals; }
 };
 
-/// Steps that cost the same.
+/// What determines the cost of a step.
 struct Load {
   uint64_t bytes;
   int channel_group;
@@ -37,16 +37,16 @@ struct Traffic {
 };
 
 struct RankWork {
-  std::vector<std::pair<Load, int>> loads;  ///< and how many steps have each
-  int local_peers = 0;                      ///< that it sends to
+  std::vector<std::pair<Load, int>> loads;  ///< each with its number of steps
+  int local_peers = 0;                      ///< the ranks of its node that this rank sends to
   int operands = 0;
-  // Its own accesses, and those of others to its memory.
+  // Both count this rank's accesses to its peers' memory, and the peers' accesses to its memory.
   Traffic zero_copy;
   Traffic switched;
 };
 
-/// One for each rank of a team on one node. Across nodes, for a few that have the different roles.
-/// Every block of the call is taken to be as long as its longest, and the root to be rank 0.
+/// The work of each rank of a team on one node, or across nodes of a few ranks in different roles.
+/// Assumes that every block is as long as the call's longest, and that the root is rank 0.
 std::vector<RankWork> survey(Algorithm algorithm, int ring_count, const SelectionKey& selection);
 
 }  // namespace gpucoll

@@ -73,6 +73,7 @@ void add_collnets(std::vector<Plan>& plans, const Cluster& cluster) {
 void check(Algorithm algorithm, const Cluster& cluster, Pattern pattern, uint64_t bytes, Draw& draw,
            int chunks, Problem::Blocks blocks = Problem::Blocks::any) {
   const int ranks = cluster.ranks();
+  const TeamShape shape{pattern, cluster, ranks};
   const int ring_count = algorithm == Algorithm::double_tree ? draw.among({1, 2, 2})
                          : algorithm == Algorithm::rings
                              ? draw.between(1, std::min(cluster.rails(), 4))
@@ -81,7 +82,7 @@ void check(Algorithm algorithm, const Cluster& cluster, Pattern pattern, uint64_
                              : 1;
   const bool in_place = draw.percent(50);
   Problem problem(draw, pattern, ranks, bytes, 1, in_place,
-                  algorithm == Algorithm::gathered ? Problem::Blocks::alltoall : blocks);
+                  algorithm == Algorithm::aggregated ? Problem::Blocks::alltoall : blocks);
   problem.spread_over(cluster, ring_count);
   // These plans are others for a sum.
   const bool differs = algorithm == Algorithm::bruck ||
@@ -92,14 +93,14 @@ void check(Algorithm algorithm, const Cluster& cluster, Pattern pattern, uint64_
   for (int rank = 0; rank < ranks; ++rank) {
     const Task task = problem.task().of(rank);
     const Plan& plan = plans.emplace_back(plan_of(algorithm, task));
-    ASSERT_LE(std::ssize(remote_peers(plan, task)), count_remote_peers(algorithm, cluster, ranks));
+    ASSERT_LE(std::ssize(remote_peers(plan, task)), info_of(algorithm).remote_peers(shape));
     for (const Step& step : plan.steps) {
       longest = std::max(longest, step.bytes);
       ASSERT_LE(step.sources + step.destinations, kMaxStepOperands);
     }
   }
   add_collnets(plans, cluster);
-  const bool whole = algorithm == Algorithm::bruck || algorithm == Algorithm::gathered;
+  const bool whole = info_of(algorithm).blocks_in_one_chunk(shape) > 0;
   ASSERT_EQ(find_fault(problem, plans, whole ? longest : ceil_div(longest, chunks), ring_count), "")
       << "pattern " << static_cast<int>(pattern) << ", " << ranks << " ranks on " << cluster.nodes()
       << " nodes, " << bytes << " bytes, " << ring_count << " bands, in place: " << in_place;
@@ -165,17 +166,16 @@ TEST(NvlsTreePlans, AreRightFor4096Ranks) {
 }
 
 std::string name_of(const testing::TestParamInfo<Algorithm>& info) {
-  return std::to_array<const char*>({"Rings", "Hierarchical", "DoubleTree", "Doubling", "Bruck",
-                                     "Gathered", "CollnetDirect", "CollnetChain"})
-      .at(info.index);
+  return info_of(info.param).name;
+}
+
+/// NVLS and the algorithms that keep rank order have their own tests above.
+bool is_checked_on_any_cluster(const AlgorithmInfo& info) {
+  return info.serves(true) && !info.multicasts && info.order == AlgorithmInfo::Order::none;
 }
 
 INSTANTIATE_TEST_SUITE_P(Every, ClusterPlans,
-                         testing::Values(Algorithm::rings, Algorithm::hierarchical,
-                                         Algorithm::double_tree, Algorithm::doubling,
-                                         Algorithm::bruck, Algorithm::gathered,
-                                         Algorithm::collnet_direct, Algorithm::collnet_chain),
-                         name_of);
+                         testing::ValuesIn(algorithms_where(is_checked_on_any_cluster)), name_of);
 
 class LargeClusterPlans : public ClusterPlans {};
 

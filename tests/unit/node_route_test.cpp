@@ -10,7 +10,9 @@ namespace {
 
 TEST(NodeRoute, HasAsManyBlocksAsTheSettingsAsk) {
   constexpr int kRoom = 32;
-  std::array<int, static_cast<int>(Algorithm::delegated) + 1> laid_out{};
+  const std::vector algorithms = algorithms_where(
+      [](const AlgorithmInfo& info) { return info.serves(false) && !info.multicasts; });
+  std::vector<int> laid_out(algorithms.size());
   for (uint64_t seed = 1; seed <= 20'000; ++seed) {
     Draw draw({seed});
     const Cluster node = Cluster::even(1, draw.between(1, 8));
@@ -21,7 +23,7 @@ TEST(NodeRoute, HasAsManyBlocksAsTheSettingsAsk) {
                             .flagged_links = 0,
                             .gpu_channels = 4 * kRoom,
                             .flagged_channels = kRoom,
-                            .sharers = draw.among({1, node.ranks()}),
+                            .sharing = GpuSharing(draw.among({1, node.ranks()}), true),
                             .whole_lines = true};
     SelectionKey selection =
         plain_key(collective_of(draw.among(kPatterns)), node, hardware, draw.scaled(1 << 24));
@@ -32,7 +34,7 @@ TEST(NodeRoute, HasAsManyBlocksAsTheSettingsAsk) {
     selection.obey(settings, {}, Scaling::none);
 
     const int algorithm = draw.between(0, laid_out.size() - 1);
-    const Method method{static_cast<Algorithm>(algorithm),
+    const Method method{algorithms[algorithm],
                         static_cast<Protocol>(draw.between(0, kProtocols - 1)),
                         draw.between(1, kMaxChannels)};
     const std::optional<Route> route = lay_out(method, selection);

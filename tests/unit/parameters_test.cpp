@@ -68,8 +68,8 @@ std::vector<Spelling> spellings() {
   };
 }
 
-/// With any case, blanks, quotes, comment and line ending.
-std::string dress(std::string value, Draw& draw) {
+/// Returns the value with random case, blanks, quotes, comment and line ending.
+std::string decorate(std::string value, Draw& draw) {
   for (char& letter : value) {
     const auto byte = static_cast<unsigned char>(letter);
     letter = static_cast<char>(draw.percent(50) ? std::toupper(byte) : std::tolower(byte));
@@ -80,12 +80,12 @@ std::string dress(std::string value, Draw& draw) {
                      draw.among({"", " # the site's"}), draw.among({"", "\r", "\r\n"}));
 }
 
-TEST(Parameters, MeanWhatPeopleThinkOrAreRefused) {
+TEST(Parameters, AcceptCommonSpellingsAndRefuseOthers) {
   Draw draw({1});
   for (const Spelling& spelling : spellings()) {
     for (const std::string& form : spelling.forms) {
       for (int round = 0; round < 20; ++round) {
-        const std::string typed = round == 0 ? form : dress(form, draw);
+        const std::string typed = round == 0 ? form : decorate(form, draw);
         ASSERT_EQ(value_of(spelling.name, spelling.field, typed), spelling.value)
             << spelling.name << '=' << typed;
       }
@@ -101,7 +101,7 @@ TEST(Parameters, TakeDurationsInAnyUnit) {
   for (int round = 0; round < 2000; ++round) {
     const double number = draw.scaled(99999) / draw.among({10.0, 1000.0, 1e9});
     const auto [unit, seconds] = draw.among(units);
-    const std::string typed = dress(fmt::format("{}{}", number, unit), draw);
+    const std::string typed = decorate(fmt::format("{}{}", number, unit), draw);
     ASSERT_NEAR(VALUE(timeout, typed).value_or(-1), number * seconds, number * seconds * 1e-12)
         << typed;
   }
@@ -113,7 +113,7 @@ TEST(Parameters, TakeDurationsInAnyUnit) {
     EXPECT_FALSE(VALUE(timeout, bad)) << bad;
 }
 
-TEST(Parameters, TidyNamesOfFilesAndDevices) {
+TEST(Parameters, StripQuotesAndBlanksFromFileAndDeviceNames) {
   const auto tidied = [](const char* name, char* Settings::*field, std::string typed) {
     Settings settings{};
     gpucoll_parameter_read(gpucoll_parameter_named(name), typed.data(), &settings);

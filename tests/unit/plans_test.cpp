@@ -60,15 +60,14 @@ TEST_P(Plans, AreRightBeyond4GiB) {
   for (const int ranks : {2, 7, 64}) check(GetParam(), ranks, (uint64_t{37} << 32) + 5);
 }
 
-INSTANTIATE_TEST_SUITE_P(Every, Plans,
-                         testing::Values(Algorithm::ring, Algorithm::tree, Algorithm::one_shot,
-                                         Algorithm::two_shot, Algorithm::zero_copy,
-                                         Algorithm::nvls),
-                         [](const auto& info) {
-                           return std::to_array<const char*>(
-                                      {"Ring", "Tree", "OneShot", "TwoShot", "Mapped", "Nvls"})
-                               .at(info.index);
-                         });
+/// The delegated algorithm has the zero-copy plans, and the checker has no bound buffers.
+bool is_checked_on_one_node(const AlgorithmInfo& info) {
+  return info.serves(false) && info.id != Algorithm::delegated &&
+         info.id != Algorithm::nvls_zero_copy;
+}
+
+INSTANTIATE_TEST_SUITE_P(Every, Plans, testing::ValuesIn(algorithms_where(is_checked_on_one_node)),
+                         [](const auto& test) { return info_of(test.param).name; });
 
 TEST(LargeTeams, RingAndTreeAreRight) {
   for (const int ranks : {100, 257}) check(Algorithm::ring, ranks, 1'000'003);

@@ -1,4 +1,4 @@
-// Tuning files, and which wish holds for a call.
+// Tuning files, and which override applies to a call.
 
 #include "core/tuning/rules.hpp"
 
@@ -45,7 +45,7 @@ TEST_F(TuningFile, OfVersion1Opens) {
             expected);
 }
 
-TEST_F(TuningFile, ReadsAsPeopleSaveIt) {
+TEST_F(TuningFile, ToleratesCommentsCaseAndWindowsEncoding) {
   const Rules clean =
       read(file_of(R"({"collective": "bcast", "algorithm": "ring", "max_bytes": 1000})"));
   const Rules saved = read("\xEF\xBB\xBF// for the new rack\r\n" +
@@ -62,10 +62,10 @@ TEST_F(TuningFile, TakesTheSpellingsOfNccl) {
             read(file_of(R"({"collective": "bcast", "algorithm": "nvls_tree"})")));
 }
 
-TEST_F(TuningFile, ThatIsBadGetsThePlaceAndTheCause) {
+TEST_F(TuningFile, ErrorsNameThePlaceAndTheCause) {
   const auto expect = [&](const std::string& contents, const std::string& part) {
-    const std::string said = complaint(contents);
-    EXPECT_NE(said.find(part), std::string::npos) << said;
+    const std::string message = complaint(contents);
+    EXPECT_NE(message.find(part), std::string::npos) << message;
   };
   const auto second = [](const std::string& fields) {
     return file_of(R"({"collective": "bcast"}, {"collective": "scan", )" + fields + "}");
@@ -86,7 +86,7 @@ TEST_F(TuningFile, ThatIsBadGetsThePlaceAndTheCause) {
   expect(file_of(many), "4096");
 }
 
-TEST_F(TuningFile, KeepsAnyRulesAndSurvivesAnyDamage) {
+TEST_F(TuningFile, RoundTripsRandomRulesAndSurvivesCorruption) {
   Draw draw({1});
   int refused = 0;
   for (int round = 0; round < 300; ++round) {
@@ -125,7 +125,7 @@ TEST(Override, ComesFromTheCollectiveThenTheGeneralParameterThenTheFirstRule) {
   EXPECT_EQ(forced(coll_reduce, 200), ring);
 }
 
-TEST(Override, ThatNeedsOffersIsForeseenByEveryRank) {
+TEST(Override, ThatNeedsExportsIsPredictedByEveryRank) {
   const Cluster cluster = Cluster::even(1, 4);
   const gpucoll_settings settings{};
   Draw draw({2});

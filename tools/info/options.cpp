@@ -28,6 +28,14 @@ void add_parameter(CLI::App& app, const char* name, gpucoll_settings& settings) 
       fmt::format("Like coll_gpucoll_{}: {}", name, parameter->valid));
 }
 
+std::string list_algorithms() {
+  std::string text = "Algorithms, and the value of --algorithm that selects each:";
+  for (const AlgorithmInfo& info : all_algorithms())
+    text += fmt::format("\n  {:15} {:15} {}", info.name, kAlgorithmNames[info.own_value],
+                        info.description);
+  return text;
+}
+
 }  // namespace
 
 std::optional<int> parse(int argc, char** argv, bool prints, Options& options) {
@@ -41,6 +49,7 @@ std::optional<int> parse(int argc, char** argv, bool prints, Options& options) {
   options.settings.p2p_level = GPUCOLL_P2P_SYSTEM;
 
   CLI::App app("Shows what gpucoll finds on a machine, and what it would do there.");
+  app.footer(list_algorithms());
   app.add_option("--topology", options.topology, "Describe the node saved in this file");
   app.add_option("--nodes", options.nodes, "The number of identical nodes in the job")
       ->check(CLI::Range(1, kMaxNodes));

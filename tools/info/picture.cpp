@@ -17,27 +17,24 @@ constexpr const char* kGpuColor = "#cde8b5";
 constexpr const char* kNicColor = "#c5dcf5";
 constexpr const char* kSwitchColor = "#eeeeee";
 constexpr std::array kEdgeColors = {"#0072b2", "#d55e00"};
-/// More would be too small to read.
+/// A picture of more nodes would be too small to read.
 constexpr int kMaxNodes = 16;
 
-/// Who sends to whom in an algorithm's Bcast from rank 0, or all round its ring.
-std::set<std::pair<int, int>> edges_of(void (*build)(const Task&, Plan&), Pattern pattern, int size,
-                                       std::span<const int> ring, int ring_count, int ring_index) {
+/// The sender and receiver of each FIFO in one ring or tree of a plan whose root is rank 0.
+std::set<std::pair<int, int>> edges_of(Builder* build, Pattern pattern, int size,
+                                       std::span<const int> ring = {}, int ring_count = 1,
+                                       int ring_index = 0) {
   const Block block{0, kMiB, 0};
   std::set<std::pair<int, int>> edges;
-  for (int rank = 0; rank < size; ++rank) {
+  Task task{pattern, 0, size, 0, {{&block, 1}, {&block, 1}}};
+  task.ring = ring;
+  task.ring_count = ring_count;
+  for (task.rank = 0; task.rank < task.size; ++task.rank) {
     Plan plan;
-    build({.pattern = pattern,
-           .root = 0,
-           .size = size,
-           .rank = rank,
-           .own = {{&block, 1}, {&block, 1}},
-           .ring = ring,
-           .ring_count = ring_count},
-          plan);
+    build(task, plan);
     for (const Step& step : plan.steps) {
       for (const Operand& to : plan.destinations(step)) {
-        if (to.is_fifo() && step.channel_group == ring_index) edges.emplace(rank, to.rank);
+        if (to.is_fifo() && step.channel_group == ring_index) edges.emplace(task.rank, to.rank);
       }
     }
   }
@@ -55,9 +52,8 @@ class Picture {
     const int ranks = job.cluster().widest();
     if (ranks > 1) {
       ring("Ring in a node", ranks, job.node_map().ring(), &Picture::rank);
-      panel("Tree in a node", [&] {
-        flow(edges_of(build_tree, Pattern::bcast, ranks, {}, 1, 0), &Picture::rank, 0);
-      });
+      panel("Tree in a node",
+            [&] { arrows(edges_of(build_tree, Pattern::bcast, ranks), &Picture::rank, 0); });
     }
     if (job.cluster().nodes() > 1) among_nodes();
     out_ << "}\n";
@@ -77,7 +73,7 @@ class Picture {
     out_ << "  }\n";
   }
 
-  /// Returns its name, and declares it if it is new to this panel.
+  /// Returns the vertex's name, and declares the vertex if it is new to this panel.
   std::string vertex(const std::string& key, const std::string& label, const char* color) {
     const auto [entry, fresh] =
         names_.try_emplace({panels_, key}, fmt::format("v{}", names_.size()));
@@ -92,8 +88,8 @@ class Picture {
       out_ << "    " << from << " -> " << to << " [dir=none" << style << "]\n";
   }
 
-  /// Hangs a part from its PCIe switch if it shares one, and that from its NUMA node.
-  void hang(const std::string& name, const Topology::Part& part) {
+  /// Connects a GPU or NIC to its NUMA node, through its PCIe switch if it shares one.
+  void attach(const std::string& name, const Topology::Part& part) {
     const auto shares = [&](const Topology::Part& other) {
       return &other != &part && other.bridges.size() > 1 && part.bridges.size() > 1 &&
              std::equal(part.bridges.begin(), part.bridges.begin() + 2, other.bridges.begin());
@@ -127,9 +123,9 @@ class Picture {
           fmt::format("{}\n{}", gpu(part.site()), part.name.substr(part.name.find(':') + 1)),
           kGpuColor);
     };
-    for (const Topology::Part& part : topology.gpus) hang(declare(part), part);
+    for (const Topology::Part& part : topology.gpus) attach(declare(part), part);
     for (const Topology::Part& nic : topology.nics)
-      hang(vertex("nic " + nic.name, "NIC\n" + nic.name, kNicColor), nic);
+      attach(vertex("nic " + nic.name, "NIC\n" + nic.name, kNicColor), nic);
     for (const Topology::Part& part : topology.gpus) {
       if (part.nvswitch_links > 0) {
         wire(
@@ -151,7 +147,8 @@ class Picture {
     }
     // A virtual machine may hide its GPUs from hwloc.
     for (const Machine::Gpu& each : machine_.gpus) {
-      if (topology.find_gpu(each.site.pci) == nullptr) hang(declare({pci_text(each.site.pci)}), {});
+      if (topology.find_gpu(each.site.pci) == nullptr)
+        attach(declare({pci_text(each.site.pci)}), {});
     }
   }
 
@@ -165,7 +162,7 @@ class Picture {
     return vertex(fmt::to_string(index), fmt::format("node {}", index), kNicColor);
   }
 
-  void flow(const std::set<std::pair<int, int>>& edges, Vertex declare, int color) {
+  void arrows(const std::set<std::pair<int, int>>& edges, Vertex declare, int color) {
     for (const auto& [from, to] : edges) {
       const std::string arrow = (this->*declare)(from) + " -> ";
       const std::string head = (this->*declare)(to);
@@ -174,15 +171,15 @@ class Picture {
     }
   }
 
-  /// In a row, with the way back as an arc.
+  /// Draws a ring as a row, with the closing edge as an arc.
   void ring(const std::string& title, int size, std::span<const int> order, Vertex declare) {
     panel(title, [&] {
       out_ << "    { rank=same\n";
-      std::set edges = edges_of(build_ring, Pattern::allreduce, size, order, 1, 0);
+      std::set edges = edges_of(build_ring, Pattern::allreduce, size, order);
       const auto back = edges.extract(std::ranges::find(edges, 0, &std::pair<int, int>::second));
-      flow(edges, declare, 0);
+      arrows(edges, declare, 0);
       out_ << "    edge [constraint=false]\n";
-      flow({back.value()}, declare, 0);
+      arrows({back.value()}, declare, 0);
       out_ << "    }\n";
     });
   }
@@ -197,8 +194,8 @@ class Picture {
     for (const int ring_index : {0, 1}) {
       panel(fmt::format("{} tree on each rail{}", ring_index == 0 ? "First" : "Second", which),
             [&] {
-              flow(edges_of(build_double_tree, Pattern::bcast, nodes, {}, 2, ring_index),
-                   &Picture::node, ring_index);
+              arrows(edges_of(build_double_tree, Pattern::bcast, nodes, {}, 2, ring_index),
+                     &Picture::node, ring_index);
             });
     }
   }
@@ -211,7 +208,7 @@ class Picture {
   std::set<std::pair<std::string, std::string>> wires_;
 };
 
-/// The name reaches `dot` as an argument, through the environment, so that no shell reads it.
+/// The path reaches `dot` through an environment variable, so that the shell does not interpret it.
 void render(const std::string& source, const std::string& format, const std::string& path) {
   constexpr int kNotFound = 127;
   setenv("GPUCOLL_PICTURE", path.c_str(), 1);
@@ -232,7 +229,7 @@ void render(const std::string& source, const std::string& format, const std::str
 void draw(const Machine& machine, const Job& job, const std::string& path) {
   std::string ending = std::filesystem::path(path).extension();
   std::ranges::transform(ending, ending.begin(),
-                         [](unsigned char packet) { return std::tolower(packet); });
+                         [](unsigned char letter) { return std::tolower(letter); });
   const std::string source = Picture(machine, job).source();
   if (ending == ".svg" || ending == ".png" || ending == ".pdf")
     return render(source, ending.substr(1), path);

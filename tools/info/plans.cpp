@@ -1,6 +1,5 @@
 #include "tools/info/plans.hpp"
 
-#include <cinttypes>
 #include <utility>
 
 #include "core/tuning/choice.hpp"
@@ -11,6 +10,7 @@
 namespace gpucoll::info {
 namespace {
 
+/// Chooses the route from what the ranks would know, and estimates its time at the true size.
 void print_row(SelectionKey selection, const Options& options, const Rules& rules, uint64_t bytes,
                double bus_factor) {
   SelectionKey known = selection;
@@ -19,17 +19,14 @@ void print_row(SelectionKey selection, const Options& options, const Rules& rule
   const Override forced = find_override(options.settings, rules, known);
   known.mappable |= !known.spans_nodes() && forced.needs_exports();
   const Candidate chosen = price(choose(Choices::typical_of(known), forced).method, known);
-  if (chosen.microseconds == Candidate::kStaged) {
-    std::printf("%12" PRIu64 " %14s %13s  staged: a rank has more than %d peers\n", bytes, "-", "-",
-                kMaxLinks);
-    return;
-  }
+  if (chosen.microseconds == Candidate::kStaged)
+    return fmt::print("{:12} {:>14} {:>13}  staged: a rank has more than {} peers\n", bytes, "-",
+                      "-", kMaxLinks);
   const Route& route = chosen.route;
   const double microseconds =
       estimate(route, selection, survey(route.algorithm, route.ring_count, selection));
-  std::printf("%12" PRIu64 " %14.1f %13.2f  %s\n", bytes, microseconds,
-              static_cast<double>(bytes) / microseconds / 1e3 * bus_factor,
-              route.describe().c_str());
+  fmt::print("{:12} {:14.1f} {:13.2f}  {}\n", bytes, microseconds,
+             static_cast<double>(bytes) / microseconds / 1e3 * bus_factor, route.describe());
 }
 
 }  // namespace

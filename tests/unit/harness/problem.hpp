@@ -1,7 +1,7 @@
 // A random task, and what it must produce by MPI's definitions. No algorithm's code is involved.
 #pragma once
 
-#include "core/algorithms/task.hpp"
+#include "core/algorithms/algorithms.hpp"
 #include "tests/support/draw.hpp"
 #include "util/settings.h"
 
@@ -17,6 +17,15 @@ inline gpucoll_collective collective_of(Pattern pattern) {
   return std::array{coll_allreduce, coll_reduce, coll_bcast,    coll_allgather, coll_reduce_scatter,
                     coll_scan,      coll_exscan, coll_alltoall, coll_scatter}
       .at(static_cast<int>(pattern));
+}
+
+/// The algorithms of the table that pass a filter, so that a new row is tested automatically.
+inline std::vector<Algorithm> algorithms_where(bool (*filter)(const AlgorithmInfo&)) {
+  std::vector<Algorithm> algorithms;
+  for (const AlgorithmInfo& info : all_algorithms()) {
+    if (filter(info)) algorithms.push_back(info.id);
+  }
+  return algorithms;
 }
 
 /// An output block is the reduction of what ranks [first, end) have at `offset` of their inputs.
