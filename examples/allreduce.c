@@ -1,4 +1,4 @@
-/* An ordinary MPI program with its data on the GPU. Nothing in it knows of gpucoll.
+/* An ordinary MPI program with its data on the GPU. It uses nothing from gpucoll.h.
  *
  *   mpirun -n 4 --mca coll gpucoll examples/allreduce
  */
@@ -24,15 +24,15 @@ int main(int argc, char** argv) {
   require(all == ranks * (ranks + 1) / 2, "the sum is wrong");
   if (rank == 0) printf("1 + ... + %d = %d\n", ranks, all);
 
-  MPI_Comm alike = MPI_COMM_NULL;
-  MPI_Comm_split(MPI_COMM_WORLD, rank % 2, rank, &alike);
-  const int half = sum_on_gpu(rank + 1, alike);
+  MPI_Comm same_parity = MPI_COMM_NULL;
+  MPI_Comm_split(MPI_COMM_WORLD, rank % 2, rank, &same_parity);
+  const int half = sum_on_gpu(rank + 1, same_parity);
   int expected = 0;
   for (int other = rank % 2; other < ranks; other += 2) expected += other + 1;
   require(half == expected, "the sum is wrong");
   if (rank < 2) printf("the %s ranks have %d\n", rank == 0 ? "even" : "odd", half);
 
-  MPI_Comm_free(&alike);
+  MPI_Comm_free(&same_parity);
   MPI_Finalize();
   return EXIT_SUCCESS;
 }

@@ -1,4 +1,4 @@
-/* What the examples share: they stop at the first error, and spread ranks over the GPUs. */
+/* Helpers for the examples: stop at the first error, and spread the ranks over the GPUs. */
 #ifndef GPUCOLL_EXAMPLES_CHECK_H
 #define GPUCOLL_EXAMPLES_CHECK_H
 

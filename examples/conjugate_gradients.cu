@@ -1,5 +1,6 @@
-// Conjugate gradients on a grid that is split by rows: a halo exchange and two sums an iteration.
-// It solves once in plain MPI and, where gpucoll is loaded, once more as a captured graph.
+// Conjugate gradients on a grid that is split among the ranks by rows. Each iteration has one halo
+// exchange and two Allreduce calls. The program solves the system once with plain MPI calls and, if
+// gpucoll is loaded, once more with stream calls that are captured in a CUDA graph.
 //
 //   mpirun -n 4 --mca coll gpucoll examples/conjugate_gradients
 
@@ -11,7 +12,7 @@
 #include "check.h"
 
 constexpr int kColumns = 512;
-constexpr int kRows = 128;  // of each rank
+constexpr int kRows = 128;  // on each rank
 constexpr int kPoints = kRows * kColumns;
 constexpr int kIterations = 250;
 constexpr double kDiagonal = 4.01;
@@ -29,7 +30,7 @@ __device__ void add_to(double* sum, double term) {
   if (threadIdx.x % 32 == 0) atomicAdd(sum, term);
 }
 
-// The right-hand side is that for which the solution is one everywhere.
+// The right-hand side is chosen so that the solution is 1 everywhere.
 __global__ void begin(State* s, bool top, bool bottom) {
   const int edges = (threadIdx.x == 0) + (threadIdx.x == kColumns - 1) + (top && blockIdx.x == 0) +
                     (bottom && blockIdx.x == kRows - 1);
@@ -45,19 +46,19 @@ __global__ void multiply(State* s) {
   add_to(&s->pq, *p * q);
 }
 
-__global__ void descend(State* s) {
+__global__ void update_solution(State* s) {
   const double alpha = s->rr / s->pq;
   s->x[point()] += alpha * s->p[kColumns + point()];
   const double r = s->r[point()] -= alpha * s->q[point()];
   add_to(&s->next_rr, r * r);
 }
 
-__global__ void turn(State* s) {
+__global__ void update_direction(State* s) {
   double& p = s->p[kColumns + point()];
   p = s->r[point()] + s->next_rr / s->rr * p;
 }
 
-__global__ void roll(State* s) {
+__global__ void next_iteration(State* s) {
   s->rr = s->next_rr;
   s->next_rr = s->pq = 0;
 }
@@ -103,10 +104,10 @@ struct Solver {
     exchange_halos();
     multiply<<<kRows, kColumns, 0, stream>>>(s);
     sum(&s->pq);
-    descend<<<kRows, kColumns, 0, stream>>>(s);
+    update_solution<<<kRows, kColumns, 0, stream>>>(s);
     sum(&s->next_rr);
-    turn<<<kRows, kColumns, 0, stream>>>(s);
-    roll<<<1, 1, 0, stream>>>(s);
+    update_direction<<<kRows, kColumns, 0, stream>>>(s);
+    next_iteration<<<1, 1, 0, stream>>>(s);
   }
 
   /// Returns the microseconds that an iteration takes, and checks the solution.
@@ -115,7 +116,7 @@ struct Solver {
     check_cuda(cudaMemsetAsync(s, 0, sizeof *s, stream));
     begin<<<kRows, kColumns, 0, stream>>>(s, above == MPI_PROC_NULL, below == MPI_PROC_NULL);
     sum(&s->rr);
-    iterate();  // The first may have to set links up.
+    iterate();  // The first iteration is not timed, because it may have to connect the ranks.
     check_cuda(cudaStreamSynchronize(stream));
     const double start = MPI_Wtime();
     for (int i = 0; i < kIterations; ++i) iterate();

@@ -6,7 +6,7 @@
 
 #include "check.h"
 
-// Small whole numbers, so that the product is exact up to this order.
+// The elements are small whole numbers, so the product is exact for matrices up to this order.
 constexpr int kLargestOrder = 40000;
 __device__ float of_row(size_t row) { return row % 31 + 1; }
 __device__ float of_column(size_t column) { return column % 13 + 1; }
@@ -24,7 +24,8 @@ T* allocate(size_t count) {
   return memory;
 }
 
-/// The barrier keeps one rank's slower product out of another's time in a collective.
+/// Returns the slowest rank's time for `work`. Without the barrier, waiting for another rank's
+/// matrix product would count as time in a collective.
 template <class Work>
 double seconds_for(Work work) {
   MPI_Barrier(MPI_COMM_WORLD);
@@ -62,19 +63,19 @@ int main(int argc, char** argv) {
   const float one = 1;
   const float zero = 0;
   for (int round = 1; round <= 4; ++round) {
-    double talking = seconds_for([&] { MPI_Bcast(b, n * n, MPI_FLOAT, 0, MPI_COMM_WORLD); });
-    // cuBLAS goes by columns, so it is given the transposed product.
+    double communicating = seconds_for([&] { MPI_Bcast(b, n * n, MPI_FLOAT, 0, MPI_COMM_WORLD); });
+    // cuBLAS stores matrices by columns, so it is asked for the transposed product.
     const double computing = seconds_for([&] {
       cublasSgemm(cublas, CUBLAS_OP_N, CUBLAS_OP_N, n, rows, n, &one, b, n, a, n, &zero,
                   c + first_row * n, n);
     });
-    talking += seconds_for([&] {
+    communicating += seconds_for([&] {
       MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, c, rows * n, MPI_FLOAT, MPI_COMM_WORLD);
     });
     if (rank > 0) continue;
     printf("round %d: %.2f TFLOP/s a rank, %.2f%% of %.3f s in collectives\n", round,
-           2e-12 * rows * n * n / (computing + talking), 100 * talking / (computing + talking),
-           computing + talking);
+           2e-12 * rows * n * n / (computing + communicating),
+           100 * communicating / (computing + communicating), computing + communicating);
   }
 
   int* wrong = allocate<int>(1);

@@ -1,7 +1,7 @@
 """Data-parallel training of a small PyTorch model, through unchanged mpi4py.
 
-Each rank takes a share of every batch, and the gradients are summed on the GPU. The losses must
-be those of one process that takes the whole batch.
+Each rank takes a share of every batch, and the gradients are summed on the GPU. The program checks
+that the losses match those of one process that trains on the whole batch.
 
     mpirun -n 4 --mca coll gpucoll python3 examples/train.py
 """

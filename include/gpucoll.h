@@ -27,17 +27,17 @@ typedef enum {
 } gpucoll_result;
 
 const char* gpucoll_result_string(gpucoll_result result);
-/* The cause of this thread's last error. */
+/* Describes the cause of this thread's last error. */
 const char* gpucoll_last_error(void);
 
-/* Stream calls. Each takes the arguments of its MPI namesake, and returns at once. */
+/* Stream calls. Each takes the arguments of its MPI counterpart, and is queued on `stream`. */
 
 gpucoll_result gpucoll_allreduce(const void* sendbuf, void* recvbuf, size_t count,
                                  MPI_Datatype type, MPI_Op op, MPI_Comm comm,
                                  gpucoll_stream stream);
 gpucoll_result gpucoll_reduce(const void* sendbuf, void* recvbuf, size_t count, MPI_Datatype type,
                               MPI_Op op, int root, MPI_Comm comm, gpucoll_stream stream);
-/* As MPI_Reduce_scatter_block. */
+/* Works like MPI_Reduce_scatter_block. */
 gpucoll_result gpucoll_reduce_scatter(const void* sendbuf, void* recvbuf, size_t recvcount,
                                       MPI_Datatype type, MPI_Op op, MPI_Comm comm,
                                       gpucoll_stream stream);
@@ -55,22 +55,22 @@ gpucoll_result gpucoll_gather(const void* sendbuf, size_t sendcount, MPI_Datatyp
 gpucoll_result gpucoll_scatter(const void* sendbuf, size_t sendcount, MPI_Datatype sendtype,
                                void* recvbuf, size_t recvcount, MPI_Datatype recvtype, int root,
                                MPI_Comm comm, gpucoll_stream stream);
-/* These two have no tags: messages between two ranks match in order. They need a communicator that
- * is prepared. */
+/* Sends and receives have no tags: messages between two ranks match in order. The communicator must
+ * already be set up, for example by gpucoll_comm_prepare. */
 gpucoll_result gpucoll_send(const void* buffer, size_t count, MPI_Datatype type, int dest,
                             MPI_Comm comm, gpucoll_stream stream);
 gpucoll_result gpucoll_recv(void* buffer, size_t count, MPI_Datatype type, int source,
                             MPI_Comm comm, gpucoll_stream stream);
 
-/* Groups. A thread's stream calls wait for its outermost group to end, and then run together. */
+/* Groups. A thread's stream calls are collected, and run together when the outermost group ends. */
 
 gpucoll_result gpucoll_group_start(void);
 gpucoll_result gpucoll_group_end(void);
-/* Ends the outermost group without running it. */
+/* Ends the outermost group without running it, and gives the cost model's time for it. */
 gpucoll_result gpucoll_group_estimate(double* seconds);
 
-/* Datatypes and operations, for stream calls and for MPI's collectives. They need MPI_Init, and
- * are null handles if Open MPI has not loaded gpucoll. Do not free them. */
+/* Datatypes and operations, for stream calls and for MPI's collectives. Call these after MPI_Init.
+ * They return null handles if Open MPI has not loaded gpucoll. Do not free the handles. */
 
 MPI_Datatype gpucoll_float16(void);
 MPI_Datatype gpucoll_bfloat16(void);
@@ -83,16 +83,16 @@ MPI_Op gpucoll_max(void);
 MPI_Op gpucoll_avg(void);
 
 typedef enum {
-  GPUCOLL_SCALAR_ON_HOST = 0,  /* read now */
-  GPUCOLL_SCALAR_ON_DEVICE = 1 /* read whenever a collective runs */
+  GPUCOLL_SCALAR_ON_HOST = 0,  /* gpucoll_premul_sum reads the scalar at once. */
+  GPUCOLL_SCALAR_ON_DEVICE = 1 /* Each collective reads the scalar when it runs. */
 } gpucoll_residence;
 
-/* A sum in which this rank's input is first multiplied by a scalar of `type`. Give it to
- * MPI_Op_free. */
+/* Creates a sum in which this rank's input is first multiplied by a scalar of `type`. Free the
+ * operation with MPI_Op_free. */
 gpucoll_result gpucoll_premul_sum(const void* scalar, MPI_Datatype type,
                                   gpucoll_residence residence, MPI_Op* op);
 
-/* Windows, on which stream calls are zero-copy. All ranks make one together, with the same size. */
+/* Windows: memory on which stream calls can be zero-copy. All ranks create one, of equal size. */
 
 gpucoll_result gpucoll_window_register(void* base, size_t bytes, MPI_Comm comm);
 gpucoll_result gpucoll_window_allocate(size_t bytes, MPI_Comm comm, void** base);
@@ -101,10 +101,10 @@ gpucoll_result gpucoll_window_release(void* base, MPI_Comm comm);
 
 /* Life cycle. */
 
-/* Sets a communicator up on the current device, as its first stream collective would. Collective.
- */
+/* Sets a communicator up for stream calls on the current device, as its first stream collective
+ * would. All of its ranks must make this call. */
 gpucoll_result gpucoll_comm_prepare(MPI_Comm comm);
-/* The same, but it may return GPUCOLL_IN_PROGRESS, as gpucoll_comm_state then does for a while. */
+/* Starts that set-up. Until it ends, this and gpucoll_comm_state return GPUCOLL_IN_PROGRESS. */
 gpucoll_result gpucoll_comm_iprepare(MPI_Comm comm);
 /* Returns the communicator's asynchronous error, if it has one. */
 gpucoll_result gpucoll_comm_state(MPI_Comm comm);
