@@ -70,16 +70,16 @@ RandomCall::RandomCall(Draw& shared, Draw& own, int max_bytes, bool stock_may_ru
     comm = !one_group && shared.percent(4) ? draw_intercommunicator(shared)
                                            : draw_intracommunicator(shared);
   }
-  // coll/self takes Alltoallw's displacements for elements.
+  // coll/self wrongly counts Alltoallw's displacements in elements.
   if (collective.is("alltoallw") && comm.size == 1 && !comm.inter && stock_may_run_it)
     comm.handle.reset();
   if (!comm.handle) return;
 
   draw_root(shared);
   const Flow flow = collective.flow;
-  // In place, coll/libnbc loses count of its tags on a rank that has nothing to exchange.
-  const bool trap = flow == Flow::alltoall && collective.listing != even && libnbc_may_run_it;
-  if (shared.percent(30) && !comm.inter && !local && !collective.is_neighborhood() && !trap) {
+  // With MPI_IN_PLACE, coll/libnbc's tags get out of step on a rank that has nothing to exchange.
+  const bool libnbc_bug = flow == Flow::alltoall && collective.listing != even && libnbc_may_run_it;
+  if (shared.percent(30) && !comm.inter && !local && !collective.is_neighborhood() && !libnbc_bug) {
     const bool rooted = flow == Flow::gather || collective.is("reduce");
     recv_in_place = flow == Flow::scatter && is_root;
     send_in_place = flow != Flow::scatter && flow != Flow::bcast && (is_root || !rooted);
@@ -128,11 +128,11 @@ void RandomCall::draw_reduction_sides(Draw& shared, int max_bytes) {
 }
 
 void RandomCall::draw_moved_sides(Draw& shared, Draw& own, MPI_Datatype base, int max_bytes) {
-  // coll/inter takes one rank's datatype for its whole group's.
+  // coll/inter assumes that all ranks of a group use the same datatype.
   const int granule = comm.inter ? 1 : shared.among({1, 1, 12, 240, 1260});
   const int limit = draw_count(shared, max_bytes / static_cast<int>(Bounds(base).extent) / granule);
   const uint64_t seed = shared.bits();
-  // The same at both ends, and in both directions, which in-place exchanges need.
+  // A pair's length is the same on both ranks and in both directions, as in-place exchanges need.
   const auto length = [&](uint64_t one, uint64_t other) {
     if (collective.listing == even) return limit * granule;
     Draw pair({seed, std::min(one, other), std::max(one, other)});

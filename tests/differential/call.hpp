@@ -33,16 +33,16 @@ struct Collective {
 };
 
 struct RandomCall {
-  /// `shared` draws alike on all ranks, and `own` does not. A block has up to `max_bytes`.
-  /// `stock_may_run_it` keeps clear of what Open MPI's own collectives get wrong.
+  /// `shared` gives the same numbers on all ranks, and `own` differs. A block has up to
+  /// `max_bytes`. `stock_may_run_it` avoids the cases that Open MPI's own collectives get wrong.
   RandomCall(Draw& shared, Draw& own, int max_bytes, bool stock_may_run_it);
 
-  /// Whether gpucoll may stage it because it cannot yet know that all ranks will see it.
+  /// Whether gpucoll may stage the call because it does not yet know that all ranks will see it.
   [[nodiscard]] bool may_be_staged_unasked() const;
 
   Collective collective;
   Form form;
-  /// Large, on plain device memory and repeated, all of which zero-copy needs.
+  /// The call is large, uses cudaMalloc memory and is repeated, so it can become zero-copy.
   bool invites_zero_copy;
   Communicator comm;
   std::optional<Reduction> reduction;
@@ -54,13 +54,13 @@ struct RandomCall {
   Side recv;
   bool send_in_place = false;
   bool recv_in_place = false;
-  /// Of a reduction: the elements of the receive buffer that hold its result.
+  /// For a reduction, the number of elements of the receive buffer that hold the result.
   int result_count = 0;
   /// Whether a byte is sure to leave or reach this rank.
   bool moves_data = false;
 
   [[nodiscard]] std::string describe() const;
-  /// As the statistics have it.
+  /// The call's name in the statistics.
   [[nodiscard]] std::string name() const;
 
  private:

@@ -77,7 +77,7 @@ void make_graph(Draw& draw, bool distributed, Communicator& c) {
   c.handle = own(comm);
 }
 
-/// Returns the error of a call on a buffer that has been freed, without gpucoll's message.
+/// Returns the error of a call on a freed buffer, and suppresses gpucoll's message.
 int call_on_freed_memory(Form form, std::optional<Array<int>>& buffer, MPI_Comm comm) {
   int* const data = buffer.value().data();
   buffer.reset();

@@ -1,4 +1,4 @@
-// Random communicators. All ranks of MPI_COMM_WORLD draw alike, and those left out get none.
+// Random communicators. All ranks of MPI_COMM_WORLD draw the same one, and non-members get null.
 #pragma once
 
 #include <mpi.h>
@@ -18,19 +18,19 @@ struct Communicator {
   int size = 0;
   bool inter = false;
   bool first_group = true;
-  /// Whom blocks go to and come from: every rank, the remote group, or neighbours.
+  /// The ranks that blocks go to and come from: every rank, the remote group, or the neighbours.
   std::vector<int> destinations;
   std::vector<int> sources;
 };
 
-/// Some of the ranks, in some order. It is reused when the same is drawn again.
+/// A random subset of the ranks, in a random order. Equal draws reuse the communicator.
 Communicator draw_intracommunicator(Draw& draw);
 Communicator draw_intercommunicator(Draw& draw);
 /// Cartesian, graph or distributed graph. `degenerate` allows a periodic dimension below three.
 Communicator draw_topology(Draw& draw, bool degenerate);
 
-/// Replaces an intracommunicator by a duplicate. The last one with the duplicate's context id had a
-/// call that only one rank made, and that failed there.
+/// Replaces an intracommunicator by a duplicate. The previous communicator with the duplicate's
+/// context id had a call that only one rank made, and that failed on that rank.
 void remake_after_failure(Draw& draw, Communicator& comm);
 
 }  // namespace gpucoll::test

@@ -38,8 +38,8 @@ std::string repeat_command(const Options& options, const char* program, uint64_t
 bool run(const Options& options, const char* program) {
   int rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  // A node that has never seen a device buffer takes a call in which it is idle to be on the host.
-  // This also loads the kernels, which would wait for an unrelated one.
+  // A node that has never seen a device buffer treats a call in which it is idle as a host call, so
+  // show it one. This also loads the kernels, which later would wait for an unrelated kernel.
   const Array<int> first(2, 0);
   MPI_Reduce_local(first.data(), first.data() + 1, 1, MPI_INT, MPI_SUM);
   // Cases that failed, ran on kernels, did so zero-copy, were staged, ran on NVLS.

@@ -27,19 +27,18 @@ void truth(std::byte* element) {
   put<T>(element, std::to_integer<int>(*element) % 4 != 0);
 }
 
-/// Random bits are hardly ever false.
+/// Makes a quarter of the elements zero, since random bits would hardly ever be false.
 template <class T>
 void often_zero(std::byte* element) {
   if (std::to_integer<int>(*element) % 4 == 1) put<T>(element, 0);
 }
 
-/// Open MPI compares offsets as if they were unsigned, and 4.1.4 unsigned longs as if they were
-/// signed. `Precision.IntegersAreComparedWithTheSignOfTheirCType` has the values that this leaves
-/// out.
+/// Open MPI compares MPI_OFFSET as unsigned, and 4.1.4 compares MPI_UNSIGNED_LONG as signed.
+/// `Precision.IntegersAreComparedWithTheSignOfTheirCType` covers the values that this leaves out.
 void below_sign_bit(std::byte* element) { element[sizeof(long) - 1] &= std::byte{0x7f}; }
 
-/// 2 + i, turned by a right angle or several. No product of these has a zero, whose sign would
-/// depend on the order.
+/// 2 + i, rotated by a multiple of 90 degrees. No product of these has a zero part, whose sign
+/// would depend on the order of the operands.
 template <class T>
 void gaussian(std::byte* element) {
   constexpr std::array kParts = {1, 2, -1, -2, 1};
@@ -75,7 +74,7 @@ struct Operator {
 struct Operand {
   const char* name;
   MPI_Datatype type;
-  void (*tame)(std::byte*) = nullptr;
+  void (*make_operand)(std::byte*) = nullptr;
 };
 
 /// A list for each kind of type, so that the many integer types do not crowd the others out.
@@ -87,8 +86,8 @@ std::vector<std::vector<Reduction>> list_reductions() {
     std::vector<Reduction>& list = lists.emplace_back();
     for (const Operators& group : groups) {
       for (const auto& [op_name, op] : group) {
-        for (const auto& [name, type, tame] : operands) {
-          list.push_back({std::string(op_name) + " on " + name, op, type, tame, true});
+        for (const auto& [name, type, make_operand] : operands) {
+          list.push_back({std::string(op_name) + " on " + name, op, type, make_operand, true});
         }
       }
     }

@@ -16,7 +16,7 @@ struct Reduction {
   MPI_Op op;
   MPI_Datatype type;
   /// Turns random bytes into an operand. Null if any bytes will do.
-  void (*tame)(std::byte* element);
+  void (*make_operand)(std::byte* element);
   bool has_kernel;
 };
 

@@ -15,7 +15,8 @@ enum class Listing { even, counted, typed };
 
 struct Side {
   Listing listing = Listing::even;
-  // By block. Only a typed side has different types, and displacements in bytes.
+  // These arrays have an entry for each block. Only a typed side has several types and byte
+  // offsets.
   std::vector<MPI_Datatype> types;
   std::vector<int> counts;
   std::vector<int> displacements;
@@ -25,18 +26,19 @@ struct Side {
   size_t bytes = 0;   ///< with guards at both ends
   size_t origin = 0;  ///< where the buffer argument points
 
-  /// Lays out blocks of so many of `base` each. All `lengths` are multiples of `granule`.
+  /// Lays out blocks of `lengths[i]` elements of `base`. All lengths are multiples of `granule`.
   static Side draw(Draw& draw, Types& types, Listing listing, std::span<const int> lengths,
                    MPI_Datatype base, int granule);
   /// Blocks of a predefined type, one after another.
   static Side packed(std::span<const int> counts, MPI_Datatype type);
 
-  /// The same side, for MPI_BOTTOM instead of `address`.
+  /// This side with absolute addresses in its types, so that MPI_BOTTOM replaces `address`.
   [[nodiscard]] Side absolute(Types& made, const void* address) const;
 
-  /// The same blocks as bytes, one after another.
+  /// This side's blocks as plain bytes, one after another.
   [[nodiscard]] Side flattened() const;
-  /// Between this side's buffer and that of its flattened self, by Open MPI's datatype engine.
+  /// These two convert between this side's layout and `flattened()`, with Open MPI's datatype
+  /// engine.
   [[nodiscard]] Bytes pack(const Bytes& buffer) const;
   void unpack(const Bytes& flat, Bytes& buffer) const;
 

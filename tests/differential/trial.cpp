@@ -12,7 +12,7 @@
 namespace gpucoll::test {
 namespace {
 
-/// A side's bytes, somewhere.
+/// A side's buffer, in a random kind of memory and at a random alignment.
 class Placed {
  public:
   Placed(Draw& own, RandomCall& call, const Side& side, bool may_be_host)
@@ -72,7 +72,7 @@ class Placed {
   Side side_;
 };
 
-/// Runs `work` beside a kernel on another stream, and returns whether it has waited for that.
+/// Runs `work` beside a kernel on another stream, and returns whether it waited for that kernel.
 template <class Work>
 bool waits_for_other_kernel([[maybe_unused]] Draw& own, [[maybe_unused]] bool wanted, Work work) {
 #ifdef GPUCOLL_WITH_CUDA
@@ -93,10 +93,10 @@ Bytes draw_contents(Draw& own, const RandomCall& call, const Side& side) {
     std::memcpy(&bytes[at], &bits, sizeof bits);
   }
   bytes.resize(side.bytes);
-  if (call.reduction && call.reduction->tame != nullptr) {
+  if (call.reduction && call.reduction->make_operand != nullptr) {
     const MPI_Aint extent = Bounds(call.reduction->type).extent;
     for (int i = 0; i < side.displacements.back(); ++i) {
-      call.reduction->tame(&bytes[side.origin + i * extent]);
+      call.reduction->make_operand(&bytes[side.origin + i * extent]);
     }
   }
   return bytes;
@@ -111,8 +111,8 @@ Bytes only_result(const RandomCall& call, const Bytes& after, Bytes before) {
   return before;
 }
 
-/// What the receive buffer is to hold afterwards.
-Bytes consult_stock(const RandomCall& call, const Bytes& sent, Bytes before) {
+/// Runs the call on the stock component, and returns the expected receive buffer.
+Bytes run_on_stock(const RandomCall& call, const Bytes& sent, Bytes before) {
   const auto run = [&](const Side& send, Bytes input, const Side& recv, Bytes output) {
     call.collective.invoke(call, {send, call.send_in_place ? MPI_IN_PLACE : &input[send.origin]},
                            {recv, call.recv_in_place ? MPI_IN_PLACE : &output[recv.origin]},
@@ -190,7 +190,7 @@ Outcome run_trial(uint64_t seed, uint64_t number, const TrialOptions& options) {
     }
     const Bytes sent = draw_contents(own, call, call.send);
     const Bytes before = draw_contents(own, call, call.recv);
-    const Bytes expected = consult_stock(call, sent, before);
+    const Bytes expected = run_on_stock(call, sent, before);
     send.write(sent);
     recv.write(before);
     take_statistics();
@@ -198,7 +198,7 @@ Outcome run_trial(uint64_t seed, uint64_t number, const TrialOptions& options) {
       call.form == Form::persistent ? static_cast<void>(MPI_Start(&request)) : invoke();
       MPI_Wait(&request, MPI_STATUS_IGNORE);  // NOLINT(*MPI-Checker): it cannot see into `invoke`
     });
-    if (waited) outcome.failure += "it has waited for a kernel on another stream; ";
+    if (waited) outcome.failure += "the call waited for a kernel on another stream; ";
 
     const Statistics::Table table = take_statistics();
     outcome.path = kinds_of(table, call.name());

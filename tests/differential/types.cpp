@@ -66,7 +66,7 @@ MPI_Datatype Types::nest(Draw& draw, MPI_Datatype base, int length) {
       const std::array starts = {draw.between(0, 1), stride - columns};
       MPI_Datatype array = make(MPI_Type_create_subarray, 2, sizes.data(), chosen.data(),
                                 starts.data(), draw.among({MPI_ORDER_C, MPI_ORDER_FORTRAN}), part);
-      // A subarray's bounds forget those of its part.
+      // A subarray ignores the lower bound of its element type, so restore it.
       return make(MPI_Type_create_resized, array, Bounds(part).lower, Bounds(array).extent);
     }
     default: {

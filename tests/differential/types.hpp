@@ -21,7 +21,7 @@ struct Bounds {
   MPI_Aint true_extent = 0;
 };
 
-/// Makes committed types, and frees them when it goes.
+/// Makes committed datatypes, and frees them in its destructor.
 class Types {
  public:
   Types() = default;
@@ -29,8 +29,8 @@ class Types {
   Types(const Types&) = delete;
   Types& operator=(const Types&) = delete;
 
-  /// A type with `length` of `base` in it. Elements of it do not overlap, and their gaps are
-  /// bounded.
+  /// A random type that contains `length` elements of `base`. Consecutive elements of the type do
+  /// not overlap, and their gaps are bounded.
   MPI_Datatype any(Draw& draw, MPI_Datatype base, int length);
   /// A column of a matrix, with the extent of one `base`.
   MPI_Datatype column(MPI_Datatype base, int rows, int columns);

@@ -47,7 +47,7 @@ uintptr_t map(int segment, uint64_t bytes, bool imported) {
   return base;
 }
 
-/// The address stays reserved, as the driver's do.
+/// The address range stays reserved, as it does with the real driver.
 bool release(uintptr_t base) {
   const std::lock_guard lock(mutex);
   const auto node = blocks.extract(base);

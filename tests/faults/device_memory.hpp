@@ -1,5 +1,5 @@
-// The stand-in driver's device memory. Host code that touches the start of a block faults, but
-// within an `Access`.
+// The stand-in driver's device memory. Host code that touches the start of a block faults, unless
+// an `Access` object exists.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,7 @@ struct Block {
 };
 
 uintptr_t allocate(uint64_t bytes);
-/// Another process's.
+/// Attaches a System V segment. `imported` marks one that belongs to another process.
 uintptr_t map(int segment, uint64_t bytes, bool imported);
 /// Returns false if no block begins there.
 bool release(uintptr_t base);

@@ -16,7 +16,7 @@
 namespace gpucoll::test {
 namespace {
 
-/// Loops that poll have no last call.
+/// Limits the faults for one call site, since a polling loop makes any number of calls.
 constexpr int kMaxRepeats = 16;
 
 struct Frame {
@@ -31,22 +31,23 @@ Frame frame_at(void* address) {
                                                             static_cast<char*>(found.dli_fbase))};
 }
 
-/// Zero unless libgpucoll makes the call, itself or through the C++ library.
-uint64_t way_here() {
+/// A hash of the call stack. It is zero unless libgpucoll makes the call, directly or via
+/// libstdc++.
+uint64_t hash_stack() {
   std::array<void*, 64> addresses{};
   static const int limit = std::stoi(std::getenv("GPUCOLL_FRAMES"));
-  uint64_t way = 0;
+  uint64_t stack = 0;
   int frames = 0;
   for (void* address : std::span(addresses).first(backtrace(addresses.data(), addresses.size()))) {
     const Frame frame = frame_at(address);
     if (frame.library.starts_with("libgpucoll")) {
-      way = mix(way, frame.offset);
+      stack = mix(stack, frame.offset);
       if (++frames == limit) break;
     } else if (!frame.library.starts_with("libcuda") && !frame.library.starts_with("libstdc++")) {
       break;
     }
   }
-  return way;
+  return stack;
 }
 
 }  // namespace
@@ -56,8 +57,8 @@ bool fails(const char* function) {
   static const char* const victim = std::getenv("GPUCOLL_FAIL");
   if (list == nullptr && (victim == nullptr || !std::string_view(victim).starts_with(function)))
     return false;
-  const uint64_t way = way_here();
-  if (way == 0) return false;
+  const uint64_t stack = hash_stack();
+  if (stack == 0) return false;
 
   // Never destroyed, since threads may outlive static objects.
   static auto& repeats = *new std::map<uint64_t, int>;
@@ -65,9 +66,9 @@ bool fails(const char* function) {
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   if (function == exhausted) return true;
-  const int repeat = ++repeats[way];
+  const int repeat = ++repeats[stack];
   if (repeat > kMaxRepeats) return false;
-  const std::string call = fmt::format("{} {} {}", function, way, repeat);
+  const std::string call = fmt::format("{} {} {}", function, stack, repeat);
   if (list != nullptr) std::ofstream(list, std::ios::app) << call << '\n';
   if (victim == nullptr || call != victim) return false;
   std::fputs("a fault is injected\n", stderr);

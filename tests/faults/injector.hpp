@@ -1,13 +1,14 @@
-// Makes one of gpucoll's calls to CUDA, UCX or the system fail. A call is named by its function,
-// the last GPUCOLL_FRAMES frames of libgpucoll on the stack, and how often it has come that way.
+// Makes one of gpucoll's calls to CUDA, UCX or the system fail. A call is identified by its
+// function, the innermost GPUCOLL_FRAMES frames of libgpucoll, and how often that stack has
+// occurred.
 //
-// GPUCOLL_CALLS names a file to list them in, and GPUCOLL_FAIL one of its lines. With
-// GPUCOLL_FAIL_LASTS, that function goes on failing, as when a resource has run out.
+// GPUCOLL_CALLS names a file in which to list all calls, and GPUCOLL_FAIL holds the line of the
+// call to fail. With GPUCOLL_FAIL_LASTS the function keeps failing, as if a resource had run out.
 #pragma once
 
 namespace gpucoll::test {
 
-/// Whether this call is to fail. Never for one that another library makes.
+/// Whether this call must fail. Calls from other libraries never do.
 bool fails(const char* function);
 
 }  // namespace gpucoll::test

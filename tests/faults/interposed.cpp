@@ -1,4 +1,4 @@
-// Stands between gpucoll and each function of UCX and the system that can fail.
+// Intercepts each UCX and system function that gpucoll calls and that can fail.
 
 #include <dlfcn.h>
 

@@ -1,5 +1,5 @@
-// The job that faults are injected into: calls of each form and path, in a node and then across
-// nodes. It says which have failed, and which have claimed success with a wrong result.
+// The job that faults are injected into. It makes calls of each form and path, within a node and
+// then across nodes, and prints those that failed or that succeeded with a wrong result.
 
 #include <cuda.h>
 #include <mpi.h>
@@ -37,11 +37,11 @@ class Job {
   Job& operator=(const Job&) = delete;
 
   /// A persistent call comes first, since it maps its buffers and needs no link.
-  void run_on_odd_gpu(std::string_view oddity) {
-    pretence.loses_mappings = oddity == "loses-mappings";
-    pretence.loses_writes = oddity == "loses-writes";
-    pretence.lacks_code = oddity == "lacks-code";
-    pretence.full = oddity == "full";
+  void run_on_odd_gpu(std::string_view defect) {
+    pretence.loses_mappings = defect == "loses-mappings";
+    pretence.loses_writes = defect == "loses-writes";
+    pretence.lacks_code = defect == "lacks-code";
+    pretence.full = defect == "full";
     persist(kLong);
     sum("short", kShort);
     broadcast_with_gaps();
@@ -132,7 +132,7 @@ class Job {
     MPI_Barrier(comm_);
   }
 
-  /// No two sums have the same result.
+  /// Each sum has a different result, so a stale result is detected.
   void check(const char* step, int count, const std::function<int()>& call) {
     ++sums_;
     fill(send_, Values(count, sums_ * (rank_ + 1)));
@@ -203,7 +203,7 @@ int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
   cuDevicePrimaryCtxRetain(&context, 0);
   cuCtxPushCurrent(context);
-  // Open MPI 4.1 gives a collective request's error to this one's handler.
+  // Open MPI 4.1 gives a collective request's error to MPI_COMM_WORLD's handler.
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_split(MPI_COMM_WORLD, rank / 2, 0, &node);

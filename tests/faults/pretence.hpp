@@ -10,7 +10,7 @@ struct Pretence {
   std::atomic<bool> loses_writes;    ///< the copy kernel's writes to a peer's memory vanish
   std::atomic<bool> lacks_code;
   std::atomic<bool> full;
-  // In these two states, the driver names each call that would wait or spoil the capture.
+  // In these two states, the driver reports each call that would wait, or invalidate the capture.
   std::atomic<bool> runs_kernel;
   std::atomic<bool> captures;
 

@@ -39,7 +39,7 @@ def run(variables):
 
 
 def judge(function, lasts, status, output):
-    """Returns how a job has ended. In capitals if it should not have."""
+    """Classifies how a job ended. An unacceptable outcome is in capitals."""
     # Open MPI 4.1's mpirun may itself hang or crash once it has ended a job.
     if status in (124, 137) and "the job has been aborted" not in output:
         return "HANGS"
@@ -54,7 +54,7 @@ def judge(function, lasts, status, output):
         return "right" if len(warnings) == len(set(warnings)) else "WARNS TWICE"
     if not re.search(rf"^gpucoll.*\b{function} failed", output, re.MULTILINE):
         return "DOES NOT NAME THE CALL"
-    # A fault that passes spoils one call, and no more than a connection beside it.
+    # A transient fault may fail only one step. A UCX fault may also break a connection for good.
     steps = set(re.findall(r"^job: (.* ranks) fails", output, re.MULTILINE))
     recovers = len(steps) <= 1 or lasts or function.startswith("ucp_")
     return "error" if recovers else "DOES NOT RECOVER"
@@ -89,7 +89,7 @@ def main():
         endings[call.split()[0] + (" runs out" if lasts else " fails")][ending] += 1
     for fault, counts in sorted(endings.items()):
         verdict = "not ok" if any(map(str.isupper, counts)) else "ok"
-        skip = " # SKIP only another timing leads there" * (set(counts) == {"not reached"})
+        skip = " # SKIP only other timing reaches the call" * (set(counts) == {"not reached"})
         print(verdict, f"- {fault}:", ", ".join(f"{n} {how}" for how, n in counts.items()) + skip)
     total = sum(endings.values(), collections.Counter())
     longest = max(seconds for _, seconds in results)

@@ -5,8 +5,8 @@
 namespace gpucoll::test {
 namespace {
 
-/// Of either sign: zero and the smallest numbers, infinity and the largest, and any in between.
-/// Floats of 8 bits saturate, so no arithmetic gives their infinity.
+/// Values of both signs: zero and the smallest numbers, infinity and the largest, and random ones
+/// between. 8-bit floats saturate, so arithmetic never produces their infinity and it is left out.
 std::vector<uint8_t> whole_range(const Format& format, size_t count) {
   const uint64_t top = format.largest() + (format.bytes > 1 ? 1 : 0);
   Draw draw({count});
@@ -34,7 +34,7 @@ TEST_F(Precision, AnAverageOfEqualValuesIsThatValueOnEveryRoute) {
   });
 }
 
-TEST_F(Precision, AnAverageOfEqualValuesIsThatValueInEveryWay) {
+TEST_F(Precision, AnAverageOfEqualValuesIsThatValueInEveryFormOfCall) {
   set({{"algorithm", "ring"}});
   for (const Format& format : all_formats()) {
     const std::vector input = whole_range(format, 1001);
@@ -49,11 +49,11 @@ TEST_F(Precision, AnAverageOfEqualValuesIsThatValueInEveryWay) {
   }
 }
 
-// Without the last rank, the nodes differ in size and the number of ranks is another.
-TEST_F(Precision, AnAverageWeighsAllRanksAlike) {
+// The second run leaves out the last rank, which changes the divisor and makes the nodes unequal.
+TEST_F(Precision, AnAverageWeighsAllRanksEqually) {
   settings().nvls = GPUCOLL_NVLS_EMULATE;
   constexpr int kBlock = 1500;
-  // One rank has the whole sum of an element, which in every other stretch overflows in the switch.
+  // One rank holds each element's whole sum. Every other group of 64 overflows in the switch.
   const auto mean = [](int index) { return index / 64 % 2 == 0 ? 3.F : 1e37F; };
   const auto expect_means = [&](const Array<float>& buffer, int first, int count) {
     const std::vector values = buffer.read();

@@ -10,7 +10,7 @@ namespace {
 class Backlog : public MpiTest {
  protected:
   /// Rank 0 starts all calls before the others start any. `start` makes a call on four integers.
-  /// Returns the processor time of rank 0's starts, and that of its wait.
+  /// Returns the CPU time that rank 0 spends starting the calls, and waiting for them.
   template <class Start>
   std::array<double, 2> time_calls(int calls, Start start) {
     const Array<int> values(4 * calls, rank == 0 ? 1 : 0);
@@ -47,13 +47,13 @@ class Backlog : public MpiTest {
   }
 };
 
-TEST_F(Backlog, OfCallsOnKernelsTakesLinearTime) {
+TEST_F(Backlog, PendingCallsOnKernelsTakeLinearTime) {
   expect_linear_time(50'000, [&](int* values, MPI_Request* request) {
     MPI_Iallreduce(MPI_IN_PLACE, values, 4, MPI_INT, MPI_SUM, world, request);
   });
 }
 
-TEST_F(Backlog, OfPackedCallsTakesLinearTime) {
+TEST_F(Backlog, PendingCallsWithDerivedTypesTakeLinearTime) {
   MPI_Datatype type = MPI_DATATYPE_NULL;
   MPI_Type_vector(2, 1, 2, MPI_INT, &type);
   MPI_Type_commit(&type);
@@ -63,7 +63,7 @@ TEST_F(Backlog, OfPackedCallsTakesLinearTime) {
   MPI_Type_free(&type);
 }
 
-TEST_F(Backlog, OfStagedCallsTakesLinearTime) {
+TEST_F(Backlog, PendingStagedCallsTakeLinearTime) {
   MPI_Op add = make_user_sum();
   expect_linear_time(30'000, [&](int* values, MPI_Request* request) {
     MPI_Iallreduce(MPI_IN_PLACE, values, 4, MPI_INT, add, world, request);

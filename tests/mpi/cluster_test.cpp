@@ -1,4 +1,4 @@
-// What is particular to a communicator on several nodes. The job must have at least two.
+// Behaviour that is specific to communicators on several nodes. The job needs at least two nodes.
 
 #include <numeric>
 #include <set>
@@ -38,7 +38,7 @@ class Cluster : public MpiTest {
   int nodes = 0;
 };
 
-TEST_F(Cluster, AllreduceTakesEachAlgorithm) {
+TEST_F(Cluster, AllreduceIsRightWithEachAlgorithm) {
   constexpr std::array kNames = {"ring",        "tree",           "direct",       "hierarchical",
                                  "logarithmic", "collnet_direct", "collnet_chain"};
   for (settings().algorithm = 1; settings().algorithm <= std::ssize(kNames);
@@ -84,7 +84,7 @@ TEST_F(Cluster, AHierarchicalAlltoallSendsARankOneMessageFromEachNode) {
     MPI_Alltoall(send.data(), 1, MPI_INT, recv.data(), 1, MPI_INT, world);
   };
   alltoall();
-  // Beside them go the ballots: one or two attempts, to each other node.
+  // The votes add one message to each other node for each attempt, and there are at most two.
   EXPECT_LE(sent_during(alltoall).messages, ranks - 1 + 2 * (nodes - 1));
   for (int peer = 0; peer < ranks; ++peer) values[peer] = peer * ranks + rank;
   EXPECT_EQ(recv.read(), values);
@@ -115,7 +115,7 @@ TEST_F(Cluster, AnyRankOrNodeMayHaveHostBuffers) {
   }
 }
 
-TEST_F(Cluster, AHostRankThatHasLeftTheCallStillAnswers) {
+TEST_F(Cluster, ARankOnHostBuffersAnswersVotesAfterLeavingTheCall) {
   using namespace std::chrono_literals;
   const Array<float> buffer(1, own, rank == 0 ? Memory::host : Memory::device);
   MPI_Bcast(buffer.data(), 1, MPI_FLOAT, 0, world);  // connects the stock component

@@ -12,7 +12,7 @@ class Collectives : public MpiTest {};
 
 TEST_F(Collectives, AllreduceKeepsItsPayloadOnTheDevice) { expect_allreduce(world, 10'000); }
 
-TEST_F(Collectives, ReduceLocal) {
+TEST_F(Collectives, ReduceLocalRunsOnKernels) {
   const Array<float> one(1, 1);
   const Array<float> two(1, 2);
   MPI_Reduce_local(one.data(), two.data(), 1, MPI_FLOAT, MPI_SUM);
@@ -34,7 +34,7 @@ TEST_F(Collectives, ReduceScatterInPlaceLeavesEachPartAtTheStart) {
   EXPECT_EQ(path("reduce_scatter"), "kernels");
 }
 
-TEST_F(Collectives, ExscanOfDoublesAndComplexNumbers) {
+TEST_F(Collectives, ExscanSumsDoublesAndComplexNumbers) {
   const auto check = [&]<class T>(T unit, MPI_Datatype type) {
     const Array<T> send(1, unit * double{own});
     const Array<T> recv(1, T{});
@@ -99,7 +99,7 @@ TEST_F(Collectives, AlltoallTransposesAMatrix) {
   MPI_Type_free(&by_columns);
 }
 
-TEST_F(Collectives, GathervWithADerivedTypeOnlyAtTheRoot) {
+TEST_F(Collectives, GathervTakesADerivedTypeOnlyAtTheRoot) {
   MPI_Datatype spaced = MPI_DATATYPE_NULL;
   MPI_Type_vector(2, 1, 2, MPI_INT, &spaced);
   MPI_Type_commit(&spaced);
@@ -131,7 +131,7 @@ TEST_F(Collectives, ARankWithNothingToMoveLeavesTheOthersOnKernels) {
   EXPECT_EQ(path("gatherv"), "kernels");
 }
 
-TEST_F(Collectives, BitwiseOr) {
+TEST_F(Collectives, BitwiseOrRunsOnKernels) {
   const Array<uint64_t> bits(1, uint64_t{1} << rank);
   MPI_Allreduce(MPI_IN_PLACE, bits.data(), 1, MPI_UINT64_T, MPI_BOR, world);
   EXPECT_EQ(bits.read()[0], (uint64_t{1} << ranks) - 1);

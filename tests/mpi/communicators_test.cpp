@@ -1,4 +1,4 @@
-// Communicators of every origin, and on several threads.
+// Communicators from every MPI constructor, and communicators that several threads use at once.
 
 #include <numeric>
 #include <thread>
@@ -10,7 +10,7 @@ namespace {
 
 class Communicators : public MpiTest {};
 
-TEST_F(Communicators, OfEveryOriginRunOnKernels) {
+TEST_F(Communicators, EveryConstructorsCommunicatorRunsOnKernels) {
   std::array<MPI_Comm, 5> made{};
   MPI_Comm_split(world, rank % 2, -rank, made.data());
   MPI_Comm_split_type(world, MPI_COMM_TYPE_SHARED, -rank, MPI_INFO_NULL, &made[1]);
@@ -38,7 +38,7 @@ TEST_F(Communicators, OfEveryOriginRunOnKernels) {
   expect_allreduce(MPI_COMM_SELF);
 }
 
-TEST_F(Communicators, EachOnAThreadThatNeverCalledCuda) {
+TEST_F(Communicators, ThreadsThatNeverCalledCudaMakeConcurrentCalls) {
   constexpr int kThreads = 4;
   constexpr int kCalls = 50;
   std::array<MPI_Comm, kThreads> comms{};

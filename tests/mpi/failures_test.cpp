@@ -22,7 +22,7 @@ class Failures : public MpiTest {
     expect_allreduce(world, kCount);
   }
 
-  /// Returns what this rank has printed meanwhile.
+  /// Runs an Allreduce, stores its error class in `error`, and returns what this rank printed.
   std::string sum_up(int count = kCount) {
     testing::internal::CaptureStderr();
     MPI_Error_class(MPI_Allreduce(MPI_IN_PLACE, buffer.data(), count, MPI_FLOAT, MPI_SUM, world),
@@ -39,7 +39,7 @@ class Failures : public MpiTest {
   int error = MPI_SUCCESS;
 };
 
-/// As under a debugger.
+/// Stops this process, as a debugger would.
 void stop_for_four_seconds() {
   ASSERT_EQ(std::system("(sleep 4; kill -CONT $PPID) &"), 0);
   raise(SIGSTOP);
@@ -64,7 +64,7 @@ TEST_F(Failures, AStoppedRankIsReportedOnceAndLosesNothing) {
   EXPECT_EQ(std::ranges::count(log, '\n'), follows_late_rank || leads_other_node ? 1 : 0) << log;
 }
 
-TEST_F(Failures, AStagedCallReportsItsStallToo) {
+TEST_F(Failures, AStagedCallReportsItsStall) {
   const Array<long double> values(1, 1);
   const std::vector<int> node = node_ranks();
   settings().warn_after = 1;
@@ -78,7 +78,7 @@ TEST_F(Failures, AStagedCallReportsItsStallToo) {
   if (rank == node[0] && rank > 0) expect_words(log, "has waited 1 s for the node of rank 0");
 }
 
-// Only the last rank has a timeout, and the first comes once all others have given up.
+// Only the last rank has a timeout. Rank 0 enters the call after all others have given up.
 TEST_F(Failures, ATimeoutOnOneRankFailsTheCallOnAll) {
   const int last = ranks - 1;
   settings().timeout = rank == last ? 1 : 0;
@@ -99,9 +99,9 @@ bool is_stopped(pid_t process) {
   return status.find(") T ") != std::string::npos;
 }
 
-// Rank 0 stops between its post and its vote. Where it runs one kernel for all, it then finds every
-// peer's consent to touch buffers that have gone back to the application.
-TEST_F(Failures, AStoppedRankLeavesTheBuffersOfThoseThatGaveUp) {
+// Rank 0 stops after publishing its call descriptor and before voting. On a delegated route it
+// later finds all peers' votes in favour, although their buffers are back with the application.
+TEST_F(Failures, AStoppedRankDoesNotWriteToPeersThatGaveUp) {
   settings().algorithm = GPUCOLL_ALGORITHM_DELEGATED;
   for (int use = 0; use < 4; ++use) sum_up();
   pid_t late = getpid();
@@ -138,20 +138,20 @@ TEST_F(Failures, ACountPastItsAllocationFailsOnAllRanksAndWritesNothing) {
   expect_allreduce(world);
 }
 
-TEST_F(Failures, CallsThatDoNotMatchAreShownAndWriteNothing) {
+TEST_F(Failures, MismatchedCallsAreReportedAndWriteNothing) {
   const Array<float> result(kCount, -1);
   const bool odd = rank == ranks - 1;
   const auto reduce = [&](int count, MPI_Datatype type, MPI_Op op, int root) {
     return MPI_Reduce(buffer.data(), result.data(), count, type, op, root, world);
   };
-  const std::vector<std::pair<std::string, std::function<int()>>> oddities = {
+  const std::vector<std::pair<std::string, std::function<int()>>> mismatches = {
       {"reduce of 36 bytes, sum on float", [&] { return reduce(9, MPI_FLOAT, MPI_SUM, 0); }},
       {"reduce of 32 bytes, sum on int32", [&] { return reduce(8, MPI_INT, MPI_SUM, 0); }},
       {"reduce of 32 bytes, max on float", [&] { return reduce(8, MPI_FLOAT, MPI_MAX, 0); }},
       {"reduce of 32 bytes, sum on float, root 1",
        [&] { return reduce(8, MPI_FLOAT, MPI_SUM, 1); }},
       {"bcast of 32 bytes", [&] { return MPI_Bcast(result.data(), 8, MPI_FLOAT, 0, world); }}};
-  for (const auto& [words, call] : oddities) {
+  for (const auto& [words, call] : mismatches) {
     testing::internal::CaptureStderr();
     EXPECT_EQ(odd ? call() : reduce(8, MPI_FLOAT, MPI_SUM, 0), MPI_ERR_ARG);
     expect_words(testing::internal::GetCapturedStderr(),
@@ -168,12 +168,12 @@ TEST_F(Failures, AFreedBufferFailsOnAllRanksAndKeepsLaterCallsInStep) {
   float* data = gone->data();
   MPI_Allreduce(MPI_IN_PLACE, data, 8, MPI_FLOAT, MPI_SUM, world);
   if (rank == 1) gone.reset();
-  // Open MPI 4.1 gives a collective request's error to this one's handler.
+  // Open MPI 4.1 gives a collective request's error to MPI_COMM_WORLD's handler.
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
   testing::internal::CaptureStderr();
   EXPECT_EQ(MPI_Allreduce(MPI_IN_PLACE, data, 8, MPI_FLOAT, MPI_SUM, world), MPI_ERR_ARG);
 
-  // On rank 1 the second fails before the first has been agreed on.
+  // On rank 1 the second call fails before the ranks have agreed on the first.
   std::array<MPI_Request, 3> requests{MPI_REQUEST_NULL, MPI_REQUEST_NULL, MPI_REQUEST_NULL};
   const auto start = [&](float* operand, MPI_Request& request) {
     return MPI_Iallreduce(MPI_IN_PLACE, operand, 8, MPI_FLOAT, MPI_SUM, world, &request);
@@ -208,14 +208,14 @@ class CudaFailures : public Failures {
   }
 };
 
-TEST_F(CudaFailures, ATimeoutEndsWaitingKernelsAndTheGpuGoesOn) {
+TEST_F(CudaFailures, ATimeoutEndsWaitingKernelsAndLeavesTheGpuUsable) {
   settings().algorithm = GPUCOLL_ALGORITHM_RING;
   expect_allreduce(world, kCount);
   time_out_and_go_on(1, 1700);
 }
 
-// Each failure spoils links of about 20 MiB on every rank.
-TEST_F(CudaFailures, SpoiledLinksAreFreed) {
+// Each failure poisons about 20 MiB of links on every rank.
+TEST_F(CudaFailures, PoisonedLinksAreFreed) {
   settings().algorithm = GPUCOLL_ALGORITHM_RING;
   settings().zero_copy = false;
   expect_allreduce(world, kCount);

@@ -1,4 +1,4 @@
-// What the tests under mpirun share. Unless one says otherwise, rank r contributes r + 1.
+// The base fixture of the tests under mpirun. By default, rank r contributes the value r + 1.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -29,7 +29,7 @@ class MpiTest : public testing::Test {
     take_statistics();
   }
 
-  /// The kinds of path that a collective has taken since the last look.
+  /// The kinds of path that a collective has taken since the statistics were last read.
   static std::string path(const std::string& collective) {
     return kinds_of(take_statistics(), collective);
   }
@@ -48,7 +48,7 @@ class MpiTest : public testing::Test {
     EXPECT_EQ(recv.read(), std::vector(count, size * (size + 1) / 2));
   }
 
-  /// Collective: the ranks of this one's node.
+  /// Returns the ranks on this rank's node. It is collective.
   [[nodiscard]] std::vector<int> node_ranks() const {
     std::vector<uint64_t> nodes(ranks, node_id());
     MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, nodes.data(), 1, MPI_UINT64_T,
@@ -70,7 +70,7 @@ class MpiTest : public testing::Test {
   gpucoll_settings given_;
 };
 
-/// A sum of integers that has to be staged.
+/// A user-defined sum of integers, which gpucoll has to stage.
 inline MPI_Op make_user_sum() {
   MPI_Op op = MPI_OP_NULL;
   // NOLINTNEXTLINE(readability-non-const-parameter): the signature is MPI's

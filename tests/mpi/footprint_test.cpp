@@ -1,4 +1,5 @@
-// What gpucoll takes. These need a job of their own, in which it has taken nothing yet.
+// gpucoll's use of memory and descriptors. These tests need a fresh job, with nothing allocated
+// yet.
 
 #include "tests/mpi/fixture.hpp"
 #include "tests/mpi/usage.hpp"
@@ -10,7 +11,7 @@ constexpr int kMiB = 1 << 20;
 
 class Footprint : public MpiTest {};
 
-TEST_F(Footprint, OfFiveHundredLiveCommunicatorsIsAtMost64MiB) {
+TEST_F(Footprint, FiveHundredLiveCommunicatorsTakeAtMost64MiB) {
   const Array<int> first_use_of_the_device(1, 0);
   const int64_t before = device_bytes(world);
   std::vector<MPI_Comm> comms(500);
@@ -25,7 +26,7 @@ TEST_F(Footprint, OfFiveHundredLiveCommunicatorsIsAtMost64MiB) {
   for (MPI_Comm& comm : comms) MPI_Comm_free(&comm);
 }
 
-TEST_F(Footprint, OfTenThousandCommunicatorsInTurnIsBounded) {
+TEST_F(Footprint, TenThousandSuccessiveCommunicatorsLeakNothing) {
   const Array<float> send(1, own);
   const Array<float> recv(1, 0);
   const auto cycle = [&](int times) {

@@ -29,7 +29,7 @@ class CudaFullGpu : public MpiTest {
     return nullptr;
   }
 
-  /// Rank 0 takes all but so many bytes.
+  /// Rank 0 allocates all of the GPU's memory except `left` bytes.
   [[nodiscard]] Memories fill_up(size_t left) const {
     Memories ballast;
     MPI_Barrier(world);
@@ -48,7 +48,7 @@ class CudaFullGpu : public MpiTest {
       MPI_Allreduce(MPI_IN_PLACE, buffer.get(), kCount, MPI_INT, MPI_SUM, world);
   }
 
-  /// Returns whether it has succeeded on all ranks.
+  /// Frees and reallocates the buffer. Returns whether that succeeded on all ranks.
   bool allocate_again(std::shared_ptr<void>& buffer, size_t bytes) const {
     buffer.reset();
     MPI_Barrier(world);
@@ -73,7 +73,7 @@ TEST_F(CudaFullGpu, AFreedBufferCanBeAllocatedAgainAtOnce) {
   }
 }
 
-TEST_F(CudaFullGpu, SoCanOneThatWasMappedBeforeTheGpuFilledUp) {
+TEST_F(CudaFullGpu, ABufferMappedBeforeTheGpuFilledUpCanBeAllocatedAgain) {
   const size_t bytes = total / 50 / ranks;
   for (const size_t left : {total / 20, bytes / 2}) {
     settle(world);  // the bound follows the free memory with a delay
@@ -82,7 +82,7 @@ TEST_F(CudaFullGpu, SoCanOneThatWasMappedBeforeTheGpuFilledUp) {
     use_four_times(buffer);
     EXPECT_GT(counted(world, counter_zero_copy_calls), before);
     const Memories ballast = fill_up(left);
-    // Beyond 95%, the peers need a moment to notice.
+    // When the GPU is over 95% full, the ranks need time to notice and to unmap the buffer.
     if (left < bytes) settle(world);
     for (int round = 0; round < 8; ++round) {
       ASSERT_TRUE(allocate_again(buffer, bytes)) << left << " bytes left, round " << round;
@@ -93,7 +93,7 @@ TEST_F(CudaFullGpu, SoCanOneThatWasMappedBeforeTheGpuFilledUp) {
   }
 }
 
-// It needs a job of its own, in which gpucoll has not yet loaded its kernels.
+// This test needs a fresh job, in which gpucoll has not yet loaded its kernels.
 TEST_F(CudaFullGpu, AFirstCallIsStagedUntilThereIsRoom) {
   MPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN);
   const Array<int> values(kCount, 1);

@@ -1,4 +1,4 @@
-// What only real streams can show: order between them, and graphs.
+// Tests that need real CUDA streams: the order between streams, and graphs.
 
 #include "tests/mpi/stream_fixture.hpp"
 
@@ -61,7 +61,7 @@ TEST_F(CudaStreams, ACallReturnsBeforeItsPeersHaveMadeIt) {
   EXPECT_EQ(stream.read(buffer), std::vector(1000, sum));
 }
 
-TEST_F(CudaStreams, ACallWaitsForAKernelThatLetsItStartEarly) {
+TEST_F(CudaStreams, ACallWaitsForAKernelThatTriggersItsDependentsEarly) {
   EXPECT_OK(gpucoll_comm_prepare(world));
   for (const size_t count : {1, 1 << 20}) {
     const Array<float> buffer(count, 0);
@@ -80,7 +80,7 @@ TEST_F(CudaStreams, CallsOnTwoStreamsRunInTheOrderOfTheCalls) {
   sum_up(buffer.data(), 1, second);
   EXPECT_EQ(second.read(buffer)[0], sum * static_cast<float>(ranks));
 
-  // A group follows all of its streams, and they follow it.
+  // A group waits for all of its streams, and later work on each of them waits for the group.
   const Array<float> other(1, own);
   gpu::launch_slow_fill(buffer.data(), own, 20);
   gpucoll_group_start();
@@ -111,7 +111,7 @@ TEST_F(CudaStreams, ACaptureMayForkAllocateAndMakeTheFirstCall) {
   check(cudaEventDestroy(event));
 }
 
-TEST_F(CudaStreams, AKernelHasItsClusterSize) {
+TEST_F(CudaStreams, AKernelIsLaunchedWithTheRequestedClusterSize) {
   renew({{"cluster_size", "2"}, {"algorithm", "ring"}});
   const Array<float> buffer(1'000'000, own);
   const auto graph = capture([&] { sum_up(buffer.data(), 1'000'000, stream); });
@@ -131,14 +131,14 @@ TEST_F(CudaStreams, AKernelHasItsClusterSize) {
 using CudaGraphs = CudaStreams;
 
 // Each replay makes its own data, and counts its own wrong elements.
-TEST_F(CudaGraphs, AreRightInTenThousandReplaysOnChangingData) {
+TEST_F(CudaGraphs, TenThousandReplaysOnChangingDataAreRight) {
   constexpr int kCount = 40'000;
   constexpr int kReplays = 10'000;
   const Array<int> input(kCount, 0);
   const Array<int> output(kCount, 0);
   const Array<int> window(2 * kCount, 0);
-  const Array<int> tally(2, 0);
-  int* round = tally.data();
+  const Array<int> counters(2, 0);
+  int* round = counters.data();
   EXPECT_OK(gpucoll_window_register(window.data(), sizeof(int) * 2 * kCount, world));
   const int all = ranks * (ranks + 1) / 2;
   const auto expect = [&](const int* values, int count, int factor) {
@@ -168,7 +168,7 @@ TEST_F(CudaGraphs, AreRightInTenThousandReplaysOnChangingData) {
     gpu::launch_increment(round, stream);
   });
   replay(graph, kReplays);
-  EXPECT_EQ(tally.read(), std::vector({kReplays, 0}));
+  EXPECT_EQ(counters.read(), std::vector({kReplays, 0}));
   EXPECT_OK(gpucoll_window_release(window.data(), world));
 }
 

@@ -7,9 +7,9 @@
 namespace gpucoll::test {
 namespace {
 
-class Preferences : public StreamTest {
+class InfoKeys : public StreamTest {
  protected:
-  /// What rank 0 says of a sum.
+  /// Runs a sum, and returns rank 0's verbose log of it.
   [[nodiscard]] std::string log_of(int count, bool on_stream = false) const {
     const Array<float> buffer(count, own);
     settings().verbose = 1;
@@ -40,7 +40,7 @@ class Preferences : public StreamTest {
   }
 };
 
-TEST_F(Preferences, AlgorithmAndProtocolOverruleTheParameters) {
+TEST_F(InfoKeys, AlgorithmAndProtocolOverrideTheParameters) {
   settings().algorithm_of[coll_allreduce] = GPUCOLL_ALGORITHM_RING;
   renew({{"algorithm", " Tree "}, {"protocol", "SIMPLE"}});
   expect_log(10, "tree/simple");
@@ -51,7 +51,7 @@ TEST_F(Preferences, AlgorithmAndProtocolOverruleTheParameters) {
   expect_log(10, "ring/");
 }
 
-/// Whether a sum of 4 KiB comes to work on the peers' buffers, which are offered after a few uses.
+/// Whether a sum of 4 KiB becomes zero-copy. Buffers are exported only after a few uses.
 bool maps_small_buffers(const ToolHooks& hooks, MPI_Comm comm) {
   const Array<float> buffer(1024, 0);
   const auto call = [&] {
@@ -63,7 +63,7 @@ bool maps_small_buffers(const ToolHooks& hooks, MPI_Comm comm) {
   return seen && seen->last_route.zero_copy();
 }
 
-TEST_F(Preferences, ARuleCanAskForZeroCopyOnSmallBuffers) {
+TEST_F(InfoKeys, ARuleCanAskForZeroCopyOnSmallBuffers) {
   const ToolHooks hooks;
   // A tuning file is read only in MPI_Init.
   auto& rules = const_cast<Rules&>(hooks.process().rules);
@@ -74,13 +74,13 @@ TEST_F(Preferences, ARuleCanAskForZeroCopyOnSmallBuffers) {
   rules = given;
 }
 
-TEST_F(Preferences, AToolCanForceZeroCopyOnSmallBuffers) {
+TEST_F(InfoKeys, AToolCanForceZeroCopyOnSmallBuffers) {
   const ToolHooks hooks;
   hooks.force({GPUCOLL_ALGORITHM_ZERO_COPY});
   EXPECT_TRUE(maps_small_buffers(hooks, world));
 }
 
-TEST_F(Preferences, ChannelsBoundTheBlocks) {
+TEST_F(InfoKeys, ChannelsBoundTheBlocks) {
   for (const bool on_stream : {false, true}) {
     renew({{"algorithm", "ring"}});
     EXPECT_GT(blocks_of(1'000'000, on_stream), 1);
@@ -92,7 +92,7 @@ TEST_F(Preferences, ChannelsBoundTheBlocks) {
   }
 }
 
-TEST_F(Preferences, NvlsHasBlocksOfItsOwn) {
+TEST_F(InfoKeys, NvlsChannelsLimitsOnlyNvls) {
   settings().nvls = GPUCOLL_NVLS_EMULATE;
   renew({{"algorithm", "nvls"}, {"min_channels", std::to_string(2 * ranks)}});
   expect_log(1'000'000, "nvls/", true);
@@ -103,19 +103,19 @@ TEST_F(Preferences, NvlsHasBlocksOfItsOwn) {
   EXPECT_GT(blocks_of(1'000'000, true), ranks);
 }
 
-TEST_F(Preferences, BlocksComeInClusters) {
+TEST_F(InfoKeys, ClusterSizeGroupsBlocksIntoClusters) {
   renew({{"cluster_size", "2"}, {"algorithm", "ring"}});
   expect_log(1'000'000, "clusters of 2");
   expect_log(1'000'000, "clusters of 2", true);
 }
 
-TEST_F(Preferences, ANameIsInTheLog) {
+TEST_F(InfoKeys, TheCommunicatorsNameIsInTheLog) {
   MPI_Comm_set_name(world, "ocean\nmodel");
   expect_log(1, " [ocean?model]\n");
   expect_log(1, " [ocean?model]\n", true);
 }
 
-TEST_F(Preferences, CommunicatorsThatShareTakeNoMemory) {
+TEST_F(InfoKeys, CommunicatorsThatShareResourcesTakeNoMoreMemory) {
   EXPECT_OK(gpucoll_comm_prepare(MPI_COMM_WORLD));
   const auto growth = [&](const char* share) {
     renew({{"share", share}});
@@ -129,7 +129,7 @@ TEST_F(Preferences, CommunicatorsThatShareTakeNoMemory) {
   EXPECT_GT(growth("false"), 0);
 }
 
-TEST_F(Preferences, BadAndDifferingValuesAreErrors) {
+TEST_F(InfoKeys, BadAndDifferingValuesAreErrors) {
   const Array<float> buffer(1, own);
   const auto expect_refusal = [&](const Keys& keys, const std::string& words) {
     renew(keys);
@@ -147,7 +147,7 @@ TEST_F(Preferences, BadAndDifferingValuesAreErrors) {
   expect_refusal({{"channels", rank == ranks - 1 ? "2" : "3"}}, "info keys differ");
 }
 
-TEST_F(Preferences, OnlyKeysThatWereSetAreInTheInfo) {
+TEST_F(InfoKeys, OnlyKeysThatWereSetAreInTheInfo) {
   renew({{"channels", "2"}});
   MPI_Info info = MPI_INFO_NULL;
   MPI_Comm_get_info(world, &info);
@@ -164,7 +164,7 @@ TEST_F(Preferences, OnlyKeysThatWereSetAreInTheInfo) {
   MPI_Info_free(&info);
 }
 
-TEST_F(Preferences, PerformanceVariablesCountEachPath) {
+TEST_F(InfoKeys, PerformanceVariablesCountEachPath) {
   const std::map<std::string, unsigned long long> expected = {
       {"kernel_calls", 2},
       {"kernel_bytes", 60},
@@ -200,9 +200,9 @@ TEST_F(Preferences, PerformanceVariablesCountEachPath) {
   MPI_T_finalize();
 }
 
-using ClusterPreferences = Preferences;
+using ClusterInfoKeys = InfoKeys;
 
-TEST_F(ClusterPreferences, NameTheNetwork) {
+TEST_F(ClusterInfoKeys, NetDevicesAndTrafficClassReachUcx) {
   for (const bool on_stream : {false, true}) {
     renew({{"net_devices", "lo"}, {"traffic_class", on_stream ? "106" : "104"}});
     const std::string log = log_of(100'000, on_stream);
@@ -214,13 +214,13 @@ TEST_F(ClusterPreferences, NameTheNetwork) {
   EXPECT_EQ(gpucoll_comm_prepare(world), GPUCOLL_ERR_SYSTEM);
 }
 
-TEST_F(ClusterPreferences, BoundTheChannelsToAPeer) {
+TEST_F(ClusterInfoKeys, NetChannelsLimitsTheBlocks) {
   EXPECT_GT(blocks_of(2'000'000), 2);
   set({{"net_channels", "2"}});
   EXPECT_EQ(blocks_of(2'000'000), 2);
 }
 
-TEST_F(ClusterPreferences, TurnACollnetOnAndOff) {
+TEST_F(ClusterInfoKeys, CollnetCanBeTurnedOnAndOff) {
   set({{"collnet", "on"}});
   expect_log(1000, "collnet_direct");
   set({{"collnet", "off"}, {"algorithm", "collnet_chain"}});

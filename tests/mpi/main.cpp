@@ -27,12 +27,12 @@ class JobPrinter : public TapPrinter {
 int main(int argc, char** argv) {
   using namespace gpucoll::test;
   testing::InitGoogleTest(&argc, argv);
-  // An exception on one rank ends the job, where the others would wait for it.
+  // An exception on one rank must end the job, or the other ranks would wait forever.
   GTEST_FLAG_SET(catch_exceptions, false);
   int level = 0;
   MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
 #ifdef GPUCOLL_WITH_CUDA
-  // The tests of lifetimes make their contexts themselves.
+  // The CudaLifetime tests create their own contexts.
   if (on_gpu() && !GTEST_FLAG_GET(filter).starts_with("CudaLifetime")) gpu::select_device();
 #endif
   const int status = TapPrinter::run_all(new JobPrinter);

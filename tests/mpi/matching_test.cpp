@@ -35,7 +35,7 @@ class Matching : public MpiTest {
     return graph;
   }
 
-  /// No two calls have the same result, so one that is paired with another shows.
+  /// Each call has a different result, so a call that is matched with the wrong one is detected.
   void expect_sums_in_step(MPI_Comm comm) const {
     for (int call = 1; call <= 4; ++call) {
       const Array<int> send(4, 100 * call);
@@ -47,14 +47,14 @@ class Matching : public MpiTest {
     }
   }
 
-  /// The new one gets the context id of the old.
+  /// Replaces the communicator by a new one, which reuses its context id.
   void make_again(MPI_Comm& comm) const {
     MPI_Comm_free(&comm);
     MPI_Comm_dup(world, &comm);
   }
 };
 
-TEST_F(Matching, ACallThatSomeRanksNeverSeeEndsAndShiftsNothing) {
+TEST_F(Matching, ACallHiddenFromSomeRanksKeepsLaterCallsInStep) {
   for (const Memory kind : {Memory::host, Memory::device}) {
     MPI_Comm graph = exchange_in_first_pair(kind);
     expect_sums_in_step(graph);
@@ -62,7 +62,7 @@ TEST_F(Matching, ACallThatSomeRanksNeverSeeEndsAndShiftsNothing) {
   }
 }
 
-TEST_F(Matching, ANewCommunicatorInheritsNothingFromSuchACall) {
+TEST_F(Matching, ANewCommunicatorInheritsNothingFromAHiddenCall) {
   MPI_Comm comm = exchange_in_first_pair(Memory::host);
   make_again(comm);
   expect_sums_in_step(comm);
@@ -104,7 +104,7 @@ TEST_F(Matching, ACallMayBeHiddenFromRanksWithNeighbours) {
   MPI_Comm_free(&graph);
 }
 
-TEST_F(Matching, AConnectedGraphComesToRunOnKernels) {
+TEST_F(Matching, AConnectedGraphEventuallyRunsOnKernels) {
   const std::vector peers = {(rank + ranks - 1) % ranks, (rank + 1) % ranks};
   MPI_Comm ring = make_graph(peers, peers);
   int on_kernels = 0;
@@ -123,9 +123,9 @@ TEST_F(Matching, AConnectedGraphComesToRunOnKernels) {
 
 using IdlePeer = Matching;
 
-// It needs two nodes of three ranks without peer access. Rank 0 expects a block from rank 2, which
-// has nothing to send or receive. Open MPI forgives that up to 4.1.5.
-TEST_F(IdlePeer, MayBeExpectedToSend) {
+// This test needs two nodes of three ranks without peer access. Rank 0 expects a block from rank 2,
+// which has nothing to send or receive. Open MPI tolerates that up to version 4.1.5.
+TEST_F(IdlePeer, ExpectingABlockFromAnIdleRankDoesNotHang) {
   if (OMPI_MAJOR_VERSION > 4 || OMPI_RELEASE_VERSION > 5)
     GTEST_SKIP() << "this Open MPI waits for that block on the host too";
   ASSERT_EQ(ranks, 6);

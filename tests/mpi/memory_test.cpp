@@ -1,4 +1,4 @@
-// Kinds of memory, and its coming and going.
+// Kinds of memory, and buffers that are freed and reallocated.
 
 #include "tests/mpi/fixture.hpp"
 #include "tests/mpi/usage.hpp"
@@ -46,28 +46,28 @@ TEST_F(Memories, HostAndPinnedMemoryGoToStock) {
   expect_sum(Memory::pinned, Memory::pinned, "stock");
 }
 
-TEST_F(Memories, RanksMayDiffer) {
+TEST_F(Memories, RanksMayMixHostAndDeviceBuffers) {
   const Memory kind = rank == 0 ? Memory::host : Memory::device;
   expect_sum(kind, kind, rank == 0 ? "stock" : "staged");
   expect_allreduce(world);
 }
 
-TEST_F(Memories, SendAndReceiveBuffersMayDiffer) {
+TEST_F(Memories, OneRankMayMixHostAndDeviceBuffers) {
   expect_sum(Memory::host, Memory::device, "kernels");
   expect_sum(Memory::device, Memory::pinned, "kernels");
 }
 
 TEST_F(Memories, AReusedBufferBecomesZeroCopy) { EXPECT_GE(count_zero_copies(), 2); }
 
-TEST_F(Memories, TheSettingTurnsOffZeroCopy) {
-  // Ranks that take turns on a GPU would map gpucoll's own copies instead, which also counts.
+TEST_F(Memories, TheParameterTurnsOffZeroCopy) {
+  // Time-sliced ranks would map gpucoll's packed copies instead, which also counts as zero-copy.
   settings().gpu_sharing = GPUCOLL_SHARING_CONCURRENT;
   EXPECT_GE(count_zero_copies(), 2);
   settings().zero_copy = false;
   EXPECT_EQ(count_zero_copies(), 0);
 }
 
-TEST_F(Memories, ABufferAtAnOldAddressHasNewData) {
+TEST_F(Memories, AReallocatedBufferIsNotReadThroughAStaleMapping) {
   expect_allreduce(world, kMiB);
   const int64_t before = settled_device_bytes(world);
   for (int size = 1; size <= 12; ++size) {
@@ -125,7 +125,7 @@ TEST_F(Fallbacks, PinnedHostMemoryServesPeersThatCannotMapEachOther) {
   testing::internal::CaptureStderr();
   MPI_Comm second = MPI_COMM_NULL;
   MPI_Comm_dup(world, &second);
-  // Ranks that take turns need no link unless they are told to use one.
+  // Time-sliced ranks use no link unless an algorithm that needs one is forced.
   settings().algorithm = GPUCOLL_ALGORITHM_RING;
   expect_allreduce(world);
   settings().algorithm = GPUCOLL_ALGORITHM_AUTO;
@@ -148,7 +148,7 @@ TEST_F(Fallbacks, StagingServesPeersThatCanShareNothing) {
 class Huge : public MpiTest {};
 
 /// Only the ends of each rank's share are written and looked at.
-TEST_F(Huge, AllgatherBeyond4GiB) {
+TEST_F(Huge, AllgatherWorksBeyond4GiB) {
   const size_t share = (size_t{4100} * kMiB / ranks + 3) / 4 * 4;
   const std::shared_ptr<void> memory = allocate(share * ranks, Memory::device);
   auto* const bytes = static_cast<char*>(memory.get());

@@ -8,15 +8,16 @@
 namespace gpucoll::test {
 namespace {
 
-/// Numbers in rising order, and then NaNs of either sign.
-struct Ladder {
-  explicit Ladder(const Format& format) : nan(format.sign() - 1) {
+/// The bit patterns of eight numbers in increasing order, followed by a NaN of each sign.
+struct OrderedValues {
+  explicit OrderedValues(const Format& format) : nan(format.sign() - 1) {
     const uint64_t top = format.largest() + (format.has_infinity() ? 1 : 0);
     const uint64_t minus = format.sign();
     codes = {minus + top, minus + 9, minus + 1, minus, 0, 1, 9, top, top + 1, minus + nan};
   }
 
-  /// The digits of an element's index say what each rank has, so all orders of operands occur.
+  /// Each decimal digit of an element's index selects one rank's value, so all operand orders
+  /// occur.
   static size_t place(int rank, size_t index) {
     for (int digit = 0; digit < rank % 4; ++digit) index /= 10;
     return index % 10;
@@ -42,12 +43,14 @@ struct Ladder {
 TEST_F(Precision, AnyNanWinsAMinimumOrMaximumAndMinusZeroIsLessThanZero) {
   settings().nvls = GPUCOLL_NVLS_EMULATE;
   const auto check_extreme = [&](const Format& format, bool minimum, MPI_Op op, Way way) {
-    const Ladder ladder(format);
-    const std::vector input = format.lay_out(
-        Ladder::kCount, [&](size_t index) { return ladder.codes.at(Ladder::place(rank, index)); });
-    const std::vector expected = format.lay_out(
-        Ladder::kCount, [&](size_t index) { return ladder.extreme(minimum, ranks, index); });
-    EXPECT_TRUE(allreduce(input, Ladder::kCount, format.type, op, way, world) == expected)
+    const OrderedValues ordered(format);
+    const std::vector input = format.lay_out(OrderedValues::kCount, [&](size_t index) {
+      return ordered.codes.at(OrderedValues::place(rank, index));
+    });
+    const std::vector expected = format.lay_out(OrderedValues::kCount, [&](size_t index) {
+      return ordered.extreme(minimum, ranks, index);
+    });
+    EXPECT_TRUE(allreduce(input, OrderedValues::kCount, format.type, op, way, world) == expected)
         << format.mantissa_bits << " bits, " << (minimum ? "minimum" : "maximum");
   };
   each_algorithm([&](const std::string& name) {
@@ -75,17 +78,17 @@ TEST_F(Precision, MinlocAndMaxlocFindTheFirstNan) {
     int index;
     bool operator==(const Pair&) const = default;
   };
-  const Ladder ladder({MPI_FLOAT, 4, 23});
+  const OrderedValues ordered({MPI_FLOAT, 4, 23});
   const auto pair_of = [&](int other, size_t index) {
-    return Pair{static_cast<uint32_t>(ladder.codes.at(Ladder::place(other, index))),
+    return Pair{static_cast<uint32_t>(ordered.codes.at(OrderedValues::place(other, index))),
                 static_cast<int>((other + index) % ranks)};
   };
   for (const bool minimum : {true, false}) {
     std::vector<Pair> input;
     std::vector<Pair> expected;
-    for (size_t index = 0; index < Ladder::kCount; ++index) {
+    for (size_t index = 0; index < OrderedValues::kCount; ++index) {
       input.push_back(pair_of(rank, index));
-      Pair& best = expected.emplace_back(ladder.extreme(minimum, ranks, index), INT_MAX);
+      Pair& best = expected.emplace_back(ordered.extreme(minimum, ranks, index), INT_MAX);
       for (int other = 0; other < ranks; ++other) {
         const Pair pair = pair_of(other, index);
         const auto value = std::bit_cast<float>(pair.value);
@@ -94,8 +97,8 @@ TEST_F(Precision, MinlocAndMaxlocFindTheFirstNan) {
       }
     }
     each_algorithm([&](const std::string& name) {
-      EXPECT_TRUE(allreduce(input, Ladder::kCount, MPI_FLOAT_INT, minimum ? MPI_MINLOC : MPI_MAXLOC,
-                            Way::blocking, world) == expected);
+      EXPECT_TRUE(allreduce(input, OrderedValues::kCount, MPI_FLOAT_INT,
+                            minimum ? MPI_MINLOC : MPI_MAXLOC, Way::blocking, world) == expected);
       const Statistics::Table table = take_statistics();
       EXPECT_EQ(kinds_of(table, "allreduce"), "kernels");
       EXPECT_EQ(paths_of(table, "allreduce").starts_with(name),

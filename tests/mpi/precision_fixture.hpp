@@ -10,7 +10,7 @@
 
 namespace gpucoll::test {
 
-/// Written from the formats' definitions, and with nothing of gpucoll's.
+/// A float format, implemented from its definition and independently of gpucoll's code.
 struct Format {
   MPI_Datatype type;
   int bytes;
@@ -47,7 +47,7 @@ struct Format {
     return std::ldexp(bits >= sign ? -mantissa : mantissa, std::max(exponent, 1) - bias());
   }
 
-  /// Of either sign, from a quarter to four.
+  /// Random values of both signs, with magnitudes from 0.25 to 4.
   [[nodiscard]] std::vector<uint8_t> draw(int rank, size_t count) const {
     Draw draw({static_cast<uint64_t>(rank)});
     std::vector<uint8_t> elements(count * bytes);
@@ -60,7 +60,7 @@ struct Format {
     return elements;
   }
 
-  /// The most that one rounding of a number changes it by.
+  /// The largest error that rounding `value` once can cause.
   [[nodiscard]] double half_unit(double value) const {
     return std::ldexp(
         1.0001, std::max(value == 0 ? INT_MIN : std::ilogb(value), 1 - bias()) - mantissa_bits - 1);
@@ -132,8 +132,8 @@ class Precision : public StreamTest {
     if (has_switch()) force("nvls", "auto", on_one_node() ? "nvls" : "nvls_tree");
   }
 
-  /// NVLS needs nodes of one size with at least two ranks, whose kernels run at the same time. A
-  /// part of the job that spans nodes is taken to be uneven.
+  /// NVLS needs nodes of equal size with at least two ranks, whose kernels run concurrently. A
+  /// subcommunicator that spans nodes is assumed to have unequal nodes.
   [[nodiscard]] bool has_switch() const {
     if (settings().gpu_sharing == GPUCOLL_SHARING_TIME_SLICED) return false;
     int all = 0;
@@ -142,14 +142,14 @@ class Precision : public StreamTest {
     return on_one_node() || (ranks == all && ranks % nodes == 0 && ranks > nodes);
   }
 
-  /// The algorithm that a collective has taken since the last look.
+  /// The algorithm that a collective has used since the statistics were last read.
   static std::string algorithm_of(const std::string& collective) {
     const std::string paths = paths_of(take_statistics(), collective);
     return paths.find('+') == std::string::npos ? paths.substr(0, paths.find('/')) : paths;
   }
 
-  /// `exact` takes all ranks' values. The result may be off by one rounding, or with `loosely` by
-  /// one of the largest possible size for each operation.
+  /// `exact` computes the expected result from all ranks' values. The result may be off by one
+  /// rounding error, or with `loosely` by the largest possible rounding error for each rank.
   template <class Exact>
   void check(const Format& format, int count, MPI_Op op, Way way, bool loosely, Exact exact) const {
     std::vector<std::vector<uint8_t>> inputs;

@@ -25,7 +25,7 @@ TEST_F(Precision, DirectSumsAndAveragesRoundOnce) {
   }
 }
 
-TEST_F(Precision, EveryOperationIsNearToDoubleInEveryWay) {
+TEST_F(Precision, ShortFloatReductionsAreCloseToDoubleInEveryFormOfCall) {
   set({{"algorithm", "ring"}});
   for (const Format& format : short_formats()) {
     for (const Way way : kWays) {
@@ -48,7 +48,7 @@ TEST_F(Precision, AProductOfBfloatsIsExactForPowersOfTwo) {
   }
 }
 
-TEST_F(Precision, ReduceOfSixteenHalves) {
+TEST_F(Precision, ReduceSumsHalvesInMpiAndStreamCalls) {
   const Format half = short_formats()[0];
   constexpr uint16_t kOne = 0x3c00;
   const Array<uint16_t> send(16, kOne);
@@ -73,7 +73,7 @@ TEST_F(Precision, AnAverageOfIntegersDividesTheWholeSum) {
   }
 }
 
-TEST_F(Precision, EachRankHasItsOwnFactor) {
+TEST_F(Precision, APremultipliedSumUsesEachRanksOwnFactor) {
   settings().nvls = GPUCOLL_NVLS_EMULATE;
   float scalar = own;
   const Array<float> on_device(1, 0);
@@ -143,8 +143,8 @@ TEST_F(Precision, ValuesThatCancelGiveTheSameBitsInOneMessageAndInTen) {
 
 using Chain = Precision;
 
-// It takes more ranks than a step has sources.
-TEST_F(Chain, SumsInRankOrder) {
+// This test needs more ranks than one step can have sources.
+TEST_F(Chain, AReproducibleSumOfManyRanksKeepsRankOrder) {
   const auto value_of = [](int other) { return std::array{1e8F, 1.F, -1e8F, 0.3F}.at(other % 4); };
   float expected = 0;
   for (int other = 0; other < ranks; ++other) expected += value_of(other);

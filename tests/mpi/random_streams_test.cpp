@@ -7,7 +7,7 @@
 namespace gpucoll::test {
 namespace {
 
-/// One call, on a stretch of memory that is its own. It is made on the host and on a stream.
+/// One call on its own part of the memory. It is run once on the host and once on a stream.
 struct RandomCall {
   enum Kind {
     allreduce,
@@ -28,7 +28,7 @@ struct RandomCall {
   size_t input;
   size_t output;
 
-  /// With `enqueue`, as a stream call.
+  /// Makes the call as a stream call if `enqueue` is set, and otherwise as an MPI call.
   void make(int* memory, MPI_Comm comm, bool enqueue, gpucoll_stream stream) const {
     int rank = 0;
     int ranks = 0;
@@ -140,13 +140,13 @@ class RandomStreams : public StreamTest {
   }
 };
 
-TEST_F(RandomStreams, OnOrdinaryMemory) {
+TEST_F(RandomStreams, CallsOnOrdinaryMemoryMatchStock) {
   const Array<int> memory(kElements, 0);
   run_cases(memory.data(), 150);
   EXPECT_EQ(counted(counter_zero_copy_calls), 0);
 }
 
-TEST_F(RandomStreams, OnARegisteredWindow) {
+TEST_F(RandomStreams, CallsOnARegisteredWindowMatchStock) {
   const Array<int> memory(kElements + 64, 0);
   int* base = memory.data() + 4 * (rank % 16);
   EXPECT_OK(gpucoll_window_register(base, kElements * sizeof(int), world));
@@ -155,7 +155,7 @@ TEST_F(RandomStreams, OnARegisteredWindow) {
   EXPECT_OK(gpucoll_window_release(base, world));
 }
 
-TEST_F(RandomStreams, OnAWindowThatTheSwitchBinds) {
+TEST_F(RandomStreams, CallsOnAnNvlsWindowMatchStock) {
   settings().nvls = GPUCOLL_NVLS_EMULATE;
   void* memory = nullptr;
   EXPECT_OK(gpucoll_window_allocate(kElements * sizeof(int), world, &memory));

@@ -22,7 +22,7 @@ class Requests : public MpiTest {
   }
 };
 
-TEST_F(Requests, ReduceOneElement) {
+TEST_F(Requests, ReductionsOfOneElementRunOnKernels) {
   for (const bool in_place : {false, true}) {
     const Array<float> send(1, own);
     const Array<float> all(1, own);
@@ -51,7 +51,7 @@ TEST_F(Requests, TheFirstStartWaitsForNobody) {
 }
 
 /// The ranks start far apart, so that none can finish inside its start.
-TEST_F(Requests, ProgressWhileTheApplicationComputes) {
+TEST_F(Requests, CallsProgressWhileTheApplicationComputes) {
   for (const int count : {8, 1 << 18}) {
     const Array<float> send(count, own);
     const Array<float> recv(static_cast<size_t>(count) * ranks, 0);
@@ -68,7 +68,7 @@ TEST_F(Requests, ProgressWhileTheApplicationComputes) {
   }
 }
 
-TEST_F(Requests, OneOnEachOf64Allocations) {
+TEST_F(Requests, CallsOn64AllocationsMayBePendingAtOnce) {
   constexpr int kCount = 100'000;
   std::vector<Array<int>> buffers;
   std::vector<MPI_Request> requests(64);
@@ -85,7 +85,7 @@ TEST_F(Requests, OneOnEachOf64Allocations) {
   EXPECT_EQ(path("ibcast"), "kernels");
 }
 
-TEST_F(Requests, OnSeveralCommunicatorsInDifferentOrders) {
+TEST_F(Requests, RanksMayStartCallsOnCommunicatorsInDifferentOrders) {
   std::vector<MPI_Comm> comms(6);
   std::vector<int> order;
   for (MPI_Comm& comm : comms) {
@@ -112,7 +112,7 @@ TEST_F(Requests, OnSeveralCommunicatorsInDifferentOrders) {
   for (MPI_Comm& comm : comms) MPI_Comm_free(&comm);
 }
 
-TEST_F(Requests, OnKernelsStagedAndOnTheHostKeepTheirOrder) {
+TEST_F(Requests, KernelStagedAndHostCallsKeepTheirOrder) {
   std::vector<Array<float>> buffers;
   std::vector<MPI_Request> requests;
   for (int i = 0; i < 30; ++i) {
@@ -127,7 +127,7 @@ TEST_F(Requests, OnKernelsStagedAndOnTheHostKeepTheirOrder) {
   EXPECT_EQ(path("iallreduce"), "kernels+staged+stock");
 }
 
-TEST_F(Requests, PersistentOnesStartInAnyOrder) {
+TEST_F(Requests, PersistentRequestsStartInAnyOrder) {
   std::vector<Array<float>> buffers;
   std::vector<MPI_Request> requests(4);
   for (int i = 0; i < 4; ++i) {
@@ -150,7 +150,7 @@ TEST_F(Requests, PersistentOnesStartInAnyOrder) {
   for (MPI_Request& request : requests) MPI_Request_free(&request);
 }
 
-TEST_F(Requests, OutliveTheirCommunicatorDatatypeAndOperation) {
+TEST_F(Requests, ARequestOutlivesItsCommunicatorDatatypeAndOperation) {
   MPI_Datatype spaced = MPI_DATATYPE_NULL;
   MPI_Type_vector(2, 1, 2, MPI_FLOAT, &spaced);
   MPI_Type_commit(&spaced);

@@ -1,5 +1,5 @@
-// Many mixed collectives, with random delays on each rank. Every result is checked, and nothing may
-// grow. GPUCOLL_SOAK_CALLS says how many.
+// Many mixed collectives, with random delays on each rank. Every result is checked, and no resource
+// may leak. GPUCOLL_SOAK_CALLS sets the number of calls.
 
 #include <thread>
 
@@ -48,11 +48,11 @@ class Soak : public MpiTest {
                       common_.between(0, ranks - 1)};
       const Form form =
           common_.among({Form::blocking, Form::blocking, Form::nonblocking, Form::persistent});
-      dawdle();
+      delay();
       MPI_Request request = MPI_REQUEST_NULL;
       begin(call, form, &request);
       if (form == Form::persistent) MPI_Start(&request);
-      dawdle();
+      delay();
       wait(request);
       if (form == Form::persistent) MPI_Request_free(&request);
       wrong += is_right(call) ? 0 : 1;
@@ -61,8 +61,8 @@ class Soak : public MpiTest {
   }
 
  private:
-  /// Now and then for longer than a kernel's patience.
-  void dawdle() {
+  /// Occasionally sleeps, sometimes for longer than a kernel's spin timeout.
+  void delay() {
     if (private_.percent(2))
       std::this_thread::sleep_for(std::chrono::microseconds(private_.scaled(3000)));
   }
@@ -116,7 +116,7 @@ class Soak : public MpiTest {
   std::vector<int> result_;
 };
 
-TEST_F(Soak, HasNoErrorAndNoGrowth) {
+TEST_F(Soak, ManyMixedCallsAreRightAndLeakNothing) {
   constexpr int kWarmUpCalls = 3000;
   const char* given = std::getenv("GPUCOLL_SOAK_CALLS");
   const int calls = given != nullptr ? std::stoi(given) : 10'000;
@@ -134,7 +134,7 @@ TEST_F(Soak, HasNoErrorAndNoGrowth) {
               << " B of device memory, " << more_descriptors << " descriptors\n";
   }
   EXPECT_LE(more_device, 0);
-  // A GPU's figure is that of all its processes, so another that ends could hide a leak.
+  // A GPU's memory use includes other processes, so a decrease could hide a leak.
   EXPECT_TRUE(more_device == 0 || !on_gpu());
   // Across nodes, a peer that is a second late gets one more connection.
   EXPECT_LE(more_descriptors, std::ssize(node_ranks()) == ranks ? 0 : 8 * ranks);

@@ -24,7 +24,7 @@ int complete(Form form, Call call) {
   return error;
 }
 
-/// A type for MPI_BOTTOM, of so many integers at each address.
+/// A datatype for MPI_BOTTOM, made from pairs of an address and a number of integers.
 class AbsoluteType {
  public:
   explicit AbsoluteType(const std::vector<std::pair<const int*, int>>& arrays) {
@@ -72,7 +72,7 @@ TEST_F(Scattered, ATypeMayJoinHostAndDeviceMemory) {
   }
 }
 
-TEST_F(Scattered, SoMayEachTypeOfAnExchange) {
+TEST_F(Scattered, EachTypeOfAnAlltoallwMayJoinHostAndDeviceMemory) {
   std::vector<int> headers(ranks, rank);
   const Array<int> payloads(10 * ranks, 100 + rank);
   std::list<AbsoluteType> owned;
@@ -94,7 +94,7 @@ TEST_F(Scattered, SoMayEachTypeOfAnExchange) {
   const std::vector result = recv.read();
   for (int i = 0; i < 11 * ranks; ++i) EXPECT_EQ(result[i], i / 11 + (i % 11 < 10 ? 100 : 0)) << i;
 
-  // The way back returns each rank's own values.
+  // The reverse exchange returns each rank's own values.
   std::ranges::fill(headers, -1);
   payloads.fill(-1);
   MPI_Alltoallw(recv.data(), lengths.data(), places.data(), ints.data(), MPI_BOTTOM, counts.data(),
@@ -200,7 +200,7 @@ class StagedFailures : public MpiTest {
  protected:
   void SetUp() override {
     MPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN);
-    // Open MPI 4.1 gives a collective request's error to this one's handler.
+    // Open MPI 4.1 gives a collective request's error to MPI_COMM_WORLD's handler.
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     expect_later_calls_in_step();
     testing::internal::CaptureStderr();
@@ -231,7 +231,7 @@ class StagedFailures : public MpiTest {
   int calls_ = 0;
 };
 
-// The first rank comes once all others have given up.
+// Rank 0 enters the call after all others have given up.
 TEST_F(StagedFailures, ATimeoutReachesAllRanks) {
   for (const Form form : kForms) {
     const Array<long double> values(2, -1);

@@ -1,4 +1,4 @@
-// What the tests of gpucoll.h share.
+// The fixture for the tests of gpucoll.h.
 #pragma once
 
 #include <map>
@@ -11,7 +11,7 @@
 
 namespace gpucoll::test {
 
-/// On the CPU backend a stream call has ended when it returns, and this is null.
+/// A CUDA stream. It is null on the CPU backend, where a stream call is synchronous.
 class TestStream {
  public:
   TestStream() {
@@ -42,7 +42,7 @@ class StreamTest : public MpiTest {
  protected:
   using Keys = std::map<std::string, std::string>;
 
-  /// Replaces `world` with a duplicate that has these info keys, each after "gpucoll_".
+  /// Replaces `world` with a duplicate that has these info keys, each prefixed with "gpucoll_".
   void renew(const Keys& keys) {
     MPI_Comm_free(&world);
     with_info(keys, [&](MPI_Info info) { MPI_Comm_dup_with_info(MPI_COMM_WORLD, info, &world); });

@@ -26,16 +26,16 @@ class Streams : public StreamTest {
   }
 };
 
-TEST_F(Streams, MixWithMpiCallsOnTheSameCommunicator) {
-  const Array<float> pipelined(100'000, own);
+TEST_F(Streams, StreamCallsMixWithMpiCallsOnOneCommunicator) {
+  const Array<float> on_stream(100'000, own);
   const Array<float> pending(100'000, own);
   const Array<float> blocking(100'000, own);
   MPI_Request request = MPI_REQUEST_NULL;
   MPI_Iallreduce(MPI_IN_PLACE, pending.data(), 100'000, MPI_FLOAT, MPI_SUM, world, &request);
-  EXPECT_OK(sum_up(pipelined, 100'000, world));
+  EXPECT_OK(sum_up(on_stream, 100'000, world));
   MPI_Allreduce(MPI_IN_PLACE, blocking.data(), 100'000, MPI_FLOAT, MPI_SUM, world);
   wait(request);
-  for (const Array<float>* buffer : {&pipelined, &pending, &blocking})
+  for (const Array<float>* buffer : {&on_stream, &pending, &blocking})
     EXPECT_EQ(stream.read(*buffer), std::vector(100'000, sum));
 }
 
@@ -174,14 +174,14 @@ TEST_F(Streams, BadArgumentsAndBadUsageAreNamed) {
             rank == 1 ? GPUCOLL_ERR_ARGUMENT : GPUCOLL_ERR_REMOTE);
 }
 
-TEST_F(Streams, EveryResultHasWordsOfItsOwn) {
+TEST_F(Streams, EveryResultCodeHasItsOwnString) {
   std::set<std::string> words;
   for (int result = 0; result <= GPUCOLL_IN_PROGRESS; ++result)
     words.insert(gpucoll_result_string(static_cast<gpucoll_result>(result)));
   EXPECT_EQ(words.size(), 8);
 }
 
-TEST_F(Streams, ASetUpGoesOnWithoutItsCaller) {
+TEST_F(Streams, ANonblockingSetUpProgressesInTheBackground) {
   // The others are late, so rank 0 cannot have finished.
   if (rank == 0) {
     EXPECT_EQ(gpucoll_comm_iprepare(world), GPUCOLL_IN_PROGRESS);
@@ -213,7 +213,7 @@ TEST_F(Streams, AnAbortEndsCallsThatAPeerNeverMakes) {
     EXPECT_OK(sum_up(buffer, 2'000'000, world));
     stream.wait();
     EXPECT_EQ(watchdog.get(), GPUCOLL_SUCCESS);
-    // Open MPI 4.1 gives a collective request's error to this one's handler.
+    // Open MPI 4.1 gives a collective request's error to MPI_COMM_WORLD's handler.
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     EXPECT_NE(MPI_Wait(&request, MPI_STATUS_IGNORE), MPI_SUCCESS);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
@@ -261,7 +261,7 @@ TEST_F(Streams, AnAbortEndsASetUp) {
   EXPECT_OK(gpucoll_comm_prepare(world));
 }
 
-TEST_F(Streams, FallBackToHostMemory) {
+TEST_F(Streams, LinksFallBackToHostMemoryWithoutPeerAccess) {
   settings().fault = rank == 1 ? GPUCOLL_FAULT_MAP : GPUCOLL_FAULT_NONE;
   const Array<float> buffer(300'000, own);
   EXPECT_OK(gpucoll_window_register(buffer.data(), 300'000 * sizeof(float), world));

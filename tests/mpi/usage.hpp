@@ -1,4 +1,4 @@
-// What a job has taken of the machine.
+// Measures the memory and file descriptors that a job uses.
 #pragma once
 
 #include <mpi.h>
@@ -10,9 +10,9 @@ namespace gpucoll::test {
 /// Leaves the GPU idle for a second, with a few MPI calls in which gpucoll can release memory.
 void settle(MPI_Comm comm);
 
-/// The device memory that all ranks hold together, give or take a constant. Collective.
+/// The device memory that all ranks hold together, plus an unknown constant. It is collective.
 int64_t device_bytes(MPI_Comm comm);
-/// The same, after `settle`.
+/// Like `device_bytes`, but calls `settle` first.
 int64_t settled_device_bytes(MPI_Comm comm);
 
 int64_t open_descriptors();

@@ -17,10 +17,10 @@ class Draw {
   }
 
   uint64_t bits() { return engine_(); }
-  /// Both ends included.
+  /// A random number from `low` to `high`, inclusive.
   int between(int low, int high) { return low + static_cast<int>(bits() % (high - low + 1)); }
   bool percent(int chance) { return between(0, 99) < chance; }
-  /// Up to `limit`. Often of that order, and otherwise of any.
+  /// A random number up to `limit`. All orders of magnitude occur, the largest most often.
   int scaled(int limit) {
     return between(0, percent(15) ? limit : limit >> between(0, std::bit_width(limit + 0U) - 1));
   }

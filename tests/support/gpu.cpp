@@ -11,7 +11,7 @@
 namespace gpucoll::test::gpu {
 namespace {
 
-/// Two allocations side by side, with the buffer across the seam.
+/// Maps two adjacent allocations, and returns a buffer that spans the boundary between them.
 std::shared_ptr<void> allocate_vmm(size_t bytes) {
   CUmemAllocationProp properties{};
   properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;

@@ -11,7 +11,7 @@
 
 #include "tests/support/memory.hpp"
 
-/// Calls a function of the driver, which a machine without a GPU could not link against.
+/// Calls a CUDA driver function through dlopen, so that the tests also link without a driver.
 #define CUDA_DRIVER(name, ...)                                   \
   gpucoll::test::gpu::check(reinterpret_cast<decltype(&(name))>( \
       gpucoll::test::gpu::driver_function(CUDA_NAME_OF(name)))(__VA_ARGS__))
@@ -19,7 +19,7 @@
 
 namespace gpucoll::test::gpu {
 
-/// Takes a result of the runtime or the driver.
+/// Throws unless `result`, from the CUDA runtime or driver, is a success.
 inline void check(int result) {
   if (result != 0) throw std::runtime_error("CUDA error " + std::to_string(result));
 }
@@ -36,12 +36,12 @@ void launch_slow_fill(float* to, float value, int milliseconds, cudaStream_t str
 /// Sets `flags[0]`, and stays until `flags[1]` is set or three seconds have passed. Then it clears
 /// `flags[0]`.
 void launch_resident(int* flags, cudaStream_t stream);
-/// A kernel that nothing else launches, so that this has to load it.
+/// Launches a kernel that is used nowhere else, which forces CUDA to load it.
 void launch_unloaded_kernel();
 
 /// Writes `factor` times a pattern that depends on `*round`.
 void launch_pattern(int* values, int count, int factor, const int* round, cudaStream_t stream);
-/// Adds the number of values that differ from that to `*wrong`.
+/// Adds the number of values that differ from `launch_pattern`'s to `*wrong`.
 void launch_check(const int* values, int count, int factor, const int* round, int* wrong,
                   cudaStream_t stream);
 void launch_increment(int* value, cudaStream_t stream);
@@ -58,7 +58,8 @@ class ResidentKernel {
   ResidentKernel(const ResidentKernel&) = delete;
   ResidentKernel& operator=(const ResidentKernel&) = delete;
 
-  /// False once it has given up, which it does if something waits for it.
+  /// False once the kernel has timed out after three seconds, which shows that something waited for
+  /// it.
   [[nodiscard]] bool running() const;
 
  private:

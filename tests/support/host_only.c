@@ -1,4 +1,4 @@
-/* A job without device buffers. Its argument says what rank 1 is to report. */
+/* A job without device buffers. Its argument selects what rank 1 reports. */
 
 #define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for RTLD_DEFAULT and dladdr */
 #include <dirent.h>
@@ -55,7 +55,7 @@ static void tell_ucx(int type, void* const* event, void* unused) {
   ucx_heard = ucx_heard || *event == page;
 }
 
-/* As a transport with a registration cache does. */
+/* Installs Open MPI's memory hooks, as a transport with a registration cache does. */
 static void install_open_mpi_hooks(void) {
   int (*initialize)(int*, char***) = dlsym(RTLD_DEFAULT, "opal_init_util");
   int (*open_framework)(void*, int) = dlsym(RTLD_DEFAULT, "mca_base_framework_open");

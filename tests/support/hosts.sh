@@ -2,7 +2,7 @@
 # Usage: hosts.sh COMMAND...
 # Runs a command where mpirun finds three hosts: ash, birch and cedar. Each is a network namespace
 # with a host name of its own, and eth0 and eth1 on two bridges. cedar also has an eth2 that leads nowhere.
-# All of it lies inside one more namespace, and goes with the command.
+# All of this lies inside one more namespace, which disappears when the command ends.
 set -euo pipefail
 self=$(realpath "$0")
 
@@ -35,7 +35,7 @@ case ${GPUCOLL_HOSTS_STAGE:-outside} in
     export OMPI_MCA_plm_rsh_agent=$self PRTE_MCA_plm_ssh_agent=$self
     export OMPI_MCA_plm_rsh_no_tree_spawn=1 PRTE_MCA_plm_ssh_no_tree_spawn=1
     export OMPI_MCA_btl=self,vader,tcp OMPI_MCA_btl_tcp_if_include=eth0 UCX_NET_DEVICES=eth0,eth1
-    # Each host would take itself to have this machine's cores.
+    # Otherwise each host would assume that it has all of this machine's cores to itself.
     export OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none
     GPUCOLL_HOSTS_STAGE=ready exec "$@"
     ;;

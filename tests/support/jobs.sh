@@ -23,7 +23,7 @@ report() {
   results=$((results + 1))
 }
 
-# Until this is called, jobs run without MPS.
+# Jobs run without MPS until start_mps is called.
 export CUDA_MPS_PIPE_DIRECTORY=$scratch CUDA_MPS_LOG_DIRECTORY=$scratch
 start_mps() { nvidia-cuda-mps-control -d && mps_started=yes; }
 
@@ -54,8 +54,8 @@ suite() {
 }
 
 # Usage: expect succeeds|fails LABEL PATTERN... -- COMMAND...
-# The command must end that way, in time, and print a line for each extended regular expression.
-# After a leading !, it must print none.
+# The command must succeed or fail as stated, within the timeout. Each pattern, an extended regular
+# expression, must match a line of its output. A pattern with a leading ! must match no line.
 expect() {
   local ending=$1 label=$2 patterns=() verdict=ok pattern
   shift 2

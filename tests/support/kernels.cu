@@ -1,4 +1,4 @@
-// Kernels that play the application's part.
+// Kernels that imitate an application's own GPU work.
 
 #include <cuda/std/chrono>
 

@@ -1,6 +1,6 @@
 /* Usage: latecomer MILLISECONDS [KEY VALUE]...
- * Sums on three communicators with those info keys, and rank 1 comes that late to the first sum.
- * It is for the CPU backend. */
+ * Sums on three communicators that have the info keys. Rank 1 is MILLISECONDS late for the first.
+ * The program needs the CPU backend. */
 
 #include <mpi.h>
 #include <stdio.h>

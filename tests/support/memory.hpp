@@ -22,7 +22,8 @@ inline const char* name_of(Memory kind) {
 bool on_gpu();
 
 std::shared_ptr<void> allocate(size_t bytes, Memory kind);
-/// Between any kinds. It is complete on return, and waits for nothing but the default stream.
+/// Copies between any kinds of memory. The copy is synchronous, and waits only for the default
+/// stream.
 void copy_bytes(void* to, const void* from, size_t bytes);
 
 template <class T>

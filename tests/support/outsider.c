@@ -1,5 +1,4 @@
-/* A program of gpucoll.h's that is built outside the tree, as C99 and as C++, for the CPU backend.
- */
+/* A user of gpucoll.h that is built outside the tree, as C99 and as C++, for the CPU backend. */
 
 #include <gpucoll.h>
 #include <stdio.h>

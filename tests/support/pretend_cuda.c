@@ -1,5 +1,5 @@
-/* Enough of a CUDA driver and of NVML for UCX to open its CUDA transports. It names the threads
- * that allocate device memory. The linker makes every other function `pretend_nothing`. */
+/* Enough of a CUDA driver and of NVML for UCX to open its CUDA transports. It prints each thread
+ * that allocates device memory. The linker maps every other function to `pretend_nothing`. */
 
 #include <stdio.h>
 #include <sys/prctl.h>

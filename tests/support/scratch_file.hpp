@@ -20,7 +20,7 @@ class ScratchFile : public testing::Test {
     return kLoad(path);
   }
 
-  /// What follows the file's name in the message. Empty if the file is good.
+  /// Returns the part of the error message after the file's name, or nothing if the file is valid.
   std::string complaint(const std::string& contents) {
     try {
       read(contents);

@@ -1,9 +1,10 @@
 /* Usage: survivors MICROSECONDS [shrink]
- * All sum on the CPU backend, until the last rank is killed after that long, if it is not zero. The
- * others must get an error, and with `shrink` go on without it. They stay until they are ended. */
+ * All ranks repeat a sum on the CPU backend. Unless MICROSECONDS is zero, the last rank is killed
+ * after that time. The others must get an error, and with `shrink` continue without that rank.
+ * They then wait to be terminated. */
 
 #include <mpi.h>
-/* After mpi.h. */
+/* This must come after mpi.h. */
 #include <mpi-ext.h>
 #include <signal.h>
 #include <stdio.h>

@@ -1,10 +1,10 @@
 #!/bin/bash
 # Usage: until.sh COUNT PATTERN COMMAND...
-# Runs a job until it has printed that many lines with the pattern, and ends it. What mpirun makes
-# of dead ranks is not in question. Once a line says "have begun", it runs $MEANWHILE.
+# Runs a job until COUNT lines of its output match PATTERN, and then ends it, ignoring how mpirun
+# reacts to dead ranks. When a line says "have begun", the script runs $MEANWHILE.
 count=$1 pattern=$2
 shift 2
-# Told to end while it clears up after dead ranks, mpirun leaves Open MPI's own shared memory files.
+# If mpirun is ended while it cleans up after dead ranks, it leaves Open MPI's shared memory files behind.
 files=$(mktemp -d)
 trap 'rm -rf "$files"' EXIT
 export OMPI_MCA_btl_vader_backing_directory=$files
