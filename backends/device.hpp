@@ -1,6 +1,6 @@
-// What the layers above need of a machine: its memory, and a way to launch the kernels on it.
-// Failures throw `Error`. Calls on one `Device` must not overlap. Only `Device::load_kernels` and
-// work on `Stream::ordered` wait for the application's kernels.
+// The interface to a device: its memory, and the launching of kernels. Failures throw `Error`.
+// Calls on one `Device` must not overlap. Only `Device::load_kernels` and work on `Stream::ordered`
+// wait for the application's kernels.
 #pragma once
 
 #include <array>
@@ -15,8 +15,8 @@
 
 namespace gpucoll {
 
-/// Memory at an address that kernels can use. Its last owner gives it up without waiting, and
-/// `Device::finish_frees` or `Device::reclaim` finishes the release.
+/// Memory at an address that kernels can use. Dropping the last reference never blocks:
+/// `Device::finish_frees` or `Device::reclaim` completes the release.
 using Storage = std::shared_ptr<std::byte>;
 
 /// Lets another process on this node map an allocation.
@@ -30,11 +30,11 @@ struct Allocation {
   uint64_t id = 0;  ///< never used twice in a process, unlike an address
   uintptr_t base = 0;
   uint64_t bytes = 0;
-  uintptr_t context = 0;  ///< names the `Device` that it belongs to; zero for host memory
-  intptr_t alias = 0;     ///< what to add to an address in it before a kernel gets it
+  uintptr_t context = 0;  ///< identifies the owning `Device`; zero for host memory
+  intptr_t alias = 0;     ///< the offset from an application's address to a kernel's
   bool shareable = false;
-  bool migrates = false;  ///< its pages may lie outside the device
-  bool freed = false;     ///< the address was a device's, and is now nobody's
+  bool migrates = false;  ///< managed memory, whose pages may lie outside the device
+  bool freed = false;     ///< the address used to be device memory, and is now unmapped
 
   [[nodiscard]] bool on_device() const { return context != 0; }
   [[nodiscard]] bool holds(uintptr_t begin, uintptr_t end) const {
@@ -53,20 +53,20 @@ constexpr PciAddress pci_address(uint64_t domain, uint64_t bus, uint64_t device,
 /// Whether a running kernel sees what a NIC has written to device memory.
 enum class RdmaWrites : uint8_t { ordered, need_flush, unordered };
 
-/// In MB/s. It stands in where there is no GPU to ask.
+/// In MB/s. The default where there is no GPU to ask.
 inline constexpr int kH100MemoryRate = 3'352'000;
 
 struct DeviceInfo {
   std::array<uint8_t, 16> uuid;
   int multiprocessors;
-  bool concurrent;   ///< kernels of several processes can run on it at the same time
-  bool whole_lines;  ///< its links to the other GPUs do not tear 128-byte lines
-  bool multicasts;   ///< an NVSwitch can multicast to it
+  bool concurrent;   ///< kernels of several processes can run at the same time, as under MPS
+  bool whole_lines;  ///< links to the other GPUs do not tear 128-byte stores, as LL128 needs
+  bool multicasts;   ///< an NVSwitch can multicast to this GPU
   bool exports_dmabuf;
   RdmaWrites rdma_writes;
   unsigned ordinal;
   PciAddress pci;                     ///< zero on the CPU backend
-  int memory_rate = kH100MemoryRate;  ///< at its peak
+  int memory_rate = kH100MemoryRate;  ///< the peak bandwidth
 };
 
 struct MemoryInfo {
@@ -74,7 +74,7 @@ struct MemoryInfo {
   uint64_t total_bytes;
 };
 
-/// A copy of `rows` stretches of `bytes` each. A pitch is the distance from one row to the next.
+/// A copy of `rows` rows of `bytes` each. A pitch is the distance from one row to the next.
 struct Copy2d {
   uintptr_t to;
   uintptr_t from;
@@ -86,10 +86,10 @@ struct Copy2d {
 
 enum class Stream {
   ordered,  ///< runs after what the application has put on the default stream
-  free,
+  free,     ///< waits for no work of the application's
 };
 
-/// A point in a stream. It must not outlive its device.
+/// A point in a stream, like a CUDA event. It must not outlive its device.
 class Marker {
  public:
   virtual ~Marker() = default;
@@ -103,8 +103,8 @@ inline void wait_for(const std::unique_ptr<Marker>& marker) {
 /// A `cudaStream_t`.
 using UserStream = void*;
 
-/// Puts work on the application's streams, where it runs in the order of the calls here, whatever
-/// the streams. Nothing waits for the GPU, and all of it can be captured in a graph.
+/// Enqueues work on the application's streams. The work runs in the order of the calls, even across
+/// streams. No call waits for the GPU, and all of the work can be captured in a graph.
 class StreamLauncher {
  public:
   static constexpr uint64_t kLongestBodyBytes = kMiB;
@@ -113,16 +113,17 @@ class StreamLauncher {
 
   /// Comes before each batch of work. Returns whether the stream is being captured.
   virtual bool begin(UserStream stream) = 0;
-  /// `spilled_body` is empty if the program holds its own.
+  /// `spilled_body` is empty if the body fits in the program.
   virtual void launch(Program& program, std::span<const Pack> spilled_body) = 0;
   virtual void copy(std::span<const Transfer> transfers) = 0;
-  /// Puts a job's number in the mailbox, and holds up later work until it has been taken.
+  /// Writes `HostFlags::proxy_job`, and holds up later work until the proxy thread has taken the
+  /// job.
   virtual void signal_proxy(uint32_t job) = 0;
   virtual void end() = 0;
 
-  // Any thread may call these at any time.
+  // Any thread may call the next two functions at any time.
   [[nodiscard]] virtual HostFlags& host_flags() = 0;
-  /// Whether all work has ended that was not captured.
+  /// Whether all work has ended, apart from work that was captured.
   virtual bool drained() = 0;
 };
 
@@ -132,7 +133,7 @@ class Device {
     running,
     yielded,
     finished,
-    missed,  ///< the kernel on standby left without it
+    missed,  ///< the persistent kernel exited without running the program
   };
 
   virtual ~Device() = default;
@@ -162,14 +163,14 @@ class Device {
   /// `while_open` is kept until the mapping has really been closed.
   virtual Storage map(const IpcHandle& handle, std::shared_ptr<void> while_open) = 0;
 
-  /// For memory that the application's kernels may be using: it is released only when none runs.
+  /// Delays the release of memory that the application's kernels may use until no kernel is
+  /// running.
   virtual Storage keep_until_idle(Storage memory) = 0;
-  /// Gives back the device memory that has been given up.
+  /// Completes the release of device memory. Any thread may call this function, `reclaim` and
+  /// `has_unreclaimed` at any time.
   virtual void finish_frees() = 0;
-  /// The same for mappings and pinned memory, which can go only while no kernel is running, and so
-  /// may be left for a later call. It does nothing on a thread of gpucoll's own, where the
-  /// application could launch a kernel right after the check. Any thread may call these three at
-  /// any time.
+  /// Releases mappings and pinned memory, if no kernel is running. Does nothing on gpucoll's own
+  /// threads, where the application could launch a kernel right after the check.
   virtual void reclaim() = 0;
   [[nodiscard]] virtual bool has_unreclaimed() const = 0;
   /// Whether no kernel is running in the context. False if in doubt.
@@ -180,32 +181,32 @@ class Device {
   /// Makes the writes that NICs have completed visible to kernels.
   virtual void flush_rdma_writes() = 0;
 
-  /// Starts or resumes a program. There is one at a time.
+  /// Starts or resumes a program. Only one program runs at a time.
   virtual void launch(Program& program, Stream stream) = 0;
-  /// Starts one on no stream, in a kernel that then stays that long for another with as many
-  /// blocks. Returns whether such a kernel was there already. The program must be one for
-  /// `dispatch`, with its body inline, and not refined.
-  virtual bool hand_over(Program& program, uint32_t stay_ns) = 0;
-  /// Has that kernel leave once it is idle.
+  /// Starts a program in the persistent kernel, which follows no stream and then waits `idle_ns`
+  /// for another program with as many blocks. Returns whether that kernel was already running. The
+  /// program's body must be inline, and its row in the table of kernels must be persistent.
+  virtual bool hand_over(Program& program, uint32_t idle_ns) = 0;
+  /// Makes the persistent kernel exit once it is idle.
   virtual void dismiss() = 0;
   virtual Outcome poll() = 0;
   /// Lets a gated launch go on, or makes it yield with nothing done.
   virtual void decide(bool go) = 0;
-  /// Ends the running launch, even within a chunk, and waits for that. None may follow.
+  /// Ends the running launch, even within a chunk, and waits for it. No launch may follow.
   virtual void abort() noexcept = 0;
 
   virtual void copy(std::span<const Transfer> transfers, Stream stream) = 0;
   /// Copies between any kinds of memory without a kernel, and returns once that is done. Any thread
   /// may call it at any time.
   virtual void copy_now(std::span<const Copy2d> copies) = 0;
-  /// Returns once they are done. A program may be running.
+  /// Runs the accesses of the NVLS self-test, and waits for them. A program may be running.
   virtual void probe(const ProbeBatch& batch) = 0;
 
   /// Marks the end of the work that is on a stream now. Null if that is known to be done.
   virtual std::unique_ptr<Marker> mark(Stream stream) = 0;
   /// Whether the work that `Stream::ordered` would wait for is done. False if in doubt.
   virtual bool default_stream_idle() = 0;
-  /// Marks the end of that work. Null if it is done.
+  /// Marks the end of the default stream's work. Null if that work is done.
   std::unique_ptr<Marker> mark_default_stream() {
     return default_stream_idle() ? nullptr : mark(Stream::ordered);
   }
@@ -215,7 +216,7 @@ class Device {
   /// Waits for the work that gpucoll has put on both streams.
   virtual void synchronize() noexcept = 0;
 
-  /// It must not outlive its device, and its calls may overlap with the device's.
+  /// The launcher must not outlive its device. Its calls may overlap with the device's.
   virtual std::unique_ptr<StreamLauncher> make_stream_launcher() = 0;
 };
 
@@ -229,7 +230,7 @@ class Backend {
   /// As `Device::copy_now`, for a GPU that is too full to be opened. It uses the legacy default
   /// stream, since there may be no room for another.
   virtual void copy_unopened(uintptr_t context, std::span<const Copy2d> copies) const = 0;
-  /// False as long as the process cannot have any device memory.
+  /// False until the application has initialised CUDA, and so can have device memory.
   [[nodiscard]] virtual bool in_use() const = 0;
   /// Runs `work`, which may allocate and synchronize although the thread is capturing a graph.
   virtual void outside_capture(const std::function<void()>& work) const = 0;

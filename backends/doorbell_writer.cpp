@@ -8,14 +8,14 @@
 namespace gpucoll {
 namespace {
 
-/// Another thread's cudaFree waits for the kernel, however busy that is kept.
+/// Even a busy persistent kernel must exit, since a cudaFree on another thread waits for it.
 constexpr uint32_t kLifeNs = 2'000'000;
 
 }  // namespace
 
-std::optional<PersistentArgs> DoorbellWriter::ring(const Program& program, uint32_t stay_ns) {
+std::optional<PersistentArgs> DoorbellWriter::post(const Program& program, uint32_t idle_ns) {
   if (blocks_ != program.channels || has_missed(ticket_ + 1)) dismiss();
-  rung_ = ++ticket_;
+  posted_ = ++ticket_;
 
   CpuMachine host(0, 1);
   const uint32_t frames = LlFormat::scrubs(host, ticket_)
@@ -28,17 +28,17 @@ std::optional<PersistentArgs> DoorbellWriter::ring(const Program& program, uint3
                    {reinterpret_cast<const Pack*>(&program)[frame]});
 
   if (std::exchange(blocks_, program.channels) != 0) return std::nullopt;
-  return PersistentArgs{bell_, from_first_block_, ticket_, stay_ns, kLifeNs};
+  return PersistentArgs{bell_, from_first_block_, ticket_, idle_ns, kLifeNs};
 }
 
 bool DoorbellWriter::missed() {
-  if (!rung_ || !has_missed(*rung_)) return false;
-  rung_.reset();
+  if (!posted_ || !has_missed(*posted_)) return false;
+  posted_.reset();
   blocks_ = 0;
   return true;
 }
 
-/// It uses a ticket up, so that no later kernel takes this one's last words for its own.
+/// Consumes a ticket, so that the `closed` and `missed` of this kernel never apply to a later one.
 void DoorbellWriter::dismiss() {
   if (std::exchange(blocks_, 0) != 0) CpuMachine::report(&bell_->closed, ++ticket_);
 }

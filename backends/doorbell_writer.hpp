@@ -1,5 +1,4 @@
-// The host's side of the doorbell: hands programs to a kernel on standby, and knows if one is
-// there.
+// The host's side of the doorbell: posts programs to the persistent kernel, and tracks its life.
 #pragma once
 
 #include <optional>
@@ -10,16 +9,16 @@ namespace gpucoll {
 
 class DoorbellWriter {
  public:
-  /// Both are zeroed. The second lies in device memory.
+  /// Both doorbells must be zeroed. The second lies in device memory.
   DoorbellWriter(Doorbell* from_host, Doorbell* from_first_block, uint32_t last_ticket = 0)
       : bell_(from_host), from_first_block_(from_first_block), ticket_(last_ticket) {}
 
-  /// If no kernel with the program's number of blocks is waiting, returns the parameter of the one
-  /// that must now be started, behind any earlier one.
-  std::optional<PersistentArgs> ring(const Program& program, uint32_t stay_ns);
-  /// Whether the kernel left before the last program reached it. It says so once.
+  /// If no persistent kernel with the program's number of blocks is waiting, returns the parameter
+  /// of a new one, which the caller must launch behind any earlier one.
+  std::optional<PersistentArgs> post(const Program& program, uint32_t idle_ns);
+  /// Returns true, once, if the kernel exited before the last program reached it.
   bool missed();
-  /// Has the kernel leave, once it has run what it was given.
+  /// Makes the kernel exit, once it has run what was posted.
   void dismiss();
 
  private:
@@ -28,8 +27,8 @@ class DoorbellWriter {
   Doorbell* bell_;
   Doorbell* from_first_block_;
   uint32_t ticket_;
-  std::optional<uint32_t> rung_;
-  uint32_t blocks_ = 0;  ///< of the kernel, or zero once it is known to be leaving
+  std::optional<uint32_t> posted_;
+  uint32_t blocks_ = 0;  ///< the kernel's blocks, or zero once it is known to be exiting
 };
 
 }  // namespace gpucoll

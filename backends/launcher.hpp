@@ -1,4 +1,4 @@
-// The host's side of the mailbox: numbers launches and reads how they ended.
+// The host's side of `HostFlags`: numbers launches and reads how they ended.
 #pragma once
 
 #include <atomic>
@@ -9,7 +9,7 @@ namespace gpucoll {
 
 class Launcher {
  public:
-  /// Both are zeroed.
+  /// Both structures must be zeroed.
   Launcher(HostFlags* host_flags, LaunchState* launch_state)
       : host_flags_(host_flags), launch_state_(launch_state) {}
 

@@ -14,8 +14,9 @@ kernel_headers = \
   %D%/layout/transfer.hpp \
   %D%/program/base.hpp \
   %D%/program/doorbell.hpp \
+  %D%/program/kernel_table.hpp \
   %D%/program/nvls_buffer.hpp \
-  %D%/program/occupation.hpp \
+  %D%/program/occupy.hpp \
   %D%/program/program.hpp \
   %D%/program/reducer.h \
   %D%/protocol/chunk.hpp \

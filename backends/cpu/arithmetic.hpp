@@ -12,7 +12,7 @@ void scale_on_host(int element, const Scale& scale, void* in_out, uint64_t bytes
 /// maximum is the key of the kernels' result. The reducer's operator says which of the two it will
 /// be. Returns the element of the keys. Integers are their own keys, and stay as they are.
 gpucoll_element to_ordered_keys(Reducer reducer, void* in_out, uint64_t bytes);
-/// The way back, with the same reducer. Every NaN comes back as the kernels' NaN.
+/// Reverses `to_ordered_keys` with the same reducer. Every NaN comes back as the kernels' NaN.
 void from_ordered_keys(Reducer reducer, void* in_out, uint64_t bytes);
 
 }  // namespace gpucoll

@@ -103,13 +103,13 @@ class CpuDevice final : public Device {
     run_grid(program);
   }
 
-  /// The kernel does not stay, so each program has one of its own.
-  bool hand_over(Program& program, uint32_t /*stay_ns*/) override {
+  /// The persistent kernel runs on the calling thread, so it must exit after each program.
+  bool hand_over(Program& program, uint32_t /*idle_ns*/) override {
     launcher_.prepare(program);
     program.spin_timeout_ns = std::min(program.spin_timeout_ns, kCpuSpinTimeoutNs);
-    const PersistentArgs args = doorbell_writer_.ring(program, 0).value();
+    const PersistentArgs args = doorbell_writer_.post(program, 0).value();
     for (uint32_t block = 0; block < program.channels; ++block)
-      stand_by(args, block, program.channels);
+      run_persistent_block(args, block, program.channels);
     return false;
   }
 

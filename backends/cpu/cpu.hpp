@@ -5,8 +5,8 @@
 
 namespace gpucoll {
 
-/// With `guarded_only`, guarded memory is device memory and the rest is host memory. Without, all
-/// memory is device memory. Ranks with the same `device` count as sharing one.
+/// If `guarded_only` is set, only guarded memory is device memory. Otherwise all memory is. Ranks
+/// with the same `device` count as sharing a GPU.
 std::unique_ptr<Backend> make_cpu_backend(bool guarded_only, int device);
 
 /// The copy kernel, on host memory.

@@ -5,21 +5,18 @@
 #include "backends/cpu/machine.hpp"
 #include "backends/cpu/run_block.hpp"
 #include "kernels/executor/persistent.hpp"
-#include "kernels/executor/sendrecv.hpp"
 
 namespace gpucoll {
 
 void run_grid(Program& program) {
-  thread_local SharedMemory shared;
-  // A relay resumes only in `run_grid_to_end`, and so on the same thread.
-  thread_local std::vector<SendRecvState> relays;
-  if (program.kernel == KernelKind::sendrecv && relays.size() < program.channels)
-    relays.resize(program.channels);
+  // The sendrecv kernel resumes from each block's shared memory, and always on the same thread.
+  const bool keeps_state = program.kernel == KernelKind::sendrecv;
+  thread_local std::vector<SharedMemory> shared(1);
+  if (keeps_state && shared.size() < program.channels) shared.resize(program.channels);
   program.spin_timeout_ns = std::min(program.spin_timeout_ns, kCpuSpinTimeoutNs);
   for (uint32_t block = 0; block < program.channels; ++block) {
     CpuMachine machine(block, program.channels);
-    program.kernel == KernelKind::sendrecv ? SendRecv(machine, program, relays[block]).run()
-                                           : run_block(machine, program, shared);
+    run_block(machine, program, shared[keeps_state ? block : 0]);
   }
 }
 
@@ -32,7 +29,7 @@ void run_grid_to_end(Program& program, Launcher& launcher) {
   }
 }
 
-void stand_by(const PersistentArgs& args, uint32_t block, uint32_t blocks) {
+void run_persistent_block(const PersistentArgs& args, uint32_t block, uint32_t blocks) {
   thread_local PersistentState state;
   CpuMachine machine(block, blocks);
   PersistentKernel(machine, args, state).run();

@@ -1,5 +1,5 @@
-// A launch on the CPU. Blocks run one after another, on the calling thread. That is sound because
-// each gives way when it has to wait.
+// A launch on the CPU. Blocks run one after another on the calling thread, which cannot deadlock
+// because a block that has to wait times out and is resumed later.
 #pragma once
 
 #include "backends/launcher.hpp"
@@ -7,14 +7,14 @@
 
 namespace gpucoll {
 
-/// A block that waits holds up the others, and perhaps its peer's core.
+/// Short, since a waiting block holds up the other blocks, and perhaps the core that its peer
+/// needs.
 inline constexpr uint32_t kCpuSpinTimeoutNs = 2000;
 
 /// One launch of a program that its launcher has prepared.
 void run_grid(Program& program);
-/// As many as it takes to finish, unless the mailbox says to abort.
+/// Launches the program until it finishes, or until the host flags say to abort.
 void run_grid_to_end(Program& program, Launcher& launcher);
-/// One block of the standby kernel.
-void stand_by(const PersistentArgs& args, uint32_t block, uint32_t blocks);
+void run_persistent_block(const PersistentArgs& args, uint32_t block, uint32_t blocks);
 
 }  // namespace gpucoll

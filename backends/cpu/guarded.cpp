@@ -89,7 +89,7 @@ class Heap {
 };
 
 Heap& heap() {
-  // Never destroyed: the helper thread may outlive static objects if the job exits unfinalized.
+  // Never destroyed: without MPI_Finalize, the progress thread may outlive static objects.
   static Heap* const instance = new Heap;
   return *instance;
 }

@@ -1,6 +1,6 @@
-// Guarded memory: "device" memory for the CPU machine.
+// Guarded memory: the CPU backend's stand-in for device memory.
 //
-// The address that a user gets faults when touched. The bytes lie a fixed distance away, where only
+// The address that a user gets faults when touched. The bytes lie at a fixed distance, where only
 // kernels look. So a device pointer that leaks into host code crashes here as it would on a GPU.
 #pragma once
 
@@ -15,13 +15,11 @@ inline constexpr uintptr_t kContext = 1;
 void* allocate(uint64_t bytes, bool shareable = true);
 void release(void* address);
 
-/// Where the bytes behind a guarded address are.
 std::byte* backing(const void* address);
 
 /// Takes a guarded address or its backing. Anything else is host memory.
 Allocation locate(const void* address);
 
-/// The segment that holds an allocation.
 int segment_id(const Allocation& allocation);
 
 }  // namespace gpucoll::guarded

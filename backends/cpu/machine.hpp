@@ -1,5 +1,5 @@
-// The CPU machine: a block of one thread, over C++ atomics in shared memory.
-// It is also the specification of what the executor may ask of any machine.
+// The CPU machine: a block of one thread, over C++ atomics. A machine is the template parameter
+// through which kernels access memory and synchronize. This one specifies what all must guarantee.
 #pragma once
 
 #include <atomic>
@@ -24,16 +24,15 @@ class CpuMachine {
   static constexpr uint32_t kFlagMask = UINT32_MAX;
   /// `threads()` in the copy kernel.
   static constexpr uint32_t kCopyThreads = 1;
-  /// And its most in the others.
+  /// The maximum of `threads()` in the other kernels.
   static constexpr uint32_t kMaxBlockThreads = 1;
-  /// A wait reads the clock only so often, since that delays its next poll.
+  /// A wait reads the clock once in this many polls, since reading it delays the next poll.
   static constexpr uint32_t kPollsPerClock = 1;
-  /// A machine without them emulates the switch, on the memory of the window's members.
+  /// A machine without multimem instructions emulates the switch on the members' own memory.
   static constexpr bool kHasMultimem = false;
-  /// Whether it runs programs that are `wide_accumulate`. On a GPU their code would slow the others
-  /// down.
-  static constexpr bool kRefines = true;
-  /// Likewise for those that average floats.
+  /// Whether the machine runs `wide_accumulate` programs, whose code would slow others on a GPU.
+  static constexpr bool kWideAccumulates = true;
+  /// Whether the machine averages floats, which is separate for the same reason.
   static constexpr bool kAverages = true;
 
   CpuMachine(uint32_t block, uint32_t blocks) : block_(block), blocks_(blocks) {}
@@ -54,7 +53,7 @@ class CpuMachine {
   // Plain accesses, aligned to their size.
   static Pack load(const std::byte* from) { return read<Pack>(from); }
   static void store(std::byte* to, Pack pack) { std::memcpy(to, &pack, sizeof pack); }
-  /// With the hint that it will not be read again soon.
+  /// A store with the hint that the data will not be read again soon.
   static void store_streaming(std::byte* to, Pack pack) { store(to, pack); }
   static uint32_t load_word(const std::byte* from) { return read<uint32_t>(from); }
   static void store_word(std::byte* to, uint32_t word) { std::memcpy(to, &word, sizeof word); }
@@ -70,8 +69,8 @@ class CpuMachine {
     word(to + 8).store(pack.high, std::memory_order_relaxed);
   }
 
-  // Whoever sees a line's last word must see the rest. A CPU has no 128-byte store, so here the
-  // lanes run in order, that word is released last, and every lane acquires it first.
+  // Whoever sees a line's last word must see the rest. A CPU has no 128-byte store, so the lanes
+  // run in order, the last word is stored with release, and every lane first loads it with acquire.
   static LinePart load_line(const std::byte* line, uint32_t lane) {
     const uint64_t flag = word(line + kFlagOffset).load(std::memory_order_acquire);
     return {load_words(line + lane * sizeof(Pack)), flag};
@@ -96,14 +95,14 @@ class CpuMachine {
     shared(counter).store(value, std::memory_order_release);
   }
 
-  // A credit orders what its giver read, and what ended before its kernel, before its taker's
-  // accesses.
+  // The receiver of a credit accesses memory only after the sender's reads, and after all that
+  // ended before the sender's kernel began.
   static uint64_t load_credit(const uint64_t* counter) { return load_acquire(counter); }
   static void store_credit(uint64_t* counter, uint64_t value) { store_release(counter, value); }
 
   /// Makes the block's results visible to whoever sees a report that follows its next `fetch_add`.
   static void flush(bool /*system*/) {}
-  /// What a launch does for a kernel: shows it all that was written before the host's last signal.
+  /// Does what a launch would: makes all that was written before the host's last signal visible.
   static void refresh(bool /*system*/) { std::atomic_thread_fence(std::memory_order_acquire); }
 
   /// Orders the block's accesses before a barrier, and this thread's after it, for all observers.
@@ -111,7 +110,7 @@ class CpuMachine {
   /// Orders accesses to the same memory at different addresses.
   static void fence_aliases() {}
 
-  /// Not the library's: g++ 12 may compile `x += fetch_add(word, x)` to twice the old value.
+  /// A loop, since g++ 12 may compile `x += atomic.fetch_add(x)` to twice the old value.
   static uint32_t fetch_add(uint32_t* word, uint32_t value) {
     uint32_t old = shared(word).load(std::memory_order_relaxed);
     while (!shared(word).compare_exchange_weak(old, old + value, std::memory_order_acq_rel)) {
@@ -123,7 +122,7 @@ class CpuMachine {
     shared(status).store(value, std::memory_order_release);
   }
 
-  /// A word that the host sets.
+  /// Reads a word that the host sets.
   static uint32_t load_signal(const uint32_t* word) {
     return shared(word).load(std::memory_order_relaxed);
   }

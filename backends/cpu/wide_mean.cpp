@@ -9,8 +9,7 @@ namespace {
 
 /// A half has 11 significant bits, and a float has 13 more.
 constexpr int kMaxRanksInFloat = 1 << 13;
-/// A bfloat16 has the range of a float. Times this its sums fit, and its subnormals are still
-/// exact.
+/// A bfloat16 has the range of a float. After this factor, sums fit and subnormals stay exact.
 constexpr float kHeadroom = 0.5F / kMaxRanksInFloat;
 
 /// The application's buffers need not be aligned.

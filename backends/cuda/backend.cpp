@@ -1,4 +1,4 @@
-// Tells what an address is, without making a context.
+// The CUDA `Backend`: classifies addresses without creating a context, and opens devices.
 
 #include <atomic>
 #include <map>
@@ -10,15 +10,15 @@
 namespace gpucoll {
 namespace {
 
-/// Where device buffers have been seen. The driver takes a freed address for host memory.
-class Sightings {
+/// Remembers where device buffers have been, since the driver reports a freed one as host memory.
+class SeenRegions {
  public:
   void note(const void* address) {
-    if (!has(address)) place(address).store(region(address), std::memory_order_relaxed);
+    if (!has(address)) entry(address).store(region(address), std::memory_order_relaxed);
   }
 
   bool has(const void* address) {
-    return place(address).load(std::memory_order_relaxed) == region(address);
+    return entry(address).load(std::memory_order_relaxed) == region(address);
   }
 
  private:
@@ -26,7 +26,7 @@ class Sightings {
     return reinterpret_cast<uintptr_t>(address) / kCudaBlockBytes + 1;
   }
 
-  std::atomic<uintptr_t>& place(const void* address) {
+  std::atomic<uintptr_t>& entry(const void* address) {
     return regions_[region(address) % regions_.size()];
   }
 
@@ -55,14 +55,14 @@ class CudaBackend final : public Backend {
         &allocation.id, &allocation.base, &allocation.bytes, &shareable};
     const CUresult result = driver_.cuPointerGetAttributes(
         names.size(), names.data(), values.data(), reinterpret_cast<CUdeviceptr>(address));
-    // A driver that is out of order is no reason to refuse host memory.
+    // A failing driver must not make calls on host memory fail.
     const bool answered = result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_INITIALIZED ||
                           result == CUDA_ERROR_INVALID_VALUE;
     if (!answered && faults_on_host(address)) driver_.check(result, "cuPointerGetAttributes");
     if (result != CUDA_SUCCESS || (type != CU_MEMORYTYPE_DEVICE && managed == 0))
-      return {.freed = sightings_.has(address) && faults_on_host(address)};
+      return {.freed = seen_regions_.has(address) && faults_on_host(address)};
 
-    sightings_.note(address);
+    seen_regions_.note(address);
     allocation.migrates = managed != 0;
     allocation.shareable = shareable != 0 && managed == 0;
     allocation.context = reinterpret_cast<uintptr_t>(context ? context : context_for(ordinal));
@@ -134,7 +134,7 @@ class CudaBackend final : public Backend {
   }
 
   const Driver& driver_;
-  mutable Sightings sightings_;
+  mutable SeenRegions seen_regions_;
   mutable std::mutex opening_mutex_;
   /// A full GPU is tried again in every call, and must not cost a new `Context` each time.
   mutable std::map<uintptr_t, std::shared_ptr<const Context>> unopened_;

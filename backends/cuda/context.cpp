@@ -7,7 +7,7 @@ namespace gpucoll {
 Context::Context(const Driver& driver, CUcontext handle) : driver(driver), handle_(handle) {
   const ContextScope scope = enter();
   GPUCOLL_CU(driver, cuCtxGetDevice, &device_);
-  GPUCOLL_CU(driver, cuMemHostAlloc, &witness_, 1, 0);
+  GPUCOLL_CU(driver, cuMemHostAlloc, &sentinel_, 1, 0);
   driver.check(ask_id(id_), "cuPointerGetAttributes");
 }
 
@@ -39,7 +39,7 @@ bool Context::alive() const {
 CUresult Context::ask_id(uint64_t& id) const {
   CUpointer_attribute name = CU_POINTER_ATTRIBUTE_BUFFER_ID;
   void* value = &id;
-  return driver.cuPointerGetAttributes(1, &name, &value, reinterpret_cast<CUdeviceptr>(witness_));
+  return driver.cuPointerGetAttributes(1, &name, &value, reinterpret_cast<CUdeviceptr>(sentinel_));
 }
 
 void Context::postpone(Release release) const {
@@ -64,7 +64,7 @@ void Context::release_postponed(const std::function<bool()>& idle) const {
   }
 }
 
-/// They are never destroyed, since host memory must stay mapped for as long as it is pinned.
+/// The releases are leaked, since they own host memory that must stay mapped while it is pinned.
 void Context::abandon_postponed() const {
   const std::lock_guard lock(mutex_);
   if (!postponed_.empty()) new std::vector(std::exchange(postponed_, {}));

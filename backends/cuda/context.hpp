@@ -21,8 +21,8 @@ class Context {
   Context(const Driver& driver, CUcontext handle);
 
   [[nodiscard]] ContextScope enter() const { return {driver, handle_}; }
-  /// The same for work on the application's streams. A thread that is in one of this context's
-  /// green contexts stays there, since stream 0 means another stream there.
+  /// Enters the context for work on the application's streams. A thread that is in a green context
+  /// of this GPU stays in it, since stream 0 means another stream there.
   [[nodiscard]] ContextScope enter_as_caller() const;
   [[nodiscard]] bool caller_is_green() const;
 
@@ -52,7 +52,7 @@ class Context {
   CUcontext handle_;
   CUdevice device_ = 0;
   /// Pinned, so that a full GPU has room for it. It is freed with the context.
-  void* witness_ = nullptr;
+  void* sentinel_ = nullptr;
   uint64_t id_ = 0;
   mutable std::mutex mutex_;
   mutable std::vector<Release> postponed_;
@@ -64,7 +64,7 @@ std::shared_ptr<T> own(const std::shared_ptr<const Context>& context, T* handle,
   return {handle, [=](T* owned) { context->if_alive([&] { release(context->driver, owned); }); }};
 }
 
-/// The same for a release that has to be postponed. `kept` lives until it has happened.
+/// Like `own`, for a release that must be postponed. `kept` lives until the release has happened.
 template <class T, class Release>
 std::shared_ptr<T> own_until_idle(const std::shared_ptr<const Context>& context, T* handle,
                                   Release release, std::shared_ptr<void> kept = nullptr) {

@@ -1,4 +1,4 @@
-// One CUDA context: gpucoll's streams and memory in it.
+// The CUDA `Device`: gpucoll's streams, memory and kernels in one context.
 
 #include <atomic>
 #include <bit>
@@ -45,7 +45,7 @@ struct Kernels {
         launcher(new (host_flags.get()) HostFlags{},
                  reinterpret_cast<LaunchState*>(launch_state.get())),
         writer(new (host_bell.get()) Doorbell{}, reinterpret_cast<Doorbell*>(device_bell.get())),
-        standby_stream(make_stream(context, CU_STREAM_NON_BLOCKING)),
+        persistent_stream(make_stream(context, CU_STREAM_NON_BLOCKING)),
         module(context),
         idle_check(device, context, module, std::move(housekeeping)) {
     device.zero(launch_state.get(), sizeof(LaunchState));
@@ -58,7 +58,7 @@ struct Kernels {
   Storage host_bell;
   Launcher launcher;
   DoorbellWriter writer;
-  StreamHandle standby_stream;
+  StreamHandle persistent_stream;
   Module module;
   IdleCheck idle_check;
 };
@@ -77,12 +77,12 @@ class CudaDevice final : public Device {
   ~CudaDevice() override {
     bool idle = false;
     try {
-      // This is the last chance, so a late check counts for less than elsewhere.
+      // The idle check can fail by bad timing, and this is the last chance to release memory.
       constexpr int kTries = 5;
-      if (kernels_) context_->if_alive([&] { cu_.cuStreamSynchronize(standby_stream()); });
+      if (kernels_) context_->if_alive([&] { cu_.cuStreamSynchronize(persistent_stream()); });
       for (int tries = 0; !idle && tries < kTries; ++tries) idle = is_idle();
     } catch (const Error&) {
-      // The context is broken, and the driver will free all with it.
+      // The context is broken, and the driver will free everything along with it.
     }
     kernels_.reset();
     context_->release_postponed([=] { return idle; });
@@ -110,7 +110,7 @@ class CudaDevice final : public Device {
     kernels_ = std::move(kernels);
   }
 
-  /// cuMemFree would wait for running kernels. cuMemFreeAsync takes the same memory, and does not.
+  /// The memory is freed with cuMemFreeAsync, because cuMemFree would wait for running kernels.
   Storage allocate(uint64_t bytes) override {
     const ContextScope scope = context_->enter();
     CUdeviceptr memory = 0;
@@ -188,8 +188,8 @@ class CudaDevice final : public Device {
         context_, memory.get(), [](const Driver& /*cu*/, std::byte* /*owned*/) {}, memory);
   }
 
-  /// The memory of cuMemFreeAsync comes back when its stream is synchronized. The stream may be
-  /// busy with an idle check, which is queued behind a kernel that fills the GPU.
+  /// The driver gets the memory of cuMemFreeAsync back when the stream is synchronized. That must
+  /// not block, and an idle check on the stream may be queued behind a kernel that fills the GPU.
   void finish_frees() override {
     if (!freeing_->exchange(false)) return;
     context_->if_alive([&] {
@@ -236,13 +236,13 @@ class CudaDevice final : public Device {
     kernels_->module.launch(program, running_on_, Module::Start::plain);
   }
 
-  bool hand_over(Program& program, uint32_t stay_ns) override {
-    prepare(program, standby_stream());
-    const std::optional args = kernels_->writer.ring(program, stay_ns);
+  bool hand_over(Program& program, uint32_t idle_ns) override {
+    prepare(program, persistent_stream());
+    const std::optional args = kernels_->writer.post(program, idle_ns);
     if (!args) return true;
     try {
       const ContextScope scope = context_->enter();
-      kernels_->module.stand_by(*args, program.channels, running_on_);
+      kernels_->module.launch_persistent(*args, program.channels, running_on_);
     } catch (const Error&) {
       dismiss();  // or the next program would wait for this kernel
       throw;
@@ -327,7 +327,7 @@ class CudaDevice final : public Device {
     return streams_[static_cast<int>(stream)].get();
   }
 
-  [[nodiscard]] CUstream standby_stream() const { return kernels_->standby_stream.get(); }
+  [[nodiscard]] CUstream persistent_stream() const { return kernels_->persistent_stream.get(); }
 
   void prepare(Program& program, CUstream stream) {
     kernels_->launcher.prepare(program);

@@ -39,7 +39,7 @@ void Driver::copy_and_wait(std::span<const Copy2d> copies, CUstream stream) cons
       GPUCOLL_CU(*this, cuMemcpyAsync, copy.to, copy.from, copy.bytes, stream);
       continue;
     }
-    CUDA_MEMCPY2D rows{};  // NOLINT(*-enum-default-initialization): they are set next
+    CUDA_MEMCPY2D rows{};  // NOLINT(*-enum-default-initialization): set below
     rows.srcMemoryType = rows.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
     rows.srcDevice = copy.from;
     rows.srcPitch = copy.from_pitch;
@@ -52,9 +52,9 @@ void Driver::copy_and_wait(std::span<const Copy2d> copies, CUstream stream) cons
   GPUCOLL_CU(*this, cuStreamSynchronize, stream);
 }
 
-/// Only a question about the legacy stream tells, and that would spoil a capture on a blocking
-/// stream. So a thread asks once for each context, and not during such a capture, which a green
-/// context cannot have.
+/// Only a query of the legacy stream reveals a green context, and that query would invalidate a
+/// capture on a blocking stream. So a thread asks once for each context, and never during such a
+/// capture, which a green context cannot have.
 std::optional<CUdevice> Driver::green_device() const {
   thread_local std::pair<CUcontext, unsigned long long> known;
   thread_local void* green = nullptr;

@@ -87,7 +87,7 @@ struct Driver {
   void check(CUresult result, const char* function) const;
   /// Reads the answer to a query of an event or a stream. "Not ready" is no error.
   [[nodiscard]] bool ready(CUresult answer, const char* function) const;
-  /// Names the capture that a stream is part of. Zero if there is none.
+  /// Returns an id of the capture that a stream is part of, or zero if there is none.
   [[nodiscard]] uint64_t capture_of(CUstream stream) const;
   void copy_and_wait(std::span<const Copy2d> copies, CUstream stream) const;
   /// The GPU of the calling thread's context, if that is a green context.
@@ -100,8 +100,8 @@ struct Driver {
   CUresult (*cuStreamGetGreenCtx)(CUstream, void**) = nullptr;
 };
 
-/// Lets this thread allocate, query and synchronize for a while without spoiling a graph that it or
-/// any other thread is capturing.
+/// Lets this thread allocate, query and synchronize without invalidating a graph capture, on this
+/// thread or any other.
 class RelaxedCapture {
  public:
   explicit RelaxedCapture(const Driver& driver) : driver_(driver) { exchange(); }
@@ -116,15 +116,15 @@ class RelaxedCapture {
   CUstreamCaptureMode other_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
-/// Makes a context current for a while, and leaves the caller's as it was. All of gpucoll's work in
-/// a context happens in such a scope, so none of it spoils a capture.
+/// Makes a context current, and restores the caller's afterwards. All of gpucoll's work in a
+/// context happens in such a scope, so none of that work invalidates a capture.
 class ContextScope {
  public:
   ContextScope(const Driver& driver, CUcontext context) : driver_(driver), relaxed_(driver) {
     driver.check(push(context), "cuCtxPushCurrent");
   }
 
-  /// For cleaning up, which goes on whatever fails.
+  /// For clean-up, which continues even if the context cannot be entered.
   ContextScope(const Driver& driver, CUcontext context, std::nothrow_t /*unused*/)
       : driver_(driver), relaxed_(driver) {
     push(context);

@@ -7,7 +7,7 @@ namespace gpucoll {
 /// buffers do, and for them the driver's answer would cost as much as the collective.
 bool is_plain_host_memory(const void* address);
 
-/// Whether the CPU cannot read it. This takes a system call.
+/// Whether a read of the address by the CPU would fault. This takes a system call.
 bool faults_on_host(const void* address);
 
 }  // namespace gpucoll

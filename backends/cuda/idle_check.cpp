@@ -15,11 +15,11 @@ IdleCheck::IdleCheck(Device& device, const std::shared_ptr<const Context>& conte
   int threads = 0;
   GPUCOLL_CU(context->driver, cuDeviceGetAttribute, &threads,
              CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, context->device());
-  blocks_ = device.info().multiprocessors * (threads / Occupation::kThreads);
+  blocks_ = device.info().multiprocessors * (threads / OccupyArgs::kThreads);
 }
 
-/// The first launch may have to wake the GPU. It could also slip between two kernels of a busy
-/// stream, but the next launch would then be late.
+/// Two launches are needed. The first may have to wake the GPU, and could slip between two kernels
+/// of a busy stream, but the second would then miss its tighter limit.
 bool IdleCheck::passes() {
   using namespace std::chrono_literals;
   const ContextScope scope = context_->enter();

@@ -1,8 +1,8 @@
 // Finds out whether any kernel is running in a context, without waiting for it.
 //
-// The driver's own answer, cuCtxRecordEvent, spoils every graph capture that is under way in the
-// context. So this check launches a grid that needs every thread slot of the GPU. All of its blocks
-// can meet only if no other kernel is there.
+// The driver's own answer, cuCtxRecordEvent, invalidates every graph capture in the context. So
+// this check launches a grid that needs every thread slot of the GPU. All of its blocks can be
+// resident together only if no other kernel is running.
 #pragma once
 
 #include "backends/cuda/module.hpp"

@@ -35,30 +35,9 @@ Module::Module(const std::shared_ptr<const Context>& context) : cu_(context->dri
                            [](const Driver& cu, CUmodule owned) { cu.cuModuleUnload(owned); });
 
   // Looking a kernel up also loads it. A lazy load later would wait for running kernels.
-  constexpr std::array<const char*, kKernels> kNames = {"gpucoll_simple",
-                                                        "gpucoll_ll",
-                                                        "gpucoll_ll128",
-                                                        "gpucoll_ll_direct",
-                                                        "gpucoll_wide_simple",
-                                                        "gpucoll_wide_ll",
-                                                        "gpucoll_wide_ll128",
-                                                        "gpucoll_wide_ll_direct",
-                                                        "gpucoll_nvls",
-                                                        "gpucoll_sendrecv",
-                                                        "gpucoll_copy",
-                                                        "gpucoll_probe",
-                                                        "gpucoll_upload_args",
-                                                        "gpucoll_signal_proxy",
-                                                        "gpucoll_persistent",
-                                                        "gpucoll_ll_ring",
-                                                        "gpucoll_zero_copy_static",
-                                                        "gpucoll_mean_simple",
-                                                        "gpucoll_mean_ll",
-                                                        "gpucoll_mean_ll128",
-                                                        "gpucoll_mean_ll_direct",
-                                                        "gpucoll_mean_nvls",
-                                                        "gpucoll_occupy"};
-  for (int kernel = 0; kernel < kKernels; ++kernel) {
+#define GPUCOLL_KERNEL_NAME(name, ...) "gpucoll_" #name,
+  constexpr std::array kNames = {GPUCOLL_KERNELS(GPUCOLL_KERNEL_NAME)};
+  for (size_t kernel = 0; kernel < kNames.size(); ++kernel) {
     check_loading(*context, cu_.cuModuleGetFunction(&kernels_[kernel], module, kNames[kernel]),
                   "cuModuleGetFunction");
   }
@@ -68,32 +47,18 @@ Module::Module(const std::shared_ptr<const Context>& context) : cu_(context->dri
              context->device());
   has_clusters_ = clusters != 0;
 
-  // Kernels that the driver has compiled from an older architecture's PTX would not wait.
+  // A kernel that was compiled from PTX before sm_90 lacks `await_previous_kernel`.
   int architecture = 0;
-  GPUCOLL_CU(cu_, cuFuncGetAttribute, &architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION,
-             kernels_[kSimple]);
+  GPUCOLL_CU(cu_, cuFuncGetAttribute, &architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, kernels_[0]);
   starts_early_ = architecture >= 90;
 }
 
 template <class... Parameters>
-void Module::start(Kernel kernel, unsigned columns, unsigned rows, unsigned threads,
+void Module::start(KernelId kernel, unsigned columns, unsigned rows, unsigned threads,
                    CUstream stream, const Parameters&... parameters) const {
   void* addresses[] = {const_cast<void*>(static_cast<const void*>(&parameters))...};
-  GPUCOLL_CU(cu_, cuLaunchKernel, kernels_[kernel], columns, rows, 1, threads, 1, 1, 0, stream,
-             addresses, nullptr);
-}
-
-Module::Kernel Module::kernel_for(const Program& program) {
-  if (program.kernel == KernelKind::sendrecv) return kSendRecv;
-  if (program.kernel == KernelKind::zero_copy_static) return kZeroCopyStatic;
-  if (program.kernel == KernelKind::ll_ring) return kLlRing;
-  const bool averages = program.scaled == kAverages;
-  if (program.nvls.buffer != nullptr) return averages ? kMeanNvls : kNvls;
-  const int plain =
-      program.kernel == KernelKind::ll_direct ? kLlDirect : static_cast<int>(program.protocol);
-  return static_cast<Kernel>(plain + (averages                  ? kMeanSimple
-                                      : program.wide_accumulate ? kWideSimple
-                                                                : 0));
+  GPUCOLL_CU(cu_, cuLaunchKernel, kernels_[static_cast<int>(kernel)], columns, rows, 1, threads, 1,
+             1, 0, stream, addresses, nullptr);
 }
 
 void Module::launch(const Program& program, CUstream stream, Start when) const {
@@ -110,11 +75,12 @@ void Module::launch(const Program& program, CUstream stream, Start when) const {
     add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
         .programmaticStreamSerializationAllowed = 1;
   void* parameter = const_cast<Program*>(&program);
-  GPUCOLL_CU(cu_, cuLaunchKernelEx, &config, kernels_[kernel_for(program)], &parameter, nullptr);
+  CUfunction kernel = kernels_[static_cast<int>(kernel_for(program))];
+  GPUCOLL_CU(cu_, cuLaunchKernelEx, &config, kernel, &parameter, nullptr);
 }
 
-void Module::stand_by(const PersistentArgs& args, unsigned blocks, CUstream stream) const {
-  start(kStandby, blocks, 1, kMaxThreads, stream, args);
+void Module::launch_persistent(const PersistentArgs& args, unsigned blocks, CUstream stream) const {
+  start(KernelId::persistent, blocks, 1, kMaxThreads, stream, args);
 }
 
 void Module::copy(std::span<const Transfer> transfers, CUstream stream) const {
@@ -128,30 +94,32 @@ void Module::copy(std::span<const Transfer> transfers, CUstream stream) const {
       const uint64_t each = uint64_t{TransferBatch::kThreads} * (transfer.transposes ? 16 : 4);
       blocks = std::max(blocks, ceil_div(transfer.end - transfer.begin, each * transfer.unit));
     }
-    start(kCopy, std::min(blocks, kMaxBlocks), count, TransferBatch::kThreads, stream, batch);
+    start(KernelId::copy, std::min(blocks, kMaxBlocks), count, TransferBatch::kThreads, stream,
+          batch);
     transfers = transfers.subspan(count);
   }
 }
 
 void Module::probe(const ProbeBatch& batch, CUstream stream) const {
-  start(kProbe, batch.count, 1, 1, stream, batch);
+  start(batch.nvls.emulated ? KernelId::emulated_probe : KernelId::probe, batch.count, 1, 1, stream,
+        batch);
 }
 
 void Module::upload_args(Pack* to, std::span<const Pack> packs, CUstream stream) const {
   for (size_t first = 0; first < packs.size(); first += UploadArgs::kPacks) {
     const size_t count = std::min<size_t>(packs.size() - first, UploadArgs::kPacks);
-    UploadArgs upload_args{{}, to + first};
-    std::ranges::copy(packs.subspan(first, count), upload_args.packs);
-    start(kUploadArgs, 1, 1, count, stream, upload_args);
+    UploadArgs args{{}, to + first};
+    std::ranges::copy(packs.subspan(first, count), args.packs);
+    start(KernelId::upload_args, 1, 1, count, stream, args);
   }
 }
 
 void Module::signal_proxy(HostFlags* host_flags, uint32_t job, CUstream stream) const {
-  start(kSignalProxy, 1, 1, 1, stream, host_flags, job);
+  start(KernelId::signal_proxy, 1, 1, 1, stream, host_flags, job);
 }
 
-void Module::occupy(const Occupation& occupation, unsigned blocks, CUstream stream) const {
-  start(kOccupy, blocks, 1, Occupation::kThreads, stream, occupation);
+void Module::occupy(const OccupyArgs& args, unsigned blocks, CUstream stream) const {
+  start(KernelId::occupy, blocks, 1, OccupyArgs::kThreads, stream, args);
 }
 
 }  // namespace gpucoll

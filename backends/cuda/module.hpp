@@ -3,62 +3,35 @@
 
 #include "backends/cuda/context.hpp"
 #include "kernels/program/doorbell.hpp"
-#include "kernels/program/occupation.hpp"
+#include "kernels/program/kernel_table.hpp"
+#include "kernels/program/occupy.hpp"
 
 namespace gpucoll {
 
 class Module {
  public:
-  /// An early launch is made ready while the kernel before it ends, which saves a microsecond or
-  /// two. Not every driver can capture one.
+  /// An early launch (programmatic dependent launch) overlaps the end of the previous kernel, which
+  /// saves a microsecond or two. Not every driver can capture one.
   enum class Start { plain, early };
 
   explicit Module(const std::shared_ptr<const Context>& context);
 
   void launch(const Program& program, CUstream stream, Start when) const;
-  void stand_by(const PersistentArgs& args, unsigned blocks, CUstream stream) const;
+  void launch_persistent(const PersistentArgs& args, unsigned blocks, CUstream stream) const;
   void copy(std::span<const Transfer> transfers, CUstream stream) const;
   void probe(const ProbeBatch& batch, CUstream stream) const;
   void upload_args(Pack* to, std::span<const Pack> packs, CUstream stream) const;
   void signal_proxy(HostFlags* host_flags, uint32_t job, CUstream stream) const;
-  void occupy(const Occupation& occupation, unsigned blocks, CUstream stream) const;
+  void occupy(const OccupyArgs& args, unsigned blocks, CUstream stream) const;
 
  private:
-  enum Kernel {
-    kSimple,
-    kLl,
-    kLl128,
-    kLlDirect,
-    kWideSimple,
-    kWideLl,
-    kWideLl128,
-    kWideLlDirect,
-    kNvls,
-    kSendRecv,
-    kCopy,
-    kProbe,
-    kUploadArgs,
-    kSignalProxy,
-    kStandby,
-    kLlRing,
-    kZeroCopyStatic,
-    kMeanSimple,
-    kMeanLl,
-    kMeanLl128,
-    kMeanLlDirect,
-    kMeanNvls,
-    kOccupy,
-    kKernels
-  };
-
-  static Kernel kernel_for(const Program& program);
   template <class... Parameters>
-  void start(Kernel kernel, unsigned columns, unsigned rows, unsigned threads, CUstream stream,
+  void start(KernelId kernel, unsigned columns, unsigned rows, unsigned threads, CUstream stream,
              const Parameters&... parameters) const;
 
   const Driver& cu_;
   std::shared_ptr<CUmod_st> module_;
-  std::array<CUfunction, kKernels> kernels_{};
+  std::array<CUfunction, static_cast<size_t>(KernelId::count)> kernels_{};
   bool has_clusters_ = false;
   bool starts_early_ = false;
 };

@@ -1,4 +1,4 @@
-// What the driver says of a GPU.
+// Reads a GPU's properties from the driver.
 
 #include <bit>
 

@@ -1,5 +1,5 @@
-// An event follows each batch, and a batch on another stream waits for it. Events do not reach into
-// a capture or out of one, so each capture is a sequence of its own.
+// The CUDA `StreamLauncher`. An event follows each batch, and a batch on another stream waits for
+// that event. Events cannot cross the boundary of a capture, so each capture is ordered by itself.
 
 #include "backends/cpu/segment.hpp"
 #include "backends/cuda/module.hpp"
@@ -27,8 +27,9 @@ class CudaStreamLauncher final : public StreamLauncher {
     stream_ = static_cast<CUstream>(stream);
     const uint64_t capture = cu_.capture_of(stream_);
     current_ = capture != 0 ? &captured_ : &live_;
-    // A handle may be that of a stream which was destroyed with work on it, or stand for one stream
-    // in each thread. A stream that is being captured has no id to give.
+    // Streams are compared by id, since a handle may be reused after its stream was destroyed with
+    // work pending, or may stand for one stream per thread. A capturing stream cannot be asked its
+    // id.
     unsigned long long id = 0;
     if (capture == 0) GPUCOLL_CU(cu_, cuStreamGetId, stream_, &id);
     if (current_->capture == capture && (capture != 0 || current_->stream != id)) {
@@ -93,10 +94,9 @@ class CudaStreamLauncher final : public StreamLauncher {
   const Driver& cu_;
   std::shared_ptr<const Context> context_;
   const Module& module_;
-  Storage
-      host_flags_;  ///< not the driver's memory, since a thread may poll it after a device reset
+  Storage host_flags_;  ///< not the driver's memory: a thread may poll it after a device reset
   Storage host_flags_view_;
-  Storage memory_;  ///< a long body, then the launch state
+  Storage memory_;  ///< a spilled body, then the launch state
   Tail live_;
   Tail captured_;
   Tail* current_ = nullptr;

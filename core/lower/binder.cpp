@@ -5,31 +5,63 @@
 #include <functional>
 #include <utility>
 
-#include "core/lower/legs.hpp"
-#include "core/lower/line.hpp"
-#include "core/lower/sprint.hpp"
 #include "core/lower/weights.hpp"
 #include "util/error.hpp"
 
 namespace gpucoll {
 namespace {
 
-/// The executor's chunks cost more than the conveyor's, so what that leaves goes in longer ones.
+/// What the pipeline leaves to the executor goes in longer chunks, since each costs more there.
 uint32_t chunk_bytes_of(const Route& route) {
   return route.chunk_bytes * (route.pipelined() ? 8 : 1);
 }
 
-/// An average of integers is in rank order, so one step has the whole sum. With one rank, which is
-/// all that MPI_Reduce_local has, it divides nothing.
+/// The value of `Program::scaled`. An average of integers is reduced in rank order, so one step has
+/// the whole sum to divide. An average over one rank, as in MPI_Reduce_local, divides nothing.
 uint8_t scaled_by(const Reduction& reduction) {
   if (reduction.scaling == Scaling::premultiplied) return 0;
   if (reduction.scaling == Scaling::none || reduction.scale.divisor == 1) return kScalesNothing;
   return reduction.takes_means() ? kAverages : kScalesResult;
 }
 
-class Binder {
+/// One thread for each pack of a chunk, in whole warps.
+uint16_t threads_for(uint64_t chunk_bytes) {
+  return std::clamp<uint64_t>(round_up(chunk_bytes / sizeof(Pack), 32), 128, kMaxThreads);
+}
+
+/// Turns a program for the executor into one with the static zero-copy schedule, unless a step is
+/// unaligned, or the steps are too many or too unequal.
+void fit_static_schedule(std::span<const BoundStep> steps, std::span<const BoundOperand> operands,
+                         const Route& route, Program& program) {
+  constexpr uint64_t kTripBytes = 16 * kKiB;  // what a block moves in one trip to memory
+  uint64_t bits = 0;
+  uint64_t longest = 0;
+  uint64_t total = 0;
+  for (const BoundOperand address : operands) bits |= address;
+  for (const BoundStep& step : steps) {
+    bits |= step.bytes;
+    longest = std::max(longest, step.bytes);
+    total += step.bytes;
+  }
+  if (steps.empty() || bits % sizeof(Pack) != 0 || program.body_packs > Program::kInlinePacks)
+    return;
+
+  const uint32_t width = std::max<uint32_t>(1, route.channels / steps.size());
+  const uint64_t chunk_bytes = round_up(ceil_div(longest, width), kChunkGranule);
+  const uint64_t even_share =
+      std::max({kTripBytes, uint64_t{route.chunk_bytes}, total / route.channels});
+  if (chunk_bytes * ceil_div(steps.size(), route.channels) > even_share + even_share / 8) return;
+
+  program.kernel = KernelKind::zero_copy_static;
+  program.width = width;
+  program.chunk_bytes = chunk_bytes;
+  program.threads = threads_for(chunk_bytes);
+}
+
+/// Binds a plan step by step, for the executor and both zero-copy schedules.
+class StepBinder {
  public:
-  Binder(const Plan& plan, const Route& route, Addresses& addresses, const Program& program)
+  StepBinder(const Plan& plan, const Route& route, Addresses& addresses, const Program& program)
       : plan_(plan),
         route_(route),
         addresses_(addresses),
@@ -83,10 +115,10 @@ class Binder {
     BoundStep bound{step.bytes, first, scaled, step.sources, destinations, step.lag, 0};
     if (route_.multicasts()) move_signals_outward(bound);
     if (scaled_ == kAverages) bound.scaled = add_weights(step);
-    route_.pipelined() ? stream(step, bound) : schedule(step, bound);
+    route_.pipelined() ? pipeline(step, bound) : schedule(step, bound);
   }
 
-  /// Returns a step's part in an average of floats, and appends its weights if it needs any.
+  /// Returns `BoundStep::scaled` for an average of floats, and appends the step's weights if any.
   uint8_t add_weights(const Step& step) {
     const Operand& destination = plan_.destinations(step)[0];
     if (destination.kind == Operand::Kind::nvls_buffer && destination.port == gathering)
@@ -122,9 +154,9 @@ class Binder {
     }
   }
 
-  /// Gives the conveyor a step's whole packs, if they lie alike in all of its buffers. What comes
-  /// before and after them is the executor's.
-  void stream(const Step& step, const BoundStep& bound) {
+  /// Gives the pipeline the whole packs of a step, if all of the step's buffers have the same
+  /// alignment. The executor gets the bytes before and after those packs.
+  void pipeline(const Step& step, const BoundStep& bound) {
     const BoundOperand last = operands_.back();
     const auto alike = [=](BoundOperand address) { return (address - last) % sizeof(Pack) == 0; };
     const uint64_t begin = last % sizeof(Pack) == 0 ? 0 : round_up(last, kCacheLineBytes) - last;
@@ -175,7 +207,7 @@ class Binder {
     if (index < link_count_) return index;
     if (index == kMaxLinks)
       throw Error(Error::Kind::system, "a rank has more than {} peers", kMaxLinks);
-    // Greetings and signals need only the counters, which come with LL's slots.
+    // Barriers and signals need only a link's counters, which come with LL's slots.
     const bool without_slots = route_.zero_copy() || route_.algorithm == Algorithm::nvls;
     links_[index] = addresses_.link(peer, without_slots ? Protocol::ll : route_.protocol);
     peers_[index] = peer;
@@ -193,7 +225,7 @@ class Binder {
                       program);
   }
 
-  /// Where a link's Simple slots lie in the two bulk windows.
+  /// The offsets of a link's Simple slots in this rank's link memory and in the peer's.
   struct Ports {
     uint64_t inbound;
     uint64_t outbound;
@@ -202,8 +234,8 @@ class Binder {
   const Plan& plan_;
   const Route& route_;
   Addresses& addresses_;
-  uint8_t scaled_;  ///< as a burst's: zero for each input
-  uint32_t ranks_;  ///< of an average
+  uint8_t scaled_;  ///< `Program::scaled`
+  uint32_t ranks_;  ///< the divisor of an average
   uint32_t element_bytes_;
   std::array<int, kMaxLinks> peers_;
   std::array<Link, kMaxLinks> links_;
@@ -217,10 +249,6 @@ class Binder {
 };
 
 }  // namespace
-
-uint16_t threads_for(uint64_t chunk_bytes) {
-  return std::clamp<uint64_t>(round_up(chunk_bytes / sizeof(Pack), 32), 128, kMaxThreads);
-}
 
 std::vector<Pack> write_body(std::initializer_list<std::span<const std::byte>> parts,
                              Program& program) {
@@ -255,7 +283,7 @@ std::vector<Pack> bind(const Plan& plan, const Route& route, const Task& task, A
     return {};
   if (route.kernel == KernelKind::ll_ring && bind_ll_ring(plan, route, addresses, program))
     return {};
-  return Binder(plan, route, addresses, program).bind(program);
+  return StepBinder(plan, route, addresses, program).bind(program);
 }
 
 }  // namespace gpucoll

@@ -9,25 +9,26 @@ class Addresses {
  public:
   virtual ~Addresses() = default;
 
-  /// What the offset of an input or output operand counts from.
+  /// The address that the offset of an input or output operand is relative to.
   virtual uintptr_t base(const Operand& operand) = 0;
-  /// The link to a peer, with the slots of `protocol`.
-  /// Across nodes, they are this link's alone.
+  /// The link to a peer, with slots for `protocol`. Across nodes, no other link shares the slots.
   virtual Link link(int peer, Protocol protocol) = 0;
-  /// Is told of each step that receives from a peer or sends to it, across nodes.
+  /// On a route across nodes, this is called for each FIFO that a step receives from or sends to.
   virtual void note(int /*peer*/, bool /*receives*/, const BoundStep& /*step*/) {}
 };
 
-/// Fills in all that follows from the plan, the route and the reduction. A body that is too long
-/// for the program is returned, and the caller puts it where kernels can read it.
+/// Fills in all of the program that follows from the plan, the route and the reduction. If the body
+/// does not fit in the program, returns it, and the caller puts it where kernels can read it.
 std::vector<Pack> bind(const Plan& plan, const Route& route, const Task& task, Addresses& addresses,
                        const Reduction& reduction, Program& program);
 
-/// One for each pack of a chunk, in whole warps.
-uint16_t threads_for(uint64_t chunk_bytes);
-
-/// Joins the parts of a body, and returns it likewise.
+/// Joins the parts of a program's body. Returns the body if it does not fit in the program.
 std::vector<Pack> write_body(std::initializer_list<std::span<const std::byte>> parts,
                              Program& program);
+
+// The parts of `bind` for the LL kernels. Each returns false if the plan needs the executor.
+bool bind_ll_direct(const Plan& plan, const Route& route, const Task& task, Addresses& addresses,
+                    Program& program);
+bool bind_ll_ring(const Plan& plan, const Route& route, Addresses& addresses, Program& program);
 
 }  // namespace gpucoll

@@ -1,6 +1,6 @@
-// What a step of an average of floats knows of its sources. Each source is the mean of some ranks'
+// The weights of a step's sources in an average of floats. Each source is the mean of some ranks'
 // inputs, and the step passes on the mean of them all. A partial sum could overflow and a quotient
-// underflow, but a mean lies among the inputs.
+// could underflow, but a mean lies within the range of the inputs.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 
 namespace gpucoll {
 
-/// Signals are no sources of data, and have no place among the weights.
+/// Signals carry no data, and so have no weight.
 inline Weights weigh(std::span<const Operand> sources) {
   Weights weights;  // NOLINT(*-member-init): a program takes only the sources' entries
   weights.sources = 0;

@@ -1,84 +1,32 @@
-// Every kernel that gpucoll has. They are compiled to one fat binary, which `module.cpp` loads.
+// The entry points of all kernels. They make one fat binary, which backends/cuda/module.cpp loads.
 
 #include "kernels/cuda/multimem.cuh"
-#include "kernels/executor/executor.hpp"
-#include "kernels/executor/ll_direct.hpp"
-#include "kernels/executor/ll_ring.hpp"
 #include "kernels/executor/persistent.hpp"
-#include "kernels/executor/sendrecv.hpp"
-#include "kernels/executor/zero_copy_static.hpp"
 #include "kernels/layout/copy.hpp"
-#include "kernels/program/occupation.hpp"
-#include "kernels/protocol/ll.hpp"
-#include "kernels/protocol/ll128.hpp"
-#include "kernels/protocol/multicast.hpp"
+#include "kernels/program/occupy.hpp"
 
 namespace gpucoll {
 
-/// Any program's kernel may be launched `Module::Start::early`, and so begins with this.
+/// A kernel that is launched with `Module::Start::early` may begin before the previous one ends.
 __device__ __forceinline__ void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-template <class Machine, class Wire>
-__device__ __forceinline__ void execute(const Program& program) {
-  __shared__ BlockState state;
-  Machine machine;
-  Executor<Machine, Wire>(machine, program, state).run();
-}
-
-template <class Machine>
-__device__ __forceinline__ void ll_direct(const Program& program) {
-  __shared__ LlDirectState state;
-  Machine machine;
-  run_ll_direct<Machine, kLlDirectPacks>(machine, program, state);
-}
-
-__device__ __forceinline__ void ll_ring(const Program& program) {
-  CudaMachine machine;
-  LlRing<CudaMachine>(machine, program).run();
-}
-
-__device__ __forceinline__ void zero_copy_static(const Program& program) {
-  CudaMachine machine;
-  zero_copy_static(machine, program);
-}
-
-__device__ __forceinline__ void sendrecv(const Program& program) {
-  __shared__ SendRecvState state;
-  CudaMachine machine;
-  SendRecv<CudaMachine>(machine, program, state).run();
-}
-
-#define GPUCOLL_KERNEL(name, threads, ...)                                                      \
-  __global__ void __launch_bounds__(threads, 1) name(const __grid_constant__ Program program) { \
-    await_previous_kernel();                                                                    \
-    __VA_ARGS__(program);                                                                       \
+#define GPUCOLL_ENTRY_POINT(name, condition, persistent, Machine, ...) \
+  __global__ void __launch_bounds__(Machine::kMaxBlockThreads, 1)      \
+      gpucoll_##name(const __grid_constant__ Program program) {        \
+    using M = Machine;                                                 \
+    __shared__ __VA_ARGS__::State state;                               \
+    await_previous_kernel();                                           \
+    M machine;                                                         \
+    __VA_ARGS__{machine, program, state}.run();                        \
   }
 
 extern "C" {
 
-GPUCOLL_KERNEL(gpucoll_simple, kMaxThreads, execute<CudaMachine, Simple>)
-GPUCOLL_KERNEL(gpucoll_ll, kMaxThreads, execute<CudaMachine, Ll>)
-GPUCOLL_KERNEL(gpucoll_ll128, kMaxThreads, execute<CudaMachine, Ll128>)
-GPUCOLL_KERNEL(gpucoll_ll_direct, kLlDirectPacks, ll_direct<CudaMachine>)
-GPUCOLL_KERNEL(gpucoll_wide_simple, kMaxThreads, execute<WideAccumulateMachine, Simple>)
-GPUCOLL_KERNEL(gpucoll_wide_ll, kMaxThreads, execute<WideAccumulateMachine, Ll>)
-GPUCOLL_KERNEL(gpucoll_wide_ll128, kMaxThreads, execute<WideAccumulateMachine, Ll128>)
-GPUCOLL_KERNEL(gpucoll_wide_ll_direct, kLlDirectPacks, ll_direct<WideAccumulateMachine>)
-GPUCOLL_KERNEL(gpucoll_mean_simple, kMaxThreads, execute<AveragingMachine, Simple>)
-GPUCOLL_KERNEL(gpucoll_mean_ll, kMaxThreads, execute<AveragingMachine, Ll>)
-GPUCOLL_KERNEL(gpucoll_mean_ll128, kMaxThreads, execute<AveragingMachine, Ll128>)
-GPUCOLL_KERNEL(gpucoll_mean_ll_direct, kLlDirectPacks, ll_direct<AveragingMachine>)
-GPUCOLL_KERNEL(gpucoll_ll_ring, kMaxThreads, ll_ring)
-GPUCOLL_KERNEL(gpucoll_zero_copy_static, kMaxThreads, zero_copy_static)
-GPUCOLL_KERNEL(gpucoll_sendrecv, kMaxThreads, sendrecv)
-GPUCOLL_KERNEL(gpucoll_nvls, kMaxThreads,
-               execute<MultimemMachine<WideAccumulateMachine>, Multicast>)
-GPUCOLL_KERNEL(gpucoll_mean_nvls, kMaxThreads,
-               execute<MultimemMachine<AveragingMachine>, Multicast>)
+GPUCOLL_PROGRAM_KERNELS(GPUCOLL_ENTRY_POINT)
 
 __global__ void __launch_bounds__(kMaxThreads, 1)
     gpucoll_persistent(const __grid_constant__ PersistentArgs args) {
@@ -92,6 +40,11 @@ __global__ void gpucoll_probe(const __grid_constant__ ProbeBatch batch) {
   Multicast::probe(machine, *batch.nvls.buffer, batch.probes[blockIdx.x]);
 }
 
+__global__ void gpucoll_emulated_probe(const __grid_constant__ ProbeBatch batch) {
+  EmulatedSwitchMachine machine;
+  Multicast::probe(machine, *batch.nvls.buffer, batch.probes[blockIdx.x]);
+}
+
 __global__ void __launch_bounds__(TransferBatch::kThreads, 4)
     gpucoll_copy(const __grid_constant__ TransferBatch batch) {
   __shared__ CopyState state;
@@ -99,8 +52,8 @@ __global__ void __launch_bounds__(TransferBatch::kThreads, 4)
   copy(machine, batch.transfers[blockIdx.y], state);
 }
 
-__global__ void gpucoll_upload_args(const __grid_constant__ UploadArgs upload_args) {
-  upload_args.to[threadIdx.x] = upload_args.packs[threadIdx.x];
+__global__ void gpucoll_upload_args(const __grid_constant__ UploadArgs args) {
+  args.to[threadIdx.x] = args.packs[threadIdx.x];
 }
 
 __global__ void gpucoll_signal_proxy(HostFlags* host_flags, uint32_t job) {
@@ -111,21 +64,19 @@ __global__ void gpucoll_signal_proxy(HostFlags* host_flags, uint32_t job) {
   }
 }
 
-__global__ void gpucoll_occupy(const Occupation occupation) {
+__global__ void gpucoll_occupy(const OccupyArgs args) {
   const CudaMachine machine;
   if (threadIdx.x == 0) {
-    const auto all_have_started = [&] {
-      return machine.load_signal(occupation.arrivals) == occupation.goal;
-    };
-    atomicAdd(occupation.arrivals, 1);
-    const uint64_t end = machine.now_ns() + Occupation::kTimeoutNs;
+    const auto all_have_started = [&] { return machine.load_signal(args.arrivals) == args.goal; };
+    atomicAdd(args.arrivals, 1);
+    const uint64_t end = machine.now_ns() + OccupyArgs::kTimeoutNs;
     while (!all_have_started()) {
       if (machine.now_ns() < end) continue;
-      machine.report(occupation.missed, 1);
+      machine.report(args.missed, 1);
       break;
     }
   }
-  __syncthreads();  // a warp that has ended would give its slots back
+  __syncthreads();  // a warp that exited early would free its thread slots
 }
 
 }  // extern "C"

@@ -1,5 +1,5 @@
 // The CUDA machine: how a thread block loads, stores, orders and votes.
-// `kernels/cpu/machine.hpp` states what each operation must guarantee.
+// backends/cpu/machine.hpp states what each operation must guarantee.
 #pragma once
 
 #include <cuda/atomic>
@@ -18,7 +18,8 @@ struct CudaMachine {
   static constexpr uint32_t kCopyThreads = TransferBatch::kThreads;
   static constexpr uint32_t kMaxBlockThreads = kMaxThreads;
   static constexpr uint32_t kPollsPerClock = 8;
-  static constexpr bool kRefines = false;
+  static constexpr bool kHasMultimem = false;
+  static constexpr bool kWideAccumulates = false;
   static constexpr bool kAverages = false;
 
   __device__ uint32_t thread() const { return threadIdx.x; }
@@ -30,7 +31,7 @@ struct CudaMachine {
   __device__ bool all(bool vote) const { return __syncthreads_and(vote); }
   __device__ bool warp_all(bool vote) const { return __all_sync(kWholeWarp, vote); }
 
-  // Addresses reach these from shared memory, where the compiler loses sight of their space.
+  // Addresses come from shared memory, where the compiler cannot tell that they are global.
   __device__ Pack load(const std::byte* from) const {
     Pack pack;
     asm volatile("ld.global.L1::no_allocate.v2.u64 {%0, %1}, [%2];"
@@ -96,7 +97,7 @@ struct CudaMachine {
     shared(counter).store(value, cuda::memory_order_release);
   }
 
-  // Credits need no fence here. The reads that a credit follows have delivered their values by the
+  // Credits need no fence. The reads that a credit follows have delivered their values by the
   // barrier before it, and a GPU issues no store ahead of the branch on the credit that allows it.
   __device__ uint64_t load_credit(const uint64_t* counter) const {
     return shared(counter).load(cuda::memory_order_relaxed);
@@ -116,10 +117,10 @@ struct CudaMachine {
     }
   }
 
-  /// It empties the multiprocessor's L1, where an earlier program may have left a buffer's lines.
+  /// Invalidates the L1 cache, where an earlier program may have left lines of a buffer.
   __device__ void refresh(bool system) const {
 #if __CUDA_ARCH__ >= 900 && __cccl_ptx_isa >= 860
-    // The library's fence would release too, which takes a trip to memory.
+    // The fence of libcu++ would release too, which takes a trip to memory.
     if (system) {
       asm volatile("fence.acquire.sys;" ::: "memory");
     } else {
@@ -130,6 +131,12 @@ struct CudaMachine {
                               system ? cuda::thread_scope_system : cuda::thread_scope_device);
 #endif
   }
+
+  __device__ void fence_system() const {
+    cuda::atomic_thread_fence(cuda::memory_order_acq_rel, cuda::thread_scope_system);
+  }
+
+  __device__ void fence_aliases() const { asm volatile("fence.proxy.alias;" ::: "memory"); }
 
   __device__ uint32_t fetch_add(uint32_t* word, uint32_t value) const {
     return atomicAdd(word, value);
@@ -162,12 +169,22 @@ struct CudaMachine {
   }
 };
 
-struct WideAccumulateMachine : CudaMachine {
-  static constexpr bool kRefines = true;
+struct WideMachine : CudaMachine {
+  static constexpr bool kWideAccumulates = true;
 };
 
-struct AveragingMachine : CudaMachine {
+struct MeanMachine : CudaMachine {
   static constexpr bool kAverages = true;
+};
+
+/// For tests without an NVSwitch. It has every arithmetic, so that emulation takes one kernel.
+struct EmulatedSwitchMachine : WideMachine {
+  static constexpr bool kAverages = true;
+};
+
+template <class Base>
+struct LargeBlock : Base {
+  static constexpr uint32_t kMaxBlockThreads = kLlDirectPacks;
 };
 
 }  // namespace gpucoll

@@ -1,5 +1,5 @@
-// The CUDA machine's accesses to a multicast address. Without multimem instructions they do
-// nothing, which the window's self-test finds.
+// A CUDA machine that accesses multicast addresses. If the architecture or the toolkit has no
+// multimem instructions, the accesses do nothing, and the NVLS self-test fails.
 #pragma once
 
 #include <cstring>
@@ -49,7 +49,7 @@ template <class Base>
 struct MultimemMachine : Base {
   static constexpr bool kHasMultimem = true;
 
-  /// The reducer is one that `in_switch` gives. All loads are in flight together.
+  /// `reducer` must come from `in_switch`. All loads are in flight together.
   template <int kPacks>
   __device__ void load_reduced(Reducer reducer, uintptr_t slot, uint32_t at, uint32_t stride,
                                uint32_t end, Pack (&packs)[kPacks]) const {
@@ -74,7 +74,7 @@ struct MultimemMachine : Base {
     }
   }
 
-  /// Only floats come in vectors, and a store does not look at the bits.
+  /// Only the float form of multimem.st takes a vector, and a store does not interpret the bits.
   template <int kPacks>
   __device__ void store_to_all(uintptr_t slot, uint32_t at, uint32_t stride, uint32_t end,
                                const Pack (&packs)[kPacks]) const {
@@ -86,12 +86,6 @@ struct MultimemMachine : Base {
                        : "l"(slot + offset), "r"(words[0]), "r"(words[1]), "r"(words[2]),
                          "r"(words[3]));
     });
-  }
-
-  __device__ void fence_aliases() const { asm volatile("fence.proxy.alias;" ::: "memory"); }
-
-  __device__ void fence_system() const {
-    cuda::atomic_thread_fence(cuda::memory_order_acq_rel, cuda::thread_scope_system);
   }
 
  private:

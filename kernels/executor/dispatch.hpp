@@ -1,44 +1,40 @@
-// One block of a program, where the choice of protocol is not made by the choice of kernel.
+// Runs one block of a program where no launch has chosen the kernel: on the CPU, and within the
+// persistent kernel. Each class in the table of kernels is included here. Such a class has a type
+// `State` for its shared memory, and is run as `Block{machine, program, state}.run()`.
 #pragma once
 
 #include "kernels/executor/executor.hpp"
 #include "kernels/executor/ll_direct.hpp"
 #include "kernels/executor/ll_ring.hpp"
+#include "kernels/executor/sendrecv.hpp"
 #include "kernels/executor/zero_copy_static.hpp"
+#include "kernels/program/kernel_table.hpp"
 #include "kernels/protocol/ll128.hpp"
-#include "kernels/protocol/simple.hpp"
+#include "kernels/protocol/multicast.hpp"
 
 namespace gpucoll {
 
-union SharedMemory {
-  BlockState executor;
-  LlDirectState ll_direct;
+/// Room for the largest `State`.
+struct SharedMemory {
+  alignas(Pack) std::byte bytes[sizeof(LlDirectState)];
 };
 
-/// Gives a form of program a function of its own. Inlined, all forms share one allocation of
-/// registers, and a change to one can make another wait for its loads too early.
-template <class Run>
-GPUCOLL_OUTLINE void apart(Run run) {
-  run();
+/// If this were inlined, all kernels would share one register allocation, and a change to one could
+/// make another wait for its loads too early.
+template <class Block, class Machine>
+GPUCOLL_OUTLINE void run_outlined(Machine& machine, const Program& program, SharedMemory& shared) {
+  static_assert(sizeof(typename Block::State) <= sizeof shared);
+  Block{machine, program, *reinterpret_cast<typename Block::State*>(shared.bytes)}.run();
 }
 
-/// For any program that neither relays nor multicasts.
-template <class Machine>
-GPUCOLL_INLINE void dispatch(Machine& machine, const Program& program, SharedMemory& shared) {
-  if (program.kernel == KernelKind::ll_direct)
-    return apart([&] { run_ll_direct(machine, program, shared.ll_direct); });
-  if (program.kernel == KernelKind::zero_copy_static)
-    return apart([&] { zero_copy_static(machine, program); });
-  if (program.kernel == KernelKind::ll_ring)
-    return apart([&] { LlRing<Machine>(machine, program).run(); });
-  BlockState& state = shared.executor;
-  switch (program.protocol) {
-    case Protocol::simple:
-      return apart([&] { Executor<Machine, Simple>(machine, program, state).run(); });
-    case Protocol::ll: return apart([&] { Executor<Machine, Ll>(machine, program, state).run(); });
-    case Protocol::ll128:
-      return apart([&] { Executor<Machine, Ll128>(machine, program, state).run(); });
+template <bool kPersistent, class M>
+GPUCOLL_INLINE void dispatch(M& machine, const Program& program, SharedMemory& shared) {
+  const KernelId id = kernel_for<kPersistent>(program);
+#define GPUCOLL_RUN(name, condition, persistent, Machine, ...)                            \
+  if constexpr ((persistent) || !kPersistent) {                                           \
+    if (id == KernelId::name) return run_outlined<__VA_ARGS__>(machine, program, shared); \
   }
+  GPUCOLL_PROGRAM_KERNELS(GPUCOLL_RUN)
 }
 
 }  // namespace gpucoll

@@ -1,8 +1,9 @@
-// Runs one channel of a program: one thread block on the GPU, one call on the CPU.
+// The executor: runs one channel of any plan, as one thread block on the GPU or one call on the
+// CPU.
 //
-// Block b takes every b-th chunk of each step, and talks only to block b of its peers. It starts a
-// chunk only when the chunk can finish. If that takes longer than the program's patience, it saves
-// a cursor and exits, and the host launches it again.
+// Block b takes one chunk of each step in each iteration, and talks only to block b of its peers.
+// It starts a chunk only when the chunk can finish. If the wait for that exceeds the spin timeout,
+// the block saves a cursor and exits, and the host launches the kernel again.
 #pragma once
 
 #include "kernels/executor/await.hpp"
@@ -13,8 +14,8 @@ namespace gpucoll {
 
 /// A block's shared memory.
 struct BlockState {
-  /// A link's counters, while the block runs.
-  struct Tally {
+  /// A copy of a link's counters, which the block writes back when it exits.
+  struct Counters {
     uint64_t sent;
     uint64_t received;
     uint64_t freed;  ///< as last read: a lower bound
@@ -22,22 +23,24 @@ struct BlockState {
   };
 
   Pack body[Program::kInlinePacks];
-  Tally tally[kMaxLinks];
+  Counters counters[kMaxLinks];
   std::byte* address[kMaxStepOperands];
   uint64_t ticket[kMaxStepOperands];
   uint32_t claims[2];
-  NvlsSlotCounts turns;
+  NvlsSlotCounts nvls_slots;
 };
 
 template <class Machine, class Wire>
 class Executor {
  public:
+  using State = BlockState;
+
   GPUCOLL_INLINE Executor(Machine& machine, const Program& program, BlockState& state)
       : machine_(machine), program_(program), state_(state), channel_(machine.block()) {}
 
   GPUCOLL_INLINE void run() {
     const Pack* given = program_.spilled_body ? program_.spilled_body : program_.body;
-    if (streams() && program_.entry_barrier && !program_.flush_system) {
+    if (pipelined() && program_.entry_barrier && !program_.flush_system) {
       find_parts(given);
       pipeline().prefetch();
     }
@@ -50,34 +53,36 @@ class Executor {
  private:
   using Phase = Cursor::Phase;
   static constexpr int kWire = static_cast<int>(Wire::kProtocol);
-  static constexpr bool kMayStream = Wire::kProtocol == Protocol::simple && !Wire::kMulticasts;
+  static constexpr bool kMayPipeline = Wire::kProtocol == Protocol::simple && !Wire::kMulticasts;
 
   GPUCOLL_INLINE void advance(Cursor& cursor) {
     if (cursor.phase == Phase::enter) {
       if (program_.entry_barrier) {
-        enter();
+        arrive();
         touch_pages();
       }
       cursor.phase = Phase::await_entry;
     }
     if (cursor.phase == Phase::await_entry) {
-      if (program_.entry_barrier && !await_greetings()) return;
+      if (program_.entry_barrier && !await_arrivals()) return;
       cursor.phase = Phase::steps;
     }
     for (uint64_t offset = 0; cursor.phase == Phase::steps && find_next(cursor, offset);
          ++cursor.step) {
       if (!run_chunk(steps_[cursor.step], offset)) return;
     }
-    if (streams() && cursor.phase == Phase::steps) pipeline().run();
+    if (pipelined() && cursor.phase == Phase::steps) pipeline().run();
     if (program_.exit_barrier && cursor.phase == Phase::steps) {
-      signal_exit();
+      arrive_at_exit();
       cursor.phase = Phase::await_exit;
     }
-    if (cursor.phase == Phase::await_exit && !await_greetings()) return;
+    if (cursor.phase == Phase::await_exit && !await_arrivals()) return;
     cursor.phase = Phase::done;
   }
 
-  [[nodiscard]] GPUCOLL_INLINE bool streams() const { return kMayStream && program_.pipelined > 0; }
+  [[nodiscard]] GPUCOLL_INLINE bool pipelined() const {
+    return kMayPipeline && program_.pipelined > 0;
+  }
   GPUCOLL_INLINE PipelinedZeroCopy<Machine> pipeline() {
     return {machine_, program_, steps_, operands_, state_.claims};
   }
@@ -109,10 +114,10 @@ class Executor {
     if (!machine_.all(ready)) return false;
 
     for (int i = machine_.thread(); i < count; i += machine_.threads()) {
-      if (is_area(operands[i])) ++turn(operands[i], i < step.sources);
+      if (is_area(operands[i])) ++slots_taken(operands[i], i < step.sources);
       if (state_.ticket[i] == 0) continue;
-      BlockState::Tally& tally = state_.tally[operands[i] % kMaxLinks];
-      (i < step.sources ? tally.received : tally.sent) = state_.ticket[i];
+      BlockState::Counters& counters = state_.counters[operands[i] % kMaxLinks];
+      (i < step.sources ? counters.received : counters.sent) = state_.ticket[i];
     }
     const Formula formula{program_.reducer, static_cast<uint8_t>(step.scaled), &program_.scale,
                           step.scaled == kAveragesByWeight
@@ -142,8 +147,8 @@ class Executor {
     return true;
   }
 
-  /// A block's speed is what it has in flight over the time that takes. So a buffer that is the
-  /// last source comes to L2 while the block waits.
+  /// Prefetches the last source to L2 while the block waits for its peers, if that source is a
+  /// buffer. A block has few loads in flight, so their latency limits its speed.
   GPUCOLL_INLINE void prefetch_input(const BoundOperand* operands, int sources, uint64_t offset,
                                      uint32_t bytes) {
     const BoundOperand input = operands[sources - 1];
@@ -164,8 +169,8 @@ class Executor {
     }
     const Link& link = links_[operand % kMaxLinks];
     const ChannelEnd& local = link.local[channel_];
-    BlockState::Tally& tally = state_.tally[operand % kMaxLinks];
-    const uint64_t ticket = (is_source ? tally.received : tally.sent) + 1;
+    BlockState::Counters& counters = state_.counters[operand % kMaxLinks];
+    const uint64_t ticket = (is_source ? counters.received : counters.sent) + 1;
     std::byte* slot = (is_source ? link.inbound : link.outbound) +
                       (uint64_t{channel_} * kFifoSlots + ticket % kFifoSlots) * program_.slot_bytes;
     state_.address[index] = slot;
@@ -174,9 +179,9 @@ class Executor {
     if (is_source)
       return await(machine_, program_,
                    [&] { return Wire::can_receive(machine_, local, slot, ticket); });
-    return ticket <= tally.freed + kFifoSlots || await(machine_, program_, [&] {
-             tally.freed = machine_.load_credit(&local.freed[kWire]);
-             return ticket <= tally.freed + kFifoSlots;
+    return ticket <= counters.freed + kFifoSlots || await(machine_, program_, [&] {
+             counters.freed = machine_.load_credit(&local.freed[kWire]);
+             return ticket <= counters.freed + kFifoSlots;
            });
   }
 
@@ -184,16 +189,16 @@ class Executor {
     return Wire::kMulticasts && operand >= kFirstOwnArea && operand < kFirstAddress;
   }
 
-  GPUCOLL_INLINE uint8_t& turn(BoundOperand area, bool is_source) {
-    return state_.turns.taken[area % kAreas][is_source ? 1 : 0];
+  GPUCOLL_INLINE uint8_t& slots_taken(BoundOperand area, bool is_source) {
+    return state_.nvls_slots.taken[area % kAreas][is_source ? 1 : 0];
   }
 
-  /// The step's signals see to it that the slot is full, or free.
+  /// The step's signals guarantee that the slot is full, or free.
   GPUCOLL_INLINE uintptr_t nvls_buffer_slot(BoundOperand area, bool is_source) {
     const uintptr_t view =
         area < kFirstMulticastArea ? program_.nvls.buffer->own : program_.nvls.buffer->all;
-    const uint64_t slot =
-        (channel_ * kAreas + area % kAreas) * kFifoSlots + turn(area, is_source) % kFifoSlots;
+    const uint64_t slot = (channel_ * kAreas + area % kAreas) * kFifoSlots +
+                          slots_taken(area, is_source) % kFifoSlots;
     return view + slot * program_.slot_bytes;
   }
 
@@ -201,7 +206,8 @@ class Executor {
     return program_.channels * kAreas * kFifoSlots * program_.slot_bytes;
   }
 
-  /// The word orders nothing: what the host has prepared, it has before the launch.
+  /// Waits until the host lets a gated launch run. The load needs no acquire, because the host
+  /// wrote all that the kernel reads before the launch.
   GPUCOLL_INLINE bool pass_gate() {
     uint32_t gate = 0;
     const auto decided = [&] {
@@ -211,28 +217,28 @@ class Executor {
                         (await(machine_, program_, decided) && gate % 2 == 1));
   }
 
-  /// Tells every peer that this block has begun. There is nothing to release: whatever filled the
-  /// buffers ended before this kernel began.
-  GPUCOLL_INLINE void enter() {
+  /// Tells every peer that this block has reached a barrier. The entry barrier has nothing to
+  /// release, since whatever filled the buffers ended before this kernel began.
+  GPUCOLL_INLINE void arrive() {
     for (uint32_t i = machine_.thread(); i < program_.links; i += machine_.threads()) {
-      machine_.store_credit(&links_[i].remote[channel_].arrivals, ++state_.tally[i].barriers);
+      machine_.store_credit(&links_[i].remote[channel_].arrivals, ++state_.counters[i].barriers);
     }
   }
 
-  /// A second meeting, which releases what the block has written to the peers' buffers.
-  GPUCOLL_INLINE void signal_exit() {
+  /// The exit barrier releases what the block has written to the peers' buffers.
+  GPUCOLL_INLINE void arrive_at_exit() {
     machine_.barrier();
     if (machine_.thread() < program_.links) machine_.flush(program_.flush_system);
-    enter();
+    arrive();
   }
 
-  /// The first access to each buffer misses the TLB. That can happen while the greetings travel.
-  /// Only within one GPU, whose L2 is coherent: the peers may still be writing.
+  /// Takes the TLB miss on each buffer during the entry barrier. The peers may still be writing, so
+  /// this is safe only within one GPU, whose L2 is coherent.
   GPUCOLL_INLINE void touch_pages() {
     if (program_.steps == 0 || program_.flush_system) return;
     const BoundStep step = steps_[0];
     const uint64_t offset = chunk_offset(program_, step, channel_, 0);
-    // From the last thread down, since the first ones poll.
+    // The last threads do this, since the first ones poll.
     const uint32_t i = machine_.threads() - 1 - machine_.thread();
     if (offset < step.bytes && i < uint32_t{step.sources} + step.destinations &&
         operands_[i] >= kFirstAddress) {
@@ -240,32 +246,34 @@ class Executor {
     }
   }
 
-  GPUCOLL_INLINE bool await_greetings() {
-    bool met = true;
-    for (uint32_t i = machine_.thread(); i < program_.links && met; i += machine_.threads()) {
+  GPUCOLL_INLINE bool await_arrivals() {
+    bool arrived = true;
+    for (uint32_t i = machine_.thread(); i < program_.links && arrived; i += machine_.threads()) {
       const uint64_t* arrivals = &links_[i].local[channel_].arrivals;
-      // Pairs with `enter` on the peer.
-      met = await(machine_, program_,
-                  [&] { return machine_.load_credit(arrivals) >= state_.tally[i].barriers; });
+      // Pairs with `arrive` on the peer.
+      arrived = await(machine_, program_, [&] {
+        return machine_.load_credit(arrivals) >= state_.counters[i].barriers;
+      });
     }
-    return machine_.all(met);
+    return machine_.all(arrived);
   }
 
   GPUCOLL_INLINE void load_state(const Pack* given) {
     for (uint32_t i = machine_.thread(); i < program_.links; i += machine_.threads()) {
       const ChannelEnd& end = reinterpret_cast<const Link*>(given)[i].local[channel_];
-      state_.tally[i] = {end.sent[kWire], end.received[kWire],
-                         machine_.load_credit(&end.freed[kWire]), end.barriers};
+      state_.counters[i] = {end.sent[kWire], end.received[kWire],
+                            machine_.load_credit(&end.freed[kWire]), end.barriers};
     }
     if (!program_.spilled_body) {
-      // From the last thread down, so that other warps than those above do it.
+      // The last threads copy the body, while the first ones wait for the counters above.
       for (uint32_t i = machine_.threads() - 1 - machine_.thread(); i < program_.body_packs;
            i += machine_.threads()) {
         state_.body[i] = given[i];
       }
     }
     if (Wire::kMulticasts && machine_.thread() == 0) {
-      state_.turns = program_.resume ? program_.launch_state->turns[channel_] : NvlsSlotCounts{};
+      state_.nvls_slots =
+          program_.resume ? program_.launch_state->nvls_slots[channel_] : NvlsSlotCounts{};
     }
     find_parts(program_.spilled_body ? given : state_.body);
     machine_.barrier();
@@ -280,13 +288,13 @@ class Executor {
   GPUCOLL_INLINE void save_state(const Cursor& cursor) {
     for (uint32_t i = machine_.thread(); i < program_.links; i += machine_.threads()) {
       ChannelEnd& end = links_[i].local[channel_];
-      end.sent[kWire] = state_.tally[i].sent;
-      end.received[kWire] = state_.tally[i].received;
-      end.barriers = state_.tally[i].barriers;
+      end.sent[kWire] = state_.counters[i].sent;
+      end.received[kWire] = state_.counters[i].received;
+      end.barriers = state_.counters[i].barriers;
     }
     if (Wire::kMulticasts && machine_.thread() == 0)
-      program_.launch_state->turns[channel_] = state_.turns;
-    leave(machine_, program_, cursor);
+      program_.launch_state->nvls_slots[channel_] = state_.nvls_slots;
+    exit_block(machine_, program_, cursor);
   }
 
   Machine& machine_;

@@ -1,11 +1,11 @@
-// Runs a small direct plan over LL. It speaks the same protocol as the executor, and each rank may
-// use either, except in a two-shot plan of several iterations, whose chunks it sends in another
-// order.
+// The ll_direct kernel: runs a small one-shot or two-shot plan over LL. It speaks the executor's
+// protocol, so each rank may use either, except in a two-shot plan of several iterations, where the
+// two send their chunks in different orders.
 //
-// A lone warp takes microseconds to walk through steps and operands. Here every peer has threads of
-// its own, each of which sends one pack a iteration and waits for one. In a two-shot plan it then
-// does the same with the sum. Nothing is committed until all have arrived, and sending a ticket
-// twice does no harm, so a block that gives up simply starts the iteration over.
+// The executor takes microseconds to interpret steps and operands. Here every peer has threads of
+// its own, each of which sends one pack per iteration and waits for one, and in a two-shot plan
+// then does so again with the sum. Nothing is committed until all packs have arrived, and sending a
+// ticket twice does no harm, so a block that times out repeats the iteration when it resumes.
 #pragma once
 
 #include "kernels/executor/await.hpp"
@@ -13,27 +13,27 @@
 
 namespace gpucoll {
 
-/// A block's shared memory: what has arrived in each shot, by leg and frame.
+/// A block's shared memory: what has arrived in each shot, by peer and frame.
 struct LlDirectState {
   Pack arrived[2][kLlDirectPacks];
 };
 
-template <class Machine, int kShots, uint32_t kMaxBlockThreads>
-class LlDirect {
+template <class Machine, int kShots>
+class LlDirectShots {
  public:
-  // NOLINTNEXTLINE(*-member-init): only the lanes in use are filled in
-  GPUCOLL_INLINE LlDirect(Machine& machine, const Program& program, LlDirectState& state)
+  // NOLINTNEXTLINE(*-member-init): only the items in use are filled in
+  GPUCOLL_INLINE LlDirectShots(Machine& machine, const Program& program, LlDirectState& state)
       : machine_(machine),
         program_(program),
         state_(state),
         channel_(machine.block()),
         frames_(program.chunk_bytes / sizeof(Pack)),
-        direct_peers_(program.steps) {
-    each_lane([&](const Lane& lane) {
-      const ChannelEnd* local = lane.work.link.local;
-      lane.tally = lane.work.is_own()
-                       ? Tally{}
-                       : Tally{local[channel_].sent[kWire], local[channel_].received[kWire]};
+        peers_(program.steps) {
+    each_item([&](const Item& item) {
+      const ChannelEnd* local = item.work.link.local;
+      item.counters = item.work.is_own()
+                          ? Counters{}
+                          : Counters{local[channel_].sent[kWire], local[channel_].received[kWire]};
     });
   }
 
@@ -43,90 +43,90 @@ class LlDirect {
     while (iteration < iterations && run_iteration(iteration)) {
       if (++iteration < iterations) machine_.barrier();
     }
-    leave(machine_, program_,
-          {iteration == iterations ? Cursor::Phase::done : Cursor::Phase::steps, iteration, 0});
+    exit_block(
+        machine_, program_,
+        {iteration == iterations ? Cursor::Phase::done : Cursor::Phase::steps, iteration, 0});
   }
 
  private:
   static constexpr int kWire = static_cast<int>(Protocol::ll);
-  static constexpr uint32_t kLanes = kLlDirectPacks / kMaxBlockThreads;
+  static constexpr uint32_t kItemsPerThread = kLlDirectPacks / Machine::kMaxBlockThreads;
 
-  /// The counters of a leg's link. Each of the leg's threads keeps them, so none waits for them
-  /// twice.
-  struct Tally {
+  /// The counters of a peer's link. Each thread keeps a copy, so that it loads them only once.
+  struct Counters {
     uint64_t sent;
     uint64_t received;
   };
 
-  /// One frame of one leg.
-  struct Lane {
+  /// One frame of one peer's chunk.
+  struct Item {
     const PeerWork& work;
     uint32_t frame;
-    uint32_t place;  ///< among all legs' frames
-    Tally& tally;
+    uint32_t place;  ///< among the frames of all peers
+    Counters& counters;
   };
 
   template <class Visit>
-  GPUCOLL_INLINE void each_lane(Visit visit) {
-    const auto* direct_peers = reinterpret_cast<const PeerWork*>(program_.body);
+  GPUCOLL_INLINE void each_item(Visit visit) {
+    const auto* works = reinterpret_cast<const PeerWork*>(program_.body);
     GPUCOLL_UNROLL
-    for (uint32_t lane = 0; lane < kLanes; ++lane) {
-      const uint32_t place = machine_.thread() + lane * machine_.threads();
-      if (place >= direct_peers_ * frames_) return;
-      visit(Lane{direct_peers[place >> machine_.log2(frames_)], place & (frames_ - 1), place,
-                 tallies_[lane]});
+    for (uint32_t item = 0; item < kItemsPerThread; ++item) {
+      const uint32_t place = machine_.thread() + item * machine_.threads();
+      if (place >= peers_ * frames_) return;
+      visit(Item{works[place >> machine_.log2(frames_)], place & (frames_ - 1), place,
+                 counters_[item]});
     }
   }
 
   GPUCOLL_INLINE bool run_iteration(uint32_t iteration) {
     begin_ = (iteration * machine_.blocks() + channel_) * frames_ * sizeof(Pack);
-    if (!shoot<0>() || (kShots == 2 && !shoot<1>())) return false;
-    each_lane([&](const Lane& lane) { commit(lane); });
+    if (!run_shot<0>() || (kShots == 2 && !run_shot<1>())) return false;
+    each_item([&](const Item& item) { commit(item); });
     return true;
   }
 
-  /// Where a lane's frame lies in its leg's buffers.
-  [[nodiscard]] GPUCOLL_INLINE uint32_t offset(const Lane& lane) const {
-    return begin_ + lane.frame * sizeof(Pack);
+  /// The offset of the frame in the buffers of its `PeerWork`.
+  [[nodiscard]] GPUCOLL_INLINE uint32_t offset(const Item& item) const {
+    return begin_ + item.frame * sizeof(Pack);
   }
 
-  /// The second shot answers the first.
+  /// The second shot returns to each peer as many bytes as the first brought from it.
   static GPUCOLL_INLINE uint32_t outgoing(const PeerWork& work, int shot) {
     return shot == 0 ? work.sent_bytes : work.received_bytes;
   }
   static GPUCOLL_INLINE uint32_t incoming(const PeerWork& work, int shot) {
     return outgoing(work, 1 - shot);
   }
-  /// How many chunks of that many bytes this channel has in this iteration.
+  /// How many chunks, 0 or 1, this channel has of a message in this iteration.
   [[nodiscard]] GPUCOLL_INLINE uint32_t chunks(uint32_t bytes) const {
     return begin_ < bytes ? 1 : 0;
   }
 
   template <int kShot>
-  GPUCOLL_INLINE bool shoot() {
+  GPUCOLL_INLINE bool run_shot() {
     bool arrived = true;
-    each_lane([&](const Lane& lane) { arrived = arrived && send<kShot>(lane); });
-    each_lane([&](const Lane& lane) { arrived = arrived && receive<kShot>(lane); });
+    each_item([&](const Item& item) { arrived = arrived && send<kShot>(item); });
+    each_item([&](const Item& item) { arrived = arrived && receive<kShot>(item); });
     return machine_.all(arrived);
   }
 
   template <int kShot>
-  GPUCOLL_INLINE Pack payload(const Lane& lane) {
-    if (kShot == 1) return sum(lane.frame, direct_peers_);
-    const Pack pack = load_any(machine_, lane.work.from, offset(lane), lane.work.sent_bytes);
-    return Machine::kRefines && program_.scaled == 0
+  GPUCOLL_INLINE Pack payload(const Item& item) {
+    if (kShot == 1) return sum(item.frame, peers_);
+    const Pack pack = load_any(machine_, item.work.from, offset(item), item.work.sent_bytes);
+    return Machine::kWideAccumulates && program_.scaled == 0
                ? scaled(program_.reducer.element, program_.scale, pack)
                : pack;
   }
 
-  /// Of what the first shot has brought to a place, and to the same frame of the next legs.
-  GPUCOLL_INLINE Pack sum(uint32_t place, uint32_t direct_peers) {
+  /// Reduces one frame of the first shot over consecutive peers. `place` is that of the first peer.
+  GPUCOLL_INLINE Pack sum(uint32_t place, uint32_t peers) {
     const Formula formula{program_.reducer, program_.scaled == 0 ? kScalesNothing : program_.scaled,
                           &program_.scale};
     const auto fold = [&](auto accumulator) {
       accumulator.take(formula, 0, state_.arrived[0][place]);
       GPUCOLL_NO_UNROLL
-      for (uint32_t later = 1; later < direct_peers; ++later)
+      for (uint32_t later = 1; later < peers; ++later)
         accumulator.take(formula, later, state_.arrived[0][place + later * frames_]);
       return accumulator.result(formula);
     };
@@ -136,64 +136,65 @@ class LlDirect {
                               [&]<class T>(T* /*type*/) { return fold(Mean<T>()); });
       }
     }
-    return Machine::kRefines && formula.needs_wide_accumulate(direct_peers) ? fold(WideAccumulate())
-                                                                            : fold(Pairwise());
+    return Machine::kWideAccumulates && formula.needs_wide_accumulate(peers)
+               ? fold(WideAccumulate())
+               : fold(Pairwise());
   }
 
   template <int kShot>
-  GPUCOLL_INLINE bool send(const Lane& lane) {
-    const PeerWork& work = lane.work;
+  GPUCOLL_INLINE bool send(const Item& item) {
+    const PeerWork& work = item.work;
     if (chunks(outgoing(work, kShot)) == 0) return true;
     const auto freed = [&] {
       return machine_.load_credit(&work.link.local[channel_].freed[kWire]);
     };
     const uint64_t known_freed = work.is_own() ? 0 : freed();
-    const Pack packs[] = {payload<kShot>(lane)};
+    const Pack packs[] = {payload<kShot>(item)};
     if (work.is_own()) {
-      state_.arrived[kShot][lane.place] = packs[0];
+      state_.arrived[kShot][item.place] = packs[0];
       return true;
     }
-    const uint64_t ticket = lane.tally.sent + 1 + kShot * chunks(outgoing(work, 0));
+    const uint64_t ticket = item.counters.sent + 1 + kShot * chunks(outgoing(work, 0));
     if (ticket > known_freed + kFifoSlots &&
         !await(machine_, program_, [&] { return ticket <= freed() + kFifoSlots; })) {
       return false;
     }
     std::byte* to = LlFormat::slot(work.link.outbound, channel_, ticket);
     const bool scrubs = LlFormat::scrubs(machine_, ticket);
-    if (offset(lane) < outgoing(work, kShot) || scrubs)
-      LlFormat::send(machine_, to, lane.frame, ticket, packs);
-    if (scrubs) LlFormat::blank(machine_, to, ticket, frames_ + lane.frame, frames_);
+    if (offset(item) < outgoing(work, kShot) || scrubs)
+      LlFormat::send(machine_, to, item.frame, ticket, packs);
+    if (scrubs) LlFormat::blank(machine_, to, ticket, frames_ + item.frame, frames_);
     return true;
   }
 
   template <int kShot>
-  GPUCOLL_INLINE bool receive(const Lane& lane) {
-    const PeerWork& work = lane.work;
-    if (work.is_own() || offset(lane) >= incoming(work, kShot)) return true;
-    const uint64_t ticket = lane.tally.received + 1 + kShot * chunks(incoming(work, 0));
+  GPUCOLL_INLINE bool receive(const Item& item) {
+    const PeerWork& work = item.work;
+    if (work.is_own() || offset(item) >= incoming(work, kShot)) return true;
+    const uint64_t ticket = item.counters.received + 1 + kShot * chunks(incoming(work, 0));
     const std::byte* from = LlFormat::slot(work.link.inbound, channel_, ticket);
-    Pack& arrived = state_.arrived[kShot][lane.place];
+    Pack& arrived = state_.arrived[kShot][item.place];
     return await(machine_, program_,
-                 [&] { return LlFormat::poll(machine_, from, lane.frame, ticket, arrived); });
+                 [&] { return LlFormat::poll(machine_, from, item.frame, ticket, arrived); });
   }
 
-  GPUCOLL_INLINE void commit(const Lane& lane) {
-    const PeerWork& work = lane.work;
+  GPUCOLL_INLINE void commit(const Item& item) {
+    const PeerWork& work = item.work;
     const uint32_t bytes = incoming(work, kShots - 1);
-    if (work.into != nullptr && offset(lane) < bytes) {
-      store_any(machine_, work.into, offset(lane), bytes,
-                kShots == 1 ? sum(lane.place, work.reduces) : state_.arrived[1][lane.place]);
+    if (work.into != nullptr && offset(item) < bytes) {
+      store_any(machine_, work.into, offset(item), bytes,
+                kShots == 1 ? sum(item.place, work.reduces) : state_.arrived[1][item.place]);
     }
     const uint32_t sent = chunks(work.sent_bytes) + (kShots - 1) * chunks(work.received_bytes);
     const uint32_t received = kShots == 1 ? chunks(work.received_bytes) : sent;
-    lane.tally.sent += sent;
-    lane.tally.received += received;
-    // The last frame's thread is the likeliest to have had nothing else to do.
-    if (lane.frame != frames_ - 1 || work.is_own()) return;
-    work.link.local[channel_].sent[kWire] = lane.tally.sent;
-    work.link.local[channel_].received[kWire] = lane.tally.received;
+    item.counters.sent += sent;
+    item.counters.received += received;
+    // The last frame's thread updates the link, as it is the likeliest to have had no data.
+    if (item.frame != frames_ - 1 || work.is_own()) return;
+    work.link.local[channel_].sent[kWire] = item.counters.sent;
+    work.link.local[channel_].received[kWire] = item.counters.received;
     if (received > 0)
-      machine_.store_credit(&work.link.remote[channel_].freed[kWire], lane.tally.received);
+      machine_.store_credit(&work.link.remote[channel_].freed[kWire], item.counters.received);
   }
 
   Machine& machine_;
@@ -201,15 +202,23 @@ class LlDirect {
   LlDirectState& state_;
   const uint32_t channel_;
   const uint32_t frames_;
-  const uint32_t direct_peers_;
-  uint32_t begin_ = 0;  ///< of this channel's chunk, in every leg of the iteration
-  Tally tallies_[kLanes];
+  const uint32_t peers_;
+  uint32_t begin_ = 0;  ///< the offset of this channel's chunk in this iteration
+  Counters counters_[kItemsPerThread];
 };
 
-template <class Machine, uint32_t kMaxBlockThreads = Machine::kMaxBlockThreads>
-GPUCOLL_INLINE void run_ll_direct(Machine& machine, const Program& program, LlDirectState& state) {
-  program.two_shots ? LlDirect<Machine, 2, kMaxBlockThreads>(machine, program, state).run()
-                    : LlDirect<Machine, 1, kMaxBlockThreads>(machine, program, state).run();
-}
+template <class Machine>
+struct LlDirect {
+  using State = LlDirectState;
+
+  GPUCOLL_INLINE void run() {
+    program.two_shots ? LlDirectShots<Machine, 2>(machine, program, state).run()
+                      : LlDirectShots<Machine, 1>(machine, program, state).run();
+  }
+
+  Machine& machine;
+  const Program& program;
+  State& state;
+};
 
 }  // namespace gpucoll

@@ -1,8 +1,8 @@
-// Runs a small ring plan over LL. It speaks the same protocol as the executor, and each rank may
-// use either.
+// The ll_ring kernel: runs a small ring plan over LL. It speaks the executor's protocol, so each
+// rank may use either.
 //
-// A ring's steps wait for each other, so its time is that of one step many times over. Here a step
-// has nothing to decode, one trip to memory and one barrier.
+// A ring's steps wait for each other, so the latency of one step counts many times over. Here a
+// step has nothing to decode, and costs one trip to memory and one barrier.
 #pragma once
 
 #include "kernels/executor/await.hpp"
@@ -10,11 +10,13 @@
 
 namespace gpucoll {
 
-/// What a step needs is read from the program once, since after each barrier it would be read anew.
+/// Members cache what steps need from the program, which would be loaded again after each barrier.
 template <class Machine>
 class LlRing {
  public:
-  GPUCOLL_INLINE LlRing(Machine& machine, const Program& program)
+  using State = NoState;
+
+  GPUCOLL_INLINE LlRing(Machine& machine, const Program& program, State& /*state*/)
       : machine_(machine),
         program_(program),
         work_(*reinterpret_cast<const RingWork*>(program.body)),
@@ -33,40 +35,40 @@ class LlRing {
     Cursor cursor = program_.resume ? program_.launch_state->cursors[machine_.block()] : Cursor{};
     while (cursor.iteration < program_.rounds && run_iteration(cursor)) ++cursor.iteration;
     if (cursor.iteration == program_.rounds) cursor.phase = Cursor::Phase::done;
-    if (keeps_books()) {
+    if (owns_counters()) {
       previous_->received[kWire] = received_;
       next_->sent[kWire] = sent_;
     }
-    leave(machine_, program_, cursor);
+    exit_block(machine_, program_, cursor);
   }
 
  private:
   static constexpr int kWire = static_cast<int>(Protocol::ll);
-  /// A thread's frames. On a GPU it has one.
+  /// The number of frames for each thread, which is 1 on a GPU.
   static constexpr uint32_t kHeld = kLlChunkBytes / sizeof(Pack) / Machine::kMaxBlockThreads;
 
-  /// The thread that is the likeliest to have no frame.
-  [[nodiscard]] GPUCOLL_INLINE bool keeps_books() const {
+  /// The last thread updates the counters, as it is the likeliest to have no frame.
+  [[nodiscard]] GPUCOLL_INLINE bool owns_counters() const {
     return machine_.thread() == machine_.threads() - 1;
   }
 
   GPUCOLL_INLINE bool run_iteration(Cursor& cursor) {
     begin_ = (cursor.iteration * machine_.blocks() + machine_.block()) * chunk_bytes_;
     for (const uint32_t steps = program_.steps; cursor.step < steps; ++cursor.step) {
-      if (!hand_off(work_.ring_steps[cursor.step])) return false;
+      if (!run_step(work_.steps[cursor.step])) return false;
     }
     cursor.step = 0;
     return true;
   }
 
   /// Returns false, with nothing changed, if a peer is not ready in time.
-  GPUCOLL_INLINE bool hand_off(const RingStep step) {
+  GPUCOLL_INLINE bool run_step(const RingStep step) {
     if (begin_ >= step.bytes) return true;
     const uint32_t left = step.bytes - begin_;
     const uint32_t frames = LlFormat::frames(left < chunk_bytes_ ? left : chunk_bytes_);
     const uint32_t first = machine_.thread() * kHeld;
     Pack results[kHeld];
-    bool ready = !step.sends || !keeps_books() || await_room();
+    bool ready = !step.sends || !owns_counters() || await_room();
     for (uint32_t i = 0; i < kHeld && first + i < frames && ready; ++i)
       ready = take(step, first + i, results[i]);
     if (!machine_.all(ready)) return false;
@@ -79,7 +81,7 @@ class LlRing {
       if (step.into != nullptr)
         store_any(machine_, step.into, offset(first + i), step.bytes, results[i]);
     }
-    if (!keeps_books()) return true;
+    if (!owns_counters()) return true;
     if (step.receives) machine_.store_credit(credit_, received_);
     if (step.sends && LlFormat::scrubs(machine_, sent_))
       LlFormat::blank(machine_, to, sent_, frames, 1);
@@ -114,7 +116,7 @@ class LlRing {
   const RingWork& work_;
   const Reducer reducer_;
   const uint32_t chunk_bytes_;
-  uint32_t begin_ = 0;  ///< of this channel's chunk, in every step of the iteration
+  uint32_t begin_ = 0;  ///< the offset of this channel's chunk in this iteration
   ChannelEnd* previous_;
   ChannelEnd* next_;
   uint64_t* credit_;

@@ -1,7 +1,7 @@
-// Runs sends and receives. Unlike a plan's steps they have no order: a block moves a chunk of
-// whichever can go on, so none holds up another.
+// The sendrecv kernel: runs sends and receives over Simple. Unlike a plan's steps, peer queues have
+// no order: a block moves a chunk of each queue that is ready, so none holds up another.
 //
-// Chunk k of a message takes channel k modulo the course's channels, over Simple.
+// Chunk k of a message takes channel k modulo the queue's number of channels.
 #pragma once
 
 #include "kernels/executor/await.hpp"
@@ -9,10 +9,10 @@
 
 namespace gpucoll {
 
-/// A block's shared memory. A machine that resumes a relay must keep it.
+/// A block's shared memory. The CPU backend keeps it between launches, to resume from.
 struct SendRecvState {
-  /// How far a course has come.
-  struct Place {
+  /// The progress of one `PeerQueue`.
+  struct Progress {
     std::byte* address[2];
     uint64_t offset;
     uint64_t ticket;
@@ -20,16 +20,18 @@ struct SendRecvState {
     uint32_t bytes;  ///< of a chunk that can move now; otherwise zero
   };
 
-  Place places[2 * kMaxLinks];
+  Progress progress[2 * kMaxLinks];
 };
 
 template <class Machine>
 class SendRecv {
  public:
+  using State = SendRecvState;
+
   GPUCOLL_INLINE SendRecv(Machine& machine, const Program& program, SendRecvState& state)
       : machine_(machine),
         program_(program),
-        places_(state.places),
+        progress_(state.progress),
         channel_(machine.block()),
         peer_queues_(reinterpret_cast<const PeerQueue*>(program.spilled_body ? program.spilled_body
                                                                              : program.body)),
@@ -37,29 +39,29 @@ class SendRecv {
 
   GPUCOLL_INLINE void run() {
     if (!program_.resume)
-      each_own([&](const PeerQueue& queue, Place& place) { begin(queue, place); });
+      each_own([&](const PeerQueue& queue, Progress& progress) { begin(queue, progress); });
     Cursor::Phase phase = Cursor::Phase::done;
-    for (SpinTimer timer; !machine_.all(look());) {
+    for (SpinTimer timer; !machine_.all(advance());) {
       const bool moved = move_chunks();
       if (moved) timer = {};
       if (!moved) machine_.relax();
-      if (machine_.all(moved || machine_.thread() != 0 || timer.lasts(machine_, program_)))
+      if (machine_.all(moved || machine_.thread() != 0 || timer.may_go_on(machine_, program_)))
         continue;
       phase = Cursor::Phase::steps;
       break;
     }
-    leave(machine_, program_, {phase, 0, 0});
+    exit_block(machine_, program_, {phase, 0, 0});
   }
 
  private:
-  using Place = SendRecvState::Place;
+  using Progress = SendRecvState::Progress;
   static constexpr int kWire = static_cast<int>(Protocol::simple);
 
-  /// Each course has a thread that looks after it.
+  /// Visits the queues that this thread is in charge of.
   template <class Visit>
   GPUCOLL_INLINE void each_own(Visit visit) {
     for (uint32_t i = machine_.thread(); i < program_.steps; i += machine_.threads()) {
-      visit(peer_queues_[i], places_[i]);
+      visit(peer_queues_[i], progress_[i]);
     }
   }
 
@@ -68,25 +70,26 @@ class SendRecv {
     return queue.sends ? local.sent[kWire] : local.received[kWire];
   }
 
-  GPUCOLL_INLINE void begin(const PeerQueue& queue, Place& place) const {
-    place = {{}, uint64_t{channel_} * queue.slot_bytes, 0, queue.end_message, 0};
+  GPUCOLL_INLINE void begin(const PeerQueue& queue, Progress& progress) const {
+    progress = {{}, uint64_t{channel_} * queue.slot_bytes, 0, queue.end_message, 0};
     if (channel_ >= queue.channels) return;
-    place.message = queue.first_message;
-    place.ticket = counter(queue) + 1;
+    progress.message = queue.first_message;
+    progress.ticket = counter(queue) + 1;
   }
 
-  /// Hands on the chunks that have moved, and finds the next. Returns whether there are none.
-  GPUCOLL_INLINE bool look() {
+  /// Commits the chunks that have moved, and finds the next. Returns whether all queues are done.
+  GPUCOLL_INLINE bool advance() {
     bool finished = true;
-    each_own([&](const PeerQueue& queue, Place& place) {
-      if (place.bytes > 0) commit(queue, place);
-      for (; place.message < queue.end_message && place.offset >= messages_[place.message].bytes;
-           ++place.message) {
-        place.offset = uint64_t{channel_} * queue.slot_bytes;
+    each_own([&](const PeerQueue& queue, Progress& progress) {
+      if (progress.bytes > 0) commit(queue, progress);
+      for (; progress.message < queue.end_message &&
+             progress.offset >= messages_[progress.message].bytes;
+           ++progress.message) {
+        progress.offset = uint64_t{channel_} * queue.slot_bytes;
       }
-      if (place.message == queue.end_message) return;
+      if (progress.message == queue.end_message) return;
       finished = false;
-      if (can_move(queue, place.ticket)) resolve(queue, place);
+      if (can_move(queue, progress.ticket)) resolve(queue, progress);
     });
     return finished;
   }
@@ -97,44 +100,44 @@ class SendRecv {
                        : Simple::can_receive(machine_, local, nullptr, ticket);
   }
 
-  GPUCOLL_INLINE void resolve(const PeerQueue& queue, Place& place) const {
-    const Message message = messages_[place.message];
+  GPUCOLL_INLINE void resolve(const PeerQueue& queue, Progress& progress) const {
+    const Message message = messages_[progress.message];
     const uint64_t slot =
-        (uint64_t{channel_} * kFifoSlots + place.ticket % kFifoSlots) * queue.slot_bytes;
-    place.address[queue.sends ? 0 : 1] = message.address + place.offset;
-    place.address[queue.sends ? 1 : 0] =
+        (uint64_t{channel_} * kFifoSlots + progress.ticket % kFifoSlots) * queue.slot_bytes;
+    progress.address[queue.sends ? 0 : 1] = message.address + progress.offset;
+    progress.address[queue.sends ? 1 : 0] =
         (queue.sends ? queue.link.outbound : queue.link.inbound) + slot;
-    const uint64_t left = message.bytes - place.offset;
-    place.bytes = left < queue.slot_bytes ? left : queue.slot_bytes;
+    const uint64_t left = message.bytes - progress.offset;
+    progress.bytes = left < queue.slot_bytes ? left : queue.slot_bytes;
   }
 
   GPUCOLL_INLINE bool move_chunks() {
     bool moved = false;
     for (uint32_t i = 0; i < program_.steps; ++i) {
-      if (places_[i].bytes == 0) continue;
+      if (progress_[i].bytes == 0) continue;
       Simple::copy(
           machine_,
-          {places_[i].address, nullptr, 1, 2, places_[i].bytes, {}, nullptr, nullptr, nullptr});
+          {progress_[i].address, nullptr, 1, 2, progress_[i].bytes, {}, nullptr, nullptr, nullptr});
       moved = true;
     }
     return moved;
   }
 
-  GPUCOLL_INLINE void commit(const PeerQueue& queue, Place& place) {
+  GPUCOLL_INLINE void commit(const PeerQueue& queue, Progress& progress) {
     ChannelEnd& remote = queue.link.remote[channel_];
     if (queue.sends) {
-      Simple::publish(machine_, remote, place.ticket);
+      Simple::publish(machine_, remote, progress.ticket);
     } else {
-      machine_.store_credit(&remote.freed[kWire], place.ticket);
+      machine_.store_credit(&remote.freed[kWire], progress.ticket);
     }
-    counter(queue) = place.ticket++;
-    place.offset += uint64_t{queue.channels} * queue.slot_bytes;
-    place.bytes = 0;
+    counter(queue) = progress.ticket++;
+    progress.offset += uint64_t{queue.channels} * queue.slot_bytes;
+    progress.bytes = 0;
   }
 
   Machine& machine_;
   const Program& program_;
-  Place* const places_;
+  Progress* const progress_;
   const uint32_t channel_;
   const PeerQueue* const peer_queues_;
   const Message* const messages_;

@@ -1,9 +1,9 @@
-// Runs a program's streamed steps: long ones on mapped buffers, in whole packs, that wait for
-// nothing.
+// The pipelined zero-copy schedule: runs the long, aligned steps at the end of a program, which
+// wait for no peer.
 //
 // Blocks claim short chunks as they become free, which keeps their accesses close together and
-// evens out the multiprocessors' speeds. Each load starts before the last one's data is used, from
-// one chunk to the next too, so memory is never idle.
+// evens out the multiprocessors' speeds. Each load starts before the previous load's data is used,
+// even across chunks, so memory is never idle.
 #pragma once
 
 #include "kernels/program/program.hpp"
@@ -24,7 +24,7 @@ class PipelinedZeroCopy {
         operands_(operands),
         claims_(claims) {}
 
-  /// Memory has nothing else to do until the last rank's kernel has begun.
+  /// Fills L2 during the entry barrier, when memory would otherwise be idle.
   GPUCOLL_INLINE void prefetch() {
     constexpr uint32_t kBlockBytes = 128 * kKiB;
     const uint32_t stride = machine_.blocks() * machine_.threads() * kCacheLineBytes;
@@ -38,7 +38,7 @@ class PipelinedZeroCopy {
     }
   }
 
-  /// It lacks the registers to widen 8-bit floats.
+  /// 8-bit floats are never pipelined, because widening them takes too many registers.
   GPUCOLL_INLINE void run() {
     if constexpr (Machine::kAverages) {
       if (program_.scaled == kAverages) {
@@ -47,7 +47,7 @@ class PipelinedZeroCopy {
         });
       }
     }
-    if (!Machine::kRefines) return run_with<Pairwise>();
+    if (!Machine::kWideAccumulates) return run_with<Pairwise>();
     if (!program_.reducer.widens()) return run_with<Dividing>();
     program_.reducer.element == GPUCOLL_F16 ? run_with<Widening<Half>>()
                                             : run_with<Widening<Bfloat>>();
@@ -56,8 +56,8 @@ class PipelinedZeroCopy {
  private:
   static constexpr int kPacks = kPipelinedChunkBytes / (kMaxThreads * sizeof(Pack));
 
-  /// A thread's part of a chunk. Past the last, it has no operands and no packs.
-  struct Place {
+  /// A thread's part of a chunk. Beyond the last chunk, a part has no operands and no packs.
+  struct Part {
     const BoundOperand* operands;
     uint64_t offset;
     int packs;
@@ -68,14 +68,14 @@ class PipelinedZeroCopy {
 
   template <class Accumulator>
   GPUCOLL_INLINE void run_with() {
-    Place here = find(machine_.block());
-    Place next = find(machine_.block() + machine_.blocks());
+    Part here = find(machine_.block());
+    Part next = find(machine_.block() + machine_.blocks());
     Pack ahead[kPacks] = {};
     const auto load_after = [&](int source) {
       source + 1 < here.sources ? load(here, source + 1, ahead) : load(next, 0, ahead);
     };
     load(here, 0, ahead);
-    for (int turn = 0; here.operands != nullptr; turn ^= 1) {
+    for (int parity = 0; here.operands != nullptr; parity ^= 1) {
       const uint32_t claim =
           machine_.thread() == 0 ? machine_.fetch_add(&program_.launch_state->claimed, 1) : 0;
       const Formula formula{program_.reducer, here.scaled, &program_.scale};
@@ -99,17 +99,17 @@ class PipelinedZeroCopy {
       for (int operand = here.sources; operand < here.count; ++operand)
         store(here, operand, result);
 
-      if (machine_.thread() == 0) claims_[turn] = claim;
+      if (machine_.thread() == 0) claims_[parity] = claim;
       machine_.barrier();
       here = next;
-      next = find(2 * machine_.blocks() + claims_[turn]);
+      next = find(2 * machine_.blocks() + claims_[parity]);
     }
   }
 
   [[nodiscard]] GPUCOLL_INLINE uint32_t stride() const { return machine_.threads() * sizeof(Pack); }
 
-  /// Chunks are counted through all steps, and asked for in rising order.
-  GPUCOLL_INLINE Place find(uint32_t chunk) {
+  /// Chunks are numbered across all steps, and must be asked for in ascending order.
+  GPUCOLL_INLINE Part find(uint32_t chunk) {
     const uint32_t chunk_bytes = kPacks * stride();
     for (; step_ < end_; earlier_chunks_ += ceil_div(step_++->bytes, chunk_bytes)) {
       const uint64_t begin = uint64_t{chunk - earlier_chunks_} * chunk_bytes;
@@ -127,24 +127,24 @@ class PipelinedZeroCopy {
     return {};
   }
 
-  [[nodiscard]] GPUCOLL_INLINE std::byte* address(const Place& place, int operand) const {
-    return reinterpret_cast<std::byte*>(place.operands[operand] + place.offset);
+  [[nodiscard]] GPUCOLL_INLINE std::byte* address(const Part& part, int operand) const {
+    return reinterpret_cast<std::byte*>(part.operands[operand] + part.offset);
   }
 
-  GPUCOLL_INLINE void load(const Place& place, int operand, Pack (&packs)[kPacks]) {
-    if (place.packs == 0) return;
-    const std::byte* from = address(place, operand);
+  GPUCOLL_INLINE void load(const Part& part, int operand, Pack (&packs)[kPacks]) {
+    if (part.packs == 0) return;
+    const std::byte* from = address(part, operand);
     GPUCOLL_UNROLL
     for (int p = 0; p < kPacks; ++p, from += stride()) {
-      if (p < place.packs) packs[p] = machine_.load(from);
+      if (p < part.packs) packs[p] = machine_.load(from);
     }
   }
 
-  GPUCOLL_INLINE void store(const Place& place, int operand, const Pack (&packs)[kPacks]) {
-    std::byte* to = address(place, operand);
+  GPUCOLL_INLINE void store(const Part& part, int operand, const Pack (&packs)[kPacks]) {
+    std::byte* to = address(part, operand);
     GPUCOLL_UNROLL
     for (int p = 0; p < kPacks; ++p, to += stride()) {
-      if (p < place.packs) machine_.store_streaming(to, packs[p]);
+      if (p < part.packs) machine_.store_streaming(to, packs[p]);
     }
   }
 

@@ -1,4 +1,4 @@
-// What host and device code both start from: function annotations, limits, rounding.
+// What host and device code share: function annotations, limits, rounding and reductions.
 #pragma once
 
 #include <cstddef>
@@ -26,8 +26,8 @@ inline constexpr uint64_t kKiB = 1024;
 inline constexpr uint64_t kMiB = 1024 * kKiB;
 inline constexpr uint32_t kCacheLineBytes = 128;  // a GPU's
 
-/// The most ranks of a team on one node, and the most peers of a rank in one call. Beyond either,
-/// a call is staged.
+/// The limits on a team's ranks on one node, and on a rank's peers in one call. A call that exceeds
+/// either is staged.
 inline constexpr int kMaxRanks = 64;
 inline constexpr int kMaxLinks = 256;
 inline constexpr int kMaxChannels = 256;
@@ -56,7 +56,7 @@ struct Reducer {
 
   friend bool operator==(Reducer, Reducer) = default;
 
-  /// Of an element, padding included. Without one, any byte may be the first.
+  /// The size of an element, padding included, or 1 if the reducer has no element type.
   [[nodiscard]] constexpr uint32_t element_bytes() const {
     constexpr uint8_t kBytes[] = {1, 2, 4, 8,  1, 2, 4,  8, 2,  2, 1,  1, 4,
                                   8, 4, 8, 16, 8, 8, 16, 8, 16, 8, 16, 1};
@@ -68,7 +68,7 @@ struct Reducer {
     return element >= GPUCOLL_F16 && element <= GPUCOLL_F64;
   }
 
-  /// Whether it sums floats so short that it must add them up in `float`.
+  /// Whether the reducer sums 8- or 16-bit floats, which are accumulated in `float`.
   [[nodiscard]] GPUCOLL_ANYWHERE constexpr bool widens() const {
     return op == GPUCOLL_SUM && element >= GPUCOLL_F16 && element <= GPUCOLL_E5M2;
   }
@@ -78,9 +78,9 @@ enum class Scaling : uint8_t { none, average, premultiplied };
 
 /// What an average divides by, or a premultiplied sum multiplies by.
 struct Scale {
-  uint64_t factor;        ///< an element
+  uint64_t factor;        ///< the bits of one element
   const void* factor_at;  ///< if not null, where to read the factor instead
-  uint32_t divisor;       ///< zero if it multiplies
+  uint32_t divisor;       ///< zero in a premultiplied sum
 };
 
 struct Reduction {
@@ -88,22 +88,21 @@ struct Reduction {
   Scaling scaling = Scaling::none;
   Scale scale{};
 
-  /// Whether its steps pass on means. The sum of integers is divided at the end.
+  /// Whether steps pass on means rather than sums. An average of integers divides at the end.
   [[nodiscard]] bool takes_means() const {
     return scaling == Scaling::average && reducer.has_reals();
   }
 
-  /// Whether it needs the `WideAccumulate` accumulator, or a `Mean`.
   [[nodiscard]] bool needs_wide_accumulate() const {
     return scaling != Scaling::none || reducer.widens();
   }
 };
 
-/// What a step scales: one of these, or the source with that index.
+/// The values of `BoundStep::scaled`. A smaller value is the index of a source to premultiply.
 inline constexpr uint8_t kScalesNothing = 255;
 inline constexpr uint8_t kScalesResult = 254;
-inline constexpr uint8_t kAverages = 253;          ///< its sources are the inputs of all ranks
-inline constexpr uint8_t kAveragesByWeight = 252;  ///< its `Weights` follow its operands
+inline constexpr uint8_t kAverages = 253;  ///< the step's sources are the inputs of all ranks
+inline constexpr uint8_t kAveragesByWeight = 252;  ///< `Weights` follow the step's operands
 inline constexpr uint8_t kStagesAverage = 251;     ///< for the switch: see `SwitchMean`
 
 GPUCOLL_ANYWHERE constexpr bool scales_a_source(uint8_t scaled) { return scaled < kStagesAverage; }

@@ -1,23 +1,23 @@
-// A multicast window: memory of the same size on each of a node's GPUs, and one more address at
-// which the switch reaches them all.
+// An NVLS buffer: memory of the same size on each of a node's GPUs, and a multicast address at
+// which the switch reaches all of it.
 #pragma once
 
 #include "kernels/program/base.hpp"
 
 namespace gpucoll {
 
-/// Each channel has these in the window, with a FIFO's slots in each.
+/// Each channel has one area of each kind in the NVLS buffer, with `kFifoSlots` slots.
 enum Area : uint8_t {
-  gathering,  ///< every rank fills its own, and the channel's owner reads their reduction
-  spreading,  ///< the owner fills them all, and every other rank reads its own
+  gathering,  ///< each rank writes its own copy, and the channel's owner reads their reduction
+  spreading,  ///< the owner writes all copies, and each other rank reads its own
 };
 inline constexpr int kAreas = 2;
 
 struct NvlsBuffer {
-  uintptr_t own;
-  uintptr_t all;  ///< zero if the switch is emulated
+  uintptr_t own;  ///< the unicast address of this rank's copy
+  uintptr_t all;  ///< the multicast address, or zero if the switch is emulated
   int members;
-  std::byte* emulated[kMaxRanks];  ///< each member's memory, in place of the switch
+  std::byte* emulated[kMaxRanks];  ///< each member's copy, if the switch is emulated
 };
 
 /// An `NvlsBuffer` in device memory, and what the host must know of it to choose a kernel.
@@ -26,7 +26,7 @@ struct NvlsHandle {
   bool emulated;
 };
 
-/// What the switch does in place of a reduction, with the same result. No operator if it cannot.
+/// The switch's reduction that gives the same bits as `reducer`, or an empty reducer if none does.
 GPUCOLL_ANYWHERE constexpr Reducer in_switch(Reducer reducer) {
   if (reducer.op >= GPUCOLL_BAND && reducer.op <= GPUCOLL_BXOR) return {GPUCOLL_U64, reducer.op};
   const bool sums = reducer.op == GPUCOLL_SUM;
@@ -48,7 +48,7 @@ GPUCOLL_ANYWHERE constexpr Reducer in_switch(Reducer reducer) {
   }
 }
 
-/// One access to one pack of a window, by which the set-up tests it.
+/// One access to one pack of an NVLS buffer, made by the self-test.
 struct Probe {
   enum class Access : uint8_t { store_own, load_own, store_to_all, load_reduced };
 

@@ -1,4 +1,4 @@
-// A program: a plan bound to addresses and links. It is the executor kernel's one parameter.
+// A program: a plan bound to addresses and links. It is the one parameter of a kernel.
 #pragma once
 
 #include "kernels/program/nvls_buffer.hpp"
@@ -21,7 +21,7 @@ enum class KernelKind : uint8_t {
 inline constexpr uint32_t kFifoSlots = 4;
 inline constexpr int kMaxThreads = 512;
 inline constexpr int kMaxStepOperands = 2 * kMaxRanks + 8;  // a node's ranks, and a few beyond
-/// With more or less in flight for each block, memory is slower.
+/// Memory is slower if each block keeps either more or less than this in flight.
 inline constexpr uint32_t kPipelinedChunkBytes = 32 * kKiB;
 
 /// Slot sizes of the two flag-carrying protocols, and the payload that fits in them.
@@ -38,12 +38,12 @@ constexpr uint64_t fifo_bytes(uint64_t channels, uint64_t slot_bytes) {
 /// One end of one channel of a link. All counters start at zero, only grow, and outlive launches.
 struct ChannelEnd {
   // Written by the peer.
-  alignas(64) uint64_t published;  ///< Simple chunks that it has put in this end's FIFO
-  uint64_t arrivals;               ///< meetings that it has come to
-  uint64_t freed[kProtocols];      ///< chunks from this end that it has consumed
+  alignas(64) uint64_t published;  ///< Simple chunks that the peer has put in this end's FIFO
+  uint64_t arrivals;               ///< barriers that the peer has arrived at
+  uint64_t freed[kProtocols];      ///< chunks from this end that the peer has consumed
 
   // Private to this end.
-  alignas(64) uint64_t barriers;
+  alignas(64) uint64_t barriers;  ///< barriers that this end has arrived at
   uint64_t sent[kProtocols];
   uint64_t received[kProtocols];
 };
@@ -74,9 +74,10 @@ struct Weights {
   float ranks[kMaxStepOperands];
 };
 
-/// The index of a link; the same plus `kFirstSignal`; an area of the window, as this rank's own or
-/// as multicast; or an address, plus `kEverywhere` if it is the switch's. A step's signals come
-/// first among its sources, and last among its destinations.
+/// One of the following. A step's signals are its first sources and its last destinations.
+/// - The index of a link, for its FIFO, or that index plus `kFirstSignal`, for a signal on it.
+/// - An `Area` plus `kFirstOwnArea` or `kFirstMulticastArea`, for the area's next slot.
+/// - An address, plus `kEverywhere` if it is a multicast address.
 using BoundOperand = uintptr_t;
 inline constexpr BoundOperand kFirstSignal = kMaxLinks;
 inline constexpr BoundOperand kFirstOwnArea = kFirstSignal + kMaxLinks;
@@ -97,23 +98,23 @@ struct NvlsSlotCounts {
   uint8_t taken[kAreas][2];
 };
 
-/// In a burst, all that passes between this rank and one other, or within itself.
+/// For the ll_direct kernel: all that this rank exchanges with one peer, or with itself.
 struct PeerWork {
   Link link;
   const std::byte* from;
-  std::byte* into;  ///< null if an earlier leg reduces what this one receives
+  std::byte* into;  ///< null if an earlier peer's entry reduces what this one receives
   uint32_t sent_bytes;
   uint32_t received_bytes;
-  uint32_t reduces;  ///< how many legs, from this one on, make up what it stores
+  uint32_t reduces;  ///< how many peers, from this one on, are reduced to `into`
 
   [[nodiscard]] GPUCOLL_INLINE bool is_own() const { return link.local == nullptr; }
 };
 
 inline constexpr int kMaxDirectRanks = 16;
-/// The most packs that a block of a burst takes in, from all legs together.
+/// The most packs that an ll_direct block receives at once, from all peers together.
 inline constexpr uint32_t kLlDirectPacks = 1024;
 
-/// In a brigade, a step: what arrives, reduced with what is loaded, is sent on and stored.
+/// For the ll_ring kernel: what is received is reduced with `from`, then sent and stored.
 struct RingStep {
   const std::byte* from;  ///< either address may be null
   std::byte* into;
@@ -122,16 +123,15 @@ struct RingStep {
   bool sends;
 };
 
-/// A brigade's body.
 struct RingWork {
   static constexpr uint32_t kMaxSteps = 46;
 
   Link previous;
   Link next;
-  RingStep ring_steps[kMaxSteps];
+  RingStep steps[kMaxSteps];
 };
 
-/// In a relay, the messages that go one way between this rank and one other.
+/// For the sendrecv kernel: the messages in one direction between this rank and one peer.
 struct PeerQueue {
   Link link;
   uint32_t first_message;
@@ -146,23 +146,23 @@ struct Message {
   uint64_t bytes;
 };
 
-/// Where a block stopped when its patience ran out.
+/// Where a block stopped when its spin timeout expired, so that the next launch can resume there.
 struct Cursor {
   enum class Phase : uint32_t { enter, await_entry, steps, await_exit, done };
 
   Phase phase;
-  uint32_t iteration;  ///< the round
+  uint32_t iteration;
   uint32_t step;
 };
 
-/// Device memory in which the blocks of a launch leave word.
+/// Device memory that the blocks of a launch share, and that a resumed launch reads.
 struct LaunchState {
   static constexpr uint32_t kYielded = 1U << 16;
 
-  uint32_t left;  ///< one for each block that has left, and `kYielded` more if it had not finished
-  uint32_t claimed;  ///< streamed chunks beyond each block's first two
+  uint32_t exited;   ///< each block adds 1 as it exits, and `kYielded` more if it is unfinished
+  uint32_t claimed;  ///< pipelined chunks that blocks have claimed, beyond the first two of each
   Cursor cursors[kMaxChannels];
-  NvlsSlotCounts turns[kMaxChannels];
+  NvlsSlotCounts nvls_slots[kMaxChannels];
 };
 
 /// Host memory through which a launch and the CPU signal to each other.
@@ -170,9 +170,9 @@ struct HostFlags {
   /// Twice the number of the last launch that has ended, plus one if all its blocks had finished.
   uint32_t status;
   alignas(64) uint32_t abort;
-  /// Twice the number of the last gated launch that has been decided on, plus one if it may go on.
+  /// Twice the number of the last gated launch that the host has decided, plus one if it may run.
   uint32_t gate;
-  /// The job that the next kernel needs the network's thread to do. That thread clears it.
+  /// The job that the proxy thread must start for the next kernel. That thread clears it.
   alignas(64) uint32_t proxy_job;
 };
 
@@ -187,53 +187,51 @@ struct alignas(16) Program {
   uint16_t links;
   KernelKind kernel;
 
-  uint32_t rounds;
+  uint32_t rounds;  ///< iterations: in each, a block moves at most one chunk of each step
   uint32_t chunk_bytes;
   uint32_t slot_bytes;
-  uint32_t
-      spin_timeout_ns;  ///< how long a block waits for a peer before it saves a cursor and exits
+  uint32_t spin_timeout_ns;  ///< a block that waits longer for a peer saves a cursor and exits
   uint16_t channels;
   uint16_t width;  ///< the channels that one step runs on
   uint16_t threads;
-  uint8_t cluster_size;  ///< blocks that are scheduled together
+  uint8_t cluster_size;  ///< blocks in a thread block cluster
   Reducer reducer;
-  uint8_t scaled;  ///< what a burst scales: see `kScalesNothing`. `kAverages` also picks the kernel
-  bool two_shots;  ///< in a burst: the sum of what arrives goes back, and what then arrives is
-                   ///< stored
-  bool wide_accumulate;  ///< it scales, or its reducer widens
+  uint8_t scaled;        ///< as in a step (see `kScalesNothing`), but 0 premultiplies each input
+  bool two_shots;        ///< ll_direct sends each reduced slice back, and stores what it then gets
+  bool wide_accumulate;  ///< the program scales, or its reducer widens
   Protocol protocol;
   bool entry_barrier;  ///< no memory of a peer is touched until that peer's kernel has started
-  bool exit_barrier;   ///< nor does it end until the peers' have finished
-  /// It does nothing until the host lets it, which hides its launch behind the ranks' agreement.
+  bool exit_barrier;   ///< the kernel does not end until its peers' kernels have finished
+  /// The kernel waits for `HostFlags::gate`, so that its launch can overlap the ranks' agreement.
   bool gated;
-  bool flush_system;  ///< what it writes does not all lie in this GPU's own memory
+  bool flush_system;  ///< some of the results lie outside this GPU's own memory
   bool prefetches;
   Scale scale;
 
   // Set by the launcher.
   bool resume;
-  bool unattended;  ///< no host will launch it again, so only an abort ends its patience
+  bool unattended;  ///< the host will not resume the kernel, so only an abort ends a wait
   uint32_t launch;
   LaunchState* launch_state;
   HostFlags* host_flags;
 
-  /// Legs; or a line; or courses, then messages; or links, then steps, then operands. A body that
-  /// does not fit here lies at `spilled_body`.
+  /// By `kernel`: `PeerWork`s; a `RingWork`; `PeerQueue`s, then `Message`s; or else `Link`s, then
+  /// `BoundStep`s, then `BoundOperand`s. A body that does not fit here lies at `spilled_body`.
   Pack body[kInlinePacks];
 
   void clear() { steps = pipelined = links = 0; }
   [[nodiscard]] bool has_work() const { return steps + links > 0; }
 };
 
-/// Where a channel's chunk of a step begins in a round: at or past its end if there is none.
+/// The offset of a channel's chunk of a step in one iteration. At or past the step's end if none.
 GPUCOLL_ANYWHERE inline uint64_t chunk_offset(const Program& program, const BoundStep& step,
                                               uint32_t channel, uint32_t round) {
-  const uint32_t turn = channel + (channel < step.shift ? program.channels : 0) - step.shift;
-  if (round < step.lag || turn >= program.width) return step.bytes;
-  return (uint64_t{round - step.lag} * program.width + turn) * program.chunk_bytes;
+  const uint32_t index = channel + (channel < step.shift ? program.channels : 0) - step.shift;
+  if (round < step.lag || index >= program.width) return step.bytes;
+  return (uint64_t{round - step.lag} * program.width + index) * program.chunk_bytes;
 }
 
-/// Part of a long body, on its way to device memory as a kernel's parameter. A graph keeps those.
+/// Part of a spilled body. It travels as a kernel parameter, because a CUDA graph copies those.
 struct UploadArgs {
   static constexpr uint32_t kPacks = 248;
 

@@ -1,6 +1,6 @@
-/* The reductions that have kernels. C, because the component names them too. */
-#ifndef GPUCOLL_KERNELS_PLAN_REDUCER_H
-#define GPUCOLL_KERNELS_PLAN_REDUCER_H
+/* The reductions that have kernels. This header is C because the component includes it. */
+#ifndef GPUCOLL_KERNELS_PROGRAM_REDUCER_H
+#define GPUCOLL_KERNELS_PROGRAM_REDUCER_H
 
 enum gpucoll_element {
   GPUCOLL_I8,

@@ -36,7 +36,7 @@ struct Flagged {
         });
       }
     }
-    return Machine::kRefines && chunk.formula.needs_wide_accumulate(chunk.sources)
+    return Machine::kWideAccumulates && chunk.formula.needs_wide_accumulate(chunk.sources)
                ? move_with<WideAccumulate>(machine, chunk)
                : move_with<Pairwise>(machine, chunk);
   }

@@ -1,5 +1,5 @@
-// NVLS: Simple, with slots in a multicast window among the operands. The switch reduces what is
-// read there, and copies what is written. Links carry the signals, and only their counters move.
+// The NVLS protocol: Simple, with slots of an NVLS buffer among the operands. The switch reduces
+// what is read at a multicast address, and copies what is written there. Links carry only signals.
 #pragma once
 
 #include "kernels/protocol/simple.hpp"
@@ -13,20 +13,20 @@ struct Multicast : Simple {
   template <class Machine>
   static GPUCOLL_INLINE bool move(Machine& machine, const Chunk& whole) {
     const Chunk chunk = without_signals(whole);
-    bool gathers = false;
-    bool spreads = false;
+    bool reduces = false;
+    bool multicasts = false;
     for (int i = 0; i < chunk.operands; ++i) {
-      (i < chunk.sources ? gathers : spreads) |= is_multicast(chunk.operand[i]);
+      (i < chunk.sources ? reduces : multicasts) |= is_multicast(chunk.operand[i]);
     }
     // The switch reads this rank's share too, which no signal has released.
-    if (gathers) machine.fence_system();
-    // The two views of the window are aliases. This pairs with the writer's fence below, through
-    // its signal.
+    if (reduces) machine.fence_system();
+    // The unicast and multicast addresses of a slot are aliases. Through the writer's signal, this
+    // fence pairs with the one at the end of the writer's `move`.
     machine.fence_aliases();
     if (Machine::kAverages &&
         (chunk.formula.averages() || chunk.formula.scaled == kStagesAverage)) {
       move_average(machine, chunk);
-    } else if (gathers || spreads) {
+    } else if (reduces || multicasts) {
       through_switch(machine, chunk);
     } else {
       reduce_or_copy(machine, chunk);
@@ -44,10 +44,11 @@ struct Multicast : Simple {
       case Probe::Access::store_own: machine.store(own, packs[0]); break;
       case Probe::Access::load_own: packs[0] = machine.load(own); break;
       case Probe::Access::store_to_all:
-        spread(machine, nvls_buffer, nvls_buffer.all + probe.offset, 0, 1, 1, packs);
+        store_to_all(machine, nvls_buffer, nvls_buffer.all + probe.offset, 0, 1, 1, packs);
         break;
       case Probe::Access::load_reduced:
-        gather(machine, nvls_buffer, probe.reducer, nvls_buffer.all + probe.offset, 0, 1, 1, packs);
+        load_reduced(machine, nvls_buffer, probe.reducer, nvls_buffer.all + probe.offset, 0, 1, 1,
+                     packs);
     }
     machine.fence_aliases();
     machine.fence_system();
@@ -79,8 +80,8 @@ struct Multicast : Simple {
       for (int s = 0; s < chunk.sources; ++s) {
         Pack loaded[kPacks] = {};
         if (is_multicast(chunk.operand[s])) {
-          gather(machine, nvls_buffer, in_switch(chunk.formula.reducer),
-                 reinterpret_cast<uintptr_t>(chunk.address[s]), at, stride, end, loaded);
+          load_reduced(machine, nvls_buffer, in_switch(chunk.formula.reducer),
+                       reinterpret_cast<uintptr_t>(chunk.address[s]), at, stride, end, loaded);
         } else {
           load<false>(machine, chunk.address[s], at, stride, end, loaded);
         }
@@ -99,15 +100,15 @@ struct Multicast : Simple {
     GPUCOLL_NO_UNROLL
     for (int d = chunk.sources; d < chunk.operands; ++d) {
       if (is_multicast(chunk.operand[d])) {
-        spread(machine, *chunk.nvls_buffer, reinterpret_cast<uintptr_t>(chunk.address[d]), at,
-               stride, chunk.bytes, packs);
+        store_to_all(machine, *chunk.nvls_buffer, reinterpret_cast<uintptr_t>(chunk.address[d]), at,
+                     stride, chunk.bytes, packs);
       } else {
         store<false>(machine, chunk.address[d], at, stride, chunk.bytes, packs);
       }
     }
   }
 
-  /// The switch has no floats of 8 bits.
+  /// The switch has no 8-bit floats.
   template <class Machine>
   static GPUCOLL_INLINE void move_average(Machine& machine, const Chunk& chunk) {
     with_real_type(chunk.formula.reducer.element, [&]<class T>(T* /*type*/) {
@@ -118,7 +119,7 @@ struct Multicast : Simple {
     });
   }
 
-  /// The chunk goes from one buffer to one slot.
+  /// Copies a chunk from one buffer to one slot, at both of `SwitchMean`'s scales.
   template <class T, class Machine>
   static GPUCOLL_INLINE void stage_average(Machine& machine, const Chunk& chunk) {
     using Switch = SwitchMean<T>;
@@ -138,7 +139,7 @@ struct Multicast : Simple {
     }
   }
 
-  /// One of the sources is the switch. It comes first, so that it need not share the registers.
+  /// The source that the switch reduces is read first, while no accumulator holds registers.
   template <class T, class Machine>
   static GPUCOLL_INLINE void average_through_switch(Machine& machine, const Chunk& chunk) {
     constexpr int kPacks = 4;
@@ -147,8 +148,8 @@ struct Multicast : Simple {
     while (!is_multicast(chunk.operand[switched])) ++switched;
     for (uint32_t at = machine.thread() * sizeof(Pack); at < chunk.bytes; at += stride * kPacks) {
       Pack packs[kPacks] = {};
-      gather_mean<T>(machine, chunk, reinterpret_cast<uintptr_t>(chunk.address[switched]), at,
-                     stride, packs);
+      load_mean<T>(machine, chunk, reinterpret_cast<uintptr_t>(chunk.address[switched]), at, stride,
+                   packs);
       if (chunk.sources > 1) {
         Mean<T> means[kPacks];
         GPUCOLL_UNROLL
@@ -169,8 +170,8 @@ struct Multicast : Simple {
 
   /// The mean of what the node's ranks have staged.
   template <class T, int kPacks, class Machine>
-  static GPUCOLL_INLINE void gather_mean(Machine& machine, const Chunk& chunk, uintptr_t slot,
-                                         uint32_t at, uint32_t stride, Pack (&means)[kPacks]) {
+  static GPUCOLL_INLINE void load_mean(Machine& machine, const Chunk& chunk, uintptr_t slot,
+                                       uint32_t at, uint32_t stride, Pack (&means)[kPacks]) {
     using Switch = SwitchMean<T>;
     using Emulation = std::conditional_t<sizeof(T) < sizeof(float), Widening<T>, Pairwise>;
     const NvlsBuffer& nvls_buffer = *chunk.nvls_buffer;
@@ -180,8 +181,8 @@ struct Multicast : Simple {
       load<true>(machine,
                  reinterpret_cast<const std::byte*>(copy - nvls_buffer.all + nvls_buffer.own),
                  first, stride, chunk.bytes, own);
-      gather<Emulation>(machine, nvls_buffer, {Encoding<T>::kElement, GPUCOLL_SUM}, copy, first,
-                        stride, chunk.bytes, packs);
+      load_reduced<Emulation>(machine, nvls_buffer, {Encoding<T>::kElement, GPUCOLL_SUM}, copy,
+                              first, stride, chunk.bytes, packs);
       GPUCOLL_UNROLL
       for (int p = 0; p < kCount; ++p)
         packs[p] = Switch::mean(packs[p], own[p], nvls_buffer.members, factor);
@@ -196,35 +197,36 @@ struct Multicast : Simple {
     }
   }
 
-  /// Where the switch is emulated, the accumulator does its part.
+  /// Loads the reduction of all members' slots. `Accumulator` serves only to emulate the switch.
   template <class Accumulator = Pairwise, int kPacks, class Machine>
-  static GPUCOLL_INLINE void gather(Machine& machine, const NvlsBuffer& nvls_buffer,
-                                    Reducer reducer, uintptr_t slot, uint32_t at, uint32_t stride,
-                                    uint32_t end, Pack (&packs)[kPacks]) {
+  static GPUCOLL_INLINE void load_reduced(Machine& machine, const NvlsBuffer& nvls_buffer,
+                                          Reducer reducer, uintptr_t slot, uint32_t at,
+                                          uint32_t stride, uint32_t end, Pack (&packs)[kPacks]) {
     if constexpr (Machine::kHasMultimem) {
-      if (nvls_buffer.all != 0) return machine.load_reduced(reducer, slot, at, stride, end, packs);
-    }
-    GPUCOLL_UNROLL
-    for (int p = 0; p < kPacks; ++p, at += stride) {
-      if (at >= end) continue;
-      Accumulator sum;
-      GPUCOLL_NO_UNROLL
-      for (int member = 0; member < nvls_buffer.members; ++member)
-        sum.take({reducer}, member, machine.load(nvls_buffer.emulated[member] + slot + at));
-      packs[p] = sum.result({reducer});
+      machine.load_reduced(reducer, slot, at, stride, end, packs);
+    } else {
+      GPUCOLL_UNROLL
+      for (int p = 0; p < kPacks; ++p, at += stride) {
+        if (at >= end) continue;
+        Accumulator sum;
+        GPUCOLL_NO_UNROLL
+        for (int member = 0; member < nvls_buffer.members; ++member)
+          sum.take({reducer}, member, machine.load(nvls_buffer.emulated[member] + slot + at));
+        packs[p] = sum.result({reducer});
+      }
     }
   }
 
   template <int kPacks, class Machine>
-  static GPUCOLL_INLINE void spread(Machine& machine, const NvlsBuffer& nvls_buffer, uintptr_t slot,
-                                    uint32_t at, uint32_t stride, uint32_t end,
-                                    const Pack (&packs)[kPacks]) {
+  static GPUCOLL_INLINE void store_to_all(Machine& machine, const NvlsBuffer& nvls_buffer,
+                                          uintptr_t slot, uint32_t at, uint32_t stride,
+                                          uint32_t end, const Pack (&packs)[kPacks]) {
     if constexpr (Machine::kHasMultimem) {
-      if (nvls_buffer.all != 0) return machine.store_to_all(slot, at, stride, end, packs);
-    }
-    GPUCOLL_NO_UNROLL
-    for (int member = 0; member < nvls_buffer.members; ++member) {
-      store<true>(machine, nvls_buffer.emulated[member] + slot, at, stride, end, packs);
+      machine.store_to_all(slot, at, stride, end, packs);
+    } else {
+      GPUCOLL_NO_UNROLL
+      for (int member = 0; member < nvls_buffer.members; ++member)
+        store<true>(machine, nvls_buffer.emulated[member] + slot, at, stride, end, packs);
     }
   }
 };

@@ -39,7 +39,7 @@ struct Simple {
   template <class Machine>
   static GPUCOLL_INLINE void reduce_or_copy(Machine& machine, const Chunk& chunk) {
     const uint32_t body = aligned_bytes(chunk);
-    if (Machine::kRefines && chunk.formula.needs_wide_accumulate(chunk.sources)) {
+    if (Machine::kWideAccumulates && chunk.formula.needs_wide_accumulate(chunk.sources)) {
       sweep<4, 2, true, WideAccumulate>(machine, chunk, 0, body);
       sweep<2, 1, false, WideAccumulate>(machine, chunk, body, chunk.bytes);
       return;

@@ -12,7 +12,7 @@
 
 #include "backends/cpu/cpu.hpp"
 #include "backends/cpu/grid.hpp"
-#include "kernels/program/occupation.hpp"
+#include "kernels/program/occupy.hpp"
 #include "tests/faults/device_memory.hpp"
 #include "tests/faults/injector.hpp"
 #include "tests/faults/pretence.hpp"
@@ -96,7 +96,7 @@ CUresult run_kernel(CUfunction function, unsigned columns, unsigned rows, unsign
       if (!pretence.loses_writes || !target || !target->imported) copy_on_host(one);
     }
   } else if (name == "gpucoll_occupy") {
-    *parameter<Occupation>(parameters).missed = pretence.runs_kernel ? 1 : 0;
+    *parameter<OccupyArgs>(parameters).missed = pretence.runs_kernel ? 1 : 0;
   } else if (name == "gpucoll_upload_args") {
     const UploadArgs& upload_args = parameter<UploadArgs>(parameters);
     std::copy_n(upload_args.packs, threads, upload_args.to);
@@ -107,7 +107,7 @@ CUresult run_kernel(CUfunction function, unsigned columns, unsigned rows, unsign
     while (proxy_job != 0 && std::atomic_ref(host_flags.abort) == 0) std::this_thread::yield();
   } else if (name == "gpucoll_persistent") {
     for (unsigned block = 0; block < columns; ++block)
-      stand_by(parameter<PersistentArgs>(parameters), block, columns);
+      run_persistent_block(parameter<PersistentArgs>(parameters), block, columns);
   } else {
     run_program(parameter<Program>(parameters));
   }

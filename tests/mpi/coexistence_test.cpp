@@ -25,7 +25,7 @@ class CudaCoexistence : public StreamTest {
     const auto allreduce = [this](int count, MPI_Op op, MPI_Comm comm) {
       EXPECT_EQ(MPI_Allreduce(send.data(), recv.data(), count, MPI_INT, op, comm), MPI_SUCCESS);
     };
-    // The pause lets the helper thread give up what the call has left idle.
+    // The pause lets the progress thread release what the call has left idle.
     const auto pause_and_call = [=, this] {
       std::this_thread::sleep_for(700ms);
       allreduce(256, MPI_SUM, world);

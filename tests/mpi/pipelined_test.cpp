@@ -82,7 +82,7 @@ TEST_F(PipelinedZeroCopy, SumsAndAverages) {
   check_sum_and_average<double>(MPI_DOUBLE);
 }
 
-/// It is aligned to half its size, so the first aligned pack may begin in its middle.
+/// A complex number is aligned to half its size, so the first aligned pack may begin inside one.
 TEST_F(PipelinedZeroCopy, CutsNoComplexNumberInTwo) {
   using Number = std::complex<double>;
   const auto value = [](int from, int index) { return Number(1 + index % 5, 1 + from); };

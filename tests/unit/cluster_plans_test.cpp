@@ -22,7 +22,7 @@ Cluster draw_cluster(Draw& draw, int nodes, int minimum, int limit) {
   return Cluster(hosts);
 }
 
-/// Without its empty steps, as the binder would have it.
+/// Returns a plan without its empty steps, which the binder drops too.
 Plan plan_of(Algorithm algorithm, Task task) {
   // A node's own ring is one that the others do not know.
   std::vector<int> ring(task.locals().begin(), task.locals().end());
@@ -84,7 +84,7 @@ void check(Algorithm algorithm, const Cluster& cluster, Pattern pattern, uint64_
   Problem problem(draw, pattern, ranks, bytes, 1, in_place,
                   algorithm == Algorithm::aggregated ? Problem::Blocks::alltoall : blocks);
   problem.spread_over(cluster, ring_count);
-  // These plans are others for a sum.
+  // These algorithms build different plans for an average and for a sum.
   const bool differs = algorithm == Algorithm::bruck ||
                        (algorithm == Algorithm::rings && pattern == Pattern::reduce);
   if (!differs || draw.percent(50)) problem.average();

@@ -12,15 +12,15 @@ constexpr int kH200MemoryRate = 4'814'000;
 
 Candidate choose_for(int ranks, uint64_t bytes, int memory_rate, bool blocking = true,
                      gpucoll_collective collective = coll_allreduce, const Override& forced = {}) {
-  const auto card = std::make_unique<PeerInfo>();
-  card->device.multiprocessors = 132;
-  card->device.concurrent = true;
-  card->device.memory_rate = memory_rate;
+  const auto peer_info = std::make_unique<PeerInfo>();
+  peer_info->device.multiprocessors = 132;
+  peer_info->device.concurrent = true;
+  peer_info->device.memory_rate = memory_rate;
   const Cluster node = Cluster::even(1, ranks);
   gpucoll_settings settings{};
   settings.p2p_level = static_cast<int>(Distance::nvlink);
-  const NodeMap node_map(std::vector<const PeerInfo*>(ranks, card.get()), node.members(0), ranks,
-                         ranks, settings);
+  const NodeMap node_map(std::vector<const PeerInfo*>(ranks, peer_info.get()), node.members(0),
+                         ranks, ranks, settings);
   SelectionKey selection =
       plain_key(collective, node, node_map.hardware(TransportKind::p2p), bytes);
   selection.blocking = blocking;
@@ -55,7 +55,7 @@ TEST(Cost, ALargeCallIsPipelinedAtTheSpeedOfItsGpusMemory) {
   EXPECT_NEAR(slow.microseconds / fast.microseconds, 1.0 * kH200MemoryRate / kH100MemoryRate, 0.05);
 }
 
-/// On 8 ranks it takes 40 to 53 us, and the quickest route 26 to 35.
+/// On 8 ranks the delegated route takes 40 to 53 us, and the quickest route 26 to 35 us.
 TEST(Cost, AShortAlltoallIsDelegatedOnlyIfItsStepsFitInAProgram) {
   for (const uint64_t block_bytes : {16 * kKiB, 48 * kKiB, 192 * kKiB}) {
     for (const int ranks : {4, 8, 12}) {

@@ -1,4 +1,4 @@
-// The kernels are right under adversarial schedules, and not without any one fence or check.
+// The kernels are right under adversarial schedules, and wrong without any one fence or check.
 
 #include <gtest/gtest.h>
 
@@ -23,7 +23,7 @@ TEST_P(Executor, IsRightUnderAdversarialSchedules) {
 INSTANTIATE_TEST_SUITE_P(Every, Executor, testing::Range<int>(0, kThemes.size()),
                          [](const auto& info) { return kThemes.at(info.index); });
 
-/// A probe is no part of a protocol: the host orders those.
+/// Skips `Multicast::probe`, whose accesses the host orders.
 void find_mutations(const std::filesystem::path& file, std::vector<Mutation>& mutations) {
   const std::regex fence(R"(machine_?\.(load_acquire|store_release|flush|fence_\w+)\()");
   const std::regex check(R"(machine_?\.load_(acquire|credit)\()");
@@ -52,7 +52,7 @@ std::vector<Mutation> list_mutations() {
 
 class Mutant : public testing::TestWithParam<Mutation> {};
 
-/// These are the schedules above, which are right without the mutation.
+/// Runs the schedules of the test above, which pass without the mutation.
 TEST_P(Mutant, FailsASchedule) {
   for (uint64_t seed = 1; seed <= kSeeds; ++seed) {
     for (int theme = kThemes.size(); theme-- > 0;) {

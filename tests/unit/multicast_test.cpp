@@ -34,7 +34,7 @@ TEST(FdSocket, DeliversWhatItsSenderSentAndNothingElse) {
 
 using State = MulticastGroup::State;
 
-/// Hands the real object's window to the CPU backend.
+/// Gives the real object's NVLS buffer host memory, so that the CPU backend can test it.
 class Adapter final : public MulticastObject {
  public:
   Adapter(StrictDriver& driver, int index, int members,

@@ -1,4 +1,4 @@
-// A kernel on standby, with a thread for each block, against a host that races with its leaving.
+// The persistent kernel, with a thread for each block, against a host that races with its exit.
 
 #include <gtest/gtest.h>
 
@@ -16,7 +16,8 @@ constexpr uint32_t kChunkElements = 16;
 constexpr uint32_t kMaxBlocks = 3;
 constexpr uint32_t kForeverNs = 4'000'000'000;
 
-/// Plays the device's part. Every program adds ones to counters, so it shows if it runs twice.
+/// Stands in for the `Device`. Every program increments counters, so a program that runs twice
+/// shows.
 class Host {
  public:
   explicit Host(uint32_t last_ticket = 0)
@@ -29,14 +30,14 @@ class Host {
   Host& operator=(const Host&) = delete;
 
   /// Each step lengthens the program.
-  void add(uint32_t blocks, uint32_t steps, uint32_t stay_ns, uint32_t life_ns = kForeverNs) {
+  void add(uint32_t blocks, uint32_t steps, uint32_t idle_ns, uint32_t life_ns = kForeverNs) {
     Program program = make_program(blocks, steps);
     launcher_.prepare(program);
-    if (std::optional args = doorbell_writer_.ring(program, stay_ns)) {
+    if (std::optional args = doorbell_writer_.post(program, idle_ns)) {
       args->life_ns = life_ns;
-      await_leaving();
+      await_exit();
       for (uint32_t block = 0; block < blocks; ++block)
-        blocks_.emplace_back(stand_by, *args, block, blocks);
+        blocks_.emplace_back(run_persistent_block, *args, block, blocks);
       ++starts;
     }
     for (; launcher_.poll() == Device::Outcome::running; std::this_thread::yield()) {
@@ -48,7 +49,7 @@ class Host {
   }
 
   void dismiss() { doorbell_writer_.dismiss(); }
-  void await_leaving() { blocks_.clear(); }
+  void await_exit() { blocks_.clear(); }
 
   alignas(16) std::array<uint32_t, kMaxBlocks * kChunkElements> counts{};
   decltype(counts) expected{};
@@ -88,16 +89,16 @@ TEST(Doorbell, OneKernelRunsProgramsOfAnyLength) {
   EXPECT_EQ(host.misses, 0);
 }
 
-TEST(Doorbell, AKernelLeavesWhenItIsDismissedOrHasWaitedOrIsOld) {
+TEST(Doorbell, TheKernelExitsWhenDismissedOrIdleOrOld) {
   Host host;
   const auto begun = std::chrono::steady_clock::now();
   host.add(2, 1, kForeverNs);
   host.dismiss();
-  host.await_leaving();
+  host.await_exit();
   host.add(2, 1, 1000);
-  host.await_leaving();
+  host.await_exit();
   host.add(2, 1, kForeverNs, 1000);
-  host.await_leaving();
+  host.await_exit();
   EXPECT_LT(std::chrono::steady_clock::now() - begun, 3s);
   EXPECT_EQ(host.counts, host.expected);
   EXPECT_EQ(host.starts, 3);
@@ -116,20 +117,20 @@ TEST(Doorbell, EachProgramRunsOnceWhateverTheTimingAndWhenTicketsWrap) {
   std::cout << host.starts << " starts, " << host.misses << " misses\n";
 }
 
-/// The kernel decides to leave, and says so only after the host has looked.
+/// The kernel decides to exit, but reports that only after the host has checked.
 TEST(Doorbell, TheHostLearnsOnceOfAProgramThatCameTooLate) {
   Doorbell host_bell{};
   Doorbell device_bell{};
   DoorbellWriter writer(&host_bell, &device_bell);
   Program program{};
   program.channels = 1;
-  const uint32_t ticket = writer.ring(program, 0).value().first_ticket;
-  EXPECT_FALSE(writer.ring(program, 0));
+  const uint32_t ticket = writer.post(program, 0).value().first_ticket;
+  EXPECT_FALSE(writer.post(program, 0));
   EXPECT_FALSE(writer.missed());
   host_bell.missed = ticket + 1;
   EXPECT_TRUE(writer.missed());
   EXPECT_FALSE(writer.missed());
-  EXPECT_EQ(writer.ring(program, 0).value().first_ticket, ticket + 2);
+  EXPECT_EQ(writer.post(program, 0).value().first_ticket, ticket + 2);
 }
 
 }  // namespace

@@ -111,7 +111,7 @@ TEST(Checker, FindsARace) {
               }).ends_with("race"));
 }
 
-TEST(Checker, FindsASlotOfTheWindowThatIsOverwritten) {
+TEST(Checker, FindsASlotOfTheNvlsBufferThatIsOverwritten) {
   const auto reduce_late = [](Plan& plan) { plan.steps[3].lag = kFifoSlots; };
   EXPECT_EQ(fault_after(Algorithm::nvls, reduce_late),
             "a slot of rank 1's window is not safe to read");

@@ -5,7 +5,7 @@ namespace gpucoll::test {
 void Adversary::spawn(std::function<void()> body) {
   Coroutine& coroutine = *coroutines_.emplace_back(std::make_unique<Coroutine>());
   coroutine.body = std::move(body);
-  coroutine.sloth = draw_.among({0, 0, 50, 95});
+  coroutine.skip_percent = draw_.among({0, 0, 50, 95});
   getcontext(&coroutine.context);
   coroutine.context.uc_stack = {coroutine.stack.get(), 0, Coroutine::kStackBytes};
   coroutine.context.uc_link = &scheduler_;
@@ -21,7 +21,7 @@ bool Adversary::run(uint64_t max_switches) {
   for (; max_switches > 0 && !coroutines_.empty(); --max_switches) {
     const auto index = static_cast<ptrdiff_t>(draw_.bits() % coroutines_.size());
     running_ = coroutines_[index].get();
-    if (draw_.percent(running_->sloth)) continue;
+    if (draw_.percent(running_->skip_percent)) continue;
     until_pause_ = draw_.scaled(4096);
     swapcontext(&scheduler_, &running_->context);
     if (running_->ended) coroutines_.erase(coroutines_.begin() + index);

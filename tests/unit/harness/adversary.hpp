@@ -1,4 +1,4 @@
-// Interleaves coroutines, by a seed. Its clock often makes a block give up at the first poll.
+// Interleaves coroutines at random, from a seed. Its clock often makes a block time out at once.
 #pragma once
 
 #include <ucontext.h>
@@ -14,7 +14,7 @@ class Adversary {
  public:
   explicit Adversary(uint64_t seed) : draw_({seed}) {}
 
-  /// Also from within a coroutine.
+  /// A coroutine may call this too.
   void spawn(std::function<void()> body);
   /// Returns false if the coroutines have not all ended after `max_switches`. It may be called
   /// again.
@@ -35,7 +35,7 @@ class Adversary {
     std::function<void()> body;
     std::unique_ptr<std::byte[]> stack = std::make_unique_for_overwrite<std::byte[]>(kStackBytes);
     ucontext_t context{};
-    int sloth = 0;  ///< the percentage of its turns that it misses
+    int skip_percent = 0;  ///< how often the scheduler passes it over
     bool ended = false;
   };
 

@@ -24,10 +24,10 @@ uint64_t token_of(int rank) { return mix(0, rank); }
 /// A stretch of bytes: the reduction of what some ranks had at `offset` of their inputs.
 struct Symbol {
   uint64_t bytes;
-  uint64_t ranks;  ///< the sum of their tokens
+  uint64_t ranks;  ///< the sum of the contributing ranks' tokens
   uint64_t offset;
   uint64_t order;  ///< a hash of the order of the operations
-  int count = 1;   ///< of the ranks
+  int count = 1;   ///< how many ranks have contributed
 
   /// Cuts off its first bytes, and returns them.
   Symbol take(uint64_t head) {
@@ -142,9 +142,9 @@ class Checker {
     int channel_group;
   };
 
-  /// An area of one rank's window, on this band's channel.
+  /// An area of one rank's NVLS buffer, on this ring's channel.
   struct Slots {
-    std::map<uint64_t, Symbols> written;  ///< by turn
+    std::map<uint64_t, Symbols> written;  ///< by the number of slots taken before
     uint64_t writes = 0;
     uint64_t reads = 0;
   };
@@ -209,7 +209,7 @@ class Checker {
             "rank {} visits rank {} unannounced", rank, operand.rank);
   }
 
-  /// In the executor's order, until the rank has to wait.
+  /// Runs a rank's chunks in the executor's order, until the rank has to wait.
   void advance(int rank) {
     const Plan& plan = plans_[rank];
     for (const uint64_t all = chunks_of(rank); done_[rank] < all; ++done_[rank]) {
@@ -336,7 +336,7 @@ class Checker {
   std::span<const Plan> plans_;
   uint64_t chunk_bytes_;
   int ring_count_;
-  std::vector<uint64_t> tokens_;  ///< the sum of those of the first n ranks
+  std::vector<uint64_t> tokens_;  ///< entry n is the sum of the tokens of the first n ranks
   uint64_t rounds_ = 0;
   int ring_index_ = 0;
   std::vector<uint64_t> done_;

@@ -10,11 +10,12 @@
 
 namespace gpucoll::test {
 
-/// Returns the first fault in words, or nothing. It looks for a deadlock, a chunk that is left in a
-/// FIFO or taken for another, two senders on a port, a race, a slot of a window that no signal
-/// guards, a contribution that is missing or counted twice, a partial mean with the wrong weight, a
-/// stray write, and ranks that would round an Allreduce differently. Plans beyond the last rank's
-/// stand for collnets. With several `ring_count`, each channel group runs alone.
+/// Describes the first fault, or returns an empty string. The faults are a deadlock, a chunk that
+/// is left in a FIFO or taken for another, two senders on a port, a race, an NVLS slot that no
+/// signal guards, a contribution that is missing or counted twice, a partial mean with the wrong
+/// weight, a stray write, and ranks that would round an Allreduce differently. Plans beyond the
+/// last rank's stand for collnets. If `ring_count` is above 1, each channel group is checked by
+/// itself.
 std::string find_fault(const Problem& problem, std::span<const Plan> plans, uint64_t chunk_bytes,
                        int ring_count = 1);
 

@@ -12,7 +12,7 @@ inline constexpr std::array kPatterns = {
     Pattern::allgather, Pattern::reduce_scatter, Pattern::scan,
     Pattern::exscan,    Pattern::exchange,       Pattern::scatter};
 
-/// One that has that pattern.
+/// Returns a collective that has the pattern.
 inline gpucoll_collective collective_of(Pattern pattern) {
   return std::array{coll_allreduce, coll_reduce, coll_bcast,    coll_allgather, coll_reduce_scatter,
                     coll_scan,      coll_exscan, coll_alltoall, coll_scatter}
@@ -52,13 +52,13 @@ class Problem {
 
   /// Use `Task::of` for a rank's view.
   [[nodiscard]] const Task& task() const { return task_; }
-  /// Puts its ranks on nodes.
+  /// Assigns the task's ranks to nodes.
   void spread_over(const Cluster& cluster, int ring_count) {
     task_.cluster = &cluster;
     task_.ring_count = ring_count;
   }
 
-  /// Makes it an average of floats, unless it is a prefix sum: those are staged.
+  /// Makes the task an average of floats, except for a prefix sum, whose averages are staged.
   void average() {
     task_.averages = task_.pattern != Pattern::scan && task_.pattern != Pattern::exscan;
   }
@@ -68,7 +68,7 @@ class Problem {
   /// Which buffer an operand lies in, if each rank has three: input, output and scratch.
   [[nodiscard]] int buffer_index(const Operand& operand) const;
   [[nodiscard]] uint64_t largest_block_bytes() const;
-  /// Enough for a rank's input, and for its output.
+  /// A size that holds either a rank's input or its output.
   [[nodiscard]] uint64_t buffer_bytes(int rank) const;
 
  private:

@@ -13,7 +13,7 @@
 
 namespace gpucoll::test {
 
-/// There is one at a time. Destruction fails the test if anything is still held.
+/// Only one may exist at a time. Destruction fails the test if anything is still held.
 class StrictDriver {
  public:
   static constexpr int kEveryDevice = -1;
@@ -23,7 +23,7 @@ class StrictDriver {
   StrictDriver(const StrictDriver&) = delete;
   StrictDriver& operator=(const StrictDriver&) = delete;
 
-  /// The same window with host memory behind it, for the CPU backend.
+  /// Returns the NVLS buffer with host memory behind it, for the CPU backend.
   [[nodiscard]] NvlsBuffer emulate(const NvlsBuffer& nvls_buffer) const;
   [[nodiscard]] bool holds_nothing() const { return handles_.empty() && ranges_.empty(); }
 
@@ -32,7 +32,7 @@ class StrictDriver {
   size_t object_granule = 2 * kMiB;
   int slots = INT_MAX;  ///< how many objects can have memory bound
 
-  /// That device's call with this number fails. Those that undo something do not count.
+  /// The call with this number fails on this device. Calls that release something are not counted.
   CUdevice failing_device = kEveryDevice;
   int failing_call = -1;
   std::map<CUdevice, std::string> failures;

@@ -1,6 +1,7 @@
-// The GPU's memory model, as far as the protocols lean on it. A block may read what another has
+// The GPU's memory model, as far as the protocols rely on it. A block may read what another has
 // stored only if the writer has released it, and the reader has acquired since. The switch counts
-// as another, and between the two views of a window both sides also fence the aliases.
+// as another block. Between unicast and multicast addresses, both sides must also fence the
+// aliases.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +14,7 @@ namespace gpucoll::test {
 
 class Visibility {
  public:
-  /// When a block of one launch has fenced.
+  /// The times at which one block of one launch has fenced.
   struct Block {
     uint64_t acquired;
     std::vector<uint64_t> releases{};
@@ -28,10 +29,10 @@ class Visibility {
 
   void store(const Block& block, const void* address, bool by_switch);
   void load(const Block& block, const void* address, bool by_switch);
-  /// As the application does once its call has ended.
+  /// Reads memory as the application does once its call has ended.
   void read_on_host(std::span<const std::byte> memory);
 
-  /// The first read that might have been stale, in words. Null if there is none.
+  /// Describes the first read that might have been stale. Null if there is none.
   [[nodiscard]] const char* violation() const { return violation_; }
 
  private:
