@@ -1,4 +1,4 @@
-// Calls in quick succession, which a kernel on standby runs. All of it needs a GPU.
+// Calls in quick succession, which the persistent kernel runs. All of these tests need a GPU.
 
 #include <thread>
 
@@ -15,7 +15,8 @@ class CudaStandby : public StreamTest {
  protected:
   static constexpr int kCalls = 300;
 
-  /// Of the rank that has had most, since a delegate may run all.
+  /// The calls that a persistent kernel has served: the maximum over ranks, as a delegate may run
+  /// all.
   [[nodiscard]] uint64_t served() const {
     uint64_t calls = counted(counter_standby_calls);
     MPI_Allreduce(MPI_IN_PLACE, &calls, 1, MPI_UINT64_T, MPI_MAX, MPI_COMM_WORLD);
@@ -28,7 +29,7 @@ class CudaStandby : public StreamTest {
   }
 };
 
-/// Each call reads the last one's result. Some pauses are about as long as the kernel stays.
+/// Each call reads the last one's result. Some pauses are about as long as the idle timeout.
 TEST_F(CudaStandby, RunsEachCallOnceInEveryForm) {
   Draw draw({static_cast<uint64_t>(rank)});
   uint64_t before = 0;
@@ -60,7 +61,7 @@ TEST_F(CudaStandby, RunsEachCallOnceInEveryForm) {
 }
 
 /// Single words are loaded through the L1, which no launch has emptied. Without MPS the copies
-/// take longer than any kernel stays.
+/// take longer than the idle timeout.
 TEST_F(CudaStandby, SeesWhatOtherStreamsHaveWrittenMeanwhile) {
   settings().standby = 1000;
   const Array<int> send(1, 0);
@@ -131,10 +132,12 @@ TEST_F(CudaStandby, SpoilsNoCapture) {
     cudaStream_t captured = nullptr;
     cudaGraph_t graph = nullptr;
     gpu::check(cudaStreamCreateWithFlags(&captured, flags));
+    const uint64_t before = served();
     gpu::check(cudaStreamBeginCapture(captured, cudaStreamCaptureModeGlobal));
     gpu::launch_increment(count.data(), captured);
     sum_often(send, recv);
     EXPECT_EQ(cudaStreamEndCapture(captured, &graph), cudaSuccess);
+    EXPECT_GT(served(), before) << "stream flags " << flags;
     cudaGraphDestroy(graph);
     gpu::check(cudaStreamDestroy(captured));
   }

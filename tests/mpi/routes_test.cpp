@@ -2,7 +2,8 @@
 
 #include <numeric>
 
-#include "core/tuning/override.hpp"
+#include "core/api/tool_hooks.hpp"
+#include "core/tuning/choice.hpp"
 #include "tests/mpi/fixture.hpp"
 
 namespace gpucoll::test {
@@ -26,6 +27,11 @@ class Routes : public MpiTest, public testing::WithParamInterface<std::tuple<int
     settings().gpu_sharing = GPUCOLL_SHARING_CONCURRENT;  // without MPS it is slow, and right
   }
 
+  void TearDown() override {
+    const std::lock_guard lock(hooks_.process().mutex);
+    hooks_.process().tool_state.reset();
+  }
+
   /// `call(send, recv)` must turn this rank's `count` inputs into `expected`, on the chosen path.
   template <class Call>
   void check(const std::string& name, bool has_tree, int count, const std::vector<int>& expected,
@@ -34,14 +40,31 @@ class Routes : public MpiTest, public testing::WithParamInterface<std::tuple<int
     const Array<int> recv(expected.size(), -1);
     const auto [algorithm, protocol] = GetParam();
     if (algorithm == GPUCOLL_ALGORITHM_TWO_SHOT && name != "allreduce") return;
-    call(send.data(), recv.data());
+    const ToolState seen = hooks_.watch([&] { call(send.data(), recv.data()); }).value();
     EXPECT_TRUE(recv.read() == expected) << name << " of " << count;
-    const bool direct = (algorithm == GPUCOLL_ALGORITHM_TREE && !has_tree) ||
-                        algorithm >= GPUCOLL_ALGORITHM_ONE_SHOT;
-    EXPECT_EQ(paths_of(take_statistics(), name),
-              std::string(direct ? "direct" : kAlgorithmNames.at(algorithm)) + '/' +
-                  kProtocolNames.at(protocol));
+    const Route& route = seen.last_route;
+    EXPECT_EQ(route.algorithm, expected_algorithm(has_tree, seen.last_key))
+        << name << " of " << count << " took " << route.describe();
+    EXPECT_EQ(static_cast<int>(route.protocol), protocol - GPUCOLL_PROTOCOL_SIMPLE);
+    EXPECT_EQ(paths_of(take_statistics(), name), route.name());
   }
+
+ private:
+  /// `direct`, which also stands in for a missing tree, leaves the choice to the cost model.
+  static Algorithm expected_algorithm(bool has_tree, const SelectionKey& key) {
+    const auto [algorithm, protocol] = GetParam();
+    if (algorithm == GPUCOLL_ALGORITHM_NVLS) return Algorithm::nvls;
+    if (algorithm == GPUCOLL_ALGORITHM_RING) return Algorithm::ring;
+    if (algorithm == GPUCOLL_ALGORITHM_ONE_SHOT) return Algorithm::one_shot;
+    if (algorithm == GPUCOLL_ALGORITHM_TWO_SHOT) return Algorithm::two_shot;
+    if (algorithm == GPUCOLL_ALGORITHM_TREE && has_tree) return Algorithm::tree;
+    const Override direct{GPUCOLL_ALGORITHM_DIRECT, static_cast<gpucoll_protocol>(protocol)};
+    const Route route = Choices().route(key, direct);
+    EXPECT_TRUE(route.name().starts_with("direct/")) << route.describe();
+    return route.algorithm;
+  }
+
+  ToolHooks hooks_;
 };
 
 TEST_P(Routes, GiveRightResults) {
