@@ -3,8 +3,6 @@
 // and starting with its own, so that what it sends in a round is contiguous. Steps depend on each
 // other through the scratch buffer, so all shares together must fit in one chunk.
 
-#include <bit>
-
 #include "core/algorithms/algorithms.hpp"
 
 namespace gpucoll {

@@ -1,14 +1,12 @@
-// A linear chain: each rank adds its input to the sum of all lower ranks, and the last rank's
-// result travels back. It is slow, and serves only reductions in rank order on over `kMaxRanks`
-// ranks.
+// A linear chain: each rank adds its input to the sum of all lower ranks, and the result travels
+// back. It is slow, and serves only reductions in rank order on more than `kMaxRanks` ranks.
 
 #include "core/algorithms/algorithms.hpp"
 
 namespace gpucoll {
 
 void build_chain(const Task& task, Plan& plan) {
-  if (task.pattern == Pattern::scan || task.pattern == Pattern::exscan)
-    return build_ring(task, plan);
+  if (is_prefix(task.pattern)) return build_ring(task, plan);
   const int rank = task.rank;
   const int last = task.size - 1;
   const Operand previous = Operand::fifo(rank - 1);

@@ -40,7 +40,7 @@ class InOrder {
     return {first, std::min(place + width(place) - 1, last_) - first + 1};
   }
 
-  [[nodiscard]] int height() const { return static_cast<int>(std::bit_width<unsigned>(last_)); }
+  [[nodiscard]] int height() const { return ceil_log2(last_ + 1); }
 
  private:
   static int width(int place) { return place & -place; }
@@ -68,22 +68,19 @@ void build_one(const Task& task, int ring_index, Plan& plan) {
   const int place = shift((task.rank - task.root + task.size) % task.size, ring_index);
   const int depth = tree.depth(place);
   const Block part = slice(task.bytes(), task.ring_count, ring_index);
+  const auto step = [&](int lag) -> Plan& {
+    return plan.step(part.bytes, lag).channel_group(ring_index);
+  };
 
   if (task.pattern != Pattern::bcast) {
-    plan.step(part.bytes, tree.height() - depth)
-        .channel_group(ring_index)
-        .from(task.input(0, part.offset));
+    step(tree.height() - depth).from(task.input(0, part.offset));
     for (const int child : tree.children(place)) plan.from(from_below(child));
     if (place > 0) plan.to(fifo(tree.parent(place)));
   } else if (place == 0) {
-    plan.step(part.bytes, tree.height()).channel_group(ring_index).from(task.input(0, part.offset));
+    step(tree.height()).from(task.input(0, part.offset));
   }
   if (task.pattern != Pattern::reduce) {
-    if (place > 0) {
-      plan.step(part.bytes, tree.height() + depth)
-          .channel_group(ring_index)
-          .from(fifo(tree.parent(place)));
-    }
+    if (place > 0) step(tree.height() + depth).from(fifo(tree.parent(place)));
     for (const int child : tree.children(place)) plan.to(fifo(child));
   }
   if (task.pattern != Pattern::reduce || place == 0) plan.to(task.output(0, part.offset));

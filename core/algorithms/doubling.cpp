@@ -39,8 +39,7 @@ Doubling::Doubling(int place, int size) {
 
 int Doubling::count_hops(int size) {
   if (size <= kMaxInOneRound) return size > 1 ? 1 : 0;
-  const auto places = static_cast<unsigned>(size);
-  return static_cast<int>(std::bit_width(places)) + (std::has_single_bit(places) ? -1 : 1);
+  return ceil_log2(size) + (std::has_single_bit<unsigned>(size) ? 0 : 1);
 }
 
 void build_doubling(const Task& task, Plan& plan) {

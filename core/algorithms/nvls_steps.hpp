@@ -1,6 +1,5 @@
-// Adds the operands of NVLS to the step that the caller has begun. On each channel one rank, the
-// owner, does all multicast reads and writes, so the credits of its signals say when a slot is
-// free.
+// Adds NVLS operands to the step that the caller has begun. On each channel one rank, the owner,
+// does all multicast reads and writes, so the credits of its signals say when a slot is free.
 #pragma once
 
 #include "core/algorithms/task.hpp"

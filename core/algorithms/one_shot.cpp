@@ -63,9 +63,8 @@ class OneShot {
     }
   }
 
-  /// A graph topology may join two ranks by more edges than a FIFO has slots. To avoid deadlock,
-  /// blocks go in layers: a rank sends its n-th block to each peer, then receives the n-th from
-  /// each.
+  /// A graph topology may join two ranks by more edges than a FIFO has slots. To avoid deadlock, a
+  /// rank sends its n-th block to each peer, then receives the n-th from each, layer by layer.
   void exchange() {
     const int layers = std::max(count_layers(task_.own.input), count_layers(task_.own.output));
     for (int layer = 0; layer < layers; ++layer) exchange_layer(layer, layers > 1 ? 0 : 1);

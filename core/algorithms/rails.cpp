@@ -1,12 +1,11 @@
 // Turns a plan among nodes into a plan among ranks. On rail j, member j of each node runs the
 // node's plan for a part of the data. Where the node would read its input, that member reduces what
-// the other members send it; where the node would write its output, the member sends the result to
-// them. So a node sends no more than a lone rank would, and all NICs share the load.
+// the other members send it; where the node would write its output, the member sends them the
+// result. So a node sends no more than a lone rank would, and all NICs share the load.
 //
-// In the plan among nodes, scratch means the output buffer of the rail's member, at the same
-// offset, and the peer after the last node means the rail's collnet. With NVLS the switch reduces
-// and copies within a node; all nodes must then have the same size, and the rails divide
-// `Task::ring_count`.
+// In the plan among nodes, scratch means the rail member's output at the same offset, and the peer
+// after the last node means the rail's collnet. With NVLS the switch reduces and copies within a
+// node. All nodes must then have one size, and the rails divide `Task::ring_count`.
 
 #include <bitset>
 
@@ -73,11 +72,8 @@ class Rails {
         by_node[node] = index < std::ssize(members) ? by_rank[members[index]] : Block{};
       }
       const Members member = Members().set(index);
-      if (gathers) {
-        add_rail_plan({task_.own.input, by_node}, member, everyone());
-      } else {
-        add_rail_plan({by_node, task_.own.output}, everyone(), member);
-      }
+      gathers ? add_rail_plan({task_.own.input, by_node}, member, everyone())
+              : add_rail_plan({by_node, task_.own.output}, everyone(), member);
       if (std::ssize(parts_) == cluster_.rails()) interleave();
     }
     interleave();

@@ -13,9 +13,7 @@ class Ring {
       : task_(task),
         plan_(plan),
         size_(task.size),
-        order_(task.pattern == Pattern::scan || task.pattern == Pattern::exscan
-                   ? std::span<const int>()
-                   : task.ring),
+        order_(is_prefix(task.pattern) ? std::span<const int>() : task.ring),
         place_(place_of(task.rank)),
         previous_(Operand::fifo(behind(1))),
         next_(Operand::fifo(behind(size_ - 1))) {}

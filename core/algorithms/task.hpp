@@ -72,6 +72,10 @@ inline bool is_exchange(Pattern pattern) {
   return pattern == Pattern::exchange || pattern == Pattern::scatter;
 }
 
+inline bool is_prefix(Pattern pattern) {
+  return pattern == Pattern::scan || pattern == Pattern::exscan;
+}
+
 inline bool reduces_across_ranks(Pattern pattern) {
   return !is_exchange(pattern) && pattern != Pattern::bcast && pattern != Pattern::allgather &&
          pattern != Pattern::accumulate;

@@ -12,7 +12,7 @@ namespace {
 class ZeroCopy {
  public:
   ZeroCopy(const Task& task, Plan& plan)
-      : task_(task), mine_(task.own), plan_(plan), rank_(task.rank), size_(task.size) {}
+      : task_(task), plan_(plan), rank_(task.rank), size_(task.size) {}
 
   void allreduce() {
     const Block part = share();
@@ -35,12 +35,12 @@ class ZeroCopy {
   }
 
   void allgather() {
-    plan_.step(mine_.input[0].bytes).from(input(rank_));
+    plan_.step(task_.own.input[0].bytes).from(input(rank_));
     for (int i = 0; i < size_; ++i) plan_.to(output(ahead(i), rank_));
   }
 
   void reduce_scatter() {
-    plan_.step(mine_.output[0].bytes).completes();
+    plan_.step(task_.own.output[0].bytes).completes();
     for (int peer = 0; peer < size_; ++peer) plan_.from(input(peer, rank_));
     plan_.to(output(rank_));
   }
@@ -57,26 +57,28 @@ class ZeroCopy {
 
   /// Senders push, since a write across a link costs less than a read.
   void exchange() {
-    const int blocks = static_cast<int>(mine_.input.size());
+    const int blocks = static_cast<int>(task_.own.input.size());
     for (int i = 0; i < blocks; ++i) {
       const int block = (rank_ + i) % blocks;
-      const int peer = mine_.input[block].peer;
-      const int match = find_block(task_.all[peer].output, rank_, occurrence(mine_.input, block));
+      const int peer = task_.own.input[block].peer;
+      const int match =
+          find_block(task_.all[peer].output, rank_, occurrence(task_.own.input, block));
       if (match >= 0) copy(rank_, block, peer, match);
     }
   }
 
   /// Receivers pull, so that all ranks share the work.
   void scatter() {
-    if (mine_.output.empty()) return;
+    if (task_.own.output.empty()) return;
     const int match = find_block(task_.all[task_.root].input, rank_, 0);
     if (match >= 0) copy(task_.root, match, rank_, 0);
   }
 
   void add_partners() {
     for (int peer = 0; peer < size_; ++peer) {
-      const bool joined = !is_exchange(task_.pattern) || find_block(mine_.input, peer, 0) >= 0 ||
-                          find_block(mine_.output, peer, 0) >= 0;
+      const bool joined = !is_exchange(task_.pattern) ||
+                          find_block(task_.own.input, peer, 0) >= 0 ||
+                          find_block(task_.own.output, peer, 0) >= 0;
       if (joined && peer != rank_) plan_.partners.push_back(peer);
     }
   }
@@ -118,7 +120,6 @@ class ZeroCopy {
   }
 
   const Task& task_;
-  const Buffers& mine_;
   Plan& plan_;
   int rank_;
   int size_;

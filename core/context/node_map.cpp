@@ -123,10 +123,8 @@ const char* NodeMap::find_multicast_obstacle(int setting) const {
   if (const char* reason = sharing().multicast_obstacle(/*emulated=*/true)) return reason;
   if (!all_near()) return "coll_gpucoll_p2p_level keeps some GPUs apart";
   if (setting == GPUCOLL_NVLS_EMULATE) return nullptr;
-  if (!std::ranges::all_of(
-          peer_infos_, [](const PeerInfo* peer_info) { return peer_info->device.multicasts; })) {
+  if (!std::ranges::all_of(peer_infos_, [](auto* peer) { return peer->device.multicasts; }))
     return "a GPU has no multicast, which needs Hopper or later on an NVSwitch, and Fabric Manager";
-  }
   return sharing().multicast_obstacle(/*emulated=*/false);
 }
 
@@ -141,9 +139,7 @@ bool NodeMap::near(int rank, int other) const {
   return all_near() || distance(rank, other) <= p2p_level_;
 }
 
-Hardware NodeMap::hardware(TransportKind transport) const {
-  return limited_by(transport, hardware_);
-}
+Hardware NodeMap::hardware(TransportKind kind) const { return limited_by(kind, hardware_); }
 
 Hardware NodeMap::across_nodes(const Links& links, TransportKind transport) {
   Hardware hardware = with_slot_memory(links);

@@ -19,7 +19,7 @@ class NodeMap {
   /// A hash of the set of peer infos, which does not depend on their order.
   [[nodiscard]] uint64_t key() const { return key_; }
   [[nodiscard]] int sharers() const { return sharers_; }
-  [[nodiscard]] Hardware hardware(TransportKind transport) const;
+  [[nodiscard]] Hardware hardware(TransportKind kind) const;
   /// The hardware of a team on several nodes. `links` is the minimum over those nodes.
   [[nodiscard]] static Hardware across_nodes(const Links& links, TransportKind transport);
   /// Why these GPUs cannot form a multicast group, for a message. Null if they may.

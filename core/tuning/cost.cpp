@@ -1,7 +1,6 @@
 // A call's time is a fixed overhead, plus the time to fill the pipeline, plus the time on the
-// busiest resource: a thread block, the GPU's memory, a link or a NIC. docs/tuning.md gives the
-// sources of the constants. Times are in microseconds, and rates in MB/s, which is bytes per
-// microsecond.
+// busiest resource: a thread block, the GPU's memory, a link or a NIC. docs/tuning.md explains the
+// constants. Times are in microseconds, and rates in MB/s, which is bytes per microsecond.
 
 #include "core/tuning/cost.hpp"
 
@@ -157,12 +156,7 @@ class Model {
                : time;
   }
 
-  [[nodiscard]] double steps(const RankWork& work) const {
-    double all = 0;
-    for (const auto& [load, count] : work.loads) all += count;
-    return all;
-  }
-
+  [[nodiscard]] double steps(const RankWork& work) const { return work.steps; }
   [[nodiscard]] double body_bytes(const RankWork& work) const {
     return steps(work) * sizeof(BoundStep) + real(work.operands * sizeof(BoundOperand));
   }

@@ -50,8 +50,7 @@ class GpuSharing {
   [[nodiscard]] bool prefers_delegation(bool packed) const { return time_sliced_ || !packed; }
   /// Under time slicing, a zero-copy kernel for each rank would cost a context switch for each.
   [[nodiscard]] bool allows_zero_copy_per_rank() const { return !time_sliced_; }
-  /// If the hosts synchronize, zero-copy kernels wait for no peer and need not be resident
-  /// together.
+  /// If the hosts synchronize, zero-copy kernels wait for no peer, so they need not be co-resident.
   [[nodiscard]] bool zero_copy_fills_gpu(bool on_stream) const { return shared() && !on_stream; }
   /// The kernels that one call starts on the busiest GPU.
   [[nodiscard]] int kernels_per_gpu(bool delegated) const { return delegated ? 1 : ranks_; }

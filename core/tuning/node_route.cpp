@@ -46,7 +46,7 @@ class NodeLayout {
     } else if (route_.zero_copy()) {
       with_zero_copy();
       if (!route_.entry_barrier && !route_.exit_barrier && !route_.pipelined() &&
-          !route_.multicasts() && !selection_.wide_accumulate && !chained() &&
+          !route_.multicasts() && !selection_.wide_accumulate && !is_prefix(selection_.pattern) &&
           route_.chunk_bytes <= kMaxStaticChunkBytes)
         route_.kernel = KernelKind::zero_copy_static;
     } else if (route_.multicasts()) {
@@ -62,11 +62,6 @@ class NodeLayout {
  private:
   [[nodiscard]] int whole_gpu() const {
     return std::min(method_.max_channels, hardware_.gpu_channels);
-  }
-
-  /// Whether each zero-copy step must follow the previous step.
-  [[nodiscard]] bool chained() const {
-    return selection_.pattern == Pattern::scan || selection_.pattern == Pattern::exscan;
   }
 
   /// The length of the plan's longest step.
@@ -165,10 +160,10 @@ class NodeLayout {
         std::max(route_.channels * steps, std::min(selection_.limits.min_channels, channels));
   }
 
-  /// Selects the pipelined schedule, if the method's chunks are shorter than a thread block's
-  /// share.
+  /// Selects the pipelined schedule, if the method's chunks are below a thread block's share.
   void try_pipeline(int channels) {
-    if (chained() || !selection_.suits_pipeline || route_.multicasts() ||
+    // The steps of a prefix sum must run in order.
+    if (is_prefix(selection_.pattern) || !selection_.suits_pipeline || route_.multicasts() ||
         std::max(method_.max_chunk_bytes, kPipelinedChunkBytes) >= route_.chunk_bytes)
       return;
     route_.kernel = KernelKind::zero_copy_pipelined;

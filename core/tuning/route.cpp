@@ -17,9 +17,8 @@ gpucoll_protocol parameter_value(Protocol protocol) {
 bool Override::names(Algorithm candidate) const {
   if (exact) return candidate == exact;
   // These two values are synonyms, since a job may have teams on one node and on several.
-  if (algorithm == GPUCOLL_ALGORITHM_NVLS || algorithm == GPUCOLL_ALGORITHM_NVLS_TREE) {
+  if (algorithm == GPUCOLL_ALGORITHM_NVLS || algorithm == GPUCOLL_ALGORITHM_NVLS_TREE)
     return is_nvls(candidate);
-  }
   return algorithm == info_of(candidate).family || algorithm == info_of(candidate).own_value;
 }
 

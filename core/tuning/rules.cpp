@@ -72,11 +72,6 @@ bool Rule::covers(gpucoll_collective call, int call_ranks, int call_nodes) const
          (nodes == 0 || nodes == call_nodes);
 }
 
-bool Rule::matches(const SelectionKey& selection) const {
-  return covers(selection.collective, selection.ranks(), selection.cluster->nodes()) &&
-         min_bytes <= selection.largest_block_bytes && selection.largest_block_bytes <= max_bytes;
-}
-
 Rules load_rules(const std::string& path) {
   Rules rules;
   read_json_file("tuning", path, kVersion, [&](const Field& file) {
@@ -117,8 +112,11 @@ Override find_override(const gpucoll_settings& settings, const Rules& rules,
                        const SelectionKey& selection) {
   Override forced = override_from_parameters(settings, selection.collective);
   if (forced == Override{}) {
-    const auto rule =
-        std::ranges::find_if(rules, [&](const Rule& each) { return each.matches(selection); });
+    const auto rule = std::ranges::find_if(rules, [&](const Rule& each) {
+      return each.covers(selection.collective, selection.ranks(), selection.cluster->nodes()) &&
+             each.min_bytes <= selection.largest_block_bytes &&
+             selection.largest_block_bytes <= each.max_bytes;
+    });
     if (rule != rules.end()) forced = rule->forced;
   }
   if (settings.collnet == GPUCOLL_COLLNET_ON && forced.algorithm == GPUCOLL_ALGORITHM_AUTO) {

@@ -19,7 +19,6 @@ struct Rule {
 
   /// Whether the rule applies to such a call at some message size.
   [[nodiscard]] bool covers(gpucoll_collective call, int call_ranks, int call_nodes) const;
-  [[nodiscard]] bool matches(const SelectionKey& selection) const;
 };
 
 using Rules = std::vector<Rule>;

@@ -87,6 +87,7 @@ void add_loads(const Plan& plan, const Task& task, RankWork& work) {
                     count(plan.destinations(step), task)};
     const auto like = std::ranges::find(work.loads, load, &std::pair<Load, int>::first);
     ++(like == work.loads.end() ? work.loads.emplace_back(load, 0) : *like).second;
+    ++work.steps;
     work.operands += step.sources + step.destinations;
     for (const Operand& to : plan.destinations(step)) {
       if (to.rank < task.size && to.rank != task.rank &&
@@ -98,8 +99,7 @@ void add_loads(const Plan& plan, const Task& task, RankWork& work) {
   work.local_peers = static_cast<int>(peers.count());
 }
 
-/// Across nodes only a few plans are built, so all ranks of a node are assumed to act like this
-/// one.
+/// Across nodes only a few plans are built, so the node's other ranks are assumed to act alike.
 void add_traffic(const Plan& plan, const Task& task, RankWork& own, std::span<RankWork> all) {
   const auto add = [&](const Operand& operand, double bytes, double Traffic::*here,
                        double Traffic::*there) {

@@ -39,6 +39,7 @@ struct Traffic {
 struct RankWork {
   std::vector<std::pair<Load, int>> loads;  ///< each with its number of steps
   int local_peers = 0;                      ///< the ranks of its node that this rank sends to
+  int steps = 0;
   int operands = 0;
   // Both count this rank's accesses to its peers' memory, and the peers' accesses to its memory.
   Traffic zero_copy;

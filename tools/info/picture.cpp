@@ -164,10 +164,9 @@ class Picture {
 
   void arrows(const std::set<std::pair<int, int>>& edges, Vertex declare, int color) {
     for (const auto& [from, to] : edges) {
-      const std::string arrow = (this->*declare)(from) + " -> ";
-      const std::string head = (this->*declare)(to);
-      out_ << "    " << arrow << head << " [color=\"" << kEdgeColors.at(color)
-           << "\", penwidth=1.5]\n";
+      const std::string tail = (this->*declare)(from);
+      out_ << fmt::format("    {} -> {} [color=\"{}\", penwidth=1.5]\n", tail, (this->*declare)(to),
+                          kEdgeColors.at(color));
     }
   }
 
@@ -191,12 +190,10 @@ class Picture {
             ? fmt::format(", drawn for {} nodes in place of {}", nodes, job_.cluster().nodes())
             : "";
     ring("Ring on each rail" + which, nodes, {}, &Picture::node);
-    for (const int ring_index : {0, 1}) {
-      panel(fmt::format("{} tree on each rail{}", ring_index == 0 ? "First" : "Second", which),
-            [&] {
-              arrows(edges_of(build_double_tree, Pattern::bcast, nodes, {}, 2, ring_index),
-                     &Picture::node, ring_index);
-            });
+    for (const int tree : {0, 1}) {
+      const std::set edges = edges_of(build_double_tree, Pattern::bcast, nodes, {}, 2, tree);
+      panel(fmt::format("{} tree on each rail{}", tree == 0 ? "First" : "Second", which),
+            [&] { arrows(edges, &Picture::node, tree); });
     }
   }
 
