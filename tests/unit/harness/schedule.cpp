@@ -38,8 +38,8 @@ struct Call {
     const bool mappable =
         draw.percent(40) && !(pattern == Pattern::exchange && problem.shares_buffer(0));
     const int channels = draw.between(1, kChannels);
-    const Hardware hardware{{channels}, kBulkBytes, kNvlsBufferBytes, 0, 0, kChannels, kChannels, 2,
-                            false,      true};
+    const Hardware hardware{{channels}, kBulkBytes, kNvlsBufferBytes,    0,   0,
+                            kChannels,  kChannels,  GpuSharing(2, true), true};
     std::vector<Candidate> candidates =
         list_candidates({collective_of(pattern), pattern, &node, hardware,
                          std::max<uint64_t>(1, problem.largest_block_bytes()), ranks, 1, mappable});
