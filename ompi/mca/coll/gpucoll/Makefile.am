@@ -1,5 +1,5 @@
-# The component. It stays loaded, since datatypes may outlive it with its attribute on them.
-# Functions are bound lazily, so that the wrong Open MPI can load it and be refused.
+# The component is never unloaded, because a datatype that carries its attribute may outlive it.
+# Functions are bound lazily, so that under the wrong Open MPI it still loads and says why it declines.
 component_LTLIBRARIES = mca_coll_gpucoll.la
 mca_coll_gpucoll_la_CPPFLAGS = $(AM_CPPFLAGS) $(VERSION_CPPFLAGS) $(COMPONENT_CPPFLAGS) \
   -idirafter $(srcdir)/ompi/mca/coll/gpucoll/fallback
@@ -15,6 +15,7 @@ mca_coll_gpucoll_la_SOURCES = \
   %D%/coll_gpucoll_datatype.c \
   %D%/coll_gpucoll_files.c \
   %D%/coll_gpucoll_info.c \
+  %D%/coll_gpucoll_log.c \
   %D%/coll_gpucoll_module.c \
   %D%/coll_gpucoll_params.c \
   %D%/coll_gpucoll_pvars.c \

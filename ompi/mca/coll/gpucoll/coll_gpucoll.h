@@ -1,24 +1,29 @@
-/* What the component's files share. */
+/* Declarations that the component's files share. */
 #ifndef MCA_COLL_GPUCOLL_H
 #define MCA_COLL_GPUCOLL_H
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "compat.h"
 #include "core/api/bridge.h"
 #include "core/tuning/parameters.h"
 
-/* gpucoll on one communicator. */
 typedef struct {
   mca_coll_base_module_t super;
   ompi_communicator_t* comm;
   struct gpucoll_team* team;
-  ompi_communicator_t* rail;         /* null until a collnet needs it */
-  mca_coll_base_comm_coll_t stock;   /* what the communicator would use without gpucoll */
-  const mca_coll_base_module_t* han; /* among those, if it needs its slots back during a call */
+  ompi_communicator_t* rail;         /* null until a collnet algorithm needs it */
+  mca_coll_base_comm_coll_t stock;   /* the functions and modules used without gpucoll */
+  const mca_coll_base_module_t* han; /* coll/han's module under Open MPI 4.1; see `call_han` */
 } mca_coll_gpucoll_module_t;
 
 OBJ_CLASS_DECLARATION(mca_coll_gpucoll_module_t);
 
-/* Adds a name to a list for `opal_argv_free`. Returns false if the list had it already. */
+/* Adds a name to an opal_argv list. Returns false if the list already had that name. */
 static inline bool gpucoll_add_new(char*** names, const char* name) {
   const int before = opal_argv_count(*names);
   opal_argv_append_unique_nosize(names, name, false);
@@ -28,30 +33,35 @@ static inline bool gpucoll_add_new(char*** names, const char* name) {
 /* coll_gpucoll_abi.c */
 bool mca_coll_gpucoll_fits_library(void);
 
-/* coll_gpucoll_params.c. Returns false if a value is bad. */
+/* coll_gpucoll_log.c */
+extern const struct gpucoll_log_services mca_coll_gpucoll_log_services;
+void mca_coll_gpucoll_log_open(void);
+void mca_coll_gpucoll_log_close(void);
+/* Prints one line. With a topic, the line is a warning that is merged with the other ranks'. */
+__attribute__((format(printf, 2, 3))) void mca_coll_gpucoll_log(const char* topic,
+                                                                const char* format, ...);
+
+/* coll_gpucoll_params.c. Registration returns false if a value is bad. */
 bool mca_coll_gpucoll_register_settings(const mca_base_component_t* component,
                                         struct gpucoll_settings* settings);
-
-/* Warns of each name in the environment or a configuration file that looks like gpucoll's and is
- * not a parameter. */
+/* Warns about misspelt gpucoll parameters in the environment and the configuration files. */
 void mca_coll_gpucoll_check_names(void);
-
-/* The parameter that a misspelt name or key with "gpucoll" in it probably stands for, or null. */
+/* Returns the parameter that a misspelt name or info key probably stands for, or null. */
 const struct gpucoll_parameter* mca_coll_gpucoll_meant_by(const char* name);
-
-/* A format that takes a parameter's name, the value, and the valid values. */
+/* A printf format that takes a parameter's name, the value, and the valid values. */
 #define GPUCOLL_BAD_VALUE "%s has a bad value, \"%s\". Valid values: %s."
 
-/* coll_gpucoll_files.c. Visits the settings in the configuration files, the strongest file first.
- */
+/* coll_gpucoll_files.c. Visits the MCA parameter files' settings, in order of precedence. */
 typedef void (*mca_coll_gpucoll_visitor)(const char* name, const char* value, void* context);
 void mca_coll_gpucoll_visit_files(mca_coll_gpucoll_visitor visit, void* context);
+/* Returns a pointer to the value of one of Open MPI's MCA parameters, or null if there is none. */
+const void* mca_coll_gpucoll_ompi_parameter(const char* name, mca_base_var_source_t* source);
 
 /* coll_gpucoll_selection.c */
 int mca_coll_gpucoll_open_stock_components(void);
 void mca_coll_gpucoll_win_ties(void);
-/* Warns if another component lies above gpucoll on a communicator whose modules are all enabled. */
-void mca_coll_gpucoll_check_rank(const ompi_communicator_t* comm);
+/* Warns if another component outranks gpucoll. The communicator's modules must all be enabled. */
+void mca_coll_gpucoll_check_priority(const ompi_communicator_t* comm);
 
 /* coll_gpucoll_info.c */
 void mca_coll_gpucoll_subscribe(ompi_communicator_t* comm);
@@ -62,7 +72,7 @@ bool mca_coll_gpucoll_read_info(void* module, struct gpucoll_settings* settings,
 void mca_coll_gpucoll_register_counters(const mca_base_component_t* component);
 
 /* coll_gpucoll_collectives.c */
-void mca_coll_gpucoll_fill_slots(mca_coll_base_module_t* module);
+void mca_coll_gpucoll_set_functions(mca_coll_base_module_t* module);
 int mca_coll_gpucoll_call_stock(void* module, const struct gpucoll_args* args, void** request);
 
 /* coll_gpucoll_module.c */

@@ -1,11 +1,7 @@
 /* Checks that the running Open MPI is one whose internals this build was compiled against.
  *
- * The version is not enough: configure options change the layout of structures, and so did 5.0.10.
- * Open MPI's classes know their own sizes, and that catches both. */
-
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+ * The version alone is not enough: configure options change the layout of structures, and so did
+ * release 5.0.10. Open MPI's classes record their own sizes, which reveals both kinds of change. */
 
 #include "coll_gpucoll.h"
 
@@ -38,6 +34,7 @@ bool mca_coll_gpucoll_fits_library(void) {
   const char* difference = first_difference(library);
   if (difference == NULL) return true;
 
+  /* `mca_coll_gpucoll_log` must not be used here, since it relies on Open MPI's structures. */
   fprintf(stderr,
           "gpucoll: not used. It was built for Open MPI %d.%d.%d, and this %.*s differs in %s. "
           "Build gpucoll again against the Open MPI that runs it.\n",

@@ -1,6 +1,5 @@
-/* Between Open MPI's 67 function signatures and the engine's one, in both directions.
- *
- * Each kind of argument list is spelt three ways: as PARAMETERS, as the FIELDS of a
+/* Converts the arguments of Open MPI's 67 coll functions to a `gpucoll_args`, and back for a stock
+ * component. Each kind of argument list is spelt three ways: as PARAMETERS, as the FIELDS of a
  * `gpucoll_args`, and as the ARGUMENTS read back from one. Every list ends in a comma. */
 
 #include "coll_gpucoll.h"
@@ -16,7 +15,7 @@ typedef struct ompi_datatype_t* Type;
 #define RECV_FIELDS .recv = {.buffer = rbuf, .count = rcount, .type = rtype},
 #define RECV_ARGUMENTS recv->buffer, recv->count, recv->type,
 
-/* Counts, and displacements of a `kind`. */
+/* An array of counts and one of displacements. `kind` is `displacements` or `aints`. */
 #define ARRAY_PARAMETERS(s, kind) gpucoll_counts s##counts, gpucoll_##kind s##disps
 #define ARRAY_FIELDS(s, kind) GPUCOLL_FIELDS_counts(s##counts), GPUCOLL_FIELDS_##kind(s##disps)
 #define ARRAY_ARGUMENTS(side, kind) GPUCOLL_OF_counts(side), GPUCOLL_OF_##kind(side)
@@ -43,9 +42,9 @@ typedef struct ompi_datatype_t* Type;
 #define W_FIELDS TYPED_FIELDS(displacements)
 #define W_ARGUMENTS TYPED_ARGUMENTS(displacements)
 
-#define WIDE_W_PARAMETERS TYPED_PARAMETERS(spacings)
-#define WIDE_W_FIELDS TYPED_FIELDS(spacings)
-#define WIDE_W_ARGUMENTS TYPED_ARGUMENTS(spacings)
+#define WIDE_W_PARAMETERS TYPED_PARAMETERS(aints)
+#define WIDE_W_FIELDS TYPED_FIELDS(aints)
+#define WIDE_W_ARGUMENTS TYPED_ARGUMENTS(aints)
 
 #define REDUCE_PARAMETERS const void* sbuf, void* rbuf, gpucoll_count count, Type type, ompi_op_t* op,
 #define REDUCE_FIELDS                                  \
@@ -128,7 +127,7 @@ static int reduce_local(REDUCE_PARAMETERS mca_coll_base_module_t* module) {
   return enter(module, &args, NULL);
 }
 
-void mca_coll_gpucoll_fill_slots(mca_coll_base_module_t* module) {
+void mca_coll_gpucoll_set_functions(mca_coll_base_module_t* module) {
 #define FILL(name)                \
   module->coll_##name = name;     \
   module->coll_i##name = i##name; \
@@ -139,8 +138,8 @@ void mca_coll_gpucoll_fill_slots(mca_coll_base_module_t* module) {
 
 /* Where the coll/han of Open MPI 4.1 cannot serve a communicator, it replaces itself in the
  * communicator's table and calls through the table again, which would lead back to han for ever.
- * So han has the slot during its call, and what it leaves there is the stock function from then on.
- * It moves the reference to the module too. */
+ * So han gets its table entry back during its call, and whatever it leaves there becomes the stock
+ * function. Han also moves the entry's reference to the new module, so no count changes here. */
 #define CALL_HAN(name, a, b, c)                                                        \
   case coll_##name: {                                                                  \
     SWAP(table->coll_##name, stock->coll_##name);                                      \

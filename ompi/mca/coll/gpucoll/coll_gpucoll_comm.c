@@ -1,7 +1,4 @@
-/* What the engine asks about a communicator: its processes, their addresses, its topology. */
-
-#include <stdlib.h>
-#include <string.h>
+/* The core's services for communicators: their processes, those processes' addresses, topology. */
 
 #include "coll_gpucoll.h"
 
@@ -11,7 +8,7 @@ static ompi_communicator_t* comm_of(void* module) {
   return ((mca_coll_gpucoll_module_t*)module)->comm;
 }
 
-/* The exchange in MPI_Init carries it, so setting a team up later takes no message. */
+/* The modex in MPI_Init carries the address, so setting up a team later needs no message. */
 int mca_coll_gpucoll_publish_address(const void* address, size_t bytes, bool beyond_node) {
   int status = OMPI_SUCCESS;
   OPAL_MODEX_SEND_STRING(status, beyond_node ? GPUCOLL_JOB_SCOPE : GPUCOLL_NODE_SCOPE, address_key,
@@ -70,14 +67,14 @@ static void neighbors(void* module, int* sources, int* destinations) {
 
 static struct gpucoll_team* team(void* object) {
   const mca_coll_base_comm_coll_t* table = ((ompi_communicator_t*)object)->c_coll;
-  /* Not a blocking slot, which coll/han may have while another thread is in a call. */
+  /* A blocking function would not do: `call_han` on another thread may have swapped it out. */
   mca_coll_base_module_t* module = table != NULL ? table->coll_iallreduce_module : NULL;
   const bool ours =
       module != NULL && module->super.obj_class == OBJ_CLASS(mca_coll_gpucoll_module_t);
   return ours ? ((mca_coll_gpucoll_module_t*)module)->team : NULL;
 }
 
-/* Only one that the application has given. */
+/* Returns an empty string unless the application has named the communicator. */
 static const char* name(void* module) {
   const ompi_communicator_t* comm = comm_of(module);
   return (comm->c_flags & OMPI_COMM_NAMEISSET) != 0 && strcmp(comm->c_name, "MPI_COMM_WORLD") != 0

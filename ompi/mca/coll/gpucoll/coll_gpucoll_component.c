@@ -1,37 +1,28 @@
-/* The component: what Open MPI loads, opens and asks for modules. */
-
-#include <stdlib.h>
+/* The component structure, through which Open MPI opens gpucoll and asks it for modules. */
 
 #include "coll_gpucoll.h"
 
 static struct gpucoll_settings settings;
 static struct gpucoll_services services;
-
-static void print(const char* message) { fprintf(stderr, "gpucoll: %s\n", message); }
-
-static void warn(const char* topic, const char* message) {
-  (void)topic;
-  print(message);
-}
 static bool settings_valid;
-static bool engine_open;
+static bool core_open;
 
 static int register_component(void);
 
 static void retain(void* object) { OBJ_RETAIN(object); }
 static void release(void* object) { OBJ_RELEASE(object); }
 static void progress(void) { opal_progress(); }
-/* A session that asks for MPI_THREAD_MULTIPLE sets only the second. */
+/* A session that asks for MPI_THREAD_MULTIPLE sets only `opal_using_threads`. */
 static bool thread_multiple(void) { return ompi_mpi_thread_multiple || opal_using_threads(); }
 
-/* To go on without gpucoll would be to crash later, on the first device buffer. */
+/* A job that went on without gpucoll would crash later, on its first device buffer. */
 static void end_job(void) {
   gpucoll_await_job();
   exit(EXIT_FAILURE);
 }
 
-static int open_engine(void) {
-  services = (struct gpucoll_services){.log = {print, warn},
+static int open_core(void) {
+  services = (struct gpucoll_services){.log = mca_coll_gpucoll_log_services,
                                        .type = mca_coll_gpucoll_type_services,
                                        .comm = mca_coll_gpucoll_comm_services,
                                        .request = mca_coll_gpucoll_request_services,
@@ -54,7 +45,7 @@ static int open_engine(void) {
   const void* address = NULL;
   size_t bytes = 0;
   if (gpucoll_open(&services, &settings, &job, &address, &bytes) != 0) end_job();
-  engine_open = true;
+  core_open = true;
   opal_progress_register(gpucoll_progress);
   const int status = mca_coll_gpucoll_requests_open();
   return status != OMPI_SUCCESS
@@ -64,33 +55,36 @@ static int open_engine(void) {
 
 static int open_component(void) {
   if (!settings_valid) end_job();
+  mca_coll_gpucoll_log_open();
   if (OPAL_PROC_MY_NAME.vpid == 0) mca_coll_gpucoll_check_names();
   const int status = mca_coll_gpucoll_open_stock_components();
-  return status != OMPI_SUCCESS || settings.priority < 0 ? status : open_engine();
+  return status != OMPI_SUCCESS || settings.priority < 0 ? status : open_core();
 }
 
 static int close_component(void) {
-  if (!engine_open) return OMPI_SUCCESS;
-  engine_open = false;
-  opal_progress_unregister(gpucoll_progress);
-  gpucoll_close();
-  mca_coll_gpucoll_requests_close();
-  mca_coll_gpucoll_datatypes_close();
+  if (core_open) {
+    opal_progress_unregister(gpucoll_progress);
+    gpucoll_close();
+    mca_coll_gpucoll_requests_close();
+    mca_coll_gpucoll_datatypes_close();
+  }
+  core_open = false;
+  mca_coll_gpucoll_log_close();
   return OMPI_SUCCESS;
 }
 
 static int init_query(bool progress_threads, bool mpi_threads) {
   (void)progress_threads;
   (void)mpi_threads;
-  if (!engine_open) return OMPI_ERR_NOT_AVAILABLE;
+  if (!core_open) return OMPI_ERR_NOT_AVAILABLE;
   mca_coll_gpucoll_win_ties();
   return OMPI_SUCCESS;
 }
 
 static mca_coll_base_module_t* comm_query(ompi_communicator_t* comm, int* priority) {
-  /* MPI_Init selects for MPI_COMM_SELF once MPI_COMM_WORLD has all its modules. */
+  /* MPI_Init selects modules for MPI_COMM_SELF after it has enabled all of MPI_COMM_WORLD's. */
   if (comm == MPI_COMM_SELF && OPAL_PROC_MY_NAME.vpid == 0)
-    mca_coll_gpucoll_check_rank(MPI_COMM_WORLD);
+    mca_coll_gpucoll_check_priority(MPI_COMM_WORLD);
   *priority = settings.priority;
   return mca_coll_gpucoll_module_create();
 }
@@ -106,8 +100,11 @@ __attribute__((visibility("default"))) mca_coll_base_component_t mca_coll_gpucol
 
 static int register_component(void) {
   if (!mca_coll_gpucoll_fits_library()) return OMPI_ERR_NOT_AVAILABLE;
+  /* Open MPI may register a component that it never opens or closes. */
+  mca_coll_gpucoll_log_open();
   settings_valid =
       mca_coll_gpucoll_register_settings(&mca_coll_gpucoll_component.collm_version, &settings);
+  mca_coll_gpucoll_log_close();
   mca_coll_gpucoll_register_counters(&mca_coll_gpucoll_component.collm_version);
   return OMPI_SUCCESS;
 }

@@ -1,4 +1,4 @@
-/* What the engine asks about datatypes and operations. */
+/* The core's services for datatypes and reduction operations. */
 
 #include "coll_gpucoll.h"
 
@@ -18,16 +18,16 @@ static void layout(void* type, struct gpucoll_layout* result) {
 static void walk(void* type, bool (*visit)(void*, int64_t, uint64_t), void* context) {
   enum { BATCH = 256 };
   opal_convertor_t* convertor = opal_convertor_create((int32_t)opal_local_arch, 0);
-  /* On a null buffer, addresses come out as offsets. */
+  /* With a null buffer, the addresses that the convertor returns are offsets. */
   opal_convertor_prepare_for_send(convertor, &((ompi_datatype_t*)type)->super, 1, NULL);
   bool wanted = true;
   for (int done = 0; done == 0 && wanted;) {
-    struct iovec stretches[BATCH];
+    struct iovec segments[BATCH];
     uint32_t count = BATCH;
     size_t bytes = 0;
-    done = opal_convertor_raw(convertor, stretches, &count, &bytes);
+    done = opal_convertor_raw(convertor, segments, &count, &bytes);
     for (uint32_t i = 0; i < count && wanted; ++i) {
-      wanted = visit(context, (intptr_t)stretches[i].iov_base, stretches[i].iov_len);
+      wanted = visit(context, (intptr_t)segments[i].iov_base, segments[i].iov_len);
     }
   }
   OBJ_RELEASE(convertor);
@@ -49,7 +49,7 @@ static void* find_note(void* type) {
 }
 
 static bool attach_note(void* type, void* note) {
-  /* They are short, and outlive the engine. */
+  /* A predefined type is cheap to describe again, and its attribute would outlive the core. */
   if (ompi_datatype_is_predefined(type)) return false;
   if (note_key == MPI_KEYVAL_INVALID) {
     PMPI_Type_create_keyval(MPI_TYPE_NULL_COPY_FN, drop_note, &note_key, NULL);
@@ -75,7 +75,7 @@ static enum gpucoll_element by_size(size_t bytes, enum gpucoll_element of_1,
 }
 
 /* Follows Open MPI's own table, so that a type means on the GPU what it means on the host. The one
- * exception is MPI_OFFSET, which that table takes for unsigned. */
+ * exception is MPI_OFFSET, which that table treats as unsigned. */
 static enum gpucoll_element element_of(void* handle) {
   const enum gpucoll_element none = GPUCOLL_NO_ELEMENT;
   if (!ompi_datatype_is_predefined(handle)) return none;

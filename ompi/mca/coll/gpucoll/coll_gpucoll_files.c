@@ -1,10 +1,5 @@
-/* Open MPI's configuration files. Open MPI shows only the value that won, and only for a name that
- * is registered, so these functions read the files again with its own parser. */
-
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+/* Reads the MCA parameter files again, with Open MPI's parser. Open MPI's own interface shows only
+ * registered names, and for each name only the value that took precedence. */
 
 #include "coll_gpucoll.h"
 
@@ -19,30 +14,29 @@ static void visit_file(const char* path, mca_coll_gpucoll_visitor visit, void* c
   OPAL_LIST_DESTRUCT(&lines);
 }
 
-/* The value of one of Open MPI's parameters that list files, the strongest first. */
-static const char* file_list(const char* variable, mca_base_var_source_t* source) {
+const void* mca_coll_gpucoll_ompi_parameter(const char* name, mca_base_var_source_t* source) {
   int index = 0;
-  char* const* list = NULL;
-  if (mca_base_var_find_by_name(variable, &index) != OPAL_SUCCESS ||
-      mca_base_var_get_value(index, (void*)&list, source, NULL) != OPAL_SUCCESS || list == NULL)
-    return NULL;
-  return *list;
+  const void* value = NULL;
+  if (mca_base_var_find_by_name(name, &index) == OPAL_SUCCESS)
+    mca_base_var_get_value(index, (void*)&value, source, NULL);
+  return value;
 }
 
-static void visit_list(const char* list, mca_coll_gpucoll_visitor visit, void* context) {
-  if (list == NULL || strcmp(list, "none") == 0) return;
-  char** paths = opal_argv_split(list, ',');
+static void visit_list(char* const* list, mca_coll_gpucoll_visitor visit, void* context) {
+  if (list == NULL || *list == NULL || strcmp(*list, "none") == 0) return;
+  char** paths = opal_argv_split(*list, ',');
   for (char** path = paths; path != NULL && *path != NULL; ++path)
     visit_file(*path, visit, context);
   opal_argv_free(paths);
 }
 
 void mca_coll_gpucoll_visit_files(mca_coll_gpucoll_visitor visit, void* context) {
-  visit_list(file_list("mca_base_envar_file_prefix", NULL), visit, context); /* mpirun --tune */
+  /* These are the files of `mpirun --tune`. */
+  visit_list(mca_coll_gpucoll_ompi_parameter("mca_base_envar_file_prefix", NULL), visit, context);
   mca_base_var_source_t source = MCA_BASE_VAR_SOURCE_DEFAULT;
-  const char* list = file_list("mca_base_param_files", &source);
-  /* Open MPI 5's mpirun reads the usual two files itself, passes on the values that its command
-   * line does not overrule, and takes the files off the ranks' list with these variables. */
+  char* const* list = mca_coll_gpucoll_ompi_parameter("mca_base_param_files", &source);
+  /* Open MPI 5's mpirun reads the user's and the system's file itself, and passes their values
+   * on. It sets these two variables, which remove both files from the ranks' list. */
   if (source != MCA_BASE_VAR_SOURCE_DEFAULT ||
       (getenv("OPAL_USER_PARAMS_GIVEN") == NULL && getenv("OPAL_SYS_PARAMS_GIVEN") == NULL)) {
     visit_list(list, visit, context);

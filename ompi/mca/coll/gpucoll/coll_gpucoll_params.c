@@ -1,12 +1,7 @@
-/* The MCA parameters. Each is registered as a string and read by gpucoll, since Open MPI reads
- * "5m" as 5,242,880 and any word as 0 without a complaint. */
+/* Registers the MCA parameters. Each is a string that gpucoll parses itself, because Open MPI's
+ * parser for numbers silently reads "5m" as 5,242,880 and any word as 0. */
 
 #define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for strcasestr and environ */
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
-
 #include "coll_gpucoll.h"
 
 /* Open MPI owns the strings, and frees them when it closes the component. */
@@ -21,13 +16,13 @@ static bool register_one(const mca_base_component_t* component,
   if (mca_base_component_var_register(component, parameter->name, help, MCA_BASE_VAR_TYPE_STRING,
                                       NULL, 0, 0, OPAL_INFO_LVL_1 + parameter->level - 1,
                                       MCA_BASE_VAR_SCOPE_READONLY, text) < 0) {
-    fprintf(stderr, "gpucoll: Open MPI cannot register coll_gpucoll_%s.\n", parameter->name);
+    mca_coll_gpucoll_log(parameter->name, "Open MPI cannot register coll_gpucoll_%s.",
+                         parameter->name);
     return false;
   }
   if (gpucoll_parameter_read(parameter, *text, settings)) return true;
-  /* Open MPI's show_help goes through mpirun, which loses it if the job ends at once. */
-  fprintf(stderr, "gpucoll: coll_gpucoll_" GPUCOLL_BAD_VALUE "\n", parameter->name, *text,
-          parameter->valid);
+  mca_coll_gpucoll_log(parameter->name, "coll_gpucoll_" GPUCOLL_BAD_VALUE, parameter->name, *text,
+                       parameter->valid);
   return false;
 }
 
@@ -37,7 +32,8 @@ bool mca_coll_gpucoll_register_settings(const mca_base_component_t* component,
   const struct gpucoll_parameter* parameter = NULL;
   for (int i = 0; (parameter = gpucoll_parameter_at(i)) != NULL; ++i)
     valid = register_one(component, parameter, &texts[i], settings) && valid;
-  /* Open MPI does the same, so ranks that differ only above 100 agree. */
+  /* Open MPI caps priorities at 100, so ranks whose values differ only above 100 do not conflict.
+   */
   if (settings->priority > 100) settings->priority = 100;
   return valid;
 }
@@ -48,27 +44,18 @@ const struct gpucoll_parameter* mca_coll_gpucoll_meant_by(const char* name) {
   return rest != NULL ? gpucoll_parameter_like(rest + 1) : NULL;
 }
 
-/* `seen` is the names that have been reported, since mpirun may copy a file's to the environment.
- */
+/* mpirun may copy a file's settings to the environment, so `seen` lists the names reported. */
 static void check_name(const char* name, const char* value, void* seen) {
   (void)value;
   const char* plain = strncmp(name, "ompi_", strlen("ompi_")) == 0 ? name + strlen("ompi_") : name;
   int index = 0;
   if (strcasestr(name, "gpucol") == NULL || strncmp(name, "SOURCE_", strlen("SOURCE_")) == 0 ||
-      mca_base_var_find_by_name(plain, &index) == OPAL_SUCCESS)
+      mca_base_var_find_by_name(plain, &index) == OPAL_SUCCESS || !gpucoll_add_new(seen, name))
     return;
-  if (!gpucoll_add_new(seen, name)) return;
   const struct gpucoll_parameter* meant = mca_coll_gpucoll_meant_by(name);
-  if (meant != NULL) {
-    fprintf(stderr,
-            "gpucoll: %s is not a parameter, and is ignored. Did you mean coll_gpucoll_%s?\n", name,
-            meant->name);
-  } else {
-    fprintf(stderr,
-            "gpucoll: %s is not a parameter, and is ignored. \"ompi_info --param coll gpucoll "
-            "--level 9\" lists the parameters.\n",
-            name);
-  }
+  char hint[128] = "\"ompi_info --param coll gpucoll --level 9\" lists the parameters.";
+  if (meant != NULL) snprintf(hint, sizeof hint, "Did you mean coll_gpucoll_%s?", meant->name);
+  mca_coll_gpucoll_log(NULL, "%s is not a parameter, and is ignored. %s", name, hint);
 }
 
 void mca_coll_gpucoll_check_names(void) {

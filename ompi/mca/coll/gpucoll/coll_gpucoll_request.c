@@ -1,12 +1,12 @@
-/* MPI requests: gpucoll's own, and the stock components' that it drives. */
+/* The core's services for MPI requests: gpucoll's own, and those of stock components. */
 
 #include "coll_gpucoll.h"
 
-/* The MPI layer writes into every collective's request as if it had this base. It may do so just
- * after freeing one, so they come from a free list. */
+/* Open MPI writes to every collective's request as an `ompi_coll_base_nbc_request_t`. It may do so
+ * just after the request is freed, so requests come from a free list, whose memory stays valid. */
 typedef struct {
   ompi_coll_base_nbc_request_t super;
-  struct gpucoll_request* engine; /* null if there is nothing to do */
+  struct gpucoll_request* core; /* null if there is nothing to do */
 } mca_coll_gpucoll_request_t;
 
 static OBJ_CLASS_INSTANCE(mca_coll_gpucoll_request_t, ompi_coll_base_nbc_request_t, NULL, NULL);
@@ -23,8 +23,8 @@ int mca_coll_gpucoll_requests_open(void) {
 
 void mca_coll_gpucoll_requests_close(void) { OBJ_DESTRUCT(&requests); }
 
-static struct gpucoll_request* engine_of(ompi_request_t* request) {
-  return ((mca_coll_gpucoll_request_t*)request)->engine;
+static struct gpucoll_request* core_of(ompi_request_t* request) {
+  return ((mca_coll_gpucoll_request_t*)request)->core;
 }
 
 static void complete(void* handle, int error) {
@@ -37,9 +37,9 @@ static int start_own(size_t count, ompi_request_t** list) {
   for (size_t i = 0; i < count; ++i) {
     ompi_request_t* request = list[i];
     request->req_state = OMPI_REQUEST_ACTIVE;
-    if (engine_of(request) == NULL) continue;
+    if (core_of(request) == NULL) continue;
     request->req_complete = REQUEST_PENDING;
-    const int error = gpucoll_request_start(engine_of(request));
+    const int error = gpucoll_request_start(core_of(request));
     if (error != MPI_SUCCESS) complete(request, error);
   }
   return OMPI_SUCCESS;
@@ -48,7 +48,7 @@ static int start_own(size_t count, ompi_request_t** list) {
 static int free_own(ompi_request_t** handle) {
   ompi_request_t* request = *handle;
   if (!REQUEST_COMPLETE(request)) return MPI_ERR_REQUEST;
-  if (engine_of(request) != NULL) gpucoll_request_destroy(engine_of(request));
+  if (core_of(request) != NULL) gpucoll_request_destroy(core_of(request));
   OMPI_REQUEST_FINI(request);
   opal_free_list_return(&requests, &request->super);
   *handle = MPI_REQUEST_NULL;
@@ -61,9 +61,9 @@ static int refuse_cancel(ompi_request_t* request, int flag) {
   return MPI_ERR_REQUEST;
 }
 
-static void* create(void* module, struct gpucoll_request* engine, bool persistent) {
+static void* create(void* module, struct gpucoll_request* core, bool persistent) {
   mca_coll_gpucoll_request_t* own = (mca_coll_gpucoll_request_t*)opal_free_list_wait(&requests);
-  own->engine = engine;
+  own->core = core;
   ompi_request_t* request = &own->super.super;
   OMPI_REQUEST_INIT(request, persistent);
   request->req_type = OMPI_REQUEST_COLL;
@@ -73,7 +73,7 @@ static void* create(void* module, struct gpucoll_request* engine, bool persisten
   request->req_free = free_own;
   request->req_cancel = refuse_cancel;
   if (!persistent) request->req_state = OMPI_REQUEST_ACTIVE;
-  if (engine == NULL) request->req_complete = REQUEST_COMPLETED;
+  if (core == NULL) request->req_complete = REQUEST_COMPLETED;
   return request;
 }
 

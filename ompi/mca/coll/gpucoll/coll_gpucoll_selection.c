@@ -1,15 +1,11 @@
-/* gpucoll's place among the coll components: the others are opened, and gpucoll lies above them. */
-
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+/* Makes sure that the stock coll components are open, and that gpucoll is selected above them. */
 
 #include "coll_gpucoll.h"
 
 static const char own_name[] = "gpucoll";
 
-/* Turns a value of `coll` into one that selects the same components but for gpucoll, unless it
- * names nothing else or `*selection` is already set. */
+/* Visits a file's setting. The first value of `coll` that selects any other component is stored in
+ * `*selection`, rewritten to leave gpucoll out. */
 static void take_selection(const char* name, const char* value, void* selection) {
   char** result = selection;
   if (*result != NULL || (strcmp(name, "coll") != 0 && strcmp(name, "ompi_coll") != 0)) return;
@@ -30,8 +26,8 @@ static void take_selection(const char* name, const char* value, void* selection)
 }
 
 /* `--mca coll gpucoll` names no other component, but every communicator needs the stock ones. So
- * open those that the job would have had without that option, which the configuration files may
- * limit, and add them to the framework's list. */
+ * this function opens the components that the job would have had without that option, which the
+ * parameter files may limit, and adds them to the framework's list. */
 int mca_coll_gpucoll_open_stock_components(void) {
   static char all_others[] = "^gpucoll";
   mca_base_framework_t* coll = &ompi_coll_base_framework;
@@ -48,7 +44,7 @@ int mca_coll_gpucoll_open_stock_components(void) {
   if (status == OMPI_SUCCESS) {
     status = mca_base_framework_components_open(&others, MCA_BASE_OPEN_DEFAULT);
   }
-  /* At the front, where the loop that is opening gpucoll has been already. */
+  /* They go at the front, so that the loop that is opening gpucoll does not open them again. */
   opal_list_join(&coll->framework_components, opal_list_get_first(&coll->framework_components),
                  &others.framework_components);
   OBJ_DESTRUCT(&others.framework_components);
@@ -57,12 +53,12 @@ int mca_coll_gpucoll_open_stock_components(void) {
   return status;
 }
 
-/* Open MPI cuts priorities off at 100, sorts the components with qsort, and puts the last on top.
+/* Open MPI caps priorities at 100, sorts the components with qsort, and puts the last on top.
  * glibc's qsort keeps equals in order, so the last in the framework's list wins a tie, and the
  * others keep the order that they have without gpucoll.
  *
- * The loop that makes the initial queries has already noted its next item, so it skips none. It
- * meets gpucoll a second time, which then stays where it is. */
+ * This runs inside Open MPI's loop of initial queries. That loop has already saved its next item,
+ * so it skips no component. It queries gpucoll a second time, and gpucoll then stays last. */
 void mca_coll_gpucoll_win_ties(void) {
   opal_list_t* components = &ompi_coll_base_framework.framework_components;
   mca_base_component_list_item_t* item = NULL;
@@ -74,7 +70,7 @@ void mca_coll_gpucoll_win_ties(void) {
   }
 }
 
-/* Whether a module has a collective that takes buffers. */
+/* Returns whether a module serves any collective other than Barrier. */
 static bool takes_buffers(const mca_coll_base_comm_coll_t* table,
                           const mca_coll_base_module_t* module) {
 #define HAS(name)                                                                         \
@@ -87,23 +83,23 @@ static bool takes_buffers(const mca_coll_base_comm_coll_t* table,
   return false;
 }
 
-void mca_coll_gpucoll_check_rank(const ompi_communicator_t* comm) {
+void mca_coll_gpucoll_check_priority(const ompi_communicator_t* comm) {
   if (comm->c_coll == NULL || comm->c_coll->module_list == NULL) return;
   const mca_coll_base_avail_coll_t* own = NULL;
   const mca_coll_base_avail_coll_t* winner = NULL;
   mca_coll_base_avail_coll_t* each = NULL;
   OPAL_LIST_FOREACH(each, comm->c_coll->module_list, mca_coll_base_avail_coll_t) {
     const char* name = each->ac_component_name;
-    /* These two pass every call on to the module below. */
+    /* These two components pass every call on to the module below them. */
     if (strcmp(name, "monitoring") == 0 || strcmp(name, "sync") == 0) continue;
     if (own != NULL && takes_buffers(comm->c_coll, each->ac_module)) winner = each;
     if (strcmp(name, own_name) == 0) own = each;
   }
   if (winner == NULL) return;
-  fprintf(stderr,
-          "gpucoll: coll/%s (priority %d) outranks gpucoll (priority %d), and gets the device "
-          "buffers of its collectives. Set coll_gpucoll_priority to 100, or lower "
-          "coll_%s_priority.\n",
-          winner->ac_component_name, winner->ac_priority, own->ac_priority,
-          winner->ac_component_name);
+  mca_coll_gpucoll_log(NULL,
+                       "coll/%s (priority %d) outranks gpucoll (priority %d), and gets the device "
+                       "buffers of its collectives. Set coll_gpucoll_priority to 100, or lower "
+                       "coll_%s_priority.",
+                       winner->ac_component_name, winner->ac_priority, own->ac_priority,
+                       winner->ac_component_name);
 }

@@ -1,9 +1,9 @@
-/* Open MPI's internal headers, and all that differs between its versions. */
+/* Includes Open MPI's internal headers, and hides the differences between its versions. */
 #ifndef MCA_COLL_GPUCOLL_COMPAT_H
 #define MCA_COLL_GPUCOLL_COMPAT_H
 
 #include "ompi_config.h"
-/* The others need ompi_config.h first. */
+/* The other headers need ompi_config.h first. */
 #include "mpi.h"
 #include "ompi/communicator/communicator.h"
 #include "ompi/constants.h"
@@ -25,13 +25,14 @@
 #include "opal/runtime/opal_progress.h"
 #include "opal/util/argv.h"
 #include "opal/util/opal_environ.h"
+#include "opal/util/output.h"
 #include "opal/util/proc.h"
 
 #if OMPI_MAJOR_VERSION == 4 && OMPI_MINOR_VERSION == 1
 
 #include "opal/mca/pmix/pmix.h"
 
-/* Open MPI 5 lacks these. They are weak so that it can load this build, and be told why not to. */
+/* Open MPI 5 lacks these symbols. They are weak so that this build loads there and can decline. */
 #pragma weak opal_pmix
 #pragma weak opal_value_t_class
 #pragma weak orte_process_info
@@ -39,6 +40,9 @@
 #define GPUCOLL_COLL_VERSION MCA_COLL_BASE_VERSION_2_0_0
 #define GPUCOLL_NODE_SCOPE OPAL_PMIX_LOCAL
 #define GPUCOLL_JOB_SCOPE OPAL_PMIX_GLOBAL
+#define GPUCOLL_HELP_AGGREGATE "orte_base_help_aggregate"
+/* The first rank to exit deletes the job's session directory, so this file goes next to it. */
+#define GPUCOLL_SESSION_FILE "%s-gpucoll-%s"
 
 static inline void gpucoll_context_id(const ompi_communicator_t* comm, uint64_t id[2]) {
   id[0] = 0;
@@ -53,7 +57,7 @@ static inline bool gpucoll_info_get(opal_info_t* info, const char* key, char* va
   return found != 0;
 }
 
-/* This version keeps a key that nobody has subscribed to only under a prefix. */
+/* Open MPI 4.1 stores a key that has no subscriber under a prefix, which this function removes. */
 static inline bool gpucoll_info_key(opal_info_t* info, int index, char* key) {
   if (opal_info_get_nthkey(info, index, key) != OPAL_SUCCESS) return false;
   const size_t prefix = strlen(OPAL_INFO_SAVE_PREFIX);
@@ -75,6 +79,8 @@ static inline void gpucoll_await_job(void) {}
 #endif
 #define GPUCOLL_NODE_SCOPE PMIX_LOCAL
 #define GPUCOLL_JOB_SCOPE PMIX_GLOBAL
+#define GPUCOLL_HELP_AGGREGATE "base_help_aggregate" /* opal_base_help_aggregate to users */
+#define GPUCOLL_SESSION_FILE "%s/gpucoll-%s"
 #define GPUCOLL_HAVE_SHORT_FLOAT
 
 static inline void gpucoll_context_id(const ompi_communicator_t* comm, uint64_t id[2]) {
@@ -102,8 +108,8 @@ static inline bool gpucoll_info_key(opal_info_t* info, int index, char* key) {
   return true;
 }
 
-/* Gives the job's other ranks some time to come this far. This mpirun can hang if it ends a rank
- * that is still connecting to it. */
+/* Waits a while for the job's other ranks to get this far. Open MPI 5's mpirun can hang if it
+ * kills a rank that is still connecting to it. */
 static inline void gpucoll_await_job(void) {
   const int seconds = 10;
   pmix_info_t timeout;
@@ -115,22 +121,22 @@ static inline void gpucoll_await_job(void) {
 #error "gpucoll needs Open MPI 4.1 or 5.0"
 #endif
 
-/* Counts and displacements. FIELDS puts an array into a `gpucoll_side`, and OF reads it back.
- * "Spacings" are the displacements of Neighbor_alltoallw. */
+/* Arrays of counts and displacements. FIELDS stores an array in a `gpucoll_side`, and OF reads it
+ * back. The "aints" are Neighbor_alltoallw's displacements, which have the type MPI_Aint. */
 #if OMPI_MAJOR_VERSION < 6
 
 typedef int gpucoll_count;
 typedef const int* gpucoll_counts;
 typedef const int* gpucoll_displacements;
-typedef const MPI_Aint* gpucoll_spacings;
+typedef const MPI_Aint* gpucoll_aints;
 #define GPUCOLL_COUNT_AT(array, index) (array)[index]
 #define GPUCOLL_FIELDS_counts(array) .counts = (array)
 #define GPUCOLL_FIELDS_displacements(array) .displacements = (array)
-#define GPUCOLL_FIELDS_spacings(array) .wide_displacements = (array)
+#define GPUCOLL_FIELDS_aints(array) .wide_displacements = (array)
 #define GPUCOLL_OF_counts(side) (side)->counts
 #define GPUCOLL_OF_displacements(side) (side)->displacements
-#define GPUCOLL_OF_spacings(side) (side)->wide_displacements
-/* Open MPI copies a module's functions to the communicator. */
+#define GPUCOLL_OF_aints(side) (side)->wide_displacements
+/* Before version 6, Open MPI itself copies a module's functions to the communicator. */
 #define GPUCOLL_INSTALL(comm, name, function, module) (void)(comm)
 
 #else
@@ -138,7 +144,7 @@ typedef const MPI_Aint* gpucoll_spacings;
 typedef size_t gpucoll_count;
 typedef ompi_count_array_t gpucoll_counts;
 typedef ompi_disp_array_t gpucoll_displacements;
-typedef ompi_disp_array_t gpucoll_spacings;
+typedef ompi_disp_array_t gpucoll_aints;
 #define GPUCOLL_COUNT_AT(array, index) ompi_count_array_get(array, index)
 #define GPUCOLL_FIELDS_(field, kind, array)                                             \
   .field = ompi_##kind##_array_is_64bit(array) ? NULL : ompi_##kind##_array_ptr(array), \
@@ -148,10 +154,10 @@ typedef ompi_disp_array_t gpucoll_spacings;
                                 : ompi_##kind##_array_create((side)->field))
 #define GPUCOLL_FIELDS_counts(array) GPUCOLL_FIELDS_(counts, count, array)
 #define GPUCOLL_FIELDS_displacements(array) GPUCOLL_FIELDS_(displacements, disp, array)
-#define GPUCOLL_FIELDS_spacings GPUCOLL_FIELDS_displacements
+#define GPUCOLL_FIELDS_aints GPUCOLL_FIELDS_displacements
 #define GPUCOLL_OF_counts(side) GPUCOLL_OF_(counts, count, side)
 #define GPUCOLL_OF_displacements(side) GPUCOLL_OF_(displacements, disp, side)
-#define GPUCOLL_OF_spacings GPUCOLL_OF_displacements
+#define GPUCOLL_OF_aints GPUCOLL_OF_displacements
 #define GPUCOLL_INSTALL(comm, name, function, module) \
   MCA_COLL_INSTALL_API(comm, name, function, module, "gpucoll")
 
@@ -161,7 +167,7 @@ typedef ompi_disp_array_t gpucoll_spacings;
 
 #include "ompi/runtime/params.h"
 
-/* Open MPI 4.1 lacks it. */
+/* Open MPI 4.1 lacks this symbol, and must be able to load this build. */
 #pragma weak ompi_ftmpi_enabled
 
 static inline int gpucoll_peer_error(void) {
