@@ -2,6 +2,15 @@ AC_PREREQ([2.69])
 m4_define([gpucoll_major], [0])
 m4_define([gpucoll_minor], [1])
 AC_INIT([gpucoll], [gpucoll_major.gpucoll_minor])
+# Autoconf deletes core dumps with "rm -f core". That fails on the folder core/, and configure then
+# prints errors and leaves its temporary files behind. So this rm ignores that one argument.
+rm() (
+  for gpucoll_argument; do
+    shift
+    test "x$gpucoll_argument" = xcore || set -- "$@" "$gpucoll_argument"
+  done
+  command rm "$@"
+)
 AC_CONFIG_SRCDIR([include/gpucoll.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([build-aux m4])
@@ -45,8 +54,8 @@ GPUCOLL_CUDA
 GPUCOLL_OMPI
 GPUCOLL_UCX
 
-# The build of `make distcheck` finds what this one did, and installs in a folder of its own.
-for gpucoll_option in mpi ompi-source cuda cuda-arch ucx; do
+# `make distcheck` gets the options that locate dependencies, but not those for installation.
+for gpucoll_option in mpi ompi-source cuda cuda-arch nvml ucx; do
   eval "gpucoll_value=\$with_$(echo $gpucoll_option | tr - _)"
   test -e "$gpucoll_value" && gpucoll_value=$(realpath -s "$gpucoll_value")
   test -z "$gpucoll_value" ||

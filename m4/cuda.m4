@@ -1,10 +1,12 @@
-# GPUCOLL_CUDA: finds the toolkit. Sets WITH_CUDA, WITH_CUBLAS, NVCC, BIN2C, NVCC_ARCH_FLAGS,
-# CUDA_CPPFLAGS, CUDA_LIBDIR, CUDART_LIBS.
+# GPUCOLL_CUDA: finds the toolkit and nvml.h. Sets WITH_CUDA, WITH_NVLS, WITH_CUBLAS, NVCC, BIN2C,
+# NVCC_ARCH_FLAGS, CUDA_CPPFLAGS, CUDA_LIBDIR and CUDART_LIBS.
 AC_DEFUN([GPUCOLL_CUDA], [
   AC_ARG_WITH([cuda], [AS_HELP_STRING([--with-cuda@<:@=DIR@:>@],
     [the CUDA toolkit, 12 or later; --without-cuda builds only the CPU backend])])
   AC_ARG_WITH([cuda-arch], [AS_HELP_STRING([--with-cuda-arch=LIST],
     [GPU architectures, such as 90 or sm_80,sm_90 (default: all that nvcc knows from sm_80 on)])])
+  AC_ARG_WITH([nvml], [AS_HELP_STRING([--with-nvml=DIR],
+    [the prefix that has include/nvml.h, if the CUDA toolkit lacks that header])])
 
   gpucoll_cuda_summary="none; only the CPU backend is built"
   AS_IF([test "x$with_cuda" != xno], [
@@ -23,6 +25,21 @@ AC_DEFUN([GPUCOLL_CUDA], [
     AS_IF([test "$gpucoll_cuda_home" != /usr], [CUDA_CPPFLAGS="-isystem $gpucoll_cuda_home/include"])
     AS_IF([test -f "$gpucoll_cuda_home/include/nvtx3/nvToolsExt.h"],
           [CUDA_CPPFLAGS="$CUDA_CPPFLAGS -DGPUCOLL_WITH_NVTX"])
+
+    # NVML's library is loaded at run time, so the build needs only the header.
+    AS_CASE([$with_nvml], [""|yes], [],
+            [no], [AC_MSG_ERROR([a build with CUDA needs nvml.h. Only --without-cuda does without it.])],
+            [AS_IF([test -f "$with_nvml/include/nvml.h"],
+                   [CUDA_CPPFLAGS="$CUDA_CPPFLAGS -idirafter $(realpath "$with_nvml/include")"],
+                   [AC_MSG_ERROR([$with_nvml has no include/nvml.h.])])])
+    gpucoll_given_cppflags=$CPPFLAGS
+    CPPFLAGS="$CPPFLAGS $CUDA_CPPFLAGS"
+    GPUCOLL_NEED_HEADER([nvml.h], [cuda-nvml-dev-$(echo $gpucoll_cuda_version | tr . -) or the full CUDA toolkit.
+Or run "pip install --target DIR nvidia-nvml-dev" and give --with-nvml=DIR/nvidia/cu13])
+    CPPFLAGS=$gpucoll_given_cppflags
+    CUDA_CPPFLAGS="$CUDA_CPPFLAGS -DGPUCOLL_WITH_NVML"
+
+    AS_VERSION_COMPARE([$gpucoll_cuda_version], [12.2], [], [gpucoll_nvls=yes], [gpucoll_nvls=yes])
     AC_PATH_PROG([BIN2C], [bin2c], [bin2c], [$gpucoll_cuda_home/bin:$PATH])
     CUDART_LIBS="-L$gpucoll_cuda_home/lib64 -L$gpucoll_cuda_home/lib -lcudart_static -ldl -lrt"
 
@@ -35,11 +52,12 @@ AC_DEFUN([GPUCOLL_CUDA], [
         [AC_MSG_ERROR([nvcc has no architecture $gpucoll_arch. It knows $(echo $gpucoll_known).])])
       NVCC_ARCH_FLAGS="$NVCC_ARCH_FLAGS -gencode=arch=compute_$gpucoll_arch,code=sm_$gpucoll_arch"
     done
-    # PTX for the newest, so that later GPUs can compile their own.
+    # The newest architecture also gets PTX, which the driver compiles for later GPUs.
     NVCC_ARCH_FLAGS="$NVCC_ARCH_FLAGS -gencode=arch=compute_$gpucoll_arch,code=compute_$gpucoll_arch"
     gpucoll_cuda_summary="$gpucoll_cuda_version, for $(echo $gpucoll_archs)"
   ])
   AM_CONDITIONAL([WITH_CUDA], [test "x$with_cuda" != xno])
+  AM_CONDITIONAL([WITH_NVLS], [test "x$gpucoll_nvls" = xyes])
   AM_CONDITIONAL([WITH_CUBLAS], [test -n "$gpucoll_cuda_home" && test -f "$gpucoll_cuda_home/include/cublas_v2.h"])
   AC_SUBST([CUDA_LIBDIR], [$gpucoll_cuda_home/lib64])
   AC_SUBST([NVCC_ARCH_FLAGS])

@@ -52,7 +52,7 @@ AC_DEFUN([GPUCOLL_OMPI], [
     AC_MSG_ERROR([this Open MPI lacks its internal headers. Give --with-ompi-source= the source
 tarball of Open MPI $gpucoll_ompi_version, or install the package libopenmpi-dev and use that one.])])
   CPPFLAGS=$gpucoll_given_cppflags
-  # Open MPI's inline free lists swap 16 bytes at once.
+  # Open MPI's inline free lists use a 16-byte compare-and-swap.
   AS_CASE([$host_cpu], [x86_64], [AC_SUBST([COMPONENT_CFLAGS], [-mcx16])])
 
   AS_IF([test "x$enable_user_install" = xyes], [

@@ -1,12 +1,12 @@
 # GPUCOLL_UCX: finds UCX. Sets WITH_UCX, UCX_CPPFLAGS and UCX_LIBS. The library is loaded at run time,
-# so UCX_LIBS only says where to look for it.
+# so UCX_LIBS only sets the run path.
 AC_DEFUN([GPUCOLL_UCX], [
   AC_ARG_WITH([ucx], [AS_HELP_STRING([--with-ucx@<:@=DIR@:>@],
     [UCX 1.13 or later, the same as Open MPI's if that has one; --without-ucx stages collectives across nodes])])
 
   gpucoll_ucx_summary="none; collectives across nodes are staged"
   AS_IF([test "x$with_ucx" != xno], [
-    # One process cannot load two, so the one beside Open MPI comes first.
+    # A process cannot load two copies of UCX, so the copy in Open MPI's prefix is preferred.
     AS_CASE([$with_ucx], [""|yes], [gpucoll_ucx_home=$(dirname "$MPI_BINDIR")], [gpucoll_ucx_home=$with_ucx])
     AS_IF([test "$gpucoll_ucx_home" != /usr && test -f "$gpucoll_ucx_home/include/ucp/api/ucp.h"],
           [UCX_CPPFLAGS="-isystem $gpucoll_ucx_home/include"

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
-# Installs what is missing and builds. The scripts that source it run in the top folder.
+# Functions that install missing packages, build and test. Source this file from the top folder.
 
-# Usage: need PACKAGE...
+# Usage: need PACKAGE...  Installs the Debian packages that are missing.
 need() {
   local missing=() package as_root=()
   if ! command -v dpkg-query >/dev/null; then
@@ -30,16 +30,42 @@ quietly() {
   return 1
 }
 
+find_nvcc() { PATH=${CUDA_HOME:-/usr/local/cuda}/bin:$PATH command -v nvcc; }
+
 # Prints configure's option for this machine's CUDA toolkit and GPUs.
 cuda_option() {
   local architectures
   architectures=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null |
     grep -E '^[0-9.]+$' | sort -u | paste -sd,)
-  if PATH=${CUDA_HOME:-/usr/local/cuda}/bin:$PATH command -v nvcc >/dev/null; then
+  if find_nvcc >/dev/null; then
     echo "--with-cuda-arch=${architectures:-90}"
   else
     echo --without-cuda
   fi
+}
+
+# Usage: lacks_nvml [CONFIGURE_OPTION...]  Succeeds if the build needs nvml.h and will not find it.
+lacks_nvml() {
+  local option toolkit
+  toolkit=$(find_nvcc) || return
+  toolkit=$(dirname "$(realpath "$toolkit")")/..
+  for option; do
+    case $option in
+      --without-cuda | --with-cuda=no | --with-nvml=*) return 1 ;;
+      --with-cuda=*) toolkit=${option#*=} ;;
+    esac
+  done
+  ! g++ -E -x c++ -I "$toolkit/include" - <<<'#include <nvml.h>' &>/dev/null
+}
+
+# A toolkit that was put together from single packages may lack nvml.h. NVIDIA's wheel has it.
+nvml_prefix=$PWD/build-nvml/nvidia/cu13
+fetch_nvml() {
+  [[ ! -f $nvml_prefix/include/nvml.h ]] || return 0
+  python3 -m pip --version &>/dev/null || need python3-pip
+  echo "Installing nvml.h in build-nvml/"
+  mkdir -p build-nvml
+  quietly build-nvml/pip.log python3 -m pip install --upgrade --target build-nvml nvidia-nvml-dev==13.0.87
 }
 
 # Usage: prepare FOLDER [CONFIGURE_OPTION...]  A folder that is configured already keeps its options.
@@ -51,6 +77,10 @@ prepare() {
   mkdir -p "$folder"
   [[ -x configure ]] || quietly "$folder/autogen.log" ./autogen.sh
   if [[ ! -f $folder/Makefile ]]; then
+    if lacks_nvml "$@"; then
+      fetch_nvml
+      set -- --with-nvml="$nvml_prefix" "$@"
+    fi
     echo "Configuring $folder/"
     quietly "$folder/configure.log" env -C "$folder" ../configure "$(cuda_option)" "$@"
   fi
@@ -63,8 +93,8 @@ build() {
   quietly "$1/make.log" make -C "$1" -j "$(nproc)"
 }
 
-# Usage: summarize FOLDER...  Names the skips and failures of the last `make check` in each.
-# A failure comes with the end of what its command printed.
+# Usage: summarize FOLDER...  Lists the skips and failures of the last `make check` in each folder.
+# Each failure is followed by the last lines that its command printed.
 summarize() {
   local folder
   for folder; do cat "$folder"/tests/*.log; done | awk '

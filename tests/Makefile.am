@@ -8,7 +8,7 @@ tests/libraries.cpp: Makefile
 	  $(filter %.cpp,$(libgpucoll_la_SOURCES) $(libgpucoll_engine_la_SOURCES)) >$@
 
 if WITH_TESTS
-check_LTLIBRARIES = tests/libsupport.la tests/pretend_nvml.la tests/pretend_profiler.la
+check_LTLIBRARIES = tests/libsupport.la tests/pretend_profiler.la
 check_PROGRAMS = tests/unit-tests tests/mpi-tests tests/differential-tests tests/session-tests
 
 test_cppflags = $(AM_CPPFLAGS) $(APP_CPPFLAGS)
@@ -20,6 +20,10 @@ tests_libsupport_la_SOURCES = \
   tests/support/memory.hpp tests/support/probe.cpp tests/support/probe.hpp \
   tests/support/scratch_file.hpp tests/support/tap.hpp
 
+if WITH_CUDA
+check_LTLIBRARIES += tests/pretend_nvml.la
+endif
+tests_pretend_nvml_la_CPPFLAGS = $(CUDA_CPPFLAGS)
 tests_pretend_nvml_la_LDFLAGS = -module -avoid-version -rpath /nowhere
 tests_pretend_nvml_la_SOURCES = tests/support/pretend_nvml.c
 
@@ -42,7 +46,7 @@ tests_unit_tests_SOURCES = \
   tests/unit/dropped_queue_test.cpp tests/unit/limits_test.cpp tests/unit/main.cpp \
   tests/unit/multicast_test.cpp tests/unit/plans_test.cpp tests/unit/harness/problem.cpp \
   tests/unit/harness/problem.hpp tests/unit/rules_test.cpp tests/unit/run_queue_test.cpp \
-  tests/unit/parameters_test.cpp \
+  tests/unit/json_file_test.cpp tests/unit/parameters_test.cpp \
   tests/unit/harness/strict_driver.cpp tests/unit/harness/strict_driver.hpp tests/unit/topology_test.cpp
 
 tests_mpi_tests_CPPFLAGS = $(test_cppflags)

@@ -1,6 +1,5 @@
 #include "transports/node_links.hpp"
 
-#include <algorithm>
 #include <bit>
 
 #include "util/error.hpp"
@@ -54,7 +53,7 @@ uint64_t NodeLinks::link_memory_bytes() const {
 Storage NodeLinks::publish(uint64_t writer, uint64_t bytes) {
   const uint32_t count = directory_.count.load(std::memory_order_relaxed);
   if (count == Directory::kCapacity) {
-    throw Error(Error::Kind::system, "a context is linked to more than {} others", count);
+    throw Error(Error::Kind::system, "a device context has links to more than {} peers", count);
   }
   const Transport::LinkMemory link_memory = transport_->create(bytes);
   directory_.entries[count] = {writer, link_memory.handle};

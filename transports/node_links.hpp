@@ -1,8 +1,8 @@
-// One endpoint's links over one transport. They are made on first use, and all teams share them.
+// A device context's links over one transport, created on first use and shared by all teams.
 //
-// Each peer gets a link buffer of its own, with the channel counters and the LL and LL128 slots,
-// whose contents must survive between calls. Simple's slots carry no state, so all peers write to
-// one bulk link buffer, which each call divides anew.
+// Each peer gets link memory of its own for the channel counters and the LL and LL128 slots, whose
+// contents must survive between calls. The Simple protocol's slots hold no state, so all peers
+// write to one bulk buffer, which each call divides among them.
 #pragma once
 
 #include <algorithm>
@@ -14,16 +14,15 @@
 
 namespace gpucoll {
 
-/// Reads a count that a peer has released, of entries in an array of its own.
+/// Returns how many entries of a shared array a peer has published, capped at the array's size.
 inline uint32_t published(const std::atomic<uint32_t>& count, uint32_t capacity) {
   return std::min(count.load(std::memory_order_acquire), capacity);
 }
 
-/// Where an endpoint lists its link buffers for its peers. It lies in shared memory, and only
-/// grows.
+/// An append-only table in shared memory, where a device context lists its link memory for peers.
 struct Directory {
   static constexpr uint32_t kCapacity = 512;
-  /// The writer of the bulk link buffer.
+  /// The `writer` of the bulk buffer's entry.
   static constexpr uint64_t kEveryone = 0;
 
   struct Entry {
@@ -44,18 +43,18 @@ class NodeLinks {
     const Directory& directory;
   };
 
-  /// Fewer on a node with many ranks, so that the link buffers for all of them stay within 32 MiB.
+  /// Returns how many channels have LL and LL128 slots. A node with more ranks gets fewer, so that
+  /// the link memory for all peers stays within 32 MiB.
   static int flagged_channels(int ranks_on_node);
 
-  /// `key` names this endpoint among all on the node.
+  /// `key` identifies this device context on its node.
   NodeLinks(std::unique_ptr<Transport> transport, uint64_t key, Directory& directory,
             int ranks_on_node);
 
-  /// The link to a peer, with the slots of `protocol`. Empty until the peer has
-  /// asked for the same.
+  /// Returns the link to a peer for `protocol`, or nothing until the peer has asked for it too.
   std::optional<Link> link(const Peer& peer, Protocol protocol);
 
-  /// Gives up the link buffers that are shared with an endpoint that is gone.
+  /// Releases the link memory shared with a device context that has been destroyed.
   void disconnect(uint64_t key) { connections_.erase(key); }
 
  private:

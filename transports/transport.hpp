@@ -1,4 +1,4 @@
-// A transport makes memory that this rank's kernels poll and a peer's kernels write.
+// A transport allocates link memory, which a peer's kernels write and this rank's kernels poll.
 #pragma once
 
 #include "backends/device.hpp"
@@ -17,9 +17,8 @@ class Transport {
 
   virtual ~Transport() = default;
 
-  /// Zeroed.
+  /// Allocates zeroed memory, which another process can map by passing the handle to `open`.
   virtual LinkMemory create(uint64_t bytes) = 0;
-  /// Opens what another process created.
   virtual Storage open(const IpcHandle& handle, uint64_t bytes) = 0;
 };
 

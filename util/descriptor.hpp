@@ -1,3 +1,4 @@
+// A file descriptor that is closed by its owner's destructor.
 #pragma once
 
 #include <unistd.h>
@@ -6,7 +7,6 @@
 
 namespace gpucoll {
 
-/// Owns a file descriptor.
 class Descriptor {
  public:
   explicit Descriptor(int number) : number_(number) {}

@@ -1,4 +1,4 @@
-// Names that ranks derive on their own, and that must come out the same on all.
+// Hashes for the keys and tags that each rank computes by itself, and that must match on all ranks.
 #pragma once
 
 #include <array>
@@ -8,7 +8,7 @@
 
 namespace gpucoll {
 
-/// Never zero, which marks a free place in shared tables.
+/// The result is never zero, because zero marks a free entry in shared tables.
 inline uint64_t mix(uint64_t seed, uint64_t value) {
   const std::array words = {seed, value};
   const std::string_view bytes(reinterpret_cast<const char*>(words.data()), sizeof words);

@@ -74,18 +74,18 @@ void read_json_file(const char* kind, const std::string& path, int version,
     file.require(found <= version, "has version {}, which needs a later gpucoll", found);
     read(file);
   } catch (const Json::exception& error) {
-    throw fail(std::strchr(error.what(), ' ') + 1);  // after the exception's own name
+    throw fail(std::strchr(error.what(), ' ') + 1);  // skips the exception's id
   } catch (const Error& error) {
     throw fail(error.what());
   }
 }
 
 void write_json_file(const char* kind, const std::string& path, const std::string& contents) {
-  const std::string draft = fmt::format("{}.{}", path, getpid());
-  if (!(std::ofstream(draft) << contents << std::endl) ||
-      std::rename(draft.c_str(), path.c_str()) != 0) {
+  const std::string temporary = fmt::format("{}.{}", path, getpid());
+  if (!(std::ofstream(temporary) << contents << std::endl) ||
+      std::rename(temporary.c_str(), path.c_str()) != 0) {
     const std::string cause = std::strerror(errno);
-    std::remove(draft.c_str());
+    std::remove(temporary.c_str());
     throw Error(Error::Kind::usage, "the {} cannot be saved to {}: {}", kind, path, cause);
   }
 }

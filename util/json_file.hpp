@@ -1,5 +1,5 @@
-// The JSON files that users keep and edit. A failure throws an `Error` that names the file, the
-// place in it and the cause.
+// Reads and writes the JSON files that users edit. A failure throws an `Error` that names the file,
+// the place in the file and the cause.
 #pragma once
 
 #include <functional>
@@ -13,7 +13,7 @@ namespace gpucoll {
 
 using Json = nlohmann::ordered_json;
 
-/// A value, and the way to it for messages.
+/// A JSON value, with its path for error messages, such as "gpus[0].numa".
 struct Field {
   const Json& value;
   std::string path;
@@ -32,17 +32,17 @@ struct Field {
 
   [[nodiscard]] int64_t number(int64_t minimum, int64_t limit) const;
   [[nodiscard]] std::string name() const;
-  /// Its place among `names`, whatever its case.
+  /// Returns the index of this string in `names`, ignoring case.
   [[nodiscard]] int choice(std::span<const char* const> names) const;
-  /// A list that is left out is empty.
+  /// Returns the items of the list under `key`. A missing key counts as an empty list.
   [[nodiscard]] std::vector<Field> list(const char* key, size_t limit) const;
 };
 
-/// Calls `read` with an object whose "version" is no later than `version`. `kind` names such files.
+/// Parses a file, rejects a later "version", and calls `read`. Messages say "the `kind` file".
 void read_json_file(const char* kind, const std::string& path, int version,
                     const std::function<void(const Field&)>& read);
 
-/// Replaces the file all at once, or leaves it whole.
+/// Replaces the file atomically. After a failure, the old file is intact.
 void write_json_file(const char* kind, const std::string& path, const std::string& contents);
 
 }  // namespace gpucoll

@@ -1,3 +1,4 @@
+// Starts gpucoll's own threads.
 #pragma once
 
 #include <pthread.h>
@@ -8,10 +9,9 @@
 
 namespace gpucoll {
 
-/// Whether this thread is one that gpucoll has started.
 inline thread_local bool is_own_thread = false;
 
-/// `name` is what debuggers and `top` show.
+/// Debuggers and `top` show `name`, which may have up to 15 characters.
 template <class Body>
 std::thread start_thread(const char* name, const Body& body) try {
   std::thread thread([body] {

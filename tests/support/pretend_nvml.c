@@ -1,34 +1,38 @@
-/* NVML for a machine whose GPU on bus 3 has two links to that on bus 4, a dead one, and one to a
- * switch. The other GPU is hidden, as a batch system would have it. */
+/* A fake NVML. The GPU on bus 3 has two NVLinks to the GPU on bus 4, one inactive link, and one
+ * link to a switch. The GPU on bus 4 is hidden, as it would be under a batch system. */
 
+#include <nvml.h>
 #include <string.h>
 
-enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_FOUND = 6, LINKS = 4 };
+enum { INACTIVE_LINK = 1, SWITCH_LINK = 3, LINKS = 4 };
 
-int nvmlInit_v2(void) { return SUCCESS; }
-int nvmlShutdown(void) { return SUCCESS; }
+nvmlReturn_t nvmlInit_v2(void) { return NVML_SUCCESS; }
+nvmlReturn_t nvmlShutdown(void) { return NVML_SUCCESS; }
 
-int nvmlDeviceGetHandleByPciBusId_v2(const char* address, void** device) {
-  *device = device;
-  return strcmp(address, "0000:03:00.0") == 0 ? SUCCESS : NOT_FOUND;
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char* pciBusId, nvmlDevice_t* device) {
+  *device = (nvmlDevice_t)device;
+  return strcmp(pciBusId, "0000:03:00.0") == 0 ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
 }
 
-int nvmlDeviceGetNvLinkState(void* device, unsigned link, int* active) {
+nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link,
+                                      nvmlEnableState_t* isActive) {
   (void)device;
-  *active = link != 1;
-  return link < LINKS ? SUCCESS : INVALID_ARGUMENT;
+  *isActive = link == INACTIVE_LINK ? NVML_FEATURE_DISABLED : NVML_FEATURE_ENABLED;
+  return link < LINKS ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT;
 }
 
-int nvmlDeviceGetNvLinkRemoteDeviceType(void* device, unsigned link, int* kind) {
+nvmlReturn_t nvmlDeviceGetNvLinkRemoteDeviceType(nvmlDevice_t device, unsigned link,
+                                                 nvmlIntNvLinkDeviceType_t* pNvLinkDeviceType) {
   (void)device;
-  *kind = link == 3 ? 2 : 0;
-  return SUCCESS;
+  *pNvLinkDeviceType =
+      link == SWITCH_LINK ? NVML_NVLINK_DEVICE_TYPE_SWITCH : NVML_NVLINK_DEVICE_TYPE_GPU;
+  return NVML_SUCCESS;
 }
 
-/* nvmlPciInfo_t has 16 bytes of text, then the domain, the bus and the device. */
-int nvmlDeviceGetNvLinkRemotePciInfo_v2(void* device, unsigned link, unsigned* info) {
+nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo_v2(nvmlDevice_t device, unsigned link,
+                                                 nvmlPciInfo_t* pci) {
   (void)device;
   (void)link;
-  info[5] = 4;
-  return SUCCESS;
+  *pci = (nvmlPciInfo_t){.bus = 4};
+  return NVML_SUCCESS;
 }

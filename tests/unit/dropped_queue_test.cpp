@@ -1,4 +1,4 @@
-// A network stream that is dropped while UCX still works on its slots.
+// Tests a chunk queue that is destroyed while UCX is still using its slots.
 
 #include <gtest/gtest.h>
 
@@ -9,7 +9,7 @@
 namespace gpucoll::test {
 namespace {
 
-class DroppedStream : public testing::TestWithParam<Protocol> {
+class DroppedQueue : public testing::TestWithParam<Protocol> {
  protected:
   static constexpr uint64_t kTag = 5;
   static constexpr uint64_t kPeer = 7;
@@ -43,19 +43,19 @@ class DroppedStream : public testing::TestWithParam<Protocol> {
 };
 
 // The connection is not made until both workers progress, so the send has to wait.
-TEST_P(DroppedStream, StillSendsWhatWasInItsSlot) {
+TEST_P(DroppedQueue, StillSendsWhatWasInItsSlot) {
   sender->connect(kPeer, receiver->address());
   {
-    ChunkQueue stream(op, flow, true, 0, kTag);
-    stream.connection = kPeer;
+    ChunkQueue queue(op, flow, true, 0, kTag);
+    queue.connection = kPeer;
     CpuMachine machine(0, 1);
     std::byte* slot = flow.link.outbound + kLlSlotBytes;
     GetParam() == Protocol::ll ? LlFormat::send(machine, slot, 0, 1, {kPayload})
                                : CpuMachine::store(slot, kPayload);
     flow.link.remote->published = 1;
-    stream.begin_chunks(*sender);
-    ASSERT_EQ(stream.complete_chunks(*sender), nullptr);
-    ASSERT_FALSE(stream.done());
+    queue.begin_chunks(*sender);
+    ASSERT_EQ(queue.complete_chunks(*sender), nullptr);
+    ASSERT_FALSE(queue.done());
   }
   op.arena.reset();
 
@@ -67,13 +67,13 @@ TEST_P(DroppedStream, StillSendsWhatWasInItsSlot) {
   EXPECT_EQ(arrived.high, kPayload.high);
 }
 
-TEST_P(DroppedStream, KeepsNoMemoryForAReceiveThatIsCancelled) {
+TEST_P(DroppedQueue, KeepsNoMemoryForAReceiveThatIsCancelled) {
   ChunkQueue(op, flow, false, 0, kTag).begin_chunks(*receiver);
   EXPECT_EQ(receiver->traffic().receives, 1U);
   EXPECT_EQ(op.arena.use_count(), 1);
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, DroppedStream, testing::Values(Protocol::simple, Protocol::ll));
+INSTANTIATE_TEST_SUITE_P(Each, DroppedQueue, testing::Values(Protocol::simple, Protocol::ll));
 
 }  // namespace
 }  // namespace gpucoll::test

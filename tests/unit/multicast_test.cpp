@@ -44,9 +44,9 @@ class Adapter final : public MulticastObject {
         real_(make_cuda_multicast(driver.functions, driver.current, index, members,
                                   kNvlsBufferBytes)) {}
 
-  Note open() override { return real_->open(); }
-  void create(std::span<const Note> notes) override { real_->create(notes); }
-  void join(std::span<const Note> notes) override { real_->join(notes); }
+  IpcHandle open() override { return real_->open(); }
+  void create(std::span<const IpcHandle> addresses) override { real_->create(addresses); }
+  void join(std::span<const IpcHandle> addresses) override { real_->join(addresses); }
   NvlsBuffer bind() override {
     NvlsBuffer nvls_buffer = driver_.emulate(real_->bind());
     if (miswire_) miswire_(nvls_buffer);

@@ -138,7 +138,7 @@ TEST(Peers, AMessageNeedsItsReceiversIdAndItsFullLength) {
   stranger->connect(kId, network.control().address());
   const auto deliver = [&](Bytes message) {
     const uint64_t before = network.traffic().receives;
-    stranger->tell(kId, std::move(message));
+    stranger->send_message(kId, std::move(message));
     for (; network.traffic().receives == before; stranger->progress())
       EXPECT_TRUE(network.take_messages().empty());
   };

@@ -1,4 +1,4 @@
-// Discovery, the topology file, and what is chosen from a topology: rings, NICs and slots.
+// Tests discovery, the topology file, and what is chosen from a topology: rings, NICs and slots.
 
 #include "transports/topology/topology.hpp"
 
@@ -30,7 +30,7 @@ std::string nics_of(const Topology& topology, int gpu) {
   return names;
 }
 
-/// How many hops of each distance the best ring through some GPUs has.
+/// Counts the hops of each distance in the best ring through some GPUs.
 std::map<Distance, int> hops_of_ring(const Topology& topology, const std::vector<int>& gpus) {
   std::vector<Site> sites;
   for (const int gpu : gpus) sites.push_back(topology.gpus[gpu].site());
@@ -45,21 +45,34 @@ std::map<Distance, int> hops_of_ring(const Topology& topology, const std::vector
   return hops;
 }
 
-TEST(Topology, IsDiscoveredWithHwlocAndNvml) {
+Topology discover_sample(const char* nvml_library) {
   setenv("HWLOC_XMLFILE", GPUCOLL_SOURCE "/tests/support/machine.xml", 1);
-  const Topology found = discover_topology("tests/.libs/pretend_nvml.so");
-  const Topology without_nvml = discover_topology("no-such-library.so");
+  Topology found = discover_topology(nvml_library);
   unsetenv("HWLOC_XMLFILE");
+  return found;
+}
+
+TEST(Topology, IsDiscoveredWithHwlocAlone) {
+  const Topology found = discover_sample("no-such-library.so");
   const std::vector<std::string> bridges = {"host 0000:00:00.0", "0000:00:01.0"};
-  const PciAddress second = pci_address(0, 4, 0, 0);
-  const Topology expected = {
-      {{"0000:03:00.0", 1, bridges, 1, {second, second}}, {"0000:04:00.0", 1, bridges}},
-      {{"mlx5_0:2", 1, bridges}}};
-  EXPECT_TRUE(found == expected);
+  const Topology expected = {{{"0000:03:00.0", 1, bridges}, {"0000:04:00.0", 1, bridges}},
+                             {{"mlx5_0:2", 1, bridges}}};
+  ASSERT_TRUE(found == expected);
+  EXPECT_EQ(distance(found.gpus[0].site(), found.gpus[1].site()), Distance::pcie_switch);
+  EXPECT_TRUE(discover_sample("libm.so.6") == expected) << "a library without NVML's functions";
+}
+
+TEST(Topology, GetsItsNvlinksFromNvml) {
+#ifndef GPUCOLL_WITH_CUDA
+  GTEST_SKIP() << "a build without CUDA";
+#endif
+  Topology expected = discover_sample("no-such-library.so");
+  expected.gpus.at(0).nvswitch_links = 1;
+  expected.gpus.at(0).nvlinks.assign(2, pci_address(0, 4, 0, 0));
+  const Topology found = discover_sample("tests/.libs/pretend_nvml.so");
+  ASSERT_TRUE(found == expected);
   EXPECT_EQ(distance(found.gpus[0].site(), found.gpus[1].site()), Distance::nvlink);
   EXPECT_EQ(distance(found.gpus[1].site(), found.gpus[0].site()), Distance::nvlink);
-  EXPECT_EQ(distance(without_nvml.gpus[0].site(), without_nvml.gpus[1].site()),
-            Distance::pcie_switch);
 }
 
 TEST(Topology, ARingCrossesSocketsOnlyTwice) {
@@ -86,7 +99,7 @@ TEST(Topology, EachGpuGetsItsNearestNics) {
   Topology topology = sample("nvswitch-8");
   for (int gpu = 0; gpu < 8; ++gpu)
     EXPECT_EQ(nics_of(topology, gpu), fmt::format("mlx5_{}:1 ", gpu));
-  // Four NICs that are equally near to four GPUs, and then to two.
+  // Without bridges, a socket's four NICs are equally near to its four GPUs, and later its two.
   for (Topology::Part& nic : topology.nics) nic.bridges.clear();
   EXPECT_EQ(nics_of(topology, 6), "mlx5_6:1 ");
   topology.gpus.resize(6);
@@ -111,7 +124,7 @@ TEST(Locality, BindsMemoryOnlyWhileItIsAllocated) {
   EXPECT_EQ(memory_policy(), 0);
 }
 
-TEST(Locality, FreesAThreadFromItsRanksCore) {
+TEST(Locality, LetsAThreadLeaveItsRanksCore) {
   cpu_set_t cores{};
   sched_getaffinity(0, sizeof cores, &cores);
   if (CPU_COUNT(&cores) < 2) GTEST_SKIP() << "there is one core";
@@ -125,7 +138,7 @@ TEST(Locality, FreesAThreadFromItsRanksCore) {
   EXPECT_GT(CPU_COUNT(&cores), 1);
 }
 
-TEST(Slots, LieInTheDeviceOnlyIfAllIsInPlace) {
+TEST(Slots, AreOnTheGpuOnlyIfGpuDirectRdmaIsUsable) {
   const SlotFacts best{true, "mlx5_0:1", true, Distance::pcie_switch, RdmaWrites::need_flush};
   const auto reason_if = [&](auto change) {
     SlotFacts facts = best;
@@ -158,7 +171,7 @@ TEST_F(TopologyFile, IsReadAsItWasSaved) {
   }
 }
 
-TEST_F(TopologyFile, MayBeTypedInManyWays) {
+TEST_F(TopologyFile, MayHaveCommentsAndUnusualSpelling) {
   const Topology expected = {{{"0000:3b:00.0", 1}}, {}};
   EXPECT_TRUE(read("\xef\xbb\xbf// mine\r\n{\"gpus\": [{\"numa\": 1.0,\r\n\t\"pci\": \" "
                    "00000000:3B:00.0 \"}], \"version\": 1}") == expected);
@@ -169,13 +182,15 @@ TEST_F(TopologyFile, MayHaveSpacesAroundAName) {
             "mlx5_0:1");
 }
 
-TEST_F(TopologyFile, ThatIsBadGetsThePlaceAndTheCause) {
+TEST_F(TopologyFile, ErrorsNameThePlaceAndTheCause) {
   const std::string start = R"({"version": 1, "gpus": [{"pci": "0000:3b:00.0")";
   EXPECT_EQ(complaint(start + R"(, "numa": "0"}]})"),
             "gpus[0].numa must be a whole number from -1 to 65535");
   EXPECT_EQ(complaint(start + R"(, "nvlinks": ["0:1:0.0"]}]})"),
-            "gpus[0].nvlinks[0] is no GPU of this file");
+            "gpus[0].nvlinks[0] is not a GPU in this file");
   EXPECT_EQ(complaint(start + R"(}, {"pci": "0:3B:0.0"}]})"), "gpus[1] repeats \"0000:3b:00.0\"");
+  EXPECT_EQ(complaint(start + R"(}, {"pci": "3b:00.0"}]})"),
+            "gpus[1].pci must be a PCI address, such as \"0000:3b:00.0\"");
   EXPECT_EQ(complaint(start + R"(}, {}]})"), "gpus[1] lacks \"pci\"");
   EXPECT_TRUE(
       complaint(start + R"(, "nuam": 0}]})").starts_with("gpus[0] has the unknown key \"nuam\""));
@@ -185,7 +200,7 @@ TEST_F(TopologyFile, ThatIsBadGetsThePlaceAndTheCause) {
   EXPECT_EQ(complaint(std::string(2 << 20, ' ')), "it is larger than 1 MiB");
 }
 
-TEST_F(TopologyFile, ThatIsDamagedIsReadOrRefused) {
+TEST_F(TopologyFile, IsReadOrRefusedAfterRandomDamage) {
   save_topology(sample("nvlink-mesh-4"), path);
   std::string whole;
   std::getline(std::ifstream(path), whole, '\0');

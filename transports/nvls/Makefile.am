@@ -8,7 +8,7 @@ libgpucoll_engine_la_SOURCES += \
   %D%/self_test.cpp \
   %D%/self_test.hpp
 
-if WITH_CUDA
+if WITH_NVLS
 libgpucoll_engine_la_SOURCES += \
   %D%/cuda.cpp \
   %D%/driver.hpp

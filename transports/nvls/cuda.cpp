@@ -1,14 +1,11 @@
-// A CUDA multicast object. The first member creates it and sends the others its descriptor. Each
-// adds its device, binds memory of its own, and maps that and the object.
+// A CUDA multicast object. The first member creates it and sends its file descriptor to the others.
+// Each member adds its device, binds its own memory, and maps both that memory and the object.
 
 #include "transports/nvls/driver.hpp"
 #include "transports/nvls/fd_socket.hpp"
 #include "util/error.hpp"
 
 namespace gpucoll {
-
-#if CUDA_VERSION >= 12020
-
 namespace {
 
 constexpr CUmemAllocationHandleType kShared = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
@@ -31,11 +28,8 @@ class CudaMulticast final : public MulticastObject {
     for (; !undo_.empty(); undo_.pop_back()) undo_.back()();
   }
 
-  CudaMulticast(const CudaMulticast&) = delete;
-  CudaMulticast& operator=(const CudaMulticast&) = delete;
-
   /// The recommended granularity may be 512 MiB, which is too much to take from every GPU.
-  Note open() override {
+  IpcHandle open() override {
     size_t of_object = 0;
     size_t of_memory = 0;
     GPUCOLL_CU(cu_, cuMulticastGetGranularity, &of_object, &object_properties_,
@@ -47,21 +41,21 @@ class CudaMulticast final : public MulticastObject {
     return socket_.emplace().address();
   }
 
-  void create(std::span<const Note> notes) override {
+  void create(std::span<const IpcHandle> addresses) override {
     GPUCOLL_CU(cu_, cuMulticastCreate, &object_, &object_properties_);
-    hold(object_);
+    release_later(object_);
     int number = -1;
     GPUCOLL_CU(cu_, cuMemExportToShareableHandle, &number, object_, kShared, 0);
     const Descriptor descriptor(number);
-    for (const Note& note : notes.subspan(1)) socket_.value().send(note, descriptor);
+    for (const IpcHandle& address : addresses.subspan(1)) socket_.value().send(address, descriptor);
   }
 
-  void join(std::span<const Note> notes) override {
+  void join(std::span<const IpcHandle> addresses) override {
     if (index_ > 0) {
-      const Descriptor descriptor = socket_.value().receive(notes[0]);
+      const Descriptor descriptor = socket_.value().receive(addresses[0]);
       GPUCOLL_CU(cu_, cuMemImportFromShareableHandle, &object_,
                  reinterpret_cast<void*>(intptr_t{descriptor.get()}), kShared);
-      hold(object_);
+      release_later(object_);
     }
     socket_.reset();
     GPUCOLL_CU(cu_, cuMulticastAddDevice, object_, device_);
@@ -70,7 +64,7 @@ class CudaMulticast final : public MulticastObject {
   NvlsBuffer bind() override {
     CUmemGenericAllocationHandle memory = 0;
     GPUCOLL_CU(cu_, cuMemCreate, &memory, bytes(), &memory_properties_, 0);
-    hold(memory);
+    release_later(memory);
     GPUCOLL_CU(cu_, cuMulticastBindMem, object_, 0, memory, 0, bytes(), 0);
     undo_.emplace_back([this] { cu_.cuMulticastUnbind(object_, device_, 0, bytes()); });
     return {map(memory), map(object_), static_cast<int>(object_properties_.numDevices), {}};
@@ -79,7 +73,7 @@ class CudaMulticast final : public MulticastObject {
  private:
   [[nodiscard]] size_t bytes() const { return object_properties_.size; }
 
-  void hold(CUmemGenericAllocationHandle handle) {
+  void release_later(CUmemGenericAllocationHandle handle) {
     undo_.emplace_back([this, handle] { cu_.cuMemRelease(handle); });
   }
 
@@ -125,13 +119,5 @@ std::unique_ptr<MulticastObject> make_cuda_multicast(const DeviceInfo& device, i
   if (!driver) throw Error(Error::Kind::device, "the driver has no multicast functions");
   return make_cuda_multicast(*driver, static_cast<CUdevice>(device.ordinal), index, members, bytes);
 }
-
-#else
-
-std::unique_ptr<MulticastObject> make_cuda_multicast(const DeviceInfo&, int, int, uint64_t) {
-  throw Error(Error::Kind::device, "gpucoll was built with a CUDA before 12.2");
-}
-
-#endif
 
 }  // namespace gpucoll

@@ -1,11 +1,10 @@
-// The driver's calls for multicast. They are loaded apart from the rest, which older drivers have
-// too.
+// The driver's multicast functions. They are loaded separately, since older drivers lack them.
 #pragma once
 
 #include "backends/cuda/driver.hpp"
 #include "transports/nvls/object.hpp"
 
-// Where the compiler has all the multimem instructions that the kernel needs.
+// CUDA 12.2 is the first with all the multimem instructions that the NVLS kernel needs.
 #if CUDA_VERSION >= 12020
 
 #define GPUCOLL_MULTICAST_FUNCTIONS(X) \

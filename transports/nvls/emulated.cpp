@@ -1,3 +1,5 @@
+// Emulates a multicast object with IPC mappings, so that NVLS can be tested without an NVSwitch.
+
 #include "transports/nvls/object.hpp"
 #include "transports/p2p/p2p.hpp"
 
@@ -9,16 +11,17 @@ class Emulated final : public MulticastObject {
   Emulated(Device& device, int index, uint64_t bytes)
       : transport_(device), index_(index), bytes_(bytes) {}
 
-  Note open() override {
+  IpcHandle open() override {
     own_ = transport_.create(bytes_);
     return own_.handle;
   }
 
-  void create(std::span<const Note> /*notes*/) override {}
+  void create(std::span<const IpcHandle> /*addresses*/) override {}
 
-  void join(std::span<const Note> notes) override {
-    for (int member = 0; member < std::ssize(notes); ++member) {
-      members_.push_back(member == index_ ? own_.memory : transport_.open(notes[member], bytes_));
+  void join(std::span<const IpcHandle> addresses) override {
+    for (int member = 0; member < std::ssize(addresses); ++member) {
+      members_.push_back(member == index_ ? own_.memory
+                                          : transport_.open(addresses[member], bytes_));
     }
   }
 

@@ -10,7 +10,7 @@
 namespace gpucoll {
 namespace {
 
-/// The kernel's own names are a zero and five digits.
+/// Linux names an autobound socket with a zero byte and five hexadecimal digits.
 constexpr socklen_t kNameBytes = sizeof(sa_family_t) + 6;
 
 int check(ssize_t result, const char* function) {
@@ -18,7 +18,7 @@ int check(ssize_t result, const char* function) {
   throw failure_of(function);
 }
 
-/// One byte, with room for a descriptor and the sender's credentials.
+/// A one-byte message, with room for a descriptor and the sender's credentials.
 struct FdMessage {
   explicit FdMessage(const IpcHandle& peer) : name(peer) {}
   FdMessage(const FdMessage&) = delete;

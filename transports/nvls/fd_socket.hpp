@@ -1,6 +1,5 @@
-// Carries a file descriptor from one process to another of the same user, without waiting.
-//
-// It is a datagram socket with an abstract name, so nothing is left in the file system.
+// Passes a file descriptor to another process of the same user, without blocking. The Unix datagram
+// socket has an abstract name, so nothing is left in the file system. Failures throw `Error`.
 #pragma once
 
 #include "backends/device.hpp"
@@ -8,14 +7,13 @@
 
 namespace gpucoll {
 
-/// Failures throw `Error`.
 class FdSocket {
  public:
   FdSocket();
 
   [[nodiscard]] IpcHandle address() const;
   void send(const IpcHandle& receiver, const Descriptor& descriptor) const;
-  /// What that courier has sent already. All from anyone else is dropped.
+  /// Returns the descriptor that `sender` has already sent, and drops messages from anyone else.
   [[nodiscard]] Descriptor receive(const IpcHandle& sender) const;
 
  private:

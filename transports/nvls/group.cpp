@@ -41,7 +41,7 @@ const Memberships::Entry* MulticastGroup::entry_of(int member) const {
 }
 
 MulticastGroup::Stage MulticastGroup::stage_of(int member) const {
-  // First, since the group may enter the table while it is being searched.
+  // Fullness is read before the search, since this group may itself fill the table meanwhile.
   const bool full = members_[member]->entries[Memberships::kCapacity - 1].group.load(
                         std::memory_order_acquire) != 0;
   const Memberships::Entry* entry = entry_of(member);
@@ -56,8 +56,8 @@ MulticastGroup::State MulticastGroup::advance() {
     std::vector<Stage> stages;
     for (int member = 0; member < std::ssize(members_); ++member)
       stages.push_back(stage_of(member));
-    const auto [minimum, limit] = std::ranges::minmax(stages);
-    if (limit >= Stage::failed) return wind_up(stages);
+    const auto [minimum, maximum] = std::ranges::minmax(stages);
+    if (maximum >= Stage::failed) return tear_down(stages);
     if (minimum == Stage::tested) return state_ = State::ready;
     if (minimum < stages[index_]) break;
 
@@ -72,20 +72,20 @@ MulticastGroup::State MulticastGroup::advance() {
   return state_;
 }
 
-std::vector<MulticastObject::Note> MulticastGroup::notes() const {
-  std::vector<MulticastObject::Note> all;
+std::vector<IpcHandle> MulticastGroup::addresses() const {
+  std::vector<IpcHandle> all;
   for (int member = 0; member < std::ssize(members_); ++member)
-    all.push_back(entry_of(member)->note);
+    all.push_back(entry_of(member)->address);
   return all;
 }
 
 void MulticastGroup::run(Stage stage) {
   switch (stage) {
-    case Stage::opened: entry_->note = object_->open(); break;
+    case Stage::opened: entry_->address = object_->open(); break;
     case Stage::created:
-      if (index_ == 0) object_->create(notes());
+      if (index_ == 0) object_->create(addresses());
       break;
-    case Stage::joined: return object_->join(notes());
+    case Stage::joined: return object_->join(addresses());
     case Stage::bound:
       views_ = object_->bind();
       nvls_buffer_ = device_.allocate(sizeof views_);
@@ -97,8 +97,8 @@ void MulticastGroup::run(Stage stage) {
   }
 }
 
-/// A member's memory stays until no other can be testing it.
-MulticastGroup::State MulticastGroup::wind_up(const std::vector<Stage>& stages) {
+/// A member keeps its memory until all members have stopped, since their self-tests access it.
+MulticastGroup::State MulticastGroup::tear_down(const std::vector<Stage>& stages) {
   if (stages[index_] < Stage::failed) reach(Stage::abandoned);
   if (std::ranges::min(stages) < Stage::failed) return state_;
   if (std::ranges::find(stages, Stage::failed) != stages.begin() + index_) complaint_.clear();

@@ -1,8 +1,8 @@
-// A multicast group: some endpoints of a node, and the window that all their common teams share.
+// A multicast group: some device contexts of a node, and the NVLS buffer that their teams share.
 //
 // Binding blocks until every device has been added, so one member's failure could hang the rest.
-// The set-up therefore goes in stages, and none begins until all have shown, in shared memory, that
-// they have passed the one before. Nothing here waits.
+// Set-up therefore runs in stages. A member begins a stage only after all members have published,
+// in shared memory, that they passed the previous stage. No function here waits for a peer.
 #pragma once
 
 #include <atomic>
@@ -15,10 +15,9 @@
 
 namespace gpucoll {
 
-/// Where an endpoint shows how far it has come in each of its groups. It starts out zero, and only
-/// grows.
+/// An append-only table in shared memory, with a device context's set-up stage in each group.
 struct Memberships {
-  /// Each takes a window's memory, and one of the switch's few multicast slots.
+  /// Each group takes an NVLS buffer, and one of the switch's few multicast slots.
   static constexpr int kCapacity = 4;
 
   enum class Stage : uint8_t {
@@ -31,13 +30,13 @@ struct Memberships {
     reduced,
     tested,
     failed,
-    abandoned,  ///< since another has failed
+    abandoned,  ///< because another member has failed
   };
 
   struct Entry {
     std::atomic<uint64_t> group;
     std::atomic<Stage> stage;
-    MulticastObject::Note note;
+    IpcHandle address;
   };
 
   Entry entries[kCapacity];
@@ -47,21 +46,21 @@ class MulticastGroup {
  public:
   enum class State { pending, ready, failed };
 
-  /// `key` names the group on all of its `members`, which all list in the same order. `own` is one
-  /// of them. If `make` throws, the group fails.
+  /// All members pass the same `key`, and the same `members` in the same order. `own` is one of
+  /// `members`. If `make` throws, the group fails.
   MulticastGroup(Device& device, const std::function<std::unique_ptr<MulticastObject>()>& make,
                  uint64_t key, Memberships& own, std::vector<const Memberships*> members);
 
-  /// All members come to the same end.
+  /// Runs the stages that can run now. All members end in the same state.
   State advance();
 
-  /// In device memory, once it is ready.
+  /// Returns the NVLS buffer's description in device memory, once the group is ready.
   [[nodiscard]] NvlsHandle nvls_buffer() const {
     return {reinterpret_cast<const NvlsBuffer*>(nvls_buffer_.get()), views_.all == 0};
   }
-  /// The same, on the host.
+  /// Returns the host's copy of that description.
   [[nodiscard]] const NvlsBuffer& views() const { return views_; }
-  /// Why it has failed. Empty on all members but one.
+  /// Returns why set-up failed. The text is empty on all members but the first that failed.
   [[nodiscard]] const std::string& complaint() const { return complaint_; }
 
  private:
@@ -69,18 +68,18 @@ class MulticastGroup {
 
   [[nodiscard]] const Memberships::Entry* entry_of(int member) const;
   [[nodiscard]] Stage stage_of(int member) const;
-  [[nodiscard]] std::vector<MulticastObject::Note> notes() const;
+  [[nodiscard]] std::vector<IpcHandle> addresses() const;
   void run(Stage stage);
   void reach(Stage stage);
   void fail(const Error& error);
-  State wind_up(const std::vector<Stage>& stages);
+  State tear_down(const std::vector<Stage>& stages);
 
   Device& device_;
   std::unique_ptr<MulticastObject> object_;
   uint64_t key_;
   std::vector<const Memberships*> members_;
   int index_;
-  Memberships::Entry* entry_ = nullptr;  ///< null if there was no room
+  Memberships::Entry* entry_ = nullptr;  ///< null if the table was full
   NvlsBuffer views_{};
   Storage nvls_buffer_;
   std::optional<NvlsSelfTest> test_;

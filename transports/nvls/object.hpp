@@ -1,26 +1,24 @@
-// One member's hold on a multicast object, and on the memory that it binds there.
+// One group member's handle to a multicast object, with the memory that the member binds to it.
 #pragma once
 
 #include "backends/device.hpp"
 
 namespace gpucoll {
 
-/// A member makes each call only after all have returned from the one before, so none blocks.
-/// Failures throw `Error`, and destruction undoes whatever was done.
+/// A member calls each function, in order, only after all members have returned from the previous
+/// one, so no call blocks. Failures throw `Error`, and the destructor undoes whatever was done.
 class MulticastObject {
  public:
-  /// Of the window that holds slots.
+  /// The size of the NVLS buffer that holds the slots.
   static constexpr uint64_t kNvlsBufferBytes = 16 * kMiB;
-
-  /// What one member tells the others of itself.
-  using Note = IpcHandle;
 
   virtual ~MulticastObject() = default;
 
-  virtual Note open() = 0;
-  /// Only on the first member. It has all members' notes, as has the next.
-  virtual void create(std::span<const Note> notes) = 0;
-  virtual void join(std::span<const Note> notes) = 0;
+  /// Returns this member's address. `create` and `join` receive all members' addresses, in order.
+  virtual IpcHandle open() = 0;
+  /// Only the first member calls this.
+  virtual void create(std::span<const IpcHandle> addresses) = 0;
+  virtual void join(std::span<const IpcHandle> addresses) = 0;
   virtual NvlsBuffer bind() = 0;
 };
 
@@ -28,7 +26,7 @@ class MulticastObject {
 std::unique_ptr<MulticastObject> make_cuda_multicast(const DeviceInfo& device, int index,
                                                      int members, uint64_t bytes);
 
-/// The members map each other's memory, and kernels do the switch's work there.
+/// In the emulation, members map each other's memory, and kernels do the switch's work.
 std::unique_ptr<MulticastObject> make_emulated_multicast(Device& device, int index, uint64_t bytes);
 
 }  // namespace gpucoll

@@ -10,7 +10,7 @@
 namespace gpucoll {
 namespace {
 
-/// Small whole numbers, whose sum is exact in any order. Some are negative.
+/// Returns small integers, some of them negative, whose sum is exact in any order.
 template <class T>
 Pack sample(int member, int kinds = 23) {
   T elements[sizeof(Pack) / sizeof(T)];
@@ -33,7 +33,7 @@ Pack sample(Reducer reducer, int member) {
   }
 }
 
-Pack entry(int member) { return {mix(1, member), mix(2, member)}; }
+Pack signature(int member) { return {mix(1, member), mix(2, member)}; }
 uint32_t offset_of(size_t pack) { return pack * sizeof(Pack); }
 
 }  // namespace
@@ -53,7 +53,7 @@ void NvlsSelfTest::fill() {
     probes.push_back(
         {sample(reducer, index_), offset_of(probes.size()), Probe::Access::store_own, {}});
   }
-  // The memory may have served an earlier test.
+  // The multicasts' targets are zeroed, since they may still hold an earlier test's answers.
   for (int member = 0; member < members_; ++member) {
     probes.push_back({{}, offset_of(probes.size()), Probe::Access::store_own, {}});
   }
@@ -71,7 +71,7 @@ void NvlsSelfTest::reduce_and_multicast() {
     }
   }
   probes.push_back(
-      {entry(index_), offset_of(probes.size() + index_), Probe::Access::store_to_all, {}});
+      {signature(index_), offset_of(probes.size() + index_), Probe::Access::store_to_all, {}});
   run(probes, answers, "a reduction in the switch");
 }
 
@@ -80,7 +80,7 @@ void NvlsSelfTest::check_multicasts() {
   std::vector<Pack> answers;
   for (int member = 0; member < members_; ++member) {
     probes.push_back({{}, offset_of(reducers_.size() + member), Probe::Access::load_own, {}});
-    answers.push_back(entry(member));
+    answers.push_back(signature(member));
   }
   run(probes, answers, "a multicast");
 }

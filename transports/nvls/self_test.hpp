@@ -1,4 +1,4 @@
-// Compares what a new window does with known answers: every reduction that the switch has, and a
+// Tests a new NVLS buffer against known answers: every reduction that the switch supports, and a
 // multicast from every member.
 #pragma once
 
@@ -6,8 +6,8 @@
 
 namespace gpucoll {
 
-/// A member makes each call only after all have returned from the one before. A wrong answer
-/// throws `Error`.
+/// A member calls each function only after all members have returned from the previous one. A wrong
+/// answer throws `Error`.
 class NvlsSelfTest {
  public:
   NvlsSelfTest(Device& device, NvlsHandle nvls_buffer, int index, int members);

@@ -1,4 +1,4 @@
-// Windows in device memory, which peers map through CUDA IPC.
+// The transport that puts link memory on the GPU, where peers map it through CUDA IPC.
 #pragma once
 
 #include <functional>
@@ -10,8 +10,8 @@ namespace gpucoll {
 
 class P2pTransport final : public Transport {
  public:
-  /// `clear_addresses` is called before a link buffer is shared or opened, since it may lie where a
-  /// freed buffer is still mapped.
+  /// `clear_addresses` closes the IPC mappings of freed buffers. It runs before link memory is
+  /// shared or opened, since that memory may have the address of such a buffer.
   explicit P2pTransport(
       Device& device, std::function<void()> clear_addresses = [] {})
       : device_(device), clear_addresses_(std::move(clear_addresses)) {}

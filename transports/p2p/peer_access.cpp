@@ -36,7 +36,7 @@ PeerAccess::PeerAccess(Device& device, int rank_on_node, int ranks_on_node)
   try {
     target_ = {device.share({.base = words}), token};
   } catch (const Error&) {
-    // Peers find no token, and use pinned host memory.
+    // The token stays zero, so peers fall back to links in pinned host memory.
   }
 }
 
@@ -48,8 +48,8 @@ void PeerAccess::require(const Target& peer) {
   const uint64_t* own_word = token + 1 + rank_on_node_;
   Results& results = *new (results_.get()) Results{target_.token, 0, 0};
 
-  // Kernels make these accesses, since a copy engine may take another path. Each has a launch of
-  // its own, so that no cache can answer the last.
+  // Kernels make these accesses, since a copy engine may take another path. Each access is a
+  // separate launch, so that the final read cannot be served from a cache.
   for (const Transfer& transfer :
        {copy_of_word(token, &results.token), copy_of_word(&results.written, own_word),
         copy_of_word(own_word, &results.read_back)})

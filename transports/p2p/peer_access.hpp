@@ -1,8 +1,8 @@
 // Tests peer access before it carries data.
 //
-// A mapping of another GPU's memory can open and yet lead nowhere, as PCIe peer access does under
-// an IOMMU or with ACS. So each context publishes a few words of device memory that hold a random
-// token. A peer's kernels must read that token, and read back what they write beside it.
+// A mapping of another GPU's memory can open and yet not work, as happens over PCIe with an IOMMU
+// or ACS. So each device context publishes a random token in device memory. A peer's kernels must
+// read that token, write a word next to it, and read that word back.
 #pragma once
 
 #include <unordered_map>
@@ -23,17 +23,16 @@ class PeerAccess {
   PeerAccess(Device& device, int rank_on_node, int ranks_on_node);
 
   [[nodiscard]] const Target& target() const { return target_; }
-  /// Throws unless kernels can read and write the memory of the target's context. A target that has
-  /// passed is not tested again.
+  /// Throws unless kernels can read and write the peer's memory. A pass is remembered.
   void require(const Target& peer);
-  /// For a target whose context has gone.
+  /// Closes the mapping of a peer whose context has been destroyed.
   void forget(const Target& peer) { passed_.erase(peer.token); }
 
  private:
   Device& device_;
   const int rank_on_node_;
   const Storage words_;
-  const Storage results_;  ///< pinned
+  const Storage results_;  ///< in pinned host memory
   Target target_{};
   std::unordered_map<uint64_t, Storage> passed_;  ///< the mappings, by token
 };

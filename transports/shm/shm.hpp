@@ -1,4 +1,4 @@
-// Windows in pinned shared host memory, for peers that cannot map each other's device memory.
+// The transport that puts link memory in pinned shared host memory, for GPUs without peer access.
 #pragma once
 
 #include "backends/cpu/segment.hpp"

@@ -2,6 +2,9 @@
 
 #include <dlfcn.h>
 #include <hwloc.h>
+#ifdef GPUCOLL_WITH_NVML
+#include <nvml.h>
+#endif
 
 #include <algorithm>
 
@@ -58,68 +61,45 @@ Topology read_hwloc() {
   return topology;
 }
 
-/// NVML comes with the driver, and its header with neither that nor every toolkit.
-class Nvml {
- public:
-  explicit Nvml(const char* library) : library_(dlopen(library, RTLD_NOW | RTLD_NODELETE)) {
-    started_ = library_ != nullptr && call("nvmlInit_v2");
+#ifdef GPUCOLL_WITH_NVML
+/// Calls a function of the loaded `nvml`, and yields whether the function exists and succeeded.
+#define GPUCOLL_NVML(function, ...)                                \
+  [&](auto* found) {                                               \
+    return found != nullptr && found(__VA_ARGS__) == NVML_SUCCESS; \
+  }(reinterpret_cast<decltype(&function)>(dlsym(nvml, #function)))
+
+void read_nvlinks(void* nvml, Topology::Part& gpu) {
+  nvmlDevice_t device = nullptr;
+  if (!GPUCOLL_NVML(nvmlDeviceGetHandleByPciBusId_v2, gpu.name.c_str(), &device)) return;
+  for (unsigned link = 0; link < Site::kMaxNvlinks; ++link) {
+    nvmlEnableState_t state{};
+    nvmlIntNvLinkDeviceType_t kind{};
+    nvmlPciInfo_t end{};
+    if (!GPUCOLL_NVML(nvmlDeviceGetNvLinkState, device, link, &state) ||
+        state == NVML_FEATURE_DISABLED ||
+        !GPUCOLL_NVML(nvmlDeviceGetNvLinkRemoteDeviceType, device, link, &kind))
+      continue;
+    if (kind == NVML_NVLINK_DEVICE_TYPE_SWITCH) ++gpu.nvswitch_links;
+    if (kind == NVML_NVLINK_DEVICE_TYPE_GPU &&
+        GPUCOLL_NVML(nvmlDeviceGetNvLinkRemotePciInfo_v2, device, link, &end))
+      gpu.nvlinks.push_back(pci_address(end.domain, end.bus, end.device, 0));
   }
-
-  ~Nvml() {
-    if (started_) call("nvmlShutdown");
-    if (library_ != nullptr) dlclose(library_);
-  }
-
-  Nvml(const Nvml&) = delete;
-  Nvml& operator=(const Nvml&) = delete;
-
-  void add_links(Topology::Part& gpu) const {
-    constexpr int kGpu = 0;
-    constexpr int kSwitch = 2;
-    void* device = nullptr;
-    if (!started_ || !call("nvmlDeviceGetHandleByPciBusId_v2", gpu.name.c_str(), &device)) return;
-    for (unsigned link = 0; link < Site::kMaxNvlinks; ++link) {
-      int active = 0;
-      int kind = 0;
-      PciInfo end{};
-      if (!call("nvmlDeviceGetNvLinkState", device, link, &active) || active == 0 ||
-          !call("nvmlDeviceGetNvLinkRemoteDeviceType", device, link, &kind)) {
-        continue;
-      }
-      if (kind == kSwitch) ++gpu.nvswitch_links;
-      if (kind == kGpu && call("nvmlDeviceGetNvLinkRemotePciInfo_v2", device, link, &end)) {
-        gpu.nvlinks.push_back(pci_address(end.domain, end.bus, end.device, 0));
-      }
-    }
-    std::ranges::sort(gpu.nvlinks);
-  }
-
- private:
-  /// nvmlPciInfo_t.
-  struct PciInfo {
-    char short_name[16];
-    unsigned domain, bus, device, device_id, subsystem_id;
-    char name[32];
-  };
-
-  template <class... Arguments>
-  bool call(const char* name, Arguments... arguments) const {
-    auto* function = reinterpret_cast<int (*)(Arguments...)>(dlsym(library_, name));
-    return function != nullptr && function(arguments...) == 0;
-  }
-
-  void* library_;
-  bool started_;
-};
+  std::ranges::sort(gpu.nvlinks);
+}
+#endif
 
 }  // namespace
 
-Topology discover_topology(const char* nvml_library) {
+Topology discover_topology([[maybe_unused]] const char* nvml_library) {
   Topology topology = read_hwloc();
-  if (topology.gpus.size() > 1) {
-    const Nvml nvml(nvml_library);
-    for (Topology::Part& gpu : topology.gpus) nvml.add_links(gpu);
+#ifdef GPUCOLL_WITH_NVML
+  // NVML is loaded at run time, since a node may lack the driver. It is never unloaded.
+  void* nvml = topology.gpus.size() > 1 ? dlopen(nvml_library, RTLD_NOW) : nullptr;
+  if (nvml != nullptr && GPUCOLL_NVML(nvmlInit_v2)) {
+    for (Topology::Part& gpu : topology.gpus) read_nvlinks(nvml, gpu);
+    GPUCOLL_NVML(nvmlShutdown);
   }
+#endif
   return topology;
 }
 

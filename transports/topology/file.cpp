@@ -1,4 +1,4 @@
-// A topology as a JSON file. docs/topology.md describes the format.
+// Loads and saves a topology as a JSON file. docs/topology.md describes the format.
 
 #include "transports/topology/topology.hpp"
 #include "util/json_file.hpp"
@@ -30,7 +30,7 @@ void add_nvlinks(Topology& topology, Topology::Part& gpu, const Field& field) {
     gpu.nvswitch_links = field["nvswitch_links"].number(0, Site::kMaxNvlinks);
   }
   for (const Field& end : field.list("nvlinks", Site::kMaxNvlinks)) {
-    end.require(topology.find_gpu(address_in(end)) != nullptr, "is no GPU of this file");
+    end.require(topology.find_gpu(address_in(end)) != nullptr, "is not a GPU in this file");
     gpu.nvlinks.push_back(address_in(end));
   }
 }

@@ -10,7 +10,7 @@ Hwloc load_hwloc(bool with_devices) {
   hwloc_topology_t handle = nullptr;
   if (hwloc_topology_init(&handle) != 0) throw failure_of("hwloc_topology_init");
   Hwloc hwloc(handle, hwloc_topology_destroy);
-  // These would start other vendors' runtimes, or move this thread from core to core.
+  // These plugins would start GPU runtimes, or move this thread from core to core.
   for (const char* name : {"cuda", "nvml", "opencl", "gl", "rsmi", "levelzero", "x86"}) {
     hwloc_topology_set_components(handle, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, name);
   }
@@ -30,7 +30,7 @@ void allocate_near(int numa, const std::function<void()>& allocate) {
   if (node == nullptr || hwloc_get_membind(hwloc.get(), before.get(), &policy, kFlags) != 0) {
     return allocate();
   }
-  // hwloc reports no policy as first touch, and setting that would turn NUMA balancing off.
+  // hwloc reports the default policy as first touch. Restoring that would disable NUMA balancing.
   if (policy == HWLOC_MEMBIND_FIRSTTOUCH) policy = HWLOC_MEMBIND_DEFAULT;
   const std::shared_ptr<void> restore(
       nullptr, [&](void*) { hwloc_set_membind(hwloc.get(), before.get(), policy, kFlags); });

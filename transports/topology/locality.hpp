@@ -1,4 +1,5 @@
-// hwloc's view of this machine, and the placing of memory and threads in it.
+// Loads hwloc's topology, and places memory and threads on NUMA nodes. Placement is best effort:
+// if the NUMA node is unknown or the system refuses, nothing changes.
 #pragma once
 
 #include <functional>
@@ -10,14 +11,12 @@ namespace gpucoll {
 
 using Hwloc = std::shared_ptr<hwloc_topology>;
 
-/// Only NUMA nodes and processors, unless `with_devices`.
+/// Finds NUMA nodes and processors, and also PCI devices if `with_devices` is set.
 Hwloc load_hwloc(bool with_devices);
 
-// Placement is advice. Where the NUMA node is unknown or the system refuses, nothing changes.
-
-/// Memory that `allocate` touches first comes from a NUMA node.
+/// Calls `allocate` with the calling thread's memory bound to a NUMA node.
 void allocate_near(int numa, const std::function<void()>& allocate);
-/// Lets the calling thread run on any processor of a NUMA node.
+/// Binds the calling thread to all the processors of a NUMA node.
 void run_near(int numa);
 
 }  // namespace gpucoll

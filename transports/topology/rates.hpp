@@ -1,4 +1,4 @@
-// What links carry, in MB/s each way, after their overheads. docs/tuning.md gives the sources.
+// Link bandwidths in MB/s each way, net of overheads. docs/tuning.md gives the sources.
 #pragma once
 
 #include <algorithm>
@@ -9,11 +9,10 @@ namespace gpucoll {
 
 inline constexpr int kNvlinkRate = 20'560;  ///< for each link
 inline constexpr int kPcieRate = 24'000;
-/// Between sockets, or through host memory.
-inline constexpr int kHostRate = kPcieRate / 2;
+inline constexpr int kHostRate = kPcieRate / 2;  ///< between sockets, or through host memory
 inline constexpr int kNicRate = 47'000;
 
-/// Between two GPUs that use each other's memory.
+/// Returns the bandwidth between two GPUs that have peer access.
 inline int rate_between(const Site& a, const Site& b) {
   const int links = std::max<int>({std::min(a.nvswitch_links, b.nvswitch_links),
                                    static_cast<int>(std::ranges::count(a.nvlinks, b.pci)),
@@ -24,7 +23,7 @@ inline int rate_between(const Site& a, const Site& b) {
                                    : kPcieRate;
 }
 
-/// One GPU's share of its node's RDMA NICs.
+/// Returns one GPU's share of the bandwidth of its node's RDMA NICs.
 inline int nic_rate(const Topology& topology) {
   const size_t gpus = std::max<size_t>(1, topology.gpus.size());
   return static_cast<int>(kNicRate * std::min(gpus, topology.nics.size()) / gpus);

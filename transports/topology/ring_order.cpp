@@ -34,7 +34,7 @@ class RingSearch {
  private:
   [[nodiscard]] uint64_t cost(int a, int b) const { return costs_[a * size_ + b]; }
 
-  /// Tries the nearest first, so a search that is cut short still ends with a good ring.
+  /// Tries the nearest GPU first, so a search that is cut short still ends with a good ring.
   void extend(size_t length, uint64_t so_far) {  // NOLINT(misc-no-recursion)
     const int last = path_[length - 1];
     if (so_far + (size_ - length + 1) * cheapest_ >= best_cost_ || steps_left_-- <= 0) return;
@@ -55,7 +55,7 @@ class RingSearch {
   std::vector<uint64_t> costs_;
   uint64_t cheapest_ = UINT32_MAX;
   uint64_t best_cost_ = UINT64_MAX;
-  int steps_left_ = 20'000;  ///< enough to try every ring of eight
+  int steps_left_ = 20'000;  ///< enough to try every ring of eight GPUs
 };
 
 }  // namespace

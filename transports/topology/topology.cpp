@@ -1,16 +1,15 @@
 #include "transports/topology/topology.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <cinttypes>
 #include <cstdio>
 
 namespace gpucoll {
 
 std::string pci_text(PciAddress address) {
-  std::array<char, 32> text{};
-  std::snprintf(text.data(), text.size(), "%04" PRIx64 ":%02" PRIx64 ":%02" PRIx64 ".%" PRIx64,
-                address >> 16, address >> 8 & 0xff, address >> 3 & 0x1f, address & 7);
-  return text.data();
+  return fmt::format("{:04x}:{:02x}:{:02x}.{:x}", address >> 16, address >> 8 & 0xff,
+                     address >> 3 & 0x1f, address & 7);
 }
 
 std::optional<PciAddress> parse_pci(const std::string& text) {
@@ -38,7 +37,7 @@ Distance distance(const Site& a, const Site& b) {
     return Distance::nvlink;
   }
   if (a.bridges[0] != 0 && a.bridges[0] == b.bridges[0]) {
-    // A root port has one device below it, so two that share one are below a switch.
+    // A root port has one device below it, so two devices that share a port are below a switch.
     const bool one_port = a.bridges[1] != 0 && a.bridges[1] == b.bridges[1];
     return one_port ? Distance::pcie_switch : Distance::host_bridge;
   }
@@ -74,16 +73,16 @@ std::vector<const Topology::Part*> Topology::nics_for(const Site& gpu) const {
   };
   const std::vector<const Part*> nearest = nearest_to(gpu);
   size_t place = 0;
-  size_t rivals = 1;
+  size_t sharers = 1;
   for (const Part& other : gpus) {
     const Site site = other.site();
     if (site.pci == gpu.pci || nearest_to(site) != nearest) continue;
-    ++rivals;
+    ++sharers;
     place += site.pci < gpu.pci ? 1 : 0;
   }
   std::vector<const Part*> share;
   for (size_t i = 0; i < nearest.size(); ++i) {
-    if (i % rivals == place % nearest.size()) share.push_back(nearest[i]);
+    if (i % sharers == place % nearest.size()) share.push_back(nearest[i]);
   }
   return share;
 }

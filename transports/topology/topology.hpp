@@ -1,4 +1,4 @@
-// A node's GPUs and NICs, and what joins them.
+// A node's GPUs and NICs, and the NVLinks and PCIe bridges between them.
 #pragma once
 
 #include <array>
@@ -13,17 +13,17 @@
 
 namespace gpucoll {
 
-/// Such as "0000:3b:00.0".
+/// These two convert a PCI address to and from text, such as "0000:3b:00.0".
 std::string pci_text(PciAddress address);
 std::optional<PciAddress> parse_pci(const std::string& text);
 
-/// The farthest that data must go between two devices. The order is `gpucoll_p2p_level`'s.
+/// The slowest kind of connection on the path between two devices, in `gpucoll_p2p_level`'s order.
 enum class Distance : uint8_t { none, nvlink, pcie_switch, host_bridge, numa, system };
 
 std::string_view name_of(Distance distance);
 
-/// Where a device sits. It has a fixed size, so that a rank can show its peers its own GPU's: under
-/// a batch system it may not see theirs.
+/// A device's position in the topology. The size is fixed so that a rank can publish its GPU's site
+/// in shared memory, since a batch system may hide each rank's GPU from the other ranks.
 struct Site {
   static constexpr int kMaxBridges = 16;
   static constexpr int kMaxNvlinks = 36;
@@ -31,14 +31,13 @@ struct Site {
   PciAddress pci;
   int numa;  ///< negative if it is not known
   int nvswitch_links;
-  std::array<uint64_t, kMaxBridges>
-      bridges;  ///< hashed names from the host bridge down, then zeros
+  std::array<uint64_t, kMaxBridges> bridges;    ///< hashed names, host bridge first, then zeros
   std::array<PciAddress, kMaxNvlinks> nvlinks;  ///< the GPU at the end of each link, then zeros
 };
 
 Distance distance(const Site& a, const Site& b);
 
-/// The indices of `sites` in the order of a ring along the fastest links, starting with 0.
+/// Returns the indices of `sites` in the order of a ring along the fastest links, starting with 0.
 std::vector<int> order_ring(std::span<const Site* const> sites);
 
 struct Topology {
@@ -56,20 +55,18 @@ struct Topology {
   std::vector<Part> gpus;
   std::vector<Part> nics;  ///< active RDMA ports
 
-  /// The GPU at an address, or null.
+  /// Returns null if no GPU has the address.
   [[nodiscard]] const Part* find_gpu(PciAddress address) const;
-
-  /// The NICs that a GPU is to use: its nearest, shared out among the GPUs that are as near to
-  /// them.
+  /// Returns a GPU's share of its nearest NICs. GPUs with the same nearest NICs divide them.
   [[nodiscard]] std::vector<const Part*> nics_for(const Site& gpu) const;
 
   friend bool operator==(const Topology&, const Topology&) = default;
 };
 
-/// This machine's, from hwloc and NVML.
+/// Discovers this machine's topology. A build without CUDA finds no NVLinks.
 Topology discover_topology(const char* nvml_library = "libnvidia-ml.so.1");
 
-/// Both throw an `Error` that names the file, the place in it and the cause.
+/// These two throw an `Error` that names the file and the cause.
 Topology load_topology(const std::string& path);
 void save_topology(const Topology& topology, const std::string& path);
 

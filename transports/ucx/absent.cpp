@@ -1,4 +1,4 @@
-// Stands in for UCX in a build without it.
+// Replaces worker.cpp in a build without UCX.
 
 #include "transports/ucx/worker.hpp"
 

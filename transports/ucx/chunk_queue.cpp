@@ -6,9 +6,9 @@
 namespace gpucoll {
 namespace {
 
-/// UCX buffers what comes before its receive. So that it need not buffer a whole message, one chunk
-/// in so many waits for its receive.
-constexpr uint64_t kChunksPerHandshake = 8;
+/// UCX buffers chunks that arrive before their receive is posted. To bound that memory, one send in
+/// this many is synchronous.
+constexpr uint64_t kChunksPerSyncSend = 8;
 
 }  // namespace
 
@@ -26,9 +26,9 @@ void rewind_link(const Link& link, int channels) {
 ChunkQueue::ChunkQueue(ProxyOp& op, const Flow& flow, bool sends, uint32_t channel, uint64_t tag)
     : op(op), flow(flow), sends(sends), channel(channel), tag_(tag) {
   find_next_chunk();
-  if (!flagged() || done()) return;
-  bare_ = std::make_shared<std::array<std::vector<Pack>, kFifoSlots>>();
-  // Tickets begin anew, so an earlier call's flags would match.
+  if (!is_ll() || done()) return;
+  payloads_ = std::make_shared<std::array<std::vector<Pack>, kFifoSlots>>();
+  // Tickets restart with each call, so an earlier call's flags would match unless cleared.
   CpuMachine machine(0, 1);
   for (uint64_t ticket = 1; ticket <= kFifoSlots; ++ticket) {
     for (uint32_t frame = 0; frame < LlFormat::frames(op.program->chunk_bytes); ++frame) {
@@ -42,24 +42,24 @@ std::byte* ChunkQueue::slot(uint64_t ticket) const {
          (channel * kFifoSlots + ticket % kFifoSlots) * op.program->slot_bytes;
 }
 
-bool ChunkQueue::take_chunk(const BoundStep& step, uint32_t round) {
-  const uint64_t offset = chunk_offset(*op.program, step, channel, round);
+bool ChunkQueue::take_chunk(const BoundStep& step, uint32_t iteration) {
+  const uint64_t offset = chunk_offset(*op.program, step, channel, iteration);
   next_bytes_ =
       std::min<uint64_t>(step.bytes - std::min(offset, step.bytes), op.program->chunk_bytes);
   return next_bytes_ > 0;
 }
 
-/// Goes through the steps as the channel's block does.
+/// Visits the steps in the same order as the thread block that runs this channel.
 void ChunkQueue::find_next_chunk() {
   const Program& program = *op.program;
   const std::vector<BoundStep>& steps = sends ? flow.sends : flow.receives;
-  // A relay finishes each message before the next.
-  for (; program.kernel == KernelKind::sendrecv && step_ < steps.size(); ++step_, round_ = 0) {
-    if (take_chunk(steps[step_], round_++)) return;
+  // The sendrecv kernel finishes each message before the next.
+  for (; program.kernel == KernelKind::sendrecv && step_ < steps.size(); ++step_, iteration_ = 0) {
+    if (take_chunk(steps[step_], iteration_++)) return;
   }
-  for (; round_ < program.rounds; ++round_, step_ = 0) {
+  for (; iteration_ < program.rounds; ++iteration_, step_ = 0) {
     while (step_ < steps.size()) {
-      if (take_chunk(steps[step_++], round_)) return;
+      if (take_chunk(steps[step_++], iteration_)) return;
     }
   }
   next_bytes_ = 0;
@@ -67,11 +67,11 @@ void ChunkQueue::find_next_chunk() {
 
 bool ChunkQueue::may_begin(uint64_t ticket) {
   ChannelEnd& end = flow.link.remote[channel];
-  // These pair with the kernel's credit, and with its `publish`.
+  // These loads pair with the kernel's store of a credit, and with its `publish`.
   if (!sends)
-    return ticket <=
-           std::atomic_ref(end.freed[wire()]).load(std::memory_order_acquire) + kFifoSlots;
-  if (!flagged()) return ticket <= std::atomic_ref(end.published).load(std::memory_order_acquire);
+    return ticket <= std::atomic_ref(end.freed[protocol_index()]).load(std::memory_order_acquire) +
+                         kFifoSlots;
+  if (!is_ll()) return ticket <= std::atomic_ref(end.published).load(std::memory_order_acquire);
   CpuMachine machine(0, 1);
   return LlFormat::begun(machine, slot(ticket), ticket);
 }
@@ -93,15 +93,15 @@ void ChunkQueue::begin_chunks(Worker& worker) {
   for (; next_bytes_ > 0 && may_begin(begun_ + 1); ++begun_, find_next_chunk()) {
     const uint64_t ticket = begun_ + 1;
     Worker::Memory chunk{slot(ticket), next_bytes_, op.on_gpu, op.arena};
-    if (flagged()) {
-      std::vector<Pack>& bare = (*bare_)[ticket % kFifoSlots];
-      bare.resize(LlFormat::frames(next_bytes_));
-      if (sends && !strip_flags(ticket, bare)) return;
-      chunk.address = reinterpret_cast<std::byte*>(bare.data());
-      chunk.owner = bare_;
+    if (is_ll()) {
+      std::vector<Pack>& payload = (*payloads_)[ticket % kFifoSlots];
+      payload.resize(LlFormat::frames(next_bytes_));
+      if (sends && !strip_flags(ticket, payload)) return;
+      chunk.address = reinterpret_cast<std::byte*>(payload.data());
+      chunk.owner = payloads_;
     }
     requests_[ticket % kFifoSlots] =
-        sends ? worker.send(connection, tag_, chunk, ticket % kChunksPerHandshake == 0)
+        sends ? worker.send(connection, tag_, chunk, ticket % kChunksPerSyncSend == 0)
               : worker.receive(tag_, chunk);
   }
 }
@@ -115,18 +115,18 @@ const char* ChunkQueue::complete_chunks(Worker& worker) {
     if (worker.pending(request)) break;
     if (const char* failure = worker.failure(request)) return failure;
     request = {};
-    if (sends || !flagged()) continue;
-    const std::vector<Pack>& bare = (*bare_)[ticket % kFifoSlots];
+    if (sends || !is_ll()) continue;
+    const std::vector<Pack>& payload = (*payloads_)[ticket % kFifoSlots];
     CpuMachine machine(0, 1);
-    for (uint32_t frame = 0; frame < bare.size(); ++frame)
-      LlFormat::send(machine, slot(ticket), frame, ticket, {bare[frame]});
+    for (uint32_t frame = 0; frame < payload.size(); ++frame)
+      LlFormat::send(machine, slot(ticket), frame, ticket, {payload[frame]});
   }
   if (completed_ == before) return nullptr;
-  // The NIC has issued its writes, but a kernel that is already running need not see them yet.
+  // The NIC has issued its writes, but a kernel that is already running may not see them yet.
   if (op.flusher != nullptr && !sends) op.flusher->flush_rdma_writes();
-  // These pair with the kernel's wait for a credit, and with its `can_receive`.
+  // This store pairs with the kernel's wait for a credit, and with its `can_receive`.
   ChannelEnd& end = flow.link.local[channel];
-  std::atomic_ref(sends ? end.freed[wire()] : end.published)
+  std::atomic_ref(sends ? end.freed[protocol_index()] : end.published)
       .store(completed_, std::memory_order_release);
   return nullptr;
 }

@@ -6,7 +6,7 @@ namespace gpucoll {
 
 DataWorker::DataWorker(std::unique_ptr<Worker> worker, bool has_thread)
     : worker_(std::move(worker)) {
-  if (has_thread) thread_ = start_thread("gpucoll pump", [this] { run(); });
+  if (has_thread) thread_ = start_thread("gpucoll data", [this] { run(); });
 }
 
 DataWorker::~DataWorker() {
@@ -19,7 +19,7 @@ DataWorker::~DataWorker() {
   thread_.join();
 }
 
-/// Spins, since the thread holds the mutex for less time than sleeping would take.
+/// Spins, since the worker's thread holds the mutex for less time than sleeping would take.
 std::unique_lock<std::mutex> DataWorker::lock() {
   ++callers_;
   while (!mutex_.try_lock()) std::this_thread::yield();
@@ -35,59 +35,59 @@ std::shared_ptr<void> DataWorker::register_memory(const Worker::Memory& memory) 
           }};
 }
 
-void DataWorker::take(std::list<ChunkQueue>& list, std::list<ChunkQueue>::iterator stream,
+void DataWorker::take(std::list<ChunkQueue>& list, std::list<ChunkQueue>::iterator queue,
                       const Bytes& receiver) {
   std::unique_lock held = lock();
-  if (stream->sends && !worker_->knows(stream->connection))
-    worker_->connect(stream->connection, receiver);
-  streams_.splice(streams_.end(), list, stream);
-  const bool news = !loaded_.exchange(true);
+  if (queue->sends && !worker_->knows(queue->connection))
+    worker_->connect(queue->connection, receiver);
+  queues_.splice(queues_.end(), list, queue);
+  const bool was_idle = !busy_.exchange(true);
   held.unlock();
-  if (news && !awake_) wake_.notify_one();
+  if (was_idle && !awake_) wake_.notify_one();
 }
 
 void DataWorker::drop(const ProxyOp& op) {
   const std::unique_lock held = lock();
-  streams_.remove_if([&](const ChunkQueue& stream) { return &stream.op == &op; });
-  loaded_ = !streams_.empty();
+  queues_.remove_if([&](const ChunkQueue& queue) { return &queue.op == &op; });
+  busy_ = !queues_.empty();
 }
 
-void DataWorker::advance_if(bool loaded) {
-  if (awake_ || loaded_ != loaded) return;
+void DataWorker::advance_if(bool busy) {
+  if (awake_ || busy_ != busy) return;
   if (const std::unique_lock held(mutex_, std::try_to_lock); held && !awake_) advance();
 }
 
 void DataWorker::advance() {
-  for (ChunkQueue& stream : streams_) stream.begin_chunks(*worker_);
+  for (ChunkQueue& queue : queues_) queue.begin_chunks(*worker_);
   worker_->progress();
-  for (auto stream = streams_.begin(); stream != streams_.end();) {
-    ProxyOp& op = stream->op;
-    if (const char* failure = stream->complete_chunks(*worker_)) {
-      op.failed_peer = stream->flow.peer;
+  for (auto queue = queues_.begin(); queue != queues_.end();) {
+    ProxyOp& op = queue->op;
+    if (const char* failure = queue->complete_chunks(*worker_)) {
+      op.failed_peer = queue->flow.peer;
       op.failure = failure;
     }
-    if (!stream->done()) {
-      ++stream;
+    if (!queue->done()) {
+      ++queue;
       continue;
     }
-    stream = streams_.erase(stream);
+    queue = queues_.erase(queue);
     --op.unfinished;
   }
-  loaded_ = !streams_.empty();
+  busy_ = !queues_.empty();
 }
 
 void DataWorker::run() {
   using Clock = std::chrono::steady_clock;
-  // Calls often follow each other, and waking takes tens of microseconds.
+  // Calls often follow each other, and waking a thread takes tens of microseconds.
   constexpr std::chrono::microseconds kLinger(200);
   std::unique_lock held(mutex_);
-  for (Clock::time_point last_loaded; !stopping_;) {
-    if (loaded_) last_loaded = Clock::now();
-    if (Clock::now() - last_loaded > kLinger) {
+  for (Clock::time_point last_busy; !stopping_;) {
+    if (busy_) last_busy = Clock::now();
+    if (Clock::now() - last_busy > kLinger) {
       awake_ = false;
       wake_.wait(held);
       awake_ = true;
-      last_loaded = Clock::now();
+      last_busy = Clock::now();
     }
     advance();
     held.unlock();

@@ -1,9 +1,8 @@
-// A data worker: a UCX worker, and the streams that it moves.
+// A data worker is a UCX worker together with the chunk queues that it progresses.
 //
-// An RDMA NIC does the work itself, and one data worker keeps it busy. TCP copies every byte on the
-// CPU, so there the channels are spread over several data workers, all but the first with a thread
-// of their own. No call depends on those threads: whoever waits for a data worker turns it while
-// its thread sleeps.
+// One data worker keeps an RDMA NIC busy. TCP copies every byte on the CPU, so over TCP the
+// channels are spread over several data workers, and all but the first have their own thread. No
+// call depends on those threads: while one sleeps, the caller that waits progresses its worker.
 #pragma once
 
 #include <condition_variable>
@@ -19,25 +18,23 @@ class DataWorker {
  public:
   DataWorker(std::unique_ptr<Worker> worker, bool has_thread);
   ~DataWorker();
-  DataWorker(const DataWorker&) = delete;
-  DataWorker& operator=(const DataWorker&) = delete;
 
   [[nodiscard]] const Bytes& address() const { return worker_->address(); }
   [[nodiscard]] Worker::Traffic traffic() const { return worker_->traffic(); }
   std::shared_ptr<void> register_memory(const Worker::Memory& memory);
 
-  /// Takes a stream out of a list. One that sends needs the address of the receiver's data worker.
-  void take(std::list<ChunkQueue>& list, std::list<ChunkQueue>::iterator stream,
+  /// Moves a queue from `list` to this worker. `receiver` is a sending queue's remote address.
+  void take(std::list<ChunkQueue>& list, std::list<ChunkQueue>::iterator queue,
             const Bytes& receiver);
-  /// Gives up the streams of a call.
+  /// Abandons the queues of a call.
   void drop(const ProxyOp& op);
-  /// Moves its streams, unless its thread is doing so.
-  void turn() { advance_if(true); }
-  /// The same for a data worker that has none. See `Network::drain`.
+  /// Progresses the worker if it has queues, unless its own thread is doing so.
+  void progress() { advance_if(true); }
+  /// Progresses the worker if it has no queues. `Network::drain` says why.
   void drain() { advance_if(false); }
 
  private:
-  void advance_if(bool loaded);
+  void advance_if(bool busy);
   void advance();
   std::unique_lock<std::mutex> lock();
   void run();
@@ -45,9 +42,9 @@ class DataWorker {
   const std::unique_ptr<Worker> worker_;
   std::mutex mutex_;
   std::condition_variable wake_;
-  std::list<ChunkQueue> streams_;
-  std::atomic<bool> loaded_ = false;
-  std::atomic<int> callers_ = 0;  ///< that wait for the mutex, which the thread then leaves alone
+  std::list<ChunkQueue> queues_;
+  std::atomic<bool> busy_ = false;
+  std::atomic<int> callers_ = 0;  ///< threads in `lock`, to which the worker's thread yields
   std::atomic<bool> awake_ = false;
   bool stopping_ = false;
   std::thread thread_;

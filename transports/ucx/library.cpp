@@ -26,13 +26,13 @@ void* load_quietly() {
     if (is_first_user && std::getenv(name) == nullptr && setenv(name, value, 0) == 0)
       added.push_back(name);
   }
-  // Never closed, since UCX does not survive being unloaded.
+  // The library is never closed, since UCX does not survive being unloaded.
   void* library = dlopen("libucp.so.0", RTLD_NOW | RTLD_LOCAL);
   const std::string failure = library == nullptr ? dlerror() : "";
   for (const char* name : added) unsetenv(name);
   if (library == nullptr) throw Error(Error::Kind::system, failure);
 
-  // Caches need events, and so may a later user of UCX, for whom it then installs its hooks.
+  // Registration caches need memory events. So may a later user of UCX, which then gets the hooks.
   if (!added.empty() && added.front() == std::string_view(kEvents))
     static_cast<ucm_global_config_t*>(dlsym(library, "ucm_global_opts"))->enable_events = 1;
   return library;
@@ -56,19 +56,19 @@ Ucx open_ucx() {
   return table;
 }
 
-/// It does if another user of UCX has had its hooks installed, or forwards Open MPI's.
-bool ucx_hears_of_unmapping() {
-  std::atomic<bool> heard = false;
+/// UCX sees munmap if another user has installed UCX's hooks, or forwards Open MPI's events.
+bool ucx_sees_munmap() {
+  std::atomic<bool> seen = false;
   const ucm_event_callback_t listen = [](ucm_event_type_t, ucm_event_t*, void* flag) {
     *static_cast<std::atomic<bool>*>(flag) = true;
   };
   Storage page = map_private(1);
   if (ucx().ucm_set_event_handler(UCM_EVENT_VM_UNMAPPED | UCM_EVENT_FLAG_NO_INSTALL, 0, listen,
-                                  &heard) != UCS_OK)
+                                  &seen) != UCS_OK)
     return false;
   page.reset();
-  ucx().ucm_unset_event_handler(UCM_EVENT_VM_UNMAPPED, listen, &heard);
-  return heard;
+  ucx().ucm_unset_event_handler(UCM_EVENT_VM_UNMAPPED, listen, &seen);
+  return seen;
 }
 
 }  // namespace
@@ -79,7 +79,7 @@ const Ucx& ucx() {
 }
 
 WithoutMemoryHooks::WithoutMemoryHooks()
-    : ucx_(ucx()), lock_(hooks_mutex), needed_(!ucx_hears_of_unmapping()) {
+    : ucx_(ucx()), lock_(hooks_mutex), needed_(!ucx_sees_munmap()) {
   if (needed_) ucx_.ucm_set_external_event(UCM_EVENT_VM_UNMAPPED);
 }
 

@@ -1,8 +1,8 @@
-// UCX, loaded at run time and only by a process that needs it.
+// Loads UCX at run time, so that only a process that needs UCX has it.
 //
-// UCX and Open MPI both patch munmap to keep their registration caches right, and whichever patches
-// last blinds the other. gpucoll has UCX patch nothing. It gives UCX only memory of its own, and
-// tells it when that is released.
+// UCX and Open MPI both patch munmap to keep their registration caches valid, and the later patch
+// disables the earlier one. gpucoll therefore keeps UCX from patching anything. It passes UCX only
+// memory that gpucoll owns, and notifies UCX when it releases that memory.
 #pragma once
 
 #include <ucm/api/ucm.h>
@@ -63,17 +63,15 @@ struct Ucx {
 /// Throws an `Error` if the library cannot be loaded.
 const Ucx& ucx();
 
-/// While it lives, UCX makes registration caches without installing its memory hooks.
+/// While an instance exists, UCX creates registration caches without installing its memory hooks.
 class WithoutMemoryHooks {
  public:
   WithoutMemoryHooks();
   ~WithoutMemoryHooks();
-  WithoutMemoryHooks(const WithoutMemoryHooks&) = delete;
-  WithoutMemoryHooks& operator=(const WithoutMemoryHooks&) = delete;
 
  private:
   const Ucx& ucx_;
-  const std::lock_guard<std::mutex> lock_;  ///< since the setting is the process's
+  const std::lock_guard<std::mutex> lock_;  ///< the setting is process-wide
   const bool needed_;
 };
 

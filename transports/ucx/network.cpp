@@ -42,14 +42,15 @@ void Network::alarm(std::span<const uint64_t> peers, std::span<const std::byte> 
   Worker& worker = keepalives() != nullptr ? *keepalives() : *control_;
   for (const uint64_t peer : peers) post(worker, peer, Kind::alarm, body);
   const auto deadline = Clock::now() + std::chrono::seconds(1);
-  while (worker.has_untold() && Clock::now() < deadline) {
+  while (worker.has_pending_messages() && Clock::now() < deadline) {
     worker.progress();
-    listen();  // the peer may be doing the same
+    poll();  // the peer may be in `alarm` too, waiting for this process
     std::this_thread::yield();
   }
 }
 
-/// A process with only host buffers has met nobody, and yet it may have to answer.
+/// A message includes `contact_` until the peer has replied, because a process with only host
+/// buffers has looked up no addresses, and yet it may have to answer.
 void Network::post(Worker& worker, uint64_t peer, Kind kind, std::span<const std::byte> body) {
   const Peer& receiver = peers_.at(peer);
   const uint64_t connection = kind == Kind::alarm ? ~peer : peer;
@@ -58,14 +59,14 @@ void Network::post(Worker& worker, uint64_t peer, Kind kind, std::span<const std
   writer.value(peer).value(id_).value(kind).field(
       std::span(contact_).first(receiver.knows_us ? 0 : contact_.size()));
   writer.field(body);
-  worker.tell(connection, std::move(writer.bytes));
+  worker.send_message(connection, std::move(writer.bytes));
 }
 
-void Network::listen() {
+void Network::poll() {
   const std::lock_guard lock(mutex_);
   control_->progress();
   for (const Bytes& bytes : control_->take_messages()) {
-    // The id is random, and only the job's own processes are told it.
+    // Only the job's processes know this random id, so strangers' messages are dropped.
     Reader reader(bytes);
     if (bytes.size() < sizeof id_ || reader.value<uint64_t>() != id_) continue;
     const auto sender = reader.value<uint64_t>();
@@ -73,15 +74,15 @@ void Network::listen() {
     if (const std::span contact = reader.field(); !contact.empty()) meet(contact);
     const std::span body = reader.field();
     peers_.at(sender).knows_us = true;
-    if (kind == Kind::invitation) {
+    if (kind == Kind::addresses) {
       Reader addresses(body);
-      const auto occasion = addresses.value<uint64_t>();
+      const auto proxy_id = addresses.value<uint64_t>();
       std::vector<Bytes> data_workers;
       for (int count = addresses.value<int>(); count > 0; --count) {
         const std::span address = addresses.field();
         data_workers.emplace_back(address.begin(), address.end());
       }
-      invitations_[occasion].try_emplace(sender, std::move(data_workers));
+      data_addresses_[proxy_id].try_emplace(sender, std::move(data_workers));
     } else {
       messages_.push_back({sender, {body.begin(), body.end()}, kind == Kind::alarm});
     }
@@ -90,7 +91,7 @@ void Network::listen() {
 
 std::vector<Network::Message> Network::take_messages() {
   const std::lock_guard lock(mutex_);
-  listen();
+  poll();
   return std::exchange(messages_, {});
 }
 
@@ -99,31 +100,31 @@ std::optional<int> Network::arm() {
   return messages_.empty() ? control_->arm() : std::nullopt;
 }
 
-/// Null with RDMA, which notices a broken link by itself, or if UCX has no room for them.
+/// Returns null with RDMA, which detects a broken link by itself, or if UCX cannot create a worker.
 Worker* Network::keepalives() {
   if (std::exchange(has_tried_keepalives_, true)) return keepalives_.get();
   try {
     if (!control_->has_rdma()) keepalives_ = make_worker(Worker::Role::keepalive);
   } catch (const Error&) {
-    // TCP's own timeout is left.
+    // Failures are then detected only by TCP's retransmission timeout.
   }
   return keepalives_.get();
 }
 
 void Network::check(uint64_t peer, bool overdue) {
   const std::lock_guard lock(mutex_);
-  if (const char* failure = control_->failure(peer)) give_up_on(peer, failure);
+  if (const char* failure = control_->failure(peer)) throw_unreachable(peer, failure);
   Worker* keepalives = overdue ? this->keepalives() : nullptr;
   if (keepalives == nullptr) return;
   if (!keepalives->knows(peer)) {
     keepalives->connect(peer, peers_.at(peer).control_address);
-    keepalives->tell(peer, {});
+    keepalives->send_message(peer, {});
   }
   keepalives->progress();
-  if (const char* failure = keepalives->failure(peer)) give_up_on(peer, failure);
+  if (const char* failure = keepalives->failure(peer)) throw_unreachable(peer, failure);
 }
 
-void Network::give_up_on(uint64_t peer, const char* failure) const {
+void Network::throw_unreachable(uint64_t peer, const char* failure) const {
   throw Error(Error::Kind::remote,
               "{} cannot reach {} (UCX: {}). If that rank is alive, check that UCX_NET_DEVICES and "
               "UCX_TLS name a network that joins the two hosts.",
@@ -137,7 +138,7 @@ std::deque<DataWorker>& Network::data_workers(const NicConfig& nic_config,
   if (const auto found = data_workers_.find(nic_config); found != data_workers_.end())
     return found->second;
   const Worker::Role role = control_->has_rdma() ? Worker::Role::data : Worker::Role::data_over_tcp;
-  // UCX may make CUDA calls that wait for a kernel, which may wait for a proxy thread.
+  // UCX's CUDA calls may wait for a kernel, which may wait for a proxy thread that needs the lock.
   lock.unlock();
   std::deque<DataWorker> data_workers;
   for (int index = 0; index < count; ++index)
@@ -164,34 +165,35 @@ bool Network::drain() {
   const auto now = Clock::now();
   if (now - drained_ < kInterval) return false;
   drained_ = now;
-  if (keepalives_ && keepalives_->has_untold()) keepalives_->progress();
+  if (keepalives_ && keepalives_->has_pending_messages()) keepalives_->progress();
   std::vector<DataWorker*> all;
   for (auto& [nic_config, data_workers] : data_workers_) {
     for (DataWorker& data_worker : data_workers) all.push_back(&data_worker);
   }
-  lock.unlock();  // as above
+  lock.unlock();  // for the same reason as in `data_workers`
   for (DataWorker* data_worker : all) data_worker->drain();
   return true;
 }
 
-void Network::invite(uint64_t peer, uint64_t occasion, const std::deque<DataWorker>& data_workers) {
+void Network::send_addresses(uint64_t peer, uint64_t proxy_id,
+                             const std::deque<DataWorker>& data_workers) {
   const std::lock_guard lock(mutex_);
   Writer writer;
-  writer.value(occasion).value(static_cast<int>(data_workers.size()));
+  writer.value(proxy_id).value(static_cast<int>(data_workers.size()));
   for (const DataWorker& data_worker : data_workers) writer.field(data_worker.address());
-  post(*control_, peer, Kind::invitation, writer.bytes);
+  post(*control_, peer, Kind::addresses, writer.bytes);
 }
 
-std::span<const Bytes> Network::data_workers_of(uint64_t peer, uint64_t occasion) {
+std::span<const Bytes> Network::data_workers_of(uint64_t peer, uint64_t proxy_id) {
   const std::lock_guard lock(mutex_);
-  const auto& invitations = invitations_[occasion];
-  const auto found = invitations.find(peer);
-  return found == invitations.end() ? std::span<const Bytes>() : found->second;
+  const auto& by_peer = data_addresses_[proxy_id];
+  const auto found = by_peer.find(peer);
+  return found == by_peer.end() ? std::span<const Bytes>() : found->second;
 }
 
-void Network::forget(uint64_t occasion) {
+void Network::forget(uint64_t proxy_id) {
   const std::lock_guard lock(mutex_);
-  invitations_.erase(occasion);
+  data_addresses_.erase(proxy_id);
 }
 
 Worker::Traffic Network::traffic() const {

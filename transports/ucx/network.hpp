@@ -1,8 +1,8 @@
-// A process's way to those of other nodes. Connections are made on first use.
+// A process's connections to the processes of other nodes, made on first use. It is thread-safe.
 //
-// The worker for control messages is made in MPI_Init, so that its address goes out with Open MPI's
-// own. The data workers for data have to wait until the GPU, and so the nearest NIC, is known. A
-// receiver then tells each of its senders where they are. Thread-safe.
+// The worker for control messages is created in MPI_Init, so that its address travels in the modex.
+// The data workers are created later, once the GPU and hence the nearest NIC is known. A receiver
+// then sends its data workers' addresses to each of its senders.
 #pragma once
 
 #include <deque>
@@ -14,9 +14,9 @@
 
 namespace gpucoll {
 
-/// What tells one set of data workers from another.
+/// The key of a set of data workers.
 struct NicConfig {
-  std::string devices;  ///< as the user has named them. If empty, those nearest to the GPU
+  std::string devices;  ///< the user's list of NICs; if empty, those nearest to the GPU
   int traffic_class = 0;
   bool for_streams = false;
 
@@ -30,68 +30,68 @@ class Network {
   struct Message {
     uint64_t sender;
     Bytes body;
-    bool alarming;
+    bool alarming;  ///< sent by `alarm`
   };
 
-  /// `id` names this process among all, and `name` names it to people.
+  /// `id` identifies this process in the job, and `name` describes it in error messages.
   Network(std::unique_ptr<Worker> control, uint64_t id, const std::string& name);
 
   [[nodiscard]] uint64_t id() const { return id_; }
-  /// All that another process needs to reach this one.
+  /// Returns this process's id, name and control address, serialized for a peer's `meet`.
   [[nodiscard]] const Bytes& contact() const { return contact_; }
-  /// Notes another's contact, and returns its id.
+  /// Records another process's `contact`, and returns that process's id.
   uint64_t meet(std::span<const std::byte> contact);
   [[nodiscard]] const std::string& name_of(uint64_t peer) const;
 
+  /// Sends a control message.
   void tell(uint64_t peer, std::span<const std::byte> body);
-  /// The same on connections of their own, since the alarm may be that a usual one has failed. It
-  /// waits up to a second for them: the process may be about to end, and UCX 1.13 aborts a peer
-  /// whose answer to a new connection is refused.
+  /// Sends an error on separate connections, since the error may be that the usual one has failed.
+  /// Waits up to a second for delivery: this process may be about to exit, and UCX 1.13 aborts a
+  /// peer whose reply to a new connection is refused.
   void alarm(std::span<const uint64_t> peers, std::span<const std::byte> body);
-  /// Takes in what has come.
-  void listen();
+  /// Progresses the control worker, and queues the messages that have arrived.
+  void poll();
   std::vector<Message> take_messages();
   /// See `Worker::arm`.
   std::optional<int> arm();
   /// Throws, naming both ends, if a connection to a peer has failed.
-  ///
-  /// TCP takes a quarter of an hour to give up on data that it has sent, but half a minute on a
-  /// silent connection. So a peer that is `overdue` gets one of those. Its kernel answers for it,
-  /// even while it is stopped.
+  /// TCP gives up on unacknowledged data after 15 minutes, but on an idle connection after half a
+  /// minute, by keepalive. So an `overdue` peer gets an idle connection. The peer's operating
+  /// system answers the probes, so a peer that is merely stopped does not count as failed.
   void check(uint64_t peer, bool overdue);
   static bool is_overdue(Clock::time_point awaited_since) {
     return Clock::now() - awaited_since > std::chrono::seconds(1);
   }
-  [[noreturn]] void give_up_on(uint64_t peer, const char* failure) const;
+  [[noreturn]] void throw_unreachable(uint64_t peer, const char* failure) const;
 
-  /// For what it knows of UCX's devices.
+  /// Callers query this worker about UCX's devices.
   [[nodiscard]] const Worker& control() const { return *control_; }
 
-  /// Opens them on first use, on `devices`. They last as long as the network does, since a peer may
-  /// yet be owed the end of a send.
+  /// Creates the workers on first use, on `devices`. They live as long as the network, since the
+  /// tail of a completed send may still be waiting in one of them.
   std::deque<DataWorker>& data_workers(const NicConfig& nic_config, const std::string& devices,
                                        bool with_cuda, int count);
   [[nodiscard]] bool has_data_workers() const;
-  /// Whether an outlet's data workers have been opened, and cannot move device memory.
+  /// Returns true if the configuration's data workers exist and cannot transfer device memory.
   [[nodiscard]] bool lacks_cuda(const NicConfig& nic_config) const;
-  /// Over TCP, the end of a send that has completed may still be waiting for room in its socket,
-  /// and its receiver may be what this process waits for. So whoever waits for long calls this.
-  /// Returns false, and does nothing, if it has only just been called.
+  /// Over TCP, the tail of a completed send may still be waiting for room in its socket, while this
+  /// process waits for the receiver. So every long wait calls this to progress the idle workers.
+  /// Returns false, and does nothing, if the previous call was only just made.
   bool drain();
-  /// Tells a peer which data workers receive its chunks on an occasion, whose name both know.
-  void invite(uint64_t peer, uint64_t occasion, const std::deque<DataWorker>& data_workers);
-  /// Empty until that peer has done the same.
-  [[nodiscard]] std::span<const Bytes> data_workers_of(uint64_t peer, uint64_t occasion);
-  void forget(uint64_t occasion);
+  /// Sends a peer the addresses of the data workers that receive its chunks for one proxy.
+  void send_addresses(uint64_t peer, uint64_t proxy_id, const std::deque<DataWorker>& data_workers);
+  /// Returns the addresses that a peer has sent for a proxy, or none if they have not arrived.
+  [[nodiscard]] std::span<const Bytes> data_workers_of(uint64_t peer, uint64_t proxy_id);
+  void forget(uint64_t proxy_id);
 
   [[nodiscard]] Worker::Traffic traffic() const;
-  /// Grows with every message and chunk, in either direction.
+  /// Returns a counter that grows with every message and chunk, in either direction.
   [[nodiscard]] uint64_t activity() const;
-  /// Those that it has sent to or heard from.
+  /// Counts the peers that this process has sent to or received from.
   [[nodiscard]] int connected_peers() const;
 
  private:
-  enum class Kind : uint32_t { message, invitation, alarm };
+  enum class Kind : uint32_t { message, addresses, alarm };
 
   struct Peer {
     std::string name;
@@ -111,7 +111,7 @@ class Network {
   std::map<NicConfig, std::deque<DataWorker>> data_workers_;
   std::set<NicConfig> without_cuda_;
   std::unordered_map<uint64_t, std::unordered_map<uint64_t, std::vector<Bytes>>>
-      invitations_;  ///< by occasion and peer
+      data_addresses_;  ///< by proxy id and peer
   std::vector<Message> messages_;
   Clock::time_point drained_;
   Bytes contact_;

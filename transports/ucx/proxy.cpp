@@ -9,9 +9,10 @@
 namespace gpucoll {
 namespace {
 
-constexpr uint64_t kFlaggedBytes = uint64_t{2} * kFifoSlots * kLlSlotBytes * Proxy::kFlaggedLinks;
+constexpr uint64_t kLlBytes = uint64_t{2} * kFifoSlots * kLlSlotBytes * Proxy::kFlaggedLinks;
 
-/// One for each core that this rank has to itself, up to as many as a lone rank has channels.
+/// Allows one worker for each core that this rank has to itself, up to four. A rank that is alone
+/// on its node has no more channels than that.
 int count_tcp_data_workers(int ranks_on_node) {
   cpu_set_t allowed{};
   sched_getaffinity(0, sizeof allowed, &allowed);
@@ -21,10 +22,10 @@ int count_tcp_data_workers(int ranks_on_node) {
 
 }  // namespace
 
-Proxy::Proxy(Network& network, const NicConfig& nic_config, uint64_t occasion, Device& device,
+Proxy::Proxy(Network& network, const NicConfig& nic_config, uint64_t id, Device& device,
              const Topology& topology, const Site& gpu, const gpucoll_settings& settings,
              int ranks_on_node)
-    : network_(network), occasion_(occasion), device_(device) {
+    : network_(network), id_(id), device_(device) {
   const Worker& ucx = network.control();
   const DeviceInfo& info = device.info();
   const bool is_gpu = info.pci != 0;
@@ -32,18 +33,18 @@ Proxy::Proxy(Network& network, const NicConfig& nic_config, uint64_t occasion, D
   const std::string& names = nic_config.devices.empty() ? nics.facts.nics : nic_config.devices;
   const SlotChoice slots = nic_config.for_streams ? SlotChoice{false, "they serve stream calls"}
                            : is_gpu && network.lacks_cuda(nic_config)
-                               ? SlotChoice{false, "those of the process's first GPU do"}
+                               ? SlotChoice{false, "the process's first GPU has its slots there"}
                                : choose_slots(static_cast<gpucoll_gdr>(settings.gdr), nics.facts);
   on_gpu_ = slots.in_device && is_gpu;
   flushes_ = slots.in_device && info.rdma_writes == RdmaWrites::need_flush;
   allocate_near(nics.numa, [&] {
     counters_ = device.allocate_pinned(sizeof(ChannelEnd) * 2 * kMaxChannels * kMaxLinks);
-    flagged_ = device.allocate_pinned(kFlaggedBytes);
+    ll_slots_ = device.allocate_pinned(kLlBytes);
     op_.arena =
         slots.in_device ? device.allocate(kArenaBytes) : device.allocate_pinned(kArenaBytes);
   });
 
-  // A data worker's thread may make no CUDA call, which device slots need.
+  // Slots on the GPU need CUDA calls, which a data worker's own thread must not make.
   const int data_workers = slots.in_device || ucx.has_rdma() ? 1
                            : settings.tcp_threads > 0        ? settings.tcp_threads
                                                       : count_tcp_data_workers(ranks_on_node);
@@ -52,7 +53,7 @@ Proxy::Proxy(Network& network, const NicConfig& nic_config, uint64_t occasion, D
     for (DataWorker& data_worker : *data_workers_) {
       registrations_.push_back(
           data_worker.register_memory({op_.arena.get(), kArenaBytes, on_gpu_}));
-      registrations_.push_back(data_worker.register_memory({flagged_.get(), kFlaggedBytes, false}));
+      registrations_.push_back(data_worker.register_memory({ll_slots_.get(), kLlBytes, false}));
     }
   });
   description_ = fmt::format("UCX{}{}{}{}, {}", names.empty() ? "" : " on ", names,
@@ -64,18 +65,18 @@ Proxy::Proxy(Network& network, const NicConfig& nic_config, uint64_t occasion, D
 }
 
 Proxy::~Proxy() {
-  if (occasion_ > kSharedStreams) network_.forget(occasion_);
+  if (id_ > kSharedStreams) network_.forget(id_);
 }
 
 Link Proxy::link(int index, Protocol protocol, int channels, uint32_t slot_bytes) const {
   const uint64_t link_bytes = 2 * fifo_bytes(channels, slot_bytes);
-  const bool flagged = protocol == Protocol::ll;
+  const bool is_ll = protocol == Protocol::ll;
   if (index >= kMaxLinks || channels > kMaxChannels ||
-      (index + 1) * link_bytes > (flagged ? kFlaggedBytes : kArenaBytes)) {
+      (index + 1) * link_bytes > (is_ll ? kLlBytes : kArenaBytes)) {
     throw Error(Error::Kind::system, "a plan has more network links than its route allows");
   }
   return lay_out_link(reinterpret_cast<ChannelEnd*>(counters_.get()) + 2 * index * channels,
-                      (flagged ? flagged_ : op_.arena).get() + index * link_bytes, channels,
+                      (is_ll ? ll_slots_ : op_.arena).get() + index * link_bytes, channels,
                       slot_bytes);
 }
 
@@ -90,8 +91,8 @@ void Proxy::start(const Program& program, std::span<const Flow> flows, uint64_t 
     rewind_link(flow.link, program.channels);
     for (uint32_t channel = 0; channel < program.channels; ++channel) {
       for (const bool sends : {false, true}) {
-        const uint64_t name = mix(tag + channel, sends ? network_.id() : flow.peer);
-        if (waiting_.emplace_back(op_, flow, sends, channel, name).done()) waiting_.pop_back();
+        const uint64_t queue_tag = mix(tag + channel, sends ? network_.id() : flow.peer);
+        if (waiting_.emplace_back(op_, flow, sends, channel, queue_tag).done()) waiting_.pop_back();
       }
     }
   }
@@ -101,36 +102,35 @@ void Proxy::start(const Program& program, std::span<const Flow> flows, uint64_t 
 
 bool Proxy::progress() {
   if (!waiting_.empty()) hand_over_queues();
-  const auto turn = [&] {
-    for (DataWorker& data_worker : *data_workers_) data_worker.turn();
+  const auto progress_workers = [&] {
+    for (DataWorker& data_worker : *data_workers_) data_worker.progress();
   };
   // UCX makes CUDA calls for device memory that no NIC reaches.
-  op_.on_gpu ? device_.within(turn) : turn();
-  if (const char* failure = op_.failure) network_.give_up_on(op_.failed_peer, failure);
+  op_.on_gpu ? device_.within(progress_workers) : progress_workers();
+  if (const char* failure = op_.failure) network_.throw_unreachable(op_.failed_peer, failure);
   if (op_.unfinished == 0) return true;
   const bool overdue = Network::is_overdue(begun_);
   for (const Flow& flow : flows_) network_.check(flow.peer, overdue);
   return false;
 }
 
-/// A channel goes by the same data worker in every call, at either end.
+/// At both ends, a channel uses the same data worker in every call.
 void Proxy::hand_over_queues() {
   for (auto next = waiting_.begin(); next != waiting_.end();) {
-    const auto stream = next++;
-    DataWorker& data_worker = (*data_workers_)[stream->channel % data_workers_->size()];
-    if (!stream->sends) {
-      if (invited_.insert(stream->flow.peer).second)
-        network_.invite(stream->flow.peer, occasion_, *data_workers_);
-      data_worker.take(waiting_, stream, {});
-    } else if (const std::span data_workers =
-                   network_.data_workers_of(stream->flow.peer, occasion_);
+    const auto queue = next++;
+    DataWorker& data_worker = (*data_workers_)[queue->channel % data_workers_->size()];
+    if (!queue->sends) {
+      if (has_our_addresses_.insert(queue->flow.peer).second)
+        network_.send_addresses(queue->flow.peer, id_, *data_workers_);
+      data_worker.take(waiting_, queue, {});
+    } else if (const std::span data_workers = network_.data_workers_of(queue->flow.peer, id_);
                !data_workers.empty()) {
-      const Bytes& address = data_workers[stream->channel % data_workers.size()];
-      stream->connection = mix(stream->flow.peer, address);
-      data_worker.take(waiting_, stream, address);
+      const Bytes& address = data_workers[queue->channel % data_workers.size()];
+      queue->connection = mix(queue->flow.peer, address);
+      data_worker.take(waiting_, queue, address);
     }
   }
-  if (!waiting_.empty()) network_.listen();
+  if (!waiting_.empty()) network_.poll();
 }
 
 void Proxy::drain() {

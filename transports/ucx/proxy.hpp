@@ -1,8 +1,8 @@
-// The proxy: an endpoint's side of the links that leave the node.
+// The proxy is a device context's CPU side of the links to other nodes.
 //
-// These links keep nothing between calls. Each call divides one arena among its own, so memory does
-// not grow with the number of peers. A receive is posted for every free slot, which lets the NIC
-// write straight to it, and takes the place of credits.
+// These links keep no state between calls. Each call divides one arena among its links, so memory
+// does not grow with the number of peers. A receive is posted for every free slot, which lets the
+// NIC write straight to the slot, and takes the place of credits.
 #pragma once
 
 #include <unordered_set>
@@ -16,56 +16,54 @@ class Proxy {
  public:
   static constexpr uint64_t kArenaBytes = 16 * kMiB;
   static constexpr int kMaxChannels = 16;
-  /// LL has one channel, and its slots always lie in host memory.
+  /// The maximum number of LL links. Each has one channel, with its slots in host memory.
   static constexpr int kFlaggedLinks = 16;
 
-  /// The occasions that a process has once, whatever its teams.
+  /// The ids of the proxies that all teams share. Any other id belongs to one stream communicator.
   static constexpr uint64_t kMpiCalls = 0;
   static constexpr uint64_t kSharedStreams = 1;
 
-  /// Opens the outlet's data workers, unless another proxy has. Its peers give the same `occasion`.
-  Proxy(Network& network, const NicConfig& nic_config, uint64_t occasion, Device& device,
+  /// Proxies with the same `nic_config` share data workers. Proxies with the same `id` are peers.
+  Proxy(Network& network, const NicConfig& nic_config, uint64_t id, Device& device,
         const Topology& topology, const Site& gpu, const gpucoll_settings& settings,
         int ranks_on_node);
   ~Proxy();
-  Proxy(const Proxy&) = delete;
-  Proxy& operator=(const Proxy&) = delete;
 
-  /// Its NICs, and where its slots lie and why.
+  /// Describes the NICs, and where the slots are and why.
   [[nodiscard]] const std::string& describe() const { return description_; }
-
   [[nodiscard]] bool has_device_slots() const { return on_gpu_; }
 
-  /// A program's `index`-th link to another node.
+  /// Returns a program's `index`-th link to another node.
   [[nodiscard]] Link link(int index, Protocol protocol, int channels, uint32_t slot_bytes) const;
 
-  /// Before a program's first launch. Both must last until it is done. `tag` names the call.
+  /// Starts the call that `tag` identifies, before its first launch. `program` and `flows` must
+  /// stay alive until the call is done.
   void start(const Program& program, std::span<const Flow> flows, uint64_t tag);
-  /// Returns whether every chunk has come and gone. Nothing is sent before its first call.
+  /// Returns whether all chunks have been transferred. Nothing is sent until this is first called.
   bool progress();
   /// See `Network::drain`.
   void drain();
-  /// Gives up what is left.
+  /// Abandons the remaining transfers.
   void stop();
 
  private:
   void hand_over_queues();
 
   Network& network_;
-  uint64_t occasion_;
+  uint64_t id_;
   std::deque<DataWorker>* data_workers_ = nullptr;
-  std::unordered_set<uint64_t> invited_;
+  std::unordered_set<uint64_t> has_our_addresses_;
   Device& device_;
   std::string description_;
   Storage counters_;
-  Storage flagged_;
+  Storage ll_slots_;
   ProxyOp op_;
   bool on_gpu_;
   bool flushes_;
   std::vector<std::shared_ptr<void>> registrations_;
   Network::Clock::time_point begun_;
   std::span<const Flow> flows_;
-  std::list<ChunkQueue> waiting_;  ///< for a data worker
+  std::list<ChunkQueue> waiting_;  ///< queues that no data worker has taken yet
 };
 
 }  // namespace gpucoll

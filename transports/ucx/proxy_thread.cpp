@@ -9,11 +9,11 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr Clock::duration kSpin = 2ms;
-constexpr Clock::duration kNap = 50us;
-/// Until then it pushes on what is left in the sockets. Afterwards the helper thread does.
-constexpr Clock::duration kTending = 100ms;
+constexpr Clock::duration kSleep = 50us;
+/// For this long after a job, this thread drains the sockets. Then the progress thread takes over.
+constexpr Clock::duration kDrain = 100ms;
 
-Bytes describe(const ProxyThread::Job& job) {
+Bytes key_of(const ProxyThread::Job& job) {
   const Program& program = job.program;
   Writer writer;
   writer.value(job.tag).value(program.protocol).value(program.channels).value(program.width);
@@ -34,7 +34,7 @@ ProxyThread::ProxyThread(Network& network, std::unique_ptr<Proxy> proxy, HostFla
       proxy_(std::move(proxy)),
       host_flags_(host_flags),
       on_failure_(std::move(on_failure)),
-      thread_(start_thread("gpucoll ferry", [this] { run(); })) {}
+      thread_(start_thread("gpucoll proxy", [this] { run(); })) {}
 
 ProxyThread::~ProxyThread() {
   {
@@ -45,13 +45,13 @@ ProxyThread::~ProxyThread() {
   thread_.join();
 }
 
-uint32_t ProxyThread::add(Job job, bool kept) {
+uint32_t ProxyThread::add(Job job, bool reusable) {
   const std::lock_guard lock(mutex_);
   do ++last_number_;
   while (last_number_ == 0 || jobs_.contains(last_number_));
   const uint32_t number =
-      kept ? kept_.try_emplace(describe(job), last_number_).first->second : last_number_;
-  jobs_.try_emplace(number, Entry{std::move(job), kept});
+      reusable ? reusable_.try_emplace(key_of(job), last_number_).first->second : last_number_;
+  jobs_.try_emplace(number, Entry{std::move(job), reusable});
   wake_.notify_one();
   return number;
 }
@@ -65,7 +65,7 @@ void ProxyThread::run() {
         serve(number);
         last_job = Clock::now();
       } else {
-        rest(Clock::now() - last_job);
+        idle(Clock::now() - last_job);
       }
     }
   } catch (const std::exception& error) {
@@ -82,28 +82,28 @@ void ProxyThread::serve(uint32_t number) {
   std::atomic_ref(host_flags_.proxy_job) = 0;
   while (!proxy_->progress()) {
     if (aborted()) return;
-    tend();
+    poll_network();
     std::this_thread::yield();
   }
   lock.lock();
-  if (!entry.kept) jobs_.erase(number);
+  if (!entry.reusable) jobs_.erase(number);
 }
 
-/// Its invitations, and the ends of its sends, may still be waiting for their sockets.
-void ProxyThread::tend() {
-  if (Clock::now() - tended_ < kNap) return;
-  network_.listen();
+/// Address messages, and the tails of completed sends, may still be waiting for their sockets.
+void ProxyThread::poll_network() {
+  if (Clock::now() - polled_ < kSleep) return;
+  network_.poll();
   proxy_->drain();
-  tended_ = Clock::now();
+  polled_ = Clock::now();
 }
 
-void ProxyThread::rest(Clock::duration idle) {
-  if (idle < kTending) tend();
-  if (idle < kSpin) return std::this_thread::yield();
+void ProxyThread::idle(Clock::duration idle_for) {
+  if (idle_for < kDrain) poll_network();
+  if (idle_for < kSpin) return std::this_thread::yield();
   std::unique_lock lock(mutex_);
   if (stopping_) return;
-  if (jobs_.empty() && idle > kTending) return wake_.wait(lock);
-  wake_.wait_for(lock, kNap);
+  if (jobs_.empty() && idle_for > kDrain) return wake_.wait(lock);
+  wake_.wait_for(lock, kSleep);
 }
 
 }  // namespace gpucoll

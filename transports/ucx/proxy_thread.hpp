@@ -1,7 +1,7 @@
-// The proxy thread: a proxy with a thread of its own, for kernels that no host watches.
+// The proxy thread progresses a proxy for stream calls, whose kernels no caller waits for.
 //
-// A graph may launch one at any time, without a call to gpucoll. So a short kernel ahead of it
-// summons the thread by the number of a job, and waits until the links are ready for that.
+// A CUDA graph may launch such a kernel at any time, without calling gpucoll. So a short kernel
+// runs first, which writes a job's number to the host flags and waits until the links are ready.
 #pragma once
 
 #include "transports/ucx/proxy.hpp"
@@ -17,33 +17,31 @@ class ProxyThread {
     uint64_t tag;
   };
 
-  /// Is called on the proxy thread's thread, which then ends. It has to abort the kernels.
+  /// The proxy thread calls this and then exits. The callback must abort the kernels.
   using OnFailure = std::function<void(const std::exception&)>;
 
   /// The proxy's slots must lie in host memory: see `WorkerOptions::with_cuda`.
   ProxyThread(Network& network, std::unique_ptr<Proxy> proxy, HostFlags& host_flags,
               OnFailure on_failure);
-  /// Finishes the job in hand, unless the mailbox says to abort.
+  /// Finishes the current job, unless the host flags say to abort.
   ~ProxyThread();
-  ProxyThread(const ProxyThread&) = delete;
-  ProxyThread& operator=(const ProxyThread&) = delete;
 
   [[nodiscard]] Proxy& proxy() const { return *proxy_; }
 
-  /// Returns its number. One that is `kept` may be summoned any number of times, and others once.
-  uint32_t add(Job job, bool kept);
+  /// Returns the job's number. Only a `reusable` job may be signalled more than once.
+  uint32_t add(Job job, bool reusable);
 
  private:
   struct Entry {
     Job job;
-    bool kept;
+    bool reusable;
   };
 
   [[nodiscard]] bool aborted() const;
   void run();
   void serve(uint32_t number);
-  void tend();
-  void rest(std::chrono::steady_clock::duration idle);
+  void poll_network();
+  void idle(std::chrono::steady_clock::duration idle_for);
 
   Network& network_;
   std::unique_ptr<Proxy> proxy_;
@@ -52,9 +50,9 @@ class ProxyThread {
   std::mutex mutex_;
   std::condition_variable wake_;
   std::unordered_map<uint32_t, Entry> jobs_;
-  std::map<Bytes, uint32_t> kept_;  ///< by what they do, so that capturing anew takes no memory
+  std::map<Bytes, uint32_t> reusable_;  ///< by content, so a repeated capture takes no memory
   uint32_t last_number_ = 0;
-  std::chrono::steady_clock::time_point tended_;
+  std::chrono::steady_clock::time_point polled_;
   std::atomic<bool> stopping_ = false;
   std::thread thread_;
 };

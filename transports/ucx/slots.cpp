@@ -33,7 +33,7 @@ SlotChoice choose_slots(gpucoll_gdr setting, const SlotFacts& facts) {
     if (!obstacle.empty())
       throw Error(Error::Kind::usage, "coll_gpucoll_gdr is on, but {}", obstacle);
     return {true, facts.nics_reach_gpu ? "coll_gpucoll_gdr is on"
-                                       : "coll_gpucoll_gdr is on. UCX copies them, as no NIC can"};
+                                       : "coll_gpucoll_gdr is on. UCX copies them for the NIC"};
   }
   if (facts.nics.empty())
     return {false, "no RDMA NIC is in use",

@@ -1,5 +1,5 @@
-// Where the slots of network links lie: in the GPU, for GPUDirect RDMA, or in pinned host memory.
-// Each rank chooses for its own ends of its links, and its peers need not know.
+// Chooses a GPU's NICs, and whether network links have their slots on the GPU (GPUDirect RDMA) or
+// in pinned host memory. Each rank chooses for its own end of a link, and its peers need not know.
 #pragma once
 
 #include <string>
@@ -15,7 +15,7 @@ struct SlotFacts {
   bool ucx_has_cuda;
   std::string nics;  ///< empty if there is no RDMA NIC
   bool nics_reach_gpu;
-  Distance distance;  ///< from the GPU to them
+  Distance distance;  ///< from the GPU to the NICs
   RdmaWrites writes;
 };
 
@@ -24,7 +24,7 @@ struct NicChoice {
   int numa;
 };
 
-/// The nearest to a GPU of those that UCX has. If a list is `named`, of those in it.
+/// Chooses the nearest NICs that UCX can use. `named`, unless empty, lists the only candidates.
 NicChoice choose_nics(const Worker& ucx, const Topology& topology, const Site& gpu,
                       const DeviceInfo& device, const std::string& named = "");
 
@@ -39,7 +39,7 @@ struct SlotChoice {
   }
 };
 
-/// Throws an `Error` if `on` cannot work.
+/// Throws an `Error` if the setting is `on` and the slots cannot be on the GPU.
 SlotChoice choose_slots(gpucoll_gdr setting, const SlotFacts& facts);
 
 }  // namespace gpucoll

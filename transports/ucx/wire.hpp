@@ -1,4 +1,4 @@
-// Values as bytes, for another process of the same build.
+// Serializes values for another process that runs the same build of gpucoll.
 #pragma once
 
 #include <cstring>
@@ -23,7 +23,7 @@ class Writer {
     return *this;
   }
 
-  /// With its length.
+  /// Appends a length, and then the bytes.
   Writer& field(std::span<const std::byte> field) {
     value(field.size());
     bytes.insert(bytes.end(), field.begin(), field.end());

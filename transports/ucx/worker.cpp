@@ -22,7 +22,7 @@ void check(ucs_status_t status, const char* function) {
     throw Error(Error::Kind::system, "{} failed: {}", function, ucx().ucs_status_string(status));
 }
 
-/// Whether the loaded UCX is version 1.`wanted` or later.
+/// Returns whether the loaded UCX is version 1.`wanted` or later.
 bool is_at_least(unsigned wanted) {
   unsigned major = 0;
   unsigned minor = 0;
@@ -52,7 +52,7 @@ class UcxWorker final : public Worker {
     address_.assign(reinterpret_cast<std::byte*>(address),
                     reinterpret_cast<std::byte*>(address) + bytes);
     ucx().ucp_worker_release_address(worker, address);
-    if (role == Role::control) listen();
+    if (role == Role::control) set_message_handler();
   }
 
   [[nodiscard]] const Bytes& address() const override { return address_; }
@@ -82,12 +82,12 @@ class UcxWorker final : public Worker {
     return fine ? nullptr : describe(found->second.function, found->second.status);
   }
 
-  void tell(uint64_t peer, Bytes message) override {
+  void send_message(uint64_t peer, Bytes message) override {
     sweep_outbox();
     count(message.size());
     Connection& connection = connections_.at(peer);
     if (connection.status != UCS_OK) return;
-    ucp_request_param_t params = on({message.data(), message.size(), false});
+    ucp_request_param_t params = params_for({message.data(), message.size(), false});
     params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
     params.flags = UCP_AM_SEND_FLAG_EAGER;
     void* request = ucx().ucp_am_send_nbx(connection.endpoint, 0, nullptr, 0, message.data(),
@@ -98,7 +98,7 @@ class UcxWorker final : public Worker {
       outbox_.emplace_back(std::move(message), started(request, "ucp_am_send_nbx", false, nullptr));
   }
 
-  bool has_untold() override {
+  bool has_pending_messages() override {
     sweep_outbox();
     return !outbox_.empty();
   }
@@ -128,23 +128,23 @@ class UcxWorker final : public Worker {
     return {handle,
             [context = context_, address = memory.address, bytes = memory.bytes](ucp_mem_h owned) {
               ucx().ucp_mem_unmap(context.get(), owned);
-              ucx().ucm_vm_munmap(address, bytes);  // no hook will tell its caches
+              ucx().ucm_vm_munmap(address, bytes);  // no hook will invalidate UCX's caches
             }};
   }
 
-  Request send(uint64_t peer, uint64_t tag, const Memory& chunk, bool handshake) override {
+  Request send(uint64_t peer, uint64_t tag, const Memory& chunk, bool sync) override {
     const Connection& connection = connections_.at(peer);
     if (connection.status != UCS_OK) return {nullptr, failure(peer)};
     count(chunk.bytes);
-    const ucp_request_param_t params = on(chunk);
-    const auto function = handshake ? ucx().ucp_tag_send_sync_nbx : ucx().ucp_tag_send_nbx;
+    const ucp_request_param_t params = params_for(chunk);
+    const auto function = sync ? ucx().ucp_tag_send_sync_nbx : ucx().ucp_tag_send_nbx;
     return started(function(connection.endpoint, chunk.address, chunk.bytes, tag, &params),
-                   handshake ? "ucp_tag_send_sync_nbx" : "ucp_tag_send_nbx", false, chunk.owner);
+                   sync ? "ucp_tag_send_sync_nbx" : "ucp_tag_send_nbx", false, chunk.owner);
   }
 
   Request receive(uint64_t tag, const Memory& chunk) override {
     ++receives_;
-    const ucp_request_param_t params = on(chunk);
+    const ucp_request_param_t params = params_for(chunk);
     return started(
         ucx().ucp_tag_recv_nbx(worker_.get(), chunk.address, chunk.bytes, tag, UINT64_MAX, &params),
         "ucp_tag_recv_nbx", true, chunk.owner);
@@ -171,7 +171,7 @@ class UcxWorker final : public Worker {
         [&](const char* transport) { return listed.find(transport) != std::string::npos; });
   }
 
-  /// With cuda_ipc alone, UCX claims CUDA memory and then cannot make a worker.
+  /// With cuda_ipc alone, UCX claims CUDA memory and then cannot create a worker.
   [[nodiscard]] bool has_cuda() const override {
     if (!has_cuda_) {
       const std::shared_ptr context = open_context(Role::data, {.with_cuda = true});
@@ -180,7 +180,7 @@ class UcxWorker final : public Worker {
     return *has_cuda_;
   }
 
-  /// UCP does not say, but the NIC's memory domain lists what it can register.
+  /// UCP has no such query, but the NIC's memory domain lists the memory types that it registers.
   [[nodiscard]] bool reaches_gpu(const std::string& nic, bool dmabuf) const override {
     const WithoutMemoryHooks unhooked;
     uct_component_h* components = nullptr;
@@ -201,10 +201,10 @@ class UcxWorker final : public Worker {
   struct Connection {
     ucp_ep_h endpoint = nullptr;
     ucs_status_t status = UCS_OK;
-    const char* function = "the connection";  ///< that has failed
+    const char* function = "the connection";  ///< what has failed
   };
 
-  /// The words last as long as the worker does.
+  /// The returned string lives as long as the worker.
   [[nodiscard]] const char* describe(const char* function, ucs_status_t status) const {
     return failures_.insert(fmt::format("{} failed: {}", function, ucx().ucs_status_string(status)))
         .first->c_str();
@@ -218,15 +218,14 @@ class UcxWorker final : public Worker {
       GPUCOLL_UCX(ucp_config_modify, config, "NET_DEVICES", options.devices.c_str());
     if (!options.with_cuda) {
       GPUCOLL_UCX(ucp_config_modify, config, "ACC_DEVICES", "");
-      // That leaves cuda_ipc, which counts as shared memory and fails without cuda_copy.
+      // Disabling the accelerators leaves cuda_ipc, a shared-memory device that needs cuda_copy.
       GPUCOLL_UCX(ucp_config_modify, config, "SHM_DEVICES", "");
       // Otherwise UCX would start even where it finds no network.
       GPUCOLL_UCX(ucp_config_modify, config, "SELF_DEVICES", "");
-      // It would complain of those that UCX_TLS names.
+      // UCX would warn about the disabled transports if UCX_TLS names them.
       GPUCOLL_UCX(ucp_config_modify, config, "WARN_INVALID_CONFIG", "n");
     }
-    // A first send would allocate and free device memory as a test, and so wait for running
-    // kernels.
+    // Otherwise the first send allocates and frees device memory, which waits for running kernels.
     if (options.with_cuda && is_at_least(18))
       GPUCOLL_UCX(ucp_config_modify, config, "RNDV_FRAG_MEM_TYPES", "host");
     if (role == Role::data_over_tcp) tune_tcp(config);
@@ -236,10 +235,10 @@ class UcxWorker final : public Worker {
     }
     if (role == Role::data && options.traffic_class != 0)
       modify(config, "IB_", "TRAFFIC_CLASS", std::to_string(options.traffic_class));
-    const bool tells = role == Role::control || role == Role::keepalive;
+    const bool is_control = role == Role::control || role == Role::keepalive;
     ucp_params_t params{};
     params.field_mask = UCP_PARAM_FIELD_FEATURES;
-    params.features = tells ? UCP_FEATURE_AM | UCP_FEATURE_WAKEUP : UCP_FEATURE_TAG;
+    params.features = is_control ? UCP_FEATURE_AM | UCP_FEATURE_WAKEUP : UCP_FEATURE_TAG;
     ucp_context_h context = nullptr;
     const WithoutMemoryHooks unhooked;
     GPUCOLL_UCX(ucp_init_version, UCP_API_MAJOR, UCP_API_MINOR, &params, config, &context);
@@ -265,8 +264,8 @@ class UcxWorker final : public Worker {
                 value.c_str());
   }
 
-  /// A callback may not make a connection, so messages wait until progress has returned.
-  void listen() {
+  /// A UCX callback must not create a connection, so the handler only queues each message.
+  void set_message_handler() {
     ucp_am_handler_param_t params{};
     params.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB |
                         UCP_AM_HANDLER_PARAM_FIELD_ARG | UCP_AM_HANDLER_PARAM_FIELD_FLAGS;
@@ -299,15 +298,15 @@ class UcxWorker final : public Worker {
     return (attributes.cap.reg_mem_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) != 0;
   }
 
-  /// Naming the kind of memory keeps UCX from asking the CUDA driver.
-  static ucp_request_param_t on(const Memory& memory) {
+  /// Passing the memory type keeps UCX from asking the CUDA driver.
+  static ucp_request_param_t params_for(const Memory& memory) {
     ucp_request_param_t params{};
     params.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE;
     params.memory_type = type_of(memory);
     return params;
   }
 
-  /// UCP tells only in print, where each resource's line ends in "transport/device".
+  /// UCP lists its resources only as printed text, in lines that end in "transport/device".
   static std::string resources(ucp_context_h context) {
     char* printed = nullptr;
     size_t bytes = 0;
@@ -320,7 +319,7 @@ class UcxWorker final : public Worker {
   }
 
   void sweep_outbox() {
-    outbox_.remove_if([&](const auto& letter) { return !pending(letter.second); });
+    outbox_.remove_if([&](const auto& entry) { return !pending(entry.second); });
   }
 
   void count(uint64_t bytes) {
@@ -328,7 +327,7 @@ class UcxWorker final : public Worker {
     bytes_ += bytes;
   }
 
-  /// UCX can cancel only a receive, and only until its message has begun to come.
+  /// UCX can cancel only a receive, and only until its message has begun to arrive.
   Request started(void* request, const char* function, bool receives,
                   const std::shared_ptr<void>& owner) {
     if (UCS_PTR_IS_ERR(request)) return {nullptr, describe(function, UCS_PTR_STATUS(request))};
@@ -344,18 +343,17 @@ class UcxWorker final : public Worker {
             function};
   }
 
-  // UCX reaches these three until the worker is destroyed, which closes its connections.
+  // UCX may access the next three members until `worker_` is destroyed, so they precede it.
   std::unordered_map<uint64_t, Connection> connections_;
   std::vector<Bytes> inbox_;
-  /// Never released sooner, since freeing pinned memory waits for kernels that may need this
-  /// worker.
+  /// Freeing this pinned memory any sooner would wait for kernels that may need this worker.
   std::set<std::shared_ptr<void>> abandoned_;
   std::shared_ptr<ucp_context> context_;
   std::shared_ptr<ucp_worker> worker_;
   std::list<std::pair<Bytes, Request>> outbox_;
   Bytes address_;
   mutable std::set<std::string> failures_;
-  mutable std::optional<bool> has_cuda_;  ///< kept, since asking waits for running kernels
+  mutable std::optional<bool> has_cuda_;  ///< cached, since the query waits for running kernels
   std::atomic<uint64_t> messages_ = 0;
   std::atomic<uint64_t> bytes_ = 0;
   std::atomic<uint64_t> receives_ = 0;
