@@ -2,7 +2,7 @@ ACLOCAL_AMFLAGS = -I build-aux -I m4
 
 AM_CPPFLAGS = -I$(srcdir)
 AM_CFLAGS = -std=gnu11 $(WARNINGS)
-# Kernels read memory in units that have nothing to do with its type.
+# Kernels access memory in 16-byte units whatever its type, which strict aliasing forbids.
 AM_CXXFLAGS = -std=c++20 -pthread -fno-strict-aliasing $(WARNINGS)
 NVCC_FLAGS = -std=c++20 -ccbin $(lastword $(CXX)) -I$(srcdir) $(NVCC_ARCH_FLAGS) \
   $(if $(filter -Werror,$(WARNINGS)),-Werror all-warnings)
@@ -33,8 +33,8 @@ libgpucoll_la_LDFLAGS = -R $(pkglibdir) -Wl,-z,nodelete \
 libgpucoll_la_LIBADD = libgpucoll-engine.la -lfmt $(MPI_LIBS)
 libgpucoll_la_SOURCES =
 
-# The engine and the kernels, private to the C interface, the component and the tools. It knows
-# nothing of Open MPI's internals.
+# The engine library holds the core, the transports, the backends and the kernels. It is private to
+# the C interface, the component and the tools, and uses none of Open MPI's internals.
 pkglib_LTLIBRARIES = libgpucoll-engine.la
 libgpucoll_engine_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS) $(MPI_CPPFLAGS) $(UCX_CPPFLAGS)
 libgpucoll_engine_la_CXXFLAGS = $(AM_CXXFLAGS) -fno-semantic-interposition
@@ -60,11 +60,11 @@ include backends/Makefile.am
 include kernels/Makefile.am
 include util/Makefile.am
 
-# The engine must be in place before the others are linked against it again.
+# libtool relinks the other libraries as it installs them, so the engine must be installed first.
 install_dependents = install-componentLTLIBRARIES install-libLTLIBRARIES
 $(install_dependents): install-pkglibLTLIBRARIES
 
-# env.sh, once for the build tree and once for the installation.
+# env.sh is written twice: once for the build tree and once for the installation.
 write_env = sed -e 's|@tools[@]|$(1)|; s|@component[@]|$(2)|; s|@pkgconfig[@]|$(3)|' \
   -e 's|@stock[@]|$(OMPI_COMPONENT_DIR)|' \
   -e 's|@mpi[@]|$(addsuffix :,$(filter-out /usr/bin /bin,$(MPI_BINDIR)))|' \
@@ -83,7 +83,7 @@ installed/env.sh: scripts/env.sh.in Makefile
 components/mca_coll_gpucoll.so: mca_coll_gpucoll.la
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(LN_S) -f ../.libs/$(@F) $@
 
-# gpucoll.pc, likewise.
+# gpucoll.pc is written twice too.
 write_pc = sed 's|@includedir[@]|$(1)|; s|@libdir[@]|$(2)|; s|@version[@]|$(VERSION)|' $< >$@
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = installed/gpucoll.pc
@@ -94,7 +94,7 @@ gpucoll.pc: packaging/gpucoll.pc.in Makefile
 installed/gpucoll.pc: packaging/gpucoll.pc.in Makefile
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(call write_pc,$(includedir),$(libdir))
 
-# What a program with device buffers needs, with or without CUDA.
+# Flags for the tools, examples and tests that use device buffers, with or without CUDA.
 if WITH_CUDA
 APP_CPPFLAGS = $(MPI_CPPFLAGS) $(CUDA_CPPFLAGS) -DGPUCOLL_WITH_CUDA
 APP_LIBS = $(MPI_LIBS) $(CUDART_LIBS)
@@ -109,7 +109,7 @@ include tools/Makefile.am
 include examples/Makefile.am
 include tests/Makefile.am
 
-# Preprocessor flags under which every source file compiles, from the top source folder.
+# Prints preprocessor flags under which every source file compiles, from the top source folder.
 .PHONY: lint-flags
 lint-flags:
 	@echo -I. -Iinclude -idirafter ompi/mca/coll/gpucoll/fallback \

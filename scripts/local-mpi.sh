@@ -4,7 +4,7 @@ export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader
 
-# Whether there is a GPU that this build can use. It runs in the build folder.
+# Succeeds if there is a GPU that this build can use. Call it from the build folder.
 has_gpu() {
   [[ -f kernels/cuda/kernels.fatbin ]] && grep -q '^GPU' <(nvidia-smi -L 2>/dev/null)
 }

@@ -43,7 +43,7 @@ class Gpucoll(AutotoolsPackage, CudaPackage):
 
     @run_before("configure")
     def fetch_internal_headers(self) -> None:
-        """Spack installs Open MPI without them. An external one may have them."""
+        """Fetches Open MPI's source, unless the installation has its internal headers."""
         mpi = self.spec["openmpi"]
         folders = Executable(mpi.mpicc)("--showme:incdirs", output=str).split()
         if not any(Path(folder, "openmpi", "ompi_config.h").exists() for folder in folders):
