@@ -15,15 +15,6 @@ EXTRA_DIST = autogen.sh scripts packaging/libgpucoll.map packaging/libgpucoll-en
   packaging/gpucoll.pc.in packaging/spack_repo/gpucoll/repo.yaml \
   packaging/spack_repo/gpucoll/packages/gpucoll/package.py
 
-nobase_dist_doc_DATA = CONTRIBUTING.md LICENSE NEWS.md README.md docs/algorithms.md \
-  docs/allreduce.png docs/api.md docs/benchmarks.md docs/cluster.md docs/coverage.md \
-  docs/glossary.md docs/gpucoll-info.md docs/install.md docs/nccl.md docs/nvls.md \
-  docs/parameters.md docs/performance.md docs/topology.md docs/troubleshooting.md docs/tuning.md \
-  docs/tutorial.md docs/internals/agreement.md docs/internals/architecture.md \
-  docs/internals/averages.md docs/internals/call-path.md docs/internals/coexistence.md \
-  docs/internals/cost-model.md docs/internals/network.md docs/internals/nvls.md \
-  docs/internals/testing.md docs/internals/threads.md
-
 # The C interface, which exports only what gpucoll.h declares.
 lib_LTLIBRARIES = libgpucoll.la
 include_HEADERS = include/gpucoll.h
@@ -107,6 +98,7 @@ endif
 
 include tools/Makefile.am
 include examples/Makefile.am
+include docs/Makefile.am
 include tests/Makefile.am
 
 # Prints preprocessor flags under which every source file compiles, from the top source folder.
