@@ -64,6 +64,8 @@ TEST_F(CudaStandby, RunsEachCallOnceInEveryForm) {
 /// take longer than the idle timeout.
 TEST_F(CudaStandby, SeesWhatOtherStreamsHaveWrittenMeanwhile) {
   settings().standby = 1000;
+  // The policy needs credit for so long an idle timeout, and earns 1% of the time that passes.
+  std::this_thread::sleep_for(std::chrono::milliseconds(150));
   const Array<int> send(1, 0);
   const Array<int> recv(kCalls, 0);
   for (int call = 0; call < kCalls; ++call) {
