@@ -116,8 +116,7 @@ class StreamLauncher {
   /// `spilled_body` is empty if the body fits in the program.
   virtual void launch(Program& program, std::span<const Pack> spilled_body) = 0;
   virtual void copy(std::span<const Transfer> transfers) = 0;
-  /// Writes `HostFlags::proxy_job`, and holds up later work until the proxy thread has taken the
-  /// job.
+  /// Writes `HostFlags::proxy_job`, and holds up later work until the proxy thread clears it.
   virtual void signal_proxy(uint32_t job) = 0;
   virtual void end() = 0;
 
@@ -163,11 +162,9 @@ class Device {
   /// `while_open` is kept until the mapping has really been closed.
   virtual Storage map(const IpcHandle& handle, std::shared_ptr<void> while_open) = 0;
 
-  /// Delays the release of memory that the application's kernels may use until no kernel is
-  /// running.
+  /// Delays the release of memory until no kernel is running, since the application may use it.
   virtual Storage keep_until_idle(Storage memory) = 0;
-  /// Completes the release of device memory. Any thread may call this function, `reclaim` and
-  /// `has_unreclaimed` at any time.
+  /// Completes frees of device memory. Any thread may call this and the next two at any time.
   virtual void finish_frees() = 0;
   /// Releases mappings and pinned memory, if no kernel is running. Does nothing on gpucoll's own
   /// threads, where the application could launch a kernel right after the check.

@@ -7,8 +7,7 @@
 
 namespace gpucoll {
 
-/// Short, since a waiting block holds up the other blocks, and perhaps the core that its peer
-/// needs.
+/// Short, since a waiting block holds up the other blocks, and perhaps the core of its peer.
 inline constexpr uint32_t kCpuSpinTimeoutNs = 2000;
 
 /// One launch of a program that its launcher has prepared.

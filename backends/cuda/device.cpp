@@ -295,7 +295,7 @@ class CudaDevice final : public Device {
 
   /// An event on a blocking stream of our own waits for the legacy default stream, and for no
   /// other. Any use of the legacy stream itself would also wait for the application's blocking
-  /// streams, and spoil a capture on one of them.
+  /// streams, and invalidate a capture on one of them.
   bool default_stream_idle() override {
     const ContextScope scope = context_->enter();
     GPUCOLL_CU(cu_, cuEventRecord, default_stream_event_.get(), handle(Stream::ordered));

@@ -100,8 +100,7 @@ struct Driver {
   CUresult (*cuStreamGetGreenCtx)(CUstream, void**) = nullptr;
 };
 
-/// Lets this thread allocate, query and synchronize without invalidating a graph capture, on this
-/// thread or any other.
+/// Lets this thread allocate, query and synchronize without invalidating any thread's capture.
 class RelaxedCapture {
  public:
   explicit RelaxedCapture(const Driver& driver) : driver_(driver) { exchange(); }

@@ -27,9 +27,8 @@ class CudaStreamLauncher final : public StreamLauncher {
     stream_ = static_cast<CUstream>(stream);
     const uint64_t capture = cu_.capture_of(stream_);
     current_ = capture != 0 ? &captured_ : &live_;
-    // Streams are compared by id, since a handle may be reused after its stream was destroyed with
-    // work pending, or may stand for one stream per thread. A capturing stream cannot be asked its
-    // id.
+    // Streams are compared by id, since a handle may be reused while its destroyed stream has work,
+    // or may stand for one stream per thread. A capturing stream cannot be asked for its id.
     unsigned long long id = 0;
     if (capture == 0) GPUCOLL_CU(cu_, cuStreamGetId, stream_, &id);
     if (current_->capture == capture && (capture != 0 || current_->stream != id)) {

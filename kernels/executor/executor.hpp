@@ -1,5 +1,4 @@
-// The executor: runs one channel of any plan, as one thread block on the GPU or one call on the
-// CPU.
+// The executor: runs one channel of any plan, as a thread block on the GPU or a call on the CPU.
 //
 // Block b takes one chunk of each step in each iteration, and talks only to block b of its peers.
 // It starts a chunk only when the chunk can finish. If the wait for that exceeds the spin timeout,

@@ -114,7 +114,7 @@ TEST(Checker, FindsARace) {
 TEST(Checker, FindsASlotOfTheNvlsBufferThatIsOverwritten) {
   const auto reduce_late = [](Plan& plan) { plan.steps[3].lag = kFifoSlots; };
   EXPECT_EQ(fault_after(Algorithm::nvls, reduce_late),
-            "a slot of rank 1's window is not safe to read");
+            "a slot of rank 1's NVLS buffer is not safe to read");
 }
 
 TEST(Checker, FindsAReductionThatDoesNotWait) {
@@ -123,7 +123,7 @@ TEST(Checker, FindsAReductionThatDoesNotWait) {
     --plan.steps[3].sources;
   };
   EXPECT_EQ(fault_after(Algorithm::nvls, drop_first_signal),
-            "a slot of rank 0's window is not safe to read");
+            "a slot of rank 0's NVLS buffer is not safe to read");
 }
 
 TEST(Checker, FindsRanksThatRoundDifferently) {

@@ -291,7 +291,7 @@ class Checker {
         return other.is_signal() && (source.port == spreading || other.rank == member);
       });
       require(slot != slots.written.end() && (guarded || signalled),
-              "a slot of rank {}'s window is not safe to read", member);
+              "a slot of rank {}'s NVLS buffer is not safe to read", member);
       result = result ? reduce(*result, slot->second) : slot->second;
     }
     return result.value();
