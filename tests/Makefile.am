@@ -9,7 +9,8 @@ tests/libraries.cpp: Makefile
 
 if WITH_TESTS
 check_LTLIBRARIES = tests/libsupport.la tests/pretend_profiler.la
-check_PROGRAMS = tests/unit-tests tests/mpi-tests tests/differential-tests tests/session-tests
+check_PROGRAMS = tests/unit-tests tests/thread-tests tests/mpi-tests \
+  tests/differential-tests tests/session-tests
 
 test_cppflags = $(AM_CPPFLAGS) $(APP_CPPFLAGS)
 test_libs = tests/libsupport.la libgpucoll.la libgpucoll-engine.la $(APP_LIBS) -lfmt
@@ -48,6 +49,12 @@ tests_unit_tests_SOURCES = \
   tests/unit/harness/problem.hpp tests/unit/rules_test.cpp tests/unit/run_queue_test.cpp \
   tests/unit/json_file_test.cpp tests/unit/parameters_test.cpp \
   tests/unit/harness/strict_driver.cpp tests/unit/harness/strict_driver.hpp tests/unit/topology_test.cpp
+
+tests_thread_tests_CPPFLAGS = $(AM_CPPFLAGS)
+tests_thread_tests_LDFLAGS = -no-install
+tests_thread_tests_LDADD = libgpucoll-engine.la -lgtest -lfmt -ldl
+tests_thread_tests_SOURCES = tests/threads/fake_mpi.cpp tests/threads/fake_mpi.hpp \
+  tests/threads/ranks_test.cpp tests/unit/main.cpp
 
 tests_mpi_tests_CPPFLAGS = $(test_cppflags)
 tests_mpi_tests_LDFLAGS = -no-install
@@ -125,6 +132,12 @@ tests/libgpucoll-%.so: tests/libraries.cpp libgpucoll.la
 	  -fsanitize=$(sanitize_$*) -shared -fPIC $< -o $@ \
 	  -Wl,-soname,libgpucoll-engine.so,-Bsymbolic-functions \
 	  -Wl,--defsym=gpucoll_fatbin=0 $(filter -L% -l%,$(libgpucoll_engine_la_LIBADD) $(MPI_LIBS))
+
+# The ranks that are threads, with ThreadSanitizer in both the test and the library.
+CLEANFILES += tests/thread-tests-tsan
+tests/thread-tests-tsan: $(tests_thread_tests_SOURCES) tests/libgpucoll-thread.so
+	$(AM_V_CXX)$(CXX) $(AM_CPPFLAGS) $(AM_CXXFLAGS) -w -O0 -g1 -fsanitize=thread \
+	  $(filter-out %.hpp,$^) -o $@ -lgtest -lfmt -ldl
 
 TESTS = tests/unit.test tests/cpu.test tests/cluster.test tests/component.test tests/perf.test \
   tests/tuning.test tests/info.test tests/multimem.test tests/compare.test tests/manual.test \

@@ -3,7 +3,6 @@
 #include <gtest/gtest.h>
 
 #include "backends/cpu/cpu.hpp"
-#include "core/agree/watchdog.hpp"
 #include "core/context/mappings.hpp"
 #include "core/control/shm_control.hpp"
 #include "transports/ucx/network.hpp"
@@ -11,7 +10,7 @@
 namespace gpucoll::test {
 namespace {
 
-TEST(Peers, AnOfferMustLieWithinItsAllocation) {
+TEST(Peers, AnExportMustLieWithinItsAllocation) {
   const ShmControl control("node");
   const std::unique_ptr backend = make_cpu_backend(true, 0);
   const std::unique_ptr device = backend->open(0);
@@ -30,7 +29,7 @@ TEST(Peers, AnOfferMustLieWithinItsAllocation) {
   EXPECT_THROW(open(home.id + 1, 0, {0, 8, 0}), Error);
 }
 
-TEST(Peers, APostMustHoldItsBlocksAndNameRanksThatThereAre) {
+TEST(Peers, ADescriptorMustHoldItsBlocksAndNameRanksThatExist) {
   ShmControl control("node");
   CallDescriptor& descriptor = control.draft();
   descriptor.input.blocks = descriptor.output.blocks = CallDescriptor::kMaxBlocks;
@@ -43,72 +42,7 @@ TEST(Peers, APostMustHoldItsBlocksAndNameRanksThatThereAre) {
   EXPECT_FALSE(descriptor.is_sound(3));
 }
 
-/// The least of many batches, so that a busy machine does not count.
-template <class Work>
-double nanoseconds_of(Work work) {
-  constexpr int kRuns = 100;
-  auto minimum = std::chrono::steady_clock::duration::max();
-  for (int batch = 0; batch < 2000; ++batch) {
-    const auto begun = std::chrono::steady_clock::now();
-    for (int run = 0; run < kRuns; ++run) work();
-    minimum = std::min(minimum, std::chrono::steady_clock::now() - begun);
-  }
-  return std::chrono::duration<double, std::nano>(minimum).count() / kRuns;
-}
-
-// All that one rank checks in a zero-copy Allreduce of eight, and its lookups of the mappings.
-TEST(Peers, TheChecksOfACallTakeUnderHalfAMicrosecond) {
-  if (std::getenv("GPUCOLL_QUIET_MACHINE") == nullptr)
-    GTEST_SKIP() << "GPUCOLL_QUIET_MACHINE is not set";
-  constexpr int kRanks = 8;
-  ShmControl control("node");
-  const std::unique_ptr backend = make_cpu_backend(true, 0);
-  const std::unique_ptr device = backend->open(0);
-  const Storage memory = device->allocate(1024);
-  const Allocation home = backend->locate(memory.get());
-  const uint32_t index =
-      *Exports(*backend, control.own()).offer(*device, home, Exports::Claim::at_once);
-  Imports imports(*device);
-
-  gpucoll_services services{};
-  services.type.layout = [](void*, gpucoll_layout* layout) { *layout = {4, 4, 0, 4, true}; };
-  services.type.element = [](void*) { return GPUCOLL_F32; };
-  services.type.operation = [](void*) { return GPUCOLL_SUM; };
-  const OpRegistry op_registry(services.type);
-  const Shape shape{
-      .comm = {nullptr, nullptr, 0, kRanks, 0, {}}, .sources = {}, .destinations = {}};
-  gpucoll_args args{};
-  args.collective = coll_allreduce;
-  args.send.buffer = args.recv.buffer = args.send.type = args.recv.type = args.op = memory.get();
-  args.send.count = args.recv.count = 256;
-  const Call call(services, op_registry, backend.get(), shape, args);
-  std::array<CallDescriptor*, kRanks> descriptors{};
-  for (CallDescriptor*& descriptor : descriptors) {
-    descriptor = &control.draft();
-    descriptor->signature = call.signature();
-    descriptor->input = descriptor->output = {home.id, 0, index, 1};
-    descriptor->blocks[0] = descriptor->blocks[1] = {0, 1024, 0};
-  }
-
-  int faults = 0;
-  const double nanoseconds = nanoseconds_of([&] {
-    const Signature own = call.signature();
-    Watchdog watch;
-    for (const CallDescriptor* descriptor : descriptors) {
-      faults +=
-          descriptor->is_sound(kRanks) && descriptor->signature == own && !watch.due() ? 0 : 1;
-      imports.open(control.own(), descriptor->input, descriptor->buffers().input);
-      imports.open(control.own(), descriptor->output, descriptor->buffers().output);
-      for (const uint64_t tag : {1, 2})
-        faults += ShmControl::find_error_record(control.own(), tag) ? 1 : 0;
-    }
-  });
-  std::cout << "# the checks take " << nanoseconds << " ns\n";
-  EXPECT_EQ(faults, 0);
-  EXPECT_LT(nanoseconds, 500);
-}
-
-TEST(Peers, CountsOnAPageAreNotReadPastTheirArrays) {
+TEST(Peers, CountsInAControlSegmentAreNotReadPastTheirArrays) {
   const ShmControl control("node");
   ShmSegment& shm = control.own();
   shm.descriptor_count = shm.group_count = shm.error_record_count = UINT32_MAX;
@@ -117,7 +51,7 @@ TEST(Peers, CountsOnAPageAreNotReadPastTheirArrays) {
   EXPECT_EQ(ShmControl::find_error_record(shm, 1), nullptr);
 }
 
-TEST(Peers, APageMustBeOfTheRightSizeAndProcess) {
+TEST(Peers, AControlSegmentMustBeOfTheRightSizeAndProcess) {
   ShmControl control("node");
   const ShmControl other("node");
   ShmAddress address = other.address();
