@@ -1,7 +1,5 @@
 #include "core/agree/agreement.hpp"
 
-#include "util/error.hpp"
-
 namespace gpucoll {
 namespace {
 
@@ -9,17 +7,22 @@ constexpr int kStatusBits = 8;
 
 }  // namespace
 
-// NOLINTNEXTLINE(*-member-init): `descriptors_` is filled in as ranks are heard
-Agreement::Agreement(Process& process, Team& team, uint64_t tag, std::optional<CallId> call_id)
-    : control_(process.control),
+// NOLINTNEXTLINE(*-member-init): `gather` fills in `descriptors_`
+Agreement::Agreement(Team& team, uint64_t tag, std::optional<CallId> call_id,
+                     const Signature& signature)
+    : control_(team.process().control()),
       team_(team),
       tag_(tag),
       call_id_(call_id),
       ranks_(static_cast<int>(team.locals().size())),
-      own_(control_.draft()) {
-  if (process.vote_inbox && team.spans_nodes() && team.index() == 0) {
-    internode_vote_ = std::make_unique<InternodeVote>(
-        *process.vote_inbox, team.leader_ids(), team.cluster().node_of(team.rank()), tag, call_id);
+      own_(control_.allocate_descriptor()) {
+  own_.signature = signature;
+  own_.capabilities = {};
+  own_.size_checksum = 0;
+  own_.input = own_.output = {};
+  if (team.spans_nodes() && team.index() == 0) {
+    internode_vote_ = std::make_unique<InternodeVote>(*team.process().vote_inbox(),
+                                                      team.leader_ids(), team.node(), tag, call_id);
   }
 }
 
@@ -27,8 +30,8 @@ Agreement::~Agreement() {
   for (CallDescriptor* descriptor : descriptors()) {
     if (descriptor != nullptr) descriptor->receipts.fetch_add(1, std::memory_order_release);
   }
-  // If the call failed before all were heard, there is no telling who may yet read the post.
-  if (!published_ || heard_ == ranks_) control_.retire(own_, posted_);
+  // If the call failed before all ranks had come, a late rank may still read the descriptor.
+  if (!published_ || has_gathered()) control_.retire(own_, voters_);
 }
 
 void Agreement::publish() {
@@ -36,77 +39,119 @@ void Agreement::publish() {
   published_ = true;
 }
 
-bool Agreement::gather() {
-  // Each peer's page is a cache miss or several. These let them overlap.
-  for (int rank = heard_; rank < ranks_; ++rank) __builtin_prefetch(team_.shm(rank).tags);
-  for (; heard_ < ranks_; ++heard_) {
-    CallDescriptor* descriptor =
-        heard_ == team_.index() ? &own_ : ShmControl::find_descriptor(team_.shm(heard_), tag_);
-    if (descriptor == nullptr) {
-      if (!call_id_ || !team_.has_announced(heard_, *call_id_)) return false;
-      // A post stays until this rank has seen it, so if there is none now there never was.
-      descriptor = ShmControl::find_descriptor(team_.shm(heard_), tag_);
+std::optional<Vote> Agreement::advance(Voter& voter, Watchdog& watchdog) {
+  if (watchdog.due()) watchdog.inspect(absentees());
+  if (!has_gathered()) {
+    if (!gather()) return std::nullopt;
+    if (voters_ < ranks_) return Vote{Status::refused};
+    read_descriptors();
+  }
+  for (;; ++attempt_) {
+    if (!own_vote_) {
+      const std::optional proposal = propose(voter);
+      if (!proposal) return std::nullopt;
+      cast(*proposal);
+      voter.after_voting();
     }
-    if (descriptor != nullptr) descriptor->prefetch();
-    descriptors_[heard_] = descriptor;
-    posted_ += descriptor != nullptr ? 1 : 0;
+    if (!result_) result_ = tally();
+    if (!result_ || !voter.accept(*result_)) return std::nullopt;
+
+    const Vote result = *std::exchange(result_, std::nullopt);
+    own_vote_.reset();
+    result.check_calls();
+    capabilities() = result.capabilities;
+    if (result.passes() || result.status >= Status::no_kernels || result.size_checksum != 0)
+      return result;
+    if (result.status > Status::again) capabilities().include({.fallback = result.status});
+  }
+}
+
+/// Returns true once every rank of the node has published a descriptor, or has gone on without one.
+bool Agreement::gather() {
+  // Each peer's segment costs at least one cache miss, and prefetching lets the misses overlap.
+  for (int index = heard_; index < ranks_; ++index) __builtin_prefetch(team_.shm(index).tags);
+  for (; heard_ < ranks_; ++heard_) {
+    ShmSegment& shm = team_.shm(heard_);
+    CallDescriptor* found = heard_ == team_.index() ? &own_ : ShmControl::find_descriptor(shm, tag_);
+    if (found == nullptr) {
+      if (!call_id_ || !team_.has_announced(heard_, *call_id_)) return false;
+      // A descriptor stays until this rank has read it. If there is none now, there never was.
+      found = ShmControl::find_descriptor(shm, tag_);
+    }
+    if (found != nullptr) found->prefetch();
+    descriptors_[heard_] = found;
+    voters_ += found != nullptr ? 1 : 0;
   }
   return true;
 }
 
-std::vector<int> Agreement::absent() const {
-  std::vector<int> indices;
-  for (int index = heard_; index < ranks_; ++index) {
-    const bool passed = call_id_ && team_.has_announced(index, *call_id_);
-    if (!passed && ShmControl::find_descriptor(team_.shm(index), tag_) == nullptr)
-      indices.push_back(index);
+void Agreement::read_descriptors() {
+  node_vote_.first = node_vote_.odd = {team_.locals()[0], descriptors_[0]->signature};
+  for (int index = 0; index < ranks_; ++index) {
+    const CallDescriptor& descriptor = *descriptors_[index];
+    if (node_vote_.calls_match()) node_vote_.odd = {team_.locals()[index], descriptor.signature};
+    node_vote_.capabilities.include(descriptor.capabilities);
+    node_vote_.size_checksum += descriptor.size_checksum;
   }
-  return indices;
 }
 
-void Agreement::compare_calls(Vote& summary) const {
-  summary.first = summary.odd = {team_.locals()[0], descriptors_[0]->signature};
-  for (int index = 1; index < ranks_ && summary.calls_match(); ++index)
-    summary.odd = {team_.locals()[index], descriptors_[index]->signature};
+/// Ranks vote even on a call that cannot run on kernels, because the other nodes must learn that.
+std::optional<Voter::Proposal> Agreement::propose(Voter& voter) {
+  if (!node_vote_.calls_match() || own_.capabilities.fallback >= Status::no_kernels)
+    return {{Status::stock}};
+  // The rank that is the cause votes for `stock`, so that the result names that rank.
+  if (capabilities().fallback >= Status::no_kernels) return {{Status::again}};
+  return voter.attempt(*this);
 }
 
-void Agreement::vote(Status status, uint64_t time) {
+void Agreement::cast(const Voter::Proposal& proposal) {
   if (attempt_ == CallDescriptor::kMaxAttempts)
     throw Error(Error::Kind::system, "the ranks cannot agree");
-  // Pairs with `tally`, and so publishes the windows and offers of this attempt.
-  own_.votes[attempt_].store((time + 1) << kStatusBits | static_cast<uint64_t>(status),
-                             std::memory_order_release);
+  own_vote_ = proposal.status;
+  // This store pairs with the load in `tally`, and so publishes the attempt's links and exports.
+  own_.votes[attempt_].store(
+      (proposal.time + 1) << kStatusBits | static_cast<uint64_t>(proposal.status),
+      std::memory_order_release);
 }
 
-std::optional<Vote> Agreement::tally(const Vote& blank) {
+std::optional<Vote> Agreement::tally() {
   for (const CallDescriptor* descriptor : descriptors()) __builtin_prefetch(descriptor->votes);
-  std::optional<Vote> result = blank;
+  Vote sum = node_vote_;
   for (int index = 0; index < ranks_; ++index) {
     const uint64_t vote = descriptors_[index]->votes[attempt_].load(std::memory_order_acquire);
     if (vote == 0) return std::nullopt;
     const auto status = static_cast<Status>(vote % (1U << kStatusBits));
-    if (status > result->status) {
-      result->status = status;
-      result->rank = team_.locals()[index];
+    if (status > sum.status) {
+      sum.status = status;
+      sum.rank = team_.locals()[index];
     }
-    result->time = std::max(result->time, (vote >> kStatusBits) - 1);
+    sum.time = std::max(sum.time, (vote >> kStatusBits) - 1);
   }
-  if (team_.spans_nodes()) result = hear_all_nodes(*result);
-  if (result) ++attempt_;
-  return result;
+  return team_.spans_nodes() ? tally_across_nodes(sum) : sum;
 }
 
-/// The leader writes the next result only after all have voted again, and so have read this one.
-std::optional<Vote> Agreement::hear_all_nodes(const Vote& own) {
+/// The leader overwrites a result only after all ranks have voted again, and so have read it.
+std::optional<Vote> Agreement::tally_across_nodes(const Vote& of_node) {
   CallDescriptor& leader = *descriptors_[0];
   if (internode_vote_) {
-    const std::optional result = internode_vote_->count(own);
+    const std::optional result = internode_vote_->count(of_node);
     if (!result) return std::nullopt;
     leader.result = *result;
-    leader.results.store(attempt_ + 1, std::memory_order_release);  // pairs with the load below
+    leader.results.store(attempt_ + 1, std::memory_order_release);  // Pairs with the load below.
   }
   if (leader.results.load(std::memory_order_acquire) > attempt_) return leader.result;
   return std::nullopt;
+}
+
+Absentees Agreement::absentees() const {
+  Absentees absent;
+  for (int index = heard_; index < ranks_; ++index) {
+    const bool passed = call_id_ && team_.has_announced(index, *call_id_);
+    if (!passed && ShmControl::find_descriptor(team_.shm(index), tag_) == nullptr)
+      absent.indices.push_back(index);
+  }
+  if (internode_vote_) absent.nodes = internode_vote_->awaited();
+  return absent;
 }
 
 }  // namespace gpucoll

@@ -1,58 +1,91 @@
-// One call's talk on the board: each rank posts what it holds, reads the others' posts, and votes.
-// On several nodes, each one's leader then takes its votes to a referendum.
-// Nothing here waits: a method that needs a slower rank says so, and is called again.
+// The voting loop, by which all ranks of a team come to the same decision about one call.
+//
+// Each rank publishes a descriptor in its control segment, and reads those of its node. It then
+// tries to prepare the call, and votes on the outcome. Node leaders combine the votes across nodes.
+// The ranks try again, with a fallback if one is needed, until all are ready or the call must be
+// staged. MPI calls and the set-ups for stream calls both use this loop.
+//
+// No method waits, and all need the process's mutex.
 #pragma once
 
-#include "core/context/team.hpp"
+#include "core/agree/internode_vote.hpp"
+#include "core/agree/watchdog.hpp"
 
 namespace gpucoll {
 
+class Agreement;
+
+/// One rank's work in an agreement. This base class is always ready, which makes a barrier.
+class Voter {
+ public:
+  struct Proposal {
+    Status status;
+    uint64_t time = 0;  ///< See `RunQueue`.
+  };
+
+  virtual ~Voter() = default;
+
+  /// Tries to prepare the call. If the result is empty, the loop asks again later.
+  virtual std::optional<Proposal> attempt(Agreement& /*agreement*/) { return {{Status::ready}}; }
+  /// Does work that can overlap with the exchange of the votes.
+  virtual void after_voting() {}
+  /// Takes in the combined vote of an attempt. If it returns false, the loop asks again later.
+  virtual bool accept(const Vote& /*result*/) { return true; }
+};
+
 class Agreement {
  public:
-  Agreement(Process& process, Team& team, uint64_t tag, std::optional<CallId> call_id);
+  /// `tag` names the descriptor. Without a `call_id`, every rank must publish one.
+  Agreement(Team& team, uint64_t tag, std::optional<CallId> call_id, const Signature& signature);
   ~Agreement();
   Agreement(const Agreement&) = delete;
   Agreement& operator=(const Agreement&) = delete;
 
+  /// The caller fills in the rest of this rank's descriptor, and then publishes it.
   [[nodiscard]] CallDescriptor& own() const { return own_; }
   void publish();
 
-  /// True once every rank has posted, or has passed on to the stock component.
-  bool gather();
-  [[nodiscard]] bool all_posted() const { return posted_ == ranks_; }
+  /// Runs the loop as far as it can go, and returns the final vote once there is one. Throws if the
+  /// ranks' calls do not match, or if the watchdog ends the call.
+  std::optional<Vote> advance(Voter& voter, Watchdog& watchdog);
+
+  /// Returns whether every rank of this node has reached the call.
+  [[nodiscard]] bool has_gathered() const { return heard_ == ranks_; }
   [[nodiscard]] std::span<CallDescriptor* const> descriptors() const {
     return std::span(descriptors_).first(heard_);
   }
-  /// Fills in the vote's first caller and its odd one. All must have posted.
-  void compare_calls(Vote& summary) const;
-  /// The ranks of this node that have not come, by their index.
-  [[nodiscard]] std::vector<int> absent() const;
-  /// On a node's leader: the nodes whose votes it waits for.
-  [[nodiscard]] std::vector<int> awaited_nodes() const {
-    return internode_vote_ ? internode_vote_->awaited() : std::vector<int>();
+  /// Returns what this node assumes for the current attempt. A voter may lower these values.
+  Capabilities& capabilities() { return node_vote_.capabilities; }
+  [[nodiscard]] bool is_first_attempt() const { return attempt_ == 0; }
+  /// Returns this rank's vote, while the result of that attempt is still unknown.
+  [[nodiscard]] std::optional<Status> pending_vote() const {
+    return result_ ? std::nullopt : own_vote_;
   }
 
-  [[nodiscard]] int attempt() const { return attempt_; }
-  void vote(Status status, uint64_t time);
-  /// Once all have voted, returns the result and begins the next attempt. `blank` is this node's
-  /// vote but for the votes.
-  std::optional<Vote> tally(const Vote& blank);
-
  private:
-  std::optional<Vote> hear_all_nodes(const Vote& own);
+  bool gather();
+  void read_descriptors();
+  std::optional<Voter::Proposal> propose(Voter& voter);
+  void cast(const Voter::Proposal& proposal);
+  std::optional<Vote> tally();
+  std::optional<Vote> tally_across_nodes(const Vote& of_node);
+  [[nodiscard]] Absentees absentees() const;
 
   ShmControl& control_;
   Team& team_;
-  uint64_t tag_;
-  std::optional<CallId> call_id_;
-  const int ranks_;  ///< on this node
+  const uint64_t tag_;
+  const std::optional<CallId> call_id_;
+  const int ranks_;  ///< The number of ranks on this node.
   CallDescriptor& own_;
-  std::unique_ptr<InternodeVote> internode_vote_;
+  std::unique_ptr<InternodeVote> internode_vote_;  ///< Only a node's leader has one.
   bool published_ = false;
   std::array<CallDescriptor*, kMaxRanks> descriptors_;
-  int heard_ = 0;
-  int posted_ = 0;
+  int heard_ = 0;   ///< The ranks before this index have reached the call.
+  int voters_ = 0;  ///< The number of those ranks that have published a descriptor.
   int attempt_ = 0;
+  Vote node_vote_;  ///< This node's vote, apart from the statuses and times.
+  std::optional<Status> own_vote_;
+  std::optional<Vote> result_;
 };
 
 }  // namespace gpucoll

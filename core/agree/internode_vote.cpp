@@ -4,38 +4,10 @@
 
 namespace gpucoll {
 
-void VoteInbox::collect() {
-  const auto has_failed = [&](uint64_t call) {
-    return ShmControl::find_error_record(control_.own(), call) != nullptr;
-  };
-  for (const Network::Message& message : network.take_messages()) {
-    Reader reader(message.body);
-    if (!message.alarming) {
-      packets.emplace_back(reader.value<Packet>()).sender = message.sender;
-    } else if (const auto error_record = reader.value<ErrorRecord>();
-               !has_failed(error_record.call)) {
-      control_.pin(error_record);
-    }
-  }
-  packets.remove_if([&](Packet packet) {
-    if (open.contains(packet.tag)) return false;
-    if (!packet.summary || has_failed(packet.tag)) return true;
-    if (!packet.call_id || !control_.has_announced(*packet.call_id)) return false;
-    packet.summary.reset();
-    network.tell(packet.sender, std::as_bytes(std::span(&packet, 1)));
-    return true;
-  });
-}
-
-bool VoteInbox::may_owe_refusal() const {
-  return std::ranges::any_of(packets, [](const Packet& packet) {
-    return packet.call_id && packet.call_id->number != CallId::kNever;
-  });
-}
-
-InternodeVote::InternodeVote(VoteInbox& box, std::span<const uint64_t> leaders, int node,
+InternodeVote::InternodeVote(VoteInbox& inbox, std::span<const uint64_t> leaders, int node,
                              uint64_t tag, std::optional<CallId> call_id)
-    : box_(box), leaders_(leaders), node_(node), tag_(tag), call_id_(call_id) {
+    : inbox_(inbox), leaders_(leaders), node_(node), tag_(tag), call_id_(call_id) {
+  // A node beyond the largest power of two pairs with another before and after the main rounds.
   constexpr int kArrival = -1;
   constexpr int kDeparture = -2;
   Doubling doubling(node, static_cast<int>(leaders.size()));
@@ -47,18 +19,18 @@ InternodeVote::InternodeVote(VoteInbox& box, std::span<const uint64_t> leaders, 
     rounds_.push_back({number, std::move(doubling.rounds[number])});
   }
   if (hosts || visits) rounds_.push_back({kDeparture, pair, pair[0]});
-  box.open.insert(tag);
+  inbox.open.insert(tag);
 }
 
 std::optional<Vote> InternodeVote::count(const Vote& own) {
   if (sent_ == 0) sum_ = own;
   for (; received_ < rounds_.size(); ++received_) {
     if (sent_ == received_) send(rounds_[sent_++]);
-    box_.collect();
+    inbox_.collect();
     const auto refuses = [&](const VoteInbox::Packet& packet) {
-      return packet.tag == tag_ && !packet.summary;
+      return packet.tag == tag_ && !packet.vote;
     };
-    if (std::ranges::any_of(box_.packets, refuses)) return Vote{Status::refused};
+    if (std::ranges::any_of(inbox_.packets, refuses)) return Vote{Status::refused};
     if (!receive(rounds_[received_])) return std::nullopt;
   }
   ++attempt_;
@@ -69,11 +41,11 @@ std::optional<Vote> InternodeVote::count(const Vote& own) {
 void InternodeVote::send(const Round& round) {
   const VoteInbox::Packet packet{tag_, call_id_, attempt_, round.number, sum_, 0};
   for (const int node : round.nodes) {
-    if (node != node_) box_.network.tell(leaders_[node], std::as_bytes(std::span(&packet, 1)));
+    if (node != node_) inbox_.network.tell(leaders_[node], std::as_bytes(std::span(&packet, 1)));
   }
 }
 
-/// All nodes of a round add in the same order, and so come to the same sum.
+/// All nodes of a round combine the votes in the same order, and so get the same result.
 bool InternodeVote::receive(const Round& round) {
   const auto of_round = [&](const VoteInbox::Packet& packet) {
     return packet.tag == tag_ && packet.attempt == attempt_ && packet.round == round.number;
@@ -81,20 +53,20 @@ bool InternodeVote::receive(const Round& round) {
   std::optional<Vote> sum;
   awaited_.clear();
   for (const int node : round.nodes) {
-    const auto packet = std::ranges::find_if(box_.packets, [&](const VoteInbox::Packet& one) {
+    const auto packet = std::ranges::find_if(inbox_.packets, [&](const VoteInbox::Packet& one) {
       return of_round(one) && one.sender == leaders_[node];
     });
-    if (node != node_ && packet == box_.packets.end()) {
-      box_.network.check(leaders_[node], Network::is_overdue(begun_));
+    if (node != node_ && packet == inbox_.packets.end()) {
+      inbox_.network.check(leaders_[node], Network::is_overdue(begun_));
       awaited_.push_back(node);
     } else if (round.only < 0 || node == round.only) {
-      const Vote summary = node == node_ ? sum_ : packet->summary.value_or(Vote{});
-      sum ? sum->include(summary) : void(sum = summary);
+      const Vote vote = node == node_ ? sum_ : packet->vote.value_or(Vote{});
+      sum ? sum->include(vote) : void(sum = vote);
     }
   }
   if (!awaited_.empty() || !sum) return false;
   sum_ = *sum;
-  box_.packets.remove_if(of_round);
+  inbox_.packets.remove_if(of_round);
   return true;
 }
 

@@ -1,4 +1,4 @@
-// Across nodes a rank does not see its peers' blocks, so what it must know of them is summed up.
+// A rank cannot see the blocks of ranks on other nodes. These summaries travel with its vote.
 #pragma once
 
 #include <bit>
@@ -10,8 +10,8 @@
 
 namespace gpucoll {
 
-/// Over all ranks of a team, this adds up to zero if both ends of every block give it the same
-/// size.
+/// The checksums of all ranks add up to zero if the sender and the receiver of every block give it
+/// the same size.
 inline uint64_t size_checksum_of(Pattern pattern, int rank, int ranks, const Buffers& own) {
   uint64_t sum = 0;
   if (has_shares(pattern)) {
@@ -36,7 +36,7 @@ inline uint64_t size_checksum_of(Pattern pattern, int rank, int ranks, const Buf
   return sum;
 }
 
-/// At least the number of peers that a direct plan has. It is coarse, so that ranks seldom differ.
+/// Returns a bound on a rank's peers in a direct plan. It is rounded up, so that ranks seldom differ.
 inline int degree_of(Pattern pattern, int ranks, const Buffers& own) {
   constexpr size_t kMinimum = 16;
   if (!is_exchange(pattern)) return ranks - 1;

@@ -1,16 +1,17 @@
 #include "core/agree/watchdog.hpp"
 
+#include <fmt/ranges.h>
+
 #include "core/agree/errors.hpp"
-#include "util/log.hpp"
 
 namespace gpucoll {
 namespace {
 
-/// A rank whose links are out of step, or -1.
+/// Returns a rank whose links are poisoned, or -1.
 int find_poisoned(const Team& team, const NodeMap* node_map) {
   for (int index = 0; node_map != nullptr && index < std::ssize(team.locals()); ++index) {
-    const PeerInfo* peer_info = node_map->peer_info(index);
-    if (peer_info != nullptr && peer_info->broken) return team.locals()[index];
+    const PeerInfo* peer = node_map->peer_info(index);
+    if (peer != nullptr && peer->poisoned) return team.locals()[index];
   }
   return -1;
 }
@@ -20,66 +21,39 @@ std::string last_call_of(const Team& team, int index) {
     return "is loading gpucoll's kernels, and for that CUDA waits until its running kernels end";
   const LastCall last = team.shm(index).last_call.load(std::memory_order_relaxed);
   if (last.team == 0) return "has called no collective";
-  return fmt::format("last called {}{}",
+  return fmt::format("last called {} on {} communicator",
                      name_of(static_cast<gpucoll_collective>(last.collective),
                              static_cast<gpucoll_form>(last.form)),
-                     last.team == static_cast<uint32_t>(team.key()) ? " on this communicator"
-                                                                    : " on another communicator");
+                     last.team == static_cast<uint32_t>(team.key()) ? "this" : "another");
 }
 
-/// Those that a call waits for: ranks of this node by their index, and other nodes.
-struct Absentees {
-  std::vector<int> indices{};
-  std::vector<int> nodes{};
-
-  [[nodiscard]] std::string describe(const Process& process, const Team& team) const {
-    std::string names;
-    const auto add = [&](const std::string& name) { names += (names.empty() ? "" : "; ") + name; };
-    for (const int index : indices)
-      add(fmt::format("rank {} on {}, which {}", team.locals()[index], process.job.host,
-                      last_call_of(team, index)));
-    for (const int node : nodes)
-      add(fmt::format("the node of rank {} (the job's {})", team.cluster().leader(node),
-                      process.network->name_of(team.leader_ids()[node])));
-    return names;
+/// The report names `otherwise` if no rank or node is known to be absent.
+std::string describe_stall(const std::string& call, const Team& team, double seconds,
+                           const Absentees& absent, const char* otherwise) {
+  const Process& process = team.process();
+  std::vector<std::string> names;
+  for (const int index : absent.indices) {
+    names.push_back(fmt::format("rank {} on {}, which {}", team.locals()[index], process.job.host,
+                                last_call_of(team, index)));
   }
-
-  /// The first rank that has come speaks for its node.
-  [[nodiscard]] bool leave_word_to(int index) const {
-    return std::ranges::count_if(indices, [&](int absent) { return absent < index; }) == index;
+  for (const int node : absent.nodes) {
+    names.push_back(fmt::format("the node of rank {} (the job's {})", team.cluster().leader(node),
+                                process.network()->name_of(team.leader_ids()[node])));
   }
-};
+  if (names.empty()) names.emplace_back(otherwise);
+  return fmt::format("{} on {} ranks{} has waited {:g} s for {}", call, team.size(), team.label(),
+                     seconds, fmt::join(names, "; "));
+}
 
-std::string stall(const std::string& call, const Team& team, double seconds,
-                  const std::string& whom) {
-  return fmt::format("{} on {} ranks{} has waited {} s for {}", call, team.size(), team.label(),
-                     seconds, whom);
+/// Of the ranks that have reached the call, the first on each node reports a stall.
+bool reports_stall(const Team& team, const Absentees& absent) {
+  const auto is_earlier = [&](int index) { return index < team.index(); };
+  return std::ranges::count_if(absent.indices, is_earlier) == team.index();
 }
 
 }  // namespace
 
-std::shared_ptr<void> watch_stock_call(Process& process, Team& team, const Sequence& sequence,
-                                       const Signature& signature) {
-  const std::chrono::duration<double> delay(process.settings.warn_after);
-  const std::lock_guard lock(process.mutex);
-  if (delay.count() == 0 || team.size() == 1 || !team.reach()) return nullptr;
-  return process.periodic_checks.descriptor(
-      [&process, &team, signature, delay,
-       call_id = team.call_id(sequence.index, sequence.issued - 1),
-       begun = std::chrono::steady_clock::now(), said = false]() mutable {
-        if (std::chrono::steady_clock::now() - begun < delay || std::exchange(said, true)) return;
-        Absentees absent;
-        for (int index = 0; index < std::ssize(team.locals()); ++index) {
-          if (!team.has_announced(index, call_id)) absent.indices.push_back(index);
-        }
-        if (!absent.leave_word_to(team.index())) return;
-        const std::string whom = absent.describe(process, team);
-        say("{}", stall("staged " + signature.describe(), team, delay.count(),
-                        !whom.empty() ? whom : "another node, or a rank that has made the call"));
-      });
-}
-
-bool Watchdog::is_time() {
+bool Watchdog::interval_has_passed() {
   constexpr std::chrono::milliseconds kInterval(100);
   const Clock::time_point now = Clock::now();
   if (begun_ == Clock::time_point()) begun_ = inspected_ = now;
@@ -88,33 +62,52 @@ bool Watchdog::is_time() {
   return true;
 }
 
-void Watchdog::inspect(const Process& process, Team& team, const Scene& scene) {
-  // If it was this call that failed there, its error record came first, and says more.
-  const int poisoned = find_poisoned(team, scene.node_map);
-  check_peers(process, team, scene.tag);
+void Watchdog::inspect(const Absentees& absent) {
+  // A peer publishes its error before it poisons its links. If that error is about this very call,
+  // this order of checks finds it, and it says more than the poisoned links do.
+  const int poisoned = find_poisoned(team_, node_map_);
+  check_peers(team_, call_);
   if (poisoned >= 0) {
     throw Error(Error::Kind::remote,
-                "another call has failed on rank {}, and has spoiled the links to it", poisoned);
+                "another call has failed on rank {}, and has left the links to it unusable",
+                poisoned);
   }
+
   const auto has_waited = [&](double seconds) {
     return seconds > 0 && inspected_ - begun_ >= std::chrono::duration<double>(seconds);
   };
-  const Agreement* agreement = scene.agreement;
-  const Absentees absent = agreement != nullptr
-                               ? Absentees{agreement->absent(), agreement->awaited_nodes()}
-                               : Absentees{};
   const auto report = [&](double seconds) {
-    const std::string whom = absent.describe(process, team);
-    return stall(
-        scene.call, team, seconds,
-        !whom.empty() ? whom : "a rank that has made the call. It may be stopped, or its GPU busy");
+    return describe_stall(
+        signature_ != nullptr ? signature_->describe() : "a set-up for stream calls", team_,
+        seconds, absent, "a rank that has made the call. It may be stopped, or its GPU busy");
   };
-  const gpucoll_settings& settings = process.settings;
+  const gpucoll_settings& settings = team_.process().settings;
   if (has_waited(settings.timeout))
     throw Error(Error::Kind::system, "timeout: {}", report(settings.timeout));
   if (has_waited(settings.warn_after) && !std::exchange(warned_, true) &&
-      absent.leave_word_to(team.index()))
-    say("{}", report(settings.warn_after));
+      reports_stall(team_, absent))
+    team_.process().log.print("{}", report(settings.warn_after));
+}
+
+std::shared_ptr<void> watch_stock_call(Team& team, const Sequence& sequence,
+                                       const Signature& signature) {
+  Process& process = team.process();
+  const std::chrono::duration<double> delay(process.settings.warn_after);
+  const std::lock_guard lock(process.mutex);
+  if (delay.count() == 0 || team.size() == 1 || !team.try_connect()) return nullptr;
+  return process.periodic_checks.add(
+      [&team, signature, delay, call_id = team.call_id(sequence.index, sequence.issued - 1),
+       begun = std::chrono::steady_clock::now(), done = false]() mutable {
+        if (std::chrono::steady_clock::now() - begun < delay || std::exchange(done, true)) return;
+        Absentees absent;
+        for (int index = 0; index < std::ssize(team.locals()); ++index) {
+          if (!team.has_announced(index, call_id)) absent.indices.push_back(index);
+        }
+        if (!reports_stall(team, absent)) return;
+        team.process().log.print("staged {}",
+                                 describe_stall(signature.describe(), team, delay.count(), absent,
+                                                "another node, or a rank that has made the call"));
+      });
 }
 
 }  // namespace gpucoll

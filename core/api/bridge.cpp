@@ -1,20 +1,21 @@
-// The engine's C entry points. No exception passes them.
+// The core's entry points for the component. No exception passes through them.
+//
+// This file holds the core's only process-wide state: the engine of the one rank that Open MPI runs
+// here.
 
 #include "core/api/bridge.h"
 
 #include <iostream>
 
 #include "backends/cpu/arithmetic.hpp"
-#include "core/mpi/engine.hpp"
-#include "core/mpi/graph_check.hpp"
-#include "util/log.hpp"
+#include "core/api/tool_hooks.hpp"
 
 namespace {
 
 using gpucoll::Engine;
 using gpucoll::Request;
 
-// Not a smart pointer: a job that exits without MPI_Finalize must not wait for CUDA at exit.
+// A smart pointer would make a job that exits without MPI_Finalize wait for CUDA at exit.
 Engine* engine = nullptr;
 
 template <class Action>
@@ -26,71 +27,65 @@ int reporting(Action action) {
   }
 }
 
-void print(gpucoll::Process& process) {
+void print_statistics(gpucoll::Process& process) {
   for (const auto& [key, totals] : process.statistics.take()) {
     std::cout << "gpucoll: " << key.first << ' ' << key.second << " calls=" << totals.calls
               << " bytes=" << totals.bytes;
     if (totals.zero_copy_calls > 0) std::cout << " zero_copy=" << totals.zero_copy_calls;
     std::cout << '\n';
   }
-  if (const std::lock_guard lock(process.mutex); process.settings.stats && process.network) {
-    const gpucoll::Worker::Traffic sent = process.network->traffic();
+  if (const std::lock_guard lock(process.mutex); process.settings.stats && process.network()) {
+    const gpucoll::Worker::Traffic sent = process.network()->traffic();
     std::cout << "gpucoll: network messages=" << sent.messages << " bytes=" << sent.bytes
-              << " peers=" << process.network->connected_peers() << '\n';
+              << " peers=" << process.network()->connected_peers() << '\n';
   }
   std::cout.flush();
 }
 
 }  // namespace
 
-Engine* Engine::instance() { return engine; }
+Engine* gpucoll::component_engine() { return engine; }
 
 int gpucoll_open(const gpucoll_services* services, const gpucoll_settings* settings,
                  const gpucoll_job* job, const void** address, size_t* address_bytes) {
   try {
     engine = new Engine(*services, *settings, *job);
   } catch (const std::exception& error) {
-    gpucoll::say("rank {} cannot start: {}", job->rank, error.what());
+    services->log.print(fmt::format("rank {} cannot start: {}", job->rank, error.what()).c_str());
     return gpucoll::error_code(*services, error);
   }
   if (settings->verbose > 0 && job->rank_on_node == 0 && !engine->process().backend) {
-    gpucoll::say("rank {} has no CUDA support, so all its buffers are host memory", job->rank);
+    engine->process().log.print("rank {} has no CUDA support, so all its buffers are host memory",
+                                job->rank);
   }
-  *address = engine->process().addresses.published().data();
-  *address_bytes = engine->process().addresses.published().size();
+  *address = engine->process().addresses().published().data();
+  *address_bytes = engine->process().addresses().published().size();
   return 0;
 }
 
 void gpucoll_close() {
   if (engine == nullptr) return;
-  if (engine->process().job.rank == 0) print(engine->process());
+  if (engine->process().job.rank == 0) print_statistics(engine->process());
   delete std::exchange(engine, nullptr);
 }
 
 gpucoll_team* gpucoll_team_create(const gpucoll_comm* comm) {
   gpucoll_team* team = nullptr;
   reporting([&] {
-    const std::lock_guard lock(engine->process().mutex);
-    team = new gpucoll_team{std::make_shared<gpucoll::Team>(engine->process(), *comm)};
+    team = engine->create_team(*comm);
     return 0;
   });
   return team;
 }
 
-void gpucoll_team_destroy(gpucoll_team* team) {
-  if (team != nullptr && team->team->graph_check) {
-    const std::lock_guard lock(engine->process().mutex);
-    team->team->graph_check.reset();
-  }
-  delete team;
-}
+void gpucoll_team_destroy(gpucoll_team* team) { delete team; }
 
 uint64_t gpucoll_team_count(gpucoll_team* team, gpucoll_counter counter) {
   return team->team->counted(counter);
 }
 
 int gpucoll_call(gpucoll_team* team, const gpucoll_args* args, void** request) {
-  return reporting([&] { return engine->call(team->team, *args, request); });
+  return reporting([&] { return engine->call(*team, *args, request); });
 }
 
 int gpucoll_request_start(gpucoll_request* request) {
@@ -104,7 +99,7 @@ void gpucoll_request_destroy(gpucoll_request* request) {
   engine->destroy(reinterpret_cast<Request*>(request));
 }
 
-int gpucoll_progress() { return engine->progress(); }
+int gpucoll_progress() { return engine->poll(); }
 
 void gpucoll_drop_note(void* note) { gpucoll::Datatype::drop_note(note); }
 

@@ -8,19 +8,19 @@
 extern "C" {
 #endif
 
-/* `services` and `settings` must last until `gpucoll_close`. Returns an MPI error code, and says
- * why. The address is for the job's other processes. */
+/* `services` and `settings` must last until `gpucoll_close`. Returns an MPI error code, and prints
+ * the cause of an error. The component must publish `address` to the job's other processes. */
 int gpucoll_open(const struct gpucoll_services* services, const struct gpucoll_settings* settings,
                  const struct gpucoll_job* job, const void** address, size_t* address_bytes);
 void gpucoll_close(void);
 
-/* Neither waits nor communicates. Says why if it returns null. */
+/* Neither waits nor communicates. On an error it prints the cause, and returns null. */
 struct gpucoll_team* gpucoll_team_create(const struct gpucoll_comm* comm);
 void gpucoll_team_destroy(struct gpucoll_team* team);
 
 uint64_t gpucoll_team_count(struct gpucoll_team* team, enum gpucoll_counter counter);
 
-/* Every collective in every form. Returns an MPI error code. */
+/* Runs any collective in any form. Returns an MPI error code. */
 int gpucoll_call(struct gpucoll_team* team, const struct gpucoll_args* args, void** request);
 
 int gpucoll_request_start(struct gpucoll_request* request);
@@ -31,7 +31,7 @@ int gpucoll_progress(void);
 
 void gpucoll_drop_note(void* note);
 
-/* The kernels' arithmetic, on host memory. */
+/* Reduces host memory with the kernels' arithmetic. */
 void gpucoll_reduce_on_host(enum gpucoll_element element, enum gpucoll_operator operation,
                             const void* in, void* in_out, uint64_t bytes);
 

@@ -8,7 +8,7 @@ thread_local std::string last_error;
 }  // namespace
 
 Engine& loaded_engine() {
-  Engine* engine = Engine::instance();
+  Engine* engine = component_engine();
   if (engine == nullptr || engine->process().services.comm.team(MPI_COMM_WORLD) == nullptr) {
     throw Error(Error::Kind::usage,
                 "Open MPI has not loaded gpucoll. Call MPI_Init first, and give mpirun --mca coll "

@@ -1,9 +1,8 @@
-// The datatypes and operations. Their functions serve whatever MPI reduces on the host.
+// The datatypes and operations of gpucoll.h. MPI calls their functions when it reduces on the host.
 
 #include "backends/cpu/arithmetic.hpp"
 #include "backends/cpu/wide_mean.hpp"
 #include "core/api/entry.hpp"
-#include "util/log.hpp"
 
 using namespace gpucoll;
 
@@ -18,9 +17,10 @@ int size_of(MPI_Datatype type) {
 template <gpucoll_operator kOperator>
 void apply(void* in, void* in_out, int* count,
            MPI_Datatype* type) {  // NOLINT(*-non-const-parameter)
-  const gpucoll_element element = Engine::instance()->process().op_registry.element(*type);
+  Process& process = component_engine()->process();
+  const gpucoll_element element = process.op_registry.element(*type);
   if (element > GPUCOLL_F64) {
-    say("gpucoll's operations take only integers and real numbers of up to 8 bytes");
+    process.log.print("gpucoll's operations take only integers and real numbers of up to 8 bytes");
     PMPI_Abort(MPI_COMM_WORLD, MPI_ERR_OP);
   }
   reduce_on_host({static_cast<uint8_t>(element), kOperator}, in, in_out,
@@ -53,7 +53,7 @@ void merge(void* in, void* in_out, int* count,
               static_cast<PartialMean*>(in_out));
 }
 
-/// With the type and the operation by which a stock component averages doubles.
+/// Also makes the type and the operation with which a stock component averages doubles.
 MPI_Op make_average() {
   MPI_Datatype type = MPI_DATATYPE_NULL;
   MPI_Op op = MPI_OP_NULL;
@@ -84,7 +84,7 @@ const Handles& handles() {
 template <class Handle>
 Handle get(Handle Handles::*member, Handle null) {
   Handle handle = null;
-  answer([&] { handle = handles().*member; });
+  guarded_call([&] { handle = handles().*member; });
   return handle;
 }
 
@@ -102,7 +102,7 @@ MPI_Op gpucoll_avg() { return get(&Handles::avg, MPI_OP_NULL); }
 
 gpucoll_result gpucoll_premul_sum(const void* scalar, MPI_Datatype type,
                                   gpucoll_residence residence, MPI_Op* op) {
-  return answer([&] {
+  return guarded_call([&] {
     handles();
     const Process& process = loaded_engine().process();
     const gpucoll_element element =
@@ -111,7 +111,7 @@ gpucoll_result gpucoll_premul_sum(const void* scalar, MPI_Datatype type,
       throw Error(Error::Kind::argument,
                   "a scalar must be an integer or a real number of up to 8 bytes");
     const Allocation home = process.backend ? process.backend->locate(scalar) : Allocation{};
-    // On the CPU backend all memory is both.
+    // On the CPU backend, all memory counts as both host and device memory.
     const bool on_host = !home.on_device() || home.migrates || home.id == 0;
     Scale scale{};
     if (scalar != nullptr && residence == GPUCOLL_SCALAR_ON_HOST && on_host) {

@@ -1,4 +1,4 @@
-// The stream calls, and their groups.
+// The stream calls of gpucoll.h, and their groups.
 
 #include "core/api/entry.hpp"
 #include "core/stream/dispatch.hpp"
@@ -9,20 +9,20 @@ namespace {
 
 struct OpenGroup {
   int depth = 0;
-  std::vector<StreamOp> stream_ops;
-  std::exception_ptr failure;  ///< the first in it
+  std::vector<StreamOp> ops;
+  std::exception_ptr failure;  ///< The first error in the group.
 };
 
 thread_local OpenGroup group;
 
 template <class MakeOp>
 gpucoll_result submit(MPI_Comm comm, MakeOp make_op) {
-  return answer([&] {
+  return guarded_call([&] {
     try {
-      std::optional<StreamOp> stream_op = make_op(loaded_engine().process(), team_of(comm));
-      if (!stream_op) return;
-      group.depth > 0 ? group.stream_ops.push_back(std::move(*stream_op))
-                      : dispatch(loaded_engine(), {&*stream_op, 1});
+      std::optional<StreamOp> op = make_op(loaded_engine().process(), team_of(comm));
+      if (!op) return;
+      group.depth > 0 ? group.ops.push_back(std::move(*op))
+                      : dispatch(loaded_engine().progress(), {&*op, 1});
     } catch (const std::exception&) {
       if (group.depth > 0 && !group.failure) group.failure = std::current_exception();
       throw;
@@ -33,7 +33,7 @@ gpucoll_result submit(MPI_Comm comm, MakeOp make_op) {
 std::vector<StreamOp> close_group() {
   OpenGroup closed = std::exchange(group, {});
   if (closed.failure) std::rethrow_exception(closed.failure);
-  return std::move(closed.stream_ops);
+  return std::move(closed.ops);
 }
 
 gpucoll_side side(const void* buffer, size_t count, MPI_Datatype type) {
@@ -136,19 +136,19 @@ gpucoll_result gpucoll_group_start() {
 }
 
 gpucoll_result gpucoll_group_end() {
-  return answer([] {
+  return guarded_call([] {
     if (group.depth == 0) throw Error(Error::Kind::usage, "this thread has no group to end");
     if (--group.depth > 0) return;
-    const std::vector<StreamOp> stream_ops = close_group();
-    dispatch(loaded_engine(), stream_ops);
+    const std::vector<StreamOp> ops = close_group();
+    dispatch(loaded_engine().progress(), ops);
   });
 }
 
 gpucoll_result gpucoll_group_estimate(double* seconds) {
-  return answer([&] {
+  return guarded_call([&] {
     if (group.depth != 1)
       throw Error(Error::Kind::usage, "only an outermost group can be estimated");
-    const std::vector<StreamOp> stream_ops = close_group();
-    out(seconds) = estimate(loaded_engine(), stream_ops);
+    const std::vector<StreamOp> ops = close_group();
+    out(seconds) = estimate(loaded_engine().progress(), ops);
   });
 }

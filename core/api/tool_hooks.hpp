@@ -1,32 +1,36 @@
-// A tool's view into the gpucoll that Open MPI has loaded in its process.
+// Lets a tool force routes and observe them, in the gpucoll that Open MPI has loaded into its
+// process.
 #pragma once
 
 #include "core/mpi/engine.hpp"
 
 namespace gpucoll {
 
+/// Returns the engine that the component has opened, or null.
+Engine* component_engine();
+
 class ToolHooks {
  public:
-  /// After MPI_Init.
+  /// Needs MPI_Init to have been called.
   ToolHooks() : process_(find()) {
     const std::lock_guard lock(process_.mutex);
-    process_.tool_state.emplace();
+    process_.tool_state().emplace();
   }
 
   [[nodiscard]] Process& process() const { return process_; }
 
-  /// For all later calls, in place of the parameters and the tuning file. All ranks must force the
-  /// same, while no call is pending.
+  /// Overrides the parameters and the tuning file in all later calls. All ranks must force the
+  /// same route, while no call is pending.
   void force(const Override& forced) const {
     const std::lock_guard lock(process_.mutex);
-    process_.tool_state.value().forced = forced;
+    process_.tool_state().value().forced = forced;
   }
 
-  /// Makes a call, and returns how it was routed. Empty if it was not.
+  /// Makes a call, and returns how it was routed. The result is empty if it had no route.
   template <class MakeCall>
   std::optional<ToolState> watch(MakeCall make_call) const {
     std::unique_lock lock(process_.mutex);
-    ToolState& seen = process_.tool_state.value();
+    ToolState& seen = process_.tool_state().value();
     seen.last_key.cluster = nullptr;
     lock.unlock();
     make_call();
@@ -34,15 +38,9 @@ class ToolHooks {
     return seen.last_key.cluster != nullptr ? std::optional(seen) : std::nullopt;
   }
 
-  /// The lines of `Process::say_once`, since the console was made.
-  [[nodiscard]] std::string messages() const {
-    const std::lock_guard lock(process_.mutex);
-    return process_.tool_state.value().messages;
-  }
-
  private:
   static Process& find() {
-    if (Engine::instance() != nullptr) return Engine::instance()->process();
+    if (component_engine() != nullptr) return component_engine()->process();
     throw Error(
         Error::Kind::usage,
         "Open MPI has not loaded gpucoll. Source its env.sh, and give mpirun --mca coll gpucoll.");

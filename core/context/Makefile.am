@@ -17,9 +17,12 @@ libgpucoll_engine_la_SOURCES += \
   %D%/pool.hpp \
   %D%/process.cpp \
   %D%/process.hpp \
+  %D%/progress.cpp \
+  %D%/progress.hpp \
   %D%/progress_thread.cpp \
   %D%/progress_thread.hpp \
   %D%/run_queue.hpp \
+  %D%/sequence.hpp \
   %D%/statistics.hpp \
   %D%/team.cpp \
   %D%/team.hpp \

@@ -1,4 +1,4 @@
-// What processes tell each other during MPI_Init. With it, making a team takes no message.
+// The addresses that processes exchange during MPI_Init. With them, a new team needs no message.
 #pragma once
 
 #include "core/control/shm_control.hpp"
@@ -9,9 +9,9 @@ namespace gpucoll {
 struct Address {
   ShmAddress shm;
   gpucoll_settings settings;
-  uint64_t rules;    ///< the fingerprint of its tuning file
-  bool has_backend;  ///< if not, it has no page
-  bool on_network;   ///< there it goes by its page's nonce
+  uint64_t rules;    ///< A hash of the process's tuning file.
+  bool has_backend;  ///< A process without a backend has no control segment.
+  bool on_network;   ///< Its network id is then the nonce of `shm`.
 };
 
 class AddressBook {
@@ -23,7 +23,7 @@ class AddressBook {
 
   [[nodiscard]] const Bytes& published() const { return published_; }
 
-  /// Null for a process of another job, or one that runs without gpucoll.
+  /// Returns null for a process of another job, or one that runs without gpucoll.
   const Address* find(void* comm, int rank) {
     const uint64_t member = services_.member(comm, rank);
     if (const auto known = addresses_.find(member); known != addresses_.end())

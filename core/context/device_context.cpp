@@ -11,8 +11,7 @@ DeviceContext::DeviceContext(std::unique_ptr<Device> device, const Site& site,
       topology_(topology),
       control_(control),
       settings_(settings),
-      rank_on_node_(job.rank_on_node),
-      ranks_on_node_(job.ranks_on_node),
+      job_(job),
       peer_info_index_(control.add_peer_info(device_->info(), site, nic_rate(topology))),
       peer_info_(control.own().peer_infos[peer_info_index_]),
       exports_(exports),
@@ -22,18 +21,23 @@ DeviceContext::DeviceContext(std::unique_ptr<Device> device, const Site& site,
       policy_(settings) {}
 
 void DeviceContext::load_kernels() {
-  device_->load_kernels();
-  peer_info_.access = peer_access_.emplace(*device_, rank_on_node_, ranks_on_node_).target();
+  try {
+    device_->load_kernels();
+  } catch (const Error& error) {
+    lacks_code_ = error.kind() == Error::Kind::usage;
+    throw;
+  }
+  peer_info_.access =
+      peer_access_.emplace(*device_, job_.rank_on_node, job_.ranks_on_node).target();
 }
 
-bool DeviceContext::clear_for_standby() {
-  // The stream waits for gpucoll's own last kernel too, which takes a moment to be seen gone.
+bool DeviceContext::may_use_persistent_kernel() {
+  // The default stream also waits for gpucoll's last kernel, whose end takes a moment to show.
   constexpr std::chrono::microseconds kLongestWait(10);
-  const PersistentKernelPolicy::Clock::time_point begun = PersistentKernelPolicy::Clock::now();
+  const auto begun = std::chrono::steady_clock::now();
   if (!policy_.pays_off(begun)) return false;
   while (!device_->default_stream_idle()) {
-    const PersistentKernelPolicy::Clock::duration waited =
-        PersistentKernelPolicy::Clock::now() - begun;
+    const auto waited = std::chrono::steady_clock::now() - begun;
     if (waited < kLongestWait) continue;
     policy_.note_loss(waited);
     return false;
@@ -41,31 +45,21 @@ bool DeviceContext::clear_for_standby() {
   return true;
 }
 
-bool DeviceContext::run(Program& program, Stream stream, bool may_stand_by) {
-  if (policy_.pays_off(PersistentKernelPolicy::Clock::now()) && may_stand_by &&
+bool DeviceContext::run(Program& program, Stream stream, bool suits_persistent_kernel) {
+  if (policy_.pays_off(std::chrono::steady_clock::now()) && suits_persistent_kernel &&
       stream == Stream::free) {
-    const bool there = device_->hand_over(program, policy_.stay().count());
-    policy_.note_hand_over(there);
-    return there;
+    const bool was_running = device_->hand_over(program, policy_.stay().count());
+    policy_.note_hand_over(was_running);
+    return was_running;
   }
-  dismiss();
+  stop_persistent_kernel();
   device_->launch(program, stream);
   return false;
 }
 
-void DeviceContext::dismiss() {
+void DeviceContext::stop_persistent_kernel() {
   policy_.note_dismissal();
   device_->dismiss();
-}
-
-void DeviceContext::require_access_to(const PeerInfo& peer) {
-  inject_fault(settings_, GPUCOLL_FAULT_MAP);
-  peer_access_.value().require(peer.access);
-}
-
-const Storage& DeviceContext::import(const ShmSegment& owner, const BufferExport& offer,
-                                     std::span<const Block> blocks) {
-  return imports_.open(owner, offer, blocks);
 }
 
 Proxy& DeviceContext::proxy(Network& network) {
@@ -75,10 +69,9 @@ Proxy& DeviceContext::proxy(Network& network) {
 
 std::unique_ptr<Proxy> DeviceContext::make_proxy(Network& network, const NicConfig& nic_config,
                                                  uint64_t occasion) {
-  inject_fault(settings_, GPUCOLL_FAULT_MAP_AND_PIN);
   uses_network_ = true;
   return std::make_unique<Proxy>(network, nic_config, occasion, *device_, topology_,
-                                 peer_info_.site, settings_, ranks_on_node_);
+                                 peer_info_.site, settings_, job_.ranks_on_node);
 }
 
 const Run* DeviceContext::runs_of(const Piece& piece) const {
@@ -96,18 +89,16 @@ LinkCache DeviceContext::make_link_cache(PeerInfo& peer_info, int ranks_on_node)
 }
 
 bool DeviceContext::serves(const Allocation& home) {
-  // An allocation of cudaMalloc's cannot outlive its context.
+  // Memory from cudaMalloc cannot outlive its context, so the same allocation means the same one.
   if (home.shareable && home.id == last_served_) return true;
   if (!device_->alive()) return false;
   last_served_ = home.id;
   return true;
 }
 
-void DeviceContext::retire() const { peer_info_.gone.store(true, std::memory_order_relaxed); }
-
 void DeviceContext::reclaim() {
   if (!device_->has_unreclaimed()) return;
-  if (stands_by()) dismiss();
+  if (has_persistent_kernel()) stop_persistent_kernel();
   device_->reclaim();
 }
 
@@ -115,17 +106,17 @@ void DeviceContext::collect_garbage() {
   constexpr int kIdleCollections = 4;
   imports_.sweep();
   if (!device_->alive()) return retire();
-  if (broken()) return;
+  if (is_poisoned()) return;
   pool_.trim(kIdleCollections);
   device_->finish_frees();
   exports_.keep_within_bound(*device_, sharers_);
 
   sharers_ = 1;
-  control_.for_each_peer_peer_info([&](const PeerInfo& peer) {
+  control_.for_each_peer([&](const PeerInfo& peer) {
     if (!peer.gone.load(std::memory_order_relaxed)) {
       sharers_ += peer.device.uuid == peer_info_.device.uuid ? 1 : 0;
     } else if (queue_.empty()) {
-      // A queued call might still have had to read what the peer sent.
+      // A queued call might still need what the peer has sent, so this waits for an empty queue.
       link_cache_.disconnect(peer);
       if (peer_access_) peer_access_->forget(peer.access);
     }

@@ -1,4 +1,5 @@
-// An endpoint: all that a process keeps for one CUDA context. Every team on that context shares it.
+// Everything that a rank keeps for one CUDA context. All teams on that context share it, under the
+// process's mutex.
 #pragma once
 
 #include "core/call/piece.hpp"
@@ -26,69 +27,63 @@ class DeviceContext {
                 const gpucoll_job& job);
 
   [[nodiscard]] Device& device() const { return *device_; }
-  /// Staging needs only the device and the pool. All else needs the kernels.
+  Pool& pool() { return pool_; }
+  /// Staging needs only the device and the pool. Everything else needs the kernels.
   void load_kernels();
   [[nodiscard]] bool has_kernels() const { return peer_access_.has_value(); }
-  [[nodiscard]] int peer_info_index() const { return peer_info_index_; }
-  /// The endpoints on this GPU, this one included, as last counted.
-  [[nodiscard]] int sharers() const { return sharers_; }
-  [[nodiscard]] const Site& site() const { return peer_info_.site; }
-  Pool& pool() { return pool_; }
-  RunQueue& queue() { return queue_; }
-
-  /// Whether calls come so quickly that a kernel on standby pays, and nothing on the default stream
-  /// stands in its way.
-  bool clear_for_standby();
-  /// Starts or resumes a program, on standby if it may be and that pays. Returns whether that has
-  /// saved a launch.
-  bool run(Program& program, Stream stream, bool may_stand_by);
-  /// Whether the last program went to a kernel on standby.
-  [[nodiscard]] bool stands_by() const { return policy_.standing(); }
-  void dismiss();
-  void note_end() { policy_.note_end(PersistentKernelPolicy::Clock::now()); }
+  /// Returns whether loading has shown that the build has no code for this GPU.
+  [[nodiscard]] bool lacks_code() const { return lacks_code_; }
 
   [[nodiscard]] const PeerInfo& peer_info() const { return peer_info_; }
-  /// For MPI calls.
-  LinkCache& link_cache() { return link_cache_; }
-  /// Throws unless kernels can use the device memory of a card. It must come before `import`.
-  void require_access_to(const PeerInfo& peer);
-  const Storage& import(const ShmSegment& owner, const BufferExport& offer,
-                        std::span<const Block> blocks);
+  [[nodiscard]] int peer_info_index() const { return peer_info_index_; }
+  /// Returns the number of device contexts on this GPU, this one included, as last counted.
+  [[nodiscard]] int sharers() const { return sharers_; }
+  RunQueue& queue() { return queue_; }
 
-  /// For the MPI calls of teams that have no outlet of their own. Made on first use.
+  /// Returns whether a persistent kernel pays off now, and the default stream has drained.
+  bool may_use_persistent_kernel();
+  /// Starts or resumes a program, on a persistent kernel if that is allowed and pays off. Returns
+  /// whether a persistent kernel was already running, which has saved a launch.
+  bool run(Program& program, Stream stream, bool suits_persistent_kernel);
+  [[nodiscard]] bool has_persistent_kernel() const { return policy_.standing(); }
+  void stop_persistent_kernel();
+  void note_end_of_call() { policy_.note_end(std::chrono::steady_clock::now()); }
+
+  /// Returns the links for MPI calls.
+  LinkCache& link_cache() { return link_cache_; }
+  /// Makes a separate set of links on this device, which peers find through `peer_info`.
+  LinkCache make_link_cache(PeerInfo& peer_info, int ranks_on_node);
+  /// Throws unless kernels can use a peer's device memory. Call this before `imports`.
+  void require_access_to(const PeerInfo& peer) { peer_access_.value().require(peer.access); }
+  Imports& imports() { return imports_; }
+  /// Returns the proxy for the MPI calls of all teams that have no NIC configuration of their own.
   Proxy& proxy(Network& network);
   std::unique_ptr<Proxy> make_proxy(Network& network, const NicConfig& nic_config,
                                     uint64_t occasion);
   [[nodiscard]] bool uses_network() const { return uses_network_; }
-
-  /// Where kernels find the runs of a piece's datatype, if they need more than the first.
+  /// Returns the runs of a piece's datatype in device memory, or null if it has only one run.
   const Run* runs_of(const Piece& piece) const;
+  /// Returns the resources of those teams that share theirs for stream calls.
+  std::weak_ptr<StreamResources>& shared_stream_resources() { return shared_stream_resources_; }
 
-  /// For the links of another card on this device.
-  LinkCache make_link_cache(PeerInfo& peer_info, int ranks_on_node);
-
-  /// Whether its context is still the one that an allocation names.
+  /// Returns false if the CUDA context of an allocation has been destroyed and made again.
   bool serves(const Allocation& home);
   /// Tells the peers that the context is gone.
-  void retire() const;
-  void mark_broken() const { peer_info_.broken = true; }
-  [[nodiscard]] bool broken() const { return peer_info_.broken.load(std::memory_order_relaxed); }
-  /// Gives up what is no longer needed.
+  void retire() const { peer_info_.gone.store(true, std::memory_order_relaxed); }
+  void poison() const { peer_info_.poisoned = true; }
+  [[nodiscard]] bool is_poisoned() const {
+    return peer_info_.poisoned.load(std::memory_order_relaxed);
+  }
+  /// See the methods of `Process` that have these names.
   void collect_garbage();
-  /// See `Device::reclaim`.
   void reclaim();
-
-  /// That of the teams which share theirs.
-  std::weak_ptr<StreamResources> shared_stream_resources;
-  bool lacks_code = false;  ///< the build has none for its GPU
 
  private:
   std::unique_ptr<Device> device_;
   const Topology& topology_;
   ShmControl& control_;
   const gpucoll_settings& settings_;
-  const int rank_on_node_;
-  const int ranks_on_node_;
+  const gpucoll_job& job_;
   int peer_info_index_;
   PeerInfo& peer_info_;
   Exports& exports_;
@@ -96,10 +91,12 @@ class DeviceContext {
   std::optional<PeerAccess> peer_access_;
   LinkCache link_cache_;
   std::unique_ptr<Proxy> proxy_;
-  bool uses_network_ = false;
   Pool pool_;
   RunQueue queue_;
   PersistentKernelPolicy policy_;
+  std::weak_ptr<StreamResources> shared_stream_resources_;
+  bool uses_network_ = false;
+  bool lacks_code_ = false;
   int sharers_ = 1;
   uint64_t last_served_ = 0;
 };

@@ -6,21 +6,12 @@
 #include "transports/shm/shm.hpp"
 
 namespace gpucoll {
-namespace {
-
-Error forbidden() { return Error(Error::Kind::device, "coll_gpucoll_fault forbids it"); }
-
-}  // namespace
-
-void inject_fault(const gpucoll_settings& settings, gpucoll_fault minimum) {
-  if (settings.fault >= minimum && settings.fault != GPUCOLL_FAULT_MULTICAST) throw forbidden();
-}
 
 std::unique_ptr<MulticastGroup> join_multicast(Device& device, const gpucoll_settings& settings,
                                                const NodeMap& node_map, Memberships& own,
                                                std::span<const Memberships* const> members,
                                                uint64_t bytes) {
-  // In an order that teams with the same cards agree on, whatever their ranks.
+  // Teams on the same GPUs share a group, so its order must not depend on their ranks.
   std::vector<int> ranks(members.size());
   std::iota(ranks.begin(), ranks.end(), 0);
   std::ranges::sort(ranks, {}, [&](int rank) { return node_map.peer_info(rank)->key; });
@@ -28,8 +19,6 @@ std::unique_ptr<MulticastGroup> join_multicast(Device& device, const gpucoll_set
   for (const int rank : ranks) sorted.push_back(members[rank]);
   const auto index = static_cast<int>(std::ranges::find(sorted, &own) - sorted.begin());
   const auto make = [&] {
-    if (settings.fault == GPUCOLL_FAULT_MULTICAST) throw forbidden();
-    inject_fault(settings, GPUCOLL_FAULT_MAP);
     return settings.nvls == GPUCOLL_NVLS_EMULATE
                ? make_emulated_multicast(device, index, bytes)
                : make_cuda_multicast(device.info(), index, sorted.size(), bytes);
@@ -51,7 +40,6 @@ LinkCache::LinkCache(Device& device, std::function<void()> clear_addresses,
 
 std::optional<Link> LinkCache::link(TransportKind kind, const PeerInfo& peer, Protocol protocol) {
   if (kind == TransportKind::p2p) require_access_(peer);
-  inject_fault(settings_, GPUCOLL_FAULT_MAP_AND_PIN);
   const auto index = static_cast<size_t>(kind);
   return node_links_[index].link({peer.key, peer.directories[index]}, protocol);
 }

@@ -1,15 +1,12 @@
-// A card's links to the other cards of its node, and its multicast windows. All are made on first
-// use. Kernels that share a link cache must run one after another, in one order on all ranks.
+// A rank's links to the other ranks of its node, and its NVLS buffers. Each is made on first use.
+// Kernels that share a link cache must run one after another, in the same order on all ranks.
 #pragma once
 
 #include "core/context/node_map.hpp"
 
 namespace gpucoll {
 
-/// Throws if coll_gpucoll_fault is `minimum` or worse.
-void inject_fault(const gpucoll_settings& settings, gpucoll_fault minimum);
-
-/// A member's part in a multicast group of `bytes`. `members` goes by the node map's ranks.
+/// Begins this rank's part in a multicast group of `bytes`. `members` is in the node map's order.
 std::unique_ptr<MulticastGroup> join_multicast(Device& device, const gpucoll_settings& settings,
                                                const NodeMap& node_map, Memberships& own,
                                                std::span<const Memberships* const> members,
@@ -19,14 +16,14 @@ class LinkCache {
  public:
   using RequireAccess = std::function<void(const PeerInfo& peer)>;
 
-  /// For `clear_addresses` see `P2pTransport`. `require_access` comes before a link in device
-  /// memory.
+  /// For `clear_addresses` see `P2pTransport`. `require_access` is called before a link is made
+  /// in a peer's device memory.
   LinkCache(Device& device, std::function<void()> clear_addresses, RequireAccess require_access,
             PeerInfo& peer_info, const gpucoll_settings& settings, int ranks_on_node);
 
   /// See `NodeLinks::link`.
   std::optional<Link> link(TransportKind kind, const PeerInfo& peer, Protocol protocol);
-  /// The group of a node map's cards, of which this is one.
+  /// Returns the multicast group of a node map's GPUs.
   MulticastGroup& multicast(const NodeMap& node_map);
   void disconnect(const PeerInfo& peer);
 

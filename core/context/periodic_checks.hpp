@@ -1,4 +1,4 @@
-// Checks that the helper thread makes now and then, for work that no call waits for.
+// Checks that the progress thread runs at intervals, for work that no call waits for.
 #pragma once
 
 #include <functional>
@@ -10,8 +10,8 @@ namespace gpucoll {
 
 class PeriodicChecks {
  public:
-  /// It stands until the result is released, which any thread may do, and which waits for it.
-  [[nodiscard]] std::shared_ptr<void> descriptor(std::function<void()> check) {
+  /// The check runs until the result is released. Releasing it, on any thread, waits for a run.
+  [[nodiscard]] std::shared_ptr<void> add(std::function<void()> check) {
     const std::lock_guard lock(mutex_);
     return {nullptr, [this, place = checks_.insert(checks_.end(), std::move(check))](void*) {
               const std::lock_guard leaving(mutex_);
@@ -19,7 +19,7 @@ class PeriodicChecks {
             }};
   }
 
-  void look() {
+  void run() {
     const std::lock_guard lock(mutex_);
     for (const auto& check : checks_) check();
   }

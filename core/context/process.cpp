@@ -4,7 +4,7 @@
 
 #include "backends/cpu/cpu.hpp"
 #include "backends/cuda/cuda.hpp"
-#include "util/log.hpp"
+#include "backends/faulty_device.hpp"
 #include "util/thread.hpp"
 
 namespace gpucoll {
@@ -16,7 +16,7 @@ std::unique_ptr<Backend> make_backend(const gpucoll_settings& settings, const gp
   return make_cpu_backend(settings.backend == GPUCOLL_BACKEND_GUARDED, job.rank_on_node % devices);
 }
 
-/// Virtual nodes take a host's ranks in order.
+/// Each virtual node gets a run of consecutive ranks of its host.
 std::string node_name(const gpucoll_settings& settings, const gpucoll_job& job) {
   if (settings.virtual_nodes < 2) return job.host;
   return fmt::format("{}, virtual node {}", job.host,
@@ -37,16 +37,17 @@ std::unique_ptr<Network> make_network(const gpucoll_settings& settings, const gp
   }
 }
 
-/// While it lives, peers can see that this process is loading its kernels, and a thread reports it
-/// if that takes long. The helper thread cannot, since the loader holds the process's mutex.
-class LoadingWatch {
+/// Shows the peers that this process is loading its kernels, and reports it if that takes long. It
+/// needs a thread of its own, because the loader keeps the mutex from the progress thread.
+class LoadingWatchdog {
  public:
-  LoadingWatch(ShmSegment& shm, int rank, double warn_after) : shm_(shm) {
+  LoadingWatchdog(ShmSegment& shm, const Log& log, int rank, double warn_after) : shm_(shm) {
     if (warn_after > 0) {
-      thread_ = start_thread("gpucoll", [=, ended = end_.get_future().share()] {
+      thread_ = start_thread("gpucoll", [=, &log, ended = end_.get_future().share()] {
         if (ended.wait_for(std::chrono::duration<double>(warn_after)) == std::future_status::ready)
           return;
-        say("rank {} has waited {} s to load gpucoll's kernels. CUDA loads them only when the "
+        log.print(
+            "rank {} has waited {:g} s to load gpucoll's kernels. CUDA loads them only when the "
             "process's running kernels have ended, so make one collective call on device buffers "
             "before you launch a kernel that stays.",
             rank, warn_after);
@@ -55,14 +56,14 @@ class LoadingWatch {
     shm.loads_kernels = true;
   }
 
-  ~LoadingWatch() {
+  ~LoadingWatchdog() {
     shm_.loads_kernels = false;
     end_.set_value();
     if (thread_.joinable()) thread_.join();
   }
 
-  LoadingWatch(const LoadingWatch&) = delete;
-  LoadingWatch& operator=(const LoadingWatch&) = delete;
+  LoadingWatchdog(const LoadingWatchdog&) = delete;
+  LoadingWatchdog& operator=(const LoadingWatchdog&) = delete;
 
  private:
   ShmSegment& shm_;
@@ -90,25 +91,32 @@ Process::Process(const gpucoll_services& services, const gpucoll_settings& setti
       job(job),
       backend(make_backend(settings, job)),
       rules(given(settings.tuning_file) ? load_rules(settings.tuning_file) : Rules{}),
+      log(services.log.print, services.log.warn),
       op_registry(services.type),
-      control(backend ? ShmControl(node_name(settings, job)) : ShmControl()),
-      network(backend ? make_network(settings, job, control.address().nonce, network_failure)
-                      : nullptr),
-      addresses(
-          services.comm,
-          {control.address(), settings, fingerprint(rules), backend != nullptr, network != nullptr},
-          network.get()),
-      exports_(backend ? std::make_unique<Exports>(*backend, control.own()) : nullptr) {
-  if (network) vote_inbox.emplace(*network, control);
+      control_(backend ? ShmControl(node_name(settings, job)) : ShmControl()),
+      network_(backend ? make_network(settings, job, control_.address().nonce, network_failure_)
+                       : nullptr),
+      addresses_(services.comm,
+                 {control_.address(), settings, fingerprint(rules), backend != nullptr,
+                  network_ != nullptr},
+                 network_.get()),
+      exports_(backend ? std::make_unique<Exports>(*backend, control_.own()) : nullptr) {
+  if (!control_.failure().empty()) {
+    log.warn("shared-memory",
+             "a rank on {} has no shared memory ({}). Its collectives will be much slower. Raise "
+             "the limits that ipcs -l shows.",
+             node_name(settings, job), control_.failure());
+  }
+  if (network_) vote_inbox_.emplace(*network_, control_);
   if (given(settings.topology_file)) topology_ = load_topology(settings.topology_file);
   if (given(settings.topology_save) && job.rank == 0)
     save_topology(topology(), settings.topology_save);
 }
 
-bool Process::takes_part(const Call& call) const {
+bool Process::votes_on(const Call& call) const {
   if (call.context() != 0) return true;
   return backend && call.idle() &&
-         (control.own().sees_devices.load(std::memory_order_relaxed) || call.points_to_device());
+         (control_.own().sees_devices.load(std::memory_order_relaxed) || call.points_to_device());
 }
 
 const Topology& Process::topology() {
@@ -116,57 +124,71 @@ const Topology& Process::topology() {
   return *topology_;
 }
 
-/// A file may describe another machine, whose GPUs then stand for this one's in their order.
+/// A topology file may describe another machine. Its GPUs then stand for this machine's, in order.
 Site Process::site_of(const DeviceInfo& device) {
   if (const Topology::Part* gpu = topology().find_gpu(device.pci)) return gpu->site();
   const std::vector<Topology::Part>& gpus = topology().gpus;
   if (given(settings.topology_file) && !gpus.empty())
     return gpus[device.ordinal % gpus.size()].site();
-  // The CPU backend's devices are as if on a switch.
+  // The CPU backend's devices count as GPUs on one NVSwitch.
   if (device.pci == 0) return {device.ordinal + 1U, -1, 1, {}, {}};
   return {device.pci, -1, 0, {}, {}};
 }
 
-void Process::say_once(const std::string& subject, const std::string& message) {
-  if (!said_.insert(subject).second) return;
-  say("{}", message);
-  if (tool_state) tool_state->messages += message + '\n';
-}
-
 void Process::warn_of_shortage(const std::string& cause) {
-  say_once("shortage", fmt::format("rank {} lacks memory for a call ({}). Such calls are staged "
-                                   "through the host, which is much slower.",
-                                   job.rank, cause));
+  log.warn_once("shortage",
+                "rank {} lacks memory for a call ({}). Such calls are staged through the host, "
+                "which is much slower.",
+                job.rank, cause);
 }
 
-void Process::explain_missing_network() {
-  if (network_failure.empty()) return;
-  say_once(
-      "network",
-      fmt::format("rank {} on {} cannot start UCX ({}). Collectives across nodes will be staged "
-                  "through the host, which is much slower. Check UCX_NET_DEVICES and UCX_TLS.",
-                  job.rank, job.host, network_failure));
+void Process::warn_of_missing_network() {
+  if (network_failure_.empty()) return;
+  log.warn_once("network",
+                "rank {} on {} cannot start UCX ({}). Collectives across nodes will be staged "
+                "through the host, which is much slower. Check UCX_NET_DEVICES and UCX_TLS.",
+                job.rank, job.host, network_failure_);
+}
+
+void Process::warn_of_fallback(Status fallback, const std::string* reason) {
+  const bool is_new = fallback > warned_of_;
+  warned_of_ = std::max(warned_of_, fallback);
+  if (reason == nullptr || (!is_new && settings.verbose == 0)) return;
+  if (fallback == Status::no_zero_copy) {
+    log.warn("zero-copy", "rank {} cannot map a peer's buffer ({}). Zero-copy is off.", job.rank,
+             *reason);
+  } else if (fallback == Status::no_peer_memory) {
+    log.warn(
+        "peer-memory",
+        "rank {} cannot share GPU memory with a peer ({}). Kernels will use pinned host memory, "
+        "which is slower. Let every rank see all GPUs, and leave it 64 MiB of device memory.",
+        job.rank, *reason);
+  } else {
+    log.warn("pinned-memory",
+             "rank {} cannot share pinned memory with a peer or the network ({}). Collectives will "
+             "be staged through the host, which is much slower.",
+             job.rank, *reason);
+  }
 }
 
 MulticastGroup::State Process::set_up(MulticastGroup& group) {
   const MulticastGroup::State state = group.advance();
   if (state == MulticastGroup::State::failed && !group.complaint().empty()) {
-    say_once("multicast",
-             fmt::format("rank {} cannot set up NVLS ({}). Other algorithms take its place.",
-                         job.rank, group.complaint()));
+    log.warn_once("multicast", "rank {} cannot set up NVLS ({}). Other algorithms take its place.",
+                  job.rank, group.complaint());
   }
   return state;
 }
 
 int Process::network_numa() const {
   for (const auto& [context, device_context] : device_contexts_) {
-    if (device_context->uses_network()) return device_context->site().numa;
+    if (device_context->uses_network()) return device_context->peer_info().site.numa;
   }
   return -1;
 }
 
 int Process::report(const std::exception& error) const {
-  say("rank {}: {}", job.rank, error.what());
+  log.print("rank {}: {}", job.rank, error.what());
   return error_code(services, error);
 }
 
@@ -177,10 +199,11 @@ std::shared_ptr<DeviceContext> Process::device_context(const Allocation& home) {
     found->second->retire();
     device_contexts_.erase(found);
   }
-  control.own().sees_devices = true;
-  std::unique_ptr<Device> device = backend->open(context);
+  control_.own().sees_devices = true;
+  std::unique_ptr<Device> device =
+      with_faults(backend->open(context), static_cast<gpucoll_fault>(settings.fault));
   const Site site = site_of(device->info());
-  auto made = std::make_shared<DeviceContext>(std::move(device), site, topology(), control,
+  auto made = std::make_shared<DeviceContext>(std::move(device), site, topology(), control_,
                                               exports(), settings, job);
   return device_contexts_[context] = std::move(made);
 }
@@ -196,44 +219,44 @@ std::shared_ptr<DeviceContext> Process::try_device_context(const Allocation& hom
 }
 
 void Process::warn_of_missing_kernels(const Error& cause) {
-  say_once("kernels", fmt::format("rank {} cannot load its kernels ({}). Until it can, collectives "
-                                  "are staged through the host, which is much slower.",
-                                  job.rank, cause.what()));
+  log.warn_once("kernels",
+                "rank {} cannot load its kernels ({}). Until it can, collectives are staged "
+                "through the host, which is much slower.",
+                job.rank, cause.what());
 }
 
-void Process::load_kernels(DeviceContext& device_context) const {
+void Process::load_kernels(DeviceContext& device_context) {
   if (device_context.has_kernels()) return;
-  const LoadingWatch watch(control.own(), job.rank, settings.warn_after);
+  const LoadingWatchdog watchdog(control_.own(), log, job.rank, settings.warn_after);
   device_context.load_kernels();
   try {
     // UCX's set-up for CUDA waits for running kernels too, so it shares this one wait.
-    if (network) device_context.proxy(*network);
+    if (network_) device_context.proxy(*network_);
   } catch (const Error&) {
-    // The first call across nodes tries again, and reports it.
+    // The first call across nodes tries again, and reports the error.
   }
 }
 
 bool Process::try_to_load_kernels(DeviceContext& device_context) {
-  if (device_context.lacks_code) return false;
+  if (device_context.lacks_code()) return false;
   try {
     load_kernels(device_context);
   } catch (const Error& error) {
-    device_context.lacks_code = error.kind() == Error::Kind::usage;
     warn_of_missing_kernels(error);
   }
   return device_context.has_kernels();
 }
 
 void Process::poison(const std::shared_ptr<DeviceContext>& device_context) {
-  if (device_context->broken()) return;
-  device_context->mark_broken();
+  if (device_context->is_poisoned()) return;
+  device_context->poison();
   std::erase_if(device_contexts_,
                 [&](const auto& entry) { return entry.second == device_context; });
   poisoned_.push_back(device_context);
 }
 
 bool Process::collect_garbage() {
-  periodic_checks.look();
+  periodic_checks.run();
   if (exports_) exports_->sweep();
   for (const std::shared_ptr<DeviceContext>& device_context : poisoned_)
     device_context->collect_garbage();

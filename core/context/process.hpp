@@ -1,27 +1,28 @@
-// What all of a process's teams and calls share.
+// The state that all teams and calls of one rank share. Several ranks can live in one OS process,
+// each with a `Process` of its own.
 #pragma once
 
 #include <mutex>
 
-#include "core/agree/internode_vote.hpp"
 #include "core/context/address_book.hpp"
 #include "core/context/device_context.hpp"
 #include "core/context/periodic_checks.hpp"
 #include "core/context/statistics.hpp"
+#include "core/control/vote_inbox.hpp"
 #include "core/tuning/rules.hpp"
+#include "util/log.hpp"
 
 namespace gpucoll {
 
-/// The MPI error code for an exception.
+/// Returns the MPI error code for an exception.
 int error_code(const gpucoll_services& services, const std::exception& error);
 
-/// What a tool in this process has set, and what it is shown. See `ToolHooks`.
+/// What a tool in this process has forced, and how the last MPI call was routed. See `ToolHooks`.
 struct ToolState {
-  std::optional<Override> forced;  ///< in place of the parameters' and the tuning file's
+  std::optional<Override> forced;  ///< This replaces the parameters and the tuning file.
   SelectionKey last_key;
   Route last_route;
-  const char* multicast_obstacle;  ///< see `NodeMap`
-  std::string messages;
+  const char* multicast_obstacle;
 };
 
 class Process {
@@ -29,82 +30,85 @@ class Process {
   Process(const gpucoll_services& services, const gpucoll_settings& settings,
           const gpucoll_job& job);
 
+  // This first part is constant or thread-safe, and needs no lock.
+
   [[nodiscard]] Call describe(const Shape& shape, const gpucoll_args& args) const {
     return {services, op_registry, backend.get(), shape, args};
   }
-  /// Whether a call's rank agrees on it with the others. If not, it goes to the stock component
-  /// at once. A rank with nothing to move cannot tell what the others hold, so it takes part if
+  /// Returns whether this rank votes on a call. Otherwise the call goes straight to the stock
+  /// component. A rank with nothing to move cannot tell what memory its peers have, so it votes if
   /// there is any sign that the job uses device buffers.
-  [[nodiscard]] bool takes_part(const Call& call) const;
-  /// Says what went wrong, and returns the MPI error code for it.
+  [[nodiscard]] bool votes_on(const Call& call) const;
+  /// Prints an error, and returns its MPI error code.
   [[nodiscard]] int report(const std::exception& error) const;
+  void warn_of_shortage(const std::string& cause);
+  /// Warns if UCX has failed to start. Only a team that needs the network calls this.
+  void warn_of_missing_network();
 
   const gpucoll_services& services;
   const gpucoll_settings& settings;
   const gpucoll_job job;
-  const std::unique_ptr<Backend> backend;  ///< null on a machine without a GPU driver
+  const std::unique_ptr<Backend> backend;  ///< Null on a machine without a GPU driver.
   const Rules rules;
+  Log log;
   OpRegistry op_registry;
   Statistics statistics;
-  PeriodicChecks periodic_checks;  ///< they look with the mutex
+  PeriodicChecks periodic_checks;  ///< The checks run with `mutex` held.
 
-  /// Guards all below, and every endpoint, sequence and operation. It is never held across a call
-  /// that may run Open MPI's progress.
+  /// This guards the rest of the class, and every device context, team and operation. No thread
+  /// holds it during a call that may run Open MPI's progress.
   std::mutex mutex;
 
-  /// Made on first use, and again after the application has reset the device.
-  std::shared_ptr<DeviceContext> device_context(const Allocation& home);
-  /// The same, with a warning and null in place of an exception.
-  std::shared_ptr<DeviceContext> try_device_context(const Allocation& home);
-  /// Loads an endpoint's kernels unless they are loaded, and reports it if that stalls.
-  void load_kernels(DeviceContext& device_context) const;
-  /// The same, with a warning and no in place of an exception.
-  bool try_to_load_kernels(DeviceContext& device_context);
-  /// Has later calls make a new one, with new links.
-  void poison(const std::shared_ptr<DeviceContext>& device_context);
-  const Topology& topology();
+  ShmControl& control() { return control_; }
+  AddressBook& addresses() { return addresses_; }
   Exports& exports() { return *exports_; }
-  /// Gives up what is no longer needed. Returns whether `reclaim` has work.
+  /// Both are null in a job on one node, and without a backend or UCX. A `Network` is thread-safe.
+  [[nodiscard]] Network* network() const { return network_.get(); }
+  VoteInbox* vote_inbox() { return vote_inbox_ ? &*vote_inbox_ : nullptr; }
+  /// Empty unless a tool has hooked in.
+  std::optional<ToolState>& tool_state() { return tool_state_; }
+  const Topology& topology();
+
+  /// Makes the context on first use, and again after the application has reset the device.
+  std::shared_ptr<DeviceContext> device_context(const Allocation& home);
+  /// Warns and returns null if the device cannot be opened.
+  std::shared_ptr<DeviceContext> try_device_context(const Allocation& home);
+  /// Loads a context's kernels unless they are loaded, and reports it if the loading stalls.
+  void load_kernels(DeviceContext& device_context);
+  /// Warns and returns false if the kernels cannot be loaded.
+  bool try_to_load_kernels(DeviceContext& device_context);
+  /// Gives up a context whose links are out of step. Later calls get a new one, with new links.
+  void poison(const std::shared_ptr<DeviceContext>& device_context);
+
+  /// Drops the memory that is no longer needed. Returns whether that has left work for `reclaim`.
   bool collect_garbage();
-  /// Releases what could not be released without waiting, if the GPU is idle now. It needs a thread
-  /// of the application's: see `Device::reclaim`.
+  /// Releases the memory that can go only while the GPU is idle. See `Device::reclaim`.
   void reclaim();
 
-  /// Says what has not been said about that subject, by this process.
-  void say_once(const std::string& subject, const std::string& message);
-
-  /// Says, once, that a call is staged for want of memory.
-  void warn_of_shortage(const std::string& cause);
-
-  /// Says, once, why this process has no network although it should. A job without device buffers
-  /// never hears of that.
-  void explain_missing_network();
-
-  /// Advances a group, and says why if it has failed.
+  /// Advances the set-up of a multicast group, and warns if it has failed.
   MulticastGroup::State set_up(MulticastGroup& group);
-
-  /// The NUMA node of the first GPU that has used the network. Negative until then.
+  /// Warns of a lasting fallback. The rank that is its cause passes the reason, and the other ranks
+  /// pass null, so that the job gets one warning.
+  void warn_of_fallback(Status fallback, const std::string* reason);
+  void repeat_fallback_warnings() { warned_of_ = Status::no_zero_copy; }
+  /// Returns the NUMA node of the first GPU that has used the network, or -1.
   [[nodiscard]] int network_numa() const;
-
-  ShmControl control;
-  std::string network_failure;
-  /// Null in a job on one node, and without a backend or UCX.
-  const std::unique_ptr<Network> network;
-  std::optional<VoteInbox> vote_inbox;  ///< if there is a network
-  AddressBook addresses;
-  std::optional<ToolState> tool_state;
-  Plan plan;                                ///< reused, so that planning does not allocate
-  Status warned_of = Status::no_zero_copy;  ///< the worst fallback that needs no further warning
 
  private:
   Site site_of(const DeviceInfo& device);
   void warn_of_missing_kernels(const Error& cause);
 
-  std::unordered_set<std::string> said_;
+  ShmControl control_;
+  std::string network_failure_;
+  const std::unique_ptr<Network> network_;
+  std::optional<VoteInbox> vote_inbox_;
+  AddressBook addresses_;
+  std::optional<ToolState> tool_state_;
+  Status warned_of_ = Status::no_zero_copy;  ///< Fallbacks up to this one get no further warning.
   std::optional<Topology> topology_;
   std::unique_ptr<Exports> exports_;
   std::map<uintptr_t, std::shared_ptr<DeviceContext>> device_contexts_;
-  /// Kept until no call uses them, and they can be freed without waiting.
+  /// These stay until no call uses them, and freeing them would not wait for a kernel.
   std::vector<std::shared_ptr<DeviceContext>> poisoned_;
 };
 

@@ -15,39 +15,39 @@ using Clock = std::chrono::steady_clock;
 
 constexpr Clock::duration kShortestNap = 25us;
 constexpr Clock::duration kLongestNap = 1ms;
-/// How long after the last alert it goes on looking in.
+/// The thread goes on polling for this long after the last alert.
 constexpr Clock::duration kPollAfterAlert = 20ms;
 constexpr Clock::duration kCollectionInterval = 100ms;
 
 }  // namespace
 
 ProgressThread::ProgressThread(Duties duties)
-    : duties_(std::move(duties)), bell_(eventfd(0, EFD_CLOEXEC)) {
-  if (bell_.get() < 0) throw failure_of("eventfd");
+    : duties_(std::move(duties)), eventfd_(eventfd(0, EFD_CLOEXEC)) {
+  if (eventfd_.get() < 0) throw failure_of("eventfd");
   thread_ = start_thread("gpucoll", [this] { run(); });
 }
 
 ProgressThread::~ProgressThread() {
   stopping_ = true;
-  ring();
+  wake();
   thread_.join();
 }
 
-void ProgressThread::ring() const { eventfd_write(bell_.get(), 1); }
+void ProgressThread::wake() const { eventfd_write(eventfd_.get(), 1); }
 
 bool ProgressThread::sleep(std::chrono::nanoseconds longest, int other) const {
-  std::array<pollfd, 2> watched = {{{bell_.get(), POLLIN, 0}, {other, POLLIN, 0}}};
+  std::array<pollfd, 2> watched = {{{eventfd_.get(), POLLIN, 0}, {other, POLLIN, 0}}};
   const timespec timeout{0, std::max(longest, 0ns).count()};
   ppoll(watched.data(), watched.size(), &timeout, nullptr);
-  eventfd_t rings = 0;
-  if (watched[0].revents != 0) eventfd_read(bell_.get(), &rings);
+  eventfd_t count = 0;
+  if (watched[0].revents != 0) eventfd_read(eventfd_.get(), &count);
   return watched[1].revents != 0;
 }
 
 void ProgressThread::alert() {
-  // Both flags are sequentially consistent, so either this sees the sleeper or it sees the alert.
+  // Both flags are sequentially consistent. So either this call sees that the thread sleeps, or the thread sees the alert.
   alerted_ = true;
-  if (deep_asleep_) ring();
+  if (deep_asleep_) wake();
 }
 
 void ProgressThread::run() {

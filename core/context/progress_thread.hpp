@@ -1,9 +1,8 @@
-// The helper thread. It advances nonblocking calls while the application computes, answers
-// other nodes' votes, and finds memory that is no longer needed. It never calls MPI, and no
-// blocking call depends on it.
+// The progress thread's loop. The thread advances requests while the application computes, answers
+// other nodes' votes, and collects garbage. It never calls MPI, and no blocking call depends on it.
 //
-// Waking a thread costs its waker about as much as a launch. So while calls keep coming, the helper
-// looks in by itself, and it is woken only from deep sleep.
+// Waking a thread costs about as much as a kernel launch. So while calls keep coming, the thread
+// polls between short sleeps, and needs to be woken only from a deep sleep.
 #pragma once
 
 #include <atomic>
@@ -20,16 +19,16 @@ class ProgressThread {
  public:
   enum class Finding {
     idle,
-    attended,  ///< calls are pending, and the application is advancing them
+    attended,  ///< Calls are pending, and the application is advancing them.
     stuck,
     progressed,
-    busy,  ///< it is moving data, and should not sleep
+    busy,  ///< The thread is moving data, and should not sleep.
   };
 
   struct Duties {
     std::function<Finding()> advance;
     std::function<void()> collect_garbage;
-    /// Before deep sleep: a descriptor that is to end it, or -1. Empty if it is too late for that.
+    /// Returns a file descriptor that ends a deep sleep, or -1. Empty if there is work already.
     std::function<std::optional<int>()> arm;
   };
 
@@ -38,17 +37,17 @@ class ProgressThread {
   ProgressThread(const ProgressThread&) = delete;
   ProgressThread& operator=(const ProgressThread&) = delete;
 
-  /// Tells it that a call is pending which the application may leave alone.
+  /// Tells the thread that a call is pending which the application may leave alone.
   void alert();
 
  private:
   void run();
-  void ring() const;
-  /// Returns whether `other` has ended it.
+  void wake() const;
+  /// Returns whether the file descriptor `other` has ended the sleep.
   bool sleep(std::chrono::nanoseconds longest, int other) const;
 
   Duties duties_;
-  Descriptor bell_;  ///< an eventfd
+  Descriptor eventfd_;
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> alerted_ = false;
   std::atomic<bool> deep_asleep_ = false;

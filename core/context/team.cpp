@@ -1,13 +1,11 @@
 #include "core/context/team.hpp"
 
-#include "core/mpi/graph_check.hpp"
 #include "util/hash.hpp"
-#include "util/log.hpp"
 
 namespace gpucoll {
 namespace {
 
-/// The first of the settings that must be equal on all ranks and is not. Empty if there is none.
+/// Returns the name of the first setting that must be equal on all ranks and is not, if any.
 std::string first_difference(const gpucoll_settings& a, const gpucoll_settings& b) {
   if (a.priority != b.priority) return "priority";
   if (a.backend != b.backend) return "backend";
@@ -31,48 +29,34 @@ std::string first_difference(const gpucoll_settings& a, const gpucoll_settings& 
 }  // namespace
 
 Team::Team(Process& process, const gpucoll_comm& comm)
-    : config(process.services.comm, comm.handle, process.settings), process_(process) {
+    : process_(process), config_(process.services.comm, comm.handle, process.settings) {
   shape_.comm = comm;
   key_ = mix(comm.id[0], comm.id[1]);
-  if (comm.remote_size == 0 && process.control.has_shm()) {
+  if (comm.remote_size == 0 && process.control().has_segment()) {
     for (int rank = 0; rank < size(); ++rank)
       key_ = mix(key_, process.services.comm.member(handle(), rank));
-    group_ = process.control.renew_group(key_);
+    group_ = process.control().renew_group(key_);
   }
   if (group_ == nullptr) group_ = &private_group_;
   generation_ = group_->generation.load(std::memory_order_relaxed);
-  incarnation_ = mix(key_, generation_);
   for (int index = 0; index < kSequences; ++index) {
     sequences_[index].index = static_cast<SequenceIndex>(index);
     sequences_[index].announced = &group_->announced[index];
   }
 }
 
-Team::~Team() = default;
-
-Sequence& Team::sequence(const gpucoll_args& args) {
-  if (args.form != GPUCOLL_BLOCKING) return sequences_[kRequestSequence];
-  if (size() == 1 || !may_be_hidden(args.collective)) return sequences_[kBlockingSequence];
-  const auto has_bytes = [&](const gpucoll_side& side) {
-    gpucoll_layout layout{};
-    if (side.count > 0) process_.services.type.layout(side.type, &layout);
-    return layout.size > 0;
-  };
-  return sequences_[has_bytes(args.send) && has_bytes(args.recv) ? kTwoSidedSequence
-                                                                 : kOneSidedSequence];
-}
-
 std::string Team::label() const {
   std::string name = process_.services.comm.name(handle());
   std::ranges::replace_if(
-      name, [](unsigned char packet) { return packet < ' ' || packet == '\x7f'; }, '?');
+      name, [](unsigned char letter) { return letter < ' ' || letter == '\x7f'; }, '?');
   return name.empty() ? name : fmt::format(" [{}]", name);
 }
 
-void Team::count(gpucoll_collective collective, gpucoll_form form, uint64_t bytes,
-                 const Route& route) {
-  count_kernels(bytes, route.zero_copy(),
-                [&] { return std::pair(name_of(collective, form), route.name()); });
+void Team::publish_last_call(gpucoll_collective collective, gpucoll_form form) const {
+  if (!process_.control().has_segment()) return;
+  process_.control().own().last_call.store(
+      {static_cast<uint32_t>(key_), static_cast<uint16_t>(collective), static_cast<uint16_t>(form)},
+      std::memory_order_relaxed);
 }
 
 void Team::count_stock(const gpucoll_args& args, uint64_t bytes, bool staged) {
@@ -83,23 +67,24 @@ void Team::count_stock(const gpucoll_args& args, uint64_t bytes, bool staged) {
                             false);
 }
 
-uint64_t Team::next_set_up() {
-  Sequence& sequence = sequences_[kSetUpSequence];
-  sequence.skip();
-  return call_id(kSetUpSequence, sequence.issued).tag();
+void Team::learn_from(const Vote& result, const std::string& reason) {
+  if (spans_nodes()) known_.links.include(result.capabilities.links);
+  if (result.status < Status::no_zero_copy || result.status > Status::no_kernels) return;
+  known_.fallback = std::max(known_.fallback, result.status);
+  process_.warn_of_fallback(result.status, result.rank == rank() ? &reason : nullptr);
 }
 
 Proxy& Team::proxy(const std::shared_ptr<DeviceContext>& device_context,
                    const CommConfig::Snapshot& config) {
-  if (!config.has_own_nic_config) return device_context->proxy(*process_.network);
+  if (!config.has_own_nic_config) return device_context->proxy(*process_.network());
   if (!nic_config_) nic_config_ = nic_config_of(config.settings, false);
   std::unique_ptr<Proxy>& proxy = proxies_[device_context];
-  if (!proxy) proxy = device_context->make_proxy(*process_.network, *nic_config_, incarnation_);
+  if (!proxy) proxy = device_context->make_proxy(*process_.network(), *nic_config_, incarnation());
   return *proxy;
 }
 
 void Team::check_open() const {
-  if (closed) throw Error(Error::Kind::usage, "the communicator has been aborted");
+  if (closed_) throw Error(Error::Kind::usage, "the communicator has been aborted");
 }
 
 std::shared_ptr<StreamComm> Team::stream_comm() const {
@@ -107,9 +92,9 @@ std::shared_ptr<StreamComm> Team::stream_comm() const {
   return stream_comm_;
 }
 
-std::shared_ptr<StreamComm> Team::exchange_stream_comm(std::shared_ptr<StreamComm> stream_comm) {
+void Team::set_stream_comm(std::shared_ptr<StreamComm> stream_comm) {
   const std::lock_guard lock(stream_comm_mutex_);
-  return std::exchange(stream_comm_, std::move(stream_comm));
+  stream_comm_.swap(stream_comm);
 }
 
 const Shape& Team::shape_for(gpucoll_collective collective) {
@@ -132,7 +117,7 @@ bool Team::connect() {
   if (group_ == &private_group_) return connected_.emplace(false);
   std::vector<const Address*> addresses;
   for (int member = 0; member < size(); ++member) {
-    const Address* address = addresses.emplace_back(process_.addresses.find(handle(), member));
+    const Address* address = addresses.emplace_back(process_.addresses().find(handle(), member));
     if (address == nullptr || !address->has_backend) return connected_.emplace(false);
     if (const std::string name = first_difference(addresses[0]->settings, address->settings);
         !name.empty()) {
@@ -151,7 +136,7 @@ bool Team::connect() {
   return connected_.emplace(read_addresses(addresses));
 }
 
-bool Team::reach() try { return connect(); } catch (const Error&) {
+bool Team::try_connect() try { return connect(); } catch (const Error&) {
   return false;
 }
 
@@ -160,21 +145,21 @@ bool Team::read_addresses(std::span<const Address* const> addresses) {
   for (const Address* address : addresses) hosts.push_back(address->shm.host);
   cluster_ = std::make_unique<Cluster>(hosts);
   const bool spans = cluster_->nodes() > 1;
-  if (spans) process_.explain_missing_network();
+  if (spans) process_.warn_of_missing_network();
   if (cluster_->widest() > kMaxRanks ||
       (spans && !std::ranges::all_of(addresses, &Address::on_network))) {
     return false;
   }
-  locals_ = cluster_->members(cluster_->node_of(rank()));
+  locals_ = cluster_->members(node());
   if (spans && network_ids_.empty()) {
     for (const Address* address : addresses) network_ids_.push_back(address->shm.nonce);
     for (int node = 0; node < cluster_->nodes(); ++node)
       leader_ids_.push_back(network_id(cluster_->leader(node)));
   }
-  // This may throw, and the next call then tries again.
+  // Attaching may throw, and the next call then tries again.
   members_.clear();
   for (const int member : locals_)
-    members_.push_back({&process_.control.attach(addresses[member]->shm), nullptr});
+    members_.push_back({&process_.control().attach(addresses[member]->shm), nullptr});
   return true;
 }
 
@@ -197,8 +182,8 @@ GraphState Team::graph_state(int index) {
 
 const ErrorRecord* Team::find_error_record(uint64_t subject) const {
   for (const Member& member : members_) {
-    if (const ErrorRecord* error_record = ShmControl::find_error_record(*member.shm, subject))
-      return error_record;
+    if (const ErrorRecord* record = ShmControl::find_error_record(*member.shm, subject))
+      return record;
   }
   return nullptr;
 }
@@ -224,9 +209,9 @@ const std::shared_ptr<const NodeMap>& Team::node_map(std::span<CallDescriptor* c
   node_map_ = std::make_shared<NodeMap>(std::move(peer_infos), locals_, sharers,
                                         process_.job.ranks_on_node, process_.settings);
   if (process_.settings.verbose > 0 && index() == 0 && !same) {
-    const std::string node =
-        fmt::format(", node {} of {}", cluster_->node_of(rank()), cluster_->nodes());
-    say("team of {}{}: {}", size(), spans_nodes() ? node : "", node_map_->describe());
+    const std::string place =
+        fmt::format(", node {} of {}", node(), cluster_->nodes());
+    process_.log.print("team of {}{}: {}", size(), spans_nodes() ? place : "", node_map_->describe());
   }
   return node_map_;
 }

@@ -8,12 +8,11 @@
 #include <random>
 
 #include "util/hash.hpp"
-#include "util/log.hpp"
 
 namespace gpucoll {
 namespace {
 
-/// Equal for processes of one node and user, under one kernel, in one IPC namespace.
+/// Returns the same value for processes that share a node, a user, a kernel and an IPC namespace.
 uint64_t identify_host(const std::string& node) {
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
@@ -28,23 +27,18 @@ uint64_t draw_nonce() {
   return std::uniform_int_distribution<uint64_t>()(random);
 }
 
-Segment make_shm(const std::string& node) {
-  try {
-    return Segment::create(sizeof(ShmSegment));
-  } catch (const Error& error) {
-    say("a rank on {} has no shared memory ({}). Its collectives will be much slower. Raise the "
-        "limits that ipcs -l shows.",
-        node, error.what());
-    return {.memory = map_private(sizeof(ShmSegment))};
-  }
-}
-
 }  // namespace
 
-ShmControl::ShmControl(const std::string& node)
-    : segment_(make_shm(node)), address_{identify_host(node), draw_nonce(), segment_.id} {
-  if (segment_.id < 0) address_.host = address_.nonce;  // it is a node of its own
-  own().nonce = address_.nonce;
+ShmControl::ShmControl(const std::string& node) {
+  const uint64_t nonce = draw_nonce();
+  try {
+    segment_ = Segment::create(sizeof(ShmSegment));
+  } catch (const Error& error) {
+    failure_ = error.what();
+    segment_.memory = map_private(sizeof(ShmSegment));
+  }
+  address_ = {failure_.empty() ? identify_host(node) : nonce, nonce, segment_.id};
+  own().nonce = nonce;
 }
 
 ShmSegment& ShmControl::attach(const ShmAddress& address) {
@@ -68,7 +62,7 @@ bool ShmControl::has_died(const ShmSegment& shm) const {
 }
 
 Group* ShmControl::renew_group(uint64_t key) {
-  if (!has_shm()) return nullptr;
+  if (!has_segment()) return nullptr;
   auto found = groups_.find(key);
   if (found == groups_.end()) {
     ShmSegment& shm = own();
@@ -92,7 +86,7 @@ bool ShmControl::has_announced(const ShmSegment& shm, const Group* group, const 
   }
   const uint64_t generation = group->generation.load(std::memory_order_acquire);
   if (generation != call_id.generation) return generation > call_id.generation;
-  // Pairs with `Sequence::announce`, which follows the post if there is one.
+  // Pairs with `Sequence::announce`, which comes after the descriptor if the call has one.
   return group->announced[call_id.sequence % kSequences].load(std::memory_order_acquire) >
          call_id.number;
 }
@@ -109,7 +103,7 @@ const Group* ShmControl::find_group(const ShmSegment& shm, uint64_t key) {
   return nullptr;
 }
 
-CallDescriptor& ShmControl::draft() {
+CallDescriptor& ShmControl::allocate_descriptor() {
   ShmSegment& shm = own();
   if (free_descriptors_.empty()) reclaim_descriptors();
   if (!free_descriptors_.empty()) {
@@ -160,20 +154,20 @@ CallDescriptor* ShmControl::find_descriptor(ShmSegment& shm, uint64_t tag) {
   return nullptr;
 }
 
-void ShmControl::pin(const ErrorRecord& error_record) const {
+void ShmControl::publish(const ErrorRecord& record) const {
   ShmSegment& shm = own();
   const uint32_t count = shm.error_record_count.load(std::memory_order_relaxed);
-  shm.error_records[count % ShmSegment::kErrorRecords] = error_record;
+  shm.error_records[count % ShmSegment::kErrorRecords] = record;
   shm.error_record_count.store(count + 1,
                                std::memory_order_release);  // pairs with `find_error_record`
 }
 
-/// The older half of the ring is not read, since it may be being overwritten.
+/// The older half of the ring is not read, because its owner may be overwriting it.
 const ErrorRecord* ShmControl::find_error_record(const ShmSegment& shm, uint64_t call) {
   const uint32_t count = shm.error_record_count.load(std::memory_order_acquire);
   for (uint32_t age = 1; age <= std::min(count, ShmSegment::kErrorRecords / 2); ++age) {
-    const ErrorRecord& error_record = shm.error_records[(count - age) % ShmSegment::kErrorRecords];
-    if (error_record.call == call) return &error_record;
+    const ErrorRecord& record = shm.error_records[(count - age) % ShmSegment::kErrorRecords];
+    if (record.call == call) return &record;
   }
   return nullptr;
 }
@@ -189,7 +183,7 @@ int ShmControl::add_peer_info(const DeviceInfo& device, const Site& site, int ni
   shm.peer_infos[count].site = site;
   shm.peer_infos[count].nic_rate = nic_rate;
   shm.peer_info_count.store(count + 1,
-                            std::memory_order_release);  // pairs with `for_each_peer_peer_info`
+                            std::memory_order_release);  // pairs with `for_each_peer`
   return static_cast<int>(count);
 }
 

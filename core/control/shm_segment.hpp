@@ -1,5 +1,5 @@
-// A page: the shared memory in which one process tells the others on its node what it is doing.
-// Only its owner writes to it, but for the fields that say otherwise. It starts out zero.
+// The control segment: the shared memory in which one process tells the others on its node what it
+// is doing. It starts out zero. Only its owner writes to it, unless a field says otherwise.
 #pragma once
 
 #include "core/control/vote.hpp"
@@ -11,15 +11,15 @@
 
 namespace gpucoll {
 
-/// An endpoint, as its peers see it.
+/// What peers need to know about one `DeviceContext`.
 struct PeerInfo {
   uint64_t key;
   DeviceInfo device;
   Site site;
-  int nic_rate;               ///< see `Links`
-  PeerAccess::Target access;  ///< set once its kernels are loaded
+  int nic_rate;               ///< See `Links`.
+  PeerAccess::Target access;  ///< This is set once the context has loaded its kernels.
   std::atomic<bool> gone;
-  std::atomic<bool> broken;  ///< a call has stopped halfway, so its links are out of step
+  std::atomic<bool> poisoned;  ///< A call has stopped halfway, so the links are out of step.
   Memberships memberships;
   Directory directories[kTransportKinds];
 };
@@ -29,39 +29,39 @@ struct Export {
   std::atomic<uint64_t> allocation;
   uint64_t bytes;
   IpcHandle handle;
-  mutable std::atomic<uint32_t> mappings;  ///< that are open. The peers count them
+  mutable std::atomic<uint32_t> mappings;  ///< The peers count their open mappings here.
 };
 
-/// A communicator's sequences of calls, each with numbers of its own.
+/// A communicator numbers its calls in several independent sequences.
 enum SequenceIndex : uint8_t {
-  /// MPI_Comm_idup makes nonblocking calls behind the application's back, at moments that differ
-  /// from rank to rank, so the blocking ones cannot share their numbers.
+  /// MPI_Comm_idup makes nonblocking calls internally, at moments that differ from rank to rank, so
+  /// blocking calls cannot share a sequence with nonblocking ones.
   kBlockingSequence,
   kRequestSequence,
-  kSetUpSequence,  ///< for stream calls
-  // Open MPI may hide the calls of these two from some ranks. See graph_check.hpp.
+  kSetUpSequence,  ///< The collective set-ups for stream calls.
+  // Open MPI may hide the calls of these two sequences from some ranks. See `GraphCheck`.
   kTwoSidedSequence,
   kOneSidedSequence,
   kSequences
 };
 
-/// What is known of a communicator's topology. See graph_check.hpp.
+/// What a rank knows about a communicator's graph topology. See `GraphCheck`.
 enum class GraphState : uint8_t { unknown, linked, connected };
 
-/// The state of the latest communicator with some context id and members.
+/// The state of the latest communicator that has a given context id and given members.
 struct alignas(64) Group {
   uint64_t key;
-  /// How many such communicators the process has made. Making one is collective, so all members
-  /// count alike, and none can make the next before all have freed the last.
+  /// The number of such communicators that the process has made. Making one is collective, so all
+  /// members count alike, and no member can make the next before all have freed the last.
   std::atomic<uint64_t> generation;
-  std::atomic<uint64_t> announced[kSequences];
+  std::atomic<uint64_t> announced[kSequences];  ///< The number of calls that it has reached.
   std::atomic<GraphState> graph;
 };
 
-/// A call's place in a sequence of a communicator. A start of a persistent request has none, since
-/// all ranks will post.
+/// Names a call by its place in a sequence. A start of a persistent request needs no such place,
+/// because all ranks are known to take part in it.
 struct CallId {
-  /// The number of a call that is never announced while its communicator lives.
+  /// No call with this number is announced while its communicator lives.
   static constexpr uint64_t kNever = UINT64_MAX;
 
   uint64_t team;
@@ -74,9 +74,9 @@ struct CallId {
   }
 };
 
-/// Where the blocks of a rank's input or output count from.
+/// Tells peers how to map a rank's input or output. The offsets of its blocks count from `offset`.
 struct BufferExport {
-  uint64_t allocation;  ///< zero if peers may not map it
+  uint64_t allocation;  ///< Zero if peers may not map the buffer.
   uint64_t offset;
   uint32_t export_index;
   uint32_t blocks;
@@ -89,38 +89,35 @@ struct alignas(64) CallDescriptor {
   static constexpr int kIdle = -1;
 
   Signature signature;
-  int peer_info;     ///< or `kIdle`
-  uint16_t sharers;  ///< processes that are known to use its GPU
-  Status fallback;   ///< the worst that this rank's team has come to, or `stock` if it must stage
+  Capabilities capabilities;  ///< Their `fallback` is `stock` if this rank cannot use kernels.
+  uint64_t size_checksum;     ///< Across nodes, this replaces the exports and the blocks.
+  int peer_info;              ///< An index in this segment, or `kIdle` for a rank without data.
+  int segment;                ///< In a set-up, shared memory for the peers to attach.
+  uint16_t sharers;           ///< The number of processes that are known to use this rank's GPU.
   bool expects_time_slicing;
-  bool ordered;  ///< it may launch behind its default stream, without having waited for that
-  bool moved;    ///< in a persistent start: a buffer is another allocation than it was
+  bool ordered;  ///< The rank may launch behind its default stream, without waiting for it first.
+  bool moved;    ///< In a persistent start, a buffer lies in another allocation than before.
 
-  // Rewritten in the first attempt if time slicing was not expected, or a buffer has moved.
-  bool packed;  ///< its input is a copy
+  // The first attempt rewrites these if time slicing was not expected, or if a buffer has moved.
+  bool packed;  ///< The input is a packed copy.
   BufferExport input;
   BufferExport output;
-  Block blocks[2 * kMaxBlocks];  ///< the input's, then the output's
+  Block blocks[2 * kMaxBlocks];  ///< The input's blocks, followed by the output's.
 
-  int segment;  ///< in a set-up: shared memory for the peers to attach
+  Vote result;               ///< A node's leader puts the combined vote of all nodes here.
+  std::atomic<int> results;  ///< The number of attempts for which the leader has done so.
 
-  // Across nodes, in place of offers and blocks.
-  Capabilities capabilities;
-  uint64_t size_checksum;    ///< see `size_checksum_of`
-  Vote result;               ///< on the node's leader: all nodes' votes in the last attempt
-  std::atomic<int> results;  ///< the attempts that have had one
-
-  /// By attempt: a time in the run queue's order, times 256, plus a status. Zero until cast.
+  /// One for each attempt: the proposed time plus one, times 256, plus the status. Zero until cast.
   alignas(64) std::atomic<uint64_t> votes[kMaxAttempts];
-  alignas(64) std::atomic<bool> finished;      ///< its kernel has left the others' buffers
-  alignas(64) std::atomic<uint32_t> receipts;  ///< ranks that will not read it again
+  alignas(64) std::atomic<bool> finished;      ///< The rank's kernel has left its peers' buffers.
+  alignas(64) std::atomic<uint32_t> receipts;  ///< Each rank adds one after its last read.
 
   void prefetch() const {
     const auto* lines = reinterpret_cast<const char*>(this);
     for (int i = 0; i < 4; ++i) __builtin_prefetch(lines + i * 64);
   }
 
-  /// Whether its blocks are no more than it has room for, and go to ranks that there are.
+  /// Returns whether the blocks fit their array, and name only ranks that exist.
   [[nodiscard]] bool is_sound(int ranks) const {
     const auto has_peer = [&](const Block& block) { return block.peer >= 0 && block.peer < ranks; };
     return input.blocks <= kMaxBlocks && output.blocks <= kMaxBlocks &&
@@ -133,22 +130,22 @@ struct alignas(64) CallDescriptor {
   }
 };
 
-/// For a peer's report of a stall.
+/// The process's latest call, which a peer names when it reports a stall.
 struct LastCall {
-  uint32_t team;  ///< the low half of its key
+  uint32_t team;  ///< The low half of the team's key.
   uint16_t collective;
   uint16_t form;
 };
 
-/// Says that a call has failed. See error records.hpp.
+/// Tells the peers that a call has failed. See core/agree/errors.hpp.
 struct ErrorRecord {
   uint64_t call;
   int rank;
   Error::Kind kind;
-  char cause[496];  ///< cut short if need be, and then with no zero
+  char cause[496];  ///< A message that is cut short has no terminating zero.
 };
 
-/// Large, but only what is touched takes memory.
+/// The segment is large, but only the pages that are touched take memory.
 struct ShmSegment {
   static constexpr uint32_t kPeerInfos = 256;
   static constexpr uint32_t kExports = 4096;
@@ -159,21 +156,21 @@ struct ShmSegment {
   uint64_t nonce;
   std::atomic<uint32_t> peer_info_count;
   std::atomic<uint32_t> group_count;
-  std::atomic<uint32_t> descriptor_count;  ///< no post from here on was ever used
+  std::atomic<uint32_t> descriptor_count;  ///< No later descriptor has ever been used.
   std::atomic<uint32_t> error_record_count;
-  /// This process or another of its node has passed a device buffer. Each sets it on the pages that
-  /// it attaches.
+  /// Some process of the node has passed a device buffer. Such a process sets this flag in every
+  /// segment that it attaches.
   std::atomic<bool> sees_devices;
   std::atomic<bool> loads_kernels;
 
   alignas(64) std::atomic<LastCall> last_call;
 
-  /// Names the call that each post is for. Zero if it is free.
+  /// The tag of the call that each descriptor is for, or zero for a free descriptor.
   alignas(64) std::atomic<uint64_t> tags[kDescriptors];
   CallDescriptor descriptors[kDescriptors];
   Export exports[kExports];
   PeerInfo peer_infos[kPeerInfos];
-  ErrorRecord error_records[kErrorRecords];  ///< a ring
+  ErrorRecord error_records[kErrorRecords];  ///< A ring buffer.
   Group groups[kGroups];
 };
 

@@ -1,5 +1,5 @@
-// A vote: what some ranks say of one attempt at a call. Ballots add up, in a node and across
-// nodes.
+// What ranks say about one attempt to prepare a call. Votes are combined within a node, and then
+// across nodes.
 #pragma once
 
 #include "core/call/call.hpp"
@@ -8,24 +8,24 @@
 
 namespace gpucoll {
 
-/// What a rank says of an attempt to prepare a call. The greatest of all ranks' holds.
+/// The outcome of an attempt on one rank. All ranks act on the maximum.
 enum class Status : uint8_t {
   ready,
-  again,           ///< it needs something that a peer publishes in this very attempt
-  no_mapping_now,  ///< an old mapping, which cannot be closed yet, is in the way of a new one
-  // The next three also hold for the team's later calls.
+  again,           ///< The rank needs something that a peer publishes during this attempt.
+  no_mapping_now,  ///< An old IPC mapping, which cannot be closed yet, blocks a new one.
+  // The next three fallbacks also apply to the team's later calls.
   no_zero_copy,
   no_peer_memory,
   no_kernels,
-  stock,
-  refused,  ///< some rank has gone to the stock component without voting
+  stock,    ///< All ranks stage this call.
+  refused,  ///< The call belongs to the stock component, and some ranks may be inside it already.
 };
 
-/// What a route across nodes depends on, and a node cannot know of the others. Each assumes what it
-/// last heard. If the votes show that they assumed differently, all prepare again.
+/// What the route depends on, and one node cannot know about the others. Each node votes with the
+/// values that it last heard. If the nodes' values differ, all combine them and prepare again.
 struct Capabilities {
   Links links{};
-  int degree = 0;  ///< the most peers that a rank has in this call
+  int degree = 0;  ///< The maximum number of peers that a rank has in this call.
   Status fallback = Status::ready;
 
   friend bool operator==(const Capabilities&, const Capabilities&) = default;
@@ -37,20 +37,20 @@ struct Capabilities {
   }
 };
 
+/// The combined vote of one or more ranks.
 struct Vote {
-  /// A rank, and what it called.
   struct Caller {
     int rank;
     Signature signature;
   };
 
   Status status = Status::ready;
-  int rank = 0;       ///< one that gave it
-  uint64_t time = 0;  ///< the latest that was proposed
+  int rank = 0;       ///< A rank that voted for `status`.
+  uint64_t time = 0;  ///< The latest time that a rank has proposed. See `RunQueue`.
   Capabilities capabilities{};
-  uint64_t size_checksum = 0;  ///< across nodes: see `size_checksum_of`
+  uint64_t size_checksum = 0;  ///< See `size_checksum_of`.
   Caller first{};
-  Caller odd{};  ///< one whose call differs from the first's, if any does
+  Caller odd{};  ///< A rank whose call differs from that of `first`, if there is one.
 
   [[nodiscard]] bool calls_match() const {
     return odd.signature == first.signature && !first.signature.overruns;

@@ -1,7 +1,7 @@
 libgpucoll_engine_la_SOURCES += \
   %D%/binder.cpp \
   %D%/binder.hpp \
-  %D%/linker.cpp \
-  %D%/linker.hpp \
   %D%/ll_binder.cpp \
+  %D%/lower.cpp \
+  %D%/lower.hpp \
   %D%/weights.hpp

@@ -5,7 +5,7 @@
 namespace gpucoll {
 namespace {
 
-constexpr int kWire = static_cast<int>(Protocol::simple);
+constexpr int kSimple = static_cast<int>(Protocol::simple);
 
 thread_local bool inside_serve = false;
 
@@ -28,13 +28,15 @@ Collnet::Collnet(const Process& process, DeviceContext& device_context, const Ro
 }
 
 bool Collnet::due() const {
-  // These pair with the kernel's `publish`, and with its credit.
+  // These loads pair with the kernel's stores that publish a chunk and that free a slot.
   ChannelEnd& end = link_.remote[channel()];
   return std::atomic_ref(end.published).load(std::memory_order_acquire) >= ticket() &&
-         std::atomic_ref(end.freed[kWire]).load(std::memory_order_acquire) + kFifoSlots >= ticket();
+         std::atomic_ref(end.freed[kSimple]).load(std::memory_order_acquire) + kFifoSlots >=
+             ticket();
 }
 
-int Collnet::serve(const gpucoll_services& services, const Team& team, gpucoll_args args) {
+int Collnet::serve(const Team& team, gpucoll_args args) {
+  const gpucoll_services& services = team.process().services;
   const Cluster& cluster = team.cluster();
   std::vector<int> rail(cluster.nodes());
   for (int node = 0; node < cluster.nodes(); ++node)
@@ -47,7 +49,8 @@ int Collnet::serve(const gpucoll_services& services, const Team& team, gpucoll_a
   args.send.buffer = link_.outbound + slot;
   args.recv.buffer = link_.inbound + slot;
   args.send.count = args.recv.count = bytes / layout.extent;
-  // The other component has no rule for NaN, and takes some of C's integers for the wrong sign.
+  // Stock components have no rule for NaN, and compare some integer types with the wrong sign. So
+  // they get integer keys that sort as the values should.
   const Reducer reducer = reduction_.reducer;
   const bool compares = reducer.op == GPUCOLL_MIN || reducer.op == GPUCOLL_MAX;
   if (compares) {
@@ -57,7 +60,7 @@ int Collnet::serve(const gpucoll_services& services, const Team& team, gpucoll_a
   }
   if (average_) {
     average_->redirect(args, bytes, bytes);
-    average_->load(static_cast<int>(cluster.members(cluster.node_of(team.rank())).size()));
+    average_->load(static_cast<int>(team.locals().size()));
   }
   inside_serve = true;
   const int error = services.comm.stock_on_rail(team.handle(), rail.data(), cluster.nodes(), &args);
@@ -65,9 +68,9 @@ int Collnet::serve(const gpucoll_services& services, const Team& team, gpucoll_a
   if (average_) average_->store();
   if (compares) from_ordered_keys(reducer, args.recv.buffer, bytes);
 
-  // These pair with the kernel's wait for a credit, and with its `can_receive`.
+  // These stores pair with the kernel's loads that wait for a free slot and for a chunk.
   ChannelEnd& end = link_.local[channel()];
-  std::atomic_ref(end.freed[kWire]).store(ticket(), std::memory_order_release);
+  std::atomic_ref(end.freed[kSimple]).store(ticket(), std::memory_order_release);
   std::atomic_ref(end.published).store(ticket(), std::memory_order_release);
   ++served_;
   return error;

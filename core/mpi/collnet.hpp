@@ -1,5 +1,5 @@
-// The far end of a link to a collnet. It hands each chunk to the component that would serve the
-// rail's members without gpucoll, which may be one that reduces in the network.
+// The host's end of the link through which a collnet algorithm reduces across nodes. It passes each
+// chunk to the stock component's Allreduce on the rail, which may reduce in the network (SHARP).
 #pragma once
 
 #include "core/context/team.hpp"
@@ -9,24 +9,24 @@ namespace gpucoll {
 
 class Collnet {
  public:
-  /// For a rail's member, whose plan sends `bytes` there and back.
+  /// The rank's plan sends `bytes` over the link, and receives as many.
   Collnet(const Process& process, DeviceContext& device_context, const Route& route, uint64_t bytes,
           const Reduction& reduction);
 
   [[nodiscard]] const Link& link() const { return link_; }
 
-  /// Whether the kernel has sent the next chunk, and has room for its sum.
+  /// Returns whether the kernel has sent the next chunk, and has room for its sum.
   [[nodiscard]] bool due() const;
 
-  /// Waits for the other nodes. On a thread inside MPI, without the process's mutex. Returns an MPI
-  /// error code.
-  int serve(const gpucoll_services& services, const Team& team, gpucoll_args args);
+  /// Reduces the next chunk with the other nodes, and returns an MPI error code. It needs a thread
+  /// inside MPI, without the process's mutex.
+  int serve(const Team& team, gpucoll_args args);
 
-  /// Whether this thread is inside `serve`, where the other component may call collectives itself.
+  /// Returns whether this thread is in `serve`, where the stock component may call collectives.
   static bool serving();
 
  private:
-  /// Chunks go round the channels.
+  /// Chunks take the channels in turn.
   [[nodiscard]] uint64_t channel() const { return served_ % channels_; }
   [[nodiscard]] uint64_t ticket() const { return served_ / channels_ + 1; }
 

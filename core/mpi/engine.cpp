@@ -2,22 +2,13 @@
 
 #include "core/agree/errors.hpp"
 #include "core/context/trace.hpp"
-#include "core/mpi/graph_check.hpp"
-#include "transports/topology/locality.hpp"
 
 namespace gpucoll {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-/// A small collective is over by then, and is not delayed by the system calls in Open MPI's
-/// progress.
-constexpr std::chrono::microseconds kTimeBeforeProgress(40);
-constexpr std::chrono::microseconds kTimeBeforeProgressAcrossNodes(100);
-
-/// How long a start stays to see its kernel launched: a few percent of the kernel's time, or as
-/// long as a hasty call needs to hear from punctual peers. After that the helper takes over, which
-/// costs tens of microseconds.
+/// Returns how long a request's start stays to see its kernel launched. That is a few percent of
+/// the kernel's time, or as long as an eager call needs to hear from punctual peers. Afterwards the
+/// progress thread takes over, which costs tens of microseconds.
 std::chrono::nanoseconds linger_for(uint64_t bytes, bool eager) {
   constexpr uint64_t kBytesPerNanosecond = 2048;
   constexpr uint64_t kEagerNs = 8'000;
@@ -28,165 +19,114 @@ std::chrono::nanoseconds linger_for(uint64_t bytes, bool eager) {
 
 }  // namespace
 
-template <class Done>
-void Engine::wait_until(const Done& done) {
-  const auto delay = process_.network ? kTimeBeforeProgressAcrossNodes : kTimeBeforeProgress;
-  bool overdue = false;
-  for (std::optional<Clock::time_point> start;;) {
-    {
-      const std::lock_guard lock(process_.mutex);
-      advance_all();
-      attended_ = true;
-      if (done()) return;
-      if (overdue) attend_network();
-    }
-    const Clock::time_point now = Clock::now();
-    if (!start) start = now;
-    overdue = now - *start > delay;
-    if (overdue) process_.services.progress();
-  }
+Engine::Engine(const gpucoll_services& services, const gpucoll_settings& settings,
+               const gpucoll_job& job)
+    : process_(services, settings, job) {
+  // Even a rank that never sees a device buffer must answer the votes of other nodes.
+  if (process_.network() != nullptr) progress_.start_thread();
 }
 
-/// Whoever keeps the mutex from the helper takes on its duties to other nodes.
-void Engine::attend_network() {
-  if (!process_.network || !process_.vote_inbox || !process_.network->drain()) return;
-  try {
-    process_.vote_inbox->collect();
-  } catch (const std::exception& error) {
-    static_cast<void>(process_.report(error));
-  }
-}
-
-/// Its time does not grow with the number of calls that wait for their turn.
-bool Engine::advance_all() {
-  bool progressed = false;
-  size_t kept = 0;
-  for (size_t next = 0; next < operations_.size(); ++next) {  // NOLINT(*-loop-convert): it grows
-    Operation* operation = operations_[next];
-    Sequence& sequence = operation->sequence();
-    progressed |= operation->advance();
-    if (operation->is_behind()) {
-      sequence.waiting[operation->number()] = operation;
-    } else if (!operation->rests()) {
-      operations_[kept++] = operation;
-    } else if (operation->request != nullptr) {
-      enlist(*operation->request);
-    }
-    if (auto due = sequence.waiting.extract(sequence.decided)) operations_.push_back(due.mapped());
-  }
-  operations_.resize(kept);
-  std::erase_if(callbacks_, [](const Callback& callback) { return callback(); });
-  return progressed;
-}
-
-void Engine::enlist(Request& request) {
-  if (!std::exchange(request.listed, true)) requests_.push_back(&request);
-}
-
-void Engine::add_callback(Callback callback) {
+gpucoll_team* Engine::create_team(const gpucoll_comm& comm) {
   const std::lock_guard lock(process_.mutex);
-  ensure_progress_thread().alert();
-  callbacks_.push_back(std::move(callback));
+  return new gpucoll_team{std::make_shared<Team>(process_, comm)};
 }
 
-void Engine::wait_for(const std::function<bool()>& done) { wait_until(done); }
-
-int Engine::call(const std::shared_ptr<Team>& team, const gpucoll_args& args, void** handle) {
-  if (args.form == GPUCOLL_BLOCKING && (team->inside_stock || Collnet::serving()))
-    return process_.services.comm.stock(team->handle(), &args, nullptr);
-  const int error = call_in_step(team, args, handle);
-  reclaim_if_due();
-  return error;
-}
-
-/// A call that fails before it has a number takes one all the same.
-int Engine::call_in_step(const std::shared_ptr<Team>& team, const gpucoll_args& args,
-                         void** handle) {
-  Sequence& sequence = team->sequence(args);
-  if (team->size() == 1 || args.collective == coll_reduce_local)
-    return take(team, sequence, args, handle);
-  const uint64_t number = sequence.issued;
+int Engine::call(gpucoll_team& comm, const gpucoll_args& args, void** handle) {
+  Team& team = *comm.team;
+  if (args.form == GPUCOLL_BLOCKING && (comm.inside_stock || Collnet::serving()))
+    return process_.services.comm.stock(team.handle(), &args, nullptr);
+  Sequence& sequence = sequence_of(team, args);
+  // Any thread may call MPI_Reduce_local at any time, and it comes here on MPI_COMM_SELF.
+  const bool has_peers = team.size() > 1 && args.collective != coll_reduce_local;
+  const uint64_t number = has_peers ? sequence.issued : 0;
   try {
-    return take(team, sequence, args, handle);
+    const int error = dispatch(comm, sequence, args, handle);
+    progress_.reclaim_if_due();
+    return error;
   } catch (const std::exception& error) {
     const std::lock_guard lock(process_.mutex);
-    if (sequence.issued == number) skip_failed(process_, *team, sequence, error);
+    if (has_peers && sequence.issued == number) skip_failed(team, sequence, error);
     throw;
   }
 }
 
-int Engine::take(const std::shared_ptr<Team>& team, Sequence& sequence, const gpucoll_args& args,
-                 void** handle) {
-  const gpucoll_services& services = process_.services;
-  const bool blocking = args.form == GPUCOLL_BLOCKING;
-  const Call call = process_.describe(team->shape_for(args.collective), args);
-  team->show(args.collective, args.form);
+Sequence& Engine::sequence_of(Team& team, const gpucoll_args& args) const {
+  if (args.form != GPUCOLL_BLOCKING) return team.sequence(kRequestSequence);
+  if (team.size() == 1 || !may_be_hidden(args.collective)) return team.sequence(kBlockingSequence);
+  const auto has_bytes = [&](const gpucoll_side& side) {
+    gpucoll_layout layout{};
+    if (side.count > 0) process_.services.type.layout(side.type, &layout);
+    return layout.size > 0;
+  };
+  return team.sequence(has_bytes(args.send) && has_bytes(args.recv) ? kTwoSidedSequence
+                                                                    : kOneSidedSequence);
+}
+
+int Engine::dispatch(gpucoll_team& comm, Sequence& sequence, const gpucoll_args& args,
+                     void** handle) {
+  Team& team = *comm.team;
+  const Call call = process_.describe(team.shape_for(args.collective), args);
+  team.publish_last_call(args.collective, args.form);
   std::optional<Trace> trace;
-  if (call.context() != 0)
+  if (call.context() != 0) {
     trace.emplace([&] {
       return fmt::format("{} {} B{}", name_of(args.collective, args.form), call.bytes(),
-                         team->label());
+                         team.label());
     });
-  if (!call.vacuous())
-    return blocking ? run_blocking(*team, sequence, call) : begin(team, call, handle);
-  if (!blocking) {
-    *handle = services.request.create(team->handle(), nullptr, args.form == GPUCOLL_PERSISTENT);
   }
+  if (args.form == GPUCOLL_BLOCKING) return call.vacuous() ? 0 : run_blocking(comm, sequence, call);
+  if (!call.vacuous()) return begin_request(comm.team, call, handle);
+  *handle =
+      process_.services.request.create(team.handle(), nullptr, args.form == GPUCOLL_PERSISTENT);
   return 0;
 }
 
-bool Engine::all_ranks_see(Team& team, const Sequence& sequence, const Call& call) {
-  if (sequence.index != kTwoSidedSequence) return sequence.index != kOneSidedSequence;
-  const std::lock_guard lock(process_.mutex);
-  if (!team.graph_check) team.graph_check = std::make_unique<GraphCheck>();
-  return team.graph_check->advance(process_, team, call.shape());
-}
-
-int Engine::run_blocking(Team& team, Sequence& sequence, const Call& call) {
-  if (!process_.takes_part(call) || !all_ranks_see(team, sequence, call)) {
+int Engine::run_blocking(gpucoll_team& comm, Sequence& sequence, const Call& call) {
+  Team& team = *comm.team;
+  if (!process_.votes_on(call) || !comm.graph_check.all_ranks_see(team, sequence, call.shape())) {
     if (call.needs_staging()) team.check_open();
-    // MPI_Reduce_local comes on MPI_COMM_SELF from any thread, and nobody is listening there.
     if (team.size() > 1) sequence.skip();
-    return call.needs_staging() ? run_staged(team, sequence, call, nullptr)
-                                : run_stock(team, call, nullptr);
+    return call.needs_staging() ? run_staged(comm, sequence, call, nullptr)
+                                : run_stock(comm, call, nullptr);
   }
 
-  Operation operation(process_, team, call);
+  Operation operation(team, sequence, call);
   {
     const std::lock_guard lock(process_.mutex);
-    if (call.context() != 0) ensure_progress_thread();
+    if (call.context() != 0) progress_.start_thread();
     operation.enter(call, operations_.empty());
     operations_.push_back(&operation);
   }
-  Collnet* collnet = nullptr;
+  // A collnet's chunks go through a stock component, which only this thread may call.
   int collnet_error = 0;
-  const auto rests_or_is_due = [&] {
-    collnet = operation.due_collnet();
-    if (!operation.rests()) return collnet != nullptr;
-    if (operation.state() == Operation::State::finished) {
-      team.count(call.args().collective, GPUCOLL_BLOCKING, call.bytes(), operation.route());
-    }
-    operation.leave();
-    return true;
-  };
-  for (wait_until(rests_or_is_due); collnet != nullptr; wait_until(rests_or_is_due)) {
-    collnet_error = std::max(collnet_error, collnet->serve(process_.services, team, call.args()));
+  for (Collnet* collnet = nullptr;;) {
+    progress_.wait_until([&] {
+      collnet = operation.due_collnet();
+      if (!operation.is_at_rest()) return collnet != nullptr;
+      operation.release();
+      return true;
+    });
+    if (collnet == nullptr) break;
+    collnet_error = std::max(collnet_error, collnet->serve(team, call.args()));
   }
-  if (operation.state() != Operation::State::stock || operation.failed())
+  if (operation.state() == Operation::State::finished) {
+    team.count_kernels(call.bytes(), operation.route(),
+                       [&] { return name_of(call.args().collective, GPUCOLL_BLOCKING); });
+  }
+  if (operation.state() != Operation::State::stock || operation.has_failed())
     return std::max(operation.error(), collnet_error);
-
-  const int error = run_staged(team, sequence, call, &operation);
+  const int error = run_staged(comm, sequence, call, &operation);
   return error != 0 ? error : operation.error();
 }
 
-/// `operation` is null if the ranks have not tried to agree on the call.
-int Engine::run_staged(Team& team, const Sequence& sequence, const Call& call,
+/// `operation` is null if this rank has not voted on the call.
+int Engine::run_staged(gpucoll_team& comm, const Sequence& sequence, const Call& call,
                        Operation* operation) {
   const bool all_staged = operation != nullptr && operation->all_staged();
   std::optional<Staging> staging;
   try {
     if (call.needs_staging()) staging.emplace(process_, call, Stream::ordered, all_staged).load();
-    if (all_staged) wait_until([&] { return operation->may_enter_stock(); });
+    if (all_staged) progress_.wait_until([&] { return operation->may_enter_stock(); });
   } catch (const std::exception& error) {
     if (operation == nullptr) throw;
     const std::lock_guard lock(process_.mutex);
@@ -194,43 +134,44 @@ int Engine::run_staged(Team& team, const Sequence& sequence, const Call& call,
     return operation->error();
   }
   const std::shared_ptr watch =
-      call.context() != 0 ? watch_stock_call(process_, team, sequence, call.signature()) : nullptr;
-  const int error = run_stock(team, call, staging ? &*staging : nullptr);
+      call.context() != 0 ? watch_stock_call(*comm.team, sequence, call.signature()) : nullptr;
+  const int error = run_stock(comm, call, staging ? &*staging : nullptr);
   if (staging && error == 0) staging->store();
   return error;
 }
 
-int Engine::run_stock(Team& team, const Call& call, const Staging* staging) {
+int Engine::run_stock(gpucoll_team& comm, const Call& call, const Staging* staging) {
+  Team& team = *comm.team;
   const gpucoll_args& args = staging != nullptr ? staging->args() : call.args();
-  const bool collective = args.collective != coll_reduce_local;
-  if (collective && team.backlog > 0) wait_until([&] { return team.backlog == 0; });
+  // Earlier requests must reach the stock component first, as they do on the other ranks.
+  const std::atomic<int>& backlog = team.sequence(kRequestSequence).backlog;
+  if (args.collective != coll_reduce_local && backlog > 0)
+    progress_.wait_until([&] { return backlog == 0; });
   team.count_stock(args, staging != nullptr || process_.settings.stats ? call.bytes() : 0,
                    staging != nullptr);
-
-  if (team.size() > 1) team.inside_stock = true;
+  if (team.size() > 1) comm.inside_stock = true;
   const int error = process_.services.comm.stock(team.handle(), &args, nullptr);
-  if (team.size() > 1) team.inside_stock = false;
+  if (team.size() > 1) comm.inside_stock = false;
   return error;
 }
 
-int Engine::begin(const std::shared_ptr<Team>& team, const Call& call, void** handle) {
+int Engine::begin_request(const std::shared_ptr<Team>& team, const Call& call, void** handle) {
   const gpucoll_services& services = process_.services;
   const gpucoll_args& args = call.args();
+  Sequence& sequence = team->sequence(kRequestSequence);
   std::unique_lock lock(process_.mutex, std::defer_lock);
-  const bool takes_part = process_.takes_part(call);
-  if (!takes_part && !call.needs_staging() && team->backlog == 0) {
+  const bool votes = process_.votes_on(call);
+  if (!votes && !call.needs_staging() && sequence.backlog == 0) {
     lock.lock();
-    team->sequence(args).skip();
+    sequence.skip();
     lock.unlock();
     team->count_stock(args, process_.settings.stats ? call.bytes() : 0, false);
     return services.comm.stock(team->handle(), &args, handle);
   }
-
-  auto owned = std::make_unique<Request>(process_, team, call);
+  auto owned = std::make_unique<Request>(team, call);
   {
     const std::lock_guard entering(process_.mutex);
-    // Even an idle rank's peers need its vote.
-    if (takes_part) ensure_progress_thread();
+    if (votes) progress_.start_thread();  // Peers need the vote even of a rank without data.
     owned->operation().enter(call, operations_.empty());
   }
   Request& request = *owned.release();
@@ -239,33 +180,34 @@ int Engine::begin(const std::shared_ptr<Team>& team, const Call& call, void** ha
                               args.form == GPUCOLL_PERSISTENT);
   lock.lock();
   operations_.push_back(&request.operation());
-  set_going(request, lock);
+  activate(request, lock);
   return 0;
 }
 
 void Engine::start(Request& request) {
   std::unique_lock lock(process_.mutex);
   Operation& operation = request.operation();
-  const bool rested = operation.rests();
+  const bool was_at_rest = operation.is_at_rest();
   request.start(operations_.empty());
-  if (rested && !operation.rests()) operations_.push_back(&operation);
-  set_going(request, lock);
+  if (was_at_rest && !operation.is_at_rest()) operations_.push_back(&operation);
+  activate(request, lock);
 }
 
-void Engine::set_going(Request& request, std::unique_lock<std::mutex>& lock) {
+/// Takes a request as far as it can go before its start returns to the application.
+void Engine::activate(Request& request, std::unique_lock<std::mutex>& lock) {
+  using Clock = std::chrono::steady_clock;
   if (!std::exchange(request.pending, true)) ++pending_requests_;
-
   Operation& operation = request.operation();
-  const auto deadline = Clock::now() + linger_for(request.bytes(), operation.eager());
+  const auto deadline = Clock::now() + linger_for(request.bytes(), operation.is_eager());
   do {
     advance_all();
   } while (operation.state() == Operation::State::agreeing && Clock::now() < deadline);
   operation.detach();
-  if (operation.rests()) {
+  if (operation.is_at_rest()) {
     operation.sequence().waiting.erase(operation.number());
     enlist(request);
-  } else if (progress_thread_) {
-    progress_thread_->alert();
+  } else {
+    progress_.alert();
   }
   const bool goes_to_stock = operation.state() == Operation::State::stock;
   lock.unlock();
@@ -275,20 +217,43 @@ void Engine::set_going(Request& request, std::unique_lock<std::mutex>& lock) {
 }
 
 void Engine::destroy(Request* request) {
-  // Only a persistent request that was never started can still be waiting for its peers' `_init`.
-  wait_until([&] { return !request->pending; });
+  // A persistent request that was never started may still be waiting for its peers' `_init`.
+  progress_.wait_until([&] { return !request->pending; });
   delete request;
 }
 
-int Engine::progress() {
-  reclaim_if_due();
+/// Calls that are behind another wait in their sequence, so they add nothing to this method's time.
+bool Engine::advance_all() {
+  bool progressed = false;
+  size_t kept = 0;
+  for (size_t next = 0; next < operations_.size(); ++next) {  // NOLINT(*-loop-convert): it grows
+    Operation* operation = operations_[next];
+    Sequence& sequence = operation->sequence();
+    progressed |= operation->advance();
+    if (operation->is_behind()) {
+      sequence.waiting[operation->number()] = operation;
+    } else if (!operation->is_at_rest()) {
+      operations_[kept++] = operation;
+    } else if (operation->request() != nullptr) {
+      enlist(*operation->request());
+    }
+    if (auto due = sequence.waiting.extract(sequence.decided)) operations_.push_back(due.mapped());
+  }
+  operations_.resize(kept);
+  return progressed;
+}
+
+void Engine::enlist(Request& request) {
+  if (!std::exchange(request.listed, true)) requests_.push_back(&request);
+}
+
+int Engine::poll() {
+  progress_.reclaim_if_due();
   if (pending_requests_.load(std::memory_order_relaxed) == 0) return 0;
-  // Starting a stock component may run progress again.
+  // Starting a stock component may run Open MPI's progress, and so call this method again.
   if (polling_.exchange(true, std::memory_order_acquire)) return 0;
   std::unique_lock lock(process_.mutex);
-  advance_all();
-  attend_network();
-  attended_ = true;
+  progress_.poll(true);
   polled_ = requests_;
   lock.unlock();
 
@@ -301,7 +266,7 @@ int Engine::progress() {
     if (request->settle(result)) {
       request->pending = false;
       --pending_requests_;
-    } else if (request->operation().rests()) {
+    } else if (request->operation().is_at_rest()) {
       return false;
     }
     if (result) completed.emplace_back(request->handle, *result);
@@ -310,79 +275,8 @@ int Engine::progress() {
   });
   lock.unlock();
   polling_.store(false, std::memory_order_release);
-
   for (const auto& [handle, error] : completed) process_.services.request.complete(handle, error);
   return static_cast<int>(completed.size());
-}
-
-ProgressThread& Engine::ensure_progress_thread() {
-  if (progress_thread_) return *progress_thread_;
-  return progress_thread_.emplace(ProgressThread::Duties{
-      [this] { return help(); }, [this] { collect_garbage(); }, [this] { return arm(); }});
-}
-
-/// The helper may be older than the process's first use of a NIC.
-void Engine::place_progress_thread() {
-  if (!placed_ && process_.network && process_.network->has_data_workers()) {
-    run_near(process_.network_numa());
-    placed_ = true;
-  }
-}
-
-ProgressThread::Finding Engine::help() {
-  const std::unique_lock lock(process_.mutex, std::try_to_lock);
-  if (!lock) return ProgressThread::Finding::attended;
-  place_progress_thread();
-  const ProgressThread::Finding network =
-      process_.network ? mind_network() : ProgressThread::Finding::idle;
-  if (callbacks_.empty() && (operations_.empty() || pending_requests_ == 0)) return network;
-  const bool attended = std::exchange(attended_, false);
-  const uint64_t activity = process_.network ? process_.network->activity() : 0;
-  const bool progressed = advance_all();
-  if (attended) return ProgressThread::Finding::attended;
-  if (process_.network && process_.network->activity() != activity)
-    return ProgressThread::Finding::busy;
-  const bool soon = progressed || std::ranges::any_of(operations_, &Operation::needs_proxy);
-  return soon ? ProgressThread::Finding::progressed
-              : std::max(network, ProgressThread::Finding::stuck);
-}
-
-/// While calls keep coming the helper must not sleep on the network, or each vote would wake it.
-ProgressThread::Finding Engine::mind_network() {
-  Network& network = *process_.network;
-  attend_network();
-  if (std::exchange(seen_activity_, network.activity()) != network.activity())
-    return ProgressThread::Finding::attended;
-  const bool unanswered = process_.vote_inbox && process_.vote_inbox->may_owe_refusal();
-  return unanswered ? ProgressThread::Finding::stuck : ProgressThread::Finding::idle;
-}
-
-std::optional<int> Engine::arm() {
-  if (!process_.network) return -1;
-  const std::lock_guard lock(process_.mutex);
-  return process_.network->arm();
-}
-
-void Engine::collect_garbage() {
-  const std::lock_guard lock(process_.mutex);
-  try {
-    place_progress_thread();
-    reclaim_due_.store(process_.collect_garbage(), std::memory_order_relaxed);
-  } catch (const std::exception&) {
-    // The driver is shutting down or a context is broken. The next call, if any, reports it.
-  }
-}
-
-void Engine::reclaim_if_due() {
-  if (!reclaim_due_.load(std::memory_order_relaxed)) return;
-  const std::lock_guard lock(process_.mutex);
-  // A pending call would soon keep the GPU busy, and must not be held up.
-  if (!operations_.empty() || !reclaim_due_.exchange(false, std::memory_order_relaxed)) return;
-  try {
-    process_.reclaim();
-  } catch (const std::exception&) {
-    // As in `collect_garbage`.
-  }
 }
 
 }  // namespace gpucoll

@@ -1,79 +1,68 @@
-// The engine: takes each call from the component, and keeps all pending ones moving.
+// The entry to the core for MPI calls. It sends a call on host memory straight to the stock
+// component, and runs any other call through an `Operation`.
 #pragma once
 
-#include "core/context/progress_thread.hpp"
+#include "core/context/progress.hpp"
+#include "core/mpi/graph_check.hpp"
 #include "core/mpi/request.hpp"
+
+/// What the host program holds for a communicator. Pending requests share its team.
+struct gpucoll_team {
+  std::shared_ptr<gpucoll::Team> team;
+  gpucoll::GraphCheck graph_check{};
+  bool inside_stock = false;  ///< A stock component is running, and may call collectives itself.
+};
 
 namespace gpucoll {
 
-class Engine {
+/// All public methods need a thread of the application's, without the process's mutex.
+class Engine final : private PendingCalls {
  public:
-  Engine(const gpucoll_services& services, const gpucoll_settings& settings, const gpucoll_job& job)
-      : process_(services, settings, job) {
-    if (process_.network) ensure_progress_thread();
-  }
-
-  /// The one that the component has opened, or null.
-  static Engine* instance();
+  Engine(const gpucoll_services& services, const gpucoll_settings& settings,
+         const gpucoll_job& job);
 
   Process& process() { return process_; }
+  Progress& progress() { return progress_; }
 
-  /// Returns an MPI error code, or throws.
-  int call(const std::shared_ptr<Team>& team, const gpucoll_args& args, void** handle);
+  gpucoll_team* create_team(const gpucoll_comm& comm);
+
+  /// Returns an MPI error code, or throws. A request is returned through `handle`.
+  int call(gpucoll_team& comm, const gpucoll_args& args, void** handle);
   void start(Request& request);
   void destroy(Request* request);
-  /// Open MPI's progress callback.
-  int progress();
-  /// Releases memory that the helper thread has found to be unused. It needs a thread of the
-  /// application's, without the mutex.
-  void reclaim_if_due();
 
-  /// Is called, with the process's mutex and on any thread, until it returns true.
-  using Callback = std::function<bool()>;
-  void add_callback(Callback callback);
-  /// Keeps all calls and chores moving until `done`, which has the mutex, is true.
-  void wait_for(const std::function<bool()>& done);
+  /// This is Open MPI's progress callback. It returns the number of requests that it has completed.
+  int poll();
 
  private:
-  int call_in_step(const std::shared_ptr<Team>& team, const gpucoll_args& args, void** handle);
-  int take(const std::shared_ptr<Team>& team, Sequence& sequence, const gpucoll_args& args,
-           void** handle);
-  bool all_ranks_see(Team& team, const Sequence& sequence, const Call& call);
-  int run_blocking(Team& team, Sequence& sequence, const Call& call);
-  int run_staged(Team& team, const Sequence& sequence, const Call& call, Operation* operation);
-  int run_stock(Team& team, const Call& call, const Staging* staging);
-  int begin(const std::shared_ptr<Team>& team, const Call& call, void** handle);
-  void set_going(Request& request, std::unique_lock<std::mutex>& lock);
-
-  /// Polls, with Open MPI's progress running, until `done` is true. It holds the mutex for that.
-  template <class Done>
-  void wait_until(const Done& done);
-  bool advance_all();
+  Sequence& sequence_of(Team& team, const gpucoll_args& args) const;
+  int dispatch(gpucoll_team& comm, Sequence& sequence, const gpucoll_args& args, void** handle);
+  int run_blocking(gpucoll_team& comm, Sequence& sequence, const Call& call);
+  int run_staged(gpucoll_team& comm, const Sequence& sequence, const Call& call,
+                 Operation* operation);
+  int run_stock(gpucoll_team& comm, const Call& call, const Staging* staging);
+  int begin_request(const std::shared_ptr<Team>& team, const Call& call, void** handle);
+  void activate(Request& request, std::unique_lock<std::mutex>& lock);
   void enlist(Request& request);
-  void attend_network();
 
-  ProgressThread& ensure_progress_thread();
-  void place_progress_thread();
-  ProgressThread::Finding help();
-  ProgressThread::Finding mind_network();
-  std::optional<int> arm();
-  void collect_garbage();
+  bool advance_all() override;
+  [[nodiscard]] bool empty() const override { return operations_.empty(); }
+  [[nodiscard]] bool has_requests() const override { return pending_requests_ > 0; }
+  [[nodiscard]] bool needs_proxy() const override {
+    return std::ranges::any_of(operations_, &Operation::needs_proxy);
+  }
 
   Process process_;
-  // Under the process's mutex.
-  std::vector<Operation*> operations_;  ///< but for those that wait in their sequences
-  std::vector<Request*> requests_;      ///< those whose operations rest
-  std::vector<Callback> callbacks_;
-  bool attended_ = false;
-  // The helper's own.
-  bool placed_ = false;
-  uint64_t seen_activity_ = 0;
 
-  std::atomic<size_t> pending_requests_ = 0;  ///< changed under the mutex
-  std::atomic<bool> reclaim_due_ = false;
+  // The process's mutex guards these three. `pending_requests_` may be read without it.
+  std::vector<Operation*> operations_;  ///< Those that are neither at rest nor behind another.
+  std::vector<Request*> requests_;      ///< Pending requests whose operations are at rest.
+  std::atomic<size_t> pending_requests_ = 0;
+
   std::atomic<bool> polling_ = false;
-  std::vector<Request*> polled_;  ///< belongs to whoever set `polling_`
-  std::optional<ProgressThread> progress_thread_;
+  std::vector<Request*> polled_;  ///< This belongs to the thread that has set `polling_`.
+
+  Progress progress_{process_, *this};  ///< It comes last, so that its thread stops first.
 };
 
 }  // namespace gpucoll

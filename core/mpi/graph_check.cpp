@@ -13,10 +13,19 @@ bool is_linked(const Shape& shape) {
 
 }  // namespace
 
-bool GraphCheck::advance(Process& process, Team& team, const Shape& shape) {
+GraphCheck::~GraphCheck() {
+  if (!internode_vote_) return;
+  const std::lock_guard lock(process_->mutex);
+  internode_vote_.reset();
+}
+
+bool GraphCheck::all_ranks_see(Team& team, const Sequence& sequence, const Shape& shape) {
+  if (sequence.index != kTwoSidedSequence) return sequence.index != kOneSidedSequence;
+  process_ = &team.process();
+  const std::lock_guard lock(process_->mutex);
   if (passed_ || shape.cartesian) return true;
   if (!is_linked(shape) || !team.connect()) return false;
-  team.show(GraphState::linked);
+  team.publish(GraphState::linked);
   for (int index = 0; index < std::ssize(team.locals()); ++index) {
     if (team.graph_state(index) == GraphState::unknown) return false;
   }
@@ -25,13 +34,13 @@ bool GraphCheck::advance(Process& process, Team& team, const Shape& shape) {
 
   if (!internode_vote_) {
     const CallId call_id = team.call_id(kTwoSidedSequence, CallId::kNever);
-    internode_vote_.emplace(process.vote_inbox.value(), team.leader_ids(),
-                            team.cluster().node_of(team.rank()), call_id.tag(), call_id);
+    internode_vote_.emplace(*process_->vote_inbox(), team.leader_ids(), team.node(), call_id.tag(),
+                            call_id);
   }
-  const std::optional tally = internode_vote_->count({});
-  if (!tally || !tally->passes()) return false;
+  const std::optional result = internode_vote_->count({});
+  if (!result || !result->passes()) return false;
   internode_vote_.reset();
-  team.show(GraphState::connected);
+  team.publish(GraphState::connected);
   return passed_ = true;
 }
 

@@ -7,10 +7,11 @@
 // A call is two-sided on a rank that both sends and receives bytes. If two ranks are each other's
 // neighbours in both directions, a call is two-sided on both or on neither. So if every rank but
 // the first has such a neighbour with a lower rank, all ranks see the same two-sided calls. That
-// holds for every Cartesian topology. For a graph each rank shows that it is linked in this way,
-// and the calls are staged until all are known to be. No rank ever waits for that.
+// holds for every Cartesian topology. For a graph each rank publishes that it is linked in this
+// way, and the calls are staged until all are known to be. No rank ever waits for that.
 #pragma once
 
+#include "core/agree/internode_vote.hpp"
 #include "core/context/team.hpp"
 
 namespace gpucoll {
@@ -21,13 +22,16 @@ inline bool may_be_hidden(gpucoll_collective collective) {
 
 class GraphCheck {
  public:
-  /// Takes the check a step further, and returns whether it has passed. It needs the process's
-  /// mutex, as does the destructor.
-  bool advance(Process& process, Team& team, const Shape& shape);
+  ~GraphCheck();
+
+  /// Returns whether all ranks are known to see a blocking call. Neither this method nor the
+  /// destructor may be called with the process's mutex held.
+  bool all_ranks_see(Team& team, const Sequence& sequence, const Shape& shape);
 
  private:
+  Process* process_ = nullptr;
   bool passed_ = false;
-  std::optional<InternodeVote> internode_vote_;  ///< among the nodes whose ranks are all linked
+  std::optional<InternodeVote> internode_vote_;  ///< A node votes once all its ranks are linked.
 };
 
 }  // namespace gpucoll

@@ -5,127 +5,92 @@
 namespace gpucoll {
 namespace {
 
-/// How far agreement may run ahead of the kernels. Each such call holds a post.
+/// Agreement may run this many calls ahead of the kernels. Each such call holds a descriptor.
 constexpr int kMaxInFlight = 4;
-/// How far it may run ahead of the starts on a stock component. Each such call is polled.
+/// Agreement may run this many calls ahead of the starts on a stock component. Each is polled.
 constexpr uint64_t kMaxAwaitingStock = 16;
-/// The most that a nonblocking call moves while the application's next kernel waits for it.
-constexpr uint64_t kShortBytes = 4 * kMiB;
+/// The application's next kernel waits for an eager call, so such a call moves no more than this.
+constexpr uint64_t kMaxEagerBytes = 4 * kMiB;
+
+/// With this timeout, a peer that is a little late costs no second launch. Yet the kernel does not
+/// noticeably delay cudaFree, or the first launch of another kernel.
+constexpr uint32_t kSpinTimeoutNs = 2'000'000;
+constexpr uint32_t kEagerSpinTimeoutNs = 30'000;
 
 }  // namespace
 
-Operation::Operation(Process& process, Team& team, const Call& call)
-    : process_(process),
-      team_(team),
-      sequence_(team.sequence(call.args())),
+Operation::Operation(Team& team, Sequence& sequence, const Call& call, Request* request)
+    : team_(team),
+      sequence_(sequence),
+      request_(request),
       form_(call.args().form),
-      config_(team.config.read()),
-      takes_part_(process.takes_part(call) && !team.closed),
+      config_(team.read_config()),
+      votes_(team.process().votes_on(call) && !team.is_closed()),
       started_(form_ != GPUCOLL_PERSISTENT),
       copy_stream_(form_ == GPUCOLL_BLOCKING || call.spans_contexts() ? Stream::ordered
                                                                       : Stream::free) {
   if (!call.idle()) team.check_open();
-  reduces_floats_ = call.context() != 0 && call.reduction().reducer.element >= GPUCOLL_F16;
-  if (!takes_part_ || !call.has_kernel() || call.spans_contexts() || call.mixes_memories()) return;
-  if (!config_.complaint.empty()) {
-    if (!call.idle()) error_ = process.report(Error(Error::Kind::usage, config_.complaint));
-    takes_part_ = false;
-    return;
+  if (!votes_) return;
+  signature_ = call.signature();
+  signature_.settings = config_.fingerprint;
+  reduction_ = call.reduction();
+  if (!call.has_kernel() || call.spans_contexts() || call.mixes_memories()) return;
+  if (config_.complaint.empty()) {
+    buffers_.emplace(team, call, config_);
+  } else {
+    if (!call.idle()) error_ = team.process().report(Error(Error::Kind::usage, config_.complaint));
+    votes_ = false;
   }
-  const bool padded = call.args().op != nullptr;
-  buffers_.emplace(Buffer(call.inputs(), padded), Buffer(call.outputs(), padded));
 }
 
 void Operation::enter(const Call& call, bool alone) {
-  if (call.context() != 0) device_context_ = process_.try_device_context(call.home());
-  if (device_context_) {
-    device_context_->device().follow_caller();
+  Process& process = team_.process();
+  std::shared_ptr context = call.context() != 0 ? process.try_device_context(call.home()) : nullptr;
+  default_stream_.attach(context);
+  if (!context) copy_stream_ = Stream::ordered;  // No event can be recorded without a context.
+
+  if (votes_ && !team_.connect()) {
+    if (buffers_ && !team_.conflict().empty())
+      error_ = process.report(Error(Error::Kind::usage, team_.conflict()));
+    votes_ = false;
+  }
+  // A rank that cannot use kernels still votes. A mismatch, a timeout or a failure then reaches all
+  // ranks before any of them has entered a stock component.
+  const bool uses_kernels = votes_ && buffers_ && team_.known().fallback < Status::no_kernels &&
+                            buffers_->fit_descriptor() &&
+                            (call.idle() || (context && process.try_to_load_kernels(*context)));
+  if (!uses_kernels) buffers_.reset();
+  if (uses_kernels && !call.idle()) device_context_ = std::move(context);
+
+  if (form_ == GPUCOLL_BLOCKING) {
+    // On the CPU backend, even the calls that Open MPI makes during its progress run on kernels.
+    exclusive_ = alone && !process.services.thread_multiple() &&
+                 process.settings.backend != GPUCOLL_BACKEND_CPU;
+    default_stream_.begin_blocking();
   } else {
-    copy_stream_ = Stream::ordered;  // nothing can mark the default stream
+    is_short_ = team_.last_sharing().fills_gpu(team_.size()) || call.bytes() <= kMaxEagerBytes;
+    if (started_) default_stream_.begin_request(alone && uses_kernels && is_short_);
+    ++sequence_.backlog;
   }
-  // Ranks on one GPU fill it, so there the application's next kernel has to wait in any case.
-  short_ = form_ != GPUCOLL_BLOCKING && (team_.shared_one_gpu() || call.bytes() <= kShortBytes);
-
-  if (takes_part_ && team_.connect()) {
-    if (can_use_kernels(call)) {
-      flight_.emplace(process_, team_, call, config_, call.idle() ? nullptr : device_context_,
-                      std::move(buffers_->first), std::move(buffers_->second));
-    } else {
-      flight_.emplace(process_, team_, call, config_, nullptr, Buffer({}, false), Buffer({}, false))
-          .staged = true;
-    }
-  } else if (buffers_ && !team_.conflict().empty()) {
-    error_ = process_.report(Error(Error::Kind::usage, team_.conflict()));
-  }
-  if (form_ == GPUCOLL_BLOCKING && flight_) {
-    flight_->ordered = true;
-    // On the CPU backend, even the calls that Open MPI makes during progress run on kernels.
-    flight_->exclusive = alone && !process_.services.thread_multiple() &&
-                         process_.settings.backend != GPUCOLL_BACKEND_CPU;
-  }
-  if (form_ == GPUCOLL_NONBLOCKING) follow_default_stream(alone && flight_ && !flight_->staged);
   number_ = sequence_.issued++;
-  if (form_ != GPUCOLL_BLOCKING) ++team_.backlog;
+  run_tag_ = call_tag_ = team_.call_id(sequence_.index, number_).tag();
 }
 
-bool Operation::can_use_kernels(const Call& call) {
-  if (!buffers_ || team_.fallback >= Status::no_kernels) return false;
-  const size_t blocks = std::max(buffers_->first.blocks(), buffers_->second.blocks());
-  return (team_.spans_nodes() || blocks <= CallDescriptor::kMaxBlocks) &&
-         (call.idle() || (device_context_ && process_.try_to_load_kernels(*device_context_)));
-}
-
-void Operation::leave() {
-  flight_.reset();
-  barrier_.reset();
-}
-
-bool Operation::may_enter_stock() {
-  if (!all_staged_ || team_.size() == 1) return true;
-  if (!barrier_) barrier_.emplace(process_, team_, call_id().tag(), barriers_++, signature_);
-  if (!barrier_->advance()) return false;
-  barrier_.reset();
-  return true;
-}
-
-void Operation::follow_default_stream(bool may_hasten) {
-  eager_ = may_hasten && short_;
-  if (eager_) {
-    flight_->ordered = true;
-  } else if (device_context_) {
-    default_stream_ = device_context_->device().mark_default_stream();
-  }
-}
-
-void Operation::stop_hastening(State state) {
-  if (!std::exchange(eager_, false)) return;
-  if (flight_) flight_->ordered = false;
-  if (state < State::dormant && !(state == State::running && flight_->launched()))
-    follow_default_stream(false);
-}
-
-void Operation::detach() {
+void Operation::start(bool alone) {
+  const bool prepared = state() == State::inactive || state() == State::finished;
+  started_ = true;
+  if (failed_) return;
   try {
-    stop_hastening(state());
+    default_stream_.begin_request(alone && prepared && is_short_);
+    if (prepared) state_ = State::restarting;
   } catch (const std::exception& error) {
     state_ = fail(state(), error);
   }
 }
 
-bool Operation::default_stream_drained() {
-  if (default_stream_ && !default_stream_->passed()) return false;
-  default_stream_.reset();
-  return true;
-}
-
-void Operation::start(bool alone) {
-  const bool prepared = state() == State::dormant || state() == State::finished;
-  started_ = true;
-  if (failed_) return;
+void Operation::detach() {
   try {
-    if (device_context_) device_context_->device().follow_caller();
-    follow_default_stream(alone && prepared);
-    if (prepared) state_ = State::rearming;
+    default_stream_.end_eager(state() < State::running);
   } catch (const std::exception& error) {
     state_ = fail(state(), error);
   }
@@ -144,87 +109,261 @@ bool Operation::advance() {
 }
 
 Operation::State Operation::step(State state) {
-  if (state < State::running && (state != State::agreeing || flight_->may_abandon()) && flight_)
-    team_.check_open();
-  if (state >= State::dormant || !default_stream_drained()) return state;
+  if (state >= State::inactive) return state;
+  check_health(state);
+  if (!default_stream_.has_drained()) return state;
   switch (state) {
-    case State::queued:
-      return sequence_.decided == number_ && has_room_to_agree() ? announce() : state;
-    case State::rearming: flight_->repost(); return State::agreeing;
-    case State::draining: return State::stock;
-    case State::agreeing: return decide(flight_->agree());
-    case State::running:
-      if (!flight_->run()) return state;
-      --sequence_.in_flight;
-      return State::finished;
-    default: return state;
+    case State::queued: return announce();
+    case State::restarting: return restart();
+    case State::agreeing: return agree();
+    case State::agreed: return begin_run();
+    case State::running: return poll_run();
+    case State::awaiting_peers: return await_peers();
+    case State::unpacking: return copies_are_done() ? finish() : state;
+    default: return State::stock;
   }
 }
 
-bool Operation::has_room_to_agree() const {
-  return sequence_.in_flight < kMaxInFlight &&
-         (form_ == GPUCOLL_BLOCKING ||
-          sequence_.stock_issued - sequence_.stock_started < kMaxAwaitingStock);
+void Operation::check_health(State state) {
+  // An abort ends the call at once only while no peer can have launched its kernel.
+  if (votes_ && state <= State::agreeing && !may_have_begun(state)) team_.check_open();
+  if (state < State::agreeing || state > State::unpacking) return;
+  if (device_context_ && device_context_->is_poisoned())
+    throw Error(Error::Kind::remote, "another call has failed, and has left the links unusable");
+  if (state > State::agreeing && watchdog_->due()) watchdog_->inspect({});
 }
 
 Operation::State Operation::announce() {
+  const bool has_room = sequence_.in_flight < kMaxInFlight &&
+                        (form_ == GPUCOLL_BLOCKING ||
+                         sequence_.stock_issued - sequence_.stock_started < kMaxAwaitingStock);
+  if (sequence_.decided != number_ || !has_room) return State::queued;
   try {
-    if (flight_)
-      flight_->descriptor(
-          call_id(), form_ == GPUCOLL_BLOCKING || (form_ == GPUCOLL_PERSISTENT ? short_ : eager_));
+    if (votes_) publish_descriptor();
   } catch (const Error& error) {
     if (error.kind() != Error::Kind::usage) throw;
-    error_ = process_.report(error);
-    flight_.reset();
+    error_ = team_.process().report(error);
+    votes_ = false;
   }
   sequence_.announce(number_);
-  return flight_ ? State::agreeing : decide(Flight::Decision::stock);
+  return votes_ ? State::agreeing : go_to_stock(false);
 }
 
-Operation::State Operation::decide(Flight::Decision decision) {
-  if (decision == Flight::Decision::pending) return State::agreeing;
-  const bool to_stock = decision != Flight::Decision::kernels;
-  if (to_stock) {
-    check_errors(team_, call_id().tag());  // a rank without a post may have failed
-    stop_hastening(State::draining);
+Operation::State Operation::restart() {
+  run_tag_ = mix(run_tag_, 0);
+  // This rank's kernel finds the buffers by address, but a peer's mapping leads to an allocation.
+  const bool moved = route().zero_copy() && device_context_ && buffers_->relocate();
+  watchdog_.emplace(team_, call_tag_, &signature_).watch_links(node_map_.get());
+  CallDescriptor& own = agreement_.emplace(team_, run_tag_, std::nullopt, signature_).own();
+  own.capabilities = agreed_;
+  own.ordered = is_short_;
+  own.moved = moved;
+  agreement_->publish();
+  return State::agreeing;
+}
+
+Operation::State Operation::agree() {
+  // A GPU answers its processes' queries one at a time. So half of the ranks ask about the default
+  // stream while the descriptors travel, and the other half ask while the votes do.
+  if (!agreement_->has_gathered() && team_.index() % 2 == 0 && device_context_ &&
+      device_context_->has_persistent_kernel())
+    default_stream_.try_to_leave_stream();
+  const std::optional result = agreement_->advance(*this, *watchdog_);
+  if (!result) {
+    launch_early();
+    return State::agreeing;
   }
-  const bool first = !std::exchange(decided_, true);
-  if (first) sequence_.decide();
-  if (to_stock) {
-    all_staged_ = decision == Flight::Decision::staged;
-    if (all_staged_) signature_ = flight_->signature();
-    if (config_.settings.reproducible != 0 && reduces_floats_) {
-      process_.say_once("reproducible", fmt::format("rank {} stages a reduction through another "
-                                                    "component, whose result is not reproducible",
-                                                    process_.job.rank));
+  if (result->passes()) return go_to_kernels(*result);
+  if (decided_) {
+    throw Error(Error::Kind::device,
+                "a persistent request has a new buffer, and rank {} lacks the memory to prepare it "
+                "again",
+                result->rank);
+  }
+  return go_to_stock(result->status != Status::refused);
+}
+
+Operation::State Operation::go_to_kernels(const Vote& result) {
+  if (team_.process().settings.verbose > 0 && team_.rank() == 0 && !keeps_program_) {
+    team_.process().log.print("{} on {} ranks: {}{}", signature_.describe(), team_.size(),
+                              route().describe(), team_.label());
+  }
+  agreed_ = result.capabilities;
+  if (!std::exchange(decided_, true)) {
+    sequence_.decide();
+    if (form_ != GPUCOLL_BLOCKING) --sequence_.backlog;
+    if (form_ == GPUCOLL_PERSISTENT) {
+      if (device_context_) device_context_->queue().leave(run_tag_);
+      agreement_.reset();
+      return started_ ? State::restarting : State::inactive;
     }
-    flight_.reset();
-    stock_number_ = sequence_.stock_issued++;
-    return State::draining;
   }
-  if (first && form_ != GPUCOLL_BLOCKING) --team_.backlog;
-  if (first && form_ == GPUCOLL_PERSISTENT) return started_ ? State::rearming : State::dormant;
+  if (has_kernel()) device_context_->queue().settle(run_tag_, result.time);
   ++sequence_.in_flight;
+  return State::agreed;
+}
+
+Operation::State Operation::go_to_stock(bool all_staged) {
+  check_errors(team_, call_tag_);  // A rank without a descriptor may be one that has failed.
+  default_stream_.end_eager(true);
+  all_staged_ = all_staged;
+  decided_ = true;
+  sequence_.decide();
+  stock_number_ = sequence_.stock_issued++;
+  if (config_.settings.reproducible != 0 && reduction_.reducer.element >= GPUCOLL_F16 &&
+      reduces_across_ranks(pattern_of(signature_.collective))) {
+    team_.process().log.warn_once(
+        "reproducible",
+        "rank {} stages a reduction through another component, whose result is not reproducible",
+        team_.process().job.rank);
+  }
+  release(State::draining);
+  return State::draining;
+}
+
+/// Nothing can end a call inside a stock component, and a rank that entered one alone would match
+/// its peers' next call. So ranks that all stage a call pass a barrier first.
+bool Operation::may_enter_stock() {
+  if (!all_staged_ || team_.size() == 1) return true;
+  if (!agreement_) {
+    run_tag_ = mix(run_tag_, 0);
+    watchdog_.emplace(team_, call_tag_, &signature_);
+    agreement_.emplace(team_, run_tag_, std::nullopt, signature_).publish();
+  }
+  if (Voter always_ready; !agreement_->advance(always_ready, *watchdog_)) return false;
+  agreement_.reset();
+  check_errors(team_, call_tag_);  // A rank may have given up after its vote.
+  return true;
+}
+
+Operation::State Operation::begin_run() {
+  if (has_kernel() && !device_context_->queue().is_next(run_tag_)) return State::agreed;
+  check_peers_lend_buffers();
+  if (has_kernel()) {
+    if (!kernel_) launch(false);
+  } else if (!prepared_->targets.empty()) {
+    buffers_->input().pack_to(prepared_->targets, *device_context_, stream());
+    copies_ = device_context_->device().mark(stream());
+  } else if (device_context_ && route().delegated()) {
+    device_context_->stop_persistent_kernel();  // The delegate may need the whole GPU.
+  }
+  if (!route().zero_copy()) {
+    agreement_.reset();
+    buffers_->count_use();
+  }
   return State::running;
 }
 
-void Operation::note_failure(const std::exception& error) {
-  publish_error(process_, team_, call_id().tag(), kind_of(error), error.what());
+Operation::State Operation::poll_run() {
+  const KernelRun::Outcome outcome = kernel_ ? kernel_->poll() : KernelRun::Outcome::finished;
+  if (outcome == KernelRun::Outcome::needs_launch) {
+    check_peers_lend_buffers();
+    kernel_->launch_again(launch_options());
+  }
+  if (outcome != KernelRun::Outcome::finished || !copies_are_done()) return State::running;
+  // This store pairs with the load in `await_peers`, and passes on what `Device::poll` acquired.
+  if (agreement_) agreement_->own().finished.store(true, std::memory_order_release);
+  if (kernel_) {
+    kernel_.reset();
+    device_context_->queue().leave(run_tag_);
+    device_context_->note_end_of_call();
+  }
+  return State::awaiting_peers;
+}
+
+Operation::State Operation::await_peers() {
+  for (const int visitor : prepared_->visitors) {
+    if (!agreement_->descriptors()[visitor]->finished.load(std::memory_order_acquire))
+      return State::awaiting_peers;
+  }
+  check_peers_lend_buffers();
+  agreement_.reset();
+  if (device_context_ && buffers_->output().unpack(*device_context_, stream()))
+    copies_ = device_context_->device().mark(stream());
+  return State::unpacking;
+}
+
+Operation::State Operation::finish() {
+  --sequence_.in_flight;
+  // The application may keep very many finished requests for a long time.
+  if (form_ == GPUCOLL_NONBLOCKING) release(State::finished);
+  return State::finished;
+}
+
+void Operation::launch(bool gated) {
+  if (!packs_before_vote()) buffers_->input().pack(*device_context_, stream());
+  if (signature_.collective == coll_reduce_local)
+    buffers_->output().pack(*device_context_, stream());
+  Proxy* proxy = prepared_->flows.empty() ? nullptr : &team_.proxy(device_context_, config_);
+  kernel_.emplace(team_, *device_context_, *prepared_).start(launch_options(), gated, proxy, run_tag_);
+}
+
+KernelRun::Options Operation::launch_options() const {
+  const bool delays_application = form_ != GPUCOLL_BLOCKING && stream() == Stream::ordered;
+  return {stream(), node_map_->sharing().spin_timeout_ns(delays_application ? kEagerSpinTimeoutNs
+                                                                            : kSpinTimeoutNs)};
+}
+
+Stream Operation::stream() const {
+  return default_stream_.goes_behind() && !vote_opens_buffers() ? Stream::ordered : Stream::free;
+}
+
+bool Operation::copies_are_done() {
+  if (copies_ && copies_->passed()) copies_.reset();
+  return !copies_;
+}
+
+/// A peer that gives up publishes its error before it returns, so this check sees the error before
+/// that peer's application can reuse its buffers.
+void Operation::check_peers_lend_buffers() const {
+  if (route().zero_copy()) check_call(team_, call_tag_);
+}
+
+Collnet* Operation::due_collnet() {
+  if (state() != State::running || !prepared_->collnet) return nullptr;
+  return prepared_->collnet->due() ? &*prepared_->collnet : nullptr;
+}
+
+/// Returns whether a kernel may have started, on this rank or on a peer that has seen all votes.
+bool Operation::may_have_begun(State state) const {
+  if (state == State::agreeing) return kernel_ || agreement_->pending_vote() == Status::ready;
+  return state >= State::agreed && state <= State::awaiting_peers;
+}
+
+void Operation::release(State state) {
+  if (device_context_) {
+    const bool begun = may_have_begun(state);
+    if (begun) team_.process().poison(device_context_);
+    if (kernel_) kernel_->abort();
+    // Releasing memory does not wait for the kernels that pack and unpack, so this must.
+    if (buffers_->has_copy() && (copies_ || begun)) device_context_->device().synchronize();
+    device_context_->queue().leave(run_tag_);
+  }
+  copies_.reset();
+  kernel_.reset();
+  if (prepared_) prepared_->release_memory();
+  agreement_.reset();
+  buffers_.reset();
+  device_context_.reset();
+}
+
+void Operation::note_failure(State state, const std::exception& error) {
+  Process& process = team_.process();
+  publish_error(team_, call_tag_, kind_of(error), error.what());
   failed_ = true;
-  error_ = process_.report(error);
-  if (error_ == process_.services.peer_error)
-    process_.services.comm.failure(team_.handle(), &error_);
-  leave();
+  error_ = process.report(error);
+  if (error_ == process.services.peer_error) process.services.comm.failure(team_.handle(), &error_);
+  release(state);
 }
 
 Operation::State Operation::fail(State state, const std::exception& error) {
-  note_failure(error);
-  if (state == State::running) --sequence_.in_flight;
+  note_failure(state, error);
+  if (state >= State::agreed && state <= State::unpacking) --sequence_.in_flight;
   if (!std::exchange(decided_, true)) {
     sequence_.abandon(number_);
-    if (form_ != GPUCOLL_BLOCKING) --team_.backlog;
+    if (form_ != GPUCOLL_BLOCKING) --sequence_.backlog;
   }
-  // The later calls that go to stock wait for this one's turn there.
+  // Later calls on the stock component wait until this one has had its place there.
   return state == State::draining || state == State::stock ? State::stock : State::failed;
 }
 

@@ -1,123 +1,162 @@
-// An operation: a call's place in its team's sequence, from its start until it has run on kernels
-// or is known to belong to a stock component. Any thread may advance it, under the process's mutex.
+// The state machine of an MPI call. It takes the call from its start until the result is in the
+// user's buffer, or until the call is known to belong to a stock component.
+//
+//   queued -> agreeing -> agreed -> running -> awaiting_peers -> unpacking -> finished
+//               |   |
+//               |   +-> draining -> stock
+//               +-> inactive -> restarting -> agreeing         (a persistent request)
+//
+// Any state can lead to `failed`. Any thread may advance an operation, and no step waits. All
+// methods need the process's mutex, unless they say otherwise.
+//
+// operation.cpp has the transitions, and operation_vote.cpp has the call's part in the voting loop.
 #pragma once
 
-#include "core/mpi/barrier.hpp"
-#include "core/mpi/flight.hpp"
+#include "core/mpi/default_stream.hpp"
+#include "core/mpi/kernel_run.hpp"
 
 namespace gpucoll {
 
 class Request;
 
-class Operation {
+class Operation final : private Voter {
  public:
   enum class State {
-    queued,
-    rearming,  ///< a persistent call that has been started
-    agreeing,
-    running,
-    draining,  ///< bound for stock, once the default stream has drained
-    // In these it rests.
-    dormant,  ///< a persistent call that is prepared for kernels
+    queued,          ///< An earlier call of the sequence must be decided first.
+    restarting,      ///< A persistent request has been started.
+    agreeing,        ///< The ranks are in the voting loop.
+    agreed,          ///< The call is waiting for its place in the run queue.
+    running,         ///< This rank's kernel, if it has one, is running.
+    awaiting_peers,  ///< The peers' kernels may still be using this rank's buffers.
+    unpacking,       ///< The result is being copied from a packed copy to the user's buffer.
+    draining,        ///< The call will be staged once the default stream has drained.
+    // In the following states the operation is at rest.
+    inactive,  ///< A persistent request is prepared for kernels, and has never been started.
     finished,
     stock,
     failed,
   };
 
-  /// On a thread inside MPI, without the mutex.
-  Operation(Process& process, Team& team, const Call& call);
+  /// Needs a thread inside MPI, without the mutex. `request` is null for a blocking call.
+  Operation(Team& team, Sequence& sequence, const Call& call, Request* request = nullptr);
 
-  /// Takes the next number in the sequence, unless it throws. It is `alone` if no other call is
-  /// pending in the process.
+  /// Gives the call its number in the sequence. It is `alone` if the rank has no other call pending.
   void enter(const Call& call, bool alone);
-  /// Starts a persistent call, whether or not its path is known yet.
+  /// Starts a persistent request, even if its `_init` has not been decided yet.
   void start(bool alone);
-
-  /// Asking whether the default stream has drained takes microseconds. So a short nonblocking call
-  /// that is alone does not ask, and tries to launch behind that stream before its start returns.
-  [[nodiscard]] bool eager() const { return eager_; }
-  /// Ends that attempt. What the application launches from now on is not waited for.
+  /// Must be called before a request's start returns to the application. See `DefaultStreamOrder`.
   void detach();
-
-  /// Returns whether it got any further.
+  /// Returns whether the state has changed.
   bool advance();
-  /// Gives back what it holds. It must rest.
-  void leave();
+  /// Gives back the memory and the descriptor of an operation that is at rest.
+  void release() { release(state()); }
 
   [[nodiscard]] Sequence& sequence() const { return sequence_; }
   [[nodiscard]] uint64_t number() const { return number_; }
-  /// Whether an earlier call of its sequence has to be agreed on first.
+  [[nodiscard]] Request* request() const { return request_; }
   [[nodiscard]] bool is_behind() const {
     return state() == State::queued && sequence_.decided < number_;
   }
+  [[nodiscard]] bool is_eager() const { return default_stream_.is_eager(); }
+  [[nodiscard]] bool needs_proxy() const { return kernel_ && kernel_->needs_proxy(); }
+  /// Returns the link to a collnet if a chunk is waiting there, and otherwise null.
+  [[nodiscard]] Collnet* due_collnet();
 
-  /// In the state `stock`, once this rank's data is in host memory: whether it may enter the stock
-  /// component. It throws if the call is to fail.
+  // These three serve the state `stock`.
+  bool default_stream_has_drained() { return default_stream_.has_drained(); }
+  /// Call this once the rank's data is in host memory. Throws if the call is to fail.
   bool may_enter_stock();
-  /// Passes on a failure in that state to the other ranks.
-  void fail_before_stock(const std::exception& error) { note_failure(error); }
+  void fail_before_stock(const std::exception& error) { note_failure(State::stock, error); }
 
-  /// Needs no mutex, and nor does what follows, once it rests.
+  /// This needs no mutex. Neither do the methods below it, once the operation is at rest.
   [[nodiscard]] State state() const { return state_.load(std::memory_order_acquire); }
-  [[nodiscard]] bool rests() const { return state() >= State::dormant; }
-  /// An MPI error code. A call may have one and yet go to stock, so that no peer is left waiting.
+  [[nodiscard]] bool is_at_rest() const { return state() >= State::inactive; }
+  /// A call can have an MPI error code and still go to a stock component, so that no peer hangs.
   [[nodiscard]] int error() const { return error_; }
-  /// If so, it is not to be run on a stock component, even in the state `stock`.
-  [[nodiscard]] bool failed() const { return failed_; }
-  /// Whether every rank is known to stage the call.
+  /// A call that has failed must not be run on a stock component, even in the state `stock`.
+  [[nodiscard]] bool has_failed() const { return failed_; }
+  /// Returns whether every rank is known to stage the call.
   [[nodiscard]] bool all_staged() const { return all_staged_; }
-  /// Its place among the sequence's calls that go to stock.
+  /// Returns the call's place among those of its sequence that go to a stock component.
   [[nodiscard]] uint64_t stock_number() const { return stock_number_; }
-  /// Where to copy on: `free` if the application's default stream has been waited for.
+  /// Returns the stream for staging's copies: `free` if the default stream has been waited for.
   [[nodiscard]] Stream copy_stream() const { return copy_stream_; }
-  [[nodiscard]] const Route& route() const { return flight_->route(); }
-  /// With the mutex. See `Flight`.
-  [[nodiscard]] Collnet* due_collnet() { return flight_ ? flight_->due_collnet() : nullptr; }
-  [[nodiscard]] bool needs_proxy() const { return flight_ && flight_->needs_proxy(); }
-  /// On the stock path, a persistent call's start leaves this to be waited for.
-  std::unique_ptr<Marker> take_marker() { return std::move(default_stream_); }
-
-  Request* request = nullptr;  ///< null for a blocking call
+  [[nodiscard]] const Route& route() const { return prepared_->route; }
 
  private:
+  // The transitions.
   State step(State state);
   State announce();
-  State decide(Flight::Decision decision);
+  State restart();
+  State agree();
+  State go_to_kernels(const Vote& result);
+  State go_to_stock(bool all_staged);
+  State begin_run();
+  State poll_run();
+  State await_peers();
+  State finish();
   State fail(State state, const std::exception& error);
-  void note_failure(const std::exception& error);
-  bool can_use_kernels(const Call& call);
-  [[nodiscard]] bool has_room_to_agree() const;
-  [[nodiscard]] CallId call_id() const { return team_.call_id(sequence_.index, number_); }
-  void stop_hastening(State state);
-  bool default_stream_drained();
-  void follow_default_stream(bool may_hasten);
+  void note_failure(State state, const std::exception& error);
+  void release(State state);
+  [[nodiscard]] bool may_have_begun(State state) const;
+  void check_health(State state);
 
-  Process& process_;
+  // The call's part in the voting loop.
+  void publish_descriptor();
+  std::optional<Proposal> attempt(Agreement& agreement) override;
+  void after_voting() override;
+  bool accept(const Vote& result) override;
+  std::optional<Status> read_descriptors();
+  Status describe_buffers(const GpuSharing& sharing);
+  std::optional<Status> prepare_program();
+  void launch_early();
+
+  // Launching.
+  void launch(bool gated);
+  [[nodiscard]] KernelRun::Options launch_options() const;
+  [[nodiscard]] bool has_kernel() const { return prepared_->program.has_work(); }
+  [[nodiscard]] bool vote_opens_buffers() const;
+  [[nodiscard]] bool packs_before_vote() const;
+  [[nodiscard]] Stream stream() const;
+  bool copies_are_done();
+  void check_peers_lend_buffers() const;
+
   Team& team_;
   Sequence& sequence_;
+  Request* const request_;
   const gpucoll_form form_;
   const CommConfig::Snapshot& config_;
-  std::optional<std::pair<Buffer, Buffer>> buffers_;
-  std::shared_ptr<DeviceContext> device_context_;
-  std::unique_ptr<Marker> default_stream_;
-  std::optional<Flight> flight_;
-  std::optional<Barrier> barrier_;
   Signature signature_{};
-
+  Reduction reduction_{};
   std::atomic<State> state_ = State::queued;
   uint64_t number_ = 0;
-  uint64_t stock_number_ = 0;
-  uint64_t barriers_ = 0;
-  bool takes_part_;
-  bool all_staged_ = false;
+  uint64_t call_tag_ = 0;  ///< Errors are published under this tag.
+  uint64_t run_tag_ = 0;   ///< Each run of a persistent request, and each barrier, has a new one.
+  int error_ = 0;
+
+  bool votes_;              ///< If this is false, the call goes straight to a stock component.
+  bool is_short_ = false;   ///< The request may be eager.
+  bool exclusive_ = false;  ///< No other call can begin on this rank before this one has ended.
+  bool started_;
   bool decided_ = false;
   bool failed_ = false;
-  bool started_;
-  bool reduces_floats_ = false;  ///< or what has no kernel, on a device
-  bool short_ = false;
-  bool eager_ = false;
+  bool all_staged_ = false;
+  uint64_t stock_number_ = 0;
   Stream copy_stream_;
-  int error_ = 0;
+
+  DefaultStreamOrder default_stream_;
+  std::shared_ptr<DeviceContext> device_context_;  ///< Null if this rank runs nothing on a GPU.
+  std::optional<CallBuffers> buffers_;             ///< Empty if this rank must stage the call.
+  std::shared_ptr<const NodeMap> node_map_;
+  std::optional<Watchdog> watchdog_;
+  std::optional<Agreement> agreement_;
+  Capabilities agreed_;           ///< What the last vote that passed has assumed.
+  std::optional<Status> status_;  ///< The outcome of the current attempt, until it is voted.
+  std::string reason_;            ///< The cause of the last fallback that this rank has voted for.
+  std::optional<PreparedCall> prepared_;
+  bool keeps_program_ = false;  ///< A persistent request runs its last program again.
+  std::optional<KernelRun> kernel_;
+  std::unique_ptr<Marker> copies_;  ///< The end of the packing or unpacking that is under way.
 };
 
 }  // namespace gpucoll

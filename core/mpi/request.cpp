@@ -2,20 +2,18 @@
 
 namespace gpucoll {
 
-Request::Request(Process& process, std::shared_ptr<Team> team, const Call& call)
-    : process_(process),
+Request::Request(std::shared_ptr<Team> team, const Call& call)
+    : process_(team->process()),
       team_(std::move(team)),
-      args_(process.services, team_->object(), call),
+      args_(process_.services, team_->object(), call),
       bytes_(call.bytes()),
-      operation_(process, *team_, call),
-      started_(!persistent()) {
-  operation_.request = this;
-}
+      operation_(*team_, team_->sequence(kRequestSequence), call, this),
+      started_(!persistent()) {}
 
 Request::~Request() {
   if (stock_request_ != nullptr) process_.services.request.destroy(stock_request_);
   const std::lock_guard lock(process_.mutex);
-  operation_.leave();
+  operation_.release();
 }
 
 void Request::start(bool alone) {
@@ -24,7 +22,7 @@ void Request::start(bool alone) {
 }
 
 void Request::poll() {
-  // In this order: a start changes the state before it sets the flag.
+  // A start changes the state before it sets the flag, so this reads the flag first.
   const bool started = started_;
   const Operation::State state = operation_.state();
   if (state == Operation::State::stock) {
@@ -36,7 +34,8 @@ void Request::poll() {
   } else if (started && state == Operation::State::failed) {
     finish(operation_.error());
   } else if (started && state == Operation::State::finished) {
-    team_->count(args_.get().collective, args_.get().form, bytes_, operation_.route());
+    team_->count_kernels(bytes_, operation_.route(),
+                         [&] { return name_of(args_.get().collective, args_.get().form); });
     finish(0);
   }
 }
@@ -47,11 +46,11 @@ void Request::poll_stock() {
     if (sequence.stock_started != operation_.stock_number() || !call_stock()) return;
     stock_ = persistent() ? Stock::inactive : Stock::active;
     ++sequence.stock_started;
-    --team_->backlog;
+    --sequence.backlog;
   }
   if (!started_) return;
   if (stock_error_ != 0) return finish(stock_error_);
-  if (operation_.failed()) return finish(operation_.error());
+  if (operation_.has_failed()) return finish(operation_.error());
   if (stock_ == Stock::inactive && !restart_stock()) return;
 
   int error = 0;
@@ -62,10 +61,10 @@ void Request::poll_stock() {
   finish(error != 0 ? error : operation_.error());
 }
 
-/// Returns false while it waits for the other ranks.
+/// Returns false while the call is waiting for the other ranks.
 bool Request::call_stock() {
   try {
-    if (!operation_.failed()) {
+    if (!operation_.has_failed()) {
       if (!std::exchange(loaded_, true)) stage();
       if (!may_enter_stock()) return false;
       stock_error_ = process_.services.comm.stock(
@@ -98,12 +97,8 @@ void Request::fail_before_stock(const std::exception& error) {
 
 bool Request::restart_stock() {
   try {
-    if (!default_stream_) {
-      const std::lock_guard lock(process_.mutex);
-      default_stream_ = operation_.take_marker();
-    }
-    if (default_stream_ && !default_stream_->passed()) return false;
-    default_stream_.reset();
+    if (const std::lock_guard lock(process_.mutex); !operation_.default_stream_has_drained())
+      return false;
     if (!std::exchange(loaded_, true) && staging_) staging_->load();
     if (!may_enter_stock()) return false;
   } catch (const std::exception& error) {
@@ -126,7 +121,7 @@ void Request::finish(int error) {
 bool Request::settle(std::optional<int>& result) {
   const bool awaits_stock =
       operation_.state() == Operation::State::stock && stock_ == Stock::uncalled;
-  if (started_ || !operation_.rests() || awaits_stock) return false;
+  if (started_ || !operation_.is_at_rest() || awaits_stock) return false;
   result = std::exchange(result_, std::nullopt);
   return true;
 }

@@ -1,5 +1,5 @@
-// A nonblocking or persistent call, as MPI sees it. Here is what only a thread inside MPI may do:
-// start a stock component, test it, and hand back the result. One thread polls at a time.
+// A nonblocking or persistent call. This class does what only a thread inside MPI may do: it starts
+// the call on a stock component, tests it there, and produces the result for the MPI request.
 #pragma once
 
 #include "core/mpi/kept_args.hpp"
@@ -10,7 +10,7 @@ namespace gpucoll {
 
 class Request {
  public:
-  Request(Process& process, std::shared_ptr<Team> team, const Call& call);
+  Request(std::shared_ptr<Team> team, const Call& call);
   ~Request();
   Request(const Request&) = delete;
   Request& operator=(const Request&) = delete;
@@ -18,17 +18,17 @@ class Request {
   Operation& operation() { return operation_; }
   [[nodiscard]] uint64_t bytes() const { return bytes_; }
 
-  /// Without the process's mutex.
+  /// Only one thread at a time may poll, and it must not hold the process's mutex.
   void poll();
 
-  // With it.
+  // The rest needs that mutex.
   void start(bool alone);
-  /// Whether polling has nothing more to do. If the application is to be told, sets `result`.
+  /// Returns whether polling has nothing more to do. Sets `result` if the MPI request completes.
   bool settle(std::optional<int>& result);
 
-  void* handle = nullptr;  ///< the MPI request
-  bool pending = false;    ///< progress has yet to settle it
-  bool listed = false;  ///< among those that progress polls, which it is once its operation rests
+  void* handle = nullptr;  ///< The MPI request.
+  bool pending = false;    ///< The engine has yet to settle this request.
+  bool listed = false;     ///< The engine polls this request, since its operation is at rest.
 
  private:
   enum class Stock { uncalled, inactive, active };
@@ -50,9 +50,8 @@ class Request {
   std::optional<Staging> staging_;
   void* stock_request_ = nullptr;
   Stock stock_ = Stock::uncalled;
-  bool loaded_ = false;  ///< the data of the next call or start is in host memory
-  int stock_error_ = 0;  ///< of a `_init`, which every start repeats
-  std::unique_ptr<Marker> default_stream_;
+  bool loaded_ = false;  ///< The data for the next call or start is in host memory.
+  int stock_error_ = 0;  ///< Every start repeats the error of a failed `_init`.
   std::atomic<bool> started_;
   std::optional<int> result_;
 };

@@ -3,25 +3,36 @@
 #include "core/agree/errors.hpp"
 
 namespace gpucoll {
+namespace {
 
-CollectiveSetup::CollectiveSetup(Process& process, Team& team, uint64_t bytes)
-    : process_(process),
+uint64_t next_tag(Team& team) {
+  Sequence& sequence = team.sequence(kSetUpSequence);
+  sequence.skip();
+  return team.call_id(kSetUpSequence, sequence.issued).tag();
+}
+
+}  // namespace
+
+CollectiveSetup::CollectiveSetup(Team& team, uint64_t bytes)
+    : process_(team.process()),
       team_(team),
-      config_(team.config.read()),
-      signature_{bytes, 0, coll_barrier, {}, Scaling::none, false, config_.fingerprint} {
-  tag_ = team.next_set_up();
+      config_(team.read_config()),
+      tag_(next_tag(team)),
+      signature_{bytes, 0, coll_barrier, {}, Scaling::none, false, config_.fingerprint},
+      watchdog_(team, tag_, nullptr) {
   try {
     if (team.connect()) return;
   } catch (const Error& error) {
-    fail(error);
+    failure_ = std::current_exception();
+    publish_error(team_, tag_, Error::Kind::remote, error.what());
+    end();
     return;
   }
+  if (!team.conflict().empty()) throw Error(Error::Kind::usage, team.conflict());
   throw Error(Error::Kind::usage,
-              !team.conflict().empty()
-                  ? team.conflict()
-                  : fmt::format("stream calls need an intracommunicator of one job, with up to {} "
-                                "ranks on a node and UCX between nodes",
-                                kMaxRanks));
+              "stream calls need an intracommunicator of one job, with up to {} ranks on a node "
+              "and UCX between nodes",
+              kMaxRanks);
 }
 
 void CollectiveSetup::check() const {
@@ -29,20 +40,25 @@ void CollectiveSetup::check() const {
 }
 
 bool CollectiveSetup::advance() {
-  if (over()) return true;
+  if (is_over()) return true;
   try {
-    process_.backend->outside_capture([&] {
-      if (proceed()) end();
-    });
+    process_.backend->outside_capture([&] { step(); });
   } catch (const std::exception& error) {
-    fail(error);
+    failure_ = std::current_exception();
+    if (!fails_everywhere_) publish_error(team_, tag_, Error::Kind::remote, error.what());
+    end();
   }
-  return over();
+  return is_over();
 }
 
-void CollectiveSetup::fail(const std::exception& error) {
-  failure_ = std::current_exception();
-  if (!counting_) publish_error(process_, team_, tag_, Error::Kind::remote, error.what());
+void CollectiveSetup::step() {
+  if (!agreement_) publish();
+  team_.check_open();
+  const std::optional result = agreement_->advance(*this, watchdog_);
+  if (!result) return;
+  if (!result->passes())
+    throw Error(Error::Kind::remote, "the set-up has failed on rank {}", result->rank);
+  conclude(result->capabilities);
   end();
 }
 
@@ -51,70 +67,36 @@ void CollectiveSetup::end() {
   over_.store(true, std::memory_order_release);
 }
 
-bool CollectiveSetup::proceed() {
-  if (!agreement_) descriptor();
-  team_.check_open();
-  Agreement& agreement = agreement_.value();
-  if (watchdog_.due())
-    watchdog_.inspect(process_, team_, {"a set-up for stream calls", tag_, &agreement, nullptr});
-  if (!agreement.gather()) return false;
-  for (;; voted_ = false) {
-    if (!voted_) {
-      const std::optional status = decide();
-      if (!status) return false;
-      agreement.vote(*status, 0);
-      voted_ = true;
-    }
-    const std::optional tally = agreement.tally(blank_);
-    if (!tally) return false;
-    counting_ = true;
-    if (accept(*tally)) return true;
-    counting_ = false;
-  }
-}
-
-/// A rank that has failed posts all the same, so that none waits for it.
-void CollectiveSetup::descriptor() {
-  CallDescriptor& descriptor = agreement_.emplace(process_, team_, tag_, std::nullopt).own();
-  descriptor.signature = signature_;
+/// Even a rank that has failed publishes a descriptor, so that no peer waits for it.
+void CollectiveSetup::publish() {
+  CallDescriptor& own = agreement_.emplace(team_, tag_, std::nullopt, signature_).own();
   try {
     if (!config_.complaint.empty()) throw Error(Error::Kind::usage, config_.complaint);
-    describe(descriptor);
+    describe(own);
   } catch (const Error&) {
     failure_ = std::current_exception();
+    own.capabilities.fallback = Status::stock;
   }
-  descriptor.fallback = failure_ ? Status::stock : Status::ready;
   agreement_->publish();
 }
 
-std::optional<Status> CollectiveSetup::decide() {
-  const std::span descriptors = agreement_.value().descriptors();
-  agreement_.value().compare_calls(blank_);
-  if (failure_ || !blank_.calls_match()) return Status::stock;
-  if (std::ranges::count(descriptors, Status::stock, &CallDescriptor::fallback) > 0)
-    return Status::again;
-  try {
-    return attempt(descriptors, blank_.capabilities);
-  } catch (const Error&) {
-    failure_ = std::current_exception();
-    return Status::stock;
-  }
+std::optional<Voter::Proposal> CollectiveSetup::attempt(Agreement& agreement) try {
+  fails_everywhere_ = false;
+  const std::optional status = try_set_up(agreement.descriptors(), agreement.capabilities());
+  return status ? std::optional(Proposal{*status}) : std::nullopt;
+} catch (const Error&) {
+  failure_ = std::current_exception();
+  return {{Status::stock}};
 }
 
-bool CollectiveSetup::accept(const Vote& tally) {
+bool CollectiveSetup::accept(const Vote& result) {
+  fails_everywhere_ = true;
   check();
-  if (tally.first.signature.bytes != tally.odd.signature.bytes) {
+  if (result.first.signature.bytes != result.odd.signature.bytes) {
     throw Error(Error::Kind::usage, "ranks {} and {} do not make a window of the same size",
-                tally.first.rank, tally.odd.rank);
+                result.first.rank, result.odd.rank);
   }
-  tally.check_calls();
-  if (tally.status == Status::stock)
-    throw Error(Error::Kind::remote, "the set-up has failed on rank {}", tally.rank);
-  blank_.capabilities = tally.capabilities;
-  if (tally.status > Status::again)
-    blank_.capabilities.fallback = std::max(blank_.capabilities.fallback, tally.status);
-  if (tally.passes()) conclude(blank_.capabilities);
-  return tally.passes();
+  return true;
 }
 
 }  // namespace gpucoll

@@ -1,54 +1,51 @@
-// A meeting: a set-up for stream calls that all ranks of a team go through together, and that ends
-// alike on all. It is their only agreement, since a graph's kernels run with no host to ask.
+// A set-up for stream calls, which all ranks of a team go through together and which ends alike on
+// all. Stream calls vote only here, because a CUDA graph runs their kernels without any host code.
 #pragma once
 
-#include "core/agree/watchdog.hpp"
+#include "core/agree/agreement.hpp"
 
 namespace gpucoll {
 
-class CollectiveSetup {
+class CollectiveSetup : private Voter {
  public:
-  virtual ~CollectiveSetup() = default;
+  ~CollectiveSetup() override = default;
   CollectiveSetup(const CollectiveSetup&) = delete;
   CollectiveSetup& operator=(const CollectiveSetup&) = delete;
 
-  /// With the process's mutex. It neither waits nor throws, and returns `over`.
+  /// Needs the process's mutex. It neither waits nor throws, and returns `is_over`.
   bool advance();
-  [[nodiscard]] bool over() const { return over_.load(std::memory_order_acquire); }
-  /// Once it is over: throws what it has failed of, if anything.
+  [[nodiscard]] bool is_over() const { return over_.load(std::memory_order_acquire); }
+  /// Throws the error that the set-up has ended with, if any.
   void check() const;
 
  protected:
-  /// With the process's mutex, on a thread inside MPI. All ranks must give the same `bytes`.
-  CollectiveSetup(Process& process, Team& team, uint64_t bytes);
+  /// Needs the process's mutex and a thread inside MPI. All ranks must give the same `bytes`.
+  CollectiveSetup(Team& team, uint64_t bytes);
 
   /// Fills in what the ranks of this node need to know.
   virtual void describe(CallDescriptor& descriptor) = 0;
-  /// Empty if it has to be called again before it can tell.
-  virtual std::optional<Status> attempt(std::span<CallDescriptor* const> descriptors,
-                                        Capabilities& capabilities) = 0;
-  virtual void conclude(const Capabilities& capabilities) = 0;
+  /// Makes one attempt. If the result is empty, the attempt goes on at the next call.
+  virtual std::optional<Status> try_set_up(std::span<CallDescriptor* const> descriptors,
+                                           Capabilities& capabilities) = 0;
+  /// Is called once all ranks are ready.
+  virtual void conclude(const Capabilities& /*capabilities*/) {}
 
   Process& process_;
   Team& team_;
   const CommConfig::Snapshot& config_;
-  uint64_t tag_ = 0;  ///< the same on all ranks, and never used again
+  const uint64_t tag_;  ///< All ranks have the same tag, and never use it again.
 
  private:
-  bool proceed();
-  /// In a handler.
-  void fail(const std::exception& error);
+  void publish();
+  void step();
   void end();
-  void descriptor();
-  std::optional<Status> decide();
-  bool accept(const Vote& tally);
+  std::optional<Proposal> attempt(Agreement& agreement) final;
+  bool accept(const Vote& result) final;
 
-  Signature signature_;
+  const Signature signature_;
   std::optional<Agreement> agreement_;
   Watchdog watchdog_;
-  Vote blank_;
-  bool voted_ = false;
-  bool counting_ = false;  ///< what fails now, fails on all ranks
+  bool fails_everywhere_ = false;  ///< Every rank finds the next error by itself, from the vote.
   std::exception_ptr failure_;
   std::atomic<bool> over_ = false;
 };

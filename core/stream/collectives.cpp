@@ -1,6 +1,6 @@
-// The launches of stream collectives. Every rank comes to the same routes by itself.
+// Plans the launches of stream collectives. There is no vote: every rank has the same arguments and
+// the same windows, and so selects the same routes by itself.
 
-#include "core/lower/linker.hpp"
 #include "core/stream/launch.hpp"
 #include "core/stream/window.hpp"
 #include "core/tuning/cost.hpp"
@@ -8,157 +8,140 @@
 namespace gpucoll {
 namespace {
 
-/// Their steps must fit a body, on the largest node.
+/// The steps of this many collectives fit one program's body, even on the largest node.
 constexpr size_t kMaxFused = 128;
+constexpr Method kFusedMethod{Algorithm::one_shot, Protocol::ll, 1};
 
-/// Blocks are at their addresses already, so only scratch has a base.
-class StreamLinker final : public Linker {
+/// Everything was allocated and connected when the communicator and its windows were set up.
+class PreparedResources final : public Resources {
  public:
-  StreamLinker(const StreamComm& stream_comm, Launch& launch)
-      : Linker(stream_comm.team(), launch.route, launch.job.flows), stream_comm_(stream_comm) {}
+  PreparedResources(const StreamComm& comm, const Window* window) : comm_(comm), window_(window) {}
+
+  std::optional<NvlsHandle> nvls_buffer(const Route& route) override {
+    return route.zero_copy() ? window_->group()->nvls_buffer() : comm_.nvls_buffer();
+  }
+  uintptr_t scratch(uint64_t bytes) override {
+    if (bytes > StreamResources::kScratchBytes)
+      throw std::logic_error("a plan needs more scratch memory than stream calls have");
+    return comm_.resources().scratch();
+  }
+  /// The offsets of a stream op's blocks are addresses already.
+  uintptr_t base(const Operand& /*operand*/) override { return 0; }
+  std::optional<Link> local_link(int index, TransportKind /*kind*/, Protocol protocol) override {
+    return comm_.link(index, protocol);
+  }
+  Flow remote_link(int rank, int position, const Route& route) override {
+    return {comm_.team().network_id(rank),
+            comm_.proxy_thread().proxy().link(position, route.protocol, route.channels,
+                                              route.slot_bytes())};
+  }
 
  private:
-  uintptr_t base(const Operand& operand) override {
-    return operand.kind == Operand::Kind::scratch ? stream_comm_.resources().scratch() : 0;
-  }
-  Link local_link(int index, Protocol protocol) override {
-    return stream_comm_.link(index, protocol);
-  }
-  Proxy& proxy_to(uint64_t /*peer*/) override { return stream_comm_.proxy_thread().proxy(); }
-
-  const StreamComm& stream_comm_;
+  const StreamComm& comm_;
+  const Window* window_;
 };
-
-std::vector<Block> shifted(std::vector<Block> blocks, uintptr_t shift) {
-  for (Block& block : blocks) block.offset += shift;
-  return blocks;
-}
 
 class Planner {
  public:
-  Planner(Process& process, StreamComm& stream_comm, const StreamOp& stream_op)
-      : stream_comm_(stream_comm),
-        team_(stream_comm.team()),
-        stream_op_(stream_op),
-        selection_(plain_key(stream_op.signature.collective, team_.cluster(),
-                             stream_comm.hardware(), stream_op.block_bytes)) {
-    const gpucoll_settings& settings = team_.config.read().settings;
-    forced_ = find_override(settings, process.rules, selection_);
+  Planner(StreamComm& comm, const StreamOp& op)
+      : comm_(comm),
+        team_(comm.team()),
+        op_(op),
+        key_(plain_key(op.signature.collective, team_.cluster(), comm.hardware(), op.block_bytes)) {
+    const gpucoll_settings& settings = team_.read_config().settings;
+    forced_ = find_override(settings, team_.process().rules, key_);
     find_windows();
-    selection_.blocking = false;
-    selection_.on_stream = true;
-    selection_.obey(settings, stream_op.signature.reducer, stream_op.signature.scaling);
+    key_.blocking = false;
+    key_.on_stream = true;
+    key_.obey(settings, op.signature.reducer, op.signature.scaling);
   }
 
-  /// Whether it fits one chunk of LL, and may take that.
-  [[nodiscard]] bool fuses() const {
+  [[nodiscard]] const StreamOp& op() const { return op_; }
+
+  /// Returns whether the op fits one LL chunk, and the settings allow that route.
+  [[nodiscard]] bool can_fuse() const {
     const bool allowed =
         (forced_.algorithm == GPUCOLL_ALGORITHM_AUTO || forced_.names(Algorithm::one_shot)) &&
         (forced_.protocol == GPUCOLL_PROTOCOL_AUTO || forced_.protocol == GPUCOLL_PROTOCOL_LL);
-    return allowed && stream_op_.block_bytes <= kLlChunkBytes &&
-           stream_op_.reduction.scaling != Scaling::premultiplied &&
-           lay_out(fused_method(), selection_);
+    return allowed && op_.block_bytes <= kLlChunkBytes &&
+           op_.reduction.scaling != Scaling::premultiplied && lay_out(kFusedMethod, key_);
   }
 
-  void plan_alone(Launch& launch) {
-    const Method method = stream_comm_.choices.method(selection_, forced_);
-    launch.route = lay_out(method, selection_).value();
-    if (launch.route.algorithm == Algorithm::one_shot && selection_.degree > kMaxLinks) {
-      throw Error(Error::Kind::usage, "this stream call takes at most {} ranks", kMaxLinks + 1);
-    }
-    launch.estimate = [method, selection = selection_] {
-      return price(method, selection).microseconds;
-    };
-
+  void plan_alone(Launch& launch) const {
     Task task = own_task();
-    task.ring_count = launch.route.ring_count;
-    std::vector<std::vector<Block>> views;
-    std::vector<Buffers> all;
-    const auto view = [&](uintptr_t input_shift, uintptr_t output_shift) {
-      // A Bcast has one buffer, which is an input only on the root.
-      const std::span<const Block> input = views.emplace_back(
-          shifted(stream_op_.input.empty() ? stream_op_.output : stream_op_.input, input_shift));
-      return Buffers{input, views.emplace_back(shifted(
-                                stream_op_.output.empty() ? stream_op_.input : stream_op_.output,
-                                output_shift))};
+    std::vector<std::vector<Block>> storage;
+    // A Bcast has one buffer, which is an input only on the root.
+    const auto shifted = [&](bool input, uintptr_t shift) -> std::span<const Block> {
+      const bool takes_input = input ? !op_.input.empty() : op_.output.empty();
+      for (Block& block : storage.emplace_back(takes_input ? op_.input : op_.output))
+        block.offset += shift;
+      return storage.back();
     };
-    NvlsHandle nvls_buffer = launch.route.multicasts() ? stream_comm_.nvls_buffer() : NvlsHandle{};
-    if (launch.route.algorithm == Algorithm::nvls_zero_copy) {
-      const MulticastGroup& group = *windows_[0]->group();
-      const uintptr_t shift = group.views().all - group.views().own;
-      task.everywhere = view(shift, shift);
-      nvls_buffer = group.nvls_buffer();
-    } else if (launch.route.zero_copy()) {
-      for (int rank = 0; rank < task.size; ++rank)
-        all.push_back(view(windows_[0]->shift_to(rank), windows_[1]->shift_to(rank)));
-      task.all = all;
+    if (key_.bound) {
+      const auto& views = windows_[0]->group()->views();
+      task.everywhere = {shifted(true, views.all - views.own),
+                         shifted(false, views.all - views.own)};
     }
-    stream_comm_.plan.clear();
-    build_plan(launch.route.algorithm, task, stream_comm_.plan);
-    finish(launch, stream_op_.reduction);
-    launch.program.nvls = nvls_buffer;
+    std::vector<Buffers> all;
+    for (int rank = 0; key_.mappable && rank < task.size; ++rank) {
+      all.push_back({shifted(true, windows_[0]->shift_to(rank)),
+                     shifted(false, windows_[1]->shift_to(rank))});
+    }
+    task.all = all;
+    launch.ops = {&op_};
+    launch.estimate = [&choices = comm_.choices, key = key_, forced = forced_] {
+      return price(choices.method(key, forced), key).microseconds;
+    };
+    finish(launch, std::nullopt, {&task, 1}, op_.reduction);
   }
 
-  /// Each order keeps to one channel, where it sends and then receives.
-  static void plan_fused(std::span<Planner* const> planners, Launch& launch) {
+  static void plan_fused(std::span<const Planner* const> planners, Launch& launch) {
     const Planner& largest = **std::ranges::max_element(
-        planners, {}, [](const Planner* planner) { return planner->stream_op_.block_bytes; });
-    const Hardware& hardware = largest.selection_.hardware;
+        planners, {}, [](const Planner* planner) { return planner->op_.block_bytes; });
+    const Hardware& hardware = largest.key_.hardware;
     const int channels = std::min(
         {static_cast<int>(planners.size()), hardware.flagged_channels, hardware.links.channels});
-    launch.route = {.algorithm = Algorithm::one_shot,
-                    .protocol = Protocol::ll,
-                    .channels = channels,
-                    .chunk_bytes = static_cast<uint32_t>(
-                        round_up(largest.stream_op_.block_bytes, kChunkGranule)),
-                    .channel_groups = channels,
-                    .ring_count = channels,
-                    .spans_nodes = largest.selection_.spans_nodes()};
-    launch.estimate = [selection = largest.selection_,
-                       turns = ceil_div(planners.size(), channels)] {
-      const double one = price(fused_method(), selection).microseconds;
-      return one + static_cast<double>(turns - 1) * (one - kStreamLaunchMicroseconds);
+    const Route route{
+        .algorithm = kFusedMethod.algorithm,
+        .protocol = kFusedMethod.protocol,
+        .channels = channels,
+        .chunk_bytes = static_cast<uint32_t>(round_up(largest.op_.block_bytes, kChunkGranule)),
+        .channel_groups = channels,
+        .ring_count = channels,
+        .spans_nodes = largest.key_.spans_nodes()};
+    launch.estimate = [key = largest.key_, per_channel = ceil_div(planners.size(), channels)] {
+      const double one = price(kFusedMethod, key).microseconds;
+      return one + static_cast<double>(per_channel - 1) * (one - kStreamLaunchMicroseconds);
     };
-
-    Plan& plan = largest.stream_comm_.plan;
-    plan.clear();
+    std::vector<Task> tasks;
     Reduction reduction;
-    for (size_t index = 0; index < planners.size(); ++index) {
-      const size_t first = plan.steps.size();
-      build_one_shot(planners[index]->own_task(), plan);
-      for (Step& step : std::span(plan.steps).subspan(first)) {
-        step.lag = 0;
-        step.channel_group = index % channels;
-      }
-      if (planners[index]->stream_op_.reduction.reducer != Reducer{})
-        reduction = planners[index]->stream_op_.reduction;
+    for (const Planner* planner : planners) {
+      launch.ops.push_back(&planner->op_);
+      tasks.push_back(planner->own_task());
+      if (planner->op_.reduction.reducer != Reducer{}) reduction = planner->op_.reduction;
     }
-    largest.finish(launch, reduction);
+    largest.finish(launch, route, tasks, reduction);
   }
-
-  [[nodiscard]] const StreamOp& stream_op() const { return stream_op_; }
 
  private:
-  static Method fused_method() { return {Algorithm::one_shot, Protocol::ll, 1}; }
-
   [[nodiscard]] Task own_task() const {
-    return {.pattern = stream_op_.pattern(),
-            .root = stream_op_.signature.root,
+    return {.pattern = key_.pattern,
+            .root = op_.signature.root,
             .size = team_.size(),
             .rank = team_.rank(),
-            .own = {stream_op_.input, stream_op_.output},
-            .ring = stream_comm_.node_map().ring(),
+            .own = {op_.input, op_.output},
             .cluster = &team_.cluster(),
-            .averages = stream_op_.reduction.takes_means()};
+            .averages = op_.reduction.takes_means()};
   }
 
+  /// Side 0 is the input, and side 1 the output.
   [[nodiscard]] const Window* window_of(int side) const {
-    if ((side == 0 ? stream_op_.input : stream_op_.output).empty()) side = 1 - side;
-    const std::vector<Block>& blocks = side == 0 ? stream_op_.input : stream_op_.output;
-    const Allocation& home = stream_op_.homes[side];
+    if ((side == 0 ? op_.input : op_.output).empty()) side = 1 - side;
+    const std::vector<Block>& blocks = side == 0 ? op_.input : op_.output;
+    const Allocation& home = op_.homes[side];
     const Range range{blocks.front().offset - home.alias,
                       blocks.back().offset + blocks.back().bytes - home.alias};
-    for (const std::shared_ptr<Window>& window : stream_comm_.windows) {
+    for (const std::shared_ptr<Window>& window : comm_.windows) {
       if (!window->holds(range)) continue;
       if (window->lies_in(home)) return window.get();
       throw Error(Error::Kind::usage,
@@ -167,77 +150,78 @@ class Planner {
     return nullptr;
   }
 
-  /// Where only the root has a buffer, the others cannot tell whether it lies in a window.
   void find_windows() {
-    const gpucoll_collective collective = stream_op_.signature.collective;
-    const bool wanted = selection_.mappable || forced_.needs_exports();
-    selection_.mappable = false;
+    const gpucoll_collective collective = op_.signature.collective;
+    const bool wanted = std::exchange(key_.mappable, false) || forced_.needs_exports();
+    // If only the root has some buffer, the other ranks cannot tell whether it lies in a window.
     if (collective == coll_reduce || collective == coll_gather || collective == coll_scatter ||
-        stream_op_.overwrites_input)
+        op_.overwrites_input)
       return;
     windows_ = {window_of(0), window_of(1)};
     if (windows_[0] == nullptr || windows_[1] == nullptr) return;
-    selection_.mappable = wanted && windows_[0]->mapped() && windows_[1]->mapped();
+    key_.mappable = wanted && windows_[0]->mapped() && windows_[1]->mapped();
     const auto whole_packs = [](std::span<const Block> blocks) {
       return !blocks.empty() && (blocks[0].offset | blocks[0].bytes) % sizeof(Pack) == 0;
     };
-    selection_.bound = windows_[0] == windows_[1] && windows_[0]->group() != nullptr &&
-                       whole_packs(stream_op_.input) && whole_packs(stream_op_.output);
+    key_.bound = windows_[0] == windows_[1] && windows_[0]->group() != nullptr &&
+                 whole_packs(op_.input) && whole_packs(op_.output);
   }
 
-  void finish(Launch& launch, const Reduction& reduction) const {
-    if (stream_comm_.plan.scratch_bytes > StreamResources::kScratchBytes)
-      throw std::logic_error("a plan needs more scratch than a rig has");
-    StreamLinker linker(stream_comm_, launch);
-    launch.spilled_body =
-        bind(stream_comm_.plan, launch.route, own_task(), linker, reduction, launch.program);
-    launch.program.flush_system =
-        leaves_gpu(launch.route, stream_comm_.node_map(), stream_comm_.transport());
-    if (!launch.job.flows.empty()) launch.job.program = launch.program;
-    launch.job.tag = stream_comm_.tag(StreamResources::kCollectives);
-    for (const StreamOp* stream_op : launch.stream_ops) {
-      if (stream_op->afterwards) launch.afterwards.push_back(*stream_op->afterwards);
+  void finish(Launch& launch, std::optional<Route> route, std::span<const Task> tasks,
+              const Reduction& reduction) const {
+    PreparedResources resources(comm_, windows_[0]);
+    LowerArgs args{key_,  forced_,   comm_.choices,    route,
+                   tasks, reduction, comm_.node_map(), comm_.transport()};
+    // A stream call has no fallback.
+    if (const Lowered lowered = lower(args, resources, launch).value();
+        lowered.status != Status::ready) {
+      if (!lowered.reason.empty()) throw Error(Error::Kind::system, lowered.reason);
+      throw Error(Error::Kind::usage, "this stream call takes at most {} ranks", kMaxLinks + 1);
+    }
+    if (!launch.flows.empty()) launch.job.program = launch.program;
+    launch.job.tag = comm_.tag(StreamResources::kCollectives);
+    for (const StreamOp* op : launch.ops) {
+      if (op->afterwards) launch.afterwards.push_back(*op->afterwards);
     }
   }
 
-  StreamComm& stream_comm_;
+  StreamComm& comm_;
   Team& team_;
-  const StreamOp& stream_op_;
-  SelectionKey selection_;
+  const StreamOp& op_;
+  SelectionKey key_;
   Override forced_;
   std::array<const Window*, 2> windows_{};
 };
 
-/// A kernel has one reduction.
-bool go_together(const Planner* a, const Planner* b) {
-  const Signature& x = a->stream_op().signature;
-  const Signature& y = b->stream_op().signature;
+/// A kernel can do only one kind of reduction.
+bool can_share_kernel(const Planner* a, const Planner* b) {
+  const Signature& x = a->op().signature;
+  const Signature& y = b->op().signature;
   return x.reducer == Reducer{} || y.reducer == Reducer{} ||
          (x.reducer == y.reducer && x.scaling == y.scaling);
 }
 
 }  // namespace
 
-void plan_collectives(Process& process, StreamComm& stream_comm,
-                      std::span<const StreamOp* const> stream_ops, std::vector<Launch>& launches) {
+void plan_collectives(StreamComm& comm, std::span<const StreamOp* const> ops,
+                      std::vector<Launch>& launches) {
   std::vector<Planner> planners;
-  planners.reserve(stream_ops.size());
-  std::vector<std::vector<Planner*>> bundles;
-  for (const StreamOp* stream_op : stream_ops) {
-    Planner& planner = planners.emplace_back(process, stream_comm, *stream_op);
-    if (stream_ops.size() == 1 || !planner.fuses()) {
-      planner.plan_alone(launches.emplace_back(Launch{{stream_op}}));
+  planners.reserve(ops.size());
+  std::vector<std::vector<const Planner*>> bundles;
+  for (const StreamOp* op : ops) {
+    const Planner& planner = planners.emplace_back(comm, *op);
+    if (ops.size() == 1 || !planner.can_fuse()) {
+      planner.plan_alone(launches.emplace_back());
       continue;
     }
-    const auto bundle = std::ranges::find_if(bundles, [&](const std::vector<Planner*>& others) {
+    const auto bundle = std::ranges::find_if(bundles, [&](const auto& others) {
       return others.size() < kMaxFused &&
-             std::ranges::all_of(others, std::bind_front(go_together, &planner));
+             std::ranges::all_of(others, std::bind_front(can_share_kernel, &planner));
     });
     (bundle == bundles.end() ? bundles.emplace_back() : *bundle).push_back(&planner);
   }
-  for (const std::vector<Planner*>& bundle : bundles) {
+  for (const std::vector<const Planner*>& bundle : bundles) {
     Launch& launch = launches.emplace_back();
-    for (const Planner* planner : bundle) launch.stream_ops.push_back(&planner->stream_op());
     bundle.size() == 1 ? bundle[0]->plan_alone(launch) : Planner::plan_fused(bundle, launch);
   }
 }

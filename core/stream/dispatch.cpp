@@ -2,64 +2,59 @@
 
 #include "core/context/trace.hpp"
 #include "core/stream/launch.hpp"
-#include "util/log.hpp"
 
 namespace gpucoll {
 namespace {
 
-/// One team's orders in a group.
+/// The ops of one team in a group.
 struct Batch {
   std::shared_ptr<Team> team;
   std::vector<const StreamOp*> collectives{};
   std::vector<const StreamOp*> messages{};
   std::vector<UserStream> streams{};
-  std::shared_ptr<StreamComm> stream_comm{};
+  std::shared_ptr<StreamComm> comm{};
 };
 
-void find_stream_comm(Engine& engine, Batch& batch) {
+void find_stream_comm(Progress& progress, Batch& batch) {
   batch.team->check_open();
-  batch.stream_comm = batch.team->stream_comm();
-  if (!batch.stream_comm && batch.collectives.empty()) {
+  batch.comm = batch.team->stream_comm();
+  if (!batch.comm && batch.collectives.empty()) {
     throw Error(Error::Kind::usage,
                 "a send or receive needs a communicator that all ranks have prepared. Call "
                 "gpucoll_comm_prepare first.");
   }
-  if (!batch.stream_comm)
-    batch.stream_comm = begin_stream_comm(engine, batch.team, batch.collectives[0]->context());
-  await_setup(engine, *batch.stream_comm);
-  batch.stream_comm->check_running();
-  const std::string& complaint = batch.team->config.read().complaint;
+  if (!batch.comm)
+    batch.comm = begin_stream_comm(progress, batch.team, batch.collectives[0]->context());
+  await_setup(progress, *batch.comm);
+  batch.comm->check_running();
+  const std::string& complaint = batch.team->read_config().complaint;
   if (!complaint.empty()) throw Error(Error::Kind::usage, complaint);
-  for (const std::vector<const StreamOp*>* stream_ops : {&batch.collectives, &batch.messages}) {
-    for (const StreamOp* stream_op : *stream_ops) {
-      if (stream_op->context() == 0 || stream_op->context() == batch.stream_comm->context())
-        continue;
+  for (const std::vector<const StreamOp*>* ops : {&batch.collectives, &batch.messages}) {
+    for (const StreamOp* op : *ops) {
+      if (op->context() == 0 || op->context() == batch.comm->context()) continue;
       throw Error(Error::Kind::argument, "a buffer lies on another GPU than the communicator's");
     }
   }
 }
 
-/// In an order that all ranks agree on, whatever that of the calls.
-std::vector<Batch> sort_out(Engine& engine, std::span<const StreamOp> stream_ops) {
+/// The batches are sorted by team, so all ranks launch in one order, whatever the order of calls.
+std::vector<Batch> make_batches(Progress& progress, std::span<const StreamOp> ops) {
   std::vector<Batch> batches;
-  for (const StreamOp& stream_op : stream_ops) {
-    const auto found = std::ranges::find(batches, stream_op.team, &Batch::team);
-    Batch& batch = found != batches.end() ? *found : batches.emplace_back(Batch{stream_op.team});
-    (stream_op.kind == StreamOp::Kind::collective ? batch.collectives : batch.messages)
-        .push_back(&stream_op);
-    if (std::ranges::count(batch.streams, stream_op.stream) == 0)
-      batch.streams.push_back(stream_op.stream);
+  for (const StreamOp& op : ops) {
+    const auto found = std::ranges::find(batches, op.team, &Batch::team);
+    Batch& batch = found != batches.end() ? *found : batches.emplace_back(Batch{op.team});
+    (op.kind == StreamOp::Kind::collective ? batch.collectives : batch.messages).push_back(&op);
+    if (std::ranges::count(batch.streams, op.stream) == 0) batch.streams.push_back(op.stream);
   }
   std::ranges::sort(batches, {}, [](const Batch& batch) { return batch.team->key(); });
-  for (Batch& batch : batches) find_stream_comm(engine, batch);
+  for (Batch& batch : batches) find_stream_comm(progress, batch);
   return batches;
 }
 
-std::vector<Launch> plan(Process& process, const Batch& batch) {
+std::vector<Launch> plan(const Batch& batch) {
   std::vector<Launch> launches;
-  plan_collectives(process, *batch.stream_comm, batch.collectives, launches);
-  if (!batch.messages.empty())
-    launches.push_back(plan_messages(*batch.stream_comm, batch.messages));
+  plan_collectives(*batch.comm, batch.collectives, launches);
+  if (!batch.messages.empty()) launches.push_back(plan_messages(*batch.comm, batch.messages));
   for (const Launch& launch : launches) {
     if (launch.spilled_body.size() * sizeof(Pack) <= StreamLauncher::kLongestBodyBytes) continue;
     throw Error(Error::Kind::usage, "a group has too many sends and receives. Split it.");
@@ -67,103 +62,106 @@ std::vector<Launch> plan(Process& process, const Batch& batch) {
   return launches;
 }
 
-std::string name_of(const StreamOp& stream_op) {
-  if (stream_op.kind == StreamOp::Kind::collective)
-    return gpucoll::name_of(stream_op.signature.collective, GPUCOLL_ON_STREAM);
-  return stream_op.input.empty() ? "stream_recv" : "stream_send";
+std::string name_of(const StreamOp& op) {
+  if (op.kind == StreamOp::Kind::collective)
+    return gpucoll::name_of(op.signature.collective, GPUCOLL_ON_STREAM);
+  return op.input.empty() ? "stream_recv" : "stream_send";
 }
 
 std::string describe(const Launch& launch) {
-  const StreamOp& first = *launch.stream_ops[0];
-  return launch.stream_ops.size() > 1 ? fmt::format("group of {}", launch.stream_ops.size())
-                                      : fmt::format("{} {} B", name_of(first), first.bytes);
+  const StreamOp& first = *launch.ops[0];
+  return launch.ops.size() > 1 ? fmt::format("group of {}", launch.ops.size())
+                               : fmt::format("{} {} B", name_of(first), first.bytes);
 }
 
-void account(const Process& process, Team& team, const Launch& launch) {
+void account(Team& team, const Launch& launch) {
+  const Process& process = team.process();
   if (process.settings.verbose > 0 && team.rank() == 0)
-    say("{} on {} ranks: {}{}", describe(launch), team.size(), launch.route.describe(),
-        team.label());
-  team.add(counter_stream_calls, launch.stream_ops.size());
+    process.log.print("{} on {} ranks: {}{}", describe(launch), team.size(),
+                      launch.route.describe(), team.label());
+  team.add(counter_stream_calls, launch.ops.size());
   team.add(counter_stream_launches, 1);
-  for (const StreamOp* stream_op : launch.stream_ops) {
-    team.count_kernels(stream_op->bytes, launch.route.zero_copy(),
-                       [&] { return std::pair(name_of(*stream_op), launch.route.name()); });
+  for (const StreamOp* op : launch.ops) {
+    team.count_kernels(op->bytes, launch.route, [&] { return name_of(*op); });
   }
 }
 
-void run(Process& process, const Batch& batch, std::span<Launch> launches) {
-  StreamComm& stream_comm = *batch.stream_comm;
-  StreamLauncher& stream_launcher = stream_comm.resources().stream_launcher();
-  // The work goes on the first stream. An empty batch joins another stream to it.
+void run(const Batch& batch, std::span<Launch> launches) {
+  StreamComm& comm = *batch.comm;
+  StreamLauncher& launcher = comm.resources().stream_launcher();
+  // The work goes on the first stream. Launching nothing on another stream orders that stream with
+  // it.
   const auto join_others = [&] {
     for (UserStream stream : std::span(batch.streams).subspan(1)) {
-      stream_launcher.begin(stream);
-      stream_launcher.end();
+      launcher.begin(stream);
+      launcher.end();
     }
   };
   join_others();
-  const bool captured = stream_launcher.begin(batch.streams[0]);
+  const bool captured = launcher.begin(batch.streams[0]);
   for (Launch& launch : launches) {
     const Trace trace([&] { return describe(launch) + batch.team->label(); });
-    if (!launch.job.flows.empty())
-      stream_launcher.signal_proxy(stream_comm.proxy_thread().add(std::move(launch.job), captured));
-    if (launch.program.has_work()) stream_launcher.launch(launch.program, launch.spilled_body);
-    if (!launch.afterwards.empty()) stream_launcher.copy(launch.afterwards);
-    account(process, *batch.team, launch);
+    if (!launch.flows.empty()) {
+      launch.job.flows = std::move(launch.flows);
+      launcher.signal_proxy(comm.proxy_thread().add(std::move(launch.job), captured));
+    }
+    if (launch.program.has_work()) launcher.launch(launch.program, launch.spilled_body);
+    if (!launch.afterwards.empty()) launcher.copy(launch.afterwards);
+    account(*batch.team, launch);
   }
-  stream_launcher.end();
+  launcher.end();
   join_others();
 }
 
 }  // namespace
 
-std::shared_ptr<StreamComm> begin_stream_comm(Engine& engine, const std::shared_ptr<Team>& team,
+std::shared_ptr<StreamComm> begin_stream_comm(Progress& progress, const std::shared_ptr<Team>& team,
                                               uintptr_t context) {
   team->check_open();
-  if (std::shared_ptr stream_comm = team->stream_comm()) return stream_comm;
-  Process& process = engine.process();
+  if (std::shared_ptr comm = team->stream_comm()) return comm;
+  Process& process = progress.process();
   const bool shares =
-      team->config.read().settings.share != 0 || team->object() == process.services.world;
+      team->read_config().settings.share != 0 || team->object() == process.services.world;
   std::unique_lock lock(process.mutex);
-  auto stream_comm = std::make_shared<StreamComm>(
-      process, *team, context != 0 ? context : process.backend->current_context(), shares);
-  stream_comm->advance();
+  auto comm = std::make_shared<StreamComm>(
+      *team, context != 0 ? context : process.backend->current_context(), shares);
+  comm->advance();
   lock.unlock();
-  team->exchange_stream_comm(stream_comm);
-  engine.add_callback([team, stream_comm] { return stream_comm->advance(); });
-  return stream_comm;
+  team->set_stream_comm(comm);
+  progress.add_callback([team, comm] { return comm->advance(); });
+  return comm;
 }
 
-void await_setup(Engine& engine, CollectiveSetup& setup) {
-  if (!setup.over()) engine.wait_for([&] { return setup.advance(); });
+void await_setup(Progress& progress, CollectiveSetup& setup) {
+  if (!setup.is_over()) progress.wait_until([&] { return setup.advance(); });
   setup.check();
 }
 
-void dispatch(Engine& engine, std::span<const StreamOp> stream_ops) {
-  engine.reclaim_if_due();
-  const std::vector<Batch> batches = sort_out(engine, stream_ops);
-  // Nothing runs unless all can.
+void dispatch(Progress& progress, std::span<const StreamOp> ops) {
+  progress.reclaim_if_due();
+  const std::vector<Batch> batches = make_batches(progress, ops);
+  // All launches are planned first, so that an error in any of them leaves the streams untouched.
   std::vector<std::vector<Launch>> launches;
   for (const Batch& batch : batches) {
-    const std::lock_guard lock(batch.stream_comm->resources().mutex);
-    launches.push_back(plan(engine.process(), batch));
+    const std::lock_guard lock(batch.comm->resources().mutex);
+    launches.push_back(plan(batch));
   }
   for (size_t i = 0; i < batches.size(); ++i) {
-    const std::lock_guard lock(batches[i].stream_comm->resources().mutex);
+    const std::lock_guard lock(batches[i].comm->resources().mutex);
     try {
-      run(engine.process(), batches[i], launches[i]);
+      run(batches[i], launches[i]);
     } catch (const Error& error) {
-      batches[i].stream_comm->resources().fail(error);  // a part of the work may be on the stream
+      batches[i].comm->resources().fail(error);  // Some of the work may be on the stream.
       throw;
     }
   }
 }
 
-double estimate(Engine& engine, std::span<const StreamOp> stream_ops) {
+double estimate(Progress& progress, std::span<const StreamOp> ops) {
   double microseconds = 0;
-  for (const Batch& batch : sort_out(engine, stream_ops)) {
-    const std::lock_guard lock(batch.stream_comm->resources().mutex);
-    for (const Launch& launch : plan(engine.process(), batch)) microseconds += launch.estimate();
+  for (const Batch& batch : make_batches(progress, ops)) {
+    const std::lock_guard lock(batch.comm->resources().mutex);
+    for (const Launch& launch : plan(batch)) microseconds += launch.estimate();
   }
   return microseconds * 1e-6;
 }

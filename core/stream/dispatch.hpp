@@ -1,20 +1,21 @@
-// Takes a group's orders to their tracks, and sets those up where it must. On a thread inside MPI.
+// Puts a group of stream ops on their streams, and first sets up their communicators if need be.
+// All functions need a thread inside MPI.
 #pragma once
 
-#include "core/mpi/engine.hpp"
+#include "core/context/progress.hpp"
 #include "core/stream/stream_comm.hpp"
 #include "core/stream/stream_op.hpp"
 
 namespace gpucoll {
 
-/// Begins the set-up unless it has begun. With no context it takes the thread's.
-std::shared_ptr<StreamComm> begin_stream_comm(Engine& engine, const std::shared_ptr<Team>& team,
+/// Begins a team's set-up unless it has begun. A `context` of zero means the calling thread's.
+std::shared_ptr<StreamComm> begin_stream_comm(Progress& progress, const std::shared_ptr<Team>& team,
                                               uintptr_t context);
 /// Waits for a set-up, and throws if it has failed.
-void await_setup(Engine& engine, CollectiveSetup& setup);
+void await_setup(Progress& progress, CollectiveSetup& setup);
 
-void dispatch(Engine& engine, std::span<const StreamOp> stream_ops);
-/// What they would take, in seconds.
-double estimate(Engine& engine, std::span<const StreamOp> stream_ops);
+void dispatch(Progress& progress, std::span<const StreamOp> ops);
+/// Returns the time that the ops would take, in seconds.
+double estimate(Progress& progress, std::span<const StreamOp> ops);
 
 }  // namespace gpucoll

@@ -1,26 +1,24 @@
-// A launch: the kernel for one or more orders of a track. Making one needs the rig's mutex.
+// One kernel launch for one or more stream ops. Planning it needs the stream resources' mutex.
 #pragma once
 
+#include "core/lower/lower.hpp"
 #include "core/stream/stream_comm.hpp"
 #include "core/stream/stream_op.hpp"
 
 namespace gpucoll {
 
-struct Launch {
-  std::vector<const StreamOp*> stream_ops;
-  Route route{};
-  Program program{};
-  std::vector<Pack> spilled_body{};
-  std::vector<Transfer> afterwards{};
-  ProxyThread::Job job{};              ///< if it has flows
-  std::function<double()> estimate{};  ///< in microseconds
+struct Launch : Executable {
+  std::vector<const StreamOp*> ops;
+  std::vector<Transfer> afterwards;  ///< Copies that follow the kernel.
+  ProxyThread::Job job{};            ///< This is used only if the launch has flows.
+  std::function<double()> estimate;  ///< Returns the launch's time in microseconds.
 };
 
-/// Small ones share launches.
-void plan_collectives(Process& process, StreamComm& stream_comm,
-                      std::span<const StreamOp* const> stream_ops, std::vector<Launch>& launches);
+/// Appends the launches for a group's collectives. Small collectives share launches.
+void plan_collectives(StreamComm& comm, std::span<const StreamOp* const> ops,
+                      std::vector<Launch>& launches);
 
-/// All share one.
-Launch plan_messages(const StreamComm& stream_comm, std::span<const StreamOp* const> stream_ops);
+/// Plans the one launch that all sends and receives of a group share.
+Launch plan_messages(const StreamComm& comm, std::span<const StreamOp* const> ops);
 
 }  // namespace gpucoll

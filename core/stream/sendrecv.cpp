@@ -1,6 +1,6 @@
-// The launch for a group's sends and receives: a relay, with a course for each peer and direction.
+// Plans the sendrecv kernel for a group's sends and receives, with a queue for each peer and
+// direction.
 
-#include "core/lower/linker.hpp"
 #include "core/stream/launch.hpp"
 #include "core/tuning/cost.hpp"
 
@@ -9,15 +9,15 @@ namespace {
 
 class SendRecvPlanner {
  public:
-  SendRecvPlanner(const StreamComm& stream_comm, Launch& launch)
-      : stream_comm_(stream_comm), team_(stream_comm.team()), launch_(launch) {}
+  SendRecvPlanner(const StreamComm& comm, Launch& launch)
+      : comm_(comm), team_(comm.team()), launch_(launch) {}
 
   void plan() {
-    // By peer: what is received, then what is sent.
+    // For each peer, this holds the messages received and then those sent.
     std::map<int, std::array<std::vector<Message>, 2>> traffic;
-    for (const StreamOp* stream_op : launch_.stream_ops) {
-      const bool sends = !stream_op->input.empty();
-      const Block& block = (sends ? stream_op->input : stream_op->output)[0];
+    for (const StreamOp* op : launch_.ops) {
+      const bool sends = !op->input.empty();
+      const Block& block = (sends ? op->input : op->output)[0];
       traffic[block.peer][sends ? 1 : 0].push_back(
           {reinterpret_cast<std::byte*>(block.offset), block.bytes});
     }
@@ -36,8 +36,8 @@ class SendRecvPlanner {
     launch_.spilled_body = write_body(
         {std::as_bytes(std::span(peer_queues_)), std::as_bytes(std::span(messages_))}, program);
     launch_.route = {Algorithm::one_shot, Protocol::simple, program.channels,
-                     stream_comm_.fifo_shape(false).slot_bytes};
-    launch_.estimate = [bytes = std::move(bytes_), hardware = stream_comm_.hardware()] {
+                     comm_.fifo_shape(false).slot_bytes};
+    launch_.estimate = [bytes = std::move(bytes_), hardware = comm_.hardware()] {
       return estimate_sendrecv(bytes, hardware);
     };
     describe_for_proxy_thread();
@@ -61,12 +61,12 @@ class SendRecvPlanner {
   void add_peer(int peer, const std::array<std::vector<Message>, 2>& messages) {
     const Cluster& cluster = team_.cluster();
     const bool remote = cluster.node_of(peer) != cluster.node_of(team_.rank());
-    const auto [channels, slot_bytes] = stream_comm_.fifo_shape(remote);
-    std::vector<Flow>& flows = launch_.job.flows;
+    const auto [channels, slot_bytes] = comm_.fifo_shape(remote);
+    std::vector<Flow>& flows = launch_.flows;
     const Link link =
-        remote ? stream_comm_.proxy_thread().proxy().link(static_cast<int>(flows.size()),
-                                                          Protocol::simple, channels, slot_bytes)
-               : stream_comm_.message_link(cluster.index_of(peer));
+        remote ? comm_.proxy_thread().proxy().link(static_cast<int>(flows.size()), Protocol::simple,
+                                                   channels, slot_bytes)
+               : comm_.message_link(cluster.index_of(peer));
     if (remote) flows.push_back({team_.network_id(peer), link});
 
     for (const bool sends : {false, true}) {
@@ -87,17 +87,17 @@ class SendRecvPlanner {
     }
   }
 
-  /// It sees only the courses that leave the node.
+  /// The proxy thread sees only the queues that leave the node.
   void describe_for_proxy_thread() {
     Program& program = launch_.job.program;
     program.kernel = KernelKind::sendrecv;
     program.steps = peer_queues_.size();
-    program.channels = program.width = stream_comm_.fifo_shape(true).channels;
-    program.chunk_bytes = program.slot_bytes = stream_comm_.fifo_shape(true).slot_bytes;
-    launch_.job.tag = stream_comm_.tag(StreamResources::kMessages);
+    program.channels = program.width = comm_.fifo_shape(true).channels;
+    program.chunk_bytes = program.slot_bytes = comm_.fifo_shape(true).slot_bytes;
+    launch_.job.tag = comm_.tag(StreamResources::kMessages);
   }
 
-  const StreamComm& stream_comm_;
+  const StreamComm& comm_;
   const Team& team_;
   Launch& launch_;
   std::vector<PeerQueue> peer_queues_;
@@ -107,9 +107,10 @@ class SendRecvPlanner {
 
 }  // namespace
 
-Launch plan_messages(const StreamComm& stream_comm, std::span<const StreamOp* const> stream_ops) {
-  Launch launch{{stream_ops.begin(), stream_ops.end()}};
-  SendRecvPlanner(stream_comm, launch).plan();
+Launch plan_messages(const StreamComm& comm, std::span<const StreamOp* const> ops) {
+  Launch launch;
+  launch.ops.assign(ops.begin(), ops.end());
+  SendRecvPlanner(comm, launch).plan();
   return launch;
 }
 

@@ -1,23 +1,23 @@
 #include "core/stream/stream_comm.hpp"
 
 #include "core/agree/errors.hpp"
-#include "util/log.hpp"
+#include "core/lower/lower.hpp"
 
 namespace gpucoll {
 
-StreamComm::StreamComm(Process& process, Team& team, uintptr_t context, bool shares)
-    : CollectiveSetup(process, team, 0),
+StreamComm::StreamComm(Team& team, uintptr_t context, bool shares)
+    : CollectiveSetup(team, 0),
       context_(context),
       shares_(shares),
       occasion_(shares ? Proxy::kSharedStreams : tag_) {}
 
-/// The windows and the sentry go before the rig does, and its kernels may need them.
+/// Running kernels may need the windows and the periodic check, so this waits before it drops them.
 StreamComm::~StreamComm() {
   try {
     if (periodic_check_.use_count() > 0 && (!shares_ || !windows.empty()))
       resources_->wait_until_drained();
   } catch (const Error&) {
-    // The context is broken, so none is.
+    // The context is broken, so no kernel is running.
   }
   periodic_check_.reset();
   windows.clear();
@@ -28,9 +28,9 @@ void StreamComm::describe(CallDescriptor& descriptor) {
     throw Error(Error::Kind::usage, "this thread has no CUDA context. Call cudaSetDevice first.");
   const std::shared_ptr device_context = process_.device_context({.context = context_});
   process_.load_kernels(*device_context);
-  if (shares_) resources_ = device_context->shared_stream_resources.lock();
+  if (shares_) resources_ = device_context->shared_stream_resources().lock();
   if (!resources_) resources_ = std::make_shared<StreamResources>(process_, device_context);
-  if (shares_) device_context->shared_stream_resources = resources_;
+  if (shares_) device_context->shared_stream_resources() = resources_;
   resources_->check();
   descriptor.segment = resources_->segment();
   descriptor.sharers = device_context->sharers();
@@ -43,7 +43,7 @@ void StreamComm::read_descriptors(std::span<CallDescriptor* const> descriptors) 
   std::vector<const PeerInfo*> peer_infos;
   int sharers = 1;
   for (const CallDescriptor* descriptor : descriptors) {
-    peers_.push_back({&resources_->meet(descriptor->segment), {}, {}});
+    peers_.push_back({&resources_->attach(descriptor->segment), {}, {}});
     peer_infos.push_back(&peers_.back().peer_infos->at(StreamResources::kCollectives));
     sharers = std::max<int>(sharers, descriptor->sharers);
   }
@@ -51,22 +51,20 @@ void StreamComm::read_descriptors(std::span<CallDescriptor* const> descriptors) 
                                         process_.job.ranks_on_node, process_.settings);
 }
 
-std::optional<Status> StreamComm::attempt(std::span<CallDescriptor* const> descriptors,
-                                          Capabilities& capabilities) {
+std::optional<Status> StreamComm::try_set_up(std::span<CallDescriptor* const> descriptors,
+                                             Capabilities& capabilities) {
   if (!node_map_) read_descriptors(descriptors);
   capabilities.include({node_map_->hardware(TransportKind::p2p).links});
   if (!set_up_nvls_buffer(capabilities)) return std::nullopt;
-  transport_ =
-      capabilities.fallback < Status::no_peer_memory ? TransportKind::p2p : TransportKind::shm;
+  transport_ = best_transport(capabilities.fallback);
   try {
     return connect();
   } catch (const Error& error) {
     if (transport_ == TransportKind::shm) throw;
-    process_.say_once(
-        "stream links",
-        fmt::format("rank {} cannot share GPU memory with a peer ({}). Stream calls will use "
-                    "pinned host memory, which is slower. Let every rank see all GPUs.",
-                    process_.job.rank, error.what()));
+    process_.log.warn_once("peer-memory",
+                           "rank {} cannot share GPU memory with a peer ({}). Stream calls will "
+                           "use pinned host memory, which is slower. Let every rank see all GPUs.",
+                           process_.job.rank, error.what());
     return Status::no_peer_memory;
   }
 }
@@ -86,8 +84,7 @@ Status StreamComm::connect() {
   for (int index = 0; index < std::ssize(peers_); ++index) {
     if (index == team_.index()) continue;
     Peer& peer = peers_[index];
-    const TransportKind kind =
-        node_map_->near(team_.index(), index) ? transport_ : TransportKind::shm;
+    const TransportKind kind = node_map_->transport_to(team_.index(), index, transport_);
     const auto link = [&](StreamResources::Purpose purpose, Protocol protocol) {
       const std::optional found =
           resources_->link_cache(purpose).link(kind, peer.peer_infos->at(purpose), protocol);
@@ -97,7 +94,8 @@ Status StreamComm::connect() {
     for (int protocol = 0; protocol < kProtocols; ++protocol) {
       peer.links[protocol] = link(StreamResources::kCollectives, static_cast<Protocol>(protocol));
     }
-    // Simple's slots need a greeting, and LL128's are the largest that a pair has to itself.
+    // Messages borrow LL128's slots, the largest that belong to one pair of ranks. Simple's slots
+    // are shared among peers, and would need an entry barrier.
     peer.messages = link(StreamResources::kMessages, Protocol::ll128);
   }
   return linked ? Status::ready : Status::again;
@@ -119,7 +117,7 @@ void StreamComm::conclude(const Capabilities& capabilities) {
       static_cast<uint16_t>(std::min(channels, NodeLinks::flagged_channels(resources_->sized_for(
                                                    StreamResources::kMessages)))),
       kLl128SlotBytes};
-  // A relay may have a link to every rank of the other nodes.
+  // The sendrecv kernel may have a link to every rank of the other nodes.
   const uint64_t room = Proxy::kArenaBytes / 2 / kFifoSlots /
                         std::clamp<int>(team_.size() - team_.cluster().rails(), 1, kMaxLinks);
   const uint64_t net_channels = std::clamp<uint64_t>(
@@ -129,20 +127,20 @@ void StreamComm::conclude(const Capabilities& capabilities) {
                         static_cast<uint32_t>(std::min(
                             kLargestSlotBytes, round_down(room / net_channels, kChunkGranule)))};
 
-  periodic_check_ = process_.periodic_checks.descriptor([this] { keep_watch(); });
+  periodic_check_ = process_.periodic_checks.add([this] { watch_peers(); });
   if (process_.settings.verbose > 0 && team_.index() == 0) {
-    say("stream calls of {} ranks, on {}{}{}", team_.size(),
-        shares_ ? "shared links: " : "links of their own: ", node_map_->describe(),
-        proxy_thread_ != nullptr ? "; " + proxy_thread_->proxy().describe() : "");
+    process_.log.print("stream calls of {} ranks, on {}{}{}", team_.size(),
+                       shares_ ? "shared links: " : "links of their own: ", node_map_->describe(),
+                       proxy_thread_ != nullptr ? "; " + proxy_thread_->proxy().describe() : "");
   }
 }
 
-void StreamComm::keep_watch() {
+void StreamComm::watch_peers() {
   try {
     check_running();
-    check_peers(process_, team_, tag_);
+    check_peers(team_, tag_);
   } catch (const Error& error) {
-    publish_error(process_, team_, tag_, Error::Kind::remote, error.what());
+    publish_error(team_, tag_, Error::Kind::remote, error.what());
     resources_->fail(error);
   }
 }

@@ -1,10 +1,10 @@
-// A track: a team that has been set up for stream calls. It has links to all ranks of its node from
-// the start, so a call needs no word with them, nor the process's mutex.
+// A team that has been set up for stream calls. It has links to all ranks of its node from the
+// start, so a stream call needs neither a vote nor the process's mutex.
 #pragma once
 
 #include "core/stream/collective_setup.hpp"
 #include "core/stream/stream_resources.hpp"
-#include "util/hash.hpp"
+#include "core/tuning/choice.hpp"
 
 namespace gpucoll {
 
@@ -12,32 +12,31 @@ class Window;
 
 class StreamComm final : public CollectiveSetup {
  public:
-  /// How messages to one kind of peer are cut.
+  /// The FIFOs that carry sends and receives, either within the node or to other nodes.
   struct FifoShape {
     uint16_t channels;
     uint32_t slot_bytes;
   };
 
-  /// `shares` its rig with all other teams of the context that do.
-  StreamComm(Process& process, Team& team, uintptr_t context, bool shares);
+  /// All teams of a context for which `shares` is set use the same `StreamResources`.
+  StreamComm(Team& team, uintptr_t context, bool shares);
   ~StreamComm() override;
 
-  /// Throws if its kernels have been ended, here or on another rank.
+  /// Throws if the kernels have been aborted, on this rank or on another.
   void check_running() const;
   void abort() const;
 
   [[nodiscard]] uintptr_t context() const { return context_; }
 
-  // All that follows needs the set-up to have passed.
+  // The rest may be used only once the set-up has succeeded.
   [[nodiscard]] Team& team() const { return team_; }
   [[nodiscard]] StreamResources& resources() const { return *resources_; }
   [[nodiscard]] ProxyThread& proxy_thread() const { return *proxy_thread_; }
   [[nodiscard]] const NodeMap& node_map() const { return *node_map_; }
   [[nodiscard]] const Hardware& hardware() const { return hardware_; }
   [[nodiscard]] TransportKind transport() const { return transport_; }
-  /// For NVLS's slots.
   [[nodiscard]] NvlsHandle nvls_buffer() const { return nvls_buffer_; }
-  /// To a rank of this node, by its index there.
+  /// Returns the link to a rank of this node.
   [[nodiscard]] const Link& link(int index, Protocol protocol) const {
     return peers_[index].links[static_cast<int>(protocol)];
   }
@@ -45,14 +44,13 @@ class StreamComm final : public CollectiveSetup {
   [[nodiscard]] FifoShape fifo_shape(bool remote) const {
     return remote ? remote_fifo_shape_ : local_fifo_shape_;
   }
-  /// Names the chunks that cross the network.
+  /// Returns the tag of the chunks that cross the network.
   [[nodiscard]] uint64_t tag(StreamResources::Purpose purpose) const {
     return mix(occasion_, purpose);
   }
 
-  // With the rig's mutex.
+  // The mutex of the stream resources guards these two.
   Choices choices;
-  Plan plan;
   std::vector<std::shared_ptr<Window>> windows;
 
  private:
@@ -63,14 +61,15 @@ class StreamComm final : public CollectiveSetup {
   };
 
   void describe(CallDescriptor& descriptor) override;
-  std::optional<Status> attempt(std::span<CallDescriptor* const> descriptors,
-                                Capabilities& capabilities) override;
+  std::optional<Status> try_set_up(std::span<CallDescriptor* const> descriptors,
+                                   Capabilities& capabilities) override;
   void conclude(const Capabilities& capabilities) override;
   void read_descriptors(std::span<CallDescriptor* const> descriptors);
   bool set_up_nvls_buffer(Capabilities& capabilities);
   Status connect();
-  /// No host waits for a stream call, so the helper thread ends the kernels that wait in vain.
-  void keep_watch();
+  /// No host thread waits for a stream call, so the progress thread aborts the kernels if a peer
+  /// has failed.
+  void watch_peers();
 
   const uintptr_t context_;
   const bool shares_;

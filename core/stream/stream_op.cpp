@@ -12,7 +12,7 @@ void check_rank(const Team& team, int rank) {
   throw Error(Error::Kind::argument, "there is no rank {} among {}", rank, team.size());
 }
 
-/// Pieces of one side lie in a row, so the first and the last tell whether all fit.
+/// The pieces of one side are consecutive, so the first and the last show whether all of them fit.
 std::vector<Block> blocks_of(const Process& process, std::span<const Piece> pieces,
                              UserStream stream, Allocation& home) {
   constexpr uint64_t kMaxBytes = uint64_t{1} << 48;
@@ -50,34 +50,33 @@ std::optional<StreamOp> describe_collective(Process& process, const std::shared_
     return std::nullopt;
   }
 
-  StreamOp stream_op{StreamOp::Kind::collective, team,        stream, call.signature(),
-                     call.reduction(),           call.bytes()};
+  StreamOp op{StreamOp::Kind::collective, team,        stream, call.signature(),
+              call.reduction(),           call.bytes()};
   if (args.op != nullptr) {
     const gpucoll_type_services& types = process.services.type;
-    const Reducer reducer = stream_op.reduction.reducer;
+    const Reducer reducer = op.reduction.reducer;
     const bool own_op = types.user_function(args.op) != nullptr;
     const bool own_type = types.element(args.send.type) == GPUCOLL_NO_ELEMENT;
     require(call.has_kernel() && (own_op || (own_type ? reducer.op <= GPUCOLL_MAX
                                                       : types.admits(args.op, args.send.type))),
             "no kernel has this operation on this datatype");
   }
-  stream_op.input = blocks_of(process, call.inputs(), stream, stream_op.homes[0]);
-  stream_op.output = blocks_of(process, call.outputs(), stream, stream_op.homes[1]);
+  op.input = blocks_of(process, call.inputs(), stream, op.homes[0]);
+  op.output = blocks_of(process, call.outputs(), stream, op.homes[1]);
   require(!call.spans_contexts(), "the buffers lie on different GPUs");
-  if (stream_op.input.empty() && stream_op.output.empty()) return std::nullopt;
-  stream_op.block_bytes = (stream_op.input.empty() ? stream_op.output : stream_op.input)[0].bytes;
-  require(stream_op.output.empty() || stream_op.output[0].bytes == stream_op.block_bytes,
+  if (op.input.empty() && op.output.empty()) return std::nullopt;
+  op.block_bytes = (op.input.empty() ? op.output : op.input)[0].bytes;
+  require(op.output.empty() || op.output[0].bytes == op.block_bytes,
           "a block is sent and received with different sizes");
 
-  stream_op.overwrites_input = call.in_place() && call.pattern() == Pattern::exchange;
+  op.overwrites_input = call.in_place() && call.pattern() == Pattern::exchange;
   // In place, the result would land on parts of the input that are not this rank's.
   if (call.in_place() && call.pattern() == Pattern::reduce_scatter && team->rank() > 0) {
-    const uintptr_t front =
-        std::exchange(stream_op.output[0].offset, stream_op.input[team->rank()].offset);
-    stream_op.afterwards = Piece{}.transfer({stream_op.output[0].offset, false}, {front, false}, 0,
-                                            stream_op.block_bytes, nullptr);
+    const uintptr_t front = std::exchange(op.output[0].offset, op.input[team->rank()].offset);
+    op.afterwards =
+        Piece{}.transfer({op.output[0].offset, false}, {front, false}, 0, op.block_bytes, nullptr);
   }
-  return stream_op;
+  return op;
 }
 
 std::optional<StreamOp> describe_message(Process& process, const std::shared_ptr<Team>& team,
@@ -89,11 +88,10 @@ std::optional<StreamOp> describe_message(Process& process, const std::shared_ptr
   Piece piece{reinterpret_cast<uintptr_t>(side.buffer), side.count, side.type, {}, peer};
   process.services.type.layout(side.type, &piece.layout);
   piece.home = process.backend->locate(reinterpret_cast<const void*>(piece.first_byte()));
-  StreamOp stream_op{StreamOp::Kind::message, team, stream};
-  (sends ? stream_op.input : stream_op.output) =
-      blocks_of(process, {&piece, 1}, stream, stream_op.homes[0]);
-  stream_op.bytes = stream_op.block_bytes = piece.bytes();
-  return stream_op;
+  StreamOp op{StreamOp::Kind::message, team, stream};
+  (sends ? op.input : op.output) = blocks_of(process, {&piece, 1}, stream, op.homes[0]);
+  op.bytes = op.block_bytes = piece.bytes();
+  return op;
 }
 
 }  // namespace gpucoll

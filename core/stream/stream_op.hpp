@@ -1,5 +1,4 @@
-// An order: a stream call, checked and reduced to addresses, so that it can wait for its group to
-// end.
+// A stream call, checked and reduced to addresses, so that it can wait for the end of its group.
 #pragma once
 
 #include "core/context/team.hpp"
@@ -7,7 +6,7 @@
 namespace gpucoll {
 
 struct StreamOp {
-  /// For a send, its one block is an input, and for a receive an output.
+  /// A message has one block, which is an input for a send and an output for a receive.
   enum class Kind { collective, message };
 
   Kind kind;
@@ -15,24 +14,23 @@ struct StreamOp {
   UserStream stream;
   Signature signature{};
   Reduction reduction{};
-  uint64_t bytes = 0;  ///< of its larger buffer
+  uint64_t bytes = 0;  ///< The size of the larger buffer.
   uint64_t block_bytes = 0;
-  /// Their offsets are addresses.
+  /// The offsets of these blocks are addresses.
   std::vector<Block> input{};
   std::vector<Block> output{};
-  /// Of the input and the output. A graph's own memory has none until the graph runs.
+  /// The allocations of the input and the output. A graph's own memory has none until it runs.
   std::array<Allocation, 2> homes{};
-  bool overwrites_input = false;  ///< in a way that peers which map the input would error record
-  std::optional<Transfer> afterwards{};
+  bool overwrites_input = false;         ///< It is an Alltoall in place.
+  std::optional<Transfer> afterwards{};  ///< A copy that follows the kernel.
 
-  [[nodiscard]] Pattern pattern() const { return pattern_of(signature.collective); }
-  /// Zero if it has no buffer that tells.
+  /// Returns zero if no buffer shows the context.
   [[nodiscard]] uintptr_t context() const {
     return homes[0].on_device() ? homes[0].context : homes[1].context;
   }
 };
 
-/// Both throw for a bad argument. They are empty if there is nothing to do.
+/// Both functions throw for a bad argument, and return nothing if the call moves no data.
 std::optional<StreamOp> describe_collective(Process& process, const std::shared_ptr<Team>& team,
                                             const gpucoll_args& args, UserStream stream);
 std::optional<StreamOp> describe_message(Process& process, const std::shared_ptr<Team>& team,

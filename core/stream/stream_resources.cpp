@@ -16,7 +16,7 @@ StreamResources::~StreamResources() {
   try {
     wait_until_drained();
   } catch (const Error&) {
-    abort();  // the context is broken, so no kernel will serve the proxy thread
+    abort();  // The context is broken, so the proxy thread would wait for its kernels forever.
   }
 }
 
@@ -31,12 +31,12 @@ LinkCache StreamResources::make_link_cache(Purpose purpose) {
   return device_context_->make_link_cache(peer_info, sized_for(purpose));
 }
 
-/// Sixteen channels are enough for messages.
+/// A link cache for eight ranks has sixteen channels, which are enough for messages.
 int StreamResources::sized_for(Purpose purpose) const {
   return std::max(process_.job.ranks_on_node, purpose == kMessages ? 8 : 1);
 }
 
-const StreamResources::PeerInfos& StreamResources::meet(int segment) {
+const StreamResources::PeerInfos& StreamResources::attach(int segment) {
   if (segment == segment_.id) return peer_infos();
   if (!peers_.contains(segment))
     peers_.emplace(segment, Segment::attach(segment, sizeof(PeerInfos)));
@@ -46,7 +46,7 @@ const StreamResources::PeerInfos& StreamResources::meet(int segment) {
 ProxyThread& StreamResources::proxy_thread(const NicConfig& nic_config, uint64_t occasion) {
   if (proxy_thread_) return *proxy_thread_;
   return proxy_thread_.emplace(
-      *process_.network, device_context_->make_proxy(*process_.network, nic_config, occasion),
+      *process_.network(), device_context_->make_proxy(*process_.network(), nic_config, occasion),
       stream_launcher_->host_flags(),
       [this](const std::exception& error) { fail(Error(Error::Kind::remote, error.what())); });
 }

@@ -1,7 +1,7 @@
-// A rig: the links, memory and thread that stream calls run on. Its kernels run one after another.
+// The links, memory and proxy thread that stream calls run on. Their kernels run one at a time.
 //
-// Nothing orders stream calls with MPI calls, or with those of other communicators, so each team
-// has a rig of its own unless it asks to share.
+// Nothing orders stream calls with MPI calls, or with the stream calls of other communicators. So
+// each team has resources of its own, unless its info asks to share them.
 #pragma once
 
 #include "core/context/process.hpp"
@@ -11,22 +11,22 @@ namespace gpucoll {
 
 class StreamResources {
  public:
-  /// A collective may come between a send and its receive, so they have separate links.
+  /// A collective may come between a send and its receive, so the two have separate links.
   enum Purpose { kCollectives, kMessages, kPurposes };
   using PeerInfos = std::array<PeerInfo, kPurposes>;
 
-  /// For the plans that put a chunk together.
+  /// Some plans assemble a chunk in scratch memory.
   static constexpr uint64_t kScratchBytes = 256 * kKiB;
 
-  /// With the process's mutex, as for the next three.
+  /// The constructor and the next three methods need the process's mutex.
   StreamResources(Process& process, std::shared_ptr<DeviceContext> device_context);
-  /// The cards of the rig with that segment.
-  const PeerInfos& meet(int segment);
+  /// Returns the peer infos of the rank whose resources have that segment.
+  const PeerInfos& attach(int segment);
   LinkCache& link_cache(Purpose purpose) { return link_caches_[purpose]; }
-  /// Made on first use.
+  /// Starts the thread on first use.
   ProxyThread& proxy_thread(const NicConfig& nic_config, uint64_t occasion);
 
-  /// Waits for its work.
+  /// Waits for the work that is on the streams.
   ~StreamResources();
   StreamResources(const StreamResources&) = delete;
   StreamResources& operator=(const StreamResources&) = delete;
@@ -35,18 +35,18 @@ class StreamResources {
   [[nodiscard]] int segment() const { return segment_.id; }
   [[nodiscard]] uintptr_t scratch() const { return reinterpret_cast<uintptr_t>(scratch_.get()); }
   [[nodiscard]] StreamLauncher& stream_launcher() const { return *stream_launcher_; }
-  /// The ranks on a node that a link cache has room for. See `NodeLinks::flagged_channels`.
+  /// Returns the number of ranks that a link cache has room for. See `NodeLinks::flagged_channels`.
   [[nodiscard]] int sized_for(Purpose purpose) const;
   void wait_until_drained() const;
 
-  /// Ends its kernels, now and in future, and shows that to its peers.
+  /// Aborts present and future kernels, and tells the peers. Any thread may call these three.
   void abort();
-  /// Ends them likewise, for a cause. Any thread may call these three.
+  /// Aborts present and future kernels because of an error.
   void fail(const Error& error);
-  /// Throws the first cause, if they have been ended.
+  /// Throws the first error, if the kernels have been aborted.
   void check() const;
 
-  /// Guards the stream launcher, and whatever a team plans its stream calls with.
+  /// This guards the stream launcher, and the windows and route choices of the teams.
   std::mutex mutex;
 
  private:

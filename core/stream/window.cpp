@@ -3,7 +3,7 @@
 namespace gpucoll {
 namespace {
 
-/// A multicast window's self-test needs this much room.
+/// The self-test of NVLS needs this much room.
 constexpr uint64_t kMinBoundBytes = 64 * kKiB;
 
 Memberships* memberships_in(const Segment& segment) {
@@ -12,62 +12,60 @@ Memberships* memberships_in(const Segment& segment) {
 
 }  // namespace
 
-Window::Window(Process& process, const StreamComm& stream_comm, Source source, void* base,
-               uint64_t bytes)
-    : CollectiveSetup(process, stream_comm.team(), bytes),
-      stream_comm_(stream_comm),
+Window::Window(const StreamComm& comm, Source source, void* base, uint64_t bytes)
+    : CollectiveSetup(comm.team(), bytes),
+      comm_(comm),
       source_(source),
       base_(reinterpret_cast<uintptr_t>(base)),
       bytes_(bytes) {}
 
 void Window::describe(CallDescriptor& descriptor) {
-  descriptor.input = {};
   if (bytes_ == 0) throw Error(Error::Kind::argument, "a window cannot be empty");
   if (source_ == Source::multicast) {
     segment_ = Segment::create(sizeof(Memberships));
     descriptor.segment = segment_.id;
     return;
   }
-  Device& device = stream_comm_.resources().device_context().device();
+  Device& device = comm_.resources().device_context().device();
   if (source_ == Source::allocation) {
     memory_.push_back(device.keep_until_idle(device.allocate(bytes_)));
     base_ = reinterpret_cast<uintptr_t>(memory_.back().get());
   }
   const Allocation home = process_.backend->locate(reinterpret_cast<const void*>(base_));
-  if (home.context != stream_comm_.context() ||
+  if (home.context != comm_.context() ||
       (home.shareable && bytes_ > home.base + home.bytes - base_)) {
     throw Error(Error::Kind::argument,
                 "a window must lie in one allocation on the communicator's GPU");
   }
   const Range range{base_, base_ + bytes_};
-  if (std::ranges::any_of(stream_comm_.windows,
+  if (std::ranges::any_of(comm_.windows,
                           [&](const auto& other) { return other->overlaps(range); })) {
     throw Error(Error::Kind::argument, "a window overlaps another");
   }
   home_ = home;
-  const bool reachable = !team_.spans_nodes() && stream_comm_.transport() == TransportKind::p2p &&
-                         stream_comm_.node_map().all_near();
+  const bool reachable = !team_.spans_nodes() && comm_.transport() == TransportKind::p2p &&
+                         comm_.node_map().all_near();
   if (!reachable || process_.settings.zero_copy == 0) return;
   if (home.shareable) lease_ = process_.exports().offer(device, home, Exports::Claim::unbounded);
   if (lease_) {
     descriptor.input = {home.id, base_ - home.base, *lease_, 0};
   } else {
-    process_.say_once(
-        "window", fmt::format("rank {} has a window that peers cannot map, so it is not zero-copy. "
-                              "Take its memory from cudaMalloc or gpucoll_window_allocate.",
-                              process_.job.rank));
+    process_.log.warn_once("window",
+                           "rank {} has a window that peers cannot map, so it is not zero-copy. "
+                           "Take its memory from cudaMalloc or gpucoll_window_allocate.",
+                           process_.job.rank);
   }
 }
 
-std::optional<Status> Window::attempt(std::span<CallDescriptor* const> descriptors,
-                                      Capabilities& capabilities) {
+std::optional<Status> Window::try_set_up(std::span<CallDescriptor* const> descriptors,
+                                         Capabilities& capabilities) {
   if (source_ == Source::multicast) return bind(descriptors);
   views_.clear();
-  const bool all_offer = std::ranges::all_of(descriptors, [](const CallDescriptor* descriptor) {
+  const bool all_export = std::ranges::all_of(descriptors, [](const CallDescriptor* descriptor) {
     return descriptor->input.allocation != 0;
   });
-  return all_offer && capabilities.fallback < Status::no_zero_copy ? map(descriptors)
-                                                                   : Status::ready;
+  return all_export && capabilities.fallback < Status::no_zero_copy ? map(descriptors)
+                                                                    : Status::ready;
 }
 
 Status Window::map(std::span<CallDescriptor* const> descriptors) {
@@ -78,15 +76,16 @@ Status Window::map(std::span<CallDescriptor* const> descriptors) {
         views_.push_back(base_ + home_.alias);
         continue;
       }
-      const BufferExport& offer = descriptors[rank]->input;
-      const Storage& mapping = memory_.emplace_back(
-          stream_comm_.resources().device_context().import(team_.shm(rank), offer, {&whole, 1}));
-      views_.push_back(reinterpret_cast<uintptr_t>(mapping.get()) + offer.offset);
+      const BufferExport& exported = descriptors[rank]->input;
+      const Storage& mapping =
+          memory_.emplace_back(comm_.resources().device_context().imports().open(
+              team_.shm(rank), exported, {&whole, 1}));
+      views_.push_back(reinterpret_cast<uintptr_t>(mapping.get()) + exported.offset);
     }
   } catch (const Error& error) {
-    process_.say_once(
-        "window", fmt::format("rank {} cannot map a peer's window ({}), so it is not zero-copy.",
-                              process_.job.rank, error.what()));
+    process_.log.warn_once("window",
+                           "rank {} cannot map a peer's window ({}), so it is not zero-copy.",
+                           process_.job.rank, error.what());
     return Status::no_zero_copy;
   }
   return Status::ready;
@@ -101,8 +100,8 @@ std::optional<Status> Window::bind(std::span<CallDescriptor* const> descriptors)
               ? segment_
               : peers_.emplace_back(Segment::attach(descriptor->segment, sizeof(Memberships)))));
     }
-    group_ = join_multicast(stream_comm_.resources().device_context().device(), process_.settings,
-                            stream_comm_.node_map(), *memberships_in(segment_), members,
+    group_ = join_multicast(comm_.resources().device_context().device(), process_.settings,
+                            comm_.node_map(), *memberships_in(segment_), members,
                             round_up(bytes_, kMinBoundBytes));
   }
   const MulticastGroup::State state = process_.set_up(*group_);

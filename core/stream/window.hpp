@@ -1,5 +1,5 @@
-// A region: what gpucoll.h calls a window. Each rank has memory of the same size, and reaches the
-// others' either through mappings or through the switch.
+// A window of gpucoll.h. Each rank has memory of the same size, and reaches that of its peers
+// either through IPC mappings or through NVLS.
 #pragma once
 
 #include "core/stream/stream_comm.hpp"
@@ -11,12 +11,11 @@ class Window final : public CollectiveSetup {
   enum class Source {
     application,
     allocation,
-    multicast,  ///< if that fails, the region has no memory
+    multicast,  ///< If NVLS cannot be set up, the window has no memory, and its base is zero.
   };
 
-  /// `base` is null unless it is the application's.
-  Window(Process& process, const StreamComm& stream_comm, Source source, void* base,
-         uint64_t bytes);
+  /// `base` is null unless the memory is the application's.
+  Window(const StreamComm& comm, Source source, void* base, uint64_t bytes);
 
   [[nodiscard]] uintptr_t base() const { return base_; }
   [[nodiscard]] bool holds(const Range& range) const {
@@ -25,34 +24,33 @@ class Window final : public CollectiveSetup {
   [[nodiscard]] bool overlaps(const Range& range) const {
     return range.begin < base_ + bytes_ && base_ < range.end;
   }
-  /// Whether the allocation that is at its address now is still its own.
+  /// Returns false if the window's memory has been freed, and `home` is a new allocation there.
   [[nodiscard]] bool lies_in(const Allocation& home) const {
     return source_ != Source::application || home.id == home_.id;
   }
 
   [[nodiscard]] bool mapped() const { return !views_.empty(); }
-  /// What to add to a kernel's address in it, to get the same place on a rank.
+  /// Returns what to add to an address in the window to get the same place on another rank.
   [[nodiscard]] uintptr_t shift_to(int rank) const { return views_[rank] - views_[team_.rank()]; }
-  /// Null unless it is bound to the switch.
+  /// Returns null unless the window is bound to a multicast object.
   [[nodiscard]] const MulticastGroup* group() const { return group_.get(); }
 
  private:
   void describe(CallDescriptor& descriptor) override;
-  std::optional<Status> attempt(std::span<CallDescriptor* const> descriptors,
-                                Capabilities& capabilities) override;
-  void conclude(const Capabilities& /*terms*/) override {}
+  std::optional<Status> try_set_up(std::span<CallDescriptor* const> descriptors,
+                                   Capabilities& capabilities) override;
   std::optional<Status> bind(std::span<CallDescriptor* const> descriptors);
   Status map(std::span<CallDescriptor* const> descriptors);
 
-  const StreamComm& stream_comm_;
+  const StreamComm& comm_;
   const Source source_;
   uintptr_t base_;
   const uint64_t bytes_;
   Allocation home_;
   Exports::Lease lease_;
-  std::vector<Storage> memory_;  ///< its own, and the mappings
+  std::vector<Storage> memory_;  ///< The window's own memory, and the mappings of its peers'.
   std::vector<uintptr_t> views_;
-  Segment segment_;  ///< holds its `Memberships`
+  Segment segment_;  ///< This holds the window's `Memberships`.
   std::vector<Segment> peers_;
   std::unique_ptr<MulticastGroup> group_;
 };

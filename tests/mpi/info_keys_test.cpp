@@ -59,7 +59,7 @@ bool maps_small_buffers(const ToolHooks& hooks, MPI_Comm comm) {
   };
   for (int use = 0; use < 4; ++use) call();
   const std::optional seen = hooks.watch(call);
-  hooks.process().tool_state.reset();
+  hooks.process().tool_state().reset();
   return seen && seen->last_route.zero_copy();
 }
 

@@ -18,7 +18,7 @@ class PipelinedZeroCopy : public StreamTest {
 
   void TearDown() override {
     const std::lock_guard lock(hooks.process().mutex);
-    hooks.process().tool_state.reset();
+    hooks.process().tool_state().reset();
   }
 
   /// Makes a call until its buffers are mapped, and once more on the output as it was.

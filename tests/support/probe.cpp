@@ -3,14 +3,14 @@
 #include <set>
 
 #include "core/api/bridge.h"
-#include "core/mpi/engine.hpp"
+#include "core/api/tool_hooks.hpp"
 
 namespace gpucoll::test {
 namespace {
 
 Process& process() {
-  if (Engine::instance() == nullptr) throw std::runtime_error("Open MPI has not loaded gpucoll");
-  return Engine::instance()->process();
+  if (component_engine() == nullptr) throw std::runtime_error("Open MPI has not loaded gpucoll");
+  return component_engine()->process();
 }
 
 std::string join(const Statistics::Table& table, const std::string& collective, bool coarse) {
@@ -30,10 +30,10 @@ gpucoll_settings& settings() { return const_cast<gpucoll_settings&>(process().se
 
 Traffic network_traffic() {
   const std::lock_guard lock(process().mutex);
-  return {process().network->traffic().messages, process().network->traffic().bytes};
+  return {process().network()->traffic().messages, process().network()->traffic().bytes};
 }
 
-uint64_t node_id() { return process().control.address().host; }
+uint64_t node_id() { return process().control().address().host; }
 
 uint64_t counted(void* comm, gpucoll_counter counter) {
   return gpucoll_team_count(process().services.comm.team(comm), counter);
@@ -41,7 +41,7 @@ uint64_t counted(void* comm, gpucoll_counter counter) {
 
 void forget_fallbacks() {
   const std::lock_guard lock(process().mutex);
-  process().warned_of = Status::no_zero_copy;
+  process().repeat_fallback_warnings();
 }
 
 Statistics::Table take_statistics() { return process().statistics.take(); }

@@ -76,7 +76,7 @@ struct Services {
   static void progress() {
     std::this_thread::yield();
     this_rank->delay();
-    this_rank->engine_->progress();
+    this_rank->engine_->poll();
   }
 
   static gpucoll_services make() {
@@ -137,16 +137,12 @@ void Rank::barrier() { job_.barrier_.arrive_and_wait(); }
 void Rank::run(const std::function<void(Rank&)>& body) {
   static const gpucoll_services services = Services::make();
   this_rank = this;
-  address_ = engine_.emplace(services, settings, info_).process().addresses.published();
+  address_ = engine_.emplace(services, settings, info_).process().addresses().published();
   barrier();
-  {
-    const std::lock_guard lock(engine_->process().mutex);
-    team_ = std::make_shared<Team>(engine_->process(),
-                                   gpucoll_comm{this, nullptr, rank(), Job::kRanks, 0, {1, 1}});
-  }
+  comm_.reset(engine_->create_team({this, nullptr, rank(), Job::kRanks, 0, {1, 1}}));
   body(*this);
   barrier();
-  team_.reset();
+  comm_.reset();
   engine_.reset();
 }
 
@@ -163,7 +159,7 @@ gpucoll_args Rank::allreduce_args(gpucoll_form form, void* input, void* output, 
 }
 
 int Rank::call(const gpucoll_args& args, FakeRequest** request) try {
-  return engine_->call(team_, args, reinterpret_cast<void**>(request));
+  return engine_->call(*comm_, args, reinterpret_cast<void**>(request));
 } catch (const Error& error) {
   return engine_->process().report(error);
 }

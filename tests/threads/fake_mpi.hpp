@@ -28,7 +28,7 @@ class Rank {
 
   [[nodiscard]] int rank() const { return info_.rank; }
   [[nodiscard]] Engine& engine() { return *engine_; }
-  [[nodiscard]] const std::shared_ptr<Team>& team() const { return team_; }
+  [[nodiscard]] Team& team() const { return *comm_->team; }
 
   static gpucoll_args allreduce_args(gpucoll_form form, void* input, void* output, size_t count);
 
@@ -56,7 +56,7 @@ class Rank {
   gpucoll_job info_;
   std::mt19937_64 random_;
   std::optional<Engine> engine_;
-  std::shared_ptr<Team> team_;
+  std::unique_ptr<gpucoll_team> comm_;
   Bytes address_;
   size_t stock_calls_ = 0;
 };

@@ -73,8 +73,8 @@ class Allreduce {
 class ThreadedRanks : public testing::TestWithParam<int> {
  protected:
   static void expect_counts(Rank& rank, uint64_t on_kernels, uint64_t staged) {
-    EXPECT_EQ(rank.team()->counted(counter_kernel_calls), on_kernels);
-    EXPECT_EQ(rank.team()->counted(counter_staged_calls), staged);
+    EXPECT_EQ(rank.team().counted(counter_kernel_calls), on_kernels);
+    EXPECT_EQ(rank.team().counted(counter_staged_calls), staged);
   }
 
   /// After a failure the ranks must still be in step, in both of their sequences.
@@ -119,8 +119,11 @@ TEST_P(ThreadedRanks, FallBackToPinnedMemoryWhenOneCannotMapItsPeers) {
   const std::string printed = job.run([&](Rank& rank) {
     for (const gpucoll_form form : kForms) EXPECT_EQ(Allreduce(rank, form, kLarge).run(), 0);
     expect_counts(rank, 3, 0);
-    EXPECT_EQ(rank.team()->fallback, Status::no_peer_memory);
+    EXPECT_EQ(rank.team().known().fallback, Status::no_peer_memory);
   });
+  EXPECT_TRUE(printed.starts_with(fmt::format("rank {} cannot share GPU memory", odd_rank)))
+      << printed;
+  EXPECT_EQ(std::ranges::count(printed, '\n'), 1) << printed;
 }
 
 TEST_P(ThreadedRanks, FallBackToStagingWhenOneCannotShareAnyMemory) {
@@ -137,6 +140,7 @@ TEST_P(ThreadedRanks, AllFailWhenOneHasAnotherCount) {
       EXPECT_EQ(Allreduce(rank, form, rank.rank() == odd_rank ? 99 : 100).run(), kUsageError);
     expect_recovery(rank);
   });
+  EXPECT_NE(printed.find("calls do not match"), std::string::npos) << printed;
 }
 
 TEST_P(ThreadedRanks, AllFailWhenOneFailsBeforeItsCallHasANumber) {
@@ -169,13 +173,14 @@ TEST_P(ThreadedRanks, AllRefuseACorruptDescriptor) {
     if (rank.rank() == odd_rank) {
       call.start();
       const std::lock_guard lock(rank.engine().process().mutex);
-      rank.engine().process().control.own().descriptors[0].blocks[0].peer = Job::kRanks;
+      rank.engine().process().control().own().descriptors[0].blocks[0].peer = Job::kRanks;
     }
     rank.barrier();
     if (rank.rank() != odd_rank) call.start();
     EXPECT_EQ(call.finish(), kOtherError);
     expect_recovery(rank);
   });
+  EXPECT_NE(printed.find("is corrupt"), std::string::npos) << printed;
 }
 
 INSTANTIATE_TEST_SUITE_P(Seed, ThreadedRanks, testing::Range(0, 4));

@@ -26,9 +26,9 @@ void expect_limit(int limit, Add add) {
 TEST(Limits, PendingCallsUntilOneEnds) {
   ShmControl board("node");
   const CallDescriptor* last = nullptr;
-  expect_limit(4096, [&](int /*i*/) { last = &board.draft(); });
+  expect_limit(4096, [&](int /*i*/) { last = &board.allocate_descriptor(); });
   board.retire(*last, 0);
-  EXPECT_EQ(&board.draft(), last);
+  EXPECT_EQ(&board.allocate_descriptor(), last);
 }
 
 TEST(Limits, Contexts) {

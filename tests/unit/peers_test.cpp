@@ -31,7 +31,7 @@ TEST(Peers, AnExportMustLieWithinItsAllocation) {
 
 TEST(Peers, ADescriptorMustHoldItsBlocksAndNameRanksThatExist) {
   ShmControl control("node");
-  CallDescriptor& descriptor = control.draft();
+  CallDescriptor& descriptor = control.allocate_descriptor();
   descriptor.input.blocks = descriptor.output.blocks = CallDescriptor::kMaxBlocks;
   EXPECT_TRUE(descriptor.is_sound(2));
   for (const int peer : {-1, 2}) {

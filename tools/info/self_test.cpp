@@ -64,7 +64,7 @@ class SelfTest {
     report_.heading("Algorithms and protocols on all ranks");
     report_.add(algorithms(MPI_COMM_WORLD, ""));
     report_.heading("Messages");
-    report_.add(hooks_.messages());
+    report_.add(hooks_.process().log.warnings());
     return report_.finish();
   }
 
@@ -122,7 +122,7 @@ class SelfTest {
     std::unique_lock lock(process.mutex);
     const Proxy& proxy =
         process.device_context(process.backend->locate(workload.arguments().input))
-            ->proxy(*process.network);
+            ->proxy(*process.network());
     const std::string line =
         report_.check(proxy.has_device_slots() ? Report::pass : Report::skip,
                       fmt::format("device slots on rank {}: {}", rank_, proxy.describe()));

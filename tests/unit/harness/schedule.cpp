@@ -5,7 +5,7 @@
 
 #include "backends/cpu/run_block.hpp"
 #include "backends/launcher.hpp"
-#include "core/lower/binder.hpp"
+#include "core/lower/lower.hpp"
 #include "core/tuning/choice.hpp"
 #include "kernels/executor/sendrecv.hpp"
 #include "tests/unit/harness/problem.hpp"
@@ -98,24 +98,40 @@ struct Call {
 /// What the ranks share.
 struct Node : Trial {
   Node(uint64_t seed, int ranks, const Mutation& mutation)
-      : Trial(seed, mutation), multicast(ranks) {}
+      : Trial(seed, mutation), multicast(ranks), gpus(ranks), cluster(Cluster::even(1, ranks)) {}
+
+  /// Gives each rank a GPU of its own.
+  NodeMap map_gpus() {
+    std::vector<const PeerInfo*> infos;
+    for (PeerInfo& gpu : gpus) {
+      gpu.device.uuid = {static_cast<uint8_t>(infos.size())};
+      infos.push_back(&gpu);
+    }
+    gpucoll_settings settings{};
+    settings.p2p_level = GPUCOLL_P2P_SYSTEM;
+    return {infos, cluster.members(0), 1, cluster.ranks(), settings};
+  }
 
   std::map<std::pair<int, int>, Mailslot> windows;  ///< by owner and writer
   std::map<int, std::array<Pack, kBulkBytes / sizeof(Pack)>> bulk;
   std::vector<std::array<Pack, kNvlsBufferBytes / sizeof(Pack)>> multicast;
+  std::vector<PeerInfo> gpus;
+  Cluster cluster;
+  NodeMap node_map = map_gpus();
   int resumptions = 0;
   std::string detour;  ///< a route whose short kernel has not been used
 };
 
 /// Only a graph's repeated edges, and the scratch of an Exscan, leave it to the executor.
-bool takes_shortcut(const Route& route, Pattern pattern, const Plan& plan, const Program& program) {
+bool takes_shortcut(const Route& route, Pattern pattern, bool uses_scratch,
+                    const Program& program) {
   if (program.kernel == route.kernel) return true;
   if (route.kernel == KernelKind::ll_direct) return pattern == Pattern::exchange;
-  return route.kernel != KernelKind::ll_ring || plan.scratch_bytes > 0 || !program.has_work();
+  return route.kernel != KernelKind::ll_ring || uses_scratch || !program.has_work();
 }
 
-/// Plays the engine's part for one rank.
-class Rank final : Addresses {
+/// One rank, with its links and memory.
+class Rank final : Resources {
  public:
   Rank(Node& node, int rank) : node_(node), rank_(rank) {
     for (auto& member : node.multicast)
@@ -126,27 +142,30 @@ class Rank final : Addresses {
 
   void run(Call& call, bool allow_shortcut) {
     call_ = &call;
-    Plan plan;
-    build_plan(call.route.algorithm, call.problem.task().of(rank_), plan);
     Route route = call.route;
     if (!allow_shortcut && !route.pipelined() &&
         (route.algorithm != Algorithm::two_shot || route.iterations == 1))
       route.kernel = KernelKind::executor;
-    Program program{};
     // Sums stay far below 2^16, so a wider element gives the same bits.
     const Reducer reducer{static_cast<uint8_t>(route.multicasts() ? GPUCOLL_U32 : GPUCOLL_U16),
                           GPUCOLL_SUM};
-    const std::vector<Pack> spilled =
-        bind(plan, route, call.problem.task().of(rank_), *this, {reducer}, program);
-    if (!takes_shortcut(route, call.problem.task().pattern, plan, program))
+    const Task task = call.problem.task().of(rank_);
+    Choices choices;
+    LowerArgs args{{},         {},        choices,        route,
+                   {&task, 1}, {reducer}, node_.node_map, TransportKind::p2p};
+    Executable executable;
+    uses_scratch_ = false;
+    if (lower(args, *this, executable).value().status != Status::ready)
+      throw std::logic_error("cannot lower " + route.describe());
+    Program& program = executable.program;
+    if (!takes_shortcut(route, task.pattern, uses_scratch_, program))
       node_.detour = route.describe();
-    program.spilled_body = spilled.empty() ? nullptr : spilled.data();
-    program.nvls.buffer = route.multicasts() ? &nvls_buffer_ : nullptr;
+    program.spilled_body =
+        executable.spilled_body.empty() ? nullptr : executable.spilled_body.data();
     run_to_end(program);
     call.finished[rank_] = true;
-    for (const int visitor : plan.partners) {
-      while (route.zero_copy() && !route.exit_barrier && !call.finished[visitor])
-        node_.adversary.pause();
+    for (const int visitor : executable.visitors) {
+      while (!route.exit_barrier && !call.finished[visitor]) node_.adversary.pause();
     }
     const Words& output = call.buffers[call.problem.buffer_index(Operand::output(rank_, 0))];
     node_.visibility.read_on_host(std::as_bytes(std::span(output)));
@@ -199,7 +218,24 @@ class Rank final : Addresses {
         call_->at(call_->buffers, {operand.kind, operand.rank, 0, 0}));
   }
 
-  Link link(int peer, Protocol protocol) override {
+  uintptr_t scratch(uint64_t /*bytes*/) override {
+    uses_scratch_ = true;
+    return base({Operand::Kind::scratch, rank_, 0, 0});
+  }
+
+  std::optional<NvlsHandle> nvls_buffer(const Route& /*route*/) override {
+    return NvlsHandle{&nvls_buffer_, false};
+  }
+
+  Flow remote_link(int /*rank*/, int /*position*/, const Route& /*route*/) override {
+    throw std::logic_error("there is only one node");
+  }
+
+  std::optional<Link> local_link(int peer, TransportKind /*kind*/, Protocol protocol) override {
+    return link(peer, protocol);
+  }
+
+  Link link(int peer, Protocol protocol) {
     const auto slots = [&](int owner, int writer) {
       Mailslot& nvls_buffer = node_.windows[{owner, writer}];
       const std::array all = {node_.bulk[owner].data(), nvls_buffer.ll.data(),
@@ -213,6 +249,7 @@ class Rank final : Addresses {
   Node& node_;
   int rank_;
   Call* call_ = nullptr;
+  bool uses_scratch_ = false;
   NvlsBuffer nvls_buffer_{};
   std::array<SendRecvState, 2> relays_{};
   HostFlags host_flags_{};
@@ -238,12 +275,11 @@ std::string play(Node& node) {
 
 std::string run_collectives(Draw& draw, Node& node, std::deque<Rank>& ranks, Theme theme) {
   constexpr int kCalls = 60;
-  const Cluster cluster = Cluster::even(1, static_cast<int>(ranks.size()));
   const auto wanted = [&](const Route& route) { return keeps_to(theme, route); };
   std::deque<Call> calls;
   std::vector<std::vector<Words>> solutions;
   for (int i = 0; i < kCalls; ++i)
-    solutions.push_back(calls.emplace_back(draw, cluster, wanted).solve());
+    solutions.push_back(calls.emplace_back(draw, node.cluster, wanted).solve());
   if (!std::ranges::any_of(calls, wanted, &Call::route)) return "no call keeps to the theme";
 
   for (Rank& rank : ranks) {

@@ -1,0 +1,107 @@
+#include "core/mpi/call_buffers.hpp"
+
+#include "core/agree/size_checksum.hpp"
+
+namespace gpucoll {
+
+CallBuffers::CallBuffers(Team& team, const Call& call, const CommConfig::Snapshot& config)
+    : team_(team),
+      settings_(config.settings),
+      collective_(call.args().collective),
+      pattern_(call.pattern()),
+      persistent_(call.args().form == GPUCOLL_PERSISTENT),
+      overwrites_input_(call.in_place() && pattern_ == Pattern::exchange),
+      displaces_output_(call.in_place() && pattern_ == Pattern::reduce_scatter && team.rank() > 0),
+      input_(call.inputs(), call.args().op != nullptr),
+      output_(call.outputs(), call.args().op != nullptr) {}
+
+bool CallBuffers::fit_descriptor() const {
+  return team_.spans_nodes() ||
+         std::max(input_.blocks(), output_.blocks()) <= CallDescriptor::kMaxBlocks;
+}
+
+bool CallBuffers::expose_input() const {
+  const bool pushes = pattern_ == Pattern::allgather || pattern_ == Pattern::exchange;
+  return !pushes || (overwrites_input_ && !output_.is_copy());
+}
+
+Buffers CallBuffers::blocks(const CallDescriptor& own) const {
+  if (!team_.spans_nodes()) return own.buffers();
+  return {std::span(blocks_).first(input_.blocks()), std::span(blocks_).subspan(input_.blocks())};
+}
+
+void CallBuffers::describe(CallDescriptor& own, DeviceContext* device_context,
+                           const GpuSharing& sharing) {
+  for (Buffer* buffer : {&input_, &output_}) {
+    if (buffer->is_copy() || (buffer->usable() && !(displaces_output_ && buffer == &output_)))
+      continue;
+    buffer->use_copy(team_.process(), *device_context,
+                     buffer->touches_host() ? Pool::Kind::pinned : Pool::Kind::device);
+  }
+  if (!team_.spans_nodes()) return describe_on_node(own, device_context, sharing);
+  blocks_.resize(input_.blocks() + output_.blocks());
+  input_.describe(blocks_);
+  output_.describe(std::span(blocks_).subspan(input_.blocks()));
+  own.capabilities.degree = degree_of(pattern_, team_.size(), blocks(own));
+  own.size_checksum = size_checksum_of(pattern_, team_.rank(), team_.size(), blocks(own));
+}
+
+void CallBuffers::describe_on_node(CallDescriptor& own, DeviceContext* device_context,
+                                   const GpuSharing& sharing) {
+  const bool wanted = wants_exports(sharing);
+  counts_uses_ = wanted && !sharing.always_exports() && !persistent_;
+  const auto describe_one = [&](Buffer& buffer, Exports::Lease& lease, std::span<Block> blocks) {
+    lease = wanted ? export_of(buffer, device_context, sharing) : nullptr;
+    if (wanted && sharing.always_exports() && !lease && device_context && !buffer.is_copy()) {
+      buffer.use_copy(team_.process(), *device_context, Pool::Kind::device);
+      lease = export_of(buffer, device_context, sharing);
+    }
+    BufferExport result = buffer.describe(blocks);
+    if (lease) {
+      result.allocation = buffer.home().id;
+      result.export_index = *lease;
+    }
+    return result;
+  };
+  own.input = describe_one(input_, leases_[0], own.blocks);
+  own.output = describe_one(output_, leases_[1], std::span(own.blocks).subspan(own.input.blocks));
+  own.packed = input_.is_copy();
+}
+
+bool CallBuffers::wants_exports(const GpuSharing& sharing) const {
+  if (team_.size() == 1 || team_.known().fallback >= Status::no_zero_copy) return false;
+  const uint64_t bytes = std::max(input_.largest_block_bytes(), output_.largest_block_bytes());
+  const std::optional<ToolState>& tool = team_.process().tool_state();
+  return sharing.always_exports() || worth_mapping(bytes, team_.size()) ||
+         may_need_exports(settings_, team_.process().rules, tool ? tool->forced : std::nullopt,
+                          collective_, team_.size(), bytes);
+}
+
+bool CallBuffers::may_export(const Buffer& buffer, const GpuSharing& sharing) const {
+  const bool safe = buffer.is_copy() || !overwrites_input_ || &buffer == &output_;
+  return safe && buffer.shareable() && buffer.home().on_device() &&
+         (team_.process().settings.zero_copy || sharing.forces_export(buffer.is_copy()));
+}
+
+Exports::Lease CallBuffers::export_of(const Buffer& buffer, DeviceContext* device_context,
+                                      const GpuSharing& sharing) {
+  if (!may_export(buffer, sharing)) return nullptr;
+  using enum Exports::Claim;
+  const Exports::Claim claim = counts_uses_                              ? if_reused
+                               : sharing.forces_export(buffer.is_copy()) ? unbounded
+                                                                         : at_once;
+  return team_.process().exports().offer(device_context->device(), buffer.home(), claim);
+}
+
+bool CallBuffers::relocate() {
+  const bool input_moved = input_.relocate(*team_.process().backend);
+  return output_.relocate(*team_.process().backend) || input_moved;
+}
+
+void CallBuffers::count_use() {
+  for (const Buffer* buffer : {&input_, &output_}) {
+    if (counts_uses_ && may_export(*buffer, {})) team_.process().exports().count_use(buffer->home());
+  }
+}
+
+}  // namespace gpucoll

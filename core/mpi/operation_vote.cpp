@@ -1,0 +1,130 @@
+// An MPI call's part in the voting loop: what it publishes, and what it does in each attempt.
+
+#include "core/algorithms/doubling.hpp"
+#include "core/mpi/operation.hpp"
+
+namespace gpucoll {
+
+/// A call that is still queued holds no memory, so packed copies are allocated only here.
+void Operation::publish_descriptor() {
+  watchdog_.emplace(team_, call_tag_, &signature_);
+  CallDescriptor& own =
+      agreement_.emplace(team_, run_tag_, team_.call_id(sequence_.index, number_), signature_).own();
+  own.capabilities = team_.known();
+  own.peer_info = device_context_ ? device_context_->peer_info_index() : CallDescriptor::kIdle;
+  own.sharers = device_context_ ? device_context_->sharers() : 1;
+  own.ordered = form_ == GPUCOLL_PERSISTENT ? is_short_ : default_stream_.goes_behind();
+  own.expects_time_slicing = team_.last_sharing().always_exports();
+  if (!buffers_ || describe_buffers(team_.last_sharing()) == Status::stock)
+    own.capabilities.fallback = Status::stock;
+  agreement_->publish();
+}
+
+/// Returns `again`, because peers may read a new description only after the next vote. Returns
+/// `stock` if there is no memory for a packed copy, since staging needs none on the device.
+Status Operation::describe_buffers(const GpuSharing& sharing) try {
+  buffers_->describe(agreement_->own(), device_context_.get(), sharing);
+  return Status::again;
+} catch (const Error& error) {
+  team_.process().warn_of_shortage(error.what());
+  return Status::stock;
+}
+
+std::optional<Voter::Proposal> Operation::attempt(Agreement& agreement) {
+  if (!status_ && agreement.is_first_attempt()) status_ = read_descriptors();
+  if (!status_) status_ = prepare_program();
+  if (!status_ || !copies_are_done()) return std::nullopt;
+  const Status status = *std::exchange(status_, std::nullopt);
+  if (status != Status::ready || !has_kernel()) return {{status}};
+  // Before the first result, other nodes may not have begun this call. A place in the run queue
+  // would hold up this rank's later calls, which those nodes may be waiting for.
+  if (team_.spans_nodes() && agreement.is_first_attempt() && !exclusive_) return {{Status::again}};
+  return {{status, device_context_->queue().propose(run_tag_)}};
+}
+
+/// Returns a status if the descriptors alone decide the first attempt. All ranks of a node read the
+/// same descriptors, so if one describes its buffers again, all do.
+std::optional<Status> Operation::read_descriptors() {
+  const std::span descriptors = agreement_->descriptors();
+  if (decided_) {
+    keeps_program_ = std::ranges::none_of(descriptors, &CallDescriptor::moved);
+    return keeps_program_ ? std::nullopt : std::optional(describe_buffers(node_map_->sharing()));
+  }
+  node_map_ = team_.node_map(descriptors);
+  watchdog_->watch_links(node_map_.get());
+  if (team_.spans_nodes()) {
+    agreement_->capabilities().include({node_map_->hardware(TransportKind::p2p).links});
+  } else if (node_map_->leaders().empty()) {
+    return Status::refused;  // No rank has any data.
+  } else if (node_map_->sharing().always_exports() &&
+             !std::ranges::all_of(descriptors, &CallDescriptor::expects_time_slicing)) {
+    return describe_buffers(node_map_->sharing());
+  }
+  return std::nullopt;
+}
+
+std::optional<Status> Operation::prepare_program() {
+  if (!keeps_program_) {
+    if (!prepared_) prepared_.emplace();
+    std::optional lowered = prepare({team_, *agreement_, *node_map_, config_, device_context_,
+                                     *buffers_, reduction_, form_ == GPUCOLL_BLOCKING},
+                                    *prepared_);
+    if (!lowered) return std::nullopt;
+    reason_ = std::move(lowered->reason);
+    if (lowered->status == Status::stock && !reason_.empty())
+      team_.process().warn_of_shortage(reason_);
+    if (lowered->status != Status::ready) return lowered->status;
+  }
+  const bool will_run = form_ != GPUCOLL_PERSISTENT || decided_;
+  if (will_run && device_context_ && vote_opens_buffers()) {
+    // `attempt` holds the vote back until the input is final, and the output is free to write.
+    Device& device = device_context_->device();
+    const Stream on = default_stream_.goes_behind() ? Stream::ordered : Stream::free;
+    if (packs_before_vote() && buffers_->input().pack(*device_context_, on)) {
+      copies_ = device.mark(on);
+    } else if (on == Stream::ordered) {
+      copies_ = device.mark_default_stream();
+    }
+  }
+  return Status::ready;
+}
+
+/// Zero-copy kernels without an entry barrier take a rank's vote as leave to touch its buffers. A
+/// rank that launches the only kernel for all can order that kernel on its own stream instead.
+bool Operation::vote_opens_buffers() const {
+  const bool only_delegate =
+      route().delegated() && node_map_->on_one_gpu() && node_map_->leaders()[0] == team_.index();
+  return route().zero_copy() && !route().entry_barrier && !only_delegate;
+}
+
+bool Operation::packs_before_vote() const {
+  return vote_opens_buffers() && (route().delegated() || buffers_->expose_input());
+}
+
+void Operation::after_voting() {
+  if (prepared_ && prepared_->suits_persistent_kernel && stream() == Stream::ordered)
+    default_stream_.try_to_leave_stream();
+  // A launch takes longer than one round of votes between nodes, and less long than several.
+  if (team_.cluster().nodes() <= Doubling::kMaxInOneRound) launch_early();
+}
+
+/// Launches a gated kernel while the votes cross the network. Only an exclusive call can know that
+/// its kernel will be the next in the run queue.
+void Operation::launch_early() {
+  if (team_.spans_nodes() && exclusive_ && !kernel_ &&
+      agreement_->pending_vote() == Status::ready && has_kernel() &&
+      node_map_->sharing().allows_early_launch())
+    launch(true);
+}
+
+bool Operation::accept(const Vote& result) {
+  if (kernel_ && !kernel_->open_gate(result.passes())) return false;
+  team_.learn_from(result, reason_);
+  if (!result.passes()) {
+    kernel_.reset();
+    if (device_context_) device_context_->queue().leave(run_tag_);
+  }
+  return true;
+}
+
+}  // namespace gpucoll
