@@ -5,5 +5,8 @@ libgpucoll_engine_la_SOURCES += \
   %D%/json_file.cpp \
   %D%/json_file.hpp \
   %D%/log.hpp \
+  %D%/periodic_checks.hpp \
   %D%/settings.h \
-  %D%/thread.hpp
+  %D%/thread.hpp \
+  %D%/trace.cpp \
+  %D%/trace.hpp

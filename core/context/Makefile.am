@@ -10,7 +10,6 @@ libgpucoll_engine_la_SOURCES += \
   %D%/mappings.hpp \
   %D%/node_map.cpp \
   %D%/node_map.hpp \
-  %D%/periodic_checks.hpp \
   %D%/persistent_kernel_policy.cpp \
   %D%/persistent_kernel_policy.hpp \
   %D%/pool.cpp \
@@ -25,6 +24,4 @@ libgpucoll_engine_la_SOURCES += \
   %D%/sequence.hpp \
   %D%/statistics.hpp \
   %D%/team.cpp \
-  %D%/team.hpp \
-  %D%/trace.cpp \
-  %D%/trace.hpp
+  %D%/team.hpp

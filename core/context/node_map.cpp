@@ -167,9 +167,10 @@ std::string NodeMap::describe() const {
 
 std::string NodeMap::describe_links() const {
   const Links& links = hardware_.links;
-  std::string text = fmt::format(
-      "kernels {}, {}full mesh, up to {} channels{}", time_sliced() ? "take turns" : "run together",
-      links.full_mesh ? "" : "no ", links.channels, links.multicast ? ", multicast" : "");
+  std::string text = fmt::format("kernels {}, {}full mesh, up to {} channels{}",
+                                 sharing().time_sliced() ? "take turns" : "run together",
+                                 links.full_mesh ? "" : "no ", links.channels,
+                                 links.multicast ? ", multicast" : "");
   if (leaders_.size() > 1)
     text += fmt::format("; the farthest GPUs are joined by {}", name_of(farthest_));
   if (!all_near()) text += fmt::format(", and use host memory beyond {}", name_of(p2p_level_));

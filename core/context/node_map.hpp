@@ -25,7 +25,6 @@ class NodeMap {
   /// Why these GPUs cannot form a multicast group, for a message. Null if they may.
   [[nodiscard]] const char* multicast_obstacle() const { return multicast_obstacle_; }
   [[nodiscard]] const GpuSharing& sharing() const { return hardware_.sharing; }
-  [[nodiscard]] bool time_sliced() const { return sharing().time_sliced(); }
   [[nodiscard]] bool on_one_gpu() const { return leaders_.size() == 1; }
 
   /// The lowest rank on each GPU.

@@ -10,21 +10,21 @@ libgpucoll_engine_la_SOURCES += \
   %D%/engine.hpp \
   %D%/graph_check.cpp \
   %D%/graph_check.hpp \
-  %D%/host_copy.cpp \
-  %D%/host_copy.hpp \
   %D%/kept_args.hpp \
   %D%/kernel_run.hpp \
   %D%/operation.cpp \
   %D%/operation.hpp \
   %D%/operation_vote.cpp \
-  %D%/packed_types.hpp \
   %D%/prepare.cpp \
   %D%/prepare.hpp \
   %D%/request.cpp \
   %D%/request.hpp \
   %D%/selection.cpp \
   %D%/selection.hpp \
-  %D%/staging.cpp \
-  %D%/staging.hpp \
-  %D%/wide_average.cpp \
-  %D%/wide_average.hpp
+  %D%/staging/host_copy.cpp \
+  %D%/staging/host_copy.hpp \
+  %D%/staging/packed_types.hpp \
+  %D%/staging/staging.cpp \
+  %D%/staging/staging.hpp \
+  %D%/staging/wide_average.cpp \
+  %D%/staging/wide_average.hpp

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/context/team.hpp"
-#include "core/mpi/wide_average.hpp"
+#include "core/mpi/staging/wide_average.hpp"
 
 namespace gpucoll {
 

@@ -1,7 +1,7 @@
 #include "core/mpi/engine.hpp"
 
 #include "core/agree/errors.hpp"
-#include "core/context/trace.hpp"
+#include "util/trace.hpp"
 
 namespace gpucoll {
 namespace {

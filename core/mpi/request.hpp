@@ -4,7 +4,7 @@
 
 #include "core/mpi/kept_args.hpp"
 #include "core/mpi/operation.hpp"
-#include "core/mpi/staging.hpp"
+#include "core/mpi/staging/staging.hpp"
 
 namespace gpucoll {
 

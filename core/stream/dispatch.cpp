@@ -1,7 +1,7 @@
 #include "core/stream/dispatch.hpp"
 
-#include "core/context/trace.hpp"
 #include "core/stream/launch.hpp"
+#include "util/trace.hpp"
 
 namespace gpucoll {
 namespace {

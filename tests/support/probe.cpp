@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "core/api/bridge.h"
 #include "core/api/tool_hooks.hpp"
 
 namespace gpucoll::test {
@@ -36,7 +35,7 @@ Traffic network_traffic() {
 uint64_t node_id() { return process().control().address().host; }
 
 uint64_t counted(void* comm, gpucoll_counter counter) {
-  return gpucoll_team_count(process().services.comm.team(comm), counter);
+  return process().services.comm.team(comm)->team->counted(counter);
 }
 
 void forget_fallbacks() {

@@ -1,4 +1,4 @@
-#include "core/context/trace.hpp"
+#include "util/trace.hpp"
 
 #ifdef GPUCOLL_WITH_NVTX
 #include <nvtx3/nvToolsExt.h>

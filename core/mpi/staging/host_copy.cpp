@@ -1,4 +1,4 @@
-#include "core/mpi/host_copy.hpp"
+#include "core/mpi/staging/host_copy.hpp"
 
 #include <cstring>
 

@@ -1,4 +1,4 @@
-#include "core/mpi/wide_average.hpp"
+#include "core/mpi/staging/wide_average.hpp"
 
 #include "backends/cpu/wide_mean.hpp"
 #include "core/context/process.hpp"

@@ -11,8 +11,8 @@
 #include <list>
 
 #include "core/context/process.hpp"
-#include "core/mpi/packed_types.hpp"
-#include "core/mpi/wide_average.hpp"
+#include "core/mpi/staging/packed_types.hpp"
+#include "core/mpi/staging/wide_average.hpp"
 
 namespace gpucoll {
 

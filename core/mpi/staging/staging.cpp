@@ -1,7 +1,7 @@
-#include "core/mpi/staging.hpp"
+#include "core/mpi/staging/staging.hpp"
 
 #include "backends/cpu/arithmetic.hpp"
-#include "core/mpi/host_copy.hpp"
+#include "core/mpi/staging/host_copy.hpp"
 #include "util/error.hpp"
 
 namespace gpucoll {
