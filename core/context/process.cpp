@@ -171,6 +171,11 @@ void Process::warn_of_fallback(Status fallback, const std::string* reason) {
   }
 }
 
+void Process::reset_fallbacks() {
+  while (!device_contexts_.empty()) poison(std::shared_ptr(device_contexts_.begin()->second));
+  warned_of_ = Status::no_zero_copy;
+}
+
 MulticastGroup::State Process::set_up(MulticastGroup& group) {
   const MulticastGroup::State state = group.advance();
   if (state == MulticastGroup::State::failed && !group.complaint().empty()) {

@@ -90,7 +90,8 @@ class Process {
   /// Warns of a lasting fallback. The rank that is its cause passes the reason, and the other ranks
   /// pass null, so that the job gets one warning.
   void warn_of_fallback(Status fallback, const std::string* reason);
-  void repeat_fallback_warnings() { warned_of_ = Status::no_zero_copy; }
+  /// Lets a test provoke a fallback again: devices are opened anew, and warnings are repeated.
+  void reset_fallbacks();
   /// Returns the NUMA node of the first GPU that has used the network, or -1.
   [[nodiscard]] int network_numa() const;
 

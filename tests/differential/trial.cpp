@@ -3,6 +3,7 @@
 #include <cstring>
 #include <iostream>
 
+#include "core/tuning/override.hpp"
 #include "tests/differential/call.hpp"
 #include "tests/support/gpu.hpp"
 #include "tests/support/memory.hpp"
@@ -139,7 +140,7 @@ std::string difference(const char* which, const Side& side, const Bytes& actual,
 void draw_settings(Draw& shared) {
   gpucoll_settings& chosen = settings();
   chosen.stats = true;
-  chosen.algorithm = shared.percent(40) ? 0 : shared.between(1, GPUCOLL_ALGORITHM_DELEGATED);
+  chosen.algorithm = shared.percent(40) ? 0 : shared.between(1, kAlgorithmNames.size() - 1);
   if (chosen.nvls == GPUCOLL_NVLS_EMULATE && shared.percent(80))
     chosen.algorithm = GPUCOLL_ALGORITHM_NVLS;
   chosen.protocol = shared.percent(60) ? 0 : shared.between(1, GPUCOLL_PROTOCOL_LL128);

@@ -25,8 +25,16 @@ class MpiTest : public testing::Test {
 
   ~MpiTest() override {
     if (world != MPI_COMM_NULL) MPI_Comm_free(&world);
+    if (has_injected_) inject(given_.fault);
     settings() = given_;
     take_statistics();
+  }
+
+  /// All ranks call this, each with a fault of its own.
+  void inject(int fault) {
+    MPI_Barrier(MPI_COMM_WORLD);
+    set_fault(fault);
+    has_injected_ = true;
   }
 
   /// The kinds of path that a collective has taken since the statistics were last read.
@@ -68,6 +76,7 @@ class MpiTest : public testing::Test {
 
  private:
   gpucoll_settings given_;
+  bool has_injected_ = false;
 };
 
 /// A user-defined sum of integers, which gpucoll has to stage.

@@ -29,6 +29,9 @@ int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
   // An exception on one rank must end the job, or the other ranks would wait forever.
   GTEST_FLAG_SET(catch_exceptions, false);
+  // Tests count each rank's warnings, which gpucoll would merge with those of earlier tests.
+  setenv("OMPI_MCA_orte_base_help_aggregate", "0", 1);
+  setenv("OMPI_MCA_opal_base_help_aggregate", "0", 1);
   int level = 0;
   MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
 #ifdef GPUCOLL_WITH_CUDA

@@ -121,7 +121,7 @@ TEST_F(Memories, APersistentRequestFindsANewAllocationAtAnOldAddress) {
 class Fallbacks : public Memories {};
 
 TEST_F(Fallbacks, PinnedHostMemoryServesPeersThatCannotMapEachOther) {
-  settings().fault = rank == 1 ? GPUCOLL_FAULT_MAP : GPUCOLL_FAULT_NONE;
+  inject(rank == 1 ? GPUCOLL_FAULT_MAP : GPUCOLL_FAULT_NONE);
   testing::internal::CaptureStderr();
   MPI_Comm second = MPI_COMM_NULL;
   MPI_Comm_dup(world, &second);
@@ -138,7 +138,7 @@ TEST_F(Fallbacks, PinnedHostMemoryServesPeersThatCannotMapEachOther) {
 }
 
 TEST_F(Fallbacks, StagingServesPeersThatCanShareNothing) {
-  settings().fault = rank == 0 ? GPUCOLL_FAULT_MAP_AND_PIN : GPUCOLL_FAULT_NONE;
+  inject(rank == 0 ? GPUCOLL_FAULT_MAP_AND_PIN : GPUCOLL_FAULT_NONE);
   testing::internal::CaptureStderr();
   expect_sum(Memory::device, Memory::device, "staged");
   expect_sum(Memory::device, Memory::device, "staged");

@@ -29,7 +29,7 @@ class Routes : public MpiTest, public testing::WithParamInterface<std::tuple<int
 
   void TearDown() override {
     const std::lock_guard lock(hooks_.process().mutex);
-    hooks_.process().tool_state.reset();
+    hooks_.process().tool_state().reset();
   }
 
   /// `call(send, recv)` must turn this rank's `count` inputs into `expected`, on the chosen path.

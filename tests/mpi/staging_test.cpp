@@ -153,14 +153,11 @@ TEST_F(Scattered, DisplacementsMayBeFarLargerThanTheirPackedPieces) {
 class StagedArithmetic : public MpiTest {
  protected:
   void SetUp() override {
-    settings().fault = GPUCOLL_FAULT_MAP_AND_PIN;
+    inject(GPUCOLL_FAULT_MAP_AND_PIN);
     testing::internal::CaptureStderr();
   }
 
-  void TearDown() override {
-    testing::internal::GetCapturedStderr();
-    forget_fallbacks();
-  }
+  void TearDown() override { testing::internal::GetCapturedStderr(); }
 };
 
 // Element i is NaN on rank i. Open MPI's own result would depend on the order of the operands.

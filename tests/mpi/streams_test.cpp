@@ -262,7 +262,7 @@ TEST_F(Streams, AnAbortEndsASetUp) {
 }
 
 TEST_F(Streams, LinksFallBackToHostMemoryWithoutPeerAccess) {
-  settings().fault = rank == 1 ? GPUCOLL_FAULT_MAP : GPUCOLL_FAULT_NONE;
+  inject(rank == 1 ? GPUCOLL_FAULT_MAP : GPUCOLL_FAULT_NONE);
   const Array<float> buffer(300'000, own);
   EXPECT_OK(gpucoll_window_register(buffer.data(), 300'000 * sizeof(float), world));
   EXPECT_OK(sum_up(buffer, 300'000, world));
@@ -270,7 +270,7 @@ TEST_F(Streams, LinksFallBackToHostMemoryWithoutPeerAccess) {
   EXPECT_EQ(counted(counter_zero_copy_calls), 0);
 
   renew({});
-  settings().fault = rank == 1 ? GPUCOLL_FAULT_MAP_AND_PIN : GPUCOLL_FAULT_NONE;
+  inject(rank == 1 ? GPUCOLL_FAULT_MAP_AND_PIN : GPUCOLL_FAULT_NONE);
   EXPECT_EQ(sum_up(buffer, 1, world), rank == 1 ? GPUCOLL_ERR_CUDA : GPUCOLL_ERR_REMOTE);
 }
 

@@ -38,9 +38,10 @@ uint64_t counted(void* comm, gpucoll_counter counter) {
   return process().services.comm.team(comm)->team->counted(counter);
 }
 
-void forget_fallbacks() {
+void set_fault(int fault) {
   const std::lock_guard lock(process().mutex);
-  process().repeat_fallback_warnings();
+  settings().fault = fault;
+  process().reset_fallbacks();
 }
 
 Statistics::Table take_statistics() { return process().statistics.take(); }

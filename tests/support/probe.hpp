@@ -19,14 +19,15 @@ struct Traffic {
 /// All that this process has sent to other nodes.
 Traffic network_traffic();
 
-/// The same for the ranks of one node, real or virtual.
+/// The ranks of one node, real or virtual, get the same value.
 uint64_t node_id();
 
 /// One of an MPI_Comm's counters.
 uint64_t counted(void* comm, gpucoll_counter counter);
 
-/// Has gpucoll warn of a fallback again, which it does only once.
-void forget_fallbacks();
+/// Sets coll_gpucoll_fault, and has later calls open their devices anew, so that it takes effect.
+/// They warn of a fallback again, too. No rank may have a call pending.
+void set_fault(int fault);
 
 /// What has been counted since this was last called.
 Statistics::Table take_statistics();
