@@ -85,8 +85,8 @@ struct Copy2d {
 };
 
 enum class Stream {
-  ordered,  ///< runs after what the application has put on the default stream
-  free,     ///< waits for no work of the application's
+  ordered,    ///< runs after what the application has put on the default stream
+  unordered,  ///< waits for no work of the application's
 };
 
 /// A point in a stream, like a CUDA event. It must not outlive its device.
@@ -183,9 +183,9 @@ class Device {
   /// Starts a program in the persistent kernel, which follows no stream and then waits `idle_ns`
   /// for another program with as many blocks. Returns whether that kernel was already running. The
   /// program's body must be inline, and its row in the table of kernels must be persistent.
-  virtual bool hand_over(Program& program, uint32_t idle_ns) = 0;
+  virtual bool run_persistent(Program& program, uint32_t idle_ns) = 0;
   /// Makes the persistent kernel exit once it is idle.
-  virtual void dismiss() = 0;
+  virtual void stop_persistent() = 0;
   virtual Outcome poll() = 0;
   /// Lets a gated launch go on, or makes it yield with nothing done.
   virtual void decide(bool go) = 0;

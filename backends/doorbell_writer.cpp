@@ -14,7 +14,7 @@ constexpr uint32_t kLifeNs = 2'000'000;
 }  // namespace
 
 std::optional<PersistentArgs> DoorbellWriter::post(const Program& program, uint32_t idle_ns) {
-  if (blocks_ != program.channels || has_missed(ticket_ + 1)) dismiss();
+  if (blocks_ != program.channels || has_missed(ticket_ + 1)) stop_persistent();
   posted_ = ++ticket_;
 
   CpuMachine host(0, 1);
@@ -39,7 +39,7 @@ bool DoorbellWriter::missed() {
 }
 
 /// Consumes a ticket, so that the `closed` and `missed` of this kernel never apply to a later one.
-void DoorbellWriter::dismiss() {
+void DoorbellWriter::stop_persistent() {
   if (std::exchange(blocks_, 0) != 0) CpuMachine::report(&bell_->closed, ++ticket_);
 }
 

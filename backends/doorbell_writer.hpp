@@ -19,7 +19,7 @@ class DoorbellWriter {
   /// Returns true, once, if the kernel exited before the last program reached it.
   bool missed();
   /// Makes the kernel exit, once it has run what was posted.
-  void dismiss();
+  void stop_persistent();
 
  private:
   [[nodiscard]] bool has_missed(uint32_t ticket) const;

@@ -41,8 +41,10 @@ class FaultyDevice final : public Device {
   bool is_idle() override { return real_->is_idle(); }
   void flush_rdma_writes() override { real_->flush_rdma_writes(); }
   void launch(Program& program, Stream stream) override { real_->launch(program, stream); }
-  bool hand_over(Program& program, uint32_t ns) override { return real_->hand_over(program, ns); }
-  void dismiss() override { real_->dismiss(); }
+  bool run_persistent(Program& program, uint32_t ns) override {
+    return real_->run_persistent(program, ns);
+  }
+  void stop_persistent() override { real_->stop_persistent(); }
   Outcome poll() override { return real_->poll(); }
   void decide(bool go) override { real_->decide(go); }
   void abort() noexcept override { real_->abort(); }

@@ -6,7 +6,7 @@
 
 namespace gpucoll {
 
-int NodeLinks::flagged_channels(int ranks_on_node) {
+int NodeLinks::ll_channels(int ranks_on_node) {
   const auto ranks = static_cast<unsigned>(std::clamp(ranks_on_node, 2, 2 * kMaxRanks));
   return 2 * kMaxRanks / static_cast<int>(std::bit_ceil(ranks));
 }
@@ -16,7 +16,7 @@ NodeLinks::NodeLinks(std::unique_ptr<Transport> transport, uint64_t key, Directo
     : transport_(std::move(transport)),
       key_(key),
       directory_(directory),
-      slots_(uint64_t{kFifoSlots} * flagged_channels(ranks_on_node)) {}
+      slots_(uint64_t{kFifoSlots} * ll_channels(ranks_on_node)) {}
 
 std::optional<Link> NodeLinks::link(const Peer& peer, Protocol protocol) {
   const bool bulk = protocol == Protocol::simple;

@@ -45,7 +45,7 @@ class NodeLinks {
 
   /// Returns how many channels have LL and LL128 slots. A node with more ranks gets fewer, so that
   /// the link memory for all peers stays within 32 MiB.
-  static int flagged_channels(int ranks_on_node);
+  static int ll_channels(int ranks_on_node);
 
   /// `key` identifies this device context on its node.
   NodeLinks(std::unique_ptr<Transport> transport, uint64_t key, Directory& directory,

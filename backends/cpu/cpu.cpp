@@ -104,7 +104,7 @@ class CpuDevice final : public Device {
   }
 
   /// The persistent kernel runs on the calling thread, so it must exit after each program.
-  bool hand_over(Program& program, uint32_t /*idle_ns*/) override {
+  bool run_persistent(Program& program, uint32_t /*idle_ns*/) override {
     launcher_.prepare(program);
     program.spin_timeout_ns = std::min(program.spin_timeout_ns, kCpuSpinTimeoutNs);
     const PersistentArgs args = doorbell_writer_.post(program, 0).value();
@@ -113,7 +113,7 @@ class CpuDevice final : public Device {
     return false;
   }
 
-  void dismiss() override {}
+  void stop_persistent() override {}
   Outcome poll() override { return launcher_.poll(); }
   void decide(bool go) override { launcher_.decide(go); }
   void abort() noexcept override {}

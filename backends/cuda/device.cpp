@@ -127,8 +127,8 @@ class CudaDevice final : public Device {
 
   void zero(std::byte* memory, uint64_t bytes) override {
     const ContextScope scope = context_->enter();
-    GPUCOLL_CU(cu_, cuMemsetD8Async, device_pointer(memory), 0, bytes, handle(Stream::free));
-    GPUCOLL_CU(cu_, cuStreamSynchronize, handle(Stream::free));
+    GPUCOLL_CU(cu_, cuMemsetD8Async, device_pointer(memory), 0, bytes, handle(Stream::unordered));
+    GPUCOLL_CU(cu_, cuStreamSynchronize, handle(Stream::unordered));
   }
 
   void upload(std::byte* to, std::span<const std::byte> from, Stream stream) override {
@@ -236,7 +236,7 @@ class CudaDevice final : public Device {
     kernels_->module.launch(program, running_on_, Module::Start::plain);
   }
 
-  bool hand_over(Program& program, uint32_t idle_ns) override {
+  bool run_persistent(Program& program, uint32_t idle_ns) override {
     prepare(program, persistent_stream());
     const std::optional args = kernels_->writer.post(program, idle_ns);
     if (!args) return true;
@@ -244,13 +244,13 @@ class CudaDevice final : public Device {
       const ContextScope scope = context_->enter();
       kernels_->module.launch_persistent(*args, program.channels, running_on_);
     } catch (const Error&) {
-      dismiss();  // or the next program would wait for this kernel
+      stop_persistent();  // or the next program would wait for this kernel
       throw;
     }
     return false;
   }
 
-  void dismiss() override { kernels_->writer.dismiss(); }
+  void stop_persistent() override { kernels_->writer.stop_persistent(); }
 
   Outcome poll() override {
     if (kernels_->writer.missed()) return Outcome::missed;
@@ -279,13 +279,13 @@ class CudaDevice final : public Device {
 
   void copy_now(std::span<const Copy2d> copies) override {
     const ContextScope scope = context_->enter();
-    cu_.copy_and_wait(copies, handle(Stream::free));
+    cu_.copy_and_wait(copies, handle(Stream::unordered));
   }
 
   void probe(const ProbeBatch& batch) override {
     const ContextScope scope = context_->enter();
-    kernels_->module.probe(batch, handle(Stream::free));
-    GPUCOLL_CU(cu_, cuStreamSynchronize, handle(Stream::free));
+    kernels_->module.probe(batch, handle(Stream::unordered));
+    GPUCOLL_CU(cu_, cuStreamSynchronize, handle(Stream::unordered));
   }
 
   std::unique_ptr<Marker> mark(Stream stream) override {

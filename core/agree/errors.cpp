@@ -35,7 +35,7 @@ void publish_error(Team& team, uint64_t call, Error::Kind kind, const char* caus
   if (!team.spans_nodes()) return;
   std::vector others(team.leader_ids().begin(), team.leader_ids().end());
   others.erase(others.begin() + team.node());
-  team.process().network()->alarm(others, std::as_bytes(std::span(&record, 1)));
+  team.process().network()->send_error(others, std::as_bytes(std::span(&record, 1)));
 }
 
 void publish_abort(Team& team) {

@@ -41,7 +41,8 @@ std::optional<Vote> InternodeVote::count(const Vote& own) {
 void InternodeVote::send(const Round& round) {
   const VoteInbox::Packet packet{tag_, call_id_, attempt_, round.number, sum_, 0};
   for (const int node : round.nodes) {
-    if (node != node_) inbox_.network.tell(leaders_[node], std::as_bytes(std::span(&packet, 1)));
+    if (node != node_)
+      inbox_.network.send_message(leaders_[node], std::as_bytes(std::span(&packet, 1)));
   }
 }
 

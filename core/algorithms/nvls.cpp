@@ -66,19 +66,19 @@ void build_nvls_tree(const Task& task, Plan& plan) {
 
 void build_nvls_zero_copy(const Task& task, Plan& plan) {
   std::ranges::remove_copy(task.locals(), std::back_inserter(plan.partners), task.rank);
-  const auto everywhere = [&](const Block& block, uint64_t offset = 0) {
-    return Operand::everywhere(task.rank, block.offset + offset);
+  const auto bound_multicast = [&](const Block& block, uint64_t offset = 0) {
+    return Operand::bound_multicast(task.rank, block.offset + offset);
   };
-  const auto& [input, output] = task.everywhere;
+  const auto& [input, output] = task.bound_multicast;
   if (task.pattern == Pattern::allgather) {
-    plan.step(task.bytes()).from(task.input()).to(everywhere(output[task.rank]));
+    plan.step(task.bytes()).from(task.input()).to(bound_multicast(output[task.rank]));
   } else if (task.pattern == Pattern::reduce_scatter) {
-    plan.step(task.bytes()).from(everywhere(input[task.rank])).to(task.output());
+    plan.step(task.bytes()).from(bound_multicast(input[task.rank])).to(task.output());
   } else {
     const Block part = slice(task.bytes(), task.size, task.rank, kZeroCopyGranule);
     plan.step(part.bytes)
-        .from(everywhere(input[0], part.offset))
-        .to(everywhere(output[0], part.offset));
+        .from(bound_multicast(input[0], part.offset))
+        .to(bound_multicast(output[0], part.offset));
   }
 }
 

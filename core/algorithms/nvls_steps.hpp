@@ -17,27 +17,27 @@ class NvlsSteps {
   }
 
   void stage_for(int owner) const {
-    plan_.to(Operand::nvls_buffer(rank_, gathering));
+    plan_.to(Operand::nvls_buffer(rank_, reduce_area));
     if (owner != rank_) plan_.to(Operand::signal(owner));
   }
 
   /// Reads the reduction of what all local ranks, including the owner, have staged.
   void reduce() const {
     for (const int peer : plan_.partners) plan_.from(Operand::signal(peer));
-    plan_.from(
-        Operand::multicast(rank_, gathering).holding(static_cast<int>(plan_.partners.size()) + 1));
+    plan_.from(Operand::multicast(rank_, reduce_area)
+                   .holding(static_cast<int>(plan_.partners.size()) + 1));
   }
 
   template <class Receives>
   void multicast(Receives receives) const {
-    plan_.to(Operand::multicast(rank_, spreading));
+    plan_.to(Operand::multicast(rank_, broadcast_area));
     for (const int peer : plan_.partners) {
       if (receives(peer)) plan_.to(Operand::signal(peer));
     }
   }
 
   void receive_from(int owner) const {
-    plan_.from(Operand::signal(owner)).from(Operand::nvls_buffer(rank_, spreading));
+    plan_.from(Operand::signal(owner)).from(Operand::nvls_buffer(rank_, broadcast_area));
   }
 
  private:

@@ -47,7 +47,7 @@ struct Operand {
     signal,       ///< a FIFO without data, which synchronizes access to a slot of the NVLS buffer
     nvls_buffer,  ///< the next slot of an `Area` in this rank's own NVLS buffer
     multicast,    ///< that slot on all local ranks: a read reduces them, and a write goes to each
-    everywhere,   ///< like `multicast`, but in application buffers that are bound to NVLS
+    bound_multicast,  ///< like `multicast`, but in application buffers that are bound to NVLS
   };
 
   Kind kind;
@@ -63,8 +63,8 @@ struct Operand {
   static Operand signal(int peer) { return {Kind::signal, peer, 0, 0}; }
   static Operand nvls_buffer(int rank, Area area) { return {Kind::nvls_buffer, rank, 0, area}; }
   static Operand multicast(int rank, Area area) { return {Kind::multicast, rank, 0, area}; }
-  static Operand everywhere(int rank, uint64_t offset) {
-    return {Kind::everywhere, rank, offset, 0};
+  static Operand bound_multicast(int rank, uint64_t offset) {
+    return {Kind::bound_multicast, rank, offset, 0};
   }
 
   [[nodiscard]] Operand holding(int count) const { return {kind, rank, offset, port, count}; }

@@ -22,7 +22,7 @@ struct Task {
   /// How many rings or trees run side by side, each on channels of its own.
   int ring_count = 1;
   /// The blocks of `own` at their multicast addresses, if the buffers are bound to NVLS.
-  Buffers everywhere{};
+  Buffers bound_multicast{};
   /// Set in a plan among nodes, where each "rank" stands for a node of this cluster.
   const Cluster* nodes = nullptr;
   /// The reduction `takes_means`, so each source of a step must set `Operand::ranks`.

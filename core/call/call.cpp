@@ -204,7 +204,7 @@ bool Call::points_to_device() const {
   });
 }
 
-bool Call::vacuous() const {
+bool Call::is_empty() const {
   return !has_bytes_ && shape_.comm.remote_size == 0 && is_regular(args_.collective);
 }
 

@@ -64,7 +64,7 @@ class Call {
   [[nodiscard]] bool in_place() const { return in_place_; }
 
   /// Whether no rank has data to move. Open MPI may then skip the component on some ranks.
-  [[nodiscard]] bool vacuous() const;
+  [[nodiscard]] bool is_empty() const;
   /// This rank has no byte to move, though others may.
   [[nodiscard]] bool idle() const;
   /// The context of the device buffers, or zero if there are none.

@@ -17,8 +17,8 @@ Storage copy_to(Device& device, std::span<const std::byte> bytes) {
     std::ranges::copy(bytes, memory.get());
     return memory;
   }
-  device.upload(memory.get(), bytes, Stream::free);
-  wait_for(device.mark(Stream::free));
+  device.upload(memory.get(), bytes, Stream::unordered);
+  wait_for(device.mark(Stream::unordered));
   return memory;
 }
 

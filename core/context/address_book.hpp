@@ -33,7 +33,7 @@ class AddressBook {
     if (!bytes) return nullptr;
     Reader reader({static_cast<const std::byte*>(bytes.get()), size});
     const auto address = reader.value<Address>();
-    if (address.on_network && network_ != nullptr) network_->meet(reader.field());
+    if (address.on_network && network_ != nullptr) network_->add_peer(reader.field());
     return &(addresses_[member] = address);
   }
 

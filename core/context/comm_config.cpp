@@ -37,8 +37,8 @@ const CommConfig::Snapshot& CommConfig::read() {
 const CommConfig::Snapshot& CommConfig::read_keys() {
   const gpucoll_settings& defaults = defaults_.settings;
   gpucoll_settings settings = defaults;
-  char* complaint = nullptr;
-  if (!services_.read_info(comm_, &settings, &complaint)) return defaults_;
+  char* error_message = nullptr;
+  if (!services_.read_info(comm_, &settings, &error_message)) return defaults_;
 
   const bool names_devices = settings.net_devices != defaults.net_devices;
   Stored& own = snapshots_.emplace_back();
@@ -48,7 +48,7 @@ const CommConfig::Snapshot& CommConfig::read_keys() {
     own.settings.net_devices = own.net_devices.data();
   }
   Snapshot& config = own.config;
-  config.complaint = adopt(complaint);
+  config.error_message = adopt(error_message);
   config.has_own_nic_config = names_devices || settings.traffic_class != defaults.traffic_class;
   if (const std::vector values = common_values(settings);
       config.has_own_nic_config || values != common_values(defaults)) {
@@ -57,7 +57,8 @@ const CommConfig::Snapshot& CommConfig::read_keys() {
 
   const Stored& first_alike = *std::ranges::find_if(snapshots_, [&](const Stored& other) {
     return other.config.fingerprint == config.fingerprint &&
-           other.config.complaint == config.complaint && other.net_devices == own.net_devices &&
+           other.config.error_message == config.error_message &&
+           other.net_devices == own.net_devices &&
            other.settings.traffic_class == settings.traffic_class;
   });
   if (&first_alike != &own) snapshots_.pop_back();

@@ -15,7 +15,7 @@ class CommConfig {
   /// A snapshot is immutable, and lives as long as the communicator.
   struct Snapshot {
     const gpucoll_settings& settings;
-    std::string complaint{};          ///< the error message, if a key has a bad value
+    std::string error_message{};      ///< the error message, if a key has a bad value
     uint32_t fingerprint = 0;         ///< a hash of the settings that all ranks must share
     bool has_own_nic_config = false;  ///< the keys set network devices or a traffic class
   };

@@ -47,9 +47,9 @@ bool DeviceContext::may_use_persistent_kernel() {
 
 bool DeviceContext::run(Program& program, Stream stream, bool suits_persistent_kernel) {
   if (policy_.pays_off(std::chrono::steady_clock::now()) && suits_persistent_kernel &&
-      stream == Stream::free) {
-    const bool was_running = device_->hand_over(program, policy_.stay().count());
-    policy_.note_hand_over(was_running);
+      stream == Stream::unordered) {
+    const bool was_running = device_->run_persistent(program, policy_.idle_timeout().count());
+    policy_.note_persistent_run(was_running);
     return was_running;
   }
   stop_persistent_kernel();
@@ -58,8 +58,8 @@ bool DeviceContext::run(Program& program, Stream stream, bool suits_persistent_k
 }
 
 void DeviceContext::stop_persistent_kernel() {
-  policy_.note_dismissal();
-  device_->dismiss();
+  policy_.note_stop();
+  device_->stop_persistent();
 }
 
 Proxy& DeviceContext::proxy(Network& network) {
@@ -68,9 +68,9 @@ Proxy& DeviceContext::proxy(Network& network) {
 }
 
 std::unique_ptr<Proxy> DeviceContext::make_proxy(Network& network, const NicConfig& nic_config,
-                                                 uint64_t occasion) {
+                                                 uint64_t proxy_id) {
   uses_network_ = true;
-  return std::make_unique<Proxy>(network, nic_config, occasion, *device_, topology_,
+  return std::make_unique<Proxy>(network, nic_config, proxy_id, *device_, topology_,
                                  peer_info_.site, settings_, job_.ranks_on_node);
 }
 

@@ -45,7 +45,7 @@ class DeviceContext {
   /// Starts or resumes a program, on a persistent kernel if that is allowed and pays off. Returns
   /// whether a persistent kernel was already running, which has saved a launch.
   bool run(Program& program, Stream stream, bool suits_persistent_kernel);
-  [[nodiscard]] bool has_persistent_kernel() const { return policy_.standing(); }
+  [[nodiscard]] bool has_persistent_kernel() const { return policy_.is_running(); }
   void stop_persistent_kernel();
   void note_end_of_call() { policy_.note_end(std::chrono::steady_clock::now()); }
 
@@ -59,7 +59,7 @@ class DeviceContext {
   /// Returns the proxy for the MPI calls of all teams that have no NIC configuration of their own.
   Proxy& proxy(Network& network);
   std::unique_ptr<Proxy> make_proxy(Network& network, const NicConfig& nic_config,
-                                    uint64_t occasion);
+                                    uint64_t proxy_id);
   [[nodiscard]] bool uses_network() const { return uses_network_; }
   /// Returns the runs of a piece's datatype in device memory, or null if it has only one run.
   const Run* runs_of(const Piece& piece) const;

@@ -8,14 +8,14 @@
 namespace gpucoll {
 
 std::unique_ptr<MulticastGroup> join_multicast(Device& device, const gpucoll_settings& settings,
-                                               const NodeMap& node_map, Memberships& own,
-                                               std::span<const Memberships* const> members,
+                                               const NodeMap& node_map, MulticastTable& own,
+                                               std::span<const MulticastTable* const> members,
                                                uint64_t bytes) {
   // Teams on the same GPUs share a group, so its order must not depend on their ranks.
   std::vector<int> ranks(members.size());
   std::iota(ranks.begin(), ranks.end(), 0);
   std::ranges::sort(ranks, {}, [&](int rank) { return node_map.peer_info(rank)->key; });
-  std::vector<const Memberships*> sorted;
+  std::vector<const MulticastTable*> sorted;
   for (const int rank : ranks) sorted.push_back(members[rank]);
   const auto index = static_cast<int>(std::ranges::find(sorted, &own) - sorted.begin());
   const auto make = [&] {
@@ -47,10 +47,10 @@ std::optional<Link> LinkCache::link(TransportKind kind, const PeerInfo& peer, Pr
 MulticastGroup& LinkCache::multicast(const NodeMap& node_map) {
   std::unique_ptr<MulticastGroup>& group = groups_[node_map.key()];
   if (group) return *group;
-  std::vector<const Memberships*> members;
+  std::vector<const MulticastTable*> members;
   for (const PeerInfo* peer_info : node_map.peer_infos())
-    members.push_back(&peer_info->memberships);
-  group = join_multicast(device_, settings_, node_map, peer_info_.memberships, members,
+    members.push_back(&peer_info->multicast_table);
+  group = join_multicast(device_, settings_, node_map, peer_info_.multicast_table, members,
                          MulticastObject::kNvlsBufferBytes);
   return *group;
 }

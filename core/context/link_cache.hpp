@@ -8,8 +8,8 @@ namespace gpucoll {
 
 /// Begins this rank's part in a multicast group of `bytes`. `members` is in the node map's order.
 std::unique_ptr<MulticastGroup> join_multicast(Device& device, const gpucoll_settings& settings,
-                                               const NodeMap& node_map, Memberships& own,
-                                               std::span<const Memberships* const> members,
+                                               const NodeMap& node_map, MulticastTable& own,
+                                               std::span<const MulticastTable* const> members,
                                                uint64_t bytes);
 
 class LinkCache {

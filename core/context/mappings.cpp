@@ -6,7 +6,8 @@
 
 namespace gpucoll {
 
-Exports::Lease Exports::offer(Device& device, const Allocation& allocation, Claim claim) {
+Exports::Lease Exports::export_allocation(Device& device, const Allocation& allocation,
+                                          Claim claim) {
   if (const auto found = entries_.find(allocation.id); found != entries_.end()) {
     if (found->second.lease) return found->second.lease;
     entries_.erase(found);  // after a failure below, the uses are counted again from zero

@@ -30,7 +30,7 @@ class Exports {
   }
 
   /// Exports a shareable allocation. Returns null if the claim, the bound or the driver forbids it.
-  Lease offer(Device& device, const Allocation& allocation, Claim claim);
+  Lease export_allocation(Device& device, const Allocation& allocation, Claim claim);
 
   /// Call this while the kernel runs: with cold caches it takes up to half a microsecond.
   void count_use(const Allocation& allocation);

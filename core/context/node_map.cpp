@@ -15,7 +15,7 @@ constexpr int kLinkChannels = 32;
 
 Hardware with_slot_memory(const Links& links) {
   return {links, NodeLinks::kBulkBytes, MulticastObject::kNvlsBufferBytes, Proxy::kArenaBytes,
-          Proxy::kFlaggedLinks};
+          Proxy::kMaxLlLinks};
 }
 
 Hardware limited_by(TransportKind transport, Hardware hardware) {
@@ -70,7 +70,7 @@ NodeMap::NodeMap(std::vector<const PeerInfo*> peer_infos, std::span<const int> l
   hardware_ = with_slot_memory(links);
   hardware_.gpu_channels = multiprocessors;
   hardware_.memory_rate = memory_rate;
-  hardware_.flagged_channels = NodeLinks::flagged_channels(ranks_on_node);
+  hardware_.ll_channels = NodeLinks::ll_channels(ranks_on_node);
   hardware_.sharing = sharing;
   hardware_.whole_lines = (whole_lines && links.full_mesh) || on_one_gpu();
   multicast_obstacle_ = find_multicast_obstacle(settings.nvls);

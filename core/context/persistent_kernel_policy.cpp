@@ -18,20 +18,20 @@ constexpr int kMaxCreditTimeouts = 16;
 
 bool PersistentKernelPolicy::pays_off(Clock::time_point now) {
   // The margin allows for the kernel having become idle a little before the host noticed.
-  if (now - ended_ < stay() * 3 / 4)
-    return credit_ > (resident_ ? Clock::duration() : stay() + kAdded);
-  if (std::exchange(resident_, false)) credit_ -= stay();
+  if (now - ended_ < idle_timeout() * 3 / 4)
+    return credit_ > (resident_ ? Clock::duration() : idle_timeout() + kAdded);
+  if (std::exchange(resident_, false)) credit_ -= idle_timeout();
   return false;
 }
 
-void PersistentKernelPolicy::note_hand_over(bool was_running) {
+void PersistentKernelPolicy::note_persistent_run(bool was_running) {
   credit_ += was_running ? kSaved : -kAdded;
   resident_ = true;
 }
 
 void PersistentKernelPolicy::note_end(Clock::time_point now) {
   credit_ += (now - std::exchange(ended_, now)) / kTimePerLoss;
-  credit_ = std::min<Clock::duration>(credit_, kMaxCreditTimeouts * stay());
+  credit_ = std::min<Clock::duration>(credit_, kMaxCreditTimeouts * idle_timeout());
 }
 
 }  // namespace gpucoll

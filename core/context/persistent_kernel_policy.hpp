@@ -20,13 +20,13 @@ class PersistentKernelPolicy {
   /// Whether a program that is ready now should run in a persistent kernel.
   bool pays_off(Clock::time_point now);
   /// Records such a run, and whether the persistent kernel was already running.
-  void note_hand_over(bool was_running);
-  void note_dismissal() { resident_ = false; }
+  void note_persistent_run(bool was_running);
+  void note_stop() { resident_ = false; }
   void note_loss(Clock::duration time) { credit_ -= time; }
   void note_end(Clock::time_point now);
 
-  [[nodiscard]] bool standing() const { return resident_; }
-  [[nodiscard]] std::chrono::nanoseconds stay() const {
+  [[nodiscard]] bool is_running() const { return resident_; }
+  [[nodiscard]] std::chrono::nanoseconds idle_timeout() const {
     return std::chrono::microseconds(settings_.standby);
   }
 

@@ -178,9 +178,9 @@ void Process::reset_fallbacks() {
 
 MulticastGroup::State Process::set_up(MulticastGroup& group) {
   const MulticastGroup::State state = group.advance();
-  if (state == MulticastGroup::State::failed && !group.complaint().empty()) {
+  if (state == MulticastGroup::State::failed && !group.error_message().empty()) {
     log.warn_once("multicast", "rank {} cannot set up NVLS ({}). Other algorithms take its place.",
-                  job.rank, group.complaint());
+                  job.rank, group.error_message());
   }
   return state;
 }

@@ -102,7 +102,7 @@ class Team {
   [[nodiscard]] const Capabilities& known() const { return known_; }
   /// `reason` explains this rank's own status.
   void learn_from(const Vote& result, const std::string& reason);
-  Choices& choices() { return choices_; }
+  RouteCache& route_cache() { return route_cache_; }
 
   /// Returns the proxy for MPI calls. A team keeps the first NIC configuration of its own.
   Proxy& proxy(const std::shared_ptr<DeviceContext>& device_context,
@@ -139,7 +139,7 @@ class Team {
 
   std::shared_ptr<const NodeMap> node_map_;
   Capabilities known_;
-  Choices choices_;
+  RouteCache route_cache_;
   std::optional<NicConfig> nic_config_;
   std::map<std::shared_ptr<DeviceContext>, std::unique_ptr<Proxy>> proxies_;
 

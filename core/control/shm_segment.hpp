@@ -20,7 +20,7 @@ struct PeerInfo {
   PeerAccess::Target access;  ///< This is set once the context has loaded its kernels.
   std::atomic<bool> gone;
   std::atomic<bool> poisoned;  ///< A call has stopped halfway, so the links are out of step.
-  Memberships memberships;
+  MulticastTable multicast_table;
   Directory directories[kTransportKinds];
 };
 

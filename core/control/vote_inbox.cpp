@@ -8,10 +8,9 @@ void VoteInbox::collect() {
   };
   for (const Network::Message& message : network.take_messages()) {
     Reader reader(message.body);
-    if (!message.alarming) {
+    if (!message.is_error) {
       packets.emplace_back(reader.value<Packet>()).sender = message.sender;
-    } else if (const auto record = reader.value<ErrorRecord>();
-               !has_failed(record.call)) {
+    } else if (const auto record = reader.value<ErrorRecord>(); !has_failed(record.call)) {
       control_.publish(record);
     }
   }
@@ -20,7 +19,7 @@ void VoteInbox::collect() {
     if (!packet.vote || has_failed(packet.tag)) return true;
     if (!packet.call_id || !control_.has_announced(*packet.call_id)) return false;
     packet.vote.reset();
-    network.tell(packet.sender, std::as_bytes(std::span(&packet, 1)));
+    network.send_message(packet.sender, std::as_bytes(std::span(&packet, 1)));
     return true;
   });
 }

@@ -105,7 +105,7 @@ class StepBinder {
     for (const Operand& destination : plan_.destinations(step)) {
       const BoundOperand operand = resolve(destination, false);
       const bool onto_itself = step.sources == 1 && scaled == kScalesNothing &&
-                               operand >= kFirstAddress && operand < kEverywhere &&
+                               operand >= kFirstAddress && operand < kBoundMulticast &&
                                operand == operands_[first];
       if (onto_itself) continue;
       operands_.push_back(operand);
@@ -121,7 +121,7 @@ class StepBinder {
   /// Returns `BoundStep::scaled` for an average of floats, and appends the step's weights if any.
   uint8_t add_weights(const Step& step) {
     const Operand& destination = plan_.destinations(step)[0];
-    if (destination.kind == Operand::Kind::nvls_buffer && destination.port == gathering)
+    if (destination.kind == Operand::Kind::nvls_buffer && destination.port == reduce_area)
       return kStagesAverage;
     const Weights weights = weigh(plan_.sources(step));
     const bool gathers = std::ranges::any_of(plan_.sources(step), &Operand::is_switched);
@@ -189,7 +189,7 @@ class StepBinder {
 
   BoundOperand resolve(const Operand& operand, bool is_source) {
     if (operand.is_buffer()) return addresses_.base(operand) + operand.offset;
-    if (operand.kind == Operand::Kind::everywhere) return kEverywhere + operand.offset;
+    if (operand.kind == Operand::Kind::bound_multicast) return kBoundMulticast + operand.offset;
     if (operand.kind == Operand::Kind::nvls_buffer) return kFirstOwnArea + operand.port;
     if (operand.kind == Operand::Kind::multicast) return kFirstMulticastArea + operand.port;
     const int index = link_to(operand.rank);

@@ -76,12 +76,12 @@ class Connector final : public Addresses {
 
 /// Step 1. Returns the route's NVLS buffer, if it has one, or nothing while that is being set up.
 std::optional<NvlsHandle> select_route(LowerArgs& args, Resources& resources, Route& route) {
-  route = args.route ? *args.route : args.choices.route(args.key, args.forced);
+  route = args.route ? *args.route : args.route_cache.route(args.key, args.forced);
   if (!route.multicasts()) return NvlsHandle{};
   const std::optional nvls = resources.nvls_buffer(route);
   if (nvls && nvls->buffer == nullptr) {
     args.key.hardware.links.multicast = false;
-    route = args.choices.route(args.key, args.forced);
+    route = args.route_cache.route(args.key, args.forced);
   }
   return nvls;
 }

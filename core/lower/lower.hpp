@@ -44,7 +44,7 @@ class Resources {
 struct LowerArgs {
   SelectionKey key;
   Override forced;
-  Choices& choices;
+  RouteCache& route_cache;
   /// If this is set, it takes the place of the selection.
   std::optional<Route> route;
   /// Usually there is one task. Several are fused into one kernel, each on one channel. A rank with

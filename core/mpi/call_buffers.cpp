@@ -90,7 +90,8 @@ Exports::Lease CallBuffers::export_of(const Buffer& buffer, DeviceContext* devic
   const Exports::Claim claim = counts_uses_                              ? if_reused
                                : sharing.forces_export(buffer.is_copy()) ? unbounded
                                                                          : at_once;
-  return team_.process().exports().offer(device_context->device(), buffer.home(), claim);
+  return team_.process().exports().export_allocation(device_context->device(), buffer.home(),
+                                                     claim);
 }
 
 bool CallBuffers::relocate() {
@@ -100,7 +101,8 @@ bool CallBuffers::relocate() {
 
 void CallBuffers::count_use() {
   for (const Buffer* buffer : {&input_, &output_}) {
-    if (counts_uses_ && may_export(*buffer, {})) team_.process().exports().count_use(buffer->home());
+    if (counts_uses_ && may_export(*buffer, {}))
+      team_.process().exports().count_use(buffer->home());
   }
 }
 

@@ -74,8 +74,9 @@ int Engine::dispatch(gpucoll_team& comm, Sequence& sequence, const gpucoll_args&
                          team.label());
     });
   }
-  if (args.form == GPUCOLL_BLOCKING) return call.vacuous() ? 0 : run_blocking(comm, sequence, call);
-  if (!call.vacuous()) return begin_request(comm.team, call, handle);
+  if (args.form == GPUCOLL_BLOCKING)
+    return call.is_empty() ? 0 : run_blocking(comm, sequence, call);
+  if (!call.is_empty()) return begin_request(comm.team, call, handle);
   *handle =
       process_.services.request.create(team.handle(), nullptr, args.form == GPUCOLL_PERSISTENT);
   return 0;

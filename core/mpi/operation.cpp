@@ -28,17 +28,18 @@ Operation::Operation(Team& team, Sequence& sequence, const Call& call, Request* 
       votes_(team.process().votes_on(call) && !team.is_closed()),
       started_(form_ != GPUCOLL_PERSISTENT),
       copy_stream_(form_ == GPUCOLL_BLOCKING || call.spans_contexts() ? Stream::ordered
-                                                                      : Stream::free) {
+                                                                      : Stream::unordered) {
   if (!call.idle()) team.check_open();
   if (!votes_) return;
   signature_ = call.signature();
   signature_.settings = config_.fingerprint;
   reduction_ = call.reduction();
   if (!call.has_kernel() || call.spans_contexts() || call.mixes_memories()) return;
-  if (config_.complaint.empty()) {
+  if (config_.error_message.empty()) {
     buffers_.emplace(team, call, config_);
   } else {
-    if (!call.idle()) error_ = team.process().report(Error(Error::Kind::usage, config_.complaint));
+    if (!call.idle())
+      error_ = team.process().report(Error(Error::Kind::usage, config_.error_message));
     votes_ = false;
   }
 }
@@ -295,7 +296,8 @@ void Operation::launch(bool gated) {
   if (signature_.collective == coll_reduce_local)
     buffers_->output().pack(*device_context_, stream());
   Proxy* proxy = prepared_->flows.empty() ? nullptr : &team_.proxy(device_context_, config_);
-  kernel_.emplace(team_, *device_context_, *prepared_).start(launch_options(), gated, proxy, run_tag_);
+  kernel_.emplace(team_, *device_context_, *prepared_)
+      .start(launch_options(), gated, proxy, run_tag_);
 }
 
 KernelRun::Options Operation::launch_options() const {
@@ -305,7 +307,8 @@ KernelRun::Options Operation::launch_options() const {
 }
 
 Stream Operation::stream() const {
-  return default_stream_.goes_behind() && !vote_opens_buffers() ? Stream::ordered : Stream::free;
+  return default_stream_.goes_behind() && !vote_opens_buffers() ? Stream::ordered
+                                                                : Stream::unordered;
 }
 
 bool Operation::copies_are_done() {

@@ -40,7 +40,8 @@ class Operation final : private Voter {
   /// Needs a thread inside MPI, without the mutex. `request` is null for a blocking call.
   Operation(Team& team, Sequence& sequence, const Call& call, Request* request = nullptr);
 
-  /// Gives the call its number in the sequence. It is `alone` if the rank has no other call pending.
+  /// Gives the call its number in the sequence. It is `alone` if the rank has no other call
+  /// pending.
   void enter(const Call& call, bool alone);
   /// Starts a persistent request, even if its `_init` has not been decided yet.
   void start(bool alone);
@@ -79,7 +80,8 @@ class Operation final : private Voter {
   [[nodiscard]] bool all_staged() const { return all_staged_; }
   /// Returns the call's place among those of its sequence that go to a stock component.
   [[nodiscard]] uint64_t stock_number() const { return stock_number_; }
-  /// Returns the stream for staging's copies: `free` if the default stream has been waited for.
+  /// Returns the stream for staging's copies: `unordered` if the default stream has been waited
+  /// for.
   [[nodiscard]] Stream copy_stream() const { return copy_stream_; }
   [[nodiscard]] const Route& route() const { return prepared_->route; }
 

@@ -9,7 +9,8 @@ namespace gpucoll {
 void Operation::publish_descriptor() {
   watchdog_.emplace(team_, call_tag_, &signature_);
   CallDescriptor& own =
-      agreement_.emplace(team_, run_tag_, team_.call_id(sequence_.index, number_), signature_).own();
+      agreement_.emplace(team_, run_tag_, team_.call_id(sequence_.index, number_), signature_)
+          .own();
   own.capabilities = team_.known();
   own.peer_info = device_context_ ? device_context_->peer_info_index() : CallDescriptor::kIdle;
   own.sharers = device_context_ ? device_context_->sharers() : 1;
@@ -79,7 +80,7 @@ std::optional<Status> Operation::prepare_program() {
   if (will_run && device_context_ && vote_opens_buffers()) {
     // `attempt` holds the vote back until the input is final, and the output is free to write.
     Device& device = device_context_->device();
-    const Stream on = default_stream_.goes_behind() ? Stream::ordered : Stream::free;
+    const Stream on = default_stream_.goes_behind() ? Stream::ordered : Stream::unordered;
     if (packs_before_vote() && buffers_->input().pack(*device_context_, on)) {
       copies_ = device.mark(on);
     } else if (on == Stream::ordered) {

@@ -178,7 +178,7 @@ std::optional<Lowered> prepare(const PrepareArgs& args, PreparedCall& prepared) 
   prepared.targets.clear();
   prepared.suits_persistent_kernel = false;
   CallResources resources(args, task, prepared);
-  LowerArgs lowering{key,           forced,         team.choices(),
+  LowerArgs lowering{key,           forced,         team.route_cache(),
                      std::nullopt,  {&task, tasks}, args.reduction,
                      args.node_map, transport};
   std::optional lowered = lower(lowering, resources, prepared);

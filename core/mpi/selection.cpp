@@ -63,7 +63,7 @@ SelectionKey selection_key_of(const PrepareArgs& args, TransportKind transport) 
       signature.collective, pattern_of(signature.collective), &args.team.cluster(), {}, 0};
   key.blocking = args.blocking;
   (args.team.spans_nodes() ? read_across_nodes : read_on_node)(args, transport, key);
-  key.obey(args.config.settings, signature.reducer, signature.scaling);
+  key.apply_settings(args.config.settings, signature.reducer, signature.scaling);
   return key;
 }
 
@@ -75,9 +75,9 @@ void explain_lack_of_nvls(const PrepareArgs& args, const SelectionKey& key) {
     reason = nvls_obstacle(key);
   Process& process = args.team.process();
   if (reason == nullptr || !process.log.is_new(reason)) return;
-  process.log.warn("nvls",
-                   "nvls cannot serve {} on {}, since {}. The cost model chooses another algorithm.",
-                   kCollectiveNames[key.collective], process.job.host, reason);
+  process.log.warn(
+      "nvls", "nvls cannot serve {} on {}, since {}. The cost model chooses another algorithm.",
+      kCollectiveNames[key.collective], process.job.host, reason);
 }
 
 }  // namespace gpucoll

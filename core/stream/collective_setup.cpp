@@ -71,7 +71,7 @@ void CollectiveSetup::end() {
 void CollectiveSetup::publish() {
   CallDescriptor& own = agreement_.emplace(team_, tag_, std::nullopt, signature_).own();
   try {
-    if (!config_.complaint.empty()) throw Error(Error::Kind::usage, config_.complaint);
+    if (!config_.error_message.empty()) throw Error(Error::Kind::usage, config_.error_message);
     describe(own);
   } catch (const Error&) {
     failure_ = std::current_exception();

@@ -53,7 +53,7 @@ class Planner {
     find_windows();
     key_.blocking = false;
     key_.on_stream = true;
-    key_.obey(settings, op.signature.reducer, op.signature.scaling);
+    key_.apply_settings(settings, op.signature.reducer, op.signature.scaling);
   }
 
   [[nodiscard]] const StreamOp& op() const { return op_; }
@@ -79,8 +79,8 @@ class Planner {
     };
     if (key_.bound) {
       const auto& views = windows_[0]->group()->views();
-      task.everywhere = {shifted(true, views.all - views.own),
-                         shifted(false, views.all - views.own)};
+      task.bound_multicast = {shifted(true, views.all - views.own),
+                              shifted(false, views.all - views.own)};
     }
     std::vector<Buffers> all;
     for (int rank = 0; key_.mappable && rank < task.size; ++rank) {
@@ -89,8 +89,8 @@ class Planner {
     }
     task.all = all;
     launch.ops = {&op_};
-    launch.estimate = [&choices = comm_.choices, key = key_, forced = forced_] {
-      return price(choices.method(key, forced), key).microseconds;
+    launch.estimate = [&route_cache = comm_.route_cache, key = key_, forced = forced_] {
+      return estimate_method(route_cache.method(key, forced), key).microseconds;
     };
     finish(launch, std::nullopt, {&task, 1}, op_.reduction);
   }
@@ -100,7 +100,7 @@ class Planner {
         planners, {}, [](const Planner* planner) { return planner->op_.block_bytes; });
     const Hardware& hardware = largest.key_.hardware;
     const int channels = std::min(
-        {static_cast<int>(planners.size()), hardware.flagged_channels, hardware.links.channels});
+        {static_cast<int>(planners.size()), hardware.ll_channels, hardware.links.channels});
     const Route route{
         .algorithm = kFusedMethod.algorithm,
         .protocol = kFusedMethod.protocol,
@@ -110,7 +110,7 @@ class Planner {
         .ring_count = channels,
         .spans_nodes = largest.key_.spans_nodes()};
     launch.estimate = [key = largest.key_, per_channel = ceil_div(planners.size(), channels)] {
-      const double one = price(kFusedMethod, key).microseconds;
+      const double one = estimate_method(kFusedMethod, key).microseconds;
       return one + static_cast<double>(per_channel - 1) * (one - kStreamLaunchMicroseconds);
     };
     std::vector<Task> tasks;
@@ -170,8 +170,8 @@ class Planner {
   void finish(Launch& launch, std::optional<Route> route, std::span<const Task> tasks,
               const Reduction& reduction) const {
     PreparedResources resources(comm_, windows_[0]);
-    LowerArgs args{key_,  forced_,   comm_.choices,    route,
-                   tasks, reduction, comm_.node_map(), comm_.transport()};
+    LowerArgs args{key_,  forced_,   comm_.route_cache, route,
+                   tasks, reduction, comm_.node_map(),  comm_.transport()};
     // A stream call has no fallback.
     if (const Lowered lowered = lower(args, resources, launch).value();
         lowered.status != Status::ready) {

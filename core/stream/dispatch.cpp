@@ -27,8 +27,8 @@ void find_stream_comm(Progress& progress, Batch& batch) {
     batch.comm = begin_stream_comm(progress, batch.team, batch.collectives[0]->context());
   await_setup(progress, *batch.comm);
   batch.comm->check_running();
-  const std::string& complaint = batch.team->read_config().complaint;
-  if (!complaint.empty()) throw Error(Error::Kind::usage, complaint);
+  const std::string& error_message = batch.team->read_config().error_message;
+  if (!error_message.empty()) throw Error(Error::Kind::usage, error_message);
   for (const std::vector<const StreamOp*>* ops : {&batch.collectives, &batch.messages}) {
     for (const StreamOp* op : *ops) {
       if (op->context() == 0 || op->context() == batch.comm->context()) continue;

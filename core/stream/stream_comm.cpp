@@ -9,7 +9,7 @@ StreamComm::StreamComm(Team& team, uintptr_t context, bool shares)
     : CollectiveSetup(team, 0),
       context_(context),
       shares_(shares),
-      occasion_(shares ? Proxy::kSharedStreams : tag_) {}
+      proxy_id_(shares ? Proxy::kSharedStreams : tag_) {}
 
 /// Running kernels may need the windows and the periodic check, so this waits before it drops them.
 StreamComm::~StreamComm() {
@@ -36,7 +36,7 @@ void StreamComm::describe(CallDescriptor& descriptor) {
   descriptor.sharers = device_context->sharers();
   if (!team_.spans_nodes()) return;
   proxy_thread_ = &resources_->proxy_thread(
-      nic_config_of(shares_ ? process_.settings : config_.settings, true), occasion_);
+      nic_config_of(shares_ ? process_.settings : config_.settings, true), proxy_id_);
 }
 
 void StreamComm::read_descriptors(std::span<CallDescriptor* const> descriptors) {
@@ -114,8 +114,8 @@ void StreamComm::conclude(const Capabilities& capabilities) {
   limited.limit_channels(settings.channels);
   const int channels = limited.links.channels;
   local_fifo_shape_ = {
-      static_cast<uint16_t>(std::min(channels, NodeLinks::flagged_channels(resources_->sized_for(
-                                                   StreamResources::kMessages)))),
+      static_cast<uint16_t>(std::min(
+          channels, NodeLinks::ll_channels(resources_->sized_for(StreamResources::kMessages)))),
       kLl128SlotBytes};
   // The sendrecv kernel may have a link to every rank of the other nodes.
   const uint64_t room = Proxy::kArenaBytes / 2 / kFifoSlots /

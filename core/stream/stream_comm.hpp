@@ -46,11 +46,11 @@ class StreamComm final : public CollectiveSetup {
   }
   /// Returns the tag of the chunks that cross the network.
   [[nodiscard]] uint64_t tag(StreamResources::Purpose purpose) const {
-    return mix(occasion_, purpose);
+    return mix(proxy_id_, purpose);
   }
 
   // The mutex of the stream resources guards these two.
-  Choices choices;
+  RouteCache route_cache;
   std::vector<std::shared_ptr<Window>> windows;
 
  private:
@@ -73,7 +73,7 @@ class StreamComm final : public CollectiveSetup {
 
   const uintptr_t context_;
   const bool shares_;
-  const uint64_t occasion_;
+  const uint64_t proxy_id_;
   std::shared_ptr<StreamResources> resources_;
   ProxyThread* proxy_thread_ = nullptr;
   std::vector<Peer> peers_;

@@ -3,8 +3,8 @@
 namespace gpucoll {
 namespace {
 
-void require(bool holds, const char* complaint) {
-  if (!holds) throw Error(Error::Kind::argument, complaint);
+void require(bool holds, const char* error_message) {
+  if (!holds) throw Error(Error::Kind::argument, error_message);
 }
 
 void check_rank(const Team& team, int rank) {
@@ -42,7 +42,7 @@ std::optional<StreamOp> describe_collective(Process& process, const std::shared_
     throw Error(Error::Kind::argument, "a stream call takes no intercommunicator");
   check_rank(*team, args.root);
   const Call call = process.describe(shape, args);
-  if (call.vacuous()) {
+  if (call.is_empty()) {
     const auto counts = [](const Call::Side& side) {
       return side.pieces > 0 && side.given.count > 0;
     };

@@ -43,10 +43,10 @@ const StreamResources::PeerInfos& StreamResources::attach(int segment) {
   return *reinterpret_cast<const PeerInfos*>(peers_.at(segment).memory.get());
 }
 
-ProxyThread& StreamResources::proxy_thread(const NicConfig& nic_config, uint64_t occasion) {
+ProxyThread& StreamResources::proxy_thread(const NicConfig& nic_config, uint64_t proxy_id) {
   if (proxy_thread_) return *proxy_thread_;
   return proxy_thread_.emplace(
-      *process_.network(), device_context_->make_proxy(*process_.network(), nic_config, occasion),
+      *process_.network(), device_context_->make_proxy(*process_.network(), nic_config, proxy_id),
       stream_launcher_->host_flags(),
       [this](const std::exception& error) { fail(Error(Error::Kind::remote, error.what())); });
 }

@@ -24,7 +24,7 @@ class StreamResources {
   const PeerInfos& attach(int segment);
   LinkCache& link_cache(Purpose purpose) { return link_caches_[purpose]; }
   /// Starts the thread on first use.
-  ProxyThread& proxy_thread(const NicConfig& nic_config, uint64_t occasion);
+  ProxyThread& proxy_thread(const NicConfig& nic_config, uint64_t proxy_id);
 
   /// Waits for the work that is on the streams.
   ~StreamResources();
@@ -35,7 +35,7 @@ class StreamResources {
   [[nodiscard]] int segment() const { return segment_.id; }
   [[nodiscard]] uintptr_t scratch() const { return reinterpret_cast<uintptr_t>(scratch_.get()); }
   [[nodiscard]] StreamLauncher& stream_launcher() const { return *stream_launcher_; }
-  /// Returns the number of ranks that a link cache has room for. See `NodeLinks::flagged_channels`.
+  /// Returns the number of ranks that a link cache has room for. See `NodeLinks::ll_channels`.
   [[nodiscard]] int sized_for(Purpose purpose) const;
   void wait_until_drained() const;
 

@@ -6,8 +6,8 @@ namespace {
 /// The self-test of NVLS needs this much room.
 constexpr uint64_t kMinBoundBytes = 64 * kKiB;
 
-Memberships* memberships_in(const Segment& segment) {
-  return reinterpret_cast<Memberships*>(segment.memory.get());
+MulticastTable* table_in(const Segment& segment) {
+  return reinterpret_cast<MulticastTable*>(segment.memory.get());
 }
 
 }  // namespace
@@ -22,7 +22,7 @@ Window::Window(const StreamComm& comm, Source source, void* base, uint64_t bytes
 void Window::describe(CallDescriptor& descriptor) {
   if (bytes_ == 0) throw Error(Error::Kind::argument, "a window cannot be empty");
   if (source_ == Source::multicast) {
-    segment_ = Segment::create(sizeof(Memberships));
+    segment_ = Segment::create(sizeof(MulticastTable));
     descriptor.segment = segment_.id;
     return;
   }
@@ -46,7 +46,8 @@ void Window::describe(CallDescriptor& descriptor) {
   const bool reachable = !team_.spans_nodes() && comm_.transport() == TransportKind::p2p &&
                          comm_.node_map().all_near();
   if (!reachable || process_.settings.zero_copy == 0) return;
-  if (home.shareable) lease_ = process_.exports().offer(device, home, Exports::Claim::unbounded);
+  if (home.shareable)
+    lease_ = process_.exports().export_allocation(device, home, Exports::Claim::unbounded);
   if (lease_) {
     descriptor.input = {home.id, base_ - home.base, *lease_, 0};
   } else {
@@ -93,15 +94,15 @@ Status Window::map(std::span<CallDescriptor* const> descriptors) {
 
 std::optional<Status> Window::bind(std::span<CallDescriptor* const> descriptors) {
   if (!group_) {
-    std::vector<const Memberships*> members;
+    std::vector<const MulticastTable*> members;
     for (const CallDescriptor* descriptor : descriptors) {
-      members.push_back(memberships_in(
+      members.push_back(table_in(
           descriptor->segment == segment_.id
               ? segment_
-              : peers_.emplace_back(Segment::attach(descriptor->segment, sizeof(Memberships)))));
+              : peers_.emplace_back(Segment::attach(descriptor->segment, sizeof(MulticastTable)))));
     }
     group_ = join_multicast(comm_.resources().device_context().device(), process_.settings,
-                            comm_.node_map(), *memberships_in(segment_), members,
+                            comm_.node_map(), *table_in(segment_), members,
                             round_up(bytes_, kMinBoundBytes));
   }
   const MulticastGroup::State state = process_.set_up(*group_);

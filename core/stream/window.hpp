@@ -50,7 +50,7 @@ class Window final : public CollectiveSetup {
   Exports::Lease lease_;
   std::vector<Storage> memory_;  ///< The window's own memory, and the mappings of its peers'.
   std::vector<uintptr_t> views_;
-  Segment segment_;  ///< This holds the window's `Memberships`.
+  Segment segment_;  ///< This holds the window's `MulticastTable`.
   std::vector<Segment> peers_;
   std::unique_ptr<MulticastGroup> group_;
 };

@@ -89,7 +89,7 @@ bool suits(const AlgorithmInfo& info, const Override& forced) {
 
 }  // namespace
 
-Candidate price(const Method& method, const SelectionKey& selection) {
+Candidate estimate_method(const Method& method, const SelectionKey& selection) {
   Search search(selection, {});
   search.add(method);
   return search.found[0];
@@ -116,17 +116,17 @@ Candidate choose(const SelectionKey& selection, const Override& forced) {
   return std::ranges::min(search.found, {}, &Candidate::microseconds);
 }
 
-SelectionKey Choices::typical_of(SelectionKey selection) {
+SelectionKey RouteCache::typical_of(SelectionKey selection) {
   uint64_t& bytes = selection.largest_block_bytes;
   bytes = round_up(std::max<uint64_t>(bytes, 1), std::max<uint64_t>(1, std::bit_floor(bytes) / 4));
   return selection;
 }
 
-Route Choices::route(const SelectionKey& selection, const Override& forced) {
+Route RouteCache::route(const SelectionKey& selection, const Override& forced) {
   return lay_out(method(selection, forced), selection).value();
 }
 
-const Method& Choices::method(const SelectionKey& selection, const Override& forced) {
+const Method& RouteCache::method(const SelectionKey& selection, const Override& forced) {
   const SelectionKey typical = typical_of(selection);
   const auto [first, end] = by_size_.equal_range(typical.largest_block_bytes);
   auto known = std::find_if(first, end, [&](const auto& item) {

@@ -18,7 +18,7 @@ struct Candidate {
 };
 
 /// Lays out a method that can serve the call, and estimates its time.
-Candidate price(const Method& method, const SelectionKey& selection);
+Candidate estimate_method(const Method& method, const SelectionKey& selection);
 
 /// Every route for a call, including those that the model never chooses by itself.
 std::vector<Candidate> list_candidates(const SelectionKey& selection);
@@ -28,7 +28,7 @@ Candidate choose(const SelectionKey& selection, const Override& forced);
 
 /// A team's cache of chosen methods. Sizes that agree in their three leading bits share a method,
 /// so that few calls have to run the cost model.
-class Choices {
+class RouteCache {
  public:
   Route route(const SelectionKey& selection, const Override& forced);
   const Method& method(const SelectionKey& selection, const Override& forced);

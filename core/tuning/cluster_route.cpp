@@ -57,8 +57,8 @@ class ClusterLayout {
   [[nodiscard]] bool has_protocol() const {
     return method_.protocol == Protocol::simple ||
            (method_.protocol == Protocol::ll && !info_.collnet &&
-            selection_.limits.min_channels <= 1 &&
-            remote_peers_ <= selection_.hardware.flagged_links && whole_bytes_ <= kLlChunkBytes);
+            selection_.limits.min_channels <= 1 && remote_peers_ <= selection_.hardware.ll_links &&
+            whole_bytes_ <= kLlChunkBytes);
   }
 
   /// The memory for one slot of a link, which all channels divide.

@@ -73,12 +73,12 @@ class NodeLayout {
   }
 
   void over_fifos() {
-    const int flagged_channels = std::min(channels_, hardware_.flagged_channels);
-    if (fit_ll_direct(flagged_channels)) return;
+    const int ll_channels = std::min(channels_, hardware_.ll_channels);
+    if (fit_ll_direct(ll_channels)) return;
     route_.channel_groups = count_channel_groups(route_.algorithm, selection_.pattern, ranks_);
     if (route_.protocol != Protocol::simple) {
       const bool ll = route_.protocol == Protocol::ll;
-      distribute(step_bytes(), flagged_channels, ll ? kLlChunkBytes : kLl128ChunkBytes);
+      distribute(step_bytes(), ll_channels, ll ? kLlChunkBytes : kLl128ChunkBytes);
       const uint64_t iterations =
           ceil_div(step_bytes(), uint64_t{route_.chunk_bytes} * route_.channels);
       if (ll && route_.algorithm == Algorithm::ring && !selection_.wide_accumulate &&

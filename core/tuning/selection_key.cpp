@@ -4,7 +4,8 @@
 
 namespace gpucoll {
 
-void SelectionKey::obey(const gpucoll_settings& settings, Reducer reducer, Scaling scaling) {
+void SelectionKey::apply_settings(const gpucoll_settings& settings, Reducer reducer,
+                                  Scaling scaling) {
   const bool floats = reducer.element >= GPUCOLL_F16 && reducer.element <= GPUCOLL_COMPLEX_F64;
   // An integer average has no exact partial means, so one step must form the whole sum.
   in_rank_order = reduces_across_ranks(pattern) &&

@@ -37,11 +37,11 @@ struct Hardware {
   uint64_t bulk_bytes;         ///< a rank's memory for Simple slots within the node
   uint64_t nvls_buffer_bytes;  ///< its memory for NVLS slots
   uint64_t arena_bytes;        ///< its memory for the slots of links to other nodes
-  int flagged_links;           ///< how many links to other nodes can have LL slots
+  int ll_links;                ///< how many links to other nodes can have LL slots
 
   // Nodes may differ in the following fields, so only a team on one node sets them.
-  int gpu_channels = 1;      ///< thread blocks that fill a GPU
-  int flagged_channels = 1;  ///< channels that have LL and LL128 slots
+  int gpu_channels = 1;  ///< thread blocks that fill a GPU
+  int ll_channels = 1;   ///< channels that have LL and LL128 slots
   GpuSharing sharing{};
   bool whole_lines = false;           ///< no link tears a 128-byte line
   int memory_rate = kH100MemoryRate;  ///< the peak of the slowest GPU, in MB/s
@@ -94,7 +94,7 @@ struct SelectionKey {
   friend bool operator==(const SelectionKey&, const SelectionKey&) = default;
 
   /// Applies the settings and the reduction. `hardware` and `mappable` must be set first.
-  void obey(const gpucoll_settings& settings, Reducer reducer, Scaling scaling);
+  void apply_settings(const gpucoll_settings& settings, Reducer reducer, Scaling scaling);
 
   [[nodiscard]] bool may_use_entry_barrier() const { return ordered && !packed; }
   [[nodiscard]] TeamShape shape() const { return {pattern, *cluster, degree}; }

@@ -151,7 +151,7 @@ std::vector<RankWork> survey(Algorithm algorithm, int ring_count, const Selectio
                     .all = buffers,
                     .cluster = selection.cluster,
                     .ring_count = ring_count,
-                    .everywhere = buffers[i]};
+                    .bound_multicast = buffers[i]};
     plan.clear();
     build_plan(algorithm, task, plan);
     add_loads(plan, task, works[i]);

@@ -160,7 +160,7 @@ class Executor {
   /// Finds an operand's address for this chunk, and waits until it holds data or has room.
   GPUCOLL_INLINE bool resolve(int index, BoundOperand operand, bool is_source, uint64_t offset) {
     if (operand >= kFirstOwnArea) {
-      if (Wire::kMulticasts && operand >= kEverywhere) offset -= kEverywhere;
+      if (Wire::kMulticasts && operand >= kBoundMulticast) offset -= kBoundMulticast;
       state_.address[index] = reinterpret_cast<std::byte*>(
           is_area(operand) ? nvls_buffer_slot(operand, is_source) : operand + offset);
       state_.ticket[index] = 0;

@@ -8,8 +8,8 @@ namespace gpucoll {
 
 /// Each channel has one area of each kind in the NVLS buffer, with `kFifoSlots` slots.
 enum Area : uint8_t {
-  gathering,  ///< each rank writes its own copy, and the channel's owner reads their reduction
-  spreading,  ///< the owner writes all copies, and each other rank reads its own
+  reduce_area,     ///< each rank writes its own copy, and the channel's owner reads their reduction
+  broadcast_area,  ///< the owner writes all copies, and each other rank reads its own
 };
 inline constexpr int kAreas = 2;
 

@@ -77,20 +77,20 @@ struct Weights {
 /// One of the following. A step's signals are its first sources and its last destinations.
 /// - The index of a link, for its FIFO, or that index plus `kFirstSignal`, for a signal on it.
 /// - An `Area` plus `kFirstOwnArea` or `kFirstMulticastArea`, for the area's next slot.
-/// - An address, plus `kEverywhere` if it is a multicast address.
+/// - An address, plus `kBoundMulticast` if it is a multicast address.
 using BoundOperand = uintptr_t;
 inline constexpr BoundOperand kFirstSignal = kMaxLinks;
 inline constexpr BoundOperand kFirstOwnArea = kFirstSignal + kMaxLinks;
 inline constexpr BoundOperand kFirstMulticastArea = kFirstOwnArea + kAreas;
 inline constexpr BoundOperand kFirstAddress = kFirstMulticastArea + kAreas;
-inline constexpr BoundOperand kEverywhere = BoundOperand{1} << 63;
+inline constexpr BoundOperand kBoundMulticast = BoundOperand{1} << 63;
 
 GPUCOLL_ANYWHERE constexpr bool is_signal(BoundOperand operand) {
   return operand >= kFirstSignal && operand < kFirstOwnArea;
 }
 
 GPUCOLL_ANYWHERE constexpr bool is_multicast(BoundOperand operand) {
-  return (operand >= kFirstMulticastArea && operand < kFirstAddress) || operand >= kEverywhere;
+  return (operand >= kFirstMulticastArea && operand < kFirstAddress) || operand >= kBoundMulticast;
 }
 
 /// How many slots of each area a block has written, and how many it has read, in this call.

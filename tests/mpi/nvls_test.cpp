@@ -70,7 +70,7 @@ TEST_F(Nvls, TwoHundredCommunicatorsOnTheSameGpusShareOneGroup) {
 }
 
 TEST_F(Nvls, TwoHundredCommunicatorsAreRightThoughGroupsRunOut) {
-  ASSERT_GT(1 << (ranks - 1), Memberships::kCapacity + 1);
+  ASSERT_GT(1 << (ranks - 1), MulticastTable::kCapacity + 1);
   std::vector<MPI_Comm> comms(200);
   std::array<int, 2> calls{};
   for (int i = 0; i < std::ssize(comms); ++i) {

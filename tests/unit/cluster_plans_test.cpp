@@ -201,9 +201,9 @@ INSTANTIATE_TEST_SUITE_P(Every, LargeClusterPlans,
 /// On nodes with NVSwitch and a NIC for each GPU, but no multicast.
 Route route_for(const Cluster& cluster, Pattern pattern, uint64_t bytes) {
   const Links links{32, 370'000, 370'000, 47'000, true, false};
-  return Choices().route(plain_key(collective_of(pattern), cluster,
-                                   NodeMap::across_nodes(links, TransportKind::p2p), bytes),
-                         {});
+  return RouteCache().route(plain_key(collective_of(pattern), cluster,
+                                      NodeMap::across_nodes(links, TransportKind::p2p), bytes),
+                            {});
 }
 
 TEST(Scale, PlanningForOneRankOf4096TakesUnder50Ms) {

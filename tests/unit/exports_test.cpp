@@ -15,7 +15,7 @@ class Offers : public testing::Test {
  protected:
   /// As a call does. Returns whether it was offered.
   bool use(const Allocation& allocation) {
-    const bool offered = exports.offer(*device, allocation, if_reused) != nullptr;
+    const bool offered = exports.export_allocation(*device, allocation, if_reused) != nullptr;
     exports.count_use(allocation);
     return offered;
   }
@@ -42,12 +42,12 @@ TEST_F(Offers, UsesOfOneAddressDoNotAddUpOverAllocations) {
 }
 
 TEST_F(Offers, AnUrgentOneIsMadeAtOnceAndStandsUntilTheMemoryIsFreed) {
-  const Exports::Lease index = exports.offer(*device, home, at_once);
+  const Exports::Lease index = exports.export_allocation(*device, home, at_once);
   ASSERT_TRUE(index);
   const Export& place = control.own().exports[*index];
   for (int call = 0; call < 4; ++call) {
     exports.count_use(home);
-    EXPECT_EQ(exports.offer(*device, home, if_reused), index);
+    EXPECT_EQ(exports.export_allocation(*device, home, if_reused), index);
   }
   EXPECT_EQ(place.allocation, home.id);
   memory.reset();
@@ -66,25 +66,26 @@ TEST_F(Offers, FreedMemoryCountsAgainstTheBoundUntilThePeersHaveClosedIt) {
   Imports imports(*device);
   Storage first = device->allocate(bytes);
   const Storage second = device->allocate(bytes);
-  const auto offer = [&](const Storage& storage, Exports::Claim claim) {
-    return exports.offer(*device, backend->locate(storage.get()), claim);
+  const auto export_allocation = [&](const Storage& storage, Exports::Claim claim) {
+    return exports.export_allocation(*device, backend->locate(storage.get()), claim);
   };
-  const Exports::Lease lease = offer(first, at_once);
+  const Exports::Lease lease = export_allocation(first, at_once);
   ASSERT_NE(lease, nullptr);
   imports.open(control.own(), {backend->locate(first.get()).id, 0, *lease, 0}, {});
-  EXPECT_EQ(offer(second, at_once), nullptr);
+  EXPECT_EQ(export_allocation(second, at_once), nullptr);
   first.reset();
   exports.sweep();
-  EXPECT_EQ(offer(second, at_once), nullptr);
+  EXPECT_EQ(export_allocation(second, at_once), nullptr);
   imports.sweep();
-  EXPECT_NE(offer(second, at_once), nullptr);
-  EXPECT_NE(offer(device->allocate(bytes), unbounded), nullptr);
+  EXPECT_NE(export_allocation(second, at_once), nullptr);
+  EXPECT_NE(export_allocation(device->allocate(bytes), unbounded), nullptr);
 }
 
 TEST_F(Offers, AShrinkingBoundWithdrawsOnlyWhatNoCallUses) {
   const Storage large = device->allocate(512 * kMiB);
-  const uint32_t unused = *exports.offer(*device, backend->locate(large.get()), at_once);
-  const Exports::Lease used = exports.offer(*device, home, at_once);
+  const uint32_t unused =
+      *exports.export_allocation(*device, backend->locate(large.get()), at_once);
+  const Exports::Lease used = exports.export_allocation(*device, home, at_once);
   exports.keep_within_bound(*device, 1);
   EXPECT_NE(control.own().exports[unused].allocation, 0);
   exports.keep_within_bound(*device, 64);

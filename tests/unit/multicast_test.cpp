@@ -75,7 +75,7 @@ class Node {
 
   /// Returns the one complaint, which is empty if the group is ready.
   std::string form(const std::vector<int>& gpus) {
-    std::vector<const Memberships*> tables;
+    std::vector<const MulticastTable*> tables;
     for (const int gpu : gpus) tables.push_back(&tables_[gpu]);
     const int members = static_cast<int>(gpus.size());
     std::vector<MulticastGroup*> groups(members);
@@ -97,7 +97,7 @@ class Node {
     }
     std::vector<std::string> complaints;
     for (const MulticastGroup* group : groups) {
-      if (!group->complaint().empty()) complaints.push_back(group->complaint());
+      if (!group->error_message().empty()) complaints.push_back(group->error_message());
     }
     EXPECT_LE(complaints.size(), 1);
     EXPECT_EQ(states, std::vector(members, complaints.empty() ? State::ready : State::failed));
@@ -115,7 +115,7 @@ class Node {
   std::unique_ptr<Backend> backend_ = make_cpu_backend(false, 0);
   std::unique_ptr<Device> device_ = backend_->open(backend_->locate(this).context);
   long descriptors_ = count_descriptors();
-  std::deque<Memberships> tables_;
+  std::deque<MulticastTable> tables_;
   std::vector<std::pair<int, std::unique_ptr<MulticastGroup>>> groups_;
   uint64_t key_ = 0;
   Draw draw_;
@@ -139,13 +139,13 @@ TEST(Multicast, FailsOnAllMembersWhicheverCallFailsOnOneOrAll) {
       Node node(3, call);
       node.driver.failing_device = device;
       node.driver.failing_call = call;
-      const std::string complaint = node.form({0, 1, 2});
+      const std::string error_message = node.form({0, 1, 2});
       if (node.driver.failures.empty()) {
-        EXPECT_EQ(complaint, "");
+        EXPECT_EQ(error_message, "");
         break;
       }
       const std::string& function = node.driver.failures.begin()->second;
-      EXPECT_NE(complaint.find(function), std::string::npos) << complaint;
+      EXPECT_NE(error_message.find(function), std::string::npos) << error_message;
       EXPECT_TRUE(node.driver.holds_nothing()) << function;
       failed.insert(function);
     }

@@ -20,9 +20,9 @@ TEST(NodeRoute, HasAsManyBlocksAsTheSettingsAsk) {
                             .bulk_bytes = 64 * kMiB,
                             .nvls_buffer_bytes = 0,
                             .arena_bytes = 0,
-                            .flagged_links = 0,
+                            .ll_links = 0,
                             .gpu_channels = 4 * kRoom,
-                            .flagged_channels = kRoom,
+                            .ll_channels = kRoom,
                             .sharing = GpuSharing(draw.among({1, node.ranks()}), true),
                             .whole_lines = true};
     SelectionKey selection =
@@ -31,7 +31,7 @@ TEST(NodeRoute, HasAsManyBlocksAsTheSettingsAsk) {
     gpucoll_settings settings{};
     settings.min_channels = draw.between(1, kRoom);
     settings.channels = settings.min_channels + draw.scaled(kRoom);
-    selection.obey(settings, {}, Scaling::none);
+    selection.apply_settings(settings, {}, Scaling::none);
 
     const int algorithm = draw.between(0, laid_out.size() - 1);
     const Method method{algorithms[algorithm],

@@ -17,7 +17,7 @@ TEST(Peers, AnExportMustLieWithinItsAllocation) {
   const Storage memory = device->allocate(1000);
   const Allocation home = backend->locate(memory.get());
   const uint32_t index =
-      *Exports(*backend, control.own()).offer(*device, home, Exports::Claim::at_once);
+      *Exports(*backend, control.own()).export_allocation(*device, home, Exports::Claim::at_once);
   Imports imports(*device);
   const auto open = [&](uint64_t id, uint64_t offset, Block block) {
     return imports.open(control.own(), {id, offset, index, 1}, {&block, 1});

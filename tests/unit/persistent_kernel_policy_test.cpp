@@ -17,12 +17,12 @@ class Paces : public testing::Test {
       now += 5us;
       if (policy.pays_off(now)) {
         const bool there = std::exchange(standing_blocks, blocks) == blocks;
-        policy.note_hand_over(there);
+        policy.note_persistent_run(there);
         served += there ? 1 : 0;
         now += there ? 5us : 14us;
       } else {
         standing_blocks = 0;
-        policy.note_dismissal();
+        policy.note_stop();
         now += 10us;
       }
       policy.note_end(now);
@@ -30,7 +30,7 @@ class Paces : public testing::Test {
   }
 
   void synchronize_device() {
-    if (std::exchange(standing_blocks, 0) > 0) now += policy.stay();
+    if (std::exchange(standing_blocks, 0) > 0) now += policy.idle_timeout();
   }
 
   /// Over the time that the same calls take without standby.

@@ -25,7 +25,7 @@ class Host {
     ones_.fill(1);
   }
 
-  ~Host() { doorbell_writer_.dismiss(); }
+  ~Host() { doorbell_writer_.stop_persistent(); }
   Host(const Host&) = delete;
   Host& operator=(const Host&) = delete;
 
@@ -48,7 +48,7 @@ class Host {
     for (uint32_t& count : std::span(expected).first(blocks * kChunkElements)) count += steps;
   }
 
-  void dismiss() { doorbell_writer_.dismiss(); }
+  void stop_persistent() { doorbell_writer_.stop_persistent(); }
   void await_exit() { blocks_.clear(); }
 
   alignas(16) std::array<uint32_t, kMaxBlocks * kChunkElements> counts{};
@@ -93,7 +93,7 @@ TEST(Doorbell, TheKernelExitsWhenDismissedOrIdleOrOld) {
   Host host;
   const auto begun = std::chrono::steady_clock::now();
   host.add(2, 1, kForeverNs);
-  host.dismiss();
+  host.stop_persistent();
   host.await_exit();
   host.add(2, 1, 1000);
   host.await_exit();
@@ -110,7 +110,7 @@ TEST(Doorbell, EachProgramRunsOnceWhateverTheTimingAndWhenTicketsWrap) {
   uint32_t blocks = 1;
   for (int call = 0; call < 3000; ++call) {
     if (draw.percent(5)) blocks = draw.between(1, kMaxBlocks);
-    if (draw.percent(5)) host.dismiss();
+    if (draw.percent(5)) host.stop_persistent();
     host.add(blocks, 1 + draw.scaled(71), draw.scaled(100'000));
     ASSERT_EQ(host.counts, host.expected) << "call " << call;
   }

@@ -42,8 +42,8 @@ std::optional<int> parse(int argc, char** argv, bool prints, Options& options) {
   std::vector<std::string> all(kCollectiveNames.begin(),
                                kCollectiveNames.begin() + coll_reduce_local);
   std::erase(all, "barrier");
-  std::vector<std::string> choices = all;
-  choices.emplace_back("all");
+  std::vector<std::string> route_cache = all;
+  route_cache.emplace_back("all");
   std::vector<std::string> names = {"allreduce", "reduce",  "bcast", "reduce_scatter_block",
                                     "allgather", "alltoall"};
   options.settings.p2p_level = GPUCOLL_P2P_SYSTEM;
@@ -63,7 +63,7 @@ std::optional<int> parse(int argc, char** argv, bool prints, Options& options) {
   const size_t before_plans = app.get_options().size();
   app.add_option("-c,--collective", names, "Collectives, separated by commas")
       ->delimiter(',')
-      ->transform(CLI::IsMember(choices, CLI::ignore_case));
+      ->transform(CLI::IsMember(route_cache, CLI::ignore_case));
   add_sizes(app, options, kMaxGib);
   for (const char* name : {"algorithm", "protocol", "nvls"})
     add_parameter(app, name, options.settings);

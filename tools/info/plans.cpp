@@ -18,7 +18,8 @@ void print_row(SelectionKey selection, const Options& options, const Rules& rule
     known.largest_block_bytes = SelectionKey::kUnknownBytes;
   const Override forced = find_override(options.settings, rules, known);
   known.mappable |= !known.spans_nodes() && forced.needs_exports();
-  const Candidate chosen = price(choose(Choices::typical_of(known), forced).method, known);
+  const Candidate chosen =
+      estimate_method(choose(RouteCache::typical_of(known), forced).method, known);
   if (chosen.microseconds == Candidate::kStaged)
     return fmt::print("{:12} {:>14} {:>13}  staged: a rank has more than {} peers\n", bytes, "-",
                       "-", kMaxLinks);

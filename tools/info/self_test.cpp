@@ -95,7 +95,7 @@ class SelfTest {
     for (int round = 0; round < rounds; ++round) {
       report_.heading(fmt::format("Links in each node, round {} of {}", round + 1, rounds));
       const int other = (round + rounds - cluster.index_of(rank_)) % rounds;
-      meet(other < std::ssize(locals) ? locals[other] : rank_);
+      add_peer(other < std::ssize(locals) ? locals[other] : rank_);
     }
   }
 
@@ -115,7 +115,8 @@ class SelfTest {
       for (int parity = 0; parity < std::min(2, nodes - 1); ++parity) {
         report_.heading(fmt::format("Links between nodes, round {}", ++round));
         const int other = node % 2 == parity ? node + 1 : node - 1;
-        meet(other < 0 || other == nodes ? rank_ : partner(cluster, cluster.members(other), shift));
+        add_peer(other < 0 || other == nodes ? rank_
+                                             : partner(cluster, cluster.members(other), shift));
       }
     }
     Process& process = hooks_.process();
@@ -140,7 +141,7 @@ class SelfTest {
     return at(cluster.members(cluster.node_of(rank_)), rail) == rank_ ? at(theirs, rail) : rank_;
   }
 
-  void meet(int peer) {
+  void add_peer(int peer) {
     with_others(peer == rank_ ? MPI_UNDEFINED : std::min(rank_, peer), [&](MPI_Comm pair) {
       return try_routes(allreduce(), pair, 4 * kMiB, fmt::format("ranks {} and {}: ", rank_, peer),
                         [](const Route& route) {

@@ -30,9 +30,11 @@ Result RouteSearch::run(Workload& workload) {
                 collective_.name);
   }
   const SelectionKey& selection = seen->last_key;
-  const Candidate automatic = price(choose(Choices::typical_of(selection), {}).method, selection);
-  const Candidate last =
-      last_kept_ && lay_out(*last_kept_, selection) ? price(*last_kept_, selection) : automatic;
+  const Candidate automatic =
+      estimate_method(choose(RouteCache::typical_of(selection), {}).method, selection);
+  const Candidate last = last_kept_ && lay_out(*last_kept_, selection)
+                             ? estimate_method(*last_kept_, selection)
+                             : automatic;
 
   std::vector<Trial> trials;
   std::vector<Candidate> candidates = list_candidates(selection);

@@ -6,8 +6,8 @@ namespace gpucoll {
 
 MulticastGroup::MulticastGroup(Device& device,
                                const std::function<std::unique_ptr<MulticastObject>()>& make,
-                               uint64_t key, Memberships& own,
-                               std::vector<const Memberships*> members)
+                               uint64_t key, MulticastTable& own,
+                               std::vector<const MulticastTable*> members)
     : device_(device),
       key_(key),
       members_(std::move(members)),
@@ -16,7 +16,8 @@ MulticastGroup::MulticastGroup(Device& device,
     return entry.group.load(std::memory_order_relaxed);
   });
   if (free == std::end(own.entries)) {
-    complaint_ = fmt::format("its GPU is in {} multicast groups already", Memberships::kCapacity);
+    error_message_ =
+        fmt::format("its GPU is in {} multicast groups already", MulticastTable::kCapacity);
     return;
   }
   entry_ = free;
@@ -29,12 +30,12 @@ MulticastGroup::MulticastGroup(Device& device,
 }
 
 void MulticastGroup::fail(const Error& error) {
-  complaint_ = error.what();
+  error_message_ = error.what();
   reach(Stage::failed);
 }
 
-const Memberships::Entry* MulticastGroup::entry_of(int member) const {
-  for (const Memberships::Entry& entry : members_[member]->entries) {
+const MulticastTable::Entry* MulticastGroup::entry_of(int member) const {
+  for (const MulticastTable::Entry& entry : members_[member]->entries) {
     if (entry.group.load(std::memory_order_relaxed) == key_) return &entry;
   }
   return nullptr;
@@ -42,9 +43,9 @@ const Memberships::Entry* MulticastGroup::entry_of(int member) const {
 
 MulticastGroup::Stage MulticastGroup::stage_of(int member) const {
   // Fullness is read before the search, since this group may itself fill the table meanwhile.
-  const bool full = members_[member]->entries[Memberships::kCapacity - 1].group.load(
+  const bool full = members_[member]->entries[MulticastTable::kCapacity - 1].group.load(
                         std::memory_order_acquire) != 0;
-  const Memberships::Entry* entry = entry_of(member);
+  const MulticastTable::Entry* entry = entry_of(member);
   if (entry == nullptr) return full ? Stage::failed : Stage::begun;
   return entry->stage.load(std::memory_order_acquire);  // pairs with `reach`
 }
@@ -89,7 +90,8 @@ void MulticastGroup::run(Stage stage) {
     case Stage::bound:
       views_ = object_->bind();
       nvls_buffer_ = device_.allocate(sizeof views_);
-      return device_.upload(nvls_buffer_.get(), std::as_bytes(std::span(&views_, 1)), Stream::free);
+      return device_.upload(nvls_buffer_.get(), std::as_bytes(std::span(&views_, 1)),
+                            Stream::unordered);
     case Stage::filled:
       return test_.emplace(device_, nvls_buffer(), index_, members_.size()).fill();
     case Stage::reduced: return test_.value().reduce_and_multicast();
@@ -101,7 +103,7 @@ void MulticastGroup::run(Stage stage) {
 MulticastGroup::State MulticastGroup::tear_down(const std::vector<Stage>& stages) {
   if (stages[index_] < Stage::failed) reach(Stage::abandoned);
   if (std::ranges::min(stages) < Stage::failed) return state_;
-  if (std::ranges::find(stages, Stage::failed) != stages.begin() + index_) complaint_.clear();
+  if (std::ranges::find(stages, Stage::failed) != stages.begin() + index_) error_message_.clear();
   object_.reset();
   nvls_buffer_.reset();
   return state_ = State::failed;

@@ -16,7 +16,7 @@
 namespace gpucoll {
 
 /// An append-only table in shared memory, with a device context's set-up stage in each group.
-struct Memberships {
+struct MulticastTable {
   /// Each group takes an NVLS buffer, and one of the switch's few multicast slots.
   static constexpr int kCapacity = 4;
 
@@ -49,7 +49,7 @@ class MulticastGroup {
   /// All members pass the same `key`, and the same `members` in the same order. `own` is one of
   /// `members`. If `make` throws, the group fails.
   MulticastGroup(Device& device, const std::function<std::unique_ptr<MulticastObject>()>& make,
-                 uint64_t key, Memberships& own, std::vector<const Memberships*> members);
+                 uint64_t key, MulticastTable& own, std::vector<const MulticastTable*> members);
 
   /// Runs the stages that can run now. All members end in the same state.
   State advance();
@@ -61,12 +61,12 @@ class MulticastGroup {
   /// Returns the host's copy of that description.
   [[nodiscard]] const NvlsBuffer& views() const { return views_; }
   /// Returns why set-up failed. The text is empty on all members but the first that failed.
-  [[nodiscard]] const std::string& complaint() const { return complaint_; }
+  [[nodiscard]] const std::string& error_message() const { return error_message_; }
 
  private:
-  using Stage = Memberships::Stage;
+  using Stage = MulticastTable::Stage;
 
-  [[nodiscard]] const Memberships::Entry* entry_of(int member) const;
+  [[nodiscard]] const MulticastTable::Entry* entry_of(int member) const;
   [[nodiscard]] Stage stage_of(int member) const;
   [[nodiscard]] std::vector<IpcHandle> addresses() const;
   void run(Stage stage);
@@ -77,14 +77,14 @@ class MulticastGroup {
   Device& device_;
   std::unique_ptr<MulticastObject> object_;
   uint64_t key_;
-  std::vector<const Memberships*> members_;
+  std::vector<const MulticastTable*> members_;
   int index_;
-  Memberships::Entry* entry_ = nullptr;  ///< null if the table was full
+  MulticastTable::Entry* entry_ = nullptr;  ///< null if the table was full
   NvlsBuffer views_{};
   Storage nvls_buffer_;
   std::optional<NvlsSelfTest> test_;
   State state_ = State::pending;
-  std::string complaint_;
+  std::string error_message_;
 };
 
 }  // namespace gpucoll

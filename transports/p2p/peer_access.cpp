@@ -53,8 +53,8 @@ void PeerAccess::require(const Target& peer) {
   for (const Transfer& transfer :
        {copy_of_word(token, &results.token), copy_of_word(&results.written, own_word),
         copy_of_word(own_word, &results.read_back)})
-    device_.copy({&transfer, 1}, Stream::free);
-  wait_for(device_.mark(Stream::free));
+    device_.copy({&transfer, 1}, Stream::unordered);
+  wait_for(device_.mark(Stream::unordered));
 
   if (results.token != peer.token || results.read_back != results.written) {
     throw Error(Error::Kind::device,

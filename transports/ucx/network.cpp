@@ -15,7 +15,7 @@ Network::Network(std::unique_ptr<Worker> control, uint64_t id, const std::string
                    .field(control_->address())
                    .bytes) {}
 
-uint64_t Network::meet(std::span<const std::byte> contact) {
+uint64_t Network::add_peer(std::span<const std::byte> contact) {
   const std::lock_guard lock(mutex_);
   Reader reader(contact);
   const auto id = reader.value<uint64_t>();
@@ -32,19 +32,19 @@ const std::string& Network::name_of(uint64_t peer) const {
   return peers_.at(peer).name;
 }
 
-void Network::tell(uint64_t peer, std::span<const std::byte> body) {
+void Network::send_message(uint64_t peer, std::span<const std::byte> body) {
   const std::lock_guard lock(mutex_);
   post(*control_, peer, Kind::message, body);
 }
 
-void Network::alarm(std::span<const uint64_t> peers, std::span<const std::byte> body) {
+void Network::send_error(std::span<const uint64_t> peers, std::span<const std::byte> body) {
   const std::lock_guard lock(mutex_);
   Worker& worker = keepalives() != nullptr ? *keepalives() : *control_;
-  for (const uint64_t peer : peers) post(worker, peer, Kind::alarm, body);
+  for (const uint64_t peer : peers) post(worker, peer, Kind::send_error, body);
   const auto deadline = Clock::now() + std::chrono::seconds(1);
   while (worker.has_pending_messages() && Clock::now() < deadline) {
     worker.progress();
-    poll();  // the peer may be in `alarm` too, waiting for this process
+    poll();  // the peer may be in `send_error` too, waiting for this process
     std::this_thread::yield();
   }
 }
@@ -53,7 +53,7 @@ void Network::alarm(std::span<const uint64_t> peers, std::span<const std::byte> 
 /// buffers has looked up no addresses, and yet it may have to answer.
 void Network::post(Worker& worker, uint64_t peer, Kind kind, std::span<const std::byte> body) {
   const Peer& receiver = peers_.at(peer);
-  const uint64_t connection = kind == Kind::alarm ? ~peer : peer;
+  const uint64_t connection = kind == Kind::send_error ? ~peer : peer;
   if (!worker.knows(connection)) worker.connect(connection, receiver.control_address);
   Writer writer;
   writer.value(peer).value(id_).value(kind).field(
@@ -71,7 +71,7 @@ void Network::poll() {
     if (bytes.size() < sizeof id_ || reader.value<uint64_t>() != id_) continue;
     const auto sender = reader.value<uint64_t>();
     const auto kind = reader.value<Kind>();
-    if (const std::span contact = reader.field(); !contact.empty()) meet(contact);
+    if (const std::span contact = reader.field(); !contact.empty()) add_peer(contact);
     const std::span body = reader.field();
     peers_.at(sender).knows_us = true;
     if (kind == Kind::addresses) {
@@ -84,7 +84,7 @@ void Network::poll() {
       }
       data_addresses_[proxy_id].try_emplace(sender, std::move(data_workers));
     } else {
-      messages_.push_back({sender, {body.begin(), body.end()}, kind == Kind::alarm});
+      messages_.push_back({sender, {body.begin(), body.end()}, kind == Kind::send_error});
     }
   }
 }

@@ -30,25 +30,25 @@ class Network {
   struct Message {
     uint64_t sender;
     Bytes body;
-    bool alarming;  ///< sent by `alarm`
+    bool is_error;  ///< sent by `send_error`
   };
 
   /// `id` identifies this process in the job, and `name` describes it in error messages.
   Network(std::unique_ptr<Worker> control, uint64_t id, const std::string& name);
 
   [[nodiscard]] uint64_t id() const { return id_; }
-  /// Returns this process's id, name and control address, serialized for a peer's `meet`.
+  /// Returns this process's id, name and control address, serialized for a peer's `add_peer`.
   [[nodiscard]] const Bytes& contact() const { return contact_; }
   /// Records another process's `contact`, and returns that process's id.
-  uint64_t meet(std::span<const std::byte> contact);
+  uint64_t add_peer(std::span<const std::byte> contact);
   [[nodiscard]] const std::string& name_of(uint64_t peer) const;
 
   /// Sends a control message.
-  void tell(uint64_t peer, std::span<const std::byte> body);
+  void send_message(uint64_t peer, std::span<const std::byte> body);
   /// Sends an error on separate connections, since the error may be that the usual one has failed.
   /// Waits up to a second for delivery: this process may be about to exit, and UCX 1.13 aborts a
   /// peer whose reply to a new connection is refused.
-  void alarm(std::span<const uint64_t> peers, std::span<const std::byte> body);
+  void send_error(std::span<const uint64_t> peers, std::span<const std::byte> body);
   /// Progresses the control worker, and queues the messages that have arrived.
   void poll();
   std::vector<Message> take_messages();
@@ -91,7 +91,7 @@ class Network {
   [[nodiscard]] int connected_peers() const;
 
  private:
-  enum class Kind : uint32_t { message, addresses, alarm };
+  enum class Kind : uint32_t { message, addresses, send_error };
 
   struct Peer {
     std::string name;

@@ -9,7 +9,7 @@
 namespace gpucoll {
 namespace {
 
-constexpr uint64_t kLlBytes = uint64_t{2} * kFifoSlots * kLlSlotBytes * Proxy::kFlaggedLinks;
+constexpr uint64_t kLlBytes = uint64_t{2} * kFifoSlots * kLlSlotBytes * Proxy::kMaxLlLinks;
 
 /// Allows one worker for each core that this rank has to itself, up to four. A rank that is alone
 /// on its node has no more channels than that.

@@ -17,7 +17,7 @@ class Proxy {
   static constexpr uint64_t kArenaBytes = 16 * kMiB;
   static constexpr int kMaxChannels = 16;
   /// The maximum number of LL links. Each has one channel, with its slots in host memory.
-  static constexpr int kFlaggedLinks = 16;
+  static constexpr int kMaxLlLinks = 16;
 
   /// The ids of the proxies that all teams share. Any other id belongs to one stream communicator.
   static constexpr uint64_t kMpiCalls = 0;

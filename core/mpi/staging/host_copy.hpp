@@ -10,7 +10,7 @@ struct HostCopy {
   bool mixed;  ///< the piece may lie in several kinds of memory
   Place host;  ///< the copy, laid out like the piece or packed
   bool to_host;
-  Stream stream;  ///< `free` if the caller has already waited for the default stream
+  Stream stream;  ///< `unordered` if the caller has already waited for the default stream
 };
 
 /// Blocks until the copy is done. Call it on a thread inside MPI, without the process's mutex. If

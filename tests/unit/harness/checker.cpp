@@ -286,9 +286,9 @@ class Checker {
     for (const int member : reach_of(source)) {
       Slots& slots = areas_[{member, source.port}];
       const auto slot = slots.written.find(slots.reads++);
-      const bool guarded = source.port == gathering && member == source.rank;
+      const bool guarded = source.port == reduce_area && member == source.rank;
       const bool signalled = std::ranges::any_of(sources, [&](const Operand& other) {
-        return other.is_signal() && (source.port == spreading || other.rank == member);
+        return other.is_signal() && (source.port == broadcast_area || other.rank == member);
       });
       require(slot != slots.written.end() && (guarded || signalled),
               "a slot of rank {}'s NVLS buffer is not safe to read", member);

@@ -150,8 +150,8 @@ class Rank final : Resources {
     const Reducer reducer{static_cast<uint8_t>(route.multicasts() ? GPUCOLL_U32 : GPUCOLL_U16),
                           GPUCOLL_SUM};
     const Task task = call.problem.task().of(rank_);
-    Choices choices;
-    LowerArgs args{{},         {},        choices,        route,
+    RouteCache route_cache;
+    LowerArgs args{{},         {},        route_cache,    route,
                    {&task, 1}, {reducer}, node_.node_map, TransportKind::p2p};
     Executable executable;
     uses_scratch_ = false;
