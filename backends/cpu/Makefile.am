@@ -8,7 +8,6 @@ libgpucoll_engine_la_SOURCES += \
   %D%/guarded.cpp \
   %D%/guarded.hpp \
   %D%/machine.hpp \
-  %D%/run_block.hpp \
   %D%/segment.cpp \
   %D%/segment.hpp \
   %D%/wide_mean.cpp \

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/machine.hpp"
-#include "backends/cpu/run_block.hpp"
+#include "kernels/executor/dispatch.hpp"
 #include "kernels/executor/persistent.hpp"
 
 namespace gpucoll {
@@ -16,7 +16,7 @@ void run_grid(Program& program) {
   program.spin_timeout_ns = std::min(program.spin_timeout_ns, kCpuSpinTimeoutNs);
   for (uint32_t block = 0; block < program.channels; ++block) {
     CpuMachine machine(block, program.channels);
-    run_block(machine, program, shared[keeps_state ? block : 0]);
+    dispatch<false>(machine, program, shared[keeps_state ? block : 0]);
   }
 }
 

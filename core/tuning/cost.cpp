@@ -1,6 +1,7 @@
 // A call's time is a fixed overhead, plus the time to fill the pipeline, plus the time on the
-// busiest resource: a thread block, the GPU's memory, a link or a NIC. docs/tuning.md explains the
-// constants. Times are in microseconds, and rates in MB/s, which is bytes per microsecond.
+// busiest resource: a thread block, the GPU's memory, a link or a NIC. docs/internals/cost-model.md
+// explains the constants. Times are in microseconds, and rates in MB/s, which is bytes per
+// microsecond.
 
 #include "core/tuning/cost.hpp"
 

@@ -24,31 +24,31 @@ void expect_limit(int limit, Add add) {
 }
 
 TEST(Limits, PendingCallsUntilOneEnds) {
-  ShmControl board("node");
+  ShmControl control("node");
   const CallDescriptor* last = nullptr;
-  expect_limit(4096, [&](int /*i*/) { last = &board.allocate_descriptor(); });
-  board.retire(*last, 0);
-  EXPECT_EQ(&board.allocate_descriptor(), last);
+  expect_limit(4096, [&](int /*i*/) { last = &control.allocate_descriptor(); });
+  control.retire(*last, 0);
+  EXPECT_EQ(&control.allocate_descriptor(), last);
 }
 
 TEST(Limits, Contexts) {
-  const ShmControl board("node");
-  expect_limit(256, [&](int i) { EXPECT_EQ(board.add_peer_info({}, {}, 0), i); });
+  const ShmControl control("node");
+  expect_limit(256, [&](int i) { EXPECT_EQ(control.add_peer_info({}, {}, 0), i); });
 }
 
 TEST(Limits, CommunicatorsPastTheLimitGoToStock) {
-  ShmControl board("node");
+  ShmControl control("node");
   constexpr uint64_t kLimit = 1'048'576;
   const CallId unlisted{kLimit, 1, kBlockingSequence, 0};
   for (uint64_t key = 0; key < kLimit; ++key) {
-    ASSERT_TRUE(key % 100'000 != 0 || !board.has_announced(unlisted));
-    ASSERT_NE(board.renew_group(key), nullptr);
+    ASSERT_TRUE(key % 100'000 != 0 || !control.has_announced(unlisted));
+    ASSERT_NE(control.renew_group(key), nullptr);
   }
-  EXPECT_EQ(board.renew_group(kLimit), nullptr);
-  EXPECT_TRUE(board.has_announced(unlisted));
-  EXPECT_EQ(board.renew_group(7)->generation, 2U);
-  EXPECT_TRUE(board.has_announced({7, 1, kBlockingSequence, 0}));
-  EXPECT_FALSE(board.has_announced({7, 2, kBlockingSequence, 0}));
+  EXPECT_EQ(control.renew_group(kLimit), nullptr);
+  EXPECT_TRUE(control.has_announced(unlisted));
+  EXPECT_EQ(control.renew_group(7)->generation, 2U);
+  EXPECT_TRUE(control.has_announced({7, 1, kBlockingSequence, 0}));
+  EXPECT_FALSE(control.has_announced({7, 2, kBlockingSequence, 0}));
 }
 
 // Each block is longer than the last, so no two make a row. One is folded when the next comes.

@@ -1,4 +1,5 @@
-// Link bandwidths in MB/s each way, net of overheads. docs/tuning.md gives the sources.
+// Link bandwidths in MB/s each way, net of overheads. docs/internals/cost-model.md gives the
+// sources.
 #pragma once
 
 #include <algorithm>

@@ -3,10 +3,10 @@
 #include <deque>
 #include <map>
 
-#include "backends/cpu/run_block.hpp"
 #include "backends/launcher.hpp"
 #include "core/lower/lower.hpp"
 #include "core/tuning/choice.hpp"
+#include "kernels/executor/dispatch.hpp"
 #include "kernels/executor/sendrecv.hpp"
 #include "tests/unit/harness/problem.hpp"
 #include "util/error.hpp"
@@ -46,7 +46,7 @@ struct Call {
     draw.shuffle(candidates);
     const auto found = std::ranges::find_if(candidates, wanted, &Candidate::route);
     route = (found != candidates.end() ? *found : candidates[0]).route;
-    // Without a greeting, a rank's vote would have said that its buffers are ready.
+    // Without an entry barrier, a rank's vote would have said that its buffers are ready.
     route.entry_barrier = route.entry_barrier || route.zero_copy();
     if (route.kernel == KernelKind::zero_copy_static) route.kernel = KernelKind::executor;
     route.exit_barrier = route.zero_copy() && draw.percent(40);
@@ -173,7 +173,7 @@ class Rank final : Resources {
 
   /// Sends to one rank while it receives from another.
   void sendrecv(const Words& sent, int to, Words& received, int from) {
-    const auto parcel = [](const Words& words) {
+    const auto message_of = [](const Words& words) {
       return Message{reinterpret_cast<std::byte*>(const_cast<uint16_t*>(words.data())),
                      words.size() * sizeof words[0]};
     };
@@ -181,9 +181,10 @@ class Rank final : Resources {
       return PeerQueue{link(peer, Protocol::ll128), message, message + 1, kKiB, 2, message == 0};
     };
     const std::array peer_queues = {queue(to, 0), queue(from, 1)};
-    const std::array parcels = {parcel(sent), parcel(received)};
+    const std::array messages = {message_of(sent), message_of(received)};
     Program program{};
-    write_body({std::as_bytes(std::span(peer_queues)), std::as_bytes(std::span(parcels))}, program);
+    write_body({std::as_bytes(std::span(peer_queues)), std::as_bytes(std::span(messages))},
+               program);
     program.kernel = KernelKind::sendrecv;
     program.steps = program.channels = 2;
     run_to_end(program);
@@ -205,8 +206,9 @@ class Rank final : Resources {
       node_.adversary.spawn([this, program, block] {
         AdversarialMachine machine(node_, block, program.channels, &nvls_buffer_);
         SharedMemory shared;
-        program.kernel == KernelKind::sendrecv ? SendRecv(machine, program, relays_.at(block)).run()
-                                               : run_block(machine, program, shared);
+        program.kernel == KernelKind::sendrecv
+            ? SendRecv(machine, program, sendrecv_states_.at(block)).run()
+            : dispatch<false>(machine, program, shared);
       });
     }
     while (launcher_.poll() == Device::Outcome::running) node_.adversary.pause();
@@ -251,7 +253,7 @@ class Rank final : Resources {
   Call* call_ = nullptr;
   bool uses_scratch_ = false;
   NvlsBuffer nvls_buffer_{};
-  std::array<SendRecvState, 2> relays_{};
+  std::array<SendRecvState, 2> sendrecv_states_{};
   HostFlags host_flags_{};
   LaunchState launch_state_{};
   Launcher launcher_{&host_flags_, &launch_state_};
@@ -297,7 +299,7 @@ std::string run_collectives(Draw& draw, Node& node, std::deque<Rank>& ranks, The
 }
 
 /// Each rank sends to the next.
-std::string run_relays(Draw& draw, Node& node, std::deque<Rank>& ranks) {
+std::string run_sendrecvs(Draw& draw, Node& node, std::deque<Rank>& ranks) {
   constexpr int kRounds = 8;
   const auto size = static_cast<int>(ranks.size());
   std::vector<Words> sent;
@@ -325,7 +327,7 @@ std::string run_schedule(uint64_t seed, Theme theme, const Mutation& mutation) {
   Node node(seed, size, mutation);
   std::deque<Rank> ranks;
   for (int rank = 0; rank < size; ++rank) ranks.emplace_back(node, rank);
-  return theme == Theme::sendrecv ? run_relays(draw, node, ranks)
+  return theme == Theme::sendrecv ? run_sendrecvs(draw, node, ranks)
                                   : run_collectives(draw, node, ranks, theme);
 }
 
