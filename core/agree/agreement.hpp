@@ -38,8 +38,6 @@ class Agreement {
   /// `tag` names the descriptor. Without a `call_id`, every rank must publish one.
   Agreement(Team& team, uint64_t tag, std::optional<CallId> call_id, const Signature& signature);
   ~Agreement();
-  Agreement(const Agreement&) = delete;
-  Agreement& operator=(const Agreement&) = delete;
 
   /// The caller fills in the rest of this rank's descriptor, and then publishes it.
   [[nodiscard]] CallDescriptor& own() const { return own_; }

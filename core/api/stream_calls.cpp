@@ -37,14 +37,11 @@ std::vector<StreamOp> close_group() {
 }
 
 gpucoll_side side(const void* buffer, size_t count, MPI_Datatype type) {
-  return {const_cast<void*>(buffer),
-          count,
-          type != nullptr ? type : MPI_DATATYPE_NULL,
-          nullptr,
-          nullptr,
-          nullptr,
-          nullptr,
-          nullptr};
+  gpucoll_side result{};
+  result.buffer = const_cast<void*>(buffer);
+  result.count = count;
+  result.type = type != nullptr ? type : MPI_DATATYPE_NULL;
+  return result;
 }
 
 MPI_Op or_null(MPI_Op op) { return op != nullptr ? op : MPI_OP_NULL; }

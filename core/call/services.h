@@ -19,7 +19,7 @@ extern "C" {
 
 enum gpucoll_form { GPUCOLL_BLOCKING, GPUCOLL_NONBLOCKING, GPUCOLL_PERSISTENT, GPUCOLL_ON_STREAM };
 
-/* The send or the receive arguments of a call. What a collective lacks is zero. */
+/* The send or the receive arguments of a call. Those that a collective lacks are zero. */
 struct gpucoll_side {
   void* buffer;
   size_t count;
@@ -35,19 +35,19 @@ struct gpucoll_args {
   enum gpucoll_collective collective;
   enum gpucoll_form form;
   struct gpucoll_side send;
-  struct gpucoll_side recv; /* also Bcast's one buffer */
+  struct gpucoll_side recv; /* A Bcast's one buffer is here too. */
   void* op;
   int root;
   void* info;
 };
 
 struct gpucoll_comm {
-  void* handle; /* what the services take as `comm` */
-  void* object; /* retaining it keeps the handle alive */
+  void* handle; /* The services take this as `comm`. */
+  void* object; /* Retaining this keeps the handle alive. */
   int rank;
   int size;
-  int remote_size; /* zero for an intracommunicator */
-  /* The same on all members, and different for any two live communicators of a process. */
+  int remote_size; /* This is zero for an intracommunicator. */
+  /* All members have the same id, and no two live communicators of a process do. */
   uint64_t id[2];
 };
 
@@ -56,70 +56,66 @@ struct gpucoll_layout {
   int64_t extent;
   int64_t true_lower_bound;
   int64_t true_extent;
-  bool dense; /* one element is one stretch of memory */
+  bool dense; /* One element is contiguous in memory. */
 };
 
-/* Calls on datatypes and operations. */
 struct gpucoll_type_services {
   void (*layout)(void* type, struct gpucoll_layout* layout);
-  /* Visits the stretches of one element, in the order in which they are sent, until told no. */
+  /* Visits the contiguous parts of one element in type-map order, until `visit` returns false. */
   void (*walk)(void* type, bool (*visit)(void* context, int64_t offset, uint64_t bytes),
                void* context);
-  /* A note lives as long as its type, and then goes to `gpucoll_drop_note`. */
+  /* A note is a cached attribute. When its type is freed, it goes to `gpucoll_drop_note`. */
   void* (*note)(void* type);
   bool (*attach_note)(void* type, void* note);
-  /* These two know what MPI predefines. */
+  /* These two recognize MPI's predefined handles. */
   enum gpucoll_element (*element)(void* type);
   enum gpucoll_operator (*operation)(void* op);
-  void* (*user_function)(void* op);     /* null for a predefined operation */
-  bool (*admits)(void* op, void* type); /* as MPI's own check of a predefined pair */
-  /* MPI's own handles for integers, float and double, and for sum, minimum and maximum. */
+  void* (*user_function)(void* op);     /* Returns null for a predefined operation. */
+  bool (*admits)(void* op, void* type); /* Returns whether MPI allows the pair. */
+  /* These return MPI's handles for integers, float and double, and for sum, minimum and maximum. */
   void* (*predefined_type)(enum gpucoll_element element);
   void* (*predefined_op)(enum gpucoll_operator operation);
-  /* A type of so many bytes, which begin at `offset`. It is for `release`. */
+  /* Makes a type of contiguous bytes that begin at `offset`. The caller must `release` it. */
   void* (*make_bytes)(uint64_t bytes, int64_t offset);
-  /* For an operator that compares, an MPI_Op that calls `gpucoll_reduce_on_host`. Null for the
-   * others. Calls must not overlap. */
+  /* Returns an MPI_Op that calls `gpucoll_reduce_on_host` if the operator compares, and otherwise
+   * null. Calls of this service must not overlap. */
   void* (*host_op)(enum gpucoll_operator operation);
 };
 
 struct gpucoll_team;
 
-/* Calls on communicators. */
 struct gpucoll_comm_services {
-  /* Takes an MPI_Comm. Null unless gpucoll has its collectives. */
+  /* Takes an MPI_Comm. Returns null unless gpucoll runs that communicator's collectives. */
   struct gpucoll_team* (*team)(void* object);
   const char* (*name)(void* comm);
-  /* What fault tolerance knows to be wrong with it, or null. `error` may be null too. Any thread
-   * may call this and `name`. */
+  /* Describes a revocation or a failed process, or returns null. `error`, if not null, gets the MPI
+   * error code. Any thread may call this service and `name`. */
   const char* (*failure)(void* comm, int* error);
-  /* Changes whenever one of gpucoll's keys is set on any communicator. */
+  /* The result changes whenever one of gpucoll's info keys is set on any communicator. */
   unsigned (*info_epoch)(void);
-  /* Overwrites what the keys set, and says whether there are any. Strings come from `malloc`,
-   * `*complaint` of a bad value included. */
-  bool (*read_info)(void* comm, struct gpucoll_settings* settings, char** complaint);
-  uint64_t (*member)(void* comm, int rank); /* names a process */
-  /* What a process got from `gpucoll_open`, for `free`. Null if it is of another job, or runs
-   * without gpucoll. */
+  /* Applies the info keys to `settings`, and returns whether there are any. `*error` describes a
+   * bad value. All strings come from `malloc`. */
+  bool (*read_info)(void* comm, struct gpucoll_settings* settings, char** error);
+  uint64_t (*member)(void* comm, int rank); /* Returns a job-wide name for a process. */
+  /* Returns a copy of the address that a process got from `gpucoll_open`, which the caller frees.
+   * Returns null if the process belongs to another job, or runs without gpucoll. */
   void* (*address)(void* comm, int rank, size_t* bytes);
   void (*degrees)(void* comm, int* sources, int* destinations, bool* cartesian);
-  /* MPI_PROC_NULL comes out negative. */
+  /* A neighbour that is MPI_PROC_NULL becomes a negative number. */
   void (*neighbors)(void* comm, int* sources, int* destinations);
   /* Runs the call on the component that would have had it without gpucoll. */
   int (*stock)(void* comm, const struct gpucoll_args* args, void** request);
-  /* The same for a blocking Allreduce among some of its ranks. A rank always names the same ones.
-   */
+  /* Runs a blocking Allreduce there among some ranks. A rank always names the same ranks. */
   int (*stock_on_rail)(void* comm, const int* ranks, int count, const struct gpucoll_args* args);
 };
 
 struct gpucoll_request;
 
-/* Calls on MPI requests. */
 struct gpucoll_request_services {
-  /* A request for the application. With no `request` behind it, it has nothing to do. */
+  /* Makes an MPI request for the application. If `request` is null, it completes at once. */
   void* (*create)(void* comm, struct gpucoll_request* request, bool persistent);
   void (*complete)(void* handle, int error);
-  /* For a stock component's requests. */
+  /* These three take the requests of a stock component. */
   int (*start)(void* handle);
   bool (*test)(void* handle, int* error);
   void (*destroy)(void* handle);
@@ -149,7 +145,7 @@ struct gpucoll_services {
   int root;             /* MPI_ROOT */
   int proc_null;        /* MPI_PROC_NULL */
   int usage_error;      /* MPI_ERR_ARG */
-  int peer_error;       /* MPI_ERR_PROC_FAILED under fault tolerance, else the next */
+  int peer_error;       /* MPI_ERR_PROC_FAILED under fault tolerance, otherwise MPI_ERR_OTHER */
   int other_error;      /* MPI_ERR_OTHER */
 };
 
@@ -161,7 +157,7 @@ struct gpucoll_job {
   const char* host;
 };
 
-/* What a team counts, as the performance variables describe it. */
+/* A team's counters, with the descriptions of their MPI_T performance variables. */
 #define GPUCOLL_COUNTERS(X)                                                       \
   X(kernel_calls, "Calls that ran on kernels, stream calls included.")            \
   X(kernel_bytes, "The bytes of this rank's larger buffer in those.")             \

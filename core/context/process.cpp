@@ -62,9 +62,6 @@ class LoadingWatchdog {
     if (thread_.joinable()) thread_.join();
   }
 
-  LoadingWatchdog(const LoadingWatchdog&) = delete;
-  LoadingWatchdog& operator=(const LoadingWatchdog&) = delete;
-
  private:
   ShmSegment& shm_;
   std::promise<void> end_;

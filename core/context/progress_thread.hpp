@@ -34,8 +34,6 @@ class ProgressThread {
 
   explicit ProgressThread(Duties duties);
   ~ProgressThread();
-  ProgressThread(const ProgressThread&) = delete;
-  ProgressThread& operator=(const ProgressThread&) = delete;
 
   /// Tells the thread that a call is pending which the application may leave alone.
   void alert();

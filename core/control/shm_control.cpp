@@ -22,15 +22,11 @@ uint64_t identify_host(const std::string& node) {
              mix(geteuid(), sizeof(ShmSegment)));
 }
 
-uint64_t draw_nonce() {
-  std::random_device random;
-  return std::uniform_int_distribution<uint64_t>()(random);
-}
-
 }  // namespace
 
 ShmControl::ShmControl(const std::string& node) {
-  const uint64_t nonce = draw_nonce();
+  std::random_device random;
+  const uint64_t nonce = std::uniform_int_distribution<uint64_t>()(random);
   try {
     segment_ = Segment::create(sizeof(ShmSegment));
   } catch (const Error& error) {
@@ -46,10 +42,10 @@ ShmSegment& ShmControl::attach(const ShmAddress& address) {
   auto found = peers_.find(address.nonce);
   if (found == peers_.end()) {
     const Segment segment = Segment::attach(address.segment, sizeof(ShmSegment));
-    if (reinterpret_cast<const ShmSegment*>(segment.memory.get())->nonce != address.nonce) {
+    auto& shm = *reinterpret_cast<ShmSegment*>(segment.memory.get());
+    if (shm.nonce != address.nonce)
       throw Error(Error::Kind::system, "a peer's shared memory has gone");
-    }
-    reinterpret_cast<ShmSegment*>(segment.memory.get())->sees_devices = true;
+    shm.sees_devices = true;
     found = peers_.emplace(address.nonce, segment).first;
   }
   return *reinterpret_cast<ShmSegment*>(found->second.memory.get());
@@ -62,7 +58,6 @@ bool ShmControl::has_died(const ShmSegment& shm) const {
 }
 
 Group* ShmControl::renew_group(uint64_t key) {
-  if (!has_segment()) return nullptr;
   auto found = groups_.find(key);
   if (found == groups_.end()) {
     ShmSegment& shm = own();
@@ -80,6 +75,7 @@ Group* ShmControl::renew_group(uint64_t key) {
 }
 
 bool ShmControl::has_announced(const ShmSegment& shm, const Group* group, const CallId& call_id) {
+  // A full segment will never have the group, so its owner leaves all such calls to stock.
   if (group == nullptr) {
     return published(shm.group_count, ShmSegment::kGroups) == ShmSegment::kGroups &&
            find_group(shm, call_id.team) == nullptr;

@@ -3,7 +3,6 @@
 #include <array>
 #include <cstring>
 #include <functional>
-#include <utility>
 
 #include "core/lower/weights.hpp"
 #include "util/error.hpp"

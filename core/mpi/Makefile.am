@@ -20,7 +20,6 @@ libgpucoll_engine_la_SOURCES += \
   %D%/request.cpp \
   %D%/request.hpp \
   %D%/selection.cpp \
-  %D%/selection.hpp \
   %D%/staging/host_copy.cpp \
   %D%/staging/host_copy.hpp \
   %D%/staging/packed_types.hpp \

@@ -1,7 +1,5 @@
 #include "core/mpi/prepare.hpp"
 
-#include "core/mpi/selection.hpp"
-
 namespace gpucoll {
 namespace {
 

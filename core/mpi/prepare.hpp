@@ -37,6 +37,10 @@ struct PrepareArgs {
   bool blocking;
 };
 
+/// selection.cpp has these two.
+SelectionKey selection_key_of(const PrepareArgs& args, TransportKind transport);
+void explain_lack_of_nvls(const PrepareArgs& args, const SelectionKey& key);
+
 /// Returns what `lower` does.
 std::optional<Lowered> prepare(const PrepareArgs& args, PreparedCall& prepared);
 

@@ -12,8 +12,6 @@ class Request {
  public:
   Request(std::shared_ptr<Team> team, const Call& call);
   ~Request();
-  Request(const Request&) = delete;
-  Request& operator=(const Request&) = delete;
 
   Operation& operation() { return operation_; }
   [[nodiscard]] uint64_t bytes() const { return bytes_; }

@@ -1,4 +1,6 @@
-#include "core/mpi/selection.hpp"
+// Derives an MPI call's selection key from what all of its ranks have published.
+
+#include "core/mpi/prepare.hpp"
 
 namespace gpucoll {
 namespace {
@@ -67,7 +69,8 @@ SelectionKey selection_key_of(const PrepareArgs& args, TransportKind transport) 
   return key;
 }
 
-/// If the set-up of NVLS has failed, the rank that knows the cause has warned already.
+/// Warns that NVLS cannot serve a call for which the user has asked for it. If its set-up has
+/// failed, the rank that knows the cause has warned already.
 void explain_lack_of_nvls(const PrepareArgs& args, const SelectionKey& key) {
   if (args.team.index() > 0 || key.ranks() == 1 || !admits(Algorithm::nvls, key.pattern)) return;
   const char* reason = args.node_map.multicast_obstacle();

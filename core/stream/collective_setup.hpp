@@ -8,10 +8,6 @@ namespace gpucoll {
 
 class CollectiveSetup : private Voter {
  public:
-  ~CollectiveSetup() override = default;
-  CollectiveSetup(const CollectiveSetup&) = delete;
-  CollectiveSetup& operator=(const CollectiveSetup&) = delete;
-
   /// Needs the process's mutex. It neither waits nor throws, and returns `is_over`.
   bool advance();
   [[nodiscard]] bool is_over() const { return over_.load(std::memory_order_acquire); }

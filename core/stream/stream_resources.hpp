@@ -28,8 +28,6 @@ class StreamResources {
 
   /// Waits for the work that is on the streams.
   ~StreamResources();
-  StreamResources(const StreamResources&) = delete;
-  StreamResources& operator=(const StreamResources&) = delete;
 
   [[nodiscard]] DeviceContext& device_context() const { return *device_context_; }
   [[nodiscard]] int segment() const { return segment_.id; }

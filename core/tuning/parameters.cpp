@@ -1,7 +1,5 @@
 #include "core/tuning/parameters.h"
 
-#include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstring>
 
