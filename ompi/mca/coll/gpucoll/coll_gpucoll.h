@@ -73,7 +73,7 @@ void mca_coll_gpucoll_register_counters(const mca_base_component_t* component);
 
 /* coll_gpucoll_collectives.c */
 void mca_coll_gpucoll_set_functions(mca_coll_base_module_t* module);
-int mca_coll_gpucoll_call_stock(void* module, const struct gpucoll_args* args, void** request);
+int mca_coll_gpucoll_call_stock(void* handle, const struct gpucoll_args* args, void** request);
 
 /* coll_gpucoll_module.c */
 mca_coll_base_module_t* mca_coll_gpucoll_module_create(void);
@@ -81,10 +81,6 @@ mca_coll_base_module_t* mca_coll_gpucoll_module_create(void);
 /* coll_gpucoll_comm.c */
 extern const struct gpucoll_comm_services mca_coll_gpucoll_comm_services;
 int mca_coll_gpucoll_publish_address(const void* address, size_t bytes, bool beyond_node);
-
-/* coll_gpucoll_rail.c */
-int mca_coll_gpucoll_call_stock_on_rail(void* handle, const int* ranks, int count,
-                                        const struct gpucoll_args* args);
 
 /* coll_gpucoll_datatype.c */
 extern const struct gpucoll_type_services mca_coll_gpucoll_type_services;

@@ -169,20 +169,20 @@ static int call_han(mca_coll_gpucoll_module_t* module, const struct gpucoll_args
   }
 }
 
-int mca_coll_gpucoll_call_stock(void* module, const struct gpucoll_args* args, void** request) {
-  ompi_communicator_t* comm = ((mca_coll_gpucoll_module_t*)module)->comm;
-  const mca_coll_base_comm_coll_t* stock = &((mca_coll_gpucoll_module_t*)module)->stock;
+int mca_coll_gpucoll_call_stock(void* handle, const struct gpucoll_args* args, void** request) {
+  mca_coll_gpucoll_module_t* module = handle;
+  ompi_communicator_t* comm = module->comm;
+  const mca_coll_base_comm_coll_t* stock = &module->stock;
   const struct gpucoll_side* send = &args->send;
   const struct gpucoll_side* recv = &args->recv;
   ompi_request_t** result = (ompi_request_t**)request;
-  const mca_coll_base_module_t* han = ((mca_coll_gpucoll_module_t*)module)->han;
 
 #define STOCK(slot, ...) stock->coll_##slot(__VA_ARGS__, stock->coll_##slot##_module)
 #define CALL(name, a, b, c)                                                                  \
   case coll_##name:                                                                          \
     switch (args->form) {                                                                    \
       case GPUCOLL_BLOCKING:                                                                 \
-        if (stock->coll_##name##_module == han) return call_han(module, args);               \
+        if (stock->coll_##name##_module == module->han) return call_han(module, args);       \
         return STOCK(name, ALL(ARGUMENTS, a, b, c) comm);                                    \
       case GPUCOLL_NONBLOCKING: return STOCK(i##name, ALL(ARGUMENTS, a, b, c) comm, result); \
       default: return STOCK(name##_init, ALL(ARGUMENTS, a, b, c) comm, args->info, result);  \

@@ -134,23 +134,18 @@ static enum gpucoll_element element_of(void* handle) {
   }
 }
 
+static void* const predefined_ops[GPUCOLL_NO_OPERATOR] = {
+    [GPUCOLL_SUM] = MPI_SUM,   [GPUCOLL_PROD] = MPI_PROD,     [GPUCOLL_MIN] = MPI_MIN,
+    [GPUCOLL_MAX] = MPI_MAX,   [GPUCOLL_LAND] = MPI_LAND,     [GPUCOLL_LOR] = MPI_LOR,
+    [GPUCOLL_LXOR] = MPI_LXOR, [GPUCOLL_BAND] = MPI_BAND,     [GPUCOLL_BOR] = MPI_BOR,
+    [GPUCOLL_BXOR] = MPI_BXOR, [GPUCOLL_MINLOC] = MPI_MINLOC, [GPUCOLL_MAXLOC] = MPI_MAXLOC};
+
+static void* op_of(enum gpucoll_operator operation) { return predefined_ops[operation]; }
+
 static enum gpucoll_operator operator_of(void* op) {
-  if (!ompi_op_is_intrinsic(op)) return GPUCOLL_NO_OPERATOR;
-  switch (((const ompi_op_t*)op)->o_f_to_c_index) {
-    case OMPI_OP_BASE_FORTRAN_SUM: return GPUCOLL_SUM;
-    case OMPI_OP_BASE_FORTRAN_PROD: return GPUCOLL_PROD;
-    case OMPI_OP_BASE_FORTRAN_MIN: return GPUCOLL_MIN;
-    case OMPI_OP_BASE_FORTRAN_MAX: return GPUCOLL_MAX;
-    case OMPI_OP_BASE_FORTRAN_LAND: return GPUCOLL_LAND;
-    case OMPI_OP_BASE_FORTRAN_LOR: return GPUCOLL_LOR;
-    case OMPI_OP_BASE_FORTRAN_LXOR: return GPUCOLL_LXOR;
-    case OMPI_OP_BASE_FORTRAN_BAND: return GPUCOLL_BAND;
-    case OMPI_OP_BASE_FORTRAN_BOR: return GPUCOLL_BOR;
-    case OMPI_OP_BASE_FORTRAN_BXOR: return GPUCOLL_BXOR;
-    case OMPI_OP_BASE_FORTRAN_MINLOC: return GPUCOLL_MINLOC;
-    case OMPI_OP_BASE_FORTRAN_MAXLOC: return GPUCOLL_MAXLOC;
-    default: return GPUCOLL_NO_OPERATOR;
-  }
+  enum gpucoll_operator operation = GPUCOLL_SUM;
+  while (operation < GPUCOLL_NO_OPERATOR && predefined_ops[operation] != op) ++operation;
+  return operation;
 }
 
 static void* user_function(void* op) {
@@ -163,28 +158,12 @@ static bool admits(void* op, void* type) {
 }
 
 static void* type_of(enum gpucoll_element element) {
-  switch (element) {
-    case GPUCOLL_I8: return MPI_INT8_T;
-    case GPUCOLL_I16: return MPI_INT16_T;
-    case GPUCOLL_I32: return MPI_INT32_T;
-    case GPUCOLL_I64: return MPI_INT64_T;
-    case GPUCOLL_U8: return MPI_UINT8_T;
-    case GPUCOLL_U16: return MPI_UINT16_T;
-    case GPUCOLL_U32: return MPI_UINT32_T;
-    case GPUCOLL_U64: return MPI_UINT64_T;
-    case GPUCOLL_F32: return MPI_FLOAT;
-    case GPUCOLL_F64: return MPI_DOUBLE;
-    default: return NULL;
-  }
-}
-
-static void* op_of(enum gpucoll_operator operation) {
-  switch (operation) {
-    case GPUCOLL_SUM: return MPI_SUM;
-    case GPUCOLL_MIN: return MPI_MIN;
-    case GPUCOLL_MAX: return MPI_MAX;
-    default: return NULL;
-  }
+  static void* const types[GPUCOLL_NO_ELEMENT + 1] = {
+      [GPUCOLL_I8] = MPI_INT8_T,    [GPUCOLL_I16] = MPI_INT16_T,  [GPUCOLL_I32] = MPI_INT32_T,
+      [GPUCOLL_I64] = MPI_INT64_T,  [GPUCOLL_U8] = MPI_UINT8_T,   [GPUCOLL_U16] = MPI_UINT16_T,
+      [GPUCOLL_U32] = MPI_UINT32_T, [GPUCOLL_U64] = MPI_UINT64_T, [GPUCOLL_F32] = MPI_FLOAT,
+      [GPUCOLL_F64] = MPI_DOUBLE};
+  return types[element];
 }
 
 static void* make_bytes(uint64_t bytes, int64_t offset) {

@@ -6,11 +6,7 @@
 #define ALL_FUNCTIONS GPUCOLL_COLLECTIVES(ALL_FORMS) FUNCTION(reduce_local)
 
 static void construct(mca_coll_gpucoll_module_t* module) {
-  module->comm = NULL;
-  module->team = NULL;
-  module->rail = NULL;
-  module->han = NULL;
-  memset(&module->stock, 0, sizeof module->stock);
+  *module = (mca_coll_gpucoll_module_t){.super = module->super};
 }
 
 static void release_stock(mca_coll_base_module_t* stock) {

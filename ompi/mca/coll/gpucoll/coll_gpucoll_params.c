@@ -32,8 +32,7 @@ bool mca_coll_gpucoll_register_settings(const mca_base_component_t* component,
   const struct gpucoll_parameter* parameter = NULL;
   for (int i = 0; (parameter = gpucoll_parameter_at(i)) != NULL; ++i)
     valid = register_one(component, parameter, &texts[i], settings) && valid;
-  /* Open MPI caps priorities at 100, so ranks whose values differ only above 100 do not conflict.
-   */
+  /* Open MPI caps priorities at 100, so ranks that differ only above 100 do not conflict. */
   if (settings->priority > 100) settings->priority = 100;
   return valid;
 }
