@@ -9,10 +9,9 @@ tool_libs = tools/libperf.la libgpucoll.la libgpucoll-engine.la $(APP_LIBS) -ldl
 
 # The code that both tools share: it calls collectives and checks their results.
 tools_libperf_la_CPPFLAGS = $(tool_cppflags)
-tools_libperf_la_SOURCES = tools/forms.hpp tools/job.hpp tools/sizes.hpp \
+tools_libperf_la_SOURCES = tools/command_line.hpp tools/forms.hpp tools/job.hpp \
   tools/perf/collectives.cpp tools/perf/collectives.hpp \
-  tools/perf/gpu.hpp tools/perf/timing.cpp tools/perf/timing.hpp tools/perf/workload.cpp \
-  tools/perf/workload.hpp
+  tools/perf/gpu.hpp tools/perf/workload.cpp tools/perf/workload.hpp
 
 tools_gpucoll_perf_CPPFLAGS = $(tool_cppflags)
 tools_gpucoll_perf_LDFLAGS = $(tool_ldflags)
@@ -20,7 +19,7 @@ tools_gpucoll_perf_LDADD = $(tool_libs)
 tools_gpucoll_perf_SOURCES = tools/perf/main.cpp \
   tools/perf/nccl.cpp tools/perf/nccl.hpp tools/perf/options.cpp tools/perf/options.hpp \
   tools/perf/report.cpp tools/perf/report.hpp tools/perf/streams.cpp tools/perf/streams.hpp \
-  tools/perf/route_search.cpp tools/perf/route_search.hpp tools/perf/tune.cpp tools/perf/tune.hpp
+  tools/perf/tune.cpp tools/perf/tune.hpp
 if WITH_CUDA
 tools_gpucoll_perf_LDADD += tools/perf/own_kernel.o
 endif
@@ -30,11 +29,9 @@ EXTRA_DIST += tools/perf/own_kernel.cu
 tools_gpucoll_info_CPPFLAGS = $(tool_cppflags)
 tools_gpucoll_info_LDFLAGS = $(tool_ldflags)
 tools_gpucoll_info_LDADD = $(tool_libs)
-tools_gpucoll_info_SOURCES = tools/info/findings.cpp tools/info/findings.hpp \
+tools_gpucoll_info_SOURCES = tools/info/commands.hpp tools/info/findings.cpp \
   tools/info/machine.cpp tools/info/machine.hpp tools/info/main.cpp tools/info/options.cpp \
-  tools/info/options.hpp tools/info/picture.cpp tools/info/picture.hpp tools/info/plans.cpp \
-  tools/info/plans.hpp tools/info/report.cpp tools/info/report.hpp tools/info/self_test.cpp \
-  tools/info/self_test.hpp
+  tools/info/options.hpp tools/info/picture.cpp tools/info/plans.cpp tools/info/self_test.cpp
 
 # gpucoll-compare is installed as one zip archive, which Python runs directly.
 bin_SCRIPTS = tools/gpucoll-compare

@@ -1,9 +1,9 @@
-#include "tools/info/findings.hpp"
+// Describes Open MPI, CUDA, the GPUs, their links and the network, one subject at a time.
 
-#include <iomanip>
 #include <map>
 #include <utility>
 
+#include "tools/info/commands.hpp"
 #include "tools/job.hpp"
 #include "tools/perf/gpu.hpp"
 #include "transports/ucx/slots.hpp"
@@ -34,9 +34,8 @@ class Findings {
   /// Prints one line. Consecutive lines on the same subject name it only once.
   template <class... Args>
   void line(const std::string& subject, fmt::format_string<Args...> format, Args&&... args) {
-    out_ << std::left << std::setw(11)
-         << (std::exchange(subject_, subject) == subject ? "" : subject)
-         << fmt::format(format, std::forward<Args>(args)...) << '\n';
+    out_ << fmt::format("{:11}{}\n", std::exchange(subject_, subject) == subject ? "" : subject,
+                        fmt::format(format, std::forward<Args>(args)...));
   }
 
   void remedy(const std::string& advice) { line(subject_, "  Remedy: {}", advice); }

@@ -2,21 +2,14 @@
 
 #include <iostream>
 
-#include "tools/info/findings.hpp"
-#include "tools/info/picture.hpp"
-#include "tools/info/plans.hpp"
-#include "tools/info/self_test.hpp"
-#include "tools/job.hpp"
+#include "tools/info/commands.hpp"
 
 namespace gpucoll::info {
 namespace {
 
 int run(int argc, char** argv) {
   Options options;
-  if (const auto status = parse(argc, argv, rank_on_node() == 0, options)) {
-    // Only the rank that prints the error fails, or mpirun might end the job before it is printed.
-    return rank_on_node() == 0 ? *status : EXIT_SUCCESS;
-  }
+  if (const auto status = parse(argc, argv, options)) return *status;
   if (!options.self_test.empty()) return self_test(options.self_test) ? EXIT_SUCCESS : EXIT_FAILURE;
 
   const Machine machine =

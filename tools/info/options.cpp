@@ -1,7 +1,7 @@
 #include "tools/info/options.hpp"
 
 #include "core/tuning/parameters.h"
-#include "tools/sizes.hpp"
+#include "tools/command_line.hpp"
 #include "util/error.hpp"
 
 namespace gpucoll::info {
@@ -9,10 +9,6 @@ namespace {
 
 constexpr uint64_t kMaxGib = 16;
 constexpr int kMaxNodes = 4096;
-
-int index_of(std::span<const char* const> names, const std::string& name) {
-  return static_cast<int>(std::ranges::find(names, name) - names.begin());
-}
 
 /// Adds an option with the same name and values as an MCA parameter.
 void add_parameter(CLI::App& app, const char* name, gpucoll_settings& settings) {
@@ -38,12 +34,12 @@ std::string list_algorithms() {
 
 }  // namespace
 
-std::optional<int> parse(int argc, char** argv, bool prints, Options& options) {
+std::optional<int> parse(int argc, char** argv, Options& options) {
   std::vector<std::string> all(kCollectiveNames.begin(),
                                kCollectiveNames.begin() + coll_reduce_local);
   std::erase(all, "barrier");
-  std::vector<std::string> route_cache = all;
-  route_cache.emplace_back("all");
+  std::vector<std::string> choices = all;
+  choices.emplace_back("all");
   std::vector<std::string> names = {"allreduce", "reduce",  "bcast", "reduce_scatter_block",
                                     "allgather", "alltoall"};
   options.settings.p2p_level = GPUCOLL_P2P_SYSTEM;
@@ -63,7 +59,7 @@ std::optional<int> parse(int argc, char** argv, bool prints, Options& options) {
   const size_t before_plans = app.get_options().size();
   app.add_option("-c,--collective", names, "Collectives, separated by commas")
       ->delimiter(',')
-      ->transform(CLI::IsMember(route_cache, CLI::ignore_case));
+      ->transform(CLI::IsMember(choices, CLI::ignore_case));
   add_sizes(app, options, kMaxGib);
   for (const char* name : {"algorithm", "protocol", "nvls"})
     add_parameter(app, name, options.settings);
@@ -80,7 +76,7 @@ std::optional<int> parse(int argc, char** argv, bool prints, Options& options) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return prints ? app.exit(error) : error.get_exit_code();
+    return exit_status(app, error);
   }
   options.plans =
       options.plans ||
@@ -88,8 +84,8 @@ std::optional<int> parse(int argc, char** argv, bool prints, Options& options) {
       std::ranges::any_of(std::span(others).subspan(before_plans),
                           [](const CLI::Option* option) { return option->count() > 0; });
   for (const std::string& name : std::ranges::count(names, "all") > 0 ? all : names) {
-    options.collectives.push_back(
-        static_cast<gpucoll_collective>(index_of(kCollectiveNames, name)));
+    const auto index = std::ranges::find(kCollectiveNames, name) - kCollectiveNames.begin();
+    options.collectives.push_back(static_cast<gpucoll_collective>(index));
   }
   return std::nullopt;
 }

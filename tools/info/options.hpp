@@ -26,7 +26,7 @@ struct Options {
   std::string self_test;  ///< the report to write
 };
 
-/// Returns an exit status if the program must stop. Help and errors are printed only if `prints`.
-std::optional<int> parse(int argc, char** argv, bool prints, Options& options);
+/// Returns an exit status if the program must stop.
+std::optional<int> parse(int argc, char** argv, Options& options);
 
 }  // namespace gpucoll::info

@@ -1,4 +1,4 @@
-#include "tools/info/picture.hpp"
+// A Graphviz picture of a node's links, and of the rings and trees that a job's plans form on them.
 
 #include <sys/wait.h>
 
@@ -9,6 +9,8 @@
 #include <map>
 #include <set>
 #include <utility>
+
+#include "tools/info/commands.hpp"
 
 namespace gpucoll::info {
 namespace {

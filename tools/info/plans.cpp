@@ -1,10 +1,11 @@
-#include "tools/info/plans.hpp"
+// gpucoll-info --plans: asks the cost model for routes, as the ranks of a job would.
 
 #include <utility>
 
 #include "core/tuning/choice.hpp"
 #include "core/tuning/cost.hpp"
 #include "core/tuning/rules.hpp"
+#include "tools/info/commands.hpp"
 #include "tools/perf/collectives.hpp"
 
 namespace gpucoll::info {

@@ -1,13 +1,14 @@
-#include "tools/info/self_test.hpp"
+// gpucoll-info --self-test: runs every link, protocol and algorithm that a job's hardware offers.
 
 #include <unistd.h>
 
 #include <cmath>
+#include <fstream>
+#include <iostream>
 #include <set>
 
 #include "core/api/tool_hooks.hpp"
-#include "tools/info/findings.hpp"
-#include "tools/info/report.hpp"
+#include "tools/info/commands.hpp"
 #include "tools/job.hpp"
 #include "tools/perf/gpu.hpp"
 #include "tools/perf/workload.hpp"
@@ -30,9 +31,84 @@ std::string settings_in_environment() {
   return lines;
 }
 
+/// The report file. Rank 0 writes it as the checks run, so that a check which hangs or crashes is
+/// named on its last line. Every method but `check` is collective over MPI_COMM_WORLD.
+class Report {
+ public:
+  enum Outcome { pass, fail, skip };
+
+  Report(const std::string& path, int rank) : path_(path), rank_(rank) {
+    if (rank_ != 0) return;
+    file_.open(path);
+    if (!file_) throw std::system_error(errno, std::generic_category(), "cannot write " + path);
+  }
+
+  /// Writes rank 0's title to the report, and to standard output to show progress.
+  void heading(const std::string& title) {
+    if (rank_ != 0) return;
+    file_ << "\n== " << title << std::endl;
+    std::cout << title << std::endl;
+  }
+
+  /// Appends every rank's lines, in the order of the ranks. This uses point-to-point messages,
+  /// because the collectives are what is being tested.
+  void add(const std::string& lines) {
+    if (rank_ != 0) {
+      MPI_Send(lines.data(), static_cast<int>(lines.size()), MPI_CHAR, 0, 0, MPI_COMM_WORLD);
+      return;
+    }
+    int ranks = 0;
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    file_ << lines;
+    for (int rank = 1; rank < ranks; ++rank) {
+      MPI_Status status;
+      int bytes = 0;
+      MPI_Probe(rank, 0, MPI_COMM_WORLD, &status);
+      MPI_Get_count(&status, MPI_CHAR, &bytes);
+      std::string theirs(bytes, '\0');
+      MPI_Recv(theirs.data(), bytes, MPI_CHAR, rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+      file_ << theirs;
+    }
+    file_.flush();
+  }
+
+  /// Counts one of this rank's checks, and returns its line for the next `add`.
+  [[nodiscard]] std::string check(Outcome outcome, const std::string& what) {
+    ++counts_.at(outcome);
+    std::string line =
+        fmt::format("{}{}\n", std::array{"PASS ", "FAIL ", "SKIP "}.at(outcome), what);
+    if (outcome != pass) std::cout << line << std::flush;
+    return line;
+  }
+
+  /// Adds a check that concerns the whole job, and so counts only once.
+  void add_once(Outcome outcome, const std::string& what) {
+    add(rank_ == 0 ? check(outcome, what) : "");
+  }
+
+  /// Returns whether nothing has failed.
+  bool finish() {
+    MPI_Allreduce(MPI_IN_PLACE, counts_.data(), counts_.size(), MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    if (rank_ == 0) {
+      const std::string totals = fmt::format("{} passed, {} failed, {} skipped", counts_[pass],
+                                             counts_[fail], counts_[skip]);
+      if (!(file_ << '\n' << totals << std::endl))
+        throw std::system_error(errno, std::generic_category(), "cannot write " + path_);
+      std::cout << totals << ". The report is in " << path_ << std::endl;
+    }
+    return counts_[fail] == 0;
+  }
+
+ private:
+  std::string path_;
+  int rank_;
+  std::ofstream file_;
+  std::array<int, 3> counts_{};
+};
+
 class SelfTest {
  public:
-  SelfTest(const std::string& path, bool on_gpu) : report_(path), rank_(hooks_.process().job.rank) {
+  SelfTest(const std::string& path, bool on_gpu) : report_(path, rank_) {
     options_.host = !on_gpu;
     // Between checks. A pair of ranks in a multicast group would leave no room for the job's own.
     hooks_.force({GPUCOLL_ALGORITHM_DIRECT});
@@ -44,12 +120,11 @@ class SelfTest {
                                  : fmt::format("-- {}\n{}{}", hooks_.process().job.host, findings,
                                                settings_in_environment()));
     perf::Workload workload(allreduce(), options_, MPI_COMM_WORLD, kKiB);
-    const std::optional seen = watch(allreduce(), workload);
+    const std::optional seen = watch(workload);
     if (!seen) {
-      report_.add(rank_ > 0 ? ""
-                            : report_.check(Report::fail,
-                                            "Allreduce does not run on kernels. Without a GPU, "
-                                            "give mpirun --mca coll_gpucoll_backend cpu"));
+      report_.add_once(Report::fail,
+                       "Allreduce does not run on kernels. Without a GPU, "
+                       "give mpirun --mca coll_gpucoll_backend cpu");
       return report_.finish();
     }
     const Cluster& cluster = *seen->last_key.cluster;
@@ -72,11 +147,9 @@ class SelfTest {
   static const perf::Collective& allreduce() { return perf::find_collective("allreduce"); }
 
   /// The first few calls on a buffer do not offer it to peers.
-  std::optional<ToolState> watch(const perf::Collective& collective,
-                                 const perf::Workload& workload) {
-    const auto call = [&] { collective.call(workload.arguments(), Form::blocking, nullptr); };
-    for (int i = 0; i < 3; ++i) call();
-    return hooks_.watch(call);
+  std::optional<ToolState> watch(const perf::Workload& workload) {
+    for (int i = 0; i < 3; ++i) workload.call();
+    return hooks_.watch([&] { workload.call(); });
   }
 
   /// Runs `test` on each set of ranks that have the same color. It returns lines for the report.
@@ -105,10 +178,7 @@ class SelfTest {
     const int node = cluster.node_of(rank_);
     if (nodes == 1) {
       report_.heading("Links between nodes");
-      return report_.add(
-          rank_ > 0 ? ""
-                    : report_.check(Report::skip,
-                                    "the network and GPUDirect RDMA: the job has one node"));
+      return report_.add_once(Report::skip, "the network and GPUDirect RDMA: the job has one node");
     }
     int round = 0;
     for (int shift = 0; shift < cluster.widest(); shift += cluster.rails()) {
@@ -163,7 +233,7 @@ class SelfTest {
       }
     }
     const perf::Workload workload(allreduce(), options_, comm, kKiB);
-    const std::optional seen = watch(allreduce(), workload);
+    const std::optional seen = watch(workload);
     const char* obstacle = !seen                                 ? nullptr
                            : seen->multicast_obstacle != nullptr ? seen->multicast_obstacle
                                                                  : nvls_obstacle(seen->last_key);
@@ -184,7 +254,7 @@ class SelfTest {
         lines += report_.check(outcome, fmt::format("{}{} of {} bytes{}", where, collective.name,
                                                     workload.bytes(), what));
     };
-    const std::optional seen = watch(collective, workload);
+    const std::optional seen = watch(workload);
     if (!seen) note(Report::fail, " does not run on kernels");
     std::set<std::pair<Algorithm, Protocol>> tried;
     for (const Candidate& candidate :
@@ -196,12 +266,11 @@ class SelfTest {
         continue;
       }
       hooks_.force(override_for(candidate.method));
-      const auto call = [&] { collective.call(workload.arguments(), Form::blocking, nullptr); };
-      call();
+      workload.call();
       workload.poison();
       MPI_Barrier(comm);
       const double start = MPI_Wtime();
-      const std::optional taken = hooks_.watch(call);
+      const std::optional taken = hooks_.watch([&] { workload.call(); });
       const double microseconds = 1e6 * (MPI_Wtime() - start);
       hooks_.force({GPUCOLL_ALGORITHM_DIRECT});
       if (const uint64_t wrong = workload.count_wrong(); wrong > 0) {
@@ -219,9 +288,9 @@ class SelfTest {
   }
 
   ToolHooks hooks_;
+  int rank_ = hooks_.process().job.rank;
   Report report_;
   perf::Options options_;
-  int rank_;
 };
 
 }  // namespace

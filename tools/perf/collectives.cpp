@@ -1,6 +1,5 @@
 #include "tools/perf/collectives.hpp"
 
-#include <algorithm>
 #include <array>
 
 namespace gpucoll::perf {
@@ -56,8 +55,7 @@ constexpr auto kCollectives = std::to_array<Collective>({
   {"reduce", one, one, once, everyone_at_root, CALL(Reduce, reduce, REDUCED, a.root)},
   {"scan", one, one, once, up_to_self, CALL(Scan, scan, REDUCED)},
   {"exscan", one, one, once, before_self, CALL(Exscan, exscan, REDUCED)},
-  {"bcast", one, one, once, root,
-   CALL(Bcast, bcast, a.rank == a.root ? a.input : a.output, a.count, a.type, a.root)},
+  {"bcast", one, one, once, root, CALL(Bcast, bcast, a.bcast_buffer(), a.count, a.type, a.root)},
   {"reduce_scatter_block", per_rank, one, others, everyones_share,
    CALL(Reduce_scatter_block, reduce_scatter_block, REDUCED)},
   {"reduce_scatter", per_rank, one, others, everyones_share,

@@ -11,6 +11,13 @@
 
 namespace gpucoll::perf {
 
+/// How many blocks a buffer has.
+enum class Blocks { one, per_rank, per_neighbor };
+
+inline int count_blocks(Blocks kind, int ranks) {
+  return kind == Blocks::one ? 1 : kind == Blocks::per_rank ? ranks : 2;
+}
+
 /// One rank's arguments. All blocks have `count` elements, and lie one after another.
 struct Arguments {
   int rank;
@@ -34,6 +41,12 @@ struct Arguments {
   std::vector<int> byte_displacements;
   std::vector<MPI_Aint> wide_displacements;
   std::vector<MPI_Datatype> types;
+
+  [[nodiscard]] uint64_t bytes(Blocks kind) const {
+    return count_blocks(kind, ranks) * block_bytes;
+  }
+  /// A broadcast works in place, in MPI and in NCCL.
+  [[nodiscard]] void* bcast_buffer() const { return rank == root ? input : output; }
 };
 
 /// An output block must equal the reduction of input block `block` of ranks [first, end). If that
@@ -43,13 +56,6 @@ struct Origin {
   int end;
   int block;
 };
-
-/// How many blocks a buffer has.
-enum class Blocks { one, per_rank, per_neighbor };
-
-inline int count_blocks(Blocks kind, int ranks) {
-  return kind == Blocks::one ? 1 : kind == Blocks::per_rank ? ranks : 2;
-}
 
 /// A buffer's blocks are consecutive, or are the square tiles of a matrix that is one tile high.
 enum class Layout { contiguous, tiles, transposed_tiles };

@@ -2,14 +2,12 @@
 
 #include <algorithm>
 #include <iostream>
-#include <utility>
 
 #include "include/gpucoll.h"
 #include "tools/job.hpp"
 #include "tools/perf/gpu.hpp"
 #include "tools/perf/nccl.hpp"
 #include "tools/perf/report.hpp"
-#include "tools/perf/timing.hpp"
 #include "tools/perf/tune.hpp"
 #include "tools/perf/workload.hpp"
 #include "util/error.hpp"
@@ -111,18 +109,14 @@ bool sweep(const Options& options, const gpu::Inventory& node, int rank, int ran
 }
 
 int run(int argc, char** argv) {
-  // The GPU is selected before MPI_Init, because UCC looks for a CUDA context there.
-  const int local_rank = rank_on_node();
   Options options;
-  if (const auto status = parse(argc, argv, local_rank == 0, options)) {
-    // Only the rank that prints the error fails, or mpirun might end the job before it is printed.
-    return local_rank == 0 ? *status : EXIT_SUCCESS;
-  }
+  if (const auto status = parse(argc, argv, options)) return *status;
   if (options.list) {
     for (const std::string& name : options.collectives) std::cout << name << '\n';
     return EXIT_SUCCESS;
   }
-  const gpu::Inventory node = options.host ? gpu::Inventory{} : gpu::select(local_rank);
+  // The GPU is selected before MPI_Init, because UCC looks for a CUDA context there.
+  const gpu::Inventory node = options.host ? gpu::Inventory{} : gpu::select(rank_on_node());
   options.host = node.gpus == 0;
 
   // Tune without persistent kernels: a route, and so the order of a sum, must not depend on them.

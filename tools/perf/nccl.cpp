@@ -2,8 +2,6 @@
 
 #include <dlfcn.h>
 
-#include <algorithm>
-#include <array>
 #include <filesystem>
 
 #include "util/error.hpp"
@@ -70,10 +68,8 @@ Enqueue Nccl::bind(std::string_view collective, const Arguments& arguments) cons
   if (collective == "gather") return call("ncclGather", arguments.root);
   if (collective == "scatter") return call("ncclScatter", arguments.root);
   if (collective == "alltoall") return call("ncclAlltoAll");
-  // ncclBcast works in place, like MPI_Bcast.
-  void* buffer = arguments.rank == arguments.root ? arguments.input : arguments.output;
-  return bind_call("ncclBcast", buffer, static_cast<size_t>(arguments.count), type_,
-                   arguments.root);
+  return bind_call("ncclBcast", arguments.bcast_buffer(), static_cast<size_t>(arguments.count),
+                   type_, arguments.root);
 }
 
 }  // namespace gpucoll::perf

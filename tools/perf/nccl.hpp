@@ -1,9 +1,6 @@
 // Loads an installed NCCL by its path, to compare gpucoll with it.
 #pragma once
 
-#include <functional>
-#include <memory>
-
 #include "tools/perf/streams.hpp"
 
 namespace gpucoll::perf {

@@ -1,10 +1,7 @@
 #include "tools/perf/options.hpp"
 
-#include <CLI/CLI.hpp>
-
-#include "tools/perf/collectives.hpp"
+#include "tools/command_line.hpp"
 #include "tools/perf/streams.hpp"
-#include "tools/sizes.hpp"
 
 namespace gpucoll::perf {
 namespace {
@@ -15,28 +12,28 @@ constexpr uint64_t kMaxGib = 1;
 template <class T>
 void add_choice(CLI::App& app, const std::string& name, T& value, const std::string& help,
                 std::span<const char* const> names) {
-  const std::vector<std::string> route_cache(names.begin(), names.end());
-  const auto store = [&value, route_cache](const std::string& given) {
-    value = static_cast<T>(std::ranges::find(route_cache, given) - route_cache.begin());
+  const std::vector<std::string> choices(names.begin(), names.end());
+  const auto store = [&value, choices](const std::string& given) {
+    value = static_cast<T>(std::ranges::find(choices, given) - choices.begin());
   };
   app.add_option_function<std::string>(name, store, help)
-      ->transform(CLI::IsMember(route_cache, CLI::ignore_case))
-      ->default_str(route_cache[static_cast<int>(value)]);
+      ->transform(CLI::IsMember(choices, CLI::ignore_case))
+      ->default_str(choices[static_cast<int>(value)]);
 }
 
 }  // namespace
 
-std::optional<int> parse(int argc, char** argv, bool prints, Options& options) {
+std::optional<int> parse(int argc, char** argv, Options& options) {
   std::vector<std::string> names;
   for (const Collective& collective : all_collectives()) names.emplace_back(collective.name);
-  std::vector<std::string> route_cache = names;
-  route_cache.emplace_back("all");
+  std::vector<std::string> choices = names;
+  choices.emplace_back("all");
 
   CLI::App app("Times MPI collectives, or NCCL's, and checks their results. Start it with mpirun.");
   app.option_defaults()->always_capture_default();
   app.add_option("-c,--collective", options.collectives, "Collectives, separated by commas")
       ->delimiter(',')
-      ->transform(CLI::IsMember(route_cache, CLI::ignore_case));
+      ->transform(CLI::IsMember(choices, CLI::ignore_case));
   add_sizes(app, options, kMaxGib);
   app.add_option("-n,--iters", options.iterations, "Timed calls per size")
       ->check(CLI::Range(1, 10'000'000));
@@ -87,7 +84,7 @@ std::optional<int> parse(int argc, char** argv, bool prints, Options& options) {
     if (options.offset % options.element_bytes() != 0)
       throw CLI::ValidationError("--offset must be a multiple of the element's size");
   } catch (const CLI::ParseError& error) {
-    return prints ? app.exit(error) : error.get_exit_code();
+    return exit_status(app, error);
   }
   if (!options.tune.empty() && app.count("--collective") == 0) {
     options.collectives = {"allreduce", "reduce",  "bcast", "reduce_scatter_block",

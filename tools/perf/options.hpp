@@ -7,8 +7,6 @@
 #include <string>
 #include <vector>
 
-#include "tools/forms.hpp"
-
 namespace gpucoll::perf {
 
 enum class Element { int32, int64, float32, float64, half, bfloat16 };
@@ -54,7 +52,7 @@ struct Options {
   [[nodiscard]] int element_bytes() const { return kElementBytes.at(static_cast<int>(element)); }
 };
 
-/// Returns an exit status if the program must stop. Help and errors are printed only if `prints`.
-std::optional<int> parse(int argc, char** argv, bool prints, Options& options);
+/// Returns an exit status if the program must stop.
+std::optional<int> parse(int argc, char** argv, Options& options);
 
 }  // namespace gpucoll::perf

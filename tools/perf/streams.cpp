@@ -18,8 +18,7 @@ gpucoll_result call(std::string_view name, const Arguments& a, gpucoll_stream st
   if (name == "reduce_scatter_block")
     return gpucoll_reduce_scatter(a.input, a.output, a.count, a.type, a.op, a.comm, stream);
   if (name == "bcast")
-    return gpucoll_bcast(a.rank == a.root ? a.input : a.output, a.count, a.type, a.root, a.comm,
-                         stream);
+    return gpucoll_bcast(a.bcast_buffer(), a.count, a.type, a.root, a.comm, stream);
   if (name == "gather" || name == "scatter") {
     return (name == "gather" ? gpucoll_gather : gpucoll_scatter)(
         a.input, a.count, a.type, a.output, a.count, a.type, a.root, a.comm, stream);
@@ -39,13 +38,12 @@ bool has_stream_call(std::string_view collective) {
 Enqueue bind_stream_call(const Collective& collective, const Arguments& arguments, bool window) {
   std::vector<std::shared_ptr<void>> windows;
   const auto add_window = [&](void* base, Blocks blocks) {
-    check(gpucoll_window_register(
-        base, count_blocks(blocks, arguments.ranks) * arguments.block_bytes, arguments.comm));
+    check(gpucoll_window_register(base, arguments.bytes(blocks), arguments.comm));
     windows.emplace_back(base,
                          [comm = arguments.comm](void* own) { gpucoll_window_release(own, comm); });
   };
   if (window && collective.name == "bcast") {
-    add_window(arguments.rank == arguments.root ? arguments.input : arguments.output, Blocks::one);
+    add_window(arguments.bcast_buffer(), Blocks::one);
   } else if (window) {
     add_window(arguments.input, collective.input);
     add_window(arguments.output, collective.output);

@@ -1,9 +1,6 @@
 // Binds gpucoll's stream calls, and runs batches of stream calls for gpucoll or NCCL.
 #pragma once
 
-#include <functional>
-#include <memory>
-
 #include "tools/perf/workload.hpp"
 
 namespace gpucoll::perf {

@@ -1,9 +1,8 @@
 #include "tools/perf/workload.hpp"
 
-#include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <utility>
 
 #include "include/gpucoll.h"
@@ -105,7 +104,7 @@ Workload::Workload(const Collective& collective, const Options& options, MPI_Com
   }
 
   take_buffers();
-  const int count = blocks(collective.input);
+  const int count = count_blocks(collective.input, a.ranks);
   std::vector<std::byte> packed(count * block_bytes());
   for (int block = 0; block < count; ++block) {
     generate({a.rank, a.rank + 1, block}, &packed[block * block_bytes()]);
@@ -126,10 +125,6 @@ Workload::~Workload() {
   MPI_Type_free(&arguments_.input_block);
   MPI_Type_free(&arguments_.output_block);
 }
-
-int Workload::blocks(Blocks kind) const { return count_blocks(kind, arguments_.ranks); }
-
-uint64_t Workload::bytes() const { return arguments_.counts.size() * block_bytes(); }
 
 MPI_Datatype Workload::make_block_type(Layout layout, int side) const {
   const MPI_Aint element = options_.element_bytes();
@@ -152,7 +147,7 @@ MPI_Datatype Workload::make_block_type(Layout layout, int side) const {
 }
 
 std::shared_ptr<void> Workload::allocate(Blocks kind) const {
-  const uint64_t bytes = blocks(kind) * block_bytes() + options_.offset;
+  const uint64_t bytes = arguments_.bytes(kind) + options_.offset;
   std::shared_ptr<void> whole =
       options_.host ? std::make_shared<std::byte[]>(bytes) : gpu::allocate(bytes);
   return {whole, static_cast<std::byte*>(whole.get()) + options_.offset};
@@ -170,8 +165,8 @@ void Workload::renew() {
   if (options_.fresh_buffers) {
     const std::shared_ptr old_input = input_;
     take_buffers();
-    a.copy(a.input, old_input.get(), blocks(collective_.input) * block_bytes());
-    a.copy(a.output, poison_.get(), blocks(collective_.output) * block_bytes());
+    a.copy(a.input, old_input.get(), a.bytes(collective_.input));
+    a.copy(a.output, poison_.get(), a.bytes(collective_.output));
   }
   if (options_.fresh_comm) {
     if (a.comm != first_comm_) MPI_Comm_free(&a.comm);
@@ -186,13 +181,13 @@ void Workload::generate(const Origin& origin, std::byte* block) const {
 }
 
 void Workload::poison() {
-  std::vector<std::byte> poison(blocks(collective_.output) * block_bytes());
+  std::vector<std::byte> poison(arguments_.bytes(collective_.output));
   fill(poison.data(), poison.size(), options_.element, [](int /*index*/) { return -1; });
   arguments_.copy(output_.get(), poison.data(), poison.size());
 }
 
 uint64_t Workload::count_wrong() const {
-  const int count = blocks(collective_.output);
+  const int count = count_blocks(collective_.output, arguments_.ranks);
   std::vector<std::byte> laid_out(count * block_bytes());
   std::vector<std::byte> packed(laid_out.size());
   arguments_.copy(laid_out.data(), output_.get(), laid_out.size());
@@ -225,6 +220,28 @@ void for_each_size(const Collective& collective, const Options& options,
     if (std::exchange(last_bytes, workload.bytes()) != workload.bytes()) visit(workload);
   }
   if (comm != MPI_COMM_WORLD) MPI_Comm_free(&comm);
+}
+
+std::vector<double> time_calls(const std::function<void()>& call, size_t max_calls,
+                               double max_seconds, const std::function<void()>& prepare) {
+  constexpr size_t kFirstBatch = 3;
+  std::vector<double> seconds;
+  while (seconds.size() < max_calls && std::reduce(seconds.begin(), seconds.end()) <= max_seconds) {
+    const size_t done = seconds.size();
+    seconds.resize(std::clamp(2 * done, std::min(kFirstBatch, max_calls), max_calls));
+    const std::span batch = std::span(seconds).subspan(done);
+    for (double& elapsed : batch) {
+      prepare();
+      MPI_Barrier(MPI_COMM_WORLD);
+      const double start = MPI_Wtime();
+      call();
+      elapsed = MPI_Wtime() - start;
+    }
+    MPI_Allreduce(MPI_IN_PLACE, batch.data(), static_cast<int>(batch.size()), MPI_DOUBLE, MPI_MAX,
+                  MPI_COMM_WORLD);
+  }
+  std::ranges::sort(seconds);
+  return seconds;
 }
 
 }  // namespace gpucoll::perf

@@ -1,4 +1,4 @@
-// One collective at one size: its buffers, its arguments, and the check of its result.
+// One collective at one size: its buffers, its arguments, its timing and the check of its result.
 #pragma once
 
 #include <functional>
@@ -18,8 +18,10 @@ class Workload {
   Workload& operator=(const Workload&) = delete;
 
   [[nodiscard]] const Arguments& arguments() const { return arguments_; }
-  [[nodiscard]] uint64_t bytes() const;
+  [[nodiscard]] uint64_t bytes() const { return arguments_.counts.size() * block_bytes(); }
 
+  /// Calls the collective in its blocking form.
+  void call() const { collective_.call(arguments_, Form::blocking, nullptr); }
   /// Replaces the buffers for --fresh-buffers, and the communicator for --fresh-comm.
   void renew();
   /// Fills the output with a value that no result has.
@@ -28,7 +30,6 @@ class Workload {
   [[nodiscard]] uint64_t count_wrong() const;
 
  private:
-  [[nodiscard]] int blocks(Blocks kind) const;
   [[nodiscard]] uint64_t block_bytes() const { return arguments_.block_bytes; }
   [[nodiscard]] MPI_Datatype make_block_type(Layout layout, int side) const;
   [[nodiscard]] std::shared_ptr<void> allocate(Blocks kind) const;
@@ -51,5 +52,14 @@ int largest_input(const Options& options, int ranks);
 /// Makes a workload for each of the options' sizes.
 void for_each_size(const Collective& collective, const Options& options,
                    const std::function<void(Workload&)>& visit);
+
+/// Returns the sorted times of the calls. Each call follows a barrier, and its time is that of the
+/// slowest rank. Calls run in growing batches, and no batch starts after `max_seconds`. `prepare`
+/// runs before each barrier, and is not timed.
+std::vector<double> time_calls(
+    const std::function<void()>& call, size_t max_calls, double max_seconds,
+    const std::function<void()>& prepare = [] {});
+
+inline double median(const std::vector<double>& sorted) { return sorted[sorted.size() / 2]; }
 
 }  // namespace gpucoll::perf

@@ -1,7 +1,9 @@
-// The command-line options for a range of message sizes, shared by gpucoll-info and gpucoll-perf.
+// The parts of the command line that gpucoll-info and gpucoll-perf share.
 #pragma once
 
 #include <CLI/CLI.hpp>
+
+#include "tools/job.hpp"
 
 namespace gpucoll {
 
@@ -25,6 +27,12 @@ void add_sizes(CLI::App& app, Options& options, uint64_t max_gib) {
   app.callback([&] {
     if (options.min_bytes > options.max_bytes) throw CLI::ValidationError("-b is larger than -e");
   });
+}
+
+/// Prints the help or the error on one rank of each node, and returns the exit status. Only a rank
+/// that prints an error fails, or mpirun might end the job before the error is printed.
+inline int exit_status(const CLI::App& app, const CLI::ParseError& error) {
+  return rank_on_node() == 0 ? app.exit(error) : EXIT_SUCCESS;
 }
 
 }  // namespace gpucoll
