@@ -9,14 +9,10 @@ libgpucoll_engine_la_SOURCES += \
   %D%/device.cpp \
   %D%/driver.cpp \
   %D%/driver.hpp \
-  %D%/host_memory.cpp \
-  %D%/host_memory.hpp \
-  %D%/idle_check.cpp \
   %D%/idle_check.hpp \
   %D%/module.cpp \
   %D%/module.hpp \
-  %D%/properties.cpp \
-  %D%/stream_launcher.cpp
+  %D%/stream_launcher.hpp
 else
 libgpucoll_engine_la_SOURCES += %D%/absent.cpp
 endif

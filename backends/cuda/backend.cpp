@@ -1,37 +1,87 @@
 // The CUDA `Backend`: classifies addresses without creating a context, and opens devices.
 
+#include <link.h>
+#include <pthread.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
 #include <atomic>
+#include <cerrno>
+#include <fstream>
 #include <map>
+#include <sstream>
 
 #include "backends/cuda/context.hpp"
 #include "backends/cuda/cuda.hpp"
-#include "backends/cuda/host_memory.hpp"
+
+/// What sbrk(0) returns. UCX hooks that function, which makes it slow.
+extern "C" void* __curbrk;  // NOLINT(bugprone-reserved-identifier)
 
 namespace gpucoll {
 namespace {
 
-/// Remembers where device buffers have been, since the driver reports a freed one as host memory.
-class SeenRegions {
- public:
-  void note(const void* address) {
-    if (!has(address)) entry(address).store(region(address), std::memory_order_relaxed);
-  }
+std::span<const std::byte> find_stack() {
+  pthread_attr_t attributes;
+  void* low = nullptr;
+  size_t bytes = 0;
+  if (pthread_getattr_np(pthread_self(), &attributes) != 0) return {};
+  pthread_attr_getstack(&attributes, &low, &bytes);
+  pthread_attr_destroy(&attributes);
+  // An unlimited stack is reported as reaching down to the next mapping, where others may yet go.
+  const std::span stack(static_cast<const std::byte*>(low), bytes);
+  return stack.last(std::min<size_t>(bytes, 8 * kMiB));
+}
 
-  bool has(const void* address) {
-    return entry(address).load(std::memory_order_relaxed) == region(address);
-  }
+/// The last writable segment of the main program, which holds its static variables.
+std::span<const std::byte> find_static_data() {
+  std::span<const std::byte> data;
+  const auto read_program = [](dl_phdr_info* program, size_t /*size*/, void* result) {
+    for (const ElfW(Phdr) & segment : std::span(program->dlpi_phdr, program->dlpi_phnum)) {
+      if (segment.p_type != PT_LOAD || (segment.p_flags & PF_W) == 0) continue;
+      *static_cast<std::span<const std::byte>*>(result) = {
+          reinterpret_cast<const std::byte*>(program->dlpi_addr + segment.p_vaddr),
+          segment.p_memsz};
+    }
+    return 1;  // the main program is the first object
+  };
+  dl_iterate_phdr(read_program, &data);
+  return data;
+}
 
- private:
-  static uintptr_t region(const void* address) {
-    return reinterpret_cast<uintptr_t>(address) / kCudaBlockBytes + 1;
-  }
+/// The heap need not follow the program's data: other mappings, CUDA's too, may lie between them.
+uintptr_t find_heap() {
+  // In /proc/self/stat it is field 47, and the program's name in brackets is field 2.
+  constexpr int kFieldsAfterName = 45;
+  std::string status;
+  std::getline(std::ifstream("/proc/self/stat"), status, '\0');
+  std::istringstream fields(status.substr(status.rfind(')') + 1));
+  std::string skipped;
+  for (int field = 1; field < kFieldsAfterName; ++field) fields >> skipped;
+  uintptr_t start = 0;
+  return fields >> start && start != 0 ? start : UINTPTR_MAX;
+}
 
-  std::atomic<uintptr_t>& entry(const void* address) {
-    return regions_[region(address) % regions_.size()];
-  }
+/// Whether an address lies in the program's own data, its heap or this thread's stack. Small host
+/// buffers do, and for them the driver's answer would cost as much as the collective.
+bool is_plain_host_memory(const void* address) {
+  static const uintptr_t heap = find_heap();
+  static const std::span<const std::byte> data = find_static_data();
+  thread_local const std::span<const std::byte> stack = find_stack();
+  const auto at = reinterpret_cast<uintptr_t>(address);
+  const auto lies_in = [=](std::span<const std::byte> area) {
+    return at - reinterpret_cast<uintptr_t>(area.data()) < area.size();
+  };
+  return (at >= heap && at < reinterpret_cast<uintptr_t>(__curbrk)) || lies_in(stack) ||
+         lies_in(data);
+}
 
-  std::array<std::atomic<uintptr_t>, 4093> regions_{};
-};
+/// Whether a read of the address by the CPU would fault. This takes a system call.
+bool faults_on_host(const void* address) {
+  char byte = 0;
+  const iovec to{&byte, 1};
+  const iovec from{const_cast<void*>(address), 1};
+  return process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0 && errno == EFAULT;
+}
 
 class CudaBackend final : public Backend {
  public:
@@ -59,10 +109,14 @@ class CudaBackend final : public Backend {
     const bool answered = result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_INITIALIZED ||
                           result == CUDA_ERROR_INVALID_VALUE;
     if (!answered && faults_on_host(address)) driver_.check(result, "cuPointerGetAttributes");
-    if (result != CUDA_SUCCESS || (type != CU_MEMORYTYPE_DEVICE && managed == 0))
-      return {.freed = seen_regions_.has(address) && faults_on_host(address)};
 
-    seen_regions_.note(address);
+    const uintptr_t region = reinterpret_cast<uintptr_t>(address) / kCudaBlockBytes + 1;
+    std::atomic<uintptr_t>& entry = seen_regions_[region % seen_regions_.size()];
+    const bool seen = entry.load(std::memory_order_relaxed) == region;
+    if (result != CUDA_SUCCESS || (type != CU_MEMORYTYPE_DEVICE && managed == 0))
+      return {.freed = seen && faults_on_host(address)};
+
+    if (!seen) entry.store(region, std::memory_order_relaxed);
     allocation.migrates = managed != 0;
     allocation.shareable = shareable != 0 && managed == 0;
     allocation.context = reinterpret_cast<uintptr_t>(context ? context : context_for(ordinal));
@@ -134,7 +188,8 @@ class CudaBackend final : public Backend {
   }
 
   const Driver& driver_;
-  mutable SeenRegions seen_regions_;
+  /// Where device buffers have been, since the driver reports a freed one as host memory.
+  mutable std::array<std::atomic<uintptr_t>, 4093> seen_regions_{};
   mutable std::mutex opening_mutex_;
   /// A full GPU is tried again in every call, and must not cost a new `Context` each time.
   mutable std::map<uintptr_t, std::shared_ptr<const Context>> unopened_;

@@ -36,6 +36,12 @@ bool Context::alive() const {
   }
 }
 
+int Context::attribute(CUdevice_attribute name) const {
+  int value = 0;
+  GPUCOLL_CU(driver, cuDeviceGetAttribute, &value, name, device_);
+  return value;
+}
+
 CUresult Context::ask_id(uint64_t& id) const {
   CUpointer_attribute name = CU_POINTER_ATTRIBUTE_BUFFER_ID;
   void* value = &id;

@@ -28,6 +28,7 @@ class Context {
 
   [[nodiscard]] bool alive() const;
   [[nodiscard]] CUdevice device() const { return device_; }
+  [[nodiscard]] int attribute(CUdevice_attribute name) const;
 
   /// Runs `work` in the context, unless that has gone.
   template <class Work>

@@ -6,6 +6,7 @@
 
 #include "backends/cuda/cuda.hpp"
 #include "backends/cuda/idle_check.hpp"
+#include "backends/cuda/stream_launcher.hpp"
 #include "backends/doorbell_writer.hpp"
 #include "backends/launcher.hpp"
 #include "util/error.hpp"
@@ -16,6 +17,63 @@ namespace {
 
 CUdeviceptr device_pointer(const void* address) { return reinterpret_cast<CUdeviceptr>(address); }
 std::byte* address_of(CUdeviceptr pointer) { return reinterpret_cast<std::byte*>(pointer); }
+
+// Device attributes that the first headers of CUDA 12 lack.
+constexpr int kMulticastSupported = 132;
+constexpr int kMpsEnabled = 133;
+
+/// Whether this GPU sees others, and has NVLink to them all. Only NVLink has native atomics.
+bool on_nvlink(const Driver& cu, CUdevice device) {
+  int count = 0;
+  GPUCOLL_CU(cu, cuDeviceGetCount, &count);
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    CUdevice other = 0;
+    int native = 0;
+    GPUCOLL_CU(cu, cuDeviceGet, &other, ordinal);
+    if (other == device) continue;
+    GPUCOLL_CU(cu, cuDeviceGetP2PAttribute, &native,
+               CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED, device, other);
+    if (native == 0) return false;
+  }
+  return count > 1;
+}
+
+DeviceInfo describe_device(const Context& context) {
+  const Driver& cu = context.driver;
+  const CUdevice device = context.device();
+  DeviceInfo info{};
+  CUuuid uuid;
+  GPUCOLL_CU(cu, cuDeviceGetUuid_v2, &uuid, device);
+  const auto attribute = [&](CUdevice_attribute name) { return context.attribute(name); };
+  info.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  // Two transfers a cycle, from kHz and bits.
+  const int megahertz = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) / 1000;
+  info.memory_rate =
+      std::max(1, 2 * megahertz * attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8);
+  info.exports_dmabuf = attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) != 0;
+  info.ordinal = device;
+  info.pci = pci_address(attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID),
+                         attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID),
+                         attribute(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID), 0);
+  const bool ordered = attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) >=
+                       CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
+  const bool flushes = (attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS) &
+                        CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST) != 0;
+  info.rdma_writes = ordered   ? RdmaWrites::ordered
+                     : flushes ? RdmaWrites::need_flush
+                               : RdmaWrites::unordered;
+  // An older driver refuses these queries, and no is the safe answer to both.
+  const auto has = [&](int name) {
+    int value = 0;
+    cu.cuDeviceGetAttribute(&value, static_cast<CUdevice_attribute>(name), device);
+    return value != 0;
+  };
+  info.uuid = std::bit_cast<decltype(info.uuid)>(uuid);
+  info.concurrent = has(kMpsEnabled);
+  info.multicasts = has(kMulticastSupported);
+  info.whole_lines = on_nvlink(cu, device);
+  return info;
+}
 
 class Event final : public Marker {
  public:
@@ -68,7 +126,7 @@ class CudaDevice final : public Device {
   explicit CudaDevice(std::shared_ptr<const Context> context)
       : cu_(context->driver),
         context_(std::move(context)),
-        info_(describe_device(cu_, context_->device())),
+        info_(describe_device(*context_)),
         streams_{make_stream(context_, CU_STREAM_DEFAULT),
                  make_stream(context_, CU_STREAM_NON_BLOCKING)},
         housekeeping_(make_stream(context_, CU_STREAM_NON_BLOCKING)),
@@ -89,9 +147,6 @@ class CudaDevice final : public Device {
     context_->abandon_postponed();
     if (idle) context_->if_alive([&] { cu_.cuStreamSynchronize(housekeeping_.get()); });
   }
-
-  CudaDevice(const CudaDevice&) = delete;
-  CudaDevice& operator=(const CudaDevice&) = delete;
 
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
   [[nodiscard]] bool alive() const override { return context_->alive(); }
@@ -242,7 +297,8 @@ class CudaDevice final : public Device {
     if (!args) return true;
     try {
       const ContextScope scope = context_->enter();
-      kernels_->module.launch_persistent(*args, program.channels, running_on_);
+      kernels_->module.start(KernelId::persistent, program.channels, 1, kMaxThreads, running_on_,
+                             *args);
     } catch (const Error&) {
       stop_persistent();  // or the next program would wait for this kernel
       throw;
@@ -284,7 +340,8 @@ class CudaDevice final : public Device {
 
   void probe(const ProbeBatch& batch) override {
     const ContextScope scope = context_->enter();
-    kernels_->module.probe(batch, handle(Stream::unordered));
+    kernels_->module.start(batch.nvls.emulated ? KernelId::emulated_probe : KernelId::probe,
+                           batch.count, 1, 1, handle(Stream::unordered), batch);
     GPUCOLL_CU(cu_, cuStreamSynchronize, handle(Stream::unordered));
   }
 
@@ -317,7 +374,7 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<StreamLauncher> make_stream_launcher() override {
-    return make_cuda_stream_launcher(*this, context_, kernels_->module);
+    return std::make_unique<CudaStreamLauncher>(*this, context_, kernels_->module);
   }
 
  private:

@@ -119,37 +119,28 @@ class RelaxedCapture {
 /// context happens in such a scope, so none of that work invalidates a capture.
 class ContextScope {
  public:
-  ContextScope(const Driver& driver, CUcontext context) : driver_(driver), relaxed_(driver) {
-    driver.check(push(context), "cuCtxPushCurrent");
+  ContextScope(const Driver& driver, CUcontext context)
+      : ContextScope(driver, context, std::nothrow) {
+    if (push_result_) driver.check(*push_result_, "cuCtxPushCurrent");
   }
 
   /// For clean-up, which continues even if the context cannot be entered.
   ContextScope(const Driver& driver, CUcontext context, std::nothrow_t /*unused*/)
       : driver_(driver), relaxed_(driver) {
-    push(context);
+    CUcontext current = nullptr;
+    driver.cuCtxGetCurrent(&current);
+    if (current != context) push_result_ = driver.cuCtxPushCurrent(context);
   }
 
   ~ContextScope() {
     CUcontext popped = nullptr;
-    if (pushed_) driver_.cuCtxPopCurrent(&popped);
+    if (push_result_ == CUDA_SUCCESS) driver_.cuCtxPopCurrent(&popped);
   }
-
-  ContextScope(const ContextScope&) = delete;
-  ContextScope& operator=(const ContextScope&) = delete;
 
  private:
-  CUresult push(CUcontext context) {
-    CUcontext current = nullptr;
-    driver_.cuCtxGetCurrent(&current);
-    if (current == context) return CUDA_SUCCESS;
-    const CUresult result = driver_.cuCtxPushCurrent(context);
-    pushed_ = result == CUDA_SUCCESS;
-    return result;
-  }
-
   const Driver& driver_;
   RelaxedCapture relaxed_;
-  bool pushed_ = false;
+  std::optional<CUresult> push_result_;  ///< empty if the context was current already
 };
 
 }  // namespace gpucoll

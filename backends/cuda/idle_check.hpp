@@ -5,6 +5,8 @@
 // resident together only if no other kernel is running.
 #pragma once
 
+#include <atomic>
+
 #include "backends/cuda/module.hpp"
 
 namespace gpucoll {
@@ -13,14 +15,44 @@ class IdleCheck {
  public:
   /// `stream` is a non-blocking stream that carries no kernel of a collective.
   IdleCheck(Device& device, const std::shared_ptr<const Context>& context, const Module& module,
-            StreamHandle stream);
+            StreamHandle stream)
+      : context_(context),
+        module_(module),
+        stream_(std::move(stream)),
+        arrivals_(device.allocate(sizeof(uint32_t))),
+        missed_(device.allocate_pinned(sizeof(uint32_t))) {
+    device.zero(arrivals_.get(), sizeof(uint32_t));
+    const int threads = context->attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
+    blocks_ = device.info().multiprocessors * (threads / OccupyArgs::kThreads);
+  }
 
   /// False if in doubt. It takes about a millisecond at most. Calls must not overlap.
-  bool passes();
+  /// Two launches are needed. The first may have to wake the GPU, and could slip between two
+  /// kernels of a busy stream, but the second would then miss its tighter limit.
+  bool passes() {
+    using namespace std::chrono_literals;
+    const ContextScope scope = context_->enter();
+    return stream_idle() && fills_gpu_within(1ms) && fills_gpu_within(50us);
+  }
 
  private:
-  bool fills_gpu_within(std::chrono::microseconds limit);
-  [[nodiscard]] bool stream_idle() const;
+  bool fills_gpu_within(std::chrono::microseconds limit) {
+    using Clock = std::chrono::steady_clock;
+    auto* missed = reinterpret_cast<uint32_t*>(missed_.get());
+    std::atomic_ref(*missed).store(0);
+    const uint32_t goal = launched_blocks_ + blocks_;
+    const OccupyArgs args{reinterpret_cast<uint32_t*>(arrivals_.get()), goal, missed};
+    module_.start(KernelId::occupy, blocks_, 1, OccupyArgs::kThreads, stream_.get(), args);
+    launched_blocks_ = goal;
+    for (const Clock::time_point end = Clock::now() + limit; !stream_idle();) {
+      if (Clock::now() > end) return false;
+    }
+    return std::atomic_ref(*missed) == 0;
+  }
+
+  [[nodiscard]] bool stream_idle() const {
+    return context_->driver.ready(context_->driver.cuStreamQuery(stream_.get()), "cuStreamQuery");
+  }
 
   const std::shared_ptr<const Context> context_;
   const Module& module_;

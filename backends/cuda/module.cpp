@@ -14,12 +14,8 @@ void check_loading(const Context& context, CUresult result, const char* function
   if (result != CUDA_ERROR_NO_BINARY_FOR_GPU && result != CUDA_ERROR_UNSUPPORTED_PTX_VERSION &&
       result != CUDA_ERROR_JIT_COMPILER_NOT_FOUND)
     return context.driver.check(result, function);
-  int major = 0;
-  int minor = 0;
-  GPUCOLL_CU(context.driver, cuDeviceGetAttribute, &major,
-             CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, context.device());
-  GPUCOLL_CU(context.driver, cuDeviceGetAttribute, &minor,
-             CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, context.device());
+  const int major = context.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+  const int minor = context.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   throw Error(Error::Kind::usage,
               "this build has no code for the GPU; configure gpucoll with --with-cuda-arch={}{}",
               major, minor);
@@ -42,23 +38,12 @@ Module::Module(const std::shared_ptr<const Context>& context) : cu_(context->dri
                   "cuModuleGetFunction");
   }
 
-  int clusters = 0;
-  GPUCOLL_CU(cu_, cuDeviceGetAttribute, &clusters, CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH,
-             context->device());
-  has_clusters_ = clusters != 0;
+  has_clusters_ = context->attribute(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) != 0;
 
   // A kernel that was compiled from PTX before sm_90 lacks `await_previous_kernel`.
   int architecture = 0;
   GPUCOLL_CU(cu_, cuFuncGetAttribute, &architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, kernels_[0]);
   starts_early_ = architecture >= 90;
-}
-
-template <class... Parameters>
-void Module::start(KernelId kernel, unsigned columns, unsigned rows, unsigned threads,
-                   CUstream stream, const Parameters&... parameters) const {
-  void* addresses[] = {const_cast<void*>(static_cast<const void*>(&parameters))...};
-  GPUCOLL_CU(cu_, cuLaunchKernel, kernels_[static_cast<int>(kernel)], columns, rows, 1, threads, 1,
-             1, 0, stream, addresses, nullptr);
 }
 
 void Module::launch(const Program& program, CUstream stream, Start when) const {
@@ -79,10 +64,6 @@ void Module::launch(const Program& program, CUstream stream, Start when) const {
   GPUCOLL_CU(cu_, cuLaunchKernelEx, &config, kernel, &parameter, nullptr);
 }
 
-void Module::launch_persistent(const PersistentArgs& args, unsigned blocks, CUstream stream) const {
-  start(KernelId::persistent, blocks, 1, kMaxThreads, stream, args);
-}
-
 void Module::copy(std::span<const Transfer> transfers, CUstream stream) const {
   constexpr uint64_t kMaxBlocks = 1U << 16;
   while (!transfers.empty()) {
@@ -100,11 +81,6 @@ void Module::copy(std::span<const Transfer> transfers, CUstream stream) const {
   }
 }
 
-void Module::probe(const ProbeBatch& batch, CUstream stream) const {
-  start(batch.nvls.emulated ? KernelId::emulated_probe : KernelId::probe, batch.count, 1, 1, stream,
-        batch);
-}
-
 void Module::upload_args(Pack* to, std::span<const Pack> packs, CUstream stream) const {
   for (size_t first = 0; first < packs.size(); first += UploadArgs::kPacks) {
     const size_t count = std::min<size_t>(packs.size() - first, UploadArgs::kPacks);
@@ -112,14 +88,6 @@ void Module::upload_args(Pack* to, std::span<const Pack> packs, CUstream stream)
     std::ranges::copy(packs.subspan(first, count), args.packs);
     start(KernelId::upload_args, 1, 1, count, stream, args);
   }
-}
-
-void Module::signal_proxy(HostFlags* host_flags, uint32_t job, CUstream stream) const {
-  start(KernelId::signal_proxy, 1, 1, 1, stream, host_flags, job);
-}
-
-void Module::occupy(const OccupyArgs& args, unsigned blocks, CUstream stream) const {
-  start(KernelId::occupy, blocks, 1, OccupyArgs::kThreads, stream, args);
 }
 
 }  // namespace gpucoll

@@ -17,26 +17,24 @@ class Module {
   explicit Module(const std::shared_ptr<const Context>& context);
 
   void launch(const Program& program, CUstream stream, Start when) const;
-  void launch_persistent(const PersistentArgs& args, unsigned blocks, CUstream stream) const;
   void copy(std::span<const Transfer> transfers, CUstream stream) const;
-  void probe(const ProbeBatch& batch, CUstream stream) const;
   void upload_args(Pack* to, std::span<const Pack> packs, CUstream stream) const;
-  void signal_proxy(HostFlags* host_flags, uint32_t job, CUstream stream) const;
-  void occupy(const OccupyArgs& args, unsigned blocks, CUstream stream) const;
 
- private:
+  /// Launches a grid of `columns` by `rows` blocks. `parameters` must have the kernel's types.
   template <class... Parameters>
   void start(KernelId kernel, unsigned columns, unsigned rows, unsigned threads, CUstream stream,
-             const Parameters&... parameters) const;
+             const Parameters&... parameters) const {
+    void* addresses[] = {const_cast<void*>(static_cast<const void*>(&parameters))...};
+    GPUCOLL_CU(cu_, cuLaunchKernel, kernels_[static_cast<int>(kernel)], columns, rows, 1, threads,
+               1, 1, 0, stream, addresses, nullptr);
+  }
 
+ private:
   const Driver& cu_;
   std::shared_ptr<CUmod_st> module_;
   std::array<CUfunction, static_cast<size_t>(KernelId::count)> kernels_{};
   bool has_clusters_ = false;
   bool starts_early_ = false;
 };
-
-std::unique_ptr<StreamLauncher> make_cuda_stream_launcher(
-    Device& device, const std::shared_ptr<const Context>& context, const Module& module);
 
 }  // namespace gpucoll

@@ -1,11 +1,11 @@
 // The CUDA `StreamLauncher`. An event follows each batch, and a batch on another stream waits for
 // that event. Events cannot cross the boundary of a capture, so each capture is ordered by itself.
+#pragma once
 
 #include "backends/cpu/segment.hpp"
 #include "backends/cuda/module.hpp"
 
 namespace gpucoll {
-namespace {
 
 class CudaStreamLauncher final : public StreamLauncher {
  public:
@@ -60,7 +60,7 @@ class CudaStreamLauncher final : public StreamLauncher {
 
   void signal_proxy(uint32_t job) override {
     const ContextScope scope = context_->enter_as_caller();
-    module_.signal_proxy(view(), job, stream_);
+    module_.start(KernelId::signal_proxy, 1, 1, 1, stream_, view(), job);
   }
 
   void end() override {
@@ -101,12 +101,5 @@ class CudaStreamLauncher final : public StreamLauncher {
   Tail* current_ = nullptr;
   CUstream stream_ = nullptr;
 };
-
-}  // namespace
-
-std::unique_ptr<StreamLauncher> make_cuda_stream_launcher(
-    Device& device, const std::shared_ptr<const Context>& context, const Module& module) {
-  return std::make_unique<CudaStreamLauncher>(device, context, module);
-}
 
 }  // namespace gpucoll
