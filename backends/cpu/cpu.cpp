@@ -50,16 +50,12 @@ class CpuStreamLauncher final : public StreamLauncher {
 /// Work is done by the time a call returns, so streams are always empty.
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(int device)
-      : info_{{static_cast<uint8_t>(device)},
-              kMultiprocessors,
-              true,
-              true,
-              false,
-              false,
-              RdmaWrites::need_flush,
-              static_cast<unsigned>(device),
-              0} {}
+  explicit CpuDevice(int device) {
+    info_.uuid[0] = info_.ordinal = device;
+    info_.multiprocessors = 16;
+    info_.concurrent = info_.whole_lines = true;
+    info_.rdma_writes = RdmaWrites::need_flush;
+  }
 
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
   [[nodiscard]] bool alive() const override { return true; }
@@ -147,10 +143,9 @@ class CpuDevice final : public Device {
   }
 
  private:
-  static constexpr int kMultiprocessors = 16;
   static constexpr uint64_t kMemoryBytes = 64 * kKiB * kMiB;
 
-  DeviceInfo info_;
+  DeviceInfo info_{};
   HostFlags host_flags_{};
   LaunchState launch_state_{};
   Launcher launcher_{&host_flags_, &launch_state_};

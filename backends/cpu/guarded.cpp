@@ -24,56 +24,7 @@ void* reserve(uintptr_t address, uint64_t bytes) {
   return reserved;
 }
 
-class Heap {
- public:
-  uintptr_t allocate(uint64_t bytes, bool shareable) {
-    const uint64_t mapped = round_up(bytes + 1, kPageBytes);
-    const Segment segment = Segment::create(mapped);
-    const std::lock_guard lock(mutex_);
-
-    // First fit, so that a freed address comes back at once, as cudaMalloc's do.
-    uintptr_t address = base_;
-    for (const auto& [used, entry] : entries_) {
-      if (address + mapped + kPageBytes <= used) break;
-      address = used + round_up(entry.bytes + 1, kPageBytes) + kPageBytes;
-    }
-    void* wanted = reinterpret_cast<void*>(address);
-    if (address + mapped > base_ + kSpanBytes || shmat(segment.id, wanted, SHM_REMAP) != wanted) {
-      throw Error(Error::Kind::system, "the CPU heap is full");
-    }
-    entries_[address] = {bytes, ++last_id_, segment.id, shareable};
-    return address + kSpanBytes;
-  }
-
-  void release(uintptr_t guarded) {
-    const std::lock_guard lock(mutex_);
-    const auto node = entries_.extract(guarded - kSpanBytes);
-    reserve(node.key(), round_up(node.mapped().bytes + 1, kPageBytes));
-  }
-
-  Allocation locate(uintptr_t address) {
-    if (address < base_ || address >= base_ + 2 * kSpanBytes) return {};
-    const uint64_t distance = address >= base_ + kSpanBytes ? kSpanBytes : 0;
-    const std::lock_guard lock(mutex_);
-    const auto after = entries_.upper_bound(address - distance);
-    if (after == entries_.begin()) return {.freed = true};
-    const auto& [start, entry] = *std::prev(after);
-    if (address - distance >= start + entry.bytes) return {.freed = true};
-    return {entry.id,
-            start + distance,
-            entry.bytes,
-            kContext,
-            -static_cast<intptr_t>(distance),
-            entry.shareable,
-            false};
-  }
-
-  int segment_id(uintptr_t start) {
-    const std::lock_guard lock(mutex_);
-    return entries_.at(start).segment;
-  }
-
- private:
+struct Heap {
   struct Entry {
     uint64_t bytes;
     uint64_t id;
@@ -81,14 +32,14 @@ class Heap {
     bool shareable;
   };
 
-  const uintptr_t base_ =
+  const uintptr_t base =
       round_up(reinterpret_cast<uintptr_t>(reserve(0, 2 * kSpanBytes + kPageBytes)), kPageBytes);
-  std::mutex mutex_;
-  std::map<uintptr_t, Entry> entries_;
-  uint64_t last_id_ = 0;
+  std::mutex mutex;
+  std::map<uintptr_t, Entry> entries;  ///< by the address of the backing
+  uint64_t last_id = 0;
 };
 
-Heap& heap() {
+Heap& the_heap() {
   // Never destroyed: without MPI_Finalize, the progress thread may outlive static objects.
   static Heap* const instance = new Heap;
   return *instance;
@@ -97,21 +48,51 @@ Heap& heap() {
 }  // namespace
 
 void* allocate(uint64_t bytes, bool shareable) {
-  return reinterpret_cast<void*>(heap().allocate(bytes, shareable));
+  Heap& heap = the_heap();
+  const uint64_t mapped = round_up(bytes + 1, kPageBytes);
+  const Segment segment = Segment::create(mapped);
+  const std::lock_guard lock(heap.mutex);
+
+  // First fit, so that a freed address comes back at once, as cudaMalloc's do.
+  uintptr_t address = heap.base;
+  for (const auto& [used, entry] : heap.entries) {
+    if (address + mapped + kPageBytes <= used) break;
+    address = used + round_up(entry.bytes + 1, kPageBytes) + kPageBytes;
+  }
+  void* wanted = reinterpret_cast<void*>(address);
+  if (address + mapped > heap.base + kSpanBytes || shmat(segment.id, wanted, SHM_REMAP) != wanted) {
+    throw Error(Error::Kind::system, "the CPU heap is full");
+  }
+  heap.entries[address] = {bytes, ++heap.last_id, segment.id, shareable};
+  return reinterpret_cast<void*>(address + kSpanBytes);
 }
 
-void release(void* address) { heap().release(reinterpret_cast<uintptr_t>(address)); }
+void release(void* address) {
+  const std::lock_guard lock(the_heap().mutex);
+  const auto node = the_heap().entries.extract(reinterpret_cast<uintptr_t>(address) - kSpanBytes);
+  reserve(node.key(), round_up(node.mapped().bytes + 1, kPageBytes));
+}
 
 std::byte* backing(const void* address) {
   return reinterpret_cast<std::byte*>(reinterpret_cast<uintptr_t>(address) - kSpanBytes);
 }
 
 Allocation locate(const void* address) {
-  return heap().locate(reinterpret_cast<uintptr_t>(address));
+  Heap& heap = the_heap();
+  const auto at = reinterpret_cast<uintptr_t>(address);
+  if (at < heap.base || at >= heap.base + 2 * kSpanBytes) return {};
+  const intptr_t alias = at >= heap.base + kSpanBytes ? -intptr_t{kSpanBytes} : 0;
+  const std::lock_guard lock(heap.mutex);
+  const auto after = heap.entries.upper_bound(at + alias);
+  if (after == heap.entries.begin()) return {.freed = true};
+  const auto& [start, entry] = *std::prev(after);
+  if (at + alias >= start + entry.bytes) return {.freed = true};
+  return {entry.id, start - alias, entry.bytes, kContext, alias, entry.shareable};
 }
 
 int segment_id(const Allocation& allocation) {
-  return heap().segment_id(allocation.base + allocation.alias);
+  const std::lock_guard lock(the_heap().mutex);
+  return the_heap().entries.at(allocation.base + allocation.alias).segment;
 }
 
 }  // namespace gpucoll::guarded

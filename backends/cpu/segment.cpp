@@ -13,9 +13,9 @@
 namespace gpucoll {
 namespace {
 
-Segment own(int id, void* address, int code) {
+Storage own(void* address, int code) {
   if (reinterpret_cast<intptr_t>(address) == -1) throw failure_of("shmat", code);
-  return {id, Storage(static_cast<std::byte*>(address), [](std::byte* owned) { shmdt(owned); })};
+  return {static_cast<std::byte*>(address), [](std::byte* owned) { shmdt(owned); }};
 }
 
 }  // namespace
@@ -26,7 +26,7 @@ Segment Segment::create(uint64_t bytes) {
   void* address = shmat(id, nullptr, 0);
   const int code = errno;
   shmctl(id, IPC_RMID, nullptr);
-  return own(id, address, code);
+  return {id, own(address, code)};
 }
 
 Segment Segment::attach(int id, uint64_t bytes) {
@@ -35,9 +35,7 @@ Segment Segment::attach(int id, uint64_t bytes) {
   if (status.shm_perm.cuid != geteuid() || status.shm_segsz < bytes)
     throw failure_of("shmat", EACCES);
   void* address = shmat(id, nullptr, 0);
-  Segment segment = own(id, address, errno);
-  segment.creator = status.shm_cpid;
-  return segment;
+  return {id, own(address, errno), status.shm_cpid};
 }
 
 Storage map_private(uint64_t bytes) {
