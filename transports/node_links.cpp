@@ -30,16 +30,11 @@ std::optional<Link> NodeLinks::link(const Peer& peer, Protocol protocol) {
   }
   if (!connection.outbound || (bulk && !connection.outbound_bulk)) return std::nullopt;
 
-  Link link{reinterpret_cast<ChannelEnd*>(connection.inbound.get()),
-            reinterpret_cast<ChannelEnd*>(connection.outbound.get()), nullptr, nullptr};
-  if (bulk) {
-    link.inbound = bulk_.get();
-    link.outbound = connection.outbound_bulk.get();
-  } else {
-    link.inbound = connection.inbound.get() + slots_offset(protocol);
-    link.outbound = connection.outbound.get() + slots_offset(protocol);
-  }
-  return link;
+  std::byte* inbound = connection.inbound.get();
+  std::byte* outbound = connection.outbound.get();
+  return Link{reinterpret_cast<ChannelEnd*>(inbound), reinterpret_cast<ChannelEnd*>(outbound),
+              bulk ? bulk_.get() : inbound + slots_offset(protocol),
+              bulk ? connection.outbound_bulk.get() : outbound + slots_offset(protocol)};
 }
 
 uint64_t NodeLinks::slots_offset(Protocol protocol) const {

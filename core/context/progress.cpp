@@ -1,6 +1,6 @@
 #include "core/context/progress.hpp"
 
-#include "transports/topology/locality.hpp"
+#include "transports/topology/topology.hpp"
 
 namespace gpucoll {
 

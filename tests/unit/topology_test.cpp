@@ -12,7 +12,6 @@
 
 #include "tests/support/draw.hpp"
 #include "tests/support/scratch_file.hpp"
-#include "transports/topology/locality.hpp"
 #include "transports/ucx/slots.hpp"
 #include "util/error.hpp"
 

@@ -1,8 +1,6 @@
 libgpucoll_engine_la_SOURCES += \
   %D%/discover.cpp \
   %D%/file.cpp \
-  %D%/locality.cpp \
-  %D%/locality.hpp \
   %D%/rates.hpp \
   %D%/ring_order.cpp \
   %D%/topology.cpp \

@@ -35,22 +35,6 @@ void add_nvlinks(Topology& topology, Topology::Part& gpu, const Field& field) {
   }
 }
 
-Topology read_topology(const Field& file) {
-  file.allow({"version", "gpus", "nics"});
-  Topology topology;
-  const std::vector<Field> gpus = file.list("gpus", kMaxParts);
-  for (const Field& gpu : gpus) {
-    gpu.allow({"pci", "numa", "bridges", "nvswitch_links", "nvlinks"});
-    add_part(topology.gpus, gpu, pci_text(address_in(gpu["pci"])));
-  }
-  for (size_t i = 0; i < gpus.size(); ++i) add_nvlinks(topology, topology.gpus[i], gpus[i]);
-  for (const Field& nic : file.list("nics", kMaxParts)) {
-    nic.allow({"name", "numa", "bridges"});
-    add_part(topology.nics, nic, nic["name"].name());
-  }
-  return topology;
-}
-
 Json describe(const char* key, const Topology::Part& part) {
   return {{key, part.name}, {"numa", part.numa}, {"bridges", part.bridges}};
 }
@@ -59,8 +43,19 @@ Json describe(const char* key, const Topology::Part& part) {
 
 Topology load_topology(const std::string& path) {
   Topology topology;
-  read_json_file("topology", path, kTopologyVersion,
-                 [&](const Field& file) { topology = read_topology(file); });
+  read_json_file("topology", path, kTopologyVersion, [&](const Field& file) {
+    file.allow({"version", "gpus", "nics"});
+    const std::vector<Field> gpus = file.list("gpus", kMaxParts);
+    for (const Field& gpu : gpus) {
+      gpu.allow({"pci", "numa", "bridges", "nvswitch_links", "nvlinks"});
+      add_part(topology.gpus, gpu, pci_text(address_in(gpu["pci"])));
+    }
+    for (size_t i = 0; i < gpus.size(); ++i) add_nvlinks(topology, topology.gpus[i], gpus[i]);
+    for (const Field& nic : file.list("nics", kMaxParts)) {
+      nic.allow({"name", "numa", "bridges"});
+      add_part(topology.nics, nic, nic["name"].name());
+    }
+  });
   return topology;
 }
 

@@ -66,6 +66,12 @@ struct Topology {
 /// Discovers this machine's topology. A build without CUDA finds no NVLinks.
 Topology discover_topology(const char* nvml_library = "libnvidia-ml.so.1");
 
+// Placement is best effort: if the NUMA node is unknown or the system refuses, nothing changes.
+/// Calls `allocate` with the calling thread's memory bound to a NUMA node.
+void allocate_near(int numa, const std::function<void()>& allocate);
+/// Binds the calling thread to all the processors of a NUMA node.
+void run_near(int numa);
+
 /// These two throw an `Error` that names the file and the cause.
 Topology load_topology(const std::string& path);
 void save_topology(const Topology& topology, const std::string& path);

@@ -3,7 +3,6 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include "transports/topology/locality.hpp"
 #include "util/hash.hpp"
 
 namespace gpucoll {
