@@ -101,8 +101,6 @@ std::span<const AlgorithmInfo> all_algorithms();
 inline const AlgorithmInfo& info_of(Algorithm algorithm) {
   return all_algorithms()[static_cast<size_t>(algorithm)];
 }
-inline bool is_nvls(Algorithm algorithm) { return info_of(algorithm).multicasts; }
-inline bool is_zero_copy(Algorithm algorithm) { return info_of(algorithm).zero_copy; }
 inline bool admits(Algorithm algorithm, Pattern pattern) {
   return std::ranges::count(info_of(algorithm).patterns, pattern) > 0;
 }

@@ -18,15 +18,6 @@ using gpucoll::Request;
 // A smart pointer would make a job that exits without MPI_Finalize wait for CUDA at exit.
 Engine* engine = nullptr;
 
-template <class Action>
-int reporting(Action action) {
-  try {
-    return action();
-  } catch (const std::exception& error) {
-    return engine->process().report(error);
-  }
-}
-
 void print_statistics(gpucoll::Process& process) {
   for (const auto& [key, totals] : process.statistics.take()) {
     std::cout << "gpucoll: " << key.first << ' ' << key.second << " calls=" << totals.calls
@@ -69,13 +60,11 @@ void gpucoll_close() {
   delete std::exchange(engine, nullptr);
 }
 
-gpucoll_team* gpucoll_team_create(const gpucoll_comm* comm) {
-  gpucoll_team* team = nullptr;
-  reporting([&] {
-    team = engine->create_team(*comm);
-    return 0;
-  });
-  return team;
+gpucoll_team* gpucoll_team_create(const gpucoll_comm* comm) try {
+  return engine->create_team(*comm);
+} catch (const std::exception& error) {
+  static_cast<void>(engine->process().report(error));
+  return nullptr;
 }
 
 void gpucoll_team_destroy(gpucoll_team* team) { delete team; }
@@ -84,15 +73,17 @@ uint64_t gpucoll_team_count(gpucoll_team* team, gpucoll_counter counter) {
   return team->team->counted(counter);
 }
 
-int gpucoll_call(gpucoll_team* team, const gpucoll_args* args, void** request) {
-  return reporting([&] { return engine->call(*team, *args, request); });
+int gpucoll_call(gpucoll_team* team, const gpucoll_args* args, void** request) try {
+  return engine->call(*team, *args, request);
+} catch (const std::exception& error) {
+  return engine->process().report(error);
 }
 
-int gpucoll_request_start(gpucoll_request* request) {
-  return reporting([&] {
-    engine->start(*reinterpret_cast<Request*>(request));
-    return 0;
-  });
+int gpucoll_request_start(gpucoll_request* request) try {
+  engine->start(*reinterpret_cast<Request*>(request));
+  return 0;
+} catch (const std::exception& error) {
+  return engine->process().report(error);
 }
 
 void gpucoll_request_destroy(gpucoll_request* request) {

@@ -19,7 +19,7 @@ template <class MakeOp>
 gpucoll_result submit(MPI_Comm comm, MakeOp make_op) {
   return guarded_call([&] {
     try {
-      std::optional<StreamOp> op = make_op(loaded_engine().process(), team_of(comm));
+      std::optional<StreamOp> op = make_op(team_of(comm));
       if (!op) return;
       group.depth > 0 ? group.ops.push_back(std::move(*op))
                       : dispatch(loaded_engine().progress(), {&*op, 1});
@@ -49,16 +49,16 @@ MPI_Op or_null(MPI_Op op) { return op != nullptr ? op : MPI_OP_NULL; }
 gpucoll_result collective(gpucoll_collective which, const gpucoll_side& send,
                           const gpucoll_side& recv, MPI_Op op, int root, MPI_Comm comm,
                           gpucoll_stream stream) {
-  return submit(comm, [&](Process& process, const std::shared_ptr<Team>& team) {
-    return describe_collective(process, team,
-                               {which, GPUCOLL_ON_STREAM, send, recv, op, root, nullptr}, stream);
+  return submit(comm, [&](const std::shared_ptr<Team>& team) {
+    return describe_collective(team, {which, GPUCOLL_ON_STREAM, send, recv, op, root, nullptr},
+                               stream);
   });
 }
 
 gpucoll_result message(const gpucoll_side& buffer, bool sends, int peer, MPI_Comm comm,
                        gpucoll_stream stream) {
-  return submit(comm, [&](Process& process, const std::shared_ptr<Team>& team) {
-    return describe_message(process, team, buffer, sends, peer, stream);
+  return submit(comm, [&](const std::shared_ptr<Team>& team) {
+    return describe_message(team, buffer, sends, peer, stream);
   });
 }
 

@@ -252,16 +252,14 @@ bool Process::try_to_load_kernels(DeviceContext& device_context) {
 void Process::poison(const std::shared_ptr<DeviceContext>& device_context) {
   if (device_context->is_poisoned()) return;
   device_context->poison();
-  std::erase_if(device_contexts_,
-                [&](const auto& entry) { return entry.second == device_context; });
+  std::erase_if(device_contexts_, [&](const auto& item) { return item.second == device_context; });
   poisoned_.push_back(device_context);
 }
 
 bool Process::collect_garbage() {
   periodic_checks.run();
   if (exports_) exports_->sweep();
-  for (const std::shared_ptr<DeviceContext>& device_context : poisoned_)
-    device_context->collect_garbage();
+  for (const auto& device_context : poisoned_) device_context->collect_garbage();
   bool has_work = !poisoned_.empty();
   for (const auto& [context, device_context] : device_contexts_) {
     device_context->collect_garbage();

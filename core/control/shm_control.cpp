@@ -117,9 +117,10 @@ CallDescriptor& ShmControl::allocate_descriptor() {
   return shm.descriptors[count];
 }
 
+/// Every release store in this file pairs with the acquire load of the function that finds the
+/// item.
 void ShmControl::publish(const CallDescriptor& descriptor, uint64_t tag) const {
-  own().tags[index_of(descriptor)].store(
-      tag, std::memory_order_release);  // pairs with `find_descriptor`
+  own().tags[index_of(descriptor)].store(tag, std::memory_order_release);
 }
 
 void ShmControl::retire(const CallDescriptor& descriptor, uint32_t receipts) {
@@ -154,8 +155,7 @@ void ShmControl::publish(const ErrorRecord& record) const {
   ShmSegment& shm = own();
   const uint32_t count = shm.error_record_count.load(std::memory_order_relaxed);
   shm.error_records[count % ShmSegment::kErrorRecords] = record;
-  shm.error_record_count.store(count + 1,
-                               std::memory_order_release);  // pairs with `find_error_record`
+  shm.error_record_count.store(count + 1, std::memory_order_release);
 }
 
 /// The older half of the ring is not read, because its owner may be overwriting it.
@@ -178,8 +178,7 @@ int ShmControl::add_peer_info(const DeviceInfo& device, const Site& site, int ni
   shm.peer_infos[count].device = device;
   shm.peer_infos[count].site = site;
   shm.peer_infos[count].nic_rate = nic_rate;
-  shm.peer_info_count.store(count + 1,
-                            std::memory_order_release);  // pairs with `for_each_peer`
+  shm.peer_info_count.store(count + 1, std::memory_order_release);
   return static_cast<int>(count);
 }
 

@@ -81,16 +81,14 @@ void account(Team& team, const Launch& launch) {
                       launch.route.describe(), team.label());
   team.add(counter_stream_calls, launch.ops.size());
   team.add(counter_stream_launches, 1);
-  for (const StreamOp* op : launch.ops) {
+  for (const StreamOp* op : launch.ops)
     team.count_kernels(op->bytes, launch.route, [&] { return name_of(*op); });
-  }
 }
 
 void run(const Batch& batch, std::span<Launch> launches) {
   StreamComm& comm = *batch.comm;
   StreamLauncher& launcher = comm.resources().stream_launcher();
-  // The work goes on the first stream. Launching nothing on another stream orders that stream with
-  // it.
+  // The work goes on the first stream. An empty batch orders another stream with the work.
   const auto join_others = [&] {
     for (UserStream stream : std::span(batch.streams).subspan(1)) {
       launcher.begin(stream);

@@ -35,8 +35,9 @@ std::vector<Block> blocks_of(const Process& process, std::span<const Piece> piec
 
 }  // namespace
 
-std::optional<StreamOp> describe_collective(Process& process, const std::shared_ptr<Team>& team,
+std::optional<StreamOp> describe_collective(const std::shared_ptr<Team>& team,
                                             const gpucoll_args& args, UserStream stream) {
+  const Process& process = team->process();
   const Shape& shape = team->shape_for(args.collective);
   if (shape.comm.remote_size > 0)
     throw Error(Error::Kind::argument, "a stream call takes no intercommunicator");
@@ -79,9 +80,10 @@ std::optional<StreamOp> describe_collective(Process& process, const std::shared_
   return op;
 }
 
-std::optional<StreamOp> describe_message(Process& process, const std::shared_ptr<Team>& team,
+std::optional<StreamOp> describe_message(const std::shared_ptr<Team>& team,
                                          const gpucoll_side& side, bool sends, int peer,
                                          UserStream stream) {
+  const Process& process = team->process();
   if (peer == process.services.proc_null) return std::nullopt;
   check_rank(*team, peer);
   if (side.count == 0) return std::nullopt;

@@ -31,9 +31,9 @@ struct StreamOp {
 };
 
 /// Both functions throw for a bad argument, and return nothing if the call moves no data.
-std::optional<StreamOp> describe_collective(Process& process, const std::shared_ptr<Team>& team,
+std::optional<StreamOp> describe_collective(const std::shared_ptr<Team>& team,
                                             const gpucoll_args& args, UserStream stream);
-std::optional<StreamOp> describe_message(Process& process, const std::shared_ptr<Team>& team,
+std::optional<StreamOp> describe_message(const std::shared_ptr<Team>& team,
                                          const gpucoll_side& side, bool sends, int peer,
                                          UserStream stream);
 

@@ -18,7 +18,7 @@ bool Override::names(Algorithm candidate) const {
   if (exact) return candidate == exact;
   // These two values are synonyms, since a job may have teams on one node and on several.
   if (algorithm == GPUCOLL_ALGORITHM_NVLS || algorithm == GPUCOLL_ALGORITHM_NVLS_TREE)
-    return is_nvls(candidate);
+    return info_of(candidate).multicasts;
   return algorithm == info_of(candidate).family || algorithm == info_of(candidate).own_value;
 }
 

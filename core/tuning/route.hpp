@@ -40,8 +40,8 @@ struct Route {
   friend bool operator==(const Route&, const Route&) = default;
 
   [[nodiscard]] bool delegated() const { return algorithm == Algorithm::delegated; }
-  [[nodiscard]] bool zero_copy() const { return is_zero_copy(algorithm); }
-  [[nodiscard]] bool multicasts() const { return is_nvls(algorithm); }
+  [[nodiscard]] bool zero_copy() const { return info_of(algorithm).zero_copy; }
+  [[nodiscard]] bool multicasts() const { return info_of(algorithm).multicasts; }
   [[nodiscard]] bool pipelined() const { return kernel == KernelKind::zero_copy_pipelined; }
   [[nodiscard]] uint32_t slot_bytes() const;
   /// Such as "ring/ll128".
