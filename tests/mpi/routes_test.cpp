@@ -59,7 +59,7 @@ class Routes : public MpiTest, public testing::WithParamInterface<std::tuple<int
     if (algorithm == GPUCOLL_ALGORITHM_TWO_SHOT) return Algorithm::two_shot;
     if (algorithm == GPUCOLL_ALGORITHM_TREE && has_tree) return Algorithm::tree;
     const Override direct{GPUCOLL_ALGORITHM_DIRECT, static_cast<gpucoll_protocol>(protocol)};
-    const Route route = Choices().route(key, direct);
+    const Route route = RouteCache().route(key, direct);
     EXPECT_TRUE(route.name().starts_with("direct/")) << route.describe();
     return route.algorithm;
   }
