@@ -72,7 +72,8 @@ bool Agreement::gather() {
   for (int index = heard_; index < ranks_; ++index) __builtin_prefetch(team_.shm(index).tags);
   for (; heard_ < ranks_; ++heard_) {
     ShmSegment& shm = team_.shm(heard_);
-    CallDescriptor* found = heard_ == team_.index() ? &own_ : ShmControl::find_descriptor(shm, tag_);
+    CallDescriptor* found =
+        heard_ == team_.index() ? &own_ : ShmControl::find_descriptor(shm, tag_);
     if (found == nullptr) {
       if (!call_id_ || !team_.has_announced(heard_, *call_id_)) return false;
       // A descriptor stays until this rank has read it. If there is none now, there never was.

@@ -36,7 +36,8 @@ inline uint64_t size_checksum_of(Pattern pattern, int rank, int ranks, const Buf
   return sum;
 }
 
-/// Returns a bound on a rank's peers in a direct plan. It is rounded up, so that ranks seldom differ.
+/// Returns a bound on a rank's peers in a direct plan. It is rounded up, so that ranks seldom
+/// differ.
 inline int degree_of(Pattern pattern, int ranks, const Buffers& own) {
   constexpr size_t kMinimum = 16;
   if (!is_exchange(pattern)) return ranks - 1;

@@ -45,7 +45,8 @@ bool ProgressThread::sleep(std::chrono::nanoseconds longest, int other) const {
 }
 
 void ProgressThread::alert() {
-  // Both flags are sequentially consistent. So either this call sees that the thread sleeps, or the thread sees the alert.
+  // Both flags are sequentially consistent. So either this call sees that the thread sleeps, or the
+  // thread sees the alert.
   alerted_ = true;
   if (deep_asleep_) wake();
 }

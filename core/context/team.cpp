@@ -209,9 +209,9 @@ const std::shared_ptr<const NodeMap>& Team::node_map(std::span<CallDescriptor* c
   node_map_ = std::make_shared<NodeMap>(std::move(peer_infos), locals_, sharers,
                                         process_.job.ranks_on_node, process_.settings);
   if (process_.settings.verbose > 0 && index() == 0 && !same) {
-    const std::string place =
-        fmt::format(", node {} of {}", node(), cluster_->nodes());
-    process_.log.print("team of {}{}: {}", size(), spans_nodes() ? place : "", node_map_->describe());
+    const std::string place = fmt::format(", node {} of {}", node(), cluster_->nodes());
+    process_.log.print("team of {}{}: {}", size(), spans_nodes() ? place : "",
+                       node_map_->describe());
   }
   return node_map_;
 }
