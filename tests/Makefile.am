@@ -50,7 +50,7 @@ tests_unit_tests_SOURCES = \
   tests/unit/json_file_test.cpp tests/unit/parameters_test.cpp \
   tests/unit/harness/strict_driver.cpp tests/unit/harness/strict_driver.hpp tests/unit/topology_test.cpp
 
-tests_thread_tests_CPPFLAGS = $(AM_CPPFLAGS)
+tests_thread_tests_CPPFLAGS = $(AM_CPPFLAGS) $(source_cppflags)
 tests_thread_tests_LDFLAGS = -no-install
 tests_thread_tests_LDADD = libgpucoll-engine.la -lgtest -lfmt -ldl
 tests_thread_tests_SOURCES = tests/threads/fake_mpi.cpp tests/threads/fake_mpi.hpp \
@@ -136,7 +136,7 @@ tests/libgpucoll-%.so: tests/libraries.cpp libgpucoll.la
 # The ranks that are threads, with ThreadSanitizer in both the test and the library.
 CLEANFILES += tests/thread-tests-tsan
 tests/thread-tests-tsan: $(tests_thread_tests_SOURCES) tests/libgpucoll-thread.so
-	$(AM_V_CXX)$(CXX) $(AM_CPPFLAGS) $(AM_CXXFLAGS) -w -O0 -g1 -fsanitize=thread \
+	$(AM_V_CXX)$(CXX) $(tests_thread_tests_CPPFLAGS) $(AM_CXXFLAGS) -w -O0 -g1 -fsanitize=thread \
 	  $(filter-out %.hpp,$^) -o $@ -lgtest -lfmt -ldl
 
 TESTS = tests/unit.test tests/cpu.test tests/cluster.test tests/component.test tests/perf.test \

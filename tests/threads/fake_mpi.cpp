@@ -124,6 +124,9 @@ Rank::Rank(Job& job, int rank, uint64_t seed)
   for (int i = 0; const gpucoll_parameter* parameter = gpucoll_parameter_at(i); ++i)
     gpucoll_parameter_read(parameter, nullptr, &settings);
   settings.backend = GPUCOLL_BACKEND_GUARDED;
+  // Without a file each rank would run hwloc, whose libudev races with itself on first use.
+  static char topology[] = GPUCOLL_SOURCE "/topologies/nvswitch-8.json";
+  settings.topology_file = topology;
 }
 
 void Rank::delay() {
