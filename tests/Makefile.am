@@ -62,13 +62,13 @@ tests_mpi_tests_LDADD = $(test_kernels) $(test_libs) -lgtest
 tests_mpi_tests_DEPENDENCIES = $(test_kernels) tests/libsupport.la libgpucoll.la
 tests_mpi_tests_SOURCES = \
   tests/mpi/cluster_test.cpp tests/mpi/collectives_test.cpp tests/mpi/communicators_test.cpp \
-  tests/mpi/pipelined_test.cpp tests/mpi/backlog_test.cpp tests/mpi/coexistence_test.cpp \
-  tests/mpi/full_gpu_test.cpp tests/mpi/matching_test.cpp tests/mpi/staging_test.cpp \
+  tests/mpi/pipelined_test.cpp tests/mpi/backlog_test.cpp tests/mpi/cuda/coexistence_test.cpp \
+  tests/mpi/cuda/full_gpu_test.cpp tests/mpi/matching_test.cpp tests/mpi/staging_test.cpp \
   tests/mpi/averages_test.cpp tests/mpi/minmax_test.cpp tests/mpi/precision_fixture.hpp \
-  tests/mpi/cuda_test.cpp tests/mpi/fixture.hpp tests/mpi/footprint_test.cpp tests/mpi/main.cpp \
+  tests/mpi/cuda/cuda_test.cpp tests/mpi/fixture.hpp tests/mpi/cuda/footprint_test.cpp tests/mpi/main.cpp \
   tests/mpi/memory_test.cpp tests/mpi/nvls_test.cpp tests/mpi/requests_test.cpp \
-  tests/mpi/failures_test.cpp tests/mpi/soak_test.cpp tests/mpi/persistent_kernel_test.cpp \
-  tests/mpi/graphs_test.cpp tests/mpi/precision_test.cpp tests/mpi/info_keys_test.cpp \
+  tests/mpi/failures_test.cpp tests/mpi/soak_test.cpp tests/mpi/cuda/persistent_kernel_test.cpp \
+  tests/mpi/cuda/graphs_test.cpp tests/mpi/precision_test.cpp tests/mpi/info_keys_test.cpp \
   tests/mpi/random_streams_test.cpp tests/mpi/stream_fixture.hpp tests/mpi/streams_test.cpp \
   tests/mpi/routes_test.cpp tests/mpi/usage.cpp tests/mpi/usage.hpp
 if WITH_CUDA

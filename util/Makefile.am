@@ -7,6 +7,7 @@ libgpucoll_engine_la_SOURCES += \
   %D%/log.hpp \
   %D%/periodic_checks.hpp \
   %D%/settings.h \
+  %D%/statistics.hpp \
   %D%/thread.hpp \
   %D%/trace.cpp \
   %D%/trace.hpp

@@ -22,6 +22,5 @@ libgpucoll_engine_la_SOURCES += \
   %D%/progress_thread.hpp \
   %D%/run_queue.hpp \
   %D%/sequence.hpp \
-  %D%/statistics.hpp \
   %D%/team.cpp \
   %D%/team.hpp

@@ -6,11 +6,11 @@
 
 #include "core/context/address_book.hpp"
 #include "core/context/device_context.hpp"
-#include "core/context/statistics.hpp"
 #include "core/control/vote_inbox.hpp"
 #include "core/tuning/rules.hpp"
 #include "util/log.hpp"
 #include "util/periodic_checks.hpp"
+#include "util/statistics.hpp"
 
 namespace gpucoll {
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "core/call/services.h"
-#include "core/context/statistics.hpp"
+#include "util/statistics.hpp"
 
 namespace gpucoll::test {
 
