@@ -33,6 +33,13 @@ Hwloc load_hwloc(bool with_devices) {
   return hwloc;
 }
 
+/// Null if the NUMA node is unknown or hwloc fails, since placement is best effort.
+Hwloc load_for_placement(int numa) try {
+  return numa >= 0 ? load_hwloc(false) : nullptr;
+} catch (const Error&) {
+  return nullptr;
+}
+
 std::string name_of(const hwloc_obj_attr_u::hwloc_pcidev_attr_s& pci) {
   return pci_text(pci_address(pci.domain, pci.bus, pci.dev, pci.func));
 }
@@ -123,7 +130,7 @@ Topology discover_topology([[maybe_unused]] const char* nvml_library) {
 
 void allocate_near(int numa, const std::function<void()>& allocate) {
   constexpr int kFlags = HWLOC_MEMBIND_THREAD | HWLOC_MEMBIND_BYNODESET;
-  const Hwloc hwloc = numa >= 0 ? load_hwloc(false) : nullptr;
+  const Hwloc hwloc = load_for_placement(numa);
   hwloc_obj_t node = hwloc ? hwloc_get_numanode_obj_by_os_index(hwloc.get(), numa) : nullptr;
   const std::shared_ptr<hwloc_bitmap_s> before(hwloc_bitmap_alloc(), hwloc_bitmap_free);
   hwloc_membind_policy_t policy{};
@@ -139,8 +146,8 @@ void allocate_near(int numa, const std::function<void()>& allocate) {
 }
 
 void run_near(int numa) {
-  if (numa < 0) return;
-  const Hwloc hwloc = load_hwloc(false);
+  const Hwloc hwloc = load_for_placement(numa);
+  if (!hwloc) return;
   if (hwloc_obj_t node = hwloc_get_numanode_obj_by_os_index(hwloc.get(), numa)) {
     hwloc_set_cpubind(hwloc.get(), node->cpuset, HWLOC_CPUBIND_THREAD);
   }
