@@ -8,7 +8,7 @@ tests/libraries.cpp: Makefile
 	  $(filter %.cpp,$(libgpucoll_la_SOURCES) $(libgpucoll_engine_la_SOURCES)) >$@
 
 if WITH_TESTS
-check_LTLIBRARIES = tests/libsupport.la tests/pretend_profiler.la
+check_LTLIBRARIES = tests/libsupport.la tests/libdifferential.la tests/pretend_profiler.la
 check_PROGRAMS = tests/unit-tests tests/thread-tests tests/mpi-tests \
   tests/differential-tests tests/session-tests
 
@@ -88,38 +88,62 @@ tests/other_gpu.fatbin.c: tests/support/other_gpu.cu
 	  $(NVCC) -ccbin $(lastword $(CXX)) -gencode=arch=compute_75,code=sm_75 -fatbin -o $(basename $@) $< && \
 	  $(BIN2C) --const --type longlong --name gpucoll_fatbin $(basename $@) >$@
 
-# A stand-in for the CUDA driver, which also comes between gpucoll and its other libraries.
+# The simulated machines. The stand-in for the CUDA driver also injects faults, and so comes between
+# gpucoll and its other libraries.
 if WITH_CUDA
-check_LTLIBRARIES += tests/faults/libcuda.la
-check_PROGRAMS += tests/faulty-job
+check_LTLIBRARIES += tests/simulated/libcuda.la tests/simulated/libnvidia-ml.la
+check_PROGRAMS += tests/faulty-job tests/simulated-job
 endif
-tests_faults_libcuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
-tests_faults_libcuda_la_LDFLAGS = -version-number 1 -rpath /nowhere
-tests_faults_libcuda_la_LIBADD = libgpucoll-engine.la -ldl -lfmt
-tests_faults_libcuda_la_SOURCES = tests/faults/device_memory.cpp tests/faults/device_memory.hpp \
-  tests/faults/driver.cpp tests/faults/injector.cpp tests/faults/injector.hpp \
-  tests/faults/interposed.cpp tests/faults/pretence.hpp
+tests_simulated_libcuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
+tests_simulated_libcuda_la_LDFLAGS = -version-number 1 -rpath /nowhere
+tests_simulated_libcuda_la_LIBADD = libgpucoll-engine.la -ldl -lfmt
+tests_simulated_libcuda_la_SOURCES = \
+  tests/faults/injector.cpp tests/faults/injector.hpp tests/faults/interposed.cpp \
+  tests/simulated/counting_machine.cpp tests/simulated/counting_machine.hpp \
+  tests/simulated/device_memory.cpp tests/simulated/device_memory.hpp tests/simulated/driver.cpp \
+  tests/simulated/entry.hpp tests/simulated/host.cpp tests/simulated/launch.cpp \
+  tests/simulated/machines.cpp tests/simulated/machines.hpp tests/simulated/multicast.cpp \
+  tests/simulated/multicast.hpp tests/simulated/pretence.hpp tests/simulated/traffic.hpp
+# Higher optimization would take longer to compile than it saves.
+tests/simulated/%.lo tests/simulated/%.o: CXXFLAGS += -O1
+
+tests_simulated_libnvidia_ml_la_CPPFLAGS = $(tests_simulated_libcuda_la_CPPFLAGS)
+tests_simulated_libnvidia_ml_la_LDFLAGS = $(tests_simulated_libcuda_la_LDFLAGS)
+tests_simulated_libnvidia_ml_la_LIBADD = tests/simulated/libcuda.la
+tests_simulated_libnvidia_ml_la_SOURCES = tests/simulated/nvml.cpp
+
+# The job's memory.cpp takes the place of libsupport's, whose CUDA runtime needs the real driver.
+tests_simulated_job_CPPFLAGS = $(test_cppflags)
+tests_simulated_job_LDFLAGS = -no-install
+tests_simulated_job_LDADD = tests/simulated/libcuda.la $(tests_differential_tests_LDADD)
+tests_simulated_job_DEPENDENCIES = tests/simulated/libcuda.la $(tests_differential_tests_DEPENDENCIES)
+tests_simulated_job_SOURCES = tests/simulated/job/main.cpp tests/simulated/job/memory.cpp \
+  tests/simulated/job/workload.hpp \
+  tools/perf/collectives.cpp
 
 tests_faulty_job_CPPFLAGS = $(test_cppflags)
 # Not position-independent, so that its data can lie far from its heap.
 tests_faulty_job_LDFLAGS = -no-install -no-pie
-tests_faulty_job_LDADD = tests/faults/libcuda.la libgpucoll.la $(MPI_LIBS) -lfmt
+tests_faulty_job_LDADD = tests/simulated/libcuda.la libgpucoll.la $(MPI_LIBS) -lfmt
 tests_faulty_job_SOURCES = tests/faults/job.cpp
 
 tests_differential_tests_CPPFLAGS = $(test_cppflags)
 tests_differential_tests_LDFLAGS = -no-install
-tests_differential_tests_LDADD = $(test_kernels) $(test_libs)
-tests_differential_tests_DEPENDENCIES = $(tests_mpi_tests_DEPENDENCIES)
-tests_differential_tests_SOURCES = \
+tests_differential_tests_LDADD = tests/libdifferential.la $(test_kernels) $(test_libs)
+tests_differential_tests_DEPENDENCIES = tests/libdifferential.la $(tests_mpi_tests_DEPENDENCIES)
+tests_differential_tests_SOURCES = tests/differential/main.cpp
+
+tests_libdifferential_la_CPPFLAGS = $(test_cppflags)
+tests_libdifferential_la_SOURCES = \
   tests/differential/call.cpp tests/differential/call.hpp tests/differential/communicators.cpp \
-  tests/differential/communicators.hpp tests/differential/main.cpp \
+  tests/differential/communicators.hpp tests/differential/series.cpp tests/differential/series.hpp \
   tests/differential/reductions.cpp tests/differential/reductions.hpp tests/differential/side.cpp \
   tests/differential/side.hpp tests/differential/trial.cpp tests/differential/trial.hpp \
   tests/differential/types.cpp tests/differential/types.hpp
 
 tests_session_tests_CPPFLAGS = $(test_cppflags)
 tests_session_tests_LDFLAGS = -no-install
-tests_session_tests_LDADD = $(tests_differential_tests_LDADD)
+tests_session_tests_LDADD = $(test_kernels) $(test_libs)
 tests_session_tests_DEPENDENCIES = $(tests_mpi_tests_DEPENDENCIES)
 tests_session_tests_SOURCES = tests/support/session_threads.cpp
 
@@ -142,7 +166,7 @@ tests/thread-tests-tsan: $(tests_thread_tests_SOURCES) tests/libgpucoll-thread.s
 TESTS = tests/unit.test tests/cpu.test tests/cluster.test tests/component.test tests/perf.test \
   tests/tuning.test tests/info.test tests/multimem.test tests/compare.test tests/manual.test \
   tests/api.test tests/faults.test tests/survivors.test tests/traces.test tests/sanitizers.test \
-  tests/odd_gpus.test tests/host_only.test tests/ucx_cuda.test tests/install.test \
+  tests/odd_gpus.test tests/machines.test tests/host_only.test tests/ucx_cuda.test tests/install.test \
   tests/settings.test tests/selection.test \
   tests/gpu.test tests/examples.test tests/osu.test
 TEST_LOG_DRIVER = $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh

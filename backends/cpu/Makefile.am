@@ -5,6 +5,7 @@ libgpucoll_engine_la_SOURCES += \
   %D%/cpu.hpp \
   %D%/grid.cpp \
   %D%/grid.hpp \
+  %D%/grid_on.hpp \
   %D%/guarded.cpp \
   %D%/guarded.hpp \
   %D%/machine.hpp \

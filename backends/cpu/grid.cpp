@@ -1,38 +1,18 @@
 #include "backends/cpu/grid.hpp"
 
-#include <algorithm>
-
+#include "backends/cpu/grid_on.hpp"
 #include "backends/cpu/machine.hpp"
-#include "kernels/executor/dispatch.hpp"
-#include "kernels/executor/persistent.hpp"
 
 namespace gpucoll {
 
-void run_grid(Program& program) {
-  // The sendrecv kernel resumes from each block's shared memory, and always on the same thread.
-  const bool keeps_state = program.kernel == KernelKind::sendrecv;
-  thread_local std::vector<SharedMemory> shared(1);
-  if (keeps_state && shared.size() < program.channels) shared.resize(program.channels);
-  program.spin_timeout_ns = std::min(program.spin_timeout_ns, kCpuSpinTimeoutNs);
-  for (uint32_t block = 0; block < program.channels; ++block) {
-    CpuMachine machine(block, program.channels);
-    dispatch<false>(machine, program, shared[keeps_state ? block : 0]);
-  }
-}
+void run_grid(Program& program) { GridOn<CpuMachine>::run(program); }
 
 void run_grid_to_end(Program& program, Launcher& launcher) {
-  program.spin_timeout_ns = kCpuSpinTimeoutNs;
-  for (program.resume = false; !launcher.aborted(); program.resume = true) {
-    launcher.prepare(program);
-    run_grid(program);
-    if (launcher.poll() == Device::Outcome::finished) return;
-  }
+  GridOn<CpuMachine>::run_to_end(program, launcher);
 }
 
 void run_persistent_block(const PersistentArgs& args, uint32_t block, uint32_t blocks) {
-  thread_local PersistentState state;
-  CpuMachine machine(block, blocks);
-  PersistentKernel(machine, args, state).run();
+  GridOn<CpuMachine>::run_persistent_block(args, block, blocks);
 }
 
 }  // namespace gpucoll

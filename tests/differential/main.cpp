@@ -4,75 +4,14 @@
 #include <mpi.h>
 
 #include <CLI/CLI.hpp>
-#include <iostream>
 
-#include "tests/differential/trial.hpp"
+#include "tests/differential/series.hpp"
 #include "tests/support/gpu.hpp"
 #include "tests/support/memory.hpp"
 #include "tests/support/probe.hpp"
-#include "util/error.hpp"
-
-namespace gpucoll::test {
-namespace {
-
-struct Options : TrialOptions {
-  uint64_t seed = 1;
-  uint64_t first = 0;
-  uint64_t cases = 1000;
-};
-
-std::string repeat_command(const Options& options, const char* program, uint64_t number) {
-  int ranks = 0;
-  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-  std::string command = fmt::format("mpirun -n {} --mca coll gpucoll", ranks);
-  for (const char* name : {"backend", "cpu_devices", "gpu_sharing", "fault", "virtual_nodes", "gdr",
-                           "nvls", "p2p_level", "topology_file"}) {
-    const char* value = std::getenv(fmt::format("OMPI_MCA_coll_gpucoll_{}", name).c_str());
-    if (value != nullptr) command += fmt::format(" --mca coll_gpucoll_{} {}", name, value);
-  }
-  return fmt::format("{} {} --seed {} --most-bytes {} --first {} --cases 1", command, program,
-                     options.seed, options.max_bytes, number);
-}
-
-/// Returns whether all cases passed.
-bool run(const Options& options, const char* program) {
-  int rank = 0;
-  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  // A node that has never seen a device buffer treats a call in which it is idle as a host call, so
-  // show it one. This also loads the kernels, which later would wait for an unrelated kernel.
-  const Array<int> first(2, 0);
-  MPI_Reduce_local(first.data(), first.data() + 1, 1, MPI_INT, MPI_SUM);
-  // Cases that failed, ran on kernels, did so zero-copy, were staged, ran on NVLS.
-  std::array<int, 5> totals{};
-  for (uint64_t number = options.first; number < options.first + options.cases; ++number) {
-    const Outcome outcome = run_trial(options.seed, number, options);
-    if (!outcome.failure.empty())
-      std::cerr << fmt::format("case {}: {}\n", number, outcome.failure);
-    std::array<int, 5> seen = {!outcome.failure.empty(), outcome.path == "kernels",
-                               outcome.zero_copy, outcome.path == "staged", outcome.nvls};
-    MPI_Allreduce(MPI_IN_PLACE, seen.data(), seen.size(), MPI_INT, MPI_MAX, MPI_COMM_WORLD);
-    std::ranges::transform(totals, seen, totals.begin(), std::plus());
-    if (seen[0] != 0 && rank == 0) {
-      std::cerr << fmt::format("To repeat: {}\n", repeat_command(options, program, number));
-    }
-  }
-  const bool lacks_nvls =
-      settings().nvls == GPUCOLL_NVLS_EMULATE && options.cases >= 100 && totals[4] == 0;
-  const bool passed = totals[0] == 0 && !lacks_nvls;
-  if (rank == 0) {
-    std::cout << (passed ? "ok" : "not ok") << " - " << options.cases
-              << " random cases: " << totals[0] << " failed; " << totals[1] << " on kernels, "
-              << totals[2] << " of them zero-copy and " << totals[4] << " NVLS; " << totals[3]
-              << " staged" << std::endl;
-  }
-  return passed;
-}
-
-}  // namespace
-}  // namespace gpucoll::test
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): it ends the job
-  gpucoll::test::Options options;
+  gpucoll::test::Series options;
   CLI::App app("Compares random collectives on device memory with the stock component's.");
   app.add_option("--seed", options.seed);
   app.add_option("--first", options.first, "The number of the first case");
@@ -84,15 +23,12 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): it ends
   app.add_flag("--verbose", options.verbose, "Name each case before it runs");
   CLI11_PARSE(app, argc, argv);
 
-  // The oracle is coll/basic. coll/tuned hangs when ranks pass different datatypes, and op/avx
-  // saturates short integers.
-  setenv("OMPI_MCA_coll_tuned_priority", "0", 0);
-  setenv("OMPI_MCA_op", "^avx", 0);
+  gpucoll::test::choose_oracle();
   MPI_Init(&argc, &argv);
 #ifdef GPUCOLL_WITH_CUDA
   if (gpucoll::test::on_gpu()) gpucoll::test::gpu::select_device();
 #endif
-  const bool passed = gpucoll::test::run(options, argv[0]);
+  const bool passed = gpucoll::test::run_series(options, argv[0]);
   gpucoll::test::take_statistics();
   MPI_Finalize();
   return passed ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -10,13 +10,13 @@
 #include <vector>
 
 #include "include/gpucoll.h"
-#include "tests/faults/pretence.hpp"
+#include "tests/simulated/pretence.hpp"
 #include "tools/forms.hpp"
 #include "util/error.hpp"
 
 namespace {
 
-using gpucoll::test::pretence;
+using gpucoll::simulated::pretence;
 using Values = std::vector<int>;
 
 constexpr int kShort = 16;
@@ -198,14 +198,16 @@ class Job {
 /// Without an argument it needs three ranks, of which the first two share a node.
 int main(int argc, char** argv) {
   int rank = 0;
+  int gpus = 0;
   MPI_Comm node = MPI_COMM_NULL;
   CUcontext context = nullptr;
   MPI_Init(&argc, &argv);
-  cuDevicePrimaryCtxRetain(&context, 0);
-  cuCtxPushCurrent(context);
   // Open MPI 4.1 gives a collective request's error to MPI_COMM_WORLD's handler.
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  cuDeviceGetCount(&gpus);
+  cuDevicePrimaryCtxRetain(&context, rank % gpus);
+  cuCtxPushCurrent(context);
   MPI_Comm_split(MPI_COMM_WORLD, rank / 2, 0, &node);
   const std::string_view mode = argc > 1 ? argv[1] : "";
   if (mode == "freed") {

@@ -53,11 +53,23 @@ suite() {
   fi
 }
 
+# Each pattern, an extended regular expression, must match a line of the last command's output. A
+# pattern with a leading ! must match no line.
+matches() {
+  local pattern
+  for pattern; do
+    if grep -aqE -- "${pattern#!}" "$output"; then [[ $pattern != !* ]]; else [[ $pattern == !* ]]; fi ||
+      { echo "  the output does not fit: $pattern" && return 1; }
+  done
+}
+
+# Usage: shows LABEL PATTERN...  Reports whether the last command's output matches.
+shows() { if matches "${@:2}"; then report "ok - $1"; else report "not ok - $1"; fi; }
+
 # Usage: expect succeeds|fails LABEL PATTERN... -- COMMAND...
-# The command must succeed or fail as stated, within the timeout. Each pattern, an extended regular
-# expression, must match a line of its output. A pattern with a leading ! must match no line.
+# The command must succeed or fail as stated, within the timeout, and its output must match.
 expect() {
-  local ending=$1 label=$2 patterns=() verdict=ok pattern
+  local ending=$1 label=$2 patterns=() verdict=ok
   shift 2
   while [[ $1 != -- ]]; do
     patterns+=("$1")
@@ -69,13 +81,7 @@ expect() {
     succeeds:0) ;;
     succeeds:* | fails:0 | fails:12[4-9] | fails:13?) verdict="not ok" ;;
   esac
-  for pattern in "${patterns[@]}"; do
-    if grep -aqE -- "${pattern#!}" "$output"; then
-      [[ $pattern != !* ]] || verdict="not ok"
-    else
-      [[ $pattern == !* ]] || verdict="not ok"
-    fi
-  done
+  matches "${patterns[@]}" || verdict="not ok"
   report "$verdict - $label"
 }
 

@@ -44,6 +44,11 @@ void set_fault(int fault) {
   process().reset_fallbacks();
 }
 
+std::string route_of(const std::function<void()>& call) {
+  const std::optional seen = ToolHooks().watch(call);
+  return seen ? seen->last_route.describe() : "no route";
+}
+
 Statistics::Table take_statistics() { return process().statistics.take(); }
 
 std::string paths_of(const Statistics::Table& table, const std::string& collective) {

@@ -1,6 +1,7 @@
 // A test's view into the gpucoll that Open MPI has loaded: its settings, and the paths calls took.
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "core/call/services.h"
@@ -28,6 +29,9 @@ uint64_t counted(void* comm, gpucoll_counter counter);
 /// Sets coll_gpucoll_fault, and has later calls open their devices anew, so that it takes effect.
 /// They warn of a fallback again, too. No rank may have a call pending.
 void set_fault(int fault);
+
+/// Makes a blocking call, and returns `Route::describe` for it, or "no route".
+std::string route_of(const std::function<void()>& call);
 
 /// What has been counted since this was last called.
 Statistics::Table take_statistics();

@@ -3,13 +3,15 @@
 
 #include <atomic>
 
-namespace gpucoll::test {
+namespace gpucoll::simulated {
 
 struct Pretence {
   std::atomic<bool> loses_mappings;  ///< a peer's handle opens, but leads to other memory
-  std::atomic<bool> loses_writes;    ///< the copy kernel's writes to a peer's memory vanish
+  std::atomic<bool> loses_writes;    ///< kernels' writes to any peer's memory vanish
   std::atomic<bool> lacks_code;
   std::atomic<bool> full;
+  /// The kernel of a collective ends at once, so that a call of any size shows its route for free.
+  std::atomic<bool> skips_programs;
   // In these two states, the driver reports each call that would wait, or invalidate the capture.
   std::atomic<bool> runs_kernel;
   std::atomic<bool> captures;
@@ -19,4 +21,4 @@ struct Pretence {
 
 extern Pretence pretence;
 
-}  // namespace gpucoll::test
+}  // namespace gpucoll::simulated
