@@ -54,8 +54,8 @@ uint64_t hash_stack() {
 
 bool fails(const char* function) {
   static const char* const list = std::getenv("GPUCOLL_CALLS");
-  static const char* const victim = std::getenv("GPUCOLL_FAIL");
-  if (list == nullptr && (victim == nullptr || !std::string_view(victim).starts_with(function)))
+  static const char* const victims = std::getenv("GPUCOLL_FAIL");
+  if (list == nullptr && (victims == nullptr || !std::string_view(victims).starts_with(function)))
     return false;
   const uint64_t stack = hash_stack();
   if (stack == 0) return false;
@@ -70,8 +70,8 @@ bool fails(const char* function) {
   if (repeat > kMaxRepeats) return false;
   const std::string call = fmt::format("{} {} {}", function, stack, repeat);
   if (list != nullptr) std::ofstream(list, std::ios::app) << call << '\n';
-  if (victim == nullptr || call != victim) return false;
-  std::fputs("a fault is injected\n", stderr);
+  if (victims == nullptr || std::strstr(victims, (call + ';').c_str()) == nullptr) return false;
+  fmt::print(stderr, "a fault is injected: {}\n", call);
   if (std::getenv("GPUCOLL_FAIL_LASTS") != nullptr) exhausted = function;
   return true;
 }

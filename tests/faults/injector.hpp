@@ -2,8 +2,9 @@
 // function, the innermost GPUCOLL_FRAMES frames of libgpucoll, and how often that stack has
 // occurred.
 //
-// GPUCOLL_CALLS names a file in which to list all calls, and GPUCOLL_FAIL holds the line of the
-// call to fail. With GPUCOLL_FAIL_LASTS the function keeps failing, as if a resource had run out.
+// GPUCOLL_CALLS names a file in which to list all calls. GPUCOLL_FAIL holds the lines of the calls
+// to fail, which are calls of one function, each followed by a semicolon. With GPUCOLL_FAIL_LASTS
+// the function keeps failing, as if a resource had run out.
 #pragma once
 
 namespace gpucoll::test {

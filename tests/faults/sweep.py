@@ -1,11 +1,12 @@
 """Runs a job once for each call that gpucoll makes on one rank, and has that call fail.
 
-Usage: sweep.py VICTIM REPEATS MPIRUN... PROGRAM
+Usage: sweep.py VICTIM REPEATS BATCH MPIRUN... PROGRAM
 Prints a result for each function, in the Test Anything Protocol.
 """
 
 import collections
 import concurrent.futures
+import math
 import pathlib
 import re
 import subprocess
@@ -16,9 +17,11 @@ import time
 RANKS = 3
 SECONDS = 20
 RESOURCES = {"cuMemAlloc", "cuMemHostAlloc", "cuMemHostRegister", "shmget", "eventfd"}
+# Half of all call sites belong to these functions, whose failure gpucoll mostly ignores.
+FREQUENT = ["cuCtxGetCurrent", "cuThreadExchangeStreamCaptureMode"]
 
-victim, repeats = map(int, sys.argv[1:3])
-*mpirun, program = sys.argv[3:]
+victim, repeats, batch_size = map(int, sys.argv[1:4])
+*mpirun, program = sys.argv[4:]
 
 
 def run(variables):
@@ -62,11 +65,29 @@ def judge(function, lasts, status, output):
 
 def inject(trial):
     call, lasts = trial
-    status, output, seconds = run([f"GPUCOLL_FAIL={call}", *["GPUCOLL_FAIL_LASTS=1"] * lasts])
+    status, output, seconds = run([f"GPUCOLL_FAIL={call};", *["GPUCOLL_FAIL_LASTS=1"] * lasts])
     ending = judge(call.split()[0], lasts, status, output)
     if ending.isupper():
         print(f"{call}{', lasting' * lasts}: {ending}\n{output}", file=sys.stderr)
     return ending, seconds
+
+
+def make_batches(calls):
+    """Calls that follow each other go to different batches, so that no two faults cancel out."""
+    batches = []
+    for function in FREQUENT if batch_size > 1 else []:
+        own = [call for call in calls if call.split()[0] == function]
+        count = math.ceil(len(own) / batch_size)
+        batches += [own[first::count] for first in range(count)]
+    return batches
+
+
+def inject_batch(calls):
+    """Has several calls fail in one job, and returns those that are shown to be harmless."""
+    status, output, _ = run(["GPUCOLL_FAIL=" + "".join(f"{call};" for call in calls)])
+    rest = set(output.splitlines()) - {"job: done"}
+    reached = [call for call in calls if f"a fault is injected: {call}" in rest]
+    return reached if status == 0 and len(rest) == len(reached) else []
 
 
 def list_calls():
@@ -80,11 +101,15 @@ def list_calls():
 
 def main():
     calls = list_calls()
-    trials = [(call, False) for call in calls]
-    trials += [(call, True) for call in calls if call.split()[0] in RESOURCES]
-    with concurrent.futures.ThreadPoolExecutor(3) as pool:
+    batches = make_batches(calls)
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        harmless = [call for cleared in pool.map(inject_batch, batches) for call in cleared]
+        trials = [(call, False) for call in calls if call not in harmless]
+        trials += [(call, True) for call in calls if call.split()[0] in RESOURCES]
         results = list(pool.map(inject, trials))
     endings = collections.defaultdict(collections.Counter)
+    for call in harmless:
+        endings[call.split()[0] + " fails"]["right"] += 1
     for (call, lasts), (ending, _) in zip(trials, results, strict=True):
         endings[call.split()[0] + (" runs out" if lasts else " fails")][ending] += 1
     for fault, counts in sorted(endings.items()):
@@ -93,7 +118,8 @@ def main():
         print(verdict, f"- {fault}:", ", ".join(f"{n} {how}" for how, n in counts.items()) + skip)
     total = sum(endings.values(), collections.Counter())
     longest = max(seconds for _, seconds in results)
-    print(f"# {len(trials)} jobs: {dict(total)}. The longest took {longest:.1f} s")
+    jobs = len(batches) + len(trials)
+    print(f"# {total.total()} faults in {jobs} jobs: {dict(total)}. Longest job: {longest:.1f} s")
 
 
 main()

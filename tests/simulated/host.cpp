@@ -105,6 +105,7 @@ std::string hwloc_xml() {
   const int file = memfd_create("machine.xml", 0);
   if (write(file, xml.data(), xml.size()) != std::ssize(xml)) std::abort();
   setenv("HWLOC_XMLFILE", fmt::format("/proc/self/fd/{}", file).c_str(), 1);
+  unsetenv("HWLOC_COMPONENTS");  // It would override the file.
 
   // Once this library is loaded, dlopen finds it by its name alone.
   Dl_info self{};
