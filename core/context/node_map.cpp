@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "core/tuning/cost.hpp"
 #include "transports/topology/rates.hpp"
 #include "transports/ucx/proxy.hpp"
 #include "util/error.hpp"
@@ -9,9 +10,6 @@
 
 namespace gpucoll {
 namespace {
-
-/// This many thread blocks saturate NVLink. The other SMs are left to the application.
-constexpr int kLinkChannels = 32;
 
 Hardware with_slot_memory(const Links& links) {
   return {links, NodeLinks::kBulkBytes, MulticastObject::kNvlsBufferBytes, Proxy::kArenaBytes,
@@ -33,6 +31,7 @@ NodeMap::NodeMap(std::vector<const PeerInfo*> peer_infos, std::span<const int> l
     : peer_infos_(std::move(peer_infos)),
       locals_(locals),
       sharers_(sharers),
+      separate_(settings.gpu_sharing == GPUCOLL_SHARING_SEPARATE),
       p2p_level_(static_cast<Distance>(settings.p2p_level)) {
   const int size = static_cast<int>(peer_infos_.size());
   Links links;
@@ -46,8 +45,10 @@ NodeMap::NodeMap(std::vector<const PeerInfo*> peer_infos, std::span<const int> l
     const DeviceInfo& device = peer_infos_[rank]->device;
     int earlier = 0;
     int on_gpu = 0;
+    int on_device = 0;
     for (int other = 0; other < size; ++other) {
       if (peer_infos_[other] != nullptr) farthest_ = std::max(farthest_, distance(rank, other));
+      on_device += share_device(rank, other) ? 1 : 0;
       if (!share_gpu(rank, other)) continue;
       ++on_gpu;
       earlier += other < rank ? 1 : 0;
@@ -59,16 +60,17 @@ NodeMap::NodeMap(std::vector<const PeerInfo*> peer_infos, std::span<const int> l
     memory_rate = std::min(memory_rate, device.memory_rate);
     max_sharers = std::max(max_sharers, on_gpu);
     concurrent = concurrent && (on_gpu == 1 || device.concurrent);
-    whole_lines = whole_lines && device.whole_lines;
+    ranks_per_device_ = std::max(ranks_per_device_, on_device);
+    whole_lines = whole_lines && (device.whole_lines || on_device == size);
   }
   key_ |= 1;
 
   const GpuSharing sharing(max_sharers, concurrent, settings.gpu_sharing);
-  const int resident = sharing.resident_channels(multiprocessors, sharers);
-  links.channels = on_one_gpu() ? resident : std::min(resident, kLinkChannels);
+  links.channels = sharing.resident_channels(multiprocessors, std::max(sharers, ranks_per_device_));
   links.full_mesh = farthest_ <= Distance::nvlink && all_near();
   hardware_ = with_slot_memory(links);
   hardware_.gpu_channels = multiprocessors;
+  hardware_.resident_channels = links.channels;
   hardware_.memory_rate = memory_rate;
   hardware_.ll_channels = NodeLinks::ll_channels(ranks_on_node);
   hardware_.sharing = sharing;
@@ -76,7 +78,9 @@ NodeMap::NodeMap(std::vector<const PeerInfo*> peer_infos, std::span<const int> l
   multicast_obstacle_ = find_multicast_obstacle(settings.nvls);
   hardware_.links.multicast = multicast_obstacle_ == nullptr;
   if (leaders_.size() > 2) find_ring();
-  if (leaders_.size() > 1) find_rates();
+  if (leaders_.size() <= 1) return;
+  find_rates();
+  hardware_.links.channels = std::min(links.channels, channels_to_fill(hardware_.links));
 }
 
 void NodeMap::find_ring() {
@@ -120,12 +124,13 @@ void NodeMap::find_rates() {
 const char* NodeMap::find_multicast_obstacle(int setting) const {
   if (setting == GPUCOLL_NVLS_OFF) return "coll_gpucoll_nvls is off";
   if (std::ranges::count(peer_infos_, nullptr) > 0) return "a rank has no buffer";
-  if (const char* reason = sharing().multicast_obstacle(/*emulated=*/true)) return reason;
+  if (sharing().time_sliced()) return "ranks share a GPU without MPS";
   if (!all_near()) return "coll_gpucoll_p2p_level keeps some GPUs apart";
   if (setting == GPUCOLL_NVLS_EMULATE) return nullptr;
   if (!std::ranges::all_of(peer_infos_, [](auto* peer) { return peer->device.multicasts; }))
     return "a GPU has no multicast, which needs Hopper or later on an NVSwitch, and Fabric Manager";
-  return sharing().multicast_obstacle(/*emulated=*/false);
+  // A real multicast object takes each GPU only once.
+  return ranks_per_device_ > 1 ? "ranks share a GPU" : nullptr;
 }
 
 /// MIG instances of one GPU have the same site, but count as different GPUs.
@@ -148,6 +153,11 @@ Hardware NodeMap::across_nodes(const Links& links, TransportKind transport) {
 }
 
 bool NodeMap::share_gpu(int rank, int other) const {
+  return share_device(rank, other) &&
+         (!separate_ || peer_infos_[rank]->site.pci == peer_infos_[other]->site.pci);
+}
+
+bool NodeMap::share_device(int rank, int other) const {
   return peer_infos_[rank] != nullptr && peer_infos_[other] != nullptr &&
          peer_infos_[rank]->device.uuid == peer_infos_[other]->device.uuid;
 }

@@ -45,6 +45,8 @@ class NodeMap {
   [[nodiscard]] std::string describe_links() const;
 
  private:
+  /// Unlike `share_gpu`, this also holds for ranks that only pretend to have separate GPUs.
+  [[nodiscard]] bool share_device(int rank, int other) const;
   [[nodiscard]] Distance distance(int rank, int other) const;
   void find_ring();
   void find_rates();
@@ -54,6 +56,8 @@ class NodeMap {
   std::vector<const PeerInfo*> peer_infos_;
   std::span<const int> locals_;
   int sharers_;
+  int ranks_per_device_ = 1;
+  bool separate_;  ///< coll_gpucoll_gpu_sharing is `separate`
   Distance p2p_level_;
   Distance farthest_ = Distance::none;
   std::vector<int> ring_;

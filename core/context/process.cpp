@@ -123,6 +123,7 @@ const Topology& Process::topology() {
 
 /// A topology file may describe another machine. Its GPUs then stand for this machine's, in order.
 Site Process::site_of(const DeviceInfo& device) {
+  if (settings.gpu_sharing == GPUCOLL_SHARING_SEPARATE) return separate_site();
   if (const Topology::Part* gpu = topology().find_gpu(device.pci)) return gpu->site();
   const std::vector<Topology::Part>& gpus = topology().gpus;
   if (given(settings.topology_file) && !gpus.empty())
@@ -130,6 +131,14 @@ Site Process::site_of(const DeviceInfo& device) {
   // The CPU backend's devices count as GPUs on one NVSwitch.
   if (device.pci == 0) return {device.ordinal + 1U, -1, 1, {}, {}};
   return {device.pci, -1, 0, {}, {}};
+}
+
+/// Under coll_gpucoll_gpu_sharing=separate, the ranks of a node take the topology file's GPUs in
+/// turn. Without a file, each has an H100's links to an NVSwitch.
+Site Process::separate_site() {
+  if (!given(settings.topology_file) || topology().gpus.empty())
+    return {job.rank_on_node + 1U, -1, 18, {}, {}};
+  return topology().gpus[job.rank_on_node % topology().gpus.size()].site();
 }
 
 void Process::warn_of_shortage(const std::string& cause) {

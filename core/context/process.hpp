@@ -97,6 +97,7 @@ class Process {
 
  private:
   Site site_of(const DeviceInfo& device);
+  Site separate_site();
   void warn_of_missing_kernels(const Error& cause);
 
   ShmControl control_;

@@ -125,7 +125,7 @@ bool suits_persistent_kernel(const PrepareArgs& args, const Executable& executab
   };
   const Hardware hardware = args.node_map.hardware(TransportKind::p2p);
   return hardware.sharing.allows_persistent_kernel(route.delegated(), route.channels,
-                                                   hardware.links.channels) &&
+                                                   hardware.resident_channels) &&
          is_plain(args.buffers.input()) && is_plain(args.buffers.output()) &&
          executable.program.has_work() && !route.spans_nodes && !route.multicasts() &&
          route.cluster_size <= 1 && !executable.program.wide_accumulate &&

@@ -111,7 +111,7 @@ void StreamComm::conclude(const Capabilities& capabilities) {
 
   const gpucoll_settings& settings = config_.settings;
   Hardware limited = hardware_;
-  limited.limit_channels(settings.channels);
+  limited.apply_channels(settings);
   const int channels = limited.links.channels;
   local_fifo_shape_ = {
       static_cast<uint16_t>(std::min(

@@ -338,6 +338,14 @@ double estimate(const Route& route, const SelectionKey& selection,
   return Model(route, selection, works).time();
 }
 
+int channels_to_fill(const Links& links) {
+  constexpr double kMargin = 1.5;
+  constexpr int kFewest = 32;  // short messages gain from this many, whatever the link
+  const double needed = kMargin * std::max(links.ring_rate, links.mesh_rate) / kBlockLinkRate;
+  return static_cast<int>(
+      std::clamp<uint64_t>(round_up(std::ceil(needed), 16), kFewest, kMaxChannels));
+}
+
 double estimate_sendrecv(std::span<const MessageCost> messages, const Hardware& hardware) {
   const Links& links = hardware.links;
   const ChunkCosts& costs = kChunk[static_cast<int>(Protocol::simple)];

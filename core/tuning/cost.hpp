@@ -13,6 +13,10 @@ inline constexpr double kStreamLaunchMicroseconds = 3;
 /// that IEEE 754 defines exactly, so all ranks get the same bits.
 double estimate(const Route& route, const SelectionKey& selection, std::span<const RankWork> works);
 
+/// The thread blocks that keep a GPU's links busy, with a margin. The other SMs are left to the
+/// application.
+int channels_to_fill(const Links& links);
+
 /// One message of a sendrecv kernel, and how it is cut into chunks.
 struct MessageCost {
   uint64_t bytes;

@@ -16,8 +16,9 @@ class GpuSharing {
   /// `has_mps` is what the driver reports. `setting`, coll_gpucoll_gpu_sharing, overrides it.
   GpuSharing(int ranks_per_gpu, bool has_mps, int setting = GPUCOLL_SHARING_AUTO)
       : ranks_(ranks_per_gpu),
-        time_sliced_(ranks_ > 1 && setting != GPUCOLL_SHARING_CONCURRENT &&
-                     (setting == GPUCOLL_SHARING_TIME_SLICED || !has_mps)) {}
+        time_sliced_(ranks_ > 1 &&
+                     (setting == GPUCOLL_SHARING_AUTO ? !has_mps
+                                                      : setting == GPUCOLL_SHARING_TIME_SLICED)) {}
 
   friend bool operator==(const GpuSharing&, const GpuSharing&) = default;
 
@@ -36,12 +37,6 @@ class GpuSharing {
   }
   /// The ranks on a GPU divide the bandwidth of its links.
   [[nodiscard]] int rate_per_rank(int link_rate) const { return link_rate / ranks_; }
-  /// Why NVLS is ruled out, or null. Its kernels wait for each other, and a real multicast object
-  /// takes each GPU only once.
-  [[nodiscard]] const char* multicast_obstacle(bool emulated) const {
-    if (time_sliced_) return "ranks share a GPU without MPS";
-    return shared() && !emulated ? "ranks share a GPU" : nullptr;
-  }
 
   /// In the delegated algorithm one rank launches one kernel for all ranks on its GPU. Their hosts
   /// must then wait for that kernel, which a stream call cannot do.

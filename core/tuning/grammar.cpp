@@ -68,7 +68,8 @@ constexpr Meaning kGdrWords[] = {{GPUCOLL_GDR_AUTO, "auto pix pxb"},
 
 constexpr Meaning kSharingWords[] = {{GPUCOLL_SHARING_AUTO, "auto"},
                                      {GPUCOLL_SHARING_CONCURRENT, "concurrent"},
-                                     {GPUCOLL_SHARING_TIME_SLICED, "time_sliced"}};
+                                     {GPUCOLL_SHARING_TIME_SLICED, "time_sliced"},
+                                     {GPUCOLL_SHARING_SEPARATE, "separate"}};
 
 // Includes the names and numbers of NCCL_P2P_LEVEL. NCCL's PHB is any path through one CPU.
 constexpr Meaning kP2pWords[] = {{GPUCOLL_P2P_NONE, GPUCOLL_NO " loc 0"},

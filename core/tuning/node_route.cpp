@@ -37,7 +37,7 @@ class NodeLayout {
     if (!route_.zero_copy()) return method_.protocol != Protocol::ll128 || hardware_.whole_lines;
     return selection_.mappable && simple &&
            (route_.delegated() ? hardware_.sharing.allows_delegation(selection_.on_stream)
-                               : hardware_.sharing.allows_zero_copy_per_rank());
+                               : hardware_.sharing.allows_zero_copy_per_rank() && suits_links());
   }
 
   Route route() {
@@ -60,6 +60,13 @@ class NodeLayout {
   }
 
  private:
+  /// A read over PCIe waits for a round trip and often runs at a fraction of a write's rate, so
+  /// only NVLink gets the zero-copy plans that read from peers.
+  [[nodiscard]] bool suits_links() const {
+    return hardware_.links.full_mesh || selection_.pattern == Pattern::allgather ||
+           selection_.pattern == Pattern::exchange;
+  }
+
   [[nodiscard]] int whole_gpu() const {
     return std::min(method_.max_channels, hardware_.gpu_channels);
   }

@@ -58,7 +58,7 @@ const ParameterRow kParameterRows[] = {
                 "Whether peers may map the application's buffers, which makes large messages "
                 "faster."),
     GPUCOLL_ROW(channels, 5, kChannels, "0",
-                "The most thread blocks that a rank's kernel uses. 0: as many as help."),
+                "The most thread blocks that a rank's kernel uses. 0: enough to fill its links."),
     GPUCOLL_ROW(
         min_channels, 5, kChannels, "0",
         "The fewest thread blocks that a collective's kernel uses, if it may use that many."),
@@ -85,9 +85,10 @@ const ParameterRow kParameterRows[] = {
     GPUCOLL_ROW(standby, 4, kStandby, GPUCOLL_TEXT_OF(GPUCOLL_DEFAULT_STANDBY),
                 "Where calls come in quick succession: how long a kernel stays on the GPU, to run "
                 "the next without a launch. 0: it never stays."),
-    GPUCOLL_ROW(gpu_sharing, 5, kSharing, "auto",
-                "How ranks on one GPU share it. concurrent: under MPS. time_sliced: without. auto: "
-                "ask the driver."),
+    GPUCOLL_ROW(
+        gpu_sharing, 5, kSharing, "auto",
+        "How ranks on one GPU share it. concurrent: under MPS. time_sliced: without. auto: "
+        "ask the driver. separate: under MPS, but as if each had a GPU of its own, for tests."),
     GPUCOLL_ROW(p2p_level, 5, kP2pLevel, "system",
                 "How far apart two GPUs may be and still use each other's memory. Those beyond use "
                 "pinned host memory."),

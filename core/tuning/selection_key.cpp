@@ -24,7 +24,7 @@ void SelectionKey::apply_settings(const gpucoll_settings& settings, Reducer redu
 
   limits = {settings.min_channels, settings.nvls_channels,
             static_cast<int>(std::bit_floor<unsigned>(settings.cluster_size))};
-  hardware.limit_channels(settings.channels);
+  hardware.apply_channels(settings);
   if (spans_nodes()) hardware.limit_channels(settings.net_channels);
   if (limits.cluster_size > 1) {
     const int room = hardware.sharing.channels_in_clusters(hardware.links.channels);

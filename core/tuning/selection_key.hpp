@@ -13,7 +13,7 @@ namespace gpucoll {
 struct Links {
   static constexpr int kNoLink = INT_MAX;
 
-  int channels = kMaxChannels;  ///< thread blocks per rank that are sure to be resident together
+  int channels = kMaxChannels;  ///< the most thread blocks per rank, unless a setting asks for more
   int ring_rate = kNoLink;      ///< to the next rank in a ring
   int mesh_rate = kNoLink;      ///< to all of the node's other GPUs at once
   int nic_rate = kNoLink;       ///< zero without RDMA
@@ -45,8 +45,16 @@ struct Hardware {
   GpuSharing sharing{};
   bool whole_lines = false;           ///< no link tears a 128-byte line
   int memory_rate = kH100MemoryRate;  ///< the peak of the slowest GPU, in MB/s
+  int resident_channels = 0;  ///< thread blocks per rank that are sure to be resident together
 
   friend bool operator==(const Hardware&, const Hardware&) = default;
+
+  /// Applies the settings for the number of channels, which may raise it up to `resident_channels`.
+  void apply_channels(const gpucoll_settings& settings) {
+    const int wanted = std::max(settings.channels, settings.min_channels);
+    links.channels = std::max(links.channels, std::min(wanted, resident_channels));
+    limit_channels(settings.channels);
+  }
 
   /// Zero means no limit.
   void limit_channels(int limit) {
