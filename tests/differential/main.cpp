@@ -3,7 +3,7 @@
 
 #include <mpi.h>
 
-#include <CLI/CLI.hpp>
+#include <cstdlib>
 
 #include "tests/differential/series.hpp"
 #include "tests/support/gpu.hpp"
@@ -12,17 +12,7 @@
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): it ends the job
   gpucoll::test::Series options;
-  CLI::App app("Compares random collectives on device memory with the stock component's.");
-  app.add_option("--seed", options.seed);
-  app.add_option("--first", options.first, "The number of the first case");
-  app.add_option("--cases", options.cases);
-  app.add_option("--most-bytes", options.max_bytes, "Per block")->check(CLI::Range(4096, 1 << 24));
-  app.add_option("--other-kernels", options.other_kernels,
-                 "The percentage of calls beside an unrelated kernel")
-      ->check(CLI::Range(0, 100));
-  app.add_flag("--verbose", options.verbose, "Name each case before it runs");
-  CLI11_PARSE(app, argc, argv);
-
+  if (const std::optional status = gpucoll::test::read_options(argc, argv, options)) return *status;
   gpucoll::test::choose_oracle();
   MPI_Init(&argc, &argv);
 #ifdef GPUCOLL_WITH_CUDA

@@ -2,6 +2,7 @@
 
 #include <mpi.h>
 
+#include <CLI/CLI.hpp>
 #include <algorithm>
 #include <iostream>
 
@@ -28,6 +29,20 @@ std::string repeat_command(const Series& options, const char* program, uint64_t 
 }
 
 }  // namespace
+
+std::optional<int> read_options(int argc, char** argv, Series& options) {
+  CLI::App app("Compares random collectives on device memory with the stock component's.");
+  app.add_option("--seed", options.seed);
+  app.add_option("--first", options.first, "The number of the first case");
+  app.add_option("--cases", options.cases);
+  app.add_option("--most-bytes", options.max_bytes, "Per block")->check(CLI::Range(4096, 1 << 24));
+  app.add_option("--other-kernels", options.other_kernels,
+                 "The percentage of calls beside an unrelated kernel")
+      ->check(CLI::Range(0, 100));
+  app.add_flag("--verbose", options.verbose, "Name each case before it runs");
+  CLI11_PARSE(app, argc, argv);
+  return std::nullopt;
+}
 
 /// The oracle is coll/basic. coll/tuned hangs when ranks pass different datatypes, and op/avx
 /// saturates short integers.
@@ -57,8 +72,8 @@ bool run_series(const Series& options, const char* program) {
       std::cerr << fmt::format("To repeat: {}\n", repeat_command(options, program, number));
     }
   }
-  const bool lacks_nvls =
-      settings().nvls == GPUCOLL_NVLS_EMULATE && options.cases >= 100 && totals[4] == 0;
+  const bool has_switch = settings().nvls == GPUCOLL_NVLS_EMULATE || options.nvls > 0;
+  const bool lacks_nvls = has_switch && options.cases >= 100 && totals[4] == 0;
   const bool passed = totals[0] == 0 && !lacks_nvls;
   if (rank == 0) {
     std::cout << (passed ? "ok" : "not ok") << " - " << options.cases

@@ -1,6 +1,8 @@
 // A series of the differential test's cases.
 #pragma once
 
+#include <optional>
+
 #include "tests/differential/trial.hpp"
 
 namespace gpucoll::test {
@@ -10,6 +12,9 @@ struct Series : TrialOptions {
   uint64_t first = 0;
   uint64_t cases = 1000;
 };
+
+/// Returns an exit status if the program must end, after it has printed its help or an error.
+std::optional<int> read_options(int argc, char** argv, Series& options);
 
 /// Chooses the stock components whose results count as right. Call it before MPI_Init.
 void choose_oracle();

@@ -137,12 +137,12 @@ std::string difference(const char* which, const Side& side, const Bytes& actual,
                      std::to_integer<int>(*ours), std::to_integer<int>(*theirs));
 }
 
-void draw_settings(Draw& shared) {
+void draw_settings(Draw& shared, const TrialOptions& options) {
   gpucoll_settings& chosen = settings();
   chosen.stats = true;
   chosen.algorithm = shared.percent(40) ? 0 : shared.between(1, kAlgorithmNames.size() - 1);
-  if (chosen.nvls == GPUCOLL_NVLS_EMULATE && shared.percent(80))
-    chosen.algorithm = GPUCOLL_ALGORITHM_NVLS;
+  const int nvls = chosen.nvls == GPUCOLL_NVLS_EMULATE ? 80 : options.nvls;
+  if (nvls > 0 && shared.percent(nvls)) chosen.algorithm = GPUCOLL_ALGORITHM_NVLS;
   chosen.protocol = shared.percent(60) ? 0 : shared.between(1, GPUCOLL_PROTOCOL_LL128);
   chosen.zero_copy = shared.percent(85);
   chosen.channels = shared.percent(80) ? 0 : shared.between(1, 5);
@@ -155,7 +155,7 @@ Outcome run_trial(uint64_t seed, uint64_t number, const TrialOptions& options) {
   MPI_Comm_rank(MPI_COMM_WORLD, &world_rank);
   Draw shared({seed, number});
   Draw own({seed, number, static_cast<uint64_t>(world_rank)});
-  draw_settings(shared);
+  draw_settings(shared, options);
   const bool mixed = shared.percent(20);
   RandomCall call(shared, own, options.max_bytes, mixed);
   if (!call.comm.handle) return {};

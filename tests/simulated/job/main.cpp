@@ -1,8 +1,7 @@
 // The job that runs on a simulated machine, with one rank for each GPU. It prints the paths that
 // calls take, for machines.test to judge, and then checks their traffic and runs differential
 // cases.
-//
-// Usage: simulated-job SEED CASES [FIRST_CASE]
+// It takes the differential test's options.
 
 #include <cuda.h>
 #include <fmt/core.h>
@@ -23,12 +22,16 @@ using test::Memory;
 
 constexpr uint64_t kKiB = 1024;
 constexpr uint64_t kMiB = 1024 * kKiB;
+constexpr uint64_t kSumBytes = kMiB;
 
 const perf::Collective& allreduce() { return perf::find_collective("allreduce"); }
 
-/// Forces an algorithm, with the Simple protocol, while it lives.
+/// Forces an algorithm and a protocol while it lives.
 struct Forced {
-  explicit Forced(gpucoll_algorithm algorithm) { set(algorithm, GPUCOLL_PROTOCOL_SIMPLE); }
+  explicit Forced(gpucoll_algorithm algorithm,
+                  gpucoll_protocol protocol = GPUCOLL_PROTOCOL_SIMPLE) {
+    set(algorithm, protocol);
+  }
   ~Forced() { set(GPUCOLL_ALGORITHM_AUTO, GPUCOLL_PROTOCOL_AUTO); }
 
   static void set(int algorithm, int protocol) {
@@ -104,28 +107,47 @@ class Job {
   /// With n GPUs, an Allreduce needs 2(n - 1)/n of its size on each link, in each direction. With
   /// NVLS, a GPU gives the switch all of its input, and then 1/n of the result.
   void check_least_bytes() {
-    constexpr uint64_t kBytes = 2 * kMiB;
-    const auto check = [&](std::string_view name, const std::vector<Traffic>& all, double least) {
-      std::vector<double> ratios;
-      for (const uint64_t bytes : link_loads(all)) ratios.push_back(bytes / (least * kBytes));
-      const auto [low, high] = std::ranges::minmax(ratios);
-      report(low >= 1 && high <= 1.05,
-             fmt::format("{} Allreduce sends {:.4f} to {:.4f} times the least bytes over each link",
-                         name, low, high));
-      print_fences(name, all);
-    };
     const double unicast = 2.0 * (gpus_ - 1) / gpus_;
     const double multicast = 1 + 1.0 / gpus_;
-    const Workload workload(MPI_COMM_WORLD, kBytes, 1, Memory::device);
-    const auto run = [&](gpucoll_algorithm algorithm) {
+    const std::shared_ptr<void> memory = test::allocate(kSumBytes, Memory::device);
+    const auto check = [&](const char* name, gpucoll_algorithm algorithm, double least) {
       const Forced forced(algorithm);
-      return measure(workload, allreduce(), 1);
+      check_sum(name, memory.get(), least, [&](void* buffer, int count) {
+        const std::string route = test::route_of(
+            [&] { MPI_Allreduce(MPI_IN_PLACE, buffer, count, MPI_INT, MPI_SUM, MPI_COMM_WORLD); });
+        return route.find(name) != std::string::npos;
+      });
     };
-    check("a ring", run(GPUCOLL_ALGORITHM_RING), unicast);
-    check("a two-shot", run(GPUCOLL_ALGORITHM_TWO_SHOT), unicast);
-    check("a zero-copy", run(GPUCOLL_ALGORITHM_ZERO_COPY), unicast);
-    if (!machine().multicasts()) return;
-    check("an NVLS", run(GPUCOLL_ALGORITHM_NVLS), multicast);
+    check("ring", GPUCOLL_ALGORITHM_RING, unicast);
+    check("two-shot", GPUCOLL_ALGORITHM_TWO_SHOT, unicast);
+    check("zero-copy", GPUCOLL_ALGORITHM_ZERO_COPY, unicast);
+    check("nvls", GPUCOLL_ALGORITHM_NVLS, multicast);
+
+    const Forced forced(GPUCOLL_ALGORITHM_NVLS);
+    void* window = nullptr;
+    if (gpucoll_window_allocate(kSumBytes, MPI_COMM_WORLD, &window) != GPUCOLL_SUCCESS)
+      throw std::runtime_error(gpucoll_last_error());
+    test::settings().stats = true;
+    check_sum("nvls on a window", window, multicast, [](void* buffer, int count) {
+      test::take_statistics();
+      gpucoll_allreduce(buffer, buffer, count, MPI_INT, MPI_SUM, MPI_COMM_WORLD, nullptr);
+      const Statistics::Table calls = test::take_statistics();
+      return !calls.empty() && calls.begin()->second.zero_copy_calls > 0;
+    });
+    gpucoll_window_release(window, MPI_COMM_WORLD);
+  }
+
+  void check_fences() {
+    const Workload workload(MPI_COMM_WORLD, 64 * kKiB, 1, Memory::pool);
+    const auto fences = [&](gpucoll_protocol protocol) {
+      const Forced forced(GPUCOLL_ALGORITHM_RING, protocol);
+      return measure(workload, allreduce(), 1)[0].to[1].fences;
+    };
+    const uint64_t simple = fences(GPUCOLL_PROTOCOL_SIMPLE);
+    const uint64_t ll = fences(GPUCOLL_PROTOCOL_LL);
+    report(simple > 0 && ll == 0,
+           fmt::format("a ring's link takes {} system fences with Simple, and {} with LL", simple,
+                       ll));
   }
 
   /// Each collective runs on reused buffers, as the cost model chooses and with zero-copy forced.
@@ -206,11 +228,28 @@ class Job {
     return loads;
   }
 
-  void print_fences(std::string_view name, const std::vector<Traffic>& all) const {
-    std::string words;
-    for (int peer = 1; peer < gpus_; ++peer) words += fmt::format(" {}", all[0].to[peer].fences);
-    say(fmt::format("fences of GPU 0 in {} Allreduce: {} for the switch, and for its peers{}", name,
-                    all[0].to[Traffic::nvswitch].fences, words));
+  /// `least` is the share of the buffer that must cross each link. `sum` returns whether it took
+  /// the algorithm that is named.
+  void check_sum(const char* name, void* buffer, double least,
+                 const std::function<bool(void*, int)>& sum) {
+    constexpr int kCount = kSumBytes / sizeof(int);
+    sum(buffer, kCount);  // This call sets up and tests the links.
+    std::vector<int> values(kCount);
+    for (int i = 0; i < kCount; ++i) values[i] = i + rank_;
+    test::copy_bytes(buffer, values.data(), kSumBytes);
+    take_traffic();
+    if (!sum(buffer, kCount)) report(false, fmt::format("Allreduce does not use {}", name));
+    const auto [low, high] = std::ranges::minmax(link_loads(gather_traffic()));
+
+    test::copy_bytes(values.data(), buffer, kSumBytes);
+    int wrong = 0;
+    for (int i = 0; i < kCount; ++i) wrong += values[i] != gpus_ * i + gpus_ * (gpus_ - 1) / 2;
+    MPI_Allreduce(MPI_IN_PLACE, &wrong, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    const double needed = least * kSumBytes;
+    report(wrong == 0 && low >= needed && high <= 1.05 * needed,
+           fmt::format("Allreduce by {} has {} wrong elements, and sends {:.4f} to {:.4f} times "
+                       "the least bytes over each link",
+                       name, wrong, low / needed, high / needed));
   }
 
   [[nodiscard]] uint64_t pcie_reads(const std::vector<Traffic>& all) const {
@@ -243,15 +282,8 @@ void select_gpu() {
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): it ends the job
   using namespace gpucoll;
-  if (argc < 3) {
-    fmt::print(stderr, "Usage: {} SEED CASES [FIRST_CASE]\n", argv[0]);
-    return EXIT_FAILURE;
-  }
   test::Series series;
-  series.seed = std::stoull(argv[1]);
-  series.cases = std::stoull(argv[2]);
-  series.first = argc > 3 ? std::stoull(argv[3]) : 0;
-
+  if (const std::optional status = test::read_options(argc, argv, series)) return *status;
   test::choose_oracle();
   MPI_Init(&argc, &argv);
   simulated::select_gpu();
@@ -261,7 +293,11 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): it ends
     job.print_routes(kind);
   }
   job.print_ring();
-  if (simulated::machine().nvswitch) job.check_least_bytes();
+  if (simulated::machine().multicasts() && !simulated::machine().confined) {
+    job.check_least_bytes();
+    job.check_fences();
+    series.nvls = 40;
+  }
   if (job.has_pcie_pairs()) job.check_reads();
   job.run_differential(series, argv[0]);
   test::take_statistics();
