@@ -64,7 +64,8 @@ pmix_component_dir = $(firstword $(wildcard $(dir $(OMPI_COMPONENT_DIR))pmix) $(
 noinst_DATA += env.sh components/mca_coll_gpucoll.so
 pkgdata_DATA = installed/env.sh
 topologiesdir = $(pkgdatadir)/topologies
-dist_topologies_DATA = topologies/nvlink-mesh-4.json topologies/nvswitch-8.json \
+dist_topologies_DATA = topologies/gh200-4.json topologies/nvlink-mesh-4.json \
+  topologies/nvlink-pairs-4.json topologies/nvswitch-8.json topologies/nvswitch-8-b200.json \
   topologies/pcie-2-sockets.json
 CLEANFILES += env.sh installed/env.sh components/mca_coll_gpucoll.so
 env.sh: scripts/env.sh.in Makefile

@@ -55,18 +55,34 @@ enum class RdmaWrites : uint8_t { ordered, need_flush, unordered };
 
 /// In MB/s. The default where there is no GPU to ask.
 inline constexpr int kH100MemoryRate = 3'352'000;
+/// A compute capability is written as one number, which is 90 for 9.0.
+inline constexpr int kH100Capability = 90;
 
 struct DeviceInfo {
+  struct Peer {
+    PciAddress pci;
+    bool native_atomics;  ///< only NVLink has them
+  };
+
   std::array<uint8_t, 16> uuid;
   int multiprocessors;
   bool concurrent;   ///< kernels of several processes can run at the same time, as under MPS
-  bool whole_lines;  ///< links to the other GPUs do not tear 128-byte stores, as LL128 needs
+  bool whole_lines;  ///< other GPUs are visible, and no link to them tears 128-byte stores
   bool multicasts;   ///< an NVSwitch can multicast to this GPU
   bool exports_dmabuf;
   RdmaWrites rdma_writes;
   unsigned ordinal;
   PciAddress pci;                     ///< zero on the CPU backend
   int memory_rate = kH100MemoryRate;  ///< the peak bandwidth
+  int capability = kH100Capability;
+  bool c2c = false;  ///< NVLink-C2C joins the GPU to its CPU, as in a GH200
+  int peer_count = 0;
+  std::array<Peer, kMaxRanks> peers{};
+
+  /// The other GPUs that CUDA shows to this process.
+  [[nodiscard]] std::span<const Peer> visible_peers() const {
+    return std::span(peers).first(peer_count);
+  }
 };
 
 struct MemoryInfo {

@@ -38,7 +38,7 @@ tests_unit_tests_LDADD = libgpucoll-engine.la -lgtest -lfmt
 tests_unit_tests_SOURCES = \
   tests/unit/harness/adversarial_machine.hpp tests/unit/call_test.cpp tests/unit/peers_test.cpp \
   tests/unit/persistent_kernel_policy_test.cpp tests/unit/harness/schedule.cpp tests/unit/harness/schedule.hpp \
-  tests/unit/node_route_test.cpp tests/unit/exports_test.cpp \
+  tests/unit/node_map_test.cpp tests/unit/node_route_test.cpp tests/unit/exports_test.cpp \
   tests/unit/arithmetic_test.cpp \
   tests/unit/cost_test.cpp tests/unit/zero_copy_static_test.cpp tests/unit/persistent_kernel_test.cpp \
   tests/unit/harness/visibility.cpp tests/unit/harness/visibility.hpp \
@@ -176,6 +176,6 @@ endif
 EXTRA_DIST += $(TESTS) tests/faults/sweep.py \
   tests/support/host_only.c tests/support/other_gpu.cu \
   tests/support/crossed.json tests/support/hosts.sh \
-  tests/support/jobs.sh tests/support/kernels.cu tests/support/machine.xml \
+  tests/support/jobs.sh tests/support/kernels.cu tests/support/grace.xml tests/support/machine.xml \
   tests/support/latecomer.c tests/support/outsider.c tests/support/pretend_cuda.c \
   tests/support/pretend_mpi.py tests/support/survivors.c tests/support/until.sh

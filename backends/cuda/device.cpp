@@ -1,5 +1,6 @@
 // The CUDA `Device`: gpucoll's streams, memory and kernels in one context.
 
+#include <algorithm>
 #include <atomic>
 #include <bit>
 #include <new>
@@ -22,20 +23,30 @@ std::byte* address_of(CUdeviceptr pointer) { return reinterpret_cast<std::byte*>
 constexpr int kMulticastSupported = 132;
 constexpr int kMpsEnabled = 133;
 
-/// Whether this GPU sees others, and has NVLink to them all. Only NVLink has native atomics.
-bool on_nvlink(const Driver& cu, CUdevice device) {
+PciAddress pci_address_of(const Driver& cu, CUdevice device) {
+  const auto part = [&](CUdevice_attribute name) {
+    int value = 0;
+    GPUCOLL_CU(cu, cuDeviceGetAttribute, &value, name, device);
+    return value;
+  };
+  return pci_address(part(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID), part(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID),
+                     part(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID), 0);
+}
+
+void find_peers(const Driver& cu, CUdevice device, DeviceInfo& info) {
   int count = 0;
   GPUCOLL_CU(cu, cuDeviceGetCount, &count);
-  for (int ordinal = 0; ordinal < count; ++ordinal) {
+  for (int ordinal = 0; ordinal < std::min(count, kMaxRanks); ++ordinal) {
     CUdevice other = 0;
     int native = 0;
     GPUCOLL_CU(cu, cuDeviceGet, &other, ordinal);
     if (other == device) continue;
     GPUCOLL_CU(cu, cuDeviceGetP2PAttribute, &native,
                CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED, device, other);
-    if (native == 0) return false;
+    info.peers[info.peer_count++] = {pci_address_of(cu, other), native != 0};
   }
-  return count > 1;
+  info.whole_lines = info.peer_count > 0 &&
+                     std::ranges::all_of(info.visible_peers(), &DeviceInfo::Peer::native_atomics);
 }
 
 DeviceInfo describe_device(const Context& context) {
@@ -52,9 +63,12 @@ DeviceInfo describe_device(const Context& context) {
       std::max(1, 2 * megahertz * attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8);
   info.exports_dmabuf = attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) != 0;
   info.ordinal = device;
-  info.pci = pci_address(attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID),
-                         attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID),
-                         attribute(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID), 0);
+  info.pci = pci_address_of(cu, device);
+  info.capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                    attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  // Before Hopper, native atomics on host memory mean a POWER9's NVLink.
+  info.c2c = info.capability >= kH100Capability &&
+             attribute(CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED) != 0;
   const bool ordered = attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) >=
                        CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
   const bool flushes = (attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS) &
@@ -71,7 +85,7 @@ DeviceInfo describe_device(const Context& context) {
   info.uuid = std::bit_cast<decltype(info.uuid)>(uuid);
   info.concurrent = has(kMpsEnabled);
   info.multicasts = has(kMulticastSupported);
-  info.whole_lines = on_nvlink(cu, device);
+  find_peers(cu, device, info);
   return info;
 }
 

@@ -20,6 +20,8 @@ libgpucoll_engine_la_SOURCES += \
   %D%/progress.hpp \
   %D%/progress_thread.cpp \
   %D%/progress_thread.hpp \
+  %D%/reachability.cpp \
+  %D%/reachability.hpp \
   %D%/run_queue.hpp \
   %D%/sequence.hpp \
   %D%/team.cpp \

@@ -61,9 +61,11 @@ NodeMap::NodeMap(std::vector<const PeerInfo*> peer_infos, std::span<const int> l
     max_sharers = std::max(max_sharers, on_gpu);
     concurrent = concurrent && (on_gpu == 1 || device.concurrent);
     ranks_per_device_ = std::max(ranks_per_device_, on_device);
-    whole_lines = whole_lines && (device.whole_lines || on_device == size);
+    whole_lines =
+        whole_lines && (device.whole_lines || peer_infos_[rank]->site.certain || on_device == size);
   }
   key_ |= 1;
+  read_access_results();
 
   const GpuSharing sharing(max_sharers, concurrent, settings.gpu_sharing);
   links.channels = sharing.resident_channels(multiprocessors, std::max(sharers, ranks_per_device_));
@@ -83,21 +85,62 @@ NodeMap::NodeMap(std::vector<const PeerInfo*> peer_infos, std::span<const int> l
   hardware_.links.channels = std::min(links.channels, channels_to_fill(hardware_.links));
 }
 
+/// Ranks on one GPU test their access only when they need it, since many of them never do.
+bool NodeMap::needs_test(int rank, int other) const {
+  return peer_infos_[rank] != nullptr && peer_infos_[other] != nullptr && !share_gpu(rank, other) &&
+         distance(rank, other) <= p2p_level_;
+}
+
+void NodeMap::read_access_results() {
+  for (int rank = 0; rank < std::ssize(peer_infos_); ++rank) {
+    for (int other = 0; other < std::ssize(peer_infos_); ++other) {
+      if (!needs_test(rank, other)) continue;
+      const std::optional reachable =
+          peer_infos_[rank]->access_results.find(peer_infos_[other]->key);
+      is_final_ = is_final_ && reachable.has_value();
+      if (!reachable.value_or(true)) unreachable_.insert(std::minmax(rank, other));
+    }
+  }
+}
+
+std::vector<int> NodeMap::untested_peers(int rank) const {
+  const auto size = static_cast<int>(peer_infos_.size());
+  std::vector<int> peers;
+  for (int other = 0; other < size; ++other) {
+    if (needs_test(rank, other) &&
+        !peer_infos_[rank]->access_results.find(peer_infos_[other]->key).has_value())
+      peers.push_back(other);
+  }
+  std::ranges::sort(peers, {}, [&](int other) {
+    const int ahead = (other - rank + size) % size;
+    return std::tuple(distance(rank, other), std::min(ahead, size - ahead), ahead);
+  });
+  return peers;
+}
+
+bool NodeMap::may_have_unseen_nvlinks() const {
+  return farthest_ > Distance::nvlink && std::ranges::any_of(leaders_, [&](int rank) {
+           return gpucoll::may_have_unseen_nvlinks(peer_infos_[rank]->site,
+                                                   peer_infos_[rank]->device);
+         });
+}
+
 void NodeMap::find_ring() {
   std::vector<const Site*> sites;
   for (const PeerInfo* peer_info : peer_infos_) {
     if (peer_info == nullptr) return;  // only an exchange has idle ranks, and it needs no ring
     sites.push_back(&peer_info->site);
   }
-  for (const int rank : order_ring(sites)) ring_.push_back(locals_[rank]);
+  const auto apart = [&](int rank, int other) { return !near(rank, other); };
+  for (const int rank : order_ring(sites, apart)) ring_.push_back(locals_[rank]);
 }
 
 int NodeMap::rate(int rank, int other) const {
   if (peer_infos_[rank] == nullptr || peer_infos_[other] == nullptr || share_gpu(rank, other))
     return Links::kNoLink;
-  return sharing().rate_per_rank(
-      near(rank, other) ? rate_between(peer_infos_[rank]->site, peer_infos_[other]->site)
-                        : kHostRate);
+  const Site& a = peer_infos_[rank]->site;
+  const Site& b = peer_infos_[other]->site;
+  return sharing().rate_per_rank(near(rank, other) ? rate_between(a, b) : host_rate_between(a, b));
 }
 
 void NodeMap::find_rates() {
@@ -125,6 +168,7 @@ const char* NodeMap::find_multicast_obstacle(int setting) const {
   if (setting == GPUCOLL_NVLS_OFF) return "coll_gpucoll_nvls is off";
   if (std::ranges::count(peer_infos_, nullptr) > 0) return "a rank has no buffer";
   if (sharing().time_sliced()) return "ranks share a GPU without MPS";
+  if (!unreachable_.empty()) return "some GPUs cannot use each other's memory";
   if (!all_near()) return "coll_gpucoll_p2p_level keeps some GPUs apart";
   if (setting == GPUCOLL_NVLS_EMULATE) return nullptr;
   if (!std::ranges::all_of(peer_infos_, [](auto* peer) { return peer->device.multicasts; }))
@@ -141,7 +185,8 @@ Distance NodeMap::distance(int rank, int other) const {
 }
 
 bool NodeMap::near(int rank, int other) const {
-  return all_near() || distance(rank, other) <= p2p_level_;
+  return all_near() ||
+         (distance(rank, other) <= p2p_level_ && !unreachable_.contains(std::minmax(rank, other)));
 }
 
 Hardware NodeMap::hardware(TransportKind kind) const { return limited_by(kind, hardware_); }
@@ -172,7 +217,16 @@ std::string NodeMap::describe() const {
     }
     text += "; ";
   }
-  return text + describe_links();
+  return text + describe_links() + describe_discovery();
+}
+
+std::string NodeMap::describe_discovery() const {
+  std::set<std::string> findings;
+  for (const int leader : leaders_) {
+    const Site& site = peer_infos_[leader]->site;
+    if (site.evidence != Evidence::given) findings.insert("; " + describe_evidence(site));
+  }
+  return fmt::format("{}", fmt::join(findings, ""));
 }
 
 std::string NodeMap::describe_links() const {
@@ -183,7 +237,11 @@ std::string NodeMap::describe_links() const {
                                  links.multicast ? ", multicast" : "");
   if (leaders_.size() > 1)
     text += fmt::format("; the farthest GPUs are joined by {}", name_of(farthest_));
-  if (!all_near()) text += fmt::format(", and use host memory beyond {}", name_of(p2p_level_));
+  if (farthest_ > p2p_level_)
+    text += fmt::format(", and use host memory beyond {}", name_of(p2p_level_));
+  if (!unreachable_.empty()) text += "; host memory joins ranks";
+  for (const auto& [rank, other] : unreachable_)
+    text += fmt::format(" {}-{}", locals_[rank], locals_[other]);
   return ring_.empty() ? text : fmt::format("{}; ring {}", text, fmt::join(ring_, " "));
 }
 

@@ -106,14 +106,20 @@ Process::Process(const gpucoll_services& services, const gpucoll_settings& setti
   }
   if (network_) vote_inbox_.emplace(*network_, control_);
   if (given(settings.topology_file)) topology_ = load_topology(settings.topology_file);
-  if (given(settings.topology_save) && job.rank == 0)
-    save_topology(topology(), settings.topology_save);
+  if (given(settings.topology_save) && job.rank == 0) save_discovered_topology();
 }
 
 bool Process::votes_on(const Call& call) const {
   if (call.context() != 0) return true;
   return backend && call.idle() &&
          (control_.own().sees_devices.load(std::memory_order_relaxed) || call.points_to_device());
+}
+
+void Process::save_discovered_topology() {
+  save_topology(topology(), settings.topology_save);
+  if (std::ranges::count(topology().gpus, Evidence::none, &Topology::Part::evidence) == 0) return;
+  log.warn("topology-save", "NVML does not answer for every GPU, so add any missing NVLinks to {}.",
+           settings.topology_save);
 }
 
 const Topology& Process::topology() {
@@ -124,13 +130,15 @@ const Topology& Process::topology() {
 /// A topology file may describe another machine. Its GPUs then stand for this machine's, in order.
 Site Process::site_of(const DeviceInfo& device) {
   if (settings.gpu_sharing == GPUCOLL_SHARING_SEPARATE) return separate_site();
-  if (const Topology::Part* gpu = topology().find_gpu(device.pci)) return gpu->site();
-  const std::vector<Topology::Part>& gpus = topology().gpus;
-  if (given(settings.topology_file) && !gpus.empty())
-    return gpus[device.ordinal % gpus.size()].site();
+  const Topology& node = topology();
+  if (given(settings.topology_file) && !node.gpus.empty() && node.find_gpu(device.pci) == nullptr) {
+    // A rank that sees only its own GPU numbers it zero, as all the others do.
+    const size_t place =
+        device.pci != 0 && device.peer_count == 0 ? job.rank_on_node : device.ordinal;
+    return place_gpu(node, node.gpus[place % node.gpus.size()], device);
+  }
   // The CPU backend's devices count as GPUs on one NVSwitch.
-  if (device.pci == 0) return {device.ordinal + 1U, -1, 1, {}, {}};
-  return {device.pci, -1, 0, {}, {}};
+  return device.pci == 0 ? Site{device.ordinal + 1U, -1, 1, {}, {}} : find_site(node, device);
 }
 
 /// Under coll_gpucoll_gpu_sharing=separate, the ranks of a node take the topology file's GPUs in
@@ -167,7 +175,7 @@ void Process::warn_of_fallback(Status fallback, const std::string* reason) {
     log.warn(
         "peer-memory",
         "rank {} cannot share GPU memory with a peer ({}). Kernels will use pinned host memory, "
-        "which is slower. Let every rank see all GPUs, and leave it 64 MiB of device memory.",
+        "which is slower. Leave it 64 MiB of device memory.",
         job.rank, *reason);
   } else {
     log.warn("pinned-memory",
@@ -177,7 +185,17 @@ void Process::warn_of_fallback(Status fallback, const std::string* reason) {
   }
 }
 
+void Process::warn_of_unreachable_peer(const std::string& gpu, const char* reason) {
+  if (std::exchange(warned_of_unreachable_peer_, true)) return;
+  log.warn("peer-access",
+           "rank {} cannot share GPU memory with GPU {} ({}). Such pairs use pinned host memory, "
+           "which is slower. A device cgroup must allow all GPUs of the job. If the GPUs have no "
+           "peer access, set coll_gpucoll_p2p_level.",
+           job.rank, gpu, reason);
+}
+
 void Process::reset_fallbacks() {
+  warned_of_unreachable_peer_ = false;
   while (!device_contexts_.empty()) poison(std::shared_ptr(device_contexts_.begin()->second));
   warned_of_ = Status::no_zero_copy;
 }

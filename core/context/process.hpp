@@ -90,12 +90,15 @@ class Process {
   /// Warns of a lasting fallback. The rank that is its cause passes the reason, and the other ranks
   /// pass null, so that the job gets one warning.
   void warn_of_fallback(Status fallback, const std::string* reason);
+  /// Warns of the first GPU whose memory this rank cannot use.
+  void warn_of_unreachable_peer(const std::string& gpu, const char* reason);
   /// Lets a test provoke a fallback again: devices are opened anew, and warnings are repeated.
   void reset_fallbacks();
   /// Returns the NUMA node of the first GPU that has used the network, or -1.
   [[nodiscard]] int network_numa() const;
 
  private:
+  void save_discovered_topology();
   Site site_of(const DeviceInfo& device);
   Site separate_site();
   void warn_of_missing_kernels(const Error& cause);
@@ -107,6 +110,7 @@ class Process {
   AddressBook addresses_;
   std::optional<ToolState> tool_state_;
   Status warned_of_ = Status::no_zero_copy;  ///< Fallbacks up to this one get no further warning.
+  bool warned_of_unreachable_peer_ = false;
   std::optional<Topology> topology_;
   std::unique_ptr<Exports> exports_;
   std::map<uintptr_t, std::shared_ptr<DeviceContext>> device_contexts_;

@@ -1,5 +1,6 @@
 #include "core/context/team.hpp"
 
+#include "core/context/reachability.hpp"
 #include "util/hash.hpp"
 
 namespace gpucoll {
@@ -188,7 +189,8 @@ const ErrorRecord* Team::find_error_record(uint64_t subject) const {
   return nullptr;
 }
 
-const std::shared_ptr<const NodeMap>& Team::node_map(std::span<CallDescriptor* const> descriptors) {
+std::shared_ptr<const NodeMap> Team::node_map(std::span<CallDescriptor* const> descriptors,
+                                              DeviceContext* device_context) {
   const auto peer_info = [&](int member) -> const PeerInfo* {
     const CallDescriptor& descriptor = *descriptors[member];
     return descriptor.idle()
@@ -201,14 +203,18 @@ const std::shared_ptr<const NodeMap>& Team::node_map(std::span<CallDescriptor* c
     sharers = std::max<int>(sharers, descriptors[member]->sharers);
     same = same && node_map_->peer_info(member) == peer_info(member);
   }
-  if (same && node_map_->sharers() == sharers) return node_map_;
+  const bool is_new = !same || !node_map_->is_final();
+  if (!is_new && node_map_->sharers() == sharers) return node_map_;
 
-  std::vector<const PeerInfo*> peer_infos(descriptors.size());
-  for (int member = 0; member < std::ssize(descriptors); ++member)
-    peer_infos[member] = peer_info(member);
-  node_map_ = std::make_shared<NodeMap>(std::move(peer_infos), locals_, sharers,
-                                        process_.job.ranks_on_node, process_.settings);
-  if (process_.settings.verbose > 0 && index() == 0 && !same) {
+  if (!same || node_map_->sharers() != sharers) {
+    std::vector<const PeerInfo*> peer_infos(descriptors.size());
+    for (int member = 0; member < std::ssize(descriptors); ++member)
+      peer_infos[member] = peer_info(member);
+    node_map_ = std::make_shared<NodeMap>(std::move(peer_infos), locals_, sharers,
+                                          process_.job.ranks_on_node, process_.settings);
+  }
+  if (!finish_node_map(*this, device_context, node_map_)) return nullptr;
+  if (process_.settings.verbose > 0 && index() == 0 && is_new) {
     const std::string place = fmt::format(", node {} of {}", node(), cluster_->nodes());
     process_.log.print("team of {}{}: {}", size(), spans_nodes() ? place : "",
                        node_map_->describe());

@@ -92,7 +92,9 @@ class Team {
   [[nodiscard]] const ErrorRecord* find_error_record(uint64_t subject) const;
 
   /// Returns the node map for the GPUs that these descriptors name. It is rebuilt if they change.
-  const std::shared_ptr<const NodeMap>& node_map(std::span<CallDescriptor* const> descriptors);
+  /// The result is null while peers are testing their access. See `finish_node_map`.
+  std::shared_ptr<const NodeMap> node_map(std::span<CallDescriptor* const> descriptors,
+                                          DeviceContext* device_context);
   /// Returns how the ranks shared GPUs in the previous call.
   [[nodiscard]] GpuSharing last_sharing() const {
     return node_map_ ? node_map_->sharing() : GpuSharing();

@@ -16,8 +16,9 @@ struct PeerInfo {
   uint64_t key;
   DeviceInfo device;
   Site site;
-  int nic_rate;               ///< See `Links`.
-  PeerAccess::Target access;  ///< This is set once the context has loaded its kernels.
+  int nic_rate;                          ///< See `Links`.
+  PeerAccess::Target access;             ///< This is set once the context has loaded its kernels.
+  mutable AccessResults access_results;  ///< The owner adds to these through a `NodeMap`.
   std::atomic<bool> gone;
   std::atomic<bool> poisoned;  ///< A call has stopped halfway, so the links are out of step.
   MulticastTable multicast_table;

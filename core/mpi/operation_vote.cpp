@@ -32,7 +32,11 @@ Status Operation::describe_buffers(const GpuSharing& sharing) try {
 }
 
 std::optional<Voter::Proposal> Operation::attempt(Agreement& agreement) {
-  if (!status_ && agreement.is_first_attempt()) status_ = read_descriptors();
+  if (!status_ && agreement.is_first_attempt()) {
+    if (!node_map_) node_map_ = team_.node_map(agreement.descriptors(), device_context_.get());
+    if (!node_map_) return std::nullopt;
+    status_ = read_descriptors();
+  }
   if (!status_) status_ = prepare_program();
   if (!status_ || !copies_are_done()) return std::nullopt;
   const Status status = *std::exchange(status_, std::nullopt);
@@ -51,7 +55,6 @@ std::optional<Status> Operation::read_descriptors() {
     keeps_program_ = std::ranges::none_of(descriptors, &CallDescriptor::moved);
     return keeps_program_ ? std::nullopt : std::optional(describe_buffers(node_map_->sharing()));
   }
-  node_map_ = team_.node_map(descriptors);
   watchdog_->watch_links(node_map_.get());
   if (team_.spans_nodes()) {
     agreement_->capabilities().include({node_map_->hardware(TransportKind::p2p).links});

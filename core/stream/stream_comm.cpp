@@ -1,6 +1,7 @@
 #include "core/stream/stream_comm.hpp"
 
 #include "core/agree/errors.hpp"
+#include "core/context/reachability.hpp"
 #include "core/lower/lower.hpp"
 
 namespace gpucoll {
@@ -47,13 +48,14 @@ void StreamComm::read_descriptors(std::span<CallDescriptor* const> descriptors) 
     peer_infos.push_back(&peers_.back().peer_infos->at(StreamResources::kCollectives));
     sharers = std::max<int>(sharers, descriptor->sharers);
   }
-  node_map_ = std::make_unique<NodeMap>(std::move(peer_infos), team_.locals(), sharers,
+  node_map_ = std::make_shared<NodeMap>(std::move(peer_infos), team_.locals(), sharers,
                                         process_.job.ranks_on_node, process_.settings);
 }
 
 std::optional<Status> StreamComm::try_set_up(std::span<CallDescriptor* const> descriptors,
                                              Capabilities& capabilities) {
   if (!node_map_) read_descriptors(descriptors);
+  if (!finish_node_map(team_, &resources_->device_context(), node_map_)) return std::nullopt;
   capabilities.include({node_map_->hardware(TransportKind::p2p).links});
   if (!set_up_nvls_buffer(capabilities)) return std::nullopt;
   transport_ = best_transport(capabilities.fallback);
@@ -61,10 +63,11 @@ std::optional<Status> StreamComm::try_set_up(std::span<CallDescriptor* const> de
     return connect();
   } catch (const Error& error) {
     if (transport_ == TransportKind::shm) throw;
-    process_.log.warn_once("peer-memory",
-                           "rank {} cannot share GPU memory with a peer ({}). Stream calls will "
-                           "use pinned host memory, which is slower. Let every rank see all GPUs.",
-                           process_.job.rank, error.what());
+    process_.log.warn_once(
+        "peer-memory",
+        "rank {} cannot share GPU memory with a peer ({}). Stream calls will "
+        "use pinned host memory, which is slower. Leave it 64 MiB of device memory.",
+        process_.job.rank, error.what());
     return Status::no_peer_memory;
   }
 }

@@ -77,7 +77,7 @@ class StreamComm final : public CollectiveSetup {
   std::shared_ptr<StreamResources> resources_;
   ProxyThread* proxy_thread_ = nullptr;
   std::vector<Peer> peers_;
-  std::unique_ptr<const NodeMap> node_map_;
+  std::shared_ptr<const NodeMap> node_map_;
   Hardware hardware_{};
   TransportKind transport_ = TransportKind::p2p;
   NvlsHandle nvls_buffer_{};

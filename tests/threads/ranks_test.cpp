@@ -119,7 +119,7 @@ TEST_P(ThreadedRanks, FallBackToPinnedMemoryWhenOneCannotMapItsPeers) {
   const std::string printed = job.run([&](Rank& rank) {
     for (const gpucoll_form form : kForms) EXPECT_EQ(Allreduce(rank, form, kLarge).run(), 0);
     expect_counts(rank, 3, 0);
-    EXPECT_EQ(rank.team().known().fallback, Status::no_peer_memory);
+    EXPECT_EQ(rank.team().known().fallback, Status::ready) << "other pairs keep peer access";
   });
   EXPECT_TRUE(printed.starts_with(fmt::format("rank {} cannot share GPU memory", odd_rank)))
       << printed;

@@ -12,6 +12,7 @@
 
 #include "tests/support/draw.hpp"
 #include "tests/support/scratch_file.hpp"
+#include "transports/topology/rates.hpp"
 #include "transports/ucx/slots.hpp"
 #include "util/error.hpp"
 
@@ -44,8 +45,8 @@ std::map<Distance, int> hops_of_ring(const Topology& topology, const std::vector
   return hops;
 }
 
-Topology discover_sample(const char* nvml_library) {
-  setenv("HWLOC_XMLFILE", GPUCOLL_SOURCE "/tests/support/machine.xml", 1);
+Topology discover_sample(const char* nvml_library, const std::string& name = "machine") {
+  setenv("HWLOC_XMLFILE", (GPUCOLL_SOURCE "/tests/support/" + name + ".xml").c_str(), 1);
   Topology found = discover_topology(nvml_library);
   unsetenv("HWLOC_XMLFILE");
   return found;
@@ -54,8 +55,9 @@ Topology discover_sample(const char* nvml_library) {
 TEST(Topology, IsDiscoveredWithHwlocAlone) {
   const Topology found = discover_sample("no-such-library.so");
   const std::vector<std::string> bridges = {"host 0000:00:00.0", "0000:00:01.0"};
-  const Topology expected = {{{"0000:03:00.0", 1, bridges}, {"0000:04:00.0", 1, bridges}},
-                             {{"mlx5_0:2", 1, bridges}}};
+  Topology expected = {{{"0000:03:00.0", 1, bridges}, {"0000:04:00.0", 1, bridges}},
+                       {{"mlx5_0:2", 1, bridges}}};
+  for (Topology::Part& gpu : expected.gpus) gpu.evidence = Evidence::none;
   ASSERT_TRUE(found == expected);
   EXPECT_EQ(distance(found.gpus[0].site(), found.gpus[1].site()), Distance::pcie_switch);
   EXPECT_TRUE(discover_sample("libm.so.6") == expected) << "a library without NVML's functions";
@@ -66,12 +68,54 @@ TEST(Topology, GetsItsNvlinksFromNvml) {
   GTEST_SKIP() << "a build without CUDA";
 #endif
   Topology expected = discover_sample("no-such-library.so");
+  expected.gpus.at(0).evidence = Evidence::nvml;
   expected.gpus.at(0).nvswitch_links = 1;
   expected.gpus.at(0).nvlinks.assign(2, pci_address(0, 4, 0, 0));
   const Topology found = discover_sample("tests/.libs/pretend_nvml.so");
   ASSERT_TRUE(found == expected);
   EXPECT_EQ(distance(found.gpus[0].site(), found.gpus[1].site()), Distance::nvlink);
   EXPECT_EQ(distance(found.gpus[1].site(), found.gpus[0].site()), Distance::nvlink);
+}
+
+TEST(Topology, AsksNvmlAboutAGpuThatHwlocLacks) {
+#ifndef GPUCOLL_WITH_CUDA
+  GTEST_SKIP() << "a build without CUDA";
+#endif
+  DeviceInfo device{};
+  device.pci = pci_address(0, 3, 0, 0);
+  const Site site = find_site({}, device, "tests/.libs/pretend_nvml.so");
+  EXPECT_EQ(site.nvswitch_links, 1);
+  EXPECT_EQ(describe_evidence(site), "NVLinks found by NVML; not in hwloc's PCI tree");
+}
+
+TEST(Topology, HasTheNumaNodeOutsideTheCpusetAndBesideGpuMemory) {
+  const Topology found = discover_sample("no-such-library.so", "grace");
+  EXPECT_EQ(found.gpus.at(0).numa, 1);
+  EXPECT_EQ(found.gpus.at(1).numa, -1);
+  EXPECT_TRUE(found.has_nvswitch);
+}
+
+TEST(Rates, FollowTheGeneration) {
+  const auto rate = [](const char* name, int a, int b) {
+    const Topology topology = sample(name);
+    return rate_between(topology.gpus[a].site(), topology.gpus[b].site());
+  };
+  EXPECT_EQ(rate("nvswitch-8", 0, 7), 370'080);
+  EXPECT_EQ(rate("nvswitch-8-b200", 0, 7), 721'800);
+  EXPECT_EQ(rate("gh200-4", 0, 3), 123'360);
+  EXPECT_EQ(rate("nvlink-pairs-4", 0, 1), 240'000);
+  EXPECT_EQ(rate("nvlink-pairs-4", 0, 2), 12'000);
+  EXPECT_EQ(rate("pcie-2-sockets", 0, 1), 24'000);
+  EXPECT_EQ(pcie_rate_of(3), 12'000);
+  EXPECT_EQ(pcie_rate_of(5, 8), 24'000);
+}
+
+TEST(Rates, IgnoreThePcieLaneOfAGh200) {
+  DeviceInfo device{};
+  const Topology::Part gpu{.name = "0009:01:00.0", .pcie_rate = pcie_rate_of(4, 1)};
+  EXPECT_EQ(place_gpu({}, gpu, device).pcie_rate, 1500);
+  device.c2c = true;
+  EXPECT_EQ(place_gpu({}, gpu, device).pcie_rate, 48'000);
 }
 
 TEST(Topology, ARingCrossesSocketsOnlyTwice) {
@@ -153,6 +197,13 @@ TEST(Slots, AreOnTheGpuOnlyIfGpuDirectRdmaIsUsable) {
             "mlx5_0:1 shares no PCIe ");
   EXPECT_EQ(reason_if([](SlotFacts& f) { f.writes = RdmaWrites::unordered; }),
             "the GPU can neither orde");
+  for (const Distance way : {Distance::numa, Distance::system}) {
+    EXPECT_EQ(
+        choose_slots(GPUCOLL_GDR_AUTO, {true, "mlx5_0:1", true, way, RdmaWrites::ordered, true})
+            .in_device,
+        way == Distance::numa)
+        << "over NVLink-C2C";
+  }
   EXPECT_FALSE(choose_slots(GPUCOLL_GDR_OFF, best).in_device);
   EXPECT_TRUE(choose_slots(GPUCOLL_GDR_ON, {true, "", false, Distance::system, RdmaWrites::ordered})
                   .in_device);
@@ -164,10 +215,21 @@ TEST(Slots, AreOnTheGpuOnlyIfGpuDirectRdmaIsUsable) {
 using TopologyFile = ScratchFile<load_topology>;
 
 TEST_F(TopologyFile, IsReadAsItWasSaved) {
-  for (const char* name : {"nvswitch-8", "nvlink-mesh-4", "pcie-2-sockets"}) {
+  for (const char* name : {"nvswitch-8", "nvlink-mesh-4", "pcie-2-sockets", "gh200-4"}) {
     save_topology(sample(name), path);
     EXPECT_TRUE(load_topology(path) == sample(name)) << name;
   }
+}
+
+TEST_F(TopologyFile, MayGiveRatesThatOverrideTheGeneration) {
+  const Topology topology = read(
+      R"({"version": 1, "gpus": [{"pci": "0:1:0.0", "sm": 100, "nvlink_rate": 7000, "pcie_rate": 900}]})");
+  EXPECT_EQ(topology.gpus.at(0).site().nvlink_rate, 7000);
+  EXPECT_EQ(topology.gpus.at(0).site().pcie_rate, 900);
+  save_topology(topology, path);
+  EXPECT_TRUE(load_topology(path) == topology);
+  EXPECT_EQ(complaint(R"({"version": 1, "gpus": [{"pci": "0:1:0.0", "nvlink_rate": 25}]})"),
+            "gpus[0].nvlink_rate must be a whole number from 100 to 500000");
 }
 
 TEST_F(TopologyFile, MayHaveCommentsAndUnusualSpelling) {

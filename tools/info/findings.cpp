@@ -6,6 +6,7 @@
 #include "tools/info/commands.hpp"
 #include "tools/job.hpp"
 #include "tools/perf/gpu.hpp"
+#include "transports/topology/rates.hpp"
 #include "transports/ucx/slots.hpp"
 
 namespace gpucoll::info {
@@ -23,6 +24,7 @@ class Findings {
     }
     gpus();
     std::erase_if(gpus_, [](const Machine::Gpu& gpu) { return !gpu.failure.empty(); });
+    discovery();
     links();
     multicast();
     if (machine_.real) mps();
@@ -100,30 +102,48 @@ class Findings {
           "architecture.");
     }
     if (!gpus_.empty() && gpus_.size() < machine_.topology.gpus.size()) {
-      line("GPUs", "CUDA hides {} more", machine_.topology.gpus.size() - gpus_.size());
-      remedy("Let every rank see all GPUs of its job, or peers will talk through host memory.");
+      line(
+          "GPUs",
+          "CUDA hides {} more. Ranks can still use their memory, unless a device cgroup forbids it",
+          machine_.topology.gpus.size() - gpus_.size());
     }
   }
 
   static std::string link_between(const Site& a, const Site& b) {
     const Distance way = distance(a, b);
     if (way != Distance::nvlink) return std::string(gpucoll::name_of(way));
-    const int switched = std::min(a.nvswitch_links, b.nvswitch_links);
-    return switched > 0 ? fmt::format("nvswitch x{}", switched)
-                        : fmt::format("nvlink x{}", std::ranges::count(a.nvlinks, b.pci));
+    const bool switched = std::min(a.nvswitch_links, b.nvswitch_links) > 0;
+    return fmt::format("{} x{}", switched ? "nvswitch" : "nvlink", nvlinks_between(a, b));
+  }
+
+  void discovery() {
+    std::map<std::string, std::string> ordinals;
+    bool unseen_nvlinks = false;
+    bool unseen_tree = false;
+    for (const Machine::Gpu& gpu : gpus_) {
+      if (gpu.site.evidence == Evidence::given) continue;
+      ordinals[describe_evidence(gpu.site)] += fmt::format(" {}", gpu.device.ordinal);
+      unseen_nvlinks |= may_have_unseen_nvlinks(gpu.site, gpu.device);
+      unseen_tree |= gpu.site.bridges[0] == 0;
+    }
+    for (const auto& [finding, list] : ordinals) line("Discovery", "GPU{}: {}", list, finding);
+    if (unseen_nvlinks) remedy(kNvmlRemedy);
+    if (unseen_tree) remedy(kPciTreeRemedy);
   }
 
   void links() {
     if (gpus_.size() < 2) return line("Links", "none: they need two GPUs");
     for (const Machine::Gpu& gpu : gpus_) {
-      std::map<std::string, std::string> peers;
+      std::map<std::pair<std::string, int>, std::string> peers;
       for (const Machine::Gpu& peer : gpus_) {
         if (&peer != &gpu)
-          peers[link_between(gpu.site, peer.site)] += fmt::format(" {}", peer.device.ordinal);
+          peers[{link_between(gpu.site, peer.site), rate_between(gpu.site, peer.site)}] +=
+              fmt::format(" {}", peer.device.ordinal);
       }
       std::string list;
       for (const auto& [link, ordinals] : peers)
-        list += fmt::format("{}{} to{}", list.empty() ? "" : "; ", link, ordinals);
+        list += fmt::format("{}{} to{} ({} GB/s)", list.empty() ? "" : "; ", link.first, ordinals,
+                            link.second / 1000);
       line("Links", "{}: {}", name_of(gpu), list);
       if (machine_.real) peer_access(gpu);
     }
@@ -139,7 +159,7 @@ class Findings {
       if (able == 0 && &peer != &gpu) refused += fmt::format(" {}", peer.device.ordinal);
     }
     if (refused.empty()) return;
-    line("Links", "{} cannot use the memory of{}, so kernels go through host memory", name_of(gpu),
+    line("Links", "{} cannot use the memory of{}, so those pairs use host memory", name_of(gpu),
          refused);
     remedy(
         "Turn off PCIe ACS, and set the IOMMU to passthrough. Some GPUs have no peer access at "
@@ -158,12 +178,14 @@ class Findings {
       if (machine_.real) return line("Multicast", "on every GPU. --self-test tries it");
       return line("Multicast", "assumed, for GPUs on an NVSwitch");
     }
-    if (lacking->site.nvswitch_links == 0) {
-      line("Multicast", "unusable: {} is on no NVSwitch", name_of(*lacking));
+    const bool is_old = lacking->device.capability < kH100Capability;
+    if (is_old || lacking->site.nvswitch_links == 0) {
+      line("Multicast", "unusable: {} is {}", name_of(*lacking),
+           is_old ? "older than Hopper" : "on no NVSwitch");
       return remedy("None. Other algorithms take the place of NVLS.");
     }
     line("Multicast", "unusable: the driver offers none on {}", name_of(*lacking));
-    remedy("It needs Hopper or later, a driver for CUDA 12.2, and Fabric Manager running.");
+    remedy("It needs a driver for CUDA 12.2, and Fabric Manager running.");
   }
 
   void mps() {

@@ -14,8 +14,7 @@ Machine::Gpu open_gpu(int ordinal, const Topology& topology) {
     const std::unique_ptr<Backend> backend = make_cuda_backend();
     if (!backend) throw std::runtime_error("the driver is too old");
     gpu.device = backend->open(backend->locate(perf::gpu::allocate(1).get()).context)->info();
-    const Topology::Part* part = topology.find_gpu(gpu.device.pci);
-    gpu.site = part != nullptr ? part->site() : Site{gpu.device.pci, -1, 0, {}, {}};
+    gpu.site = find_site(topology, gpu.device);
   } catch (const std::exception& error) {
     gpu.failure = error.what();
   }
@@ -55,6 +54,7 @@ Machine load_machine(const std::string& path, bool mps) {
   Machine machine{load_topology(path)};
   for (const Topology::Part& part : machine.topology.gpus) {
     const Site site = part.site();
+    const int capability = part.capability > 0 ? part.capability : kH100Capability;
     const auto ordinal = static_cast<uint8_t>(machine.gpus.size());
     machine.gpus.push_back({"",
                             site,
@@ -62,11 +62,12 @@ Machine load_machine(const std::string& path, bool mps) {
                              .multiprocessors = kMultiprocessors,
                              .concurrent = mps,
                              .whole_lines = true,
-                             .multicasts = part.nvswitch_links > 0,
+                             .multicasts = part.nvswitch_links > 0 && capability >= kH100Capability,
                              .exports_dmabuf = true,
                              .rdma_writes = RdmaWrites::ordered,
                              .ordinal = ordinal,
-                             .pci = site.pci}});
+                             .pci = site.pci,
+                             .capability = capability}});
   }
   return machine;
 }

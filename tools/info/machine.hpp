@@ -21,7 +21,8 @@ struct Machine {
 /// Inspects the local node, which creates a CUDA context on each GPU.
 Machine find_machine();
 
-/// Loads a topology file. Its GPUs are assumed to be H100s, with multicast if on an NVSwitch.
+/// Loads a topology file. Its GPUs are assumed to be H100s apart from their links. From Hopper on,
+/// they have multicast if they are on an NVSwitch.
 Machine load_machine(const std::string& path, bool mps);
 
 /// A simulated job on identical nodes, whose ranks are assigned to the GPUs round-robin.

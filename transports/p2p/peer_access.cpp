@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "transports/node_links.hpp"
 #include "util/error.hpp"
 
 namespace gpucoll {
@@ -22,6 +23,20 @@ Transfer copy_of_word(const uint64_t* from, const uint64_t* to) {
 }
 
 }  // namespace
+
+std::optional<bool> AccessResults::find(uint64_t key) const {
+  const std::span entries(entries_, published(count_, kCapacity));
+  const auto found = std::ranges::find(entries, key, &Entry::key);
+  if (found != entries.end()) return found->reachable;
+  return entries.size() == kCapacity ? std::optional(false) : std::nullopt;
+}
+
+void AccessResults::add(uint64_t key, bool reachable) {
+  if (find(key).has_value()) return;
+  const uint32_t count = count_.load(std::memory_order_relaxed);
+  entries_[count] = {key, reachable};
+  count_.store(count + 1, std::memory_order_release);  // pairs with `find` on the peers
+}
 
 PeerAccess::PeerAccess(Device& device, int rank_on_node, int ranks_on_node)
     : device_(device),

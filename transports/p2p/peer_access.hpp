@@ -5,11 +5,35 @@
 // read that token, write a word next to it, and read that word back.
 #pragma once
 
+#include <atomic>
+#include <optional>
 #include <unordered_map>
 
 #include "backends/device.hpp"
 
 namespace gpucoll {
+
+/// An append-only table in shared memory, where a device context lists the results of its tests. A
+/// result never changes, so all ranks that have read it draw the same conclusion.
+class AccessResults {
+ public:
+  /// Returns whether the peer with this key is reachable, or nothing until it has been tested. Once
+  /// the table is full, all further peers count as unreachable.
+  [[nodiscard]] std::optional<bool> find(uint64_t key) const;
+  /// Only the owner may call this. It does nothing if `find` has a result already.
+  void add(uint64_t key, bool reachable);
+
+ private:
+  static constexpr uint32_t kCapacity = 512;
+
+  struct Entry {
+    uint64_t key;
+    bool reachable;
+  };
+
+  std::atomic<uint32_t> count_;
+  Entry entries_[kCapacity];
+};
 
 class PeerAccess {
  public:

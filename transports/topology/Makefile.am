@@ -1,7 +1,10 @@
 libgpucoll_engine_la_SOURCES += \
   %D%/discover.cpp \
   %D%/file.cpp \
+  %D%/nvml.cpp \
+  %D%/nvml.hpp \
   %D%/rates.hpp \
   %D%/ring_order.cpp \
+  %D%/site.cpp \
   %D%/topology.cpp \
   %D%/topology.hpp

@@ -1,15 +1,9 @@
 // Finds this machine's topology (PCIe and NUMA from hwloc, NVLink from NVML), and places memory and
 // threads on its NUMA nodes.
 
-#include <dlfcn.h>
 #include <hwloc.h>
-#ifdef GPUCOLL_WITH_NVML
-#include <nvml.h>
-#endif
 
-#include <algorithm>
-
-#include "transports/topology/topology.hpp"
+#include "transports/topology/nvml.hpp"
 #include "util/error.hpp"
 
 namespace gpucoll {
@@ -29,6 +23,12 @@ Hwloc load_hwloc(bool with_devices) {
   hwloc_topology_set_cache_types_filter(handle, HWLOC_TYPE_FILTER_KEEP_NONE);
   hwloc_topology_set_io_types_filter(
       handle, with_devices ? HWLOC_TYPE_FILTER_KEEP_IMPORTANT : HWLOC_TYPE_FILTER_KEEP_NONE);
+  if (with_devices) {
+    // Some versions of hwloc do not count an NVSwitch as important.
+    hwloc_topology_set_type_filter(handle, HWLOC_OBJ_PCI_DEVICE, HWLOC_TYPE_FILTER_KEEP_ALL);
+    // A device's NUMA node may lie outside this process's cpuset.
+    hwloc_topology_set_flags(handle, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
+  }
   if (hwloc_topology_load(handle) != 0) throw failure_of("hwloc_topology_load");
   return hwloc;
 }
@@ -44,10 +44,23 @@ std::string name_of(const hwloc_obj_attr_u::hwloc_pcidev_attr_s& pci) {
   return pci_text(pci_address(pci.domain, pci.bus, pci.dev, pci.func));
 }
 
+/// Returns the NUMA node of the processors that a device is attached to, or -1 if they have
+/// several. Nodes for the memory of a GH200, or for other special memory, may be just as near.
+/// Linux gives those higher numbers.
+int numa_node_of(hwloc_topology_t hwloc, hwloc_obj_t device) {
+  const hwloc_obj* above = hwloc_get_non_io_ancestor_obj(hwloc, device);
+  for (int index = -1; (index = hwloc_bitmap_next(above->nodeset, index)) >= 0;) {
+    const hwloc_obj* node = hwloc_get_numanode_obj_by_os_index(hwloc, index);
+    if (node == nullptr ||
+        (node->subtype != nullptr && std::string_view(node->subtype) == "GPUMemory"))
+      continue;
+    return hwloc_bitmap_isincluded(above->cpuset, node->cpuset) != 0 ? index : -1;
+  }
+  return -1;
+}
+
 Topology::Part locate(hwloc_topology_t hwloc, hwloc_obj_t object, std::string name) {
-  Topology::Part part{std::move(name)};
-  const hwloc_const_nodeset_t nodes = hwloc_get_non_io_ancestor_obj(hwloc, object)->nodeset;
-  if (hwloc_bitmap_weight(nodes) == 1) part.numa = hwloc_bitmap_first(nodes);
+  Topology::Part part{std::move(name), numa_node_of(hwloc, object)};
   for (; object != nullptr; object = object->parent) {
     if (object->type != HWLOC_OBJ_BRIDGE) continue;
     const auto& bridge = object->attr->bridge;
@@ -64,13 +77,16 @@ Topology::Part locate(hwloc_topology_t hwloc, hwloc_obj_t object, std::string na
 Topology read_hwloc() {
   constexpr unsigned kNvidia = 0x10de;
   constexpr unsigned kDisplayClass = 0x03;
+  constexpr unsigned kNvswitchClass = 0x0680;
   constexpr std::string_view kActive = "4";
   const Hwloc hwloc = load_hwloc(true);
   Topology topology;
   for (hwloc_obj_t device = nullptr; (device = hwloc_get_next_pcidev(hwloc.get(), device));) {
     const auto& pci = device->attr->pcidev;
-    if (pci.vendor_id != kNvidia || pci.class_id >> 8 != kDisplayClass) continue;
-    topology.gpus.push_back(locate(hwloc.get(), device, name_of(pci)));
+    if (pci.vendor_id != kNvidia) continue;
+    if (pci.class_id == kNvswitchClass) topology.has_nvswitch = true;
+    if (pci.class_id >> 8 != kDisplayClass) continue;
+    topology.gpus.emplace_back(locate(hwloc.get(), device, name_of(pci))).evidence = Evidence::none;
   }
   for (hwloc_obj_t device = nullptr; (device = hwloc_get_next_osdev(hwloc.get(), device));) {
     if (device->attr->osdev.type != HWLOC_OBJ_OSDEV_OPENFABRICS) continue;
@@ -86,45 +102,11 @@ Topology read_hwloc() {
   return topology;
 }
 
-#ifdef GPUCOLL_WITH_NVML
-/// Calls a function of the loaded `nvml`, and yields whether the function exists and succeeded.
-#define GPUCOLL_NVML(function, ...)                                \
-  [&](auto* found) {                                               \
-    return found != nullptr && found(__VA_ARGS__) == NVML_SUCCESS; \
-  }(reinterpret_cast<decltype(&function)>(dlsym(nvml, #function)))
-
-void read_nvlinks(void* nvml, Topology::Part& gpu) {
-  nvmlDevice_t device = nullptr;
-  if (!GPUCOLL_NVML(nvmlDeviceGetHandleByPciBusId_v2, gpu.name.c_str(), &device)) return;
-  for (unsigned link = 0; link < Site::kMaxNvlinks; ++link) {
-    nvmlEnableState_t state{};
-    nvmlIntNvLinkDeviceType_t kind{};
-    nvmlPciInfo_t end{};
-    if (!GPUCOLL_NVML(nvmlDeviceGetNvLinkState, device, link, &state) ||
-        state == NVML_FEATURE_DISABLED ||
-        !GPUCOLL_NVML(nvmlDeviceGetNvLinkRemoteDeviceType, device, link, &kind))
-      continue;
-    if (kind == NVML_NVLINK_DEVICE_TYPE_SWITCH) ++gpu.nvswitch_links;
-    if (kind == NVML_NVLINK_DEVICE_TYPE_GPU &&
-        GPUCOLL_NVML(nvmlDeviceGetNvLinkRemotePciInfo_v2, device, link, &end))
-      gpu.nvlinks.push_back(pci_address(end.domain, end.bus, end.device, 0));
-  }
-  std::ranges::sort(gpu.nvlinks);
-}
-#endif
-
 }  // namespace
 
-Topology discover_topology([[maybe_unused]] const char* nvml_library) {
+Topology discover_topology(const char* nvml_library) {
   Topology topology = read_hwloc();
-#ifdef GPUCOLL_WITH_NVML
-  // NVML is loaded at run time, since a node may lack the driver. It is never unloaded.
-  void* nvml = topology.gpus.size() > 1 ? dlopen(nvml_library, RTLD_NOW) : nullptr;
-  if (nvml != nullptr && GPUCOLL_NVML(nvmlInit_v2)) {
-    for (Topology::Part& gpu : topology.gpus) read_nvlinks(nvml, gpu);
-    GPUCOLL_NVML(nvmlShutdown);
-  }
-#endif
+  read_nvml(nvml_library, topology.gpus);
   return topology;
 }
 

@@ -35,6 +35,14 @@ void add_nvlinks(Topology& topology, Topology::Part& gpu, const Field& field) {
   }
 }
 
+void add_rates(Topology::Part& gpu, const Field& field) {
+  constexpr int kMinRate = 100;
+  constexpr int kMaxRate = 500'000;
+  if (field.has("sm")) gpu.capability = field["sm"].number(10, 999);
+  if (field.has("nvlink_rate")) gpu.nvlink_rate = field["nvlink_rate"].number(kMinRate, kMaxRate);
+  if (field.has("pcie_rate")) gpu.pcie_rate = field["pcie_rate"].number(kMinRate, kMaxRate);
+}
+
 Json describe(const char* key, const Topology::Part& part) {
   return {{key, part.name}, {"numa", part.numa}, {"bridges", part.bridges}};
 }
@@ -47,8 +55,10 @@ Topology load_topology(const std::string& path) {
     file.allow({"version", "gpus", "nics"});
     const std::vector<Field> gpus = file.list("gpus", kMaxParts);
     for (const Field& gpu : gpus) {
-      gpu.allow({"pci", "numa", "bridges", "nvswitch_links", "nvlinks"});
+      gpu.allow({"pci", "numa", "bridges", "nvswitch_links", "nvlinks", "sm", "nvlink_rate",
+                 "pcie_rate"});
       add_part(topology.gpus, gpu, pci_text(address_in(gpu["pci"])));
+      add_rates(topology.gpus.back(), gpu);
     }
     for (size_t i = 0; i < gpus.size(); ++i) add_nvlinks(topology, topology.gpus[i], gpus[i]);
     for (const Field& nic : file.list("nics", kMaxParts)) {
@@ -63,6 +73,9 @@ void save_topology(const Topology& topology, const std::string& path) {
   Json file = {{"version", kTopologyVersion}, {"gpus", Json::array()}, {"nics", Json::array()}};
   for (const Topology::Part& gpu : topology.gpus) {
     Json& entry = file["gpus"].emplace_back(describe("pci", gpu));
+    if (gpu.capability > 0) entry["sm"] = gpu.capability;
+    if (gpu.nvlink_rate > 0) entry["nvlink_rate"] = gpu.nvlink_rate;
+    if (gpu.pcie_rate > 0) entry["pcie_rate"] = gpu.pcie_rate;
     if (gpu.nvswitch_links > 0) entry["nvswitch_links"] = gpu.nvswitch_links;
     for (const PciAddress end : gpu.nvlinks) {
       if (topology.find_gpu(end) != nullptr) entry["nvlinks"].push_back(pci_text(end));

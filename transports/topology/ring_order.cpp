@@ -16,12 +16,17 @@ uint64_t hop_cost(const Site& a, const Site& b) {
   return way == Distance::nvlink ? cost - std::ranges::count(a.nvlinks, b.pci) : cost;
 }
 
+/// A hop through host memory outweighs even those between sockets.
+constexpr uint64_t kHostHopCost = uint64_t{1} << 8 * (static_cast<int>(Distance::system) + 1);
+
 class RingSearch {
  public:
-  explicit RingSearch(std::span<const Site* const> sites) : size_(sites.size()), path_(size_) {
+  RingSearch(std::span<const Site* const> sites, const std::function<bool(int, int)>& apart)
+      : size_(sites.size()), path_(size_) {
     for (size_t a = 0; a < size_; ++a) {
       for (size_t b = 0; b < size_; ++b) {
-        costs_.push_back(hop_cost(*sites[a], *sites[b]));
+        const bool via_host = apart && apart(static_cast<int>(a), static_cast<int>(b));
+        costs_.push_back(hop_cost(*sites[a], *sites[b]) + (via_host ? kHostHopCost : 0));
         if (a != b) cheapest_ = std::min(cheapest_, costs_.back());
       }
     }
@@ -60,6 +65,9 @@ class RingSearch {
 
 }  // namespace
 
-std::vector<int> order_ring(std::span<const Site* const> sites) { return RingSearch(sites).best; }
+std::vector<int> order_ring(std::span<const Site* const> sites,
+                            const std::function<bool(int, int)>& apart) {
+  return RingSearch(sites, apart).best;
+}
 
 }  // namespace gpucoll

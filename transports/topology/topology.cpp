@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "transports/topology/rates.hpp"
+
 namespace gpucoll {
 
 std::string pci_text(PciAddress address) {
@@ -51,6 +53,13 @@ Site Topology::Part::site() const {
   }
   std::copy_n(nvlinks.begin(), std::min(nvlinks.size(), result.nvlinks.size()),
               result.nvlinks.begin());
+  if (capability > 0) {
+    result.nvlink_rate = generation_of(capability).nvlink_rate;
+    result.pcie_rate = pcie_rate_of(generation_of(capability).pcie);
+  }
+  if (nvlink_rate > 0) result.nvlink_rate = nvlink_rate;
+  if (pcie_rate > 0) result.pcie_rate = pcie_rate;
+  result.evidence = evidence;
   return result;
 }
 

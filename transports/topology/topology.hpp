@@ -22,6 +22,17 @@ enum class Distance : uint8_t { none, nvlink, pcie_switch, host_bridge, numa, sy
 
 std::string_view name_of(Distance distance);
 
+/// What a GPU's NVLinks, or its lack of them, are known from.
+enum class Evidence : uint8_t {
+  given,           ///< a topology file or a setting
+  nvml,            ///< NVML has shown each link and its other end
+  unknown_remote,  ///< NVML has shown links, whose other end is assumed to be an NVSwitch
+  multicast,       ///< CUDA offers multicast, which needs an NVSwitch
+  atomics,         ///< CUDA has said which of the visible GPUs have native atomics
+  pci_switch,      ///< the PCI tree has an NVSwitch, to which the GPU is assumed to be linked
+  none,
+};
+
 /// A device's position in the topology. The size is fixed so that a rank can publish its GPU's site
 /// in shared memory, since a batch system may hide each rank's GPU from the other ranks.
 struct Site {
@@ -33,12 +44,18 @@ struct Site {
   int nvswitch_links;
   std::array<uint64_t, kMaxBridges> bridges;    ///< hashed names, host bridge first, then zeros
   std::array<PciAddress, kMaxNvlinks> nvlinks;  ///< the GPU at the end of each link, then zeros
+  int nvlink_rate = 0;                          ///< of one link, in MB/s; zero if it is not known
+  int pcie_rate = 0;                            ///< in MB/s; zero if it is not known
+  Evidence evidence = Evidence::given;
+  bool certain = false;  ///< the NVLinks are no guess, so LL128 may rely on them
 };
 
 Distance distance(const Site& a, const Site& b);
 
 /// Returns the indices of `sites` in the order of a ring along the fastest links, starting with 0.
-std::vector<int> order_ring(std::span<const Site* const> sites);
+/// `apart`, if given, tells which two of them must communicate through host memory.
+std::vector<int> order_ring(std::span<const Site* const> sites,
+                            const std::function<bool(int, int)>& apart = {});
 
 struct Topology {
   struct Part {
@@ -47,13 +64,19 @@ struct Topology {
     std::vector<std::string> bridges{};
     int nvswitch_links = 0;
     std::vector<PciAddress> nvlinks{};
+    // These three are zero if they are not known. The rates then follow from the capability.
+    int capability = 0;
+    int nvlink_rate = 0;
+    int pcie_rate = 0;
+    Evidence evidence = Evidence::given;
 
     [[nodiscard]] Site site() const;
     friend bool operator==(const Part&, const Part&) = default;
   };
 
   std::vector<Part> gpus;
-  std::vector<Part> nics;  ///< active RDMA ports
+  std::vector<Part> nics;     ///< active RDMA ports
+  bool has_nvswitch = false;  ///< the PCI tree shows one
 
   /// Returns null if no GPU has the address.
   [[nodiscard]] const Part* find_gpu(PciAddress address) const;
@@ -63,8 +86,28 @@ struct Topology {
   friend bool operator==(const Topology&, const Topology&) = default;
 };
 
+inline constexpr const char* kNvmlLibrary = "libnvidia-ml.so.1";
+
 /// Discovers this machine's topology. A build without CUDA finds no NVLinks.
-Topology discover_topology(const char* nvml_library = "libnvidia-ml.so.1");
+Topology discover_topology(const char* nvml_library = kNvmlLibrary);
+
+/// Returns the site of a device that takes the place of `gpu`. What `gpu` leaves open is inferred
+/// from the device.
+Site place_gpu(const Topology& topology, Topology::Part gpu, const DeviceInfo& device);
+/// Returns the site of a device of this machine, even if the topology lacks it.
+Site find_site(const Topology& topology, const DeviceInfo& device,
+               const char* nvml_library = kNvmlLibrary);
+/// Says what was found about a GPU's links, and what was assumed.
+std::string describe_evidence(const Site& site);
+/// Returns whether a GPU is taken for a PCIe one only because discovery has failed.
+bool may_have_unseen_nvlinks(const Site& site, const DeviceInfo& device);
+
+// These two remedies complete a message.
+inline constexpr const char* kNvmlRemedy =
+    "Provide libnvidia-ml.so.1 (in a container, add utility to NVIDIA_DRIVER_CAPABILITIES), let "
+    "each rank see all GPUs, or set coll_gpucoll_topology_file.";
+inline constexpr const char* kPciTreeRemedy =
+    "Mount /sys in the container, or set coll_gpucoll_topology_file.";
 
 // Placement is best effort: if the NUMA node is unknown or the system refuses, nothing changes.
 /// Calls `allocate` with the calling thread's memory bound to a NUMA node.

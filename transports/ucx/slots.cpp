@@ -18,7 +18,7 @@ NicChoice choose_nics(const Worker& ucx, const Topology& topology, const Site& g
   for (const Topology::Part* one : nics) names += (names.empty() ? "" : ",") + one->name;
   return {{device.pci == 0 || ucx.has_cuda(), names,
            !nics.empty() && ucx.reaches_gpu(nics[0]->name, device.exports_dmabuf),
-           distance(gpu, nic), device.rdma_writes},
+           distance(gpu, nic), device.rdma_writes, device.c2c},
           nic.numa};
 }
 
@@ -46,7 +46,9 @@ SlotChoice choose_slots(gpucoll_gdr setting, const SlotFacts& facts) {
     return {false, facts.nics + " cannot register GPU memory (is nvidia-peermem loaded?)",
             "Load nvidia-peermem, or use the open kernel driver and UCX 1.14."};
   }
-  // Through a CPU's root complex, a NIC reads a GPU more slowly than it reads host memory.
+  if (facts.c2c && facts.distance > Distance::pcie_switch && facts.distance <= Distance::numa)
+    return {true, facts.nics + " has GPUDirect RDMA, and reaches the GPU over NVLink-C2C"};
+  // Through any other CPU's root complex, a NIC reads a GPU more slowly than it reads host memory.
   if (facts.distance > Distance::pcie_switch) {
     return {false, facts.nics + " shares no PCIe switch with the GPU",
             "Set coll_gpucoll_gdr to on if that is quicker."};

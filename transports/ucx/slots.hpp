@@ -17,6 +17,7 @@ struct SlotFacts {
   bool nics_reach_gpu;
   Distance distance;  ///< from the GPU to the NICs
   RdmaWrites writes;
+  bool c2c = false;  ///< see `DeviceInfo`
 };
 
 struct NicChoice {
