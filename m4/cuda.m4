@@ -4,7 +4,7 @@ AC_DEFUN([GPUCOLL_CUDA], [
   AC_ARG_WITH([cuda], [AS_HELP_STRING([--with-cuda@<:@=DIR@:>@],
     [the CUDA toolkit, 12 or later; --without-cuda builds only the CPU backend])])
   AC_ARG_WITH([cuda-arch], [AS_HELP_STRING([--with-cuda-arch=LIST],
-    [GPU architectures, such as 90 or sm_80,sm_90 (default: all that nvcc knows from sm_80 on)])])
+    [GPU architectures, such as 90 or sm_80,sm_90 (default: enough for all GPUs from sm_70 on that nvcc knows)])])
   AC_ARG_WITH([nvml], [AS_HELP_STRING([--with-nvml=DIR],
     [the prefix that has include/nvml.h, if the CUDA toolkit lacks that header])])
 
@@ -44,8 +44,12 @@ Or run "pip install --target DIR nvidia-nvml-dev" and give --with-nvml=DIR/nvidi
     CUDART_LIBS="-L$gpucoll_cuda_home/lib64 -L$gpucoll_cuda_home/lib -lcudart_static -ldl -lrt"
 
     gpucoll_known=$("$NVCC" --list-gpu-code | sed 's/sm_//' | sort -n)
+    # Machine code also runs on the later GPUs of its major version, so the first of each is enough.
+    # Tegra is the exception, and compiles the oldest architecture's PTX.
     AS_CASE([$with_cuda_arch],
-            [""|yes], [gpucoll_archs=$(echo "$gpucoll_known" | awk '$[]1 >= 80')],
+            [""|yes], [gpucoll_archs=$(echo "$gpucoll_known" | awk '$[]1 >= 70 && !seen@<:@int($[]1 / 10)@:>@++')
+                       gpucoll_arch=$(echo "$gpucoll_archs" | head -n 1)
+                       NVCC_ARCH_FLAGS="-gencode=arch=compute_$gpucoll_arch,code=compute_$gpucoll_arch"],
             [gpucoll_archs=$(echo "$with_cuda_arch" | tr 'A-Z,; ' 'a-z\n\n\n' | sed 's/sm_//; s/\.//' | sort -nu)])
     for gpucoll_arch in $gpucoll_archs; do
       AS_IF([echo "$gpucoll_known" | grep -qxF -e "$gpucoll_arch"], [],
@@ -54,6 +58,7 @@ Or run "pip install --target DIR nvidia-nvml-dev" and give --with-nvml=DIR/nvidi
     done
     # The newest architecture also gets PTX, which the driver compiles for later GPUs.
     NVCC_ARCH_FLAGS="$NVCC_ARCH_FLAGS -gencode=arch=compute_$gpucoll_arch,code=compute_$gpucoll_arch"
+    NVCC_ARCH_FLAGS="$NVCC_ARCH_FLAGS --threads=0 -Xfatbin=-compress-all"
     gpucoll_cuda_summary="$gpucoll_cuda_version, for $(echo $gpucoll_archs)"
   ])
   AM_CONDITIONAL([WITH_CUDA], [test "x$with_cuda" != xno])

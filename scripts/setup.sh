@@ -32,18 +32,6 @@ quietly() {
 
 find_nvcc() { PATH=${CUDA_HOME:-/usr/local/cuda}/bin:$PATH command -v nvcc; }
 
-# Prints configure's option for this machine's CUDA toolkit and GPUs.
-cuda_option() {
-  local architectures
-  architectures=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null |
-    grep -E '^[0-9.]+$' | sort -u | paste -sd,)
-  if find_nvcc >/dev/null; then
-    echo "--with-cuda-arch=${architectures:-90}"
-  else
-    echo --without-cuda
-  fi
-}
-
 # Usage: lacks_nvml [CONFIGURE_OPTION...]  Succeeds if the build needs nvml.h and will not find it.
 lacks_nvml() {
   local option toolkit
@@ -81,8 +69,9 @@ prepare() {
       fetch_nvml
       set -- --with-nvml="$nvml_prefix" "$@"
     fi
+    find_nvcc >/dev/null || set -- --without-cuda "$@"
     echo "Configuring $folder/"
-    quietly "$folder/configure.log" env -C "$folder" ../configure "$(cuda_option)" "$@"
+    quietly "$folder/configure.log" env -C "$folder" ../configure "$@"
   fi
 }
 
