@@ -92,7 +92,7 @@ class Job {
     for (const char* name : {"allreduce", "allgather", "alltoall"}) {
       const perf::Collective& collective = perf::find_collective(name);
       const int blocks = collective.max_blocks(gpus_);
-      for (const uint64_t bytes : {uint64_t{64}, kMiB, 256 * kMiB}) {
+      for (const uint64_t bytes : {uint64_t{64}, kMiB, 8 * kMiB, 256 * kMiB}) {
         const Workload workload(MPI_COMM_WORLD, bytes / blocks, blocks, kind);
         if (kind == Memory::device) workload.warm_up(collective);
         say(fmt::format(
