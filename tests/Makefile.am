@@ -117,9 +117,9 @@ tests_simulated_job_CPPFLAGS = $(test_cppflags)
 tests_simulated_job_LDFLAGS = -no-install
 tests_simulated_job_LDADD = tests/simulated/libcuda.la $(tests_differential_tests_LDADD)
 tests_simulated_job_DEPENDENCIES = tests/simulated/libcuda.la $(tests_differential_tests_DEPENDENCIES)
-tests_simulated_job_SOURCES = tests/simulated/job/main.cpp tests/simulated/job/memory.cpp \
-  tests/simulated/job/workload.hpp \
-  tools/perf/collectives.cpp
+tests_simulated_job_SOURCES = tests/simulated/job/checks.cpp tests/simulated/job/job.hpp \
+  tests/simulated/job/main.cpp tests/simulated/job/memory.cpp tests/simulated/job/paths.cpp \
+  tests/simulated/job/workload.hpp tools/perf/collectives.cpp
 
 tests_faulty_job_CPPFLAGS = $(test_cppflags)
 # Not position-independent, so that its data can lie far from its heap.
