@@ -5,6 +5,8 @@ namespace {
 
 constexpr int kStatusBits = 8;
 
+Status status_in(uint64_t vote) { return static_cast<Status>(vote % (1U << kStatusBits)); }
+
 }  // namespace
 
 // NOLINTNEXTLINE(*-member-init): `gather` fills in `descriptors_`
@@ -115,13 +117,21 @@ void Agreement::cast(const Voter::Proposal& proposal) {
       std::memory_order_release);
 }
 
+bool Agreement::has_been_given_up() const {
+  return attempt_ < CallDescriptor::kMaxAttempts &&
+         std::ranges::any_of(descriptors(), [&](const CallDescriptor* descriptor) {
+           return status_in(descriptor->votes[attempt_].load(std::memory_order_relaxed)) >=
+                  Status::stock;
+         });
+}
+
 std::optional<Vote> Agreement::tally() {
   for (const CallDescriptor* descriptor : descriptors()) __builtin_prefetch(descriptor->votes);
   Vote sum = node_vote_;
   for (int index = 0; index < ranks_; ++index) {
     const uint64_t vote = descriptors_[index]->votes[attempt_].load(std::memory_order_acquire);
     if (vote == 0) return std::nullopt;
-    const auto status = static_cast<Status>(vote % (1U << kStatusBits));
+    const Status status = status_in(vote);
     if (status > sum.status) {
       sum.status = status;
       sum.rank = team_.locals()[index];

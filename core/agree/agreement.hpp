@@ -55,6 +55,8 @@ class Agreement {
   /// Returns what this node assumes for the current attempt. A voter may lower these values.
   Capabilities& capabilities() { return node_vote_.capabilities; }
   [[nodiscard]] bool is_first_attempt() const { return attempt_ == 0; }
+  /// Returns whether a rank of this node has already voted, in this attempt, to give the call up.
+  [[nodiscard]] bool has_been_given_up() const;
   /// Returns this rank's vote, while the result of that attempt is still unknown.
   [[nodiscard]] std::optional<Status> pending_vote() const {
     return result_ ? std::nullopt : own_vote_;

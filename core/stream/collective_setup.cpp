@@ -83,7 +83,9 @@ void CollectiveSetup::publish() {
 std::optional<Voter::Proposal> CollectiveSetup::attempt(Agreement& agreement) try {
   fails_everywhere_ = false;
   const std::optional status = try_set_up(agreement.descriptors(), agreement.capabilities());
-  return status ? std::optional(Proposal{*status}) : std::nullopt;
+  if (status) return {{*status}};
+  // A peer that has failed will never finish the tests or the NVLS set-up that this rank waits for.
+  return agreement.has_been_given_up() ? std::optional(Proposal{Status::again}) : std::nullopt;
 } catch (const Error&) {
   failure_ = std::current_exception();
   return {{Status::stock}};
