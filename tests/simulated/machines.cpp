@@ -39,6 +39,7 @@ std::vector<Machine> all_machines() {
       {.name = "b200",         .model = kB200,  .gpus = eight, .nvswitch = true},
       {.name = "b200-no-nvml", .model = kB200,  .gpus = eight, .nvswitch = true, .has_nvml = false},
       {.name = "a100-mesh",    .model = kA100,  .gpus = four, .mesh = 4},
+      {.name = "a100-no-nvml", .model = kA100,  .gpus = four, .mesh = 4, .has_nvml = false},
       {.name = "a100-pairs",   .model = kA100,  .gpus = four, .mesh = 2, .beyond_switch = refused},
       {.name = "gh200",        .model = kGh200, .gpus = four_superchips, .mesh = 4},
       {.name = "pcie",         .model = kL40s,  .gpus = eight_on_two_switches},

@@ -86,6 +86,11 @@ TEST(Topology, AsksNvmlAboutAGpuThatHwlocLacks) {
   const Site site = find_site({}, device, "tests/.libs/pretend_nvml.so");
   EXPECT_EQ(site.nvswitch_links, 1);
   EXPECT_EQ(describe_evidence(site), "NVLinks found by NVML; not in hwloc's PCI tree");
+
+  device.pci = pci_address(0, 5, 0, 0);
+  const Site in_vm = find_site({}, device, "tests/.libs/pretend_nvml.so");
+  EXPECT_EQ(in_vm.nvswitch_links, 3) << "links with unknown ends lead to an NVSwitch";
+  EXPECT_FALSE(in_vm.certain);
 }
 
 TEST(Topology, HasTheNumaNodeOutsideTheCpusetAndBesideGpuMemory) {
