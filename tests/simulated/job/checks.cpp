@@ -144,7 +144,8 @@ void check_reads() {
                               (readers.empty() ? "" : ", but for" + readers));
 }
 
-/// Each rank sends to every other, and then all sum what they have received in a window.
+/// Each rank sends to every other, and then all sum what they have received in a window, with
+/// zero-copy wherever the links allow it.
 void check_stream_calls() {
   constexpr int kCount = 20'000;
   const int count = kCount * gpus();
@@ -162,6 +163,7 @@ void check_stream_calls() {
     require(gpucoll_recv(block, kCount, MPI_INT, peer, MPI_COMM_WORLD, nullptr));
   }
   require(gpucoll_group_end());
+  const Forced forced(GPUCOLL_ALGORITHM_ZERO_COPY);
   require(gpucoll_allreduce(window, window, count, MPI_INT, MPI_SUM, MPI_COMM_WORLD, nullptr));
   check_no_reads_by("stream calls");
 
