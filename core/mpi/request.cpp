@@ -6,6 +6,7 @@ Request::Request(std::shared_ptr<Team> team, const Call& call)
     : process_(team->process()),
       team_(std::move(team)),
       args_(process_.services, team_->object(), call),
+      initialized_(persistent() ? std::optional(describe()) : std::nullopt),
       bytes_(call.bytes()),
       operation_(*team_, team_->sequence(kRequestSequence), call, this),
       started_(!persistent()) {}
@@ -76,9 +77,12 @@ bool Request::call_stock() {
   return true;
 }
 
+Call Request::describe() const {
+  return process_.describe(team_->shape_for(args_.get().collective), args_.get());
+}
+
 void Request::stage() {
-  const gpucoll_args& args = args_.get();
-  const Call call = process_.describe(team_->shape_for(args.collective), args);
+  const Call call = initialized_ ? *initialized_ : describe();
   if (call.needs_staging())
     staging_.emplace(process_, call, operation_.copy_stream(), operation_.all_staged());
   if (staging_ && !persistent()) staging_->load();

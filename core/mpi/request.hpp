@@ -32,6 +32,7 @@ class Request {
   enum class Stock { uncalled, inactive, active };
 
   [[nodiscard]] bool persistent() const { return args_.get().form == GPUCOLL_PERSISTENT; }
+  [[nodiscard]] Call describe() const;
   void poll_stock();
   bool call_stock();
   void stage();
@@ -43,6 +44,9 @@ class Request {
   Process& process_;
   const std::shared_ptr<Team> team_;
   const KeptArgs args_;
+  /// A persistent call as it was at its `_init`. The application may free the buffers of a request
+  /// that it has not started, even before the ranks have agreed to stage the call.
+  const std::optional<Call> initialized_;
   const uint64_t bytes_;
   Operation operation_;
   std::optional<Staging> staging_;

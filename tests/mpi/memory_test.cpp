@@ -94,6 +94,25 @@ TEST_F(Memories, FreedMemoryComesBackWithinASecond) {
   EXPECT_LT(settled_device_bytes(world) - before, 48 * kMiB);
 }
 
+/// Rank 0 frees its buffer before the others begin, and so before it knows that the call is staged.
+TEST_F(Memories, TheBufferOfAPersistentRequestMayBeFreedIfItIsNeverStarted) {
+  MPI_Op op = MPI_OP_NULL;
+  MPI_Op_create([](void* /*in*/, void* /*out*/, int* /*count*/, MPI_Datatype* /*type*/) {}, 1, &op);
+  std::optional<Array<int>> buffer(std::in_place, 1000, 0);
+  MPI_Request request = MPI_REQUEST_NULL;
+  testing::internal::CaptureStderr();
+  if (rank > 0) MPI_Recv(nullptr, 0, MPI_INT, rank - 1, 0, world, MPI_STATUS_IGNORE);
+  GPUCOLL_PERSISTENT_NAME(Allreduce)
+  (MPI_IN_PLACE, buffer->data(), 1000, MPI_INT, op, world, MPI_INFO_NULL, &request);
+  if (rank == 0) buffer.reset();
+  if (rank + 1 < ranks) MPI_Send(nullptr, 0, MPI_INT, rank + 1, 0, world);
+  MPI_Barrier(world);
+  MPI_Request_free(&request);
+  MPI_Op_free(&op);
+  expect_allreduce(world);
+  EXPECT_EQ(testing::internal::GetCapturedStderr().find("freed"), std::string::npos);
+}
+
 TEST_F(Memories, APersistentRequestFindsANewAllocationAtAnOldAddress) {
   const Array<int> recv(kMiB, -1);
   std::optional<Array<int>> send(std::in_place, kMiB, 0);
