@@ -22,7 +22,7 @@ class Draw {
   bool percent(int chance) { return between(0, 99) < chance; }
   /// A random number up to `limit`. All orders of magnitude occur, the largest most often.
   int scaled(int limit) {
-    return between(0, percent(15) ? limit : limit >> between(0, std::bit_width(limit + 0U) - 1));
+    return between(0, percent(15) ? limit : limit >> between(0, std::bit_width(limit | 1U) - 1));
   }
 
   template <std::ranges::random_access_range Choices>
