@@ -25,7 +25,7 @@ uint64_t reserved_bytes[kMaxGpus];
 uint64_t last_id = 0;
 int accesses = 0;
 
-intptr_t map_nothing(uintptr_t base, uint64_t bytes) {
+intptr_t map_nothing(uintptr_t base, uint64_t bytes) noexcept {
   return syscall(SYS_mmap, base, bytes, PROT_NONE,
                  (base != 0 ? MAP_FIXED : 0) | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 }

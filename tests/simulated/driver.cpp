@@ -114,7 +114,7 @@ CUresult release(CUdeviceptr address) {
 
 void describe(const memory::Block& block, CUpointer_attribute name, void* value) {
   using enum memory::Kind;
-  const auto put = [&](auto given) { std::memcpy(value, &given, sizeof given); };
+  const auto put = [&]<class T>(T given) { *static_cast<T*>(value) = given; };
   switch (name) {
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE: return put(CU_MEMORYTYPE_DEVICE);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED: return put(int{block.kind == managed});

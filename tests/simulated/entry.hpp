@@ -4,6 +4,7 @@
 #include <cuda.h>
 
 #include <type_traits>
+#include <utility>
 
 #include "tests/faults/injector.hpp"
 
@@ -17,7 +18,7 @@ void check_manners(const char* name);
 
 template <class T>
 CUresult answer(T* place, std::type_identity_t<T> value) {
-  *place = value;
+  *place = std::move(value);
   return CUDA_SUCCESS;
 }
 

@@ -15,7 +15,7 @@ namespace {
 
 constexpr unsigned kC2cRate = 44'712;
 // The fields that the first headers of CUDA 12 lack.
-enum : unsigned { kSwitchLinks = 147, kLinkRate = 164, kLinkState, kLinkVersion };
+enum : unsigned { kSwitchLinks = 147, kLinkRate = 164, kLinkState = 165, kLinkVersion = 166 };
 enum : unsigned { kC2cLinks = 170, kC2cState, kC2cLinkRate };
 
 template <class T>
