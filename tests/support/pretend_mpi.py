@@ -37,6 +37,8 @@ if "FACTORS" in os.environ and library == "gpucoll":
 
 if "NCCL_ALGO=Ring" in sys.argv or "coll_gpucoll_channels" in sys.argv:
     time *= 2
+if "separate" in sys.argv:
+    time *= 5
 
 if "mpi_float" in sys.argv:
     if os.environ.get("DIES") == f"{library} osu":

@@ -56,7 +56,8 @@ def choose_contenders(
     """Returns the contenders for each number of ranks."""
     if args.nccl and not machine["gpus"]:
         raise ValueError("--nccl needs a GPU")
-    blocks = args.like_for_like
+    blocks = args.like_for_like or args.separate
+    ring = not args.separate
     peers = [] if blocks or on_stream(options) else find_mpi_peers(machine["gpus"] > 0)
     if args.peers is not None:
         if missing := set(args.peers) - {peer.name for peer in peers}:
@@ -65,8 +66,9 @@ def choose_contenders(
         peers = [peer for peer in peers if peer.name in args.peers]
     chosen = {}
     for ranks in args.ranks:
-        nccl = nccl_contenders(args.nccl, ranks, machine, args.tcp, blocks) if args.nccl else []
-        everyone = [our_contender(blocks), *peers, *nccl]
+        everyone = [our_contender(blocks, separate=not ring), *peers]
+        if args.nccl:
+            everyone += nccl_contenders(args.nccl, ranks, machine, args.tcp, blocks, ring)
         chosen[ranks] = [over_loopback(each, ranks) if args.tcp else each for each in everyone]
     return chosen
 
@@ -100,7 +102,7 @@ def compare_and_present(args: argparse.Namespace, options: Sequence[str]) -> Res
     list_collectives(args, [*options, *(["--nccl", args.nccl] if args.nccl else [])])
     for file in filter(None, (args.json, args.chart)):
         file.open("a").close()
-    results = Results(args.mps, args.tcp, args.like_for_like)
+    results = Results(args.mps, args.tcp, args.like_for_like, args.separate)
     # A batch system's time limit must not lose the results so far.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
@@ -150,7 +152,14 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     add("--ranks", type=rank_counts, default=[2, 4, 8], help="numbers of ranks (default: 2,4,8)")
     add("--peers", type=peer_names, help="stock, ucc, both or none (default: all installed)")
     add("--nccl", metavar="LIBNCCL", help="also time this libnccl.so")
-    add(
+    restrict = parser.add_mutually_exclusive_group().add_argument
+    restrict(
+        "--separate",
+        type=positive,
+        metavar="BLOCKS",
+        help="give gpucoll and NCCL this many blocks, and gpucoll the FIFO routes of separate GPUs",
+    )
+    restrict(
         "--like-for-like",
         type=positive,
         metavar="BLOCKS",
@@ -169,8 +178,9 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     add("--chart", type=chart_file, help="also draw a chart in this .svg, .png or .pdf file")
     add("--read", type=Path, metavar="JSON", help="measure nothing, and show what -J wrote")
     args, options = parser.parse_known_args()
-    if args.like_for_like and (args.peers or not args.nccl):
-        parser.error("--like-for-like needs --nccl, and has no other peer")
+    if (args.like_for_like or args.separate) and (args.peers or not args.nccl):
+        option = "--separate" if args.separate else "--like-for-like"
+        parser.error(f"{option} needs --nccl, and has no other peer")
     given = {name for name, value in vars(args).items() if value != parser.get_default(name)}
     if args.read and (options or given - {"read", "chart"}):
         parser.error("--read goes with no other option than --chart")

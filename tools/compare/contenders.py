@@ -74,17 +74,18 @@ def over_loopback(contender: Contender, ranks: int) -> Contender:
     return replace(contender, mpirun_options=options)
 
 
-def our_contender(blocks: int | None) -> Contender:
-    """With `blocks`, gpucoll works as NCCL does: in a ring, without zero-copy."""
+def our_contender(blocks: int | None, separate: bool) -> Contender:
+    """With `blocks`, gpucoll has no zero-copy, and runs a ring or the routes of separate GPUs."""
     options = ["--mca", "coll", OURS]
+    routes = ("gpu_sharing", "separate") if separate else ("algorithm", "ring")
     if blocks:
-        for name, value in ("algorithm", "ring"), ("zero_copy", "false"), ("channels", blocks):
+        for name, value in routes, ("zero_copy", "false"), ("channels", blocks):
             options += ["--mca", f"coll_gpucoll_{name}", str(value)]
     return Contender(OURS, options)
 
 
 def nccl_contenders(
-    library: str, ranks: int, machine: Json, tcp: bool, blocks: int | None
+    library: str, ranks: int, machine: Json, tcp: bool, blocks: int | None, ring: bool
 ) -> list[Contender]:
     def nccl(*variables: str) -> Contender:
         return Contender(NCCL, [*NOT_OURS, *exports(*variables)], ["--nccl", library])
@@ -100,7 +101,7 @@ def nccl_contenders(
     if blocks and blocks > max_blocks:
         raise ValueError(f"with {ranks} ranks, each has room for {max_blocks} blocks, not {blocks}")
     if blocks:
-        return [with_blocks(blocks, "NCCL_ALGO=Ring")]
+        return [with_blocks(blocks, "NCCL_ALGO=Ring") if ring else with_blocks(blocks)]
     if sharers == 1:
         return [nccl()]
     counts = [count for count in NCCL_BLOCKS if count <= max_blocks] or [max_blocks]

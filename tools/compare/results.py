@@ -89,6 +89,7 @@ class Results:
     private_mps: bool
     tcp: bool
     like_for_like: int | None
+    separate: int | None
     machine: Json = field(default_factory=dict)
     libraries: dict[str, str] = field(default_factory=dict)
     call: dict[str, str] = field(default_factory=dict)
@@ -125,6 +126,8 @@ class Results:
         setting += ["each rank a node, over loopback TCP"] if self.tcp else []
         if self.like_for_like:
             setting += [f"rings of {self.like_for_like} blocks, without zero-copy"]
+        if self.separate:
+            setting += [f"routes of separate GPUs on {self.separate} blocks, without zero-copy"]
         return [*lines, ", ".join(setting)] if setting else lines
 
     def to_json(self) -> str:
@@ -133,6 +136,7 @@ class Results:
             "private_mps": self.private_mps,
             "tcp": self.tcp,
             "like_for_like": self.like_for_like,
+            "separate": self.separate,
             "libraries": self.libraries,
             "call": self.call,
             "cells": self.times.rows(),
@@ -151,6 +155,7 @@ class Results:
                 private_mps=document["private_mps"],
                 tcp=document["tcp"],
                 like_for_like=document.get("like_for_like"),
+                separate=document.get("separate"),
                 machine=document["machine"],
                 libraries=document["libraries"],
                 call=document.get("call", {}),

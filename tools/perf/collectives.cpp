@@ -36,6 +36,8 @@ Origin neighbors_share(const Arguments& a, int block) {
   return from(neighbor(a.rank, a.ranks, block), block);
 }
 
+Origin predecessor(const Arguments& a, int /*block*/) { return from(a.previous(), 0); }
+
 #define CALL(Name, name, ...)                                           \
   [](const Arguments& a, Form form, MPI_Request* request) {             \
     return GPUCOLL_MPI(form, request, Name, name, __VA_ARGS__, a.comm); \
@@ -92,6 +94,8 @@ constexpr auto kCollectives = std::to_array<Collective>({
   {"neighbor_alltoallw", per_neighbor, per_neighbor, once, neighbors_share,
    CALL(Neighbor_alltoallw, neighbor_alltoallw, TYPED(input, wide_displacements),
         TYPED(output, wide_displacements))},
+  // Only gpucoll.h and NCCL have a send and a receive, so this has no MPI call.
+  {"sendrecv", one, one, once, predecessor, nullptr},
   // The output is an operand too. It starts out negative, so the maximum equals the input.
   {"reduce_local", one, one, once, self,
    [](const Arguments& a, Form, MPI_Request*) {

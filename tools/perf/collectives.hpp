@@ -45,6 +45,8 @@ struct Arguments {
   [[nodiscard]] uint64_t bytes(Blocks kind) const {
     return count_blocks(kind, ranks) * block_bytes;
   }
+  [[nodiscard]] int next() const { return (rank + 1) % ranks; }
+  [[nodiscard]] int previous() const { return (rank + ranks - 1) % ranks; }
   /// A broadcast works in place, in MPI and in NCCL.
   [[nodiscard]] void* bcast_buffer() const { return rank == root ? input : output; }
 };
@@ -67,6 +69,7 @@ struct Collective {
   /// Turns algorithm bandwidth into bus bandwidth, as nccl-tests defines them.
   double (*bus_factor)(double ranks);
   Origin (*origin)(const Arguments& arguments, int block);
+  /// Null if MPI has no such collective.
   int (*call)(const Arguments& arguments, Form form, MPI_Request* request);
   Layout input_layout = Layout::contiguous;
   Layout output_layout = Layout::contiguous;

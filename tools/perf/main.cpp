@@ -80,6 +80,8 @@ std::string find_problem(const Options& options, int ranks) {
     return "half and bfloat16 need gpucoll or --nccl";
   if (largest_input(options, ranks) == 0)
     return "the type is too short to check so many ranks' sums";
+  if (!options.on_stream() && std::ranges::count(options.collectives, "sendrecv") > 0)
+    return "sendrecv needs --form stream or graph";
   if (options.nccl.empty() && !options.on_stream()) return {};
   if (options.host && !options.nccl.empty()) return "--nccl needs a GPU";
   if (options.host && options.form == Style::graph) return "--form graph needs a GPU";

@@ -68,6 +68,18 @@ Enqueue Nccl::bind(std::string_view collective, const Arguments& arguments) cons
   if (collective == "gather") return call("ncclGather", arguments.root);
   if (collective == "scatter") return call("ncclScatter", arguments.root);
   if (collective == "alltoall") return call("ncclAlltoAll");
+  if (collective == "sendrecv") {
+    const auto count = static_cast<size_t>(arguments.count);
+    return [this, start = function<int()>("ncclGroupStart"), end = function<int()>("ncclGroupEnd"),
+            send = bind_call("ncclSend", arguments.input, count, type_, arguments.next()),
+            receive = bind_call("ncclRecv", arguments.output, count, type_, arguments.previous())](
+               void* stream) {
+      check(start());
+      send(stream);
+      receive(stream);
+      check(end());
+    };
+  }
   return bind_call("ncclBcast", arguments.bcast_buffer(), static_cast<size_t>(arguments.count),
                    type_, arguments.root);
 }

@@ -93,6 +93,7 @@ std::optional<int> parse(int argc, char** argv, Options& options) {
   const bool all = std::ranges::count(options.collectives, "all") > 0;
   if (all) {
     std::erase(names, "copy");
+    if (!options.on_stream()) std::erase(names, "sendrecv");
     options.collectives = names;
   }
   if (!options.tune.empty() && all) {

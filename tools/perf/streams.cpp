@@ -19,6 +19,12 @@ gpucoll_result call(std::string_view name, const Arguments& a, gpucoll_stream st
     return gpucoll_reduce_scatter(a.input, a.output, a.count, a.type, a.op, a.comm, stream);
   if (name == "bcast")
     return gpucoll_bcast(a.bcast_buffer(), a.count, a.type, a.root, a.comm, stream);
+  if (name == "sendrecv") {
+    check(gpucoll_group_start());
+    check(gpucoll_send(a.input, a.count, a.type, a.next(), a.comm, stream));
+    check(gpucoll_recv(a.output, a.count, a.type, a.previous(), a.comm, stream));
+    return gpucoll_group_end();
+  }
   if (name == "gather" || name == "scatter") {
     return (name == "gather" ? gpucoll_gather : gpucoll_scatter)(
         a.input, a.count, a.type, a.output, a.count, a.type, a.root, a.comm, stream);
@@ -31,11 +37,13 @@ gpucoll_result call(std::string_view name, const Arguments& a, gpucoll_stream st
 
 bool has_stream_call(std::string_view collective) {
   constexpr std::array kNames = {"allreduce", "reduce", "bcast",   "reduce_scatter_block",
-                                 "allgather", "gather", "scatter", "alltoall"};
+                                 "allgather", "gather", "scatter", "alltoall",
+                                 "sendrecv"};
   return std::ranges::count(kNames, collective) > 0;
 }
 
 Enqueue bind_stream_call(const Collective& collective, const Arguments& arguments, bool window) {
+  check(gpucoll_comm_prepare(arguments.comm));
   std::vector<std::shared_ptr<void>> windows;
   const auto add_window = [&](void* base, Blocks blocks) {
     check(gpucoll_window_register(base, arguments.bytes(blocks), arguments.comm));

@@ -132,6 +132,7 @@ void check_reads() {
     const Workload workload(ring, 32 * kKiB, gpus(), Memory::device);
     workload.warm_up(perf::find_collective("alltoall"));
     for (const perf::Collective& collective : perf::all_collectives()) {
+      if (collective.call == nullptr) continue;
       if (collective.local()) continue;
       const auto reads = [&] { return pcie_reads(measure(workload, collective, 0)) > 0; };
       if (reads()) readers += fmt::format(" {}", collective.name);
