@@ -7,7 +7,9 @@ kernel_headers = \
   %D%/executor/ll_direct.hpp \
   %D%/executor/ll_ring.hpp \
   %D%/executor/persistent.hpp \
+  %D%/executor/publisher.hpp \
   %D%/executor/sendrecv.hpp \
+  %D%/executor/steps.hpp \
   %D%/executor/zero_copy_pipelined.hpp \
   %D%/executor/zero_copy_static.hpp \
   %D%/layout/copy.hpp \

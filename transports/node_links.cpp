@@ -12,21 +12,22 @@ int NodeLinks::ll_channels(int ranks_on_node) {
 }
 
 NodeLinks::NodeLinks(std::unique_ptr<Transport> transport, uint64_t key, Directory& directory,
-                     int ranks_on_node)
+                     uint64_t bulk_bytes, int ranks_on_node)
     : transport_(std::move(transport)),
       key_(key),
       directory_(directory),
+      bulk_bytes_(bulk_bytes),
       slots_(uint64_t{kFifoSlots} * ll_channels(ranks_on_node)) {}
 
 std::optional<Link> NodeLinks::link(const Peer& peer, Protocol protocol) {
   const bool bulk = protocol == Protocol::simple;
   Connection& connection = connections_[peer.key];
   if (!connection.inbound) connection.inbound = publish(peer.key, link_memory_bytes());
-  if (bulk && !bulk_) bulk_ = publish(Directory::kEveryone, kBulkBytes);
+  if (bulk && !bulk_) bulk_ = publish(Directory::kEveryone, bulk_bytes_);
 
   if (!connection.outbound) connection.outbound = open(peer.directory, key_, link_memory_bytes());
   if (bulk && !connection.outbound_bulk) {
-    connection.outbound_bulk = open(peer.directory, Directory::kEveryone, kBulkBytes);
+    connection.outbound_bulk = open(peer.directory, Directory::kEveryone, bulk_bytes_);
   }
   if (!connection.outbound || (bulk && !connection.outbound_bulk)) return std::nullopt;
 
@@ -50,7 +51,9 @@ Storage NodeLinks::publish(uint64_t writer, uint64_t bytes) {
   if (count == Directory::kCapacity) {
     throw Error(Error::Kind::system, "a device context has links to more than {} peers", count);
   }
-  const Transport::LinkMemory link_memory = transport_->create(bytes);
+  const Transport::LinkMemory link_memory =
+      transport_->create(bytes, writer == Directory::kEveryone ? Transport::Contents::any
+                                                               : Transport::Contents::zeros);
   directory_.entries[count] = {writer, link_memory.handle};
   directory_.count.store(count + 1, std::memory_order_release);  // pairs with `open` on the peer
   return link_memory.memory;

@@ -36,7 +36,14 @@ struct Directory {
 
 class NodeLinks {
  public:
-  static constexpr uint64_t kBulkBytes = 16 * kMiB;
+  /// One slot of a pair's LL slots and one of its LL128 slots, which follow those in memory.
+  static constexpr uint32_t kPairSlotBytes = kLlSlotBytes + kLl128SlotBytes;
+
+  /// In device memory, the bulk buffer gives 7 peers chunks of 56 KiB on 32 channels, which NVLink
+  /// needs. PCIe is full with much less in flight.
+  static constexpr uint64_t bulk_bytes(TransportKind kind) {
+    return kind == TransportKind::p2p ? 64 * kMiB : 16 * kMiB;
+  }
 
   struct Peer {
     uint64_t key;
@@ -49,7 +56,7 @@ class NodeLinks {
 
   /// `key` identifies this device context on its node.
   NodeLinks(std::unique_ptr<Transport> transport, uint64_t key, Directory& directory,
-            int ranks_on_node);
+            uint64_t bulk_bytes, int ranks_on_node);
 
   /// Returns the link to a peer for `protocol`, or nothing until the peer has asked for it too.
   std::optional<Link> link(const Peer& peer, Protocol protocol);
@@ -72,6 +79,7 @@ class NodeLinks {
   std::unique_ptr<Transport> transport_;
   uint64_t key_;
   Directory& directory_;
+  uint64_t bulk_bytes_;
   uint64_t slots_;
   Storage bulk_;
   std::unordered_map<uint64_t, Connection> connections_;

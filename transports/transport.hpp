@@ -15,10 +15,12 @@ class Transport {
     IpcHandle handle;
   };
 
+  enum class Contents : uint8_t { zeros, any };
+
   virtual ~Transport() = default;
 
-  /// Allocates zeroed memory, which another process can map by passing the handle to `open`.
-  virtual LinkMemory create(uint64_t bytes) = 0;
+  /// Allocates memory, which another process can map by passing the handle to `open`.
+  virtual LinkMemory create(uint64_t bytes, Contents contents) = 0;
   virtual Storage open(const IpcHandle& handle, uint64_t bytes) = 0;
 };
 

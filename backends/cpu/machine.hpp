@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cstring>
 #include <thread>
+#include <utility>
 
 #include "kernels/program/base.hpp"
 
@@ -28,6 +29,10 @@ class CpuMachine {
   static constexpr uint32_t kMaxBlockThreads = 1;
   /// A wait reads the clock once in this many polls, since reading it delays the next poll.
   static constexpr uint32_t kPollsPerClock = 1;
+  /// The threads of a warp.
+  static constexpr uint32_t kLanes = 1;
+  /// Whether `split` can run a warp beside the rest of a block.
+  static constexpr bool kHasSpareWarp = false;
   /// A machine without multimem instructions emulates the switch on the members' own memory.
   static constexpr bool kHasMultimem = false;
   /// Whether the machine runs `wide_accumulate` programs, whose code would slow others on a GPU.
@@ -45,7 +50,27 @@ class CpuMachine {
   static void barrier() {}
   /// A barrier that also returns whether all of the block's threads voted true.
   static bool all(bool vote) { return vote; }
+  static int warp_count(bool vote) { return vote ? 1 : 0; }
+  static void warp_barrier() {}
   static bool warp_all(bool vote) { return vote; }
+
+  /// With `with_spare`, a machine that has a spare warp runs `spare` on it, and `work` on the other
+  /// threads. `work` gets a machine whose barriers count only those threads.
+  template <class Machine, class Work, class Spare>
+  static void split(Machine& machine, bool /*with_spare*/, Work work, Spare /*spare*/) {
+    work(machine);
+  }
+
+  /// Returns a machine for the threads of `work` from `first` on, with barriers of their own.
+  template <class Machine>
+  static Machine& from_thread(Machine& machine, uint32_t /*first*/) {
+    return machine;
+  }
+
+  // These pass a word between the warps of a block. `post` releases, and `take` acquires and
+  // clears.
+  static void post(uint64_t* word, uint64_t value) { *word = value; }
+  static uint64_t take(uint64_t* word) { return std::exchange(*word, 0); }
 
   /// A hint, which is no access.
   static void prefetch(const std::byte* /*address*/) {}

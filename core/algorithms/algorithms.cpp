@@ -36,6 +36,11 @@ int count_ports(Algorithm algorithm, int ranks) {
   return graph == ring ? 1 : graph == tree ? 3 : std::max(1, ranks - 1);
 }
 
+int count_nvls_areas(Pattern pattern, const Cluster& cluster) {
+  if (pattern == Pattern::allreduce) return 2 * cluster.widest();
+  return has_shares(pattern) || cluster.nodes() > 1 ? cluster.widest() : 1;
+}
+
 int count_channel_groups(Algorithm algorithm, Pattern pattern, int ranks) {
   return std::ranges::count(info_of(algorithm).group_per_rank, pattern) > 0 ? ranks : 1;
 }

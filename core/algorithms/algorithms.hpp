@@ -79,9 +79,7 @@ struct AlgorithmInfo {
   bool slices_allreduce = false;  ///< a step of Allreduce moves one rank's, or node's, slice
   Patterns group_per_rank{};      ///< where the plan has a channel group for each rank
   Patterns lockstep{};            ///< where every step waits for the previous one, for every chunk
-  Formula max_rings = [](const TeamShape&) {
-    return 1;
-  };  ///< a limit on `Task::ring_count`, per rail
+  Formula max_rings = [](const TeamShape&) { return 1; };  ///< a limit on `Task::ring_count`
   /// For a plan that assembles messages in scratch memory: the blocks that must fit in one chunk.
   Formula blocks_in_one_chunk = [](const TeamShape&) { return 0; };
   /// On many nodes a long plan or many connections cost more than the model knows. There the model
@@ -113,6 +111,8 @@ void build_on_rails(const AlgorithmInfo& info, const Task& task, Plan& plan);
 bool keeps_rank_order(Algorithm algorithm, int ranks);
 /// The most FIFOs that end at one rank, on one node.
 int count_ports(Algorithm algorithm, int ranks);
+/// The areas that a plan divides the NVLS buffer into.
+int count_nvls_areas(Pattern pattern, const Cluster& cluster);
 int count_channel_groups(Algorithm algorithm, Pattern pattern, int ranks);
 
 /// Zero-copy plans slice a block this coarsely, so that a small message is one step on one rank.

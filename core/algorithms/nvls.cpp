@@ -1,7 +1,7 @@
 // NVLink SHARP (NVLS): the NVSwitch reduces and multicasts, so each byte crosses a rank's link only
-// once in each direction, which wins for large messages. Each part of the data has an owner rank
-// and its own channels. Ordinary buffers cannot be bound to a multicast object, so their chunks
-// pass through the NVLS buffer. The zero-copy variant works on windows that are bound.
+// once in each direction, which wins for large messages. Each part of the data has an owner rank.
+// Ordinary buffers cannot be bound to a multicast object, so their chunks pass through the NVLS
+// buffer. The zero-copy variant works on windows that are bound.
 
 #include "core/algorithms/algorithms.hpp"
 #include "core/algorithms/nvls_steps.hpp"
@@ -17,17 +17,17 @@ struct Part {
   Operand output;
 };
 
-Part part_of(const Task& task, int ring_index) {
+Part part_of(const Task& task, int index) {
   const Buffers& own = task.own;
   switch (task.pattern) {
     case Pattern::allreduce: {
-      const Block part = slice(task.bytes(), task.size, ring_index);
-      return {ring_index, part.bytes, task.input(0, part.offset), task.output(0, part.offset)};
+      const Block part = slice(task.bytes(), task.size, index);
+      return {index, part.bytes, task.input(0, part.offset), task.output(0, part.offset)};
     }
     case Pattern::reduce_scatter:
-      return {ring_index, own.input[ring_index].bytes, task.input(ring_index), task.output()};
+      return {index, own.input[index].bytes, task.input(index), task.output()};
     case Pattern::allgather:
-      return {ring_index, own.output[ring_index].bytes, task.input(), task.output(ring_index)};
+      return {index, own.output[index].bytes, task.input(), task.output(index)};
     default:
       return {task.root, task.bytes(), own.input.empty() ? Operand{} : task.input(),
               own.output.empty() ? Operand{} : task.output()};
@@ -36,23 +36,27 @@ Part part_of(const Task& task, int ring_index) {
 
 }  // namespace
 
+/// In each iteration a block copies chunk i of every part in, has the switch reduce chunk i - 1 of
+/// its rank's part, and copies chunk i - 2 of the others out, so no stage waits for the one before.
+/// The ranks reach their own parts at different times, which spreads the load on the links.
 void build_nvls(const Task& task, Plan& plan) {
   const NvlsSteps nvls(task, plan);
   const bool reduces = task.pattern != Pattern::bcast && task.pattern != Pattern::allgather;
   const bool distributes = !reduces || task.pattern == Pattern::allreduce;
-  for (int ring_index = 0; ring_index < task.ring_count; ++ring_index) {
-    const Part part = part_of(task, ring_index);
+  const bool rooted = task.pattern == Pattern::bcast || task.pattern == Pattern::reduce;
+  for (int index = 0; index < (rooted ? 1 : task.size); ++index) {
+    const Part part = part_of(task, index);
     if (reduces) {
-      plan.step(part.bytes).channel_group(ring_index).from(part.input);
+      plan.step(part.bytes).channel_group(index).from(part.input);
       nvls.stage_for(part.owner);
     }
     if (part.owner == task.rank) {
-      plan.step(part.bytes, 1).channel_group(ring_index);
+      plan.step(part.bytes, reduces ? 1 : 0).channel_group(index);
       reduces ? nvls.reduce() : static_cast<void>(plan.from(part.input));
       if (task.pattern != Pattern::bcast) plan.to(part.output);
       if (distributes) nvls.multicast([](int /*peer*/) { return true; });
     } else if (distributes) {
-      plan.step(part.bytes, NvlsSteps::kLag).channel_group(ring_index);
+      plan.step(part.bytes, reduces ? 2 : 1).channel_group(index);
       nvls.receive_from(part.owner);
       plan.to(part.output);
     }

@@ -45,7 +45,7 @@ struct Operand {
     scratch,
     fifo,
     signal,       ///< a FIFO without data, which synchronizes access to a slot of the NVLS buffer
-    nvls_buffer,  ///< the next slot of an `Area` in this rank's own NVLS buffer
+    nvls_buffer,  ///< the next slot of an area in this rank's own NVLS buffer
     multicast,    ///< that slot on all local ranks: a read reduces them, and a write goes to each
     bound_multicast,  ///< like `multicast`, but in application buffers that are bound to NVLS
   };
@@ -53,7 +53,7 @@ struct Operand {
   Kind kind;
   int rank;         ///< the buffer's owner, or the other end of the FIFO
   uint64_t offset;  ///< into the buffer
-  int port;         ///< the FIFO's number among those that end at the receiver, or the `Area`
+  int port;         ///< the FIFO's number among those that end at the receiver, or the area's
   int ranks = 1;    ///< how many ranks' inputs a source has summed already. Averages need it
 
   static Operand input(int rank, uint64_t offset) { return {Kind::input, rank, offset, 0}; }
@@ -61,8 +61,8 @@ struct Operand {
   static Operand scratch(int rank, uint64_t offset) { return {Kind::scratch, rank, offset, 0}; }
   static Operand fifo(int peer, int port = 0) { return {Kind::fifo, peer, 0, port}; }
   static Operand signal(int peer) { return {Kind::signal, peer, 0, 0}; }
-  static Operand nvls_buffer(int rank, Area area) { return {Kind::nvls_buffer, rank, 0, area}; }
-  static Operand multicast(int rank, Area area) { return {Kind::multicast, rank, 0, area}; }
+  static Operand nvls_buffer(int rank, int area) { return {Kind::nvls_buffer, rank, 0, area}; }
+  static Operand multicast(int rank, int area) { return {Kind::multicast, rank, 0, area}; }
   static Operand bound_multicast(int rank, uint64_t offset) {
     return {Kind::bound_multicast, rank, offset, 0};
   }

@@ -5,7 +5,7 @@
 //
 // In the plan among nodes, scratch means the rail member's output at the same offset, and the peer
 // after the last node means the rail's collnet. With NVLS the switch reduces and copies within a
-// node. All nodes must then have one size, and the rails divide `Task::ring_count`.
+// node. All nodes must then have one size.
 
 #include <bitset>
 
@@ -33,7 +33,7 @@ class Rails {
         plan_(plan),
         locals_(task.locals()),
         index_(task.index()),
-        ring_count_(info.multicasts ? task.ring_count / cluster_.rails() : task.ring_count) {
+        lag_(info.multicasts && !has_shares(task.pattern) ? 1 : 0) {
     if (info.multicasts) nvls_.emplace(task, plan);
   }
 
@@ -87,7 +87,7 @@ class Rails {
                   .size = cluster_.nodes(),
                   .rank = task_.node(),
                   .own = buffers,
-                  .ring_count = ring_count_,
+                  .ring_count = task_.ring_count,
                   .nodes = &cluster_},
                  parts_.emplace_back(RailPlan{{}, senders, receivers}).plan);
   }
@@ -114,7 +114,7 @@ class Rails {
     if (step.bytes == 0 || !part.senders[index_]) return;
     for (const Operand& source : part.plan.sources(step)) {
       if (source.kind != Operand::Kind::input) continue;
-      begin(step, rail).from(own(source));
+      begin(step, 0).from(own(source));
       if (by_nvls(part.senders)) {
         nvls_->stage_for(locals_[rail]);
       } else {
@@ -129,11 +129,11 @@ class Rails {
     if (step.bytes == 0 || !part.receivers[index_]) return;
     for (const Operand& destination : part.plan.destinations(step)) {
       if (destination.kind != Operand::Kind::output) continue;
+      begin(step, 2 * lag_);
       if (by_nvls(part.receivers)) {
-        begin(step, rail, NvlsSteps::kLag);
         nvls_->receive_from(locals_[rail]);
       } else {
-        begin(step, rail).from(member(rail));
+        plan_.from(member(rail));
       }
       plan_.to(own(destination));
     }
@@ -144,7 +144,7 @@ class Rails {
     const Step& step = part.plan.steps[index];
     if (step.bytes == 0) return;
     if (by_nvls(part.senders)) send_input(index_, index);
-    begin(step, index_);
+    begin(step, lag_);
     for (const Operand& source : part.plan.sources(step)) {
       if (source.kind == Operand::Kind::input && by_nvls(part.senders)) {
         nvls_->reduce();
@@ -180,9 +180,8 @@ class Rails {
     }
   }
 
-  Plan& begin(const Step& like, int rail, int later = 0) {
-    return plan_.step(like.bytes, like.lag + later)
-        .channel_group(like.channel_group + (nvls_ ? rail * ring_count_ : 0));
+  Plan& begin(const Step& like, int later) {
+    return plan_.step(like.bytes, like.lag + later).channel_group(like.channel_group);
   }
 
   [[nodiscard]] Operand member(int index) const { return Operand::fifo(locals_[index]); }
@@ -198,7 +197,9 @@ class Rails {
   Plan& plan_;
   std::span<const int> locals_;
   int index_;
-  int ring_count_;  ///< of one rail
+  /// How many chunks the rail's step runs behind the members' input, and their output behind that.
+  /// A ring has too many chunks in flight for any lag.
+  int lag_;
   std::optional<NvlsSteps> nvls_;
   std::vector<RailPlan> parts_;
 };

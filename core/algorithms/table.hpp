@@ -78,7 +78,8 @@ GPUCOLL_ALGORITHM(nvls, build_nvls, "the NVSwitch reduces and multicasts, throug
     .patterns = {allreduce, reduce, bcast, allgather, reduce_scatter},
     .scope = one_node, .family = GPUCOLL_ALGORITHM_NVLS,
     .hops = [](auto& s) { return Hops{s.passes, 0}; }, .label = "",
-    .multicasts = true, .slices_allreduce = true)
+    .multicasts = true, .slices_allreduce = true,
+    .group_per_rank = {allreduce, allgather, reduce_scatter})
 GPUCOLL_ALGORITHM(nvls_zero_copy, build_nvls_zero_copy, "NVLS on the application's windows",
     .patterns = {allreduce, allgather, reduce_scatter},
     .scope = one_node, .family = GPUCOLL_ALGORITHM_NVLS,

@@ -28,7 +28,7 @@ class ToolHooks {
 
   /// Makes a call, and returns how it was routed. The result is empty if it had no route.
   template <class MakeCall>
-  std::optional<ToolState> watch(MakeCall make_call) const {
+  std::optional<ToolState> watch(const MakeCall& make_call) const {
     std::unique_lock lock(process_.mutex);
     ToolState& seen = process_.tool_state().value();
     seen.last_key.cluster = nullptr;

@@ -33,10 +33,12 @@ LinkCache::LinkCache(Device& device, std::function<void()> clear_addresses,
       require_access_(std::move(require_access)),
       peer_info_(peer_info),
       settings_(settings),
-      node_links_{NodeLinks(std::make_unique<P2pTransport>(device, std::move(clear_addresses)),
-                            peer_info.key, peer_info.directories[0], ranks_on_node),
-                  NodeLinks(std::make_unique<ShmTransport>(device), peer_info.key,
-                            peer_info.directories[1], ranks_on_node)} {}
+      node_links_{
+          NodeLinks(std::make_unique<P2pTransport>(device, std::move(clear_addresses)),
+                    peer_info.key, peer_info.directories[0],
+                    NodeLinks::bulk_bytes(TransportKind::p2p), ranks_on_node),
+          NodeLinks(std::make_unique<ShmTransport>(device), peer_info.key, peer_info.directories[1],
+                    NodeLinks::bulk_bytes(TransportKind::shm), ranks_on_node)} {}
 
 std::optional<Link> LinkCache::link(TransportKind kind, const PeerInfo& peer, Protocol protocol) {
   if (kind == TransportKind::p2p) require_access_(peer);

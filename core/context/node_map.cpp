@@ -12,14 +12,16 @@ namespace gpucoll {
 namespace {
 
 Hardware with_slot_memory(const Links& links) {
-  return {links, NodeLinks::kBulkBytes, MulticastObject::kNvlsBufferBytes, Proxy::kArenaBytes,
-          Proxy::kMaxLlLinks};
+  // Without a full mesh, some pair of GPUs may have its slots in host memory.
+  return {links, NodeLinks::bulk_bytes(links.full_mesh ? TransportKind::p2p : TransportKind::shm),
+          MulticastObject::kNvlsBufferBytes, Proxy::kArenaBytes, Proxy::kMaxLlLinks};
 }
 
 Hardware limited_by(TransportKind transport, Hardware hardware) {
   if (transport == TransportKind::p2p) return hardware;
   hardware.links.include(
       {.ring_rate = kHostRate, .mesh_rate = kHostRate, .full_mesh = false, .multicast = false});
+  hardware.bulk_bytes = NodeLinks::bulk_bytes(transport);
   hardware.whole_lines = false;
   return hardware;
 }

@@ -24,8 +24,9 @@ uint8_t scaled_by(const Reduction& reduction) {
 }
 
 /// One thread for each pack of a chunk, in whole warps.
-uint16_t threads_for(uint64_t chunk_bytes) {
-  return std::clamp<uint64_t>(round_up(chunk_bytes / sizeof(Pack), 32), 128, kMaxThreads);
+uint16_t threads_for(uint64_t chunk_bytes, bool specialized = false) {
+  const uint64_t threads = round_up(chunk_bytes / sizeof(Pack), kWarpThreads);
+  return std::clamp<uint64_t>(threads + (specialized ? 2 * kWarpThreads : 0), 128, kMaxThreads);
 }
 
 /// Turns a program for the executor into one with the static zero-copy schedule, unless a step is
@@ -84,7 +85,8 @@ class StepBinder {
     program.pipelined = pipelined_.size();
     program.steps = steps_.size();
     program.rounds = rounds_;
-    program.threads = threads_for(route_.chunk_bytes);
+    program.specializes_warps = has_fifos_ && route_.protocol == Protocol::simple;
+    program.threads = threads_for(route_.chunk_bytes, program.specializes_warps);
     std::vector<Pack> spilled = finish(program);
     if (route_.kernel == KernelKind::zero_copy_static)
       fit_static_schedule(steps_, operands_, route_, program);
@@ -120,8 +122,7 @@ class StepBinder {
   /// Returns `BoundStep::scaled` for an average of floats, and appends the step's weights if any.
   uint8_t add_weights(const Step& step) {
     const Operand& destination = plan_.destinations(step)[0];
-    if (destination.kind == Operand::Kind::nvls_buffer && destination.port == reduce_area)
-      return kStagesAverage;
+    if (destination.kind == Operand::Kind::nvls_buffer) return kStagesAverage;
     const Weights weights = weigh(plan_.sources(step));
     const bool gathers = std::ranges::any_of(plan_.sources(step), &Operand::is_switched);
     if (weights.sources == 1 && !gathers) return kScalesNothing;
@@ -178,10 +179,11 @@ class StepBinder {
     return step;
   }
 
+  /// `scaled` then counts only the sources with data.
   void move_signals_outward(BoundStep& step) {
     const auto first = operands_.begin() + step.first_operand;
     if (scales_a_source(step.scaled))
-      step.scaled += std::count_if(first + step.scaled, first + step.sources, is_signal);
+      step.scaled -= std::count_if(first, first + step.scaled, is_signal);
     std::stable_partition(first, first + step.sources, is_signal);
     std::stable_partition(first + step.sources, operands_.end(), std::not_fn(is_signal));
   }
@@ -192,6 +194,7 @@ class StepBinder {
     if (operand.kind == Operand::Kind::nvls_buffer) return kFirstOwnArea + operand.port;
     if (operand.kind == Operand::Kind::multicast) return kFirstMulticastArea + operand.port;
     const int index = link_to(operand.rank);
+    has_fifos_ = true;
     if (operand.is_signal()) return kFirstSignal + index;
     if (route_.protocol == Protocol::simple && !route_.spans_nodes) {
       const uint64_t port_bytes = fifo_bytes(route_.channels, route_.slot_bytes());
@@ -245,6 +248,7 @@ class StepBinder {
   std::vector<BoundOperand> operands_;
   uint32_t rounds_ = 0;
   uint8_t next_shift_ = 0;
+  bool has_fifos_ = false;
 };
 
 }  // namespace
@@ -272,6 +276,9 @@ std::vector<Pack> bind(const Plan& plan, const Route& route, const Task& task, A
   program.entry_barrier = route.entry_barrier;
   program.exit_barrier = route.exit_barrier;
   program.prefetches = route.prefetches;
+  program.paired = route.paired;
+  program.nvls_areas =
+      route.multicasts() && !route.zero_copy() ? count_nvls_areas(task.pattern, *task.cluster) : 0;
   program.cluster_size = route.cluster_size;
   program.reducer = reduction.reducer;
   program.scale = reduction.scale;

@@ -12,6 +12,7 @@ class Connector final : public Addresses {
         resources_(resources),
         route_(executable.route),
         flows_(executable.flows),
+        own_signals_(executable.program.nvls.own_signals),
         scratch_(scratch) {}
 
   /// Returns false if a peer has yet to publish its end of a link.
@@ -22,6 +23,7 @@ class Connector final : public Addresses {
   }
 
   Link link(int peer, Protocol protocol) override {
+    if (peer == task_.rank) return {own_signals_, own_signals_, nullptr, nullptr};
     if (peer >= task_.size) return resources_.collnet_link(route_, task_);
     if (task_.cluster->node_of(peer) != task_.node()) return remote_link(peer);
     const int own = task_.index();
@@ -69,6 +71,7 @@ class Connector final : public Addresses {
   Resources& resources_;
   const Route& route_;
   std::vector<Flow>& flows_;
+  ChannelEnd* const own_signals_;
   std::vector<int> remote_peers_;  ///< The rank at the other end of each flow.
   const uintptr_t scratch_;
   bool complete_ = true;
@@ -145,11 +148,11 @@ std::optional<Lowered> lower(LowerArgs& args, Resources& resources, Executable& 
   try {
     return or_fall_back(Status::stock, [&]() -> Lowered {
       if (resources.takes_over(route, plan)) return {Status::ready};
+      program.nvls = *nvls_buffer;
       Connector connector(args, resources, executable,
                           plan.scratch_bytes > 0 ? resources.scratch(plan.scratch_bytes) : 0);
       executable.spilled_body =
           bind(plan, route, args.tasks[0], connector, args.reduction, program);
-      program.nvls = *nvls_buffer;
       program.flush_system = leaves_gpu(args, route);
       return {connector.is_complete() ? Status::ready : Status::again};
     });

@@ -97,9 +97,9 @@ Status StreamComm::connect() {
     for (int protocol = 0; protocol < kProtocols; ++protocol) {
       peer.links[protocol] = link(StreamResources::kCollectives, static_cast<Protocol>(protocol));
     }
-    // Messages borrow LL128's slots, the largest that belong to one pair of ranks. Simple's slots
-    // are shared among peers, and would need an entry barrier.
-    peer.messages = link(StreamResources::kMessages, Protocol::ll128);
+    // Messages use the memory of LL's and LL128's slots, which belongs to one pair of ranks.
+    // Simple's slots are shared among peers, and would need an entry barrier.
+    peer.messages = link(StreamResources::kMessages, Protocol::ll);
   }
   return linked ? Status::ready : Status::again;
 }
@@ -119,7 +119,7 @@ void StreamComm::conclude(const Capabilities& capabilities) {
   local_fifo_shape_ = {
       static_cast<uint16_t>(std::min(
           channels, NodeLinks::ll_channels(resources_->sized_for(StreamResources::kMessages)))),
-      kLl128SlotBytes};
+      NodeLinks::kPairSlotBytes};
   // The sendrecv kernel may have a link to every rank of the other nodes.
   const uint64_t room = Proxy::kArenaBytes / 2 / kFifoSlots /
                         std::clamp<int>(team_.size() - team_.cluster().rails(), 1, kMaxLinks);

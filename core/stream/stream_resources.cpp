@@ -31,9 +31,10 @@ LinkCache StreamResources::make_link_cache(Purpose purpose) {
   return device_context_->make_link_cache(peer_info, sized_for(purpose));
 }
 
-/// A link cache for eight ranks has sixteen channels, which are enough for messages.
+/// Messages get twice as many channels as LL would, and at most the 32 of a cache for four ranks.
 int StreamResources::sized_for(Purpose purpose) const {
-  return std::max(process_.job.ranks_on_node, purpose == kMessages ? 8 : 1);
+  return purpose == kMessages ? std::max(4, process_.job.ranks_on_node / 2)
+                              : process_.job.ranks_on_node;
 }
 
 const StreamResources::PeerInfos& StreamResources::attach(int segment) {

@@ -22,7 +22,7 @@ std::vector<uint32_t> chunk_limits(const Route& route) {
   if (route.zero_copy()) return {Method::kAnyChunkBytes, kPipelinedChunkBytes};
   if (route.kernel == KernelKind::ll_direct) return {Method::kAnyChunkBytes, kKiB};
   if (route.protocol != Protocol::simple) return {Method::kAnyChunkBytes};
-  return {Method::kAnyChunkBytes, 32 * kKiB};
+  return {Method::kAnyChunkBytes, 8 * kSweepBytes, 4 * kSweepBytes, 2 * kSweepBytes, kSweepBytes};
 }
 
 class Search {

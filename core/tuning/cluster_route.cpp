@@ -66,7 +66,9 @@ class ClusterLayout {
     const Hardware& hardware = selection_.hardware;
     uint64_t bytes = std::min(hardware.arena_bytes / 2 / std::min(remote_peers_, kMaxLinks),
                               hardware.bulk_bytes / std::max(1, cluster_.widest() - 1));
-    if (info_.multicasts) bytes = std::min(bytes, hardware.nvls_buffer_bytes / kAreas);
+    if (info_.multicasts)
+      bytes = std::min(bytes,
+                       hardware.nvls_buffer_bytes / count_nvls_areas(selection_.pattern, cluster_));
     return round_down(bytes / kFifoSlots, kChunkGranule);
   }
 
@@ -80,19 +82,18 @@ class ClusterLayout {
   }
 
   void distribute(Route& route, uint64_t bytes) const {
-    // With NVLS, each rail has channels of its own.
-    const int sets = info_.multicasts ? cluster_.rails() : 1;
     const uint64_t allowed = std::min(method_.max_channels, selection_.hardware.links.channels);
     const uint64_t limit =
-        std::max<uint64_t>(1, std::min(room() / kSmallestNetChunkBytes, allowed) / sets);
-    const uint64_t useful = std::clamp<uint64_t>(
-        std::max(bytes / kSmallestNetChunkBytes, ceil_div(selection_.limits.min_channels, sets)), 1,
-        limit);
+        std::max<uint64_t>(1, std::min(room() / kSmallestNetChunkBytes, allowed));
+    const uint64_t useful =
+        std::clamp<uint64_t>(std::max(bytes / kSmallestNetChunkBytes,
+                                      static_cast<uint64_t>(selection_.limits.min_channels)),
+                             1, limit);
 
     const int ring_count = std::min<int>(useful, info_.max_rings(selection_.shape()));
     const bool grouped = count_channel_groups(info_.id, selection_.pattern, cluster_.ranks()) > 1;
-    route.ring_count = sets * ring_count;
-    route.channels = static_cast<int>(grouped ? limit : sets * round_down(useful, ring_count));
+    route.ring_count = ring_count;
+    route.channels = static_cast<int>(grouped ? limit : round_down(useful, ring_count));
     route.channel_groups = grouped ? route.channels : route.ring_count;
 
     const auto largest =

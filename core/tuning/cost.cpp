@@ -35,27 +35,43 @@ struct ChunkCosts {
   double store_rate;
 };
 constexpr ChunkCosts kChunk[kProtocols] = {
-    {1.9, 0.0131, 9.7e4, 7.41e4}, {1.12, 0.311, 4.41e4, 5.43e4}, {1.19, 0.317, 4.45e4, 6.44e4}};
+    {0.688, 0.139, 1.09e5, 7.63e4}, {1.14, 0.186, 5.01e4, 3.85e4}, {1.3, 0.24, 3.13e4, 8.3e4}};
+constexpr ChunkCosts kNvlsChunk = {0.688, 0.55, 1.09e5, 7.63e4};
+constexpr ChunkCosts kZeroCopyChunk = {1.9, 0, 9.7e4, 7.41e4};
 constexpr ChunkCosts kPipelinedChunk = {0.305, 0, 4.55e4, 5.89e4};
 constexpr ChunkCosts kZeroCopyStatic = {0.2, 0, 9.7e4, 7.41e4};
-constexpr ChunkCosts kLlRingChunk = {0.45, 0.311, 4.41e4, 5.43e4};
-constexpr double kLlDirectRate = 2.2e4;
-constexpr double kLlDirectPhase = 1;  ///< for each phase of ll_direct after the first
+constexpr ChunkCosts kLlRingChunk = {0.0523, 0.311, 2.88e4, 9.01e4};
+constexpr double kLlDirectRate = 1.87e4;
+constexpr double kLlDirectPhase = 0.763;  ///< for each phase of ll_direct after the first
 
 struct MemoryCosts {
   double efficiency;            ///< the fraction of the peak rate that kernels reach
   double unordered_efficiency;  ///< that fraction beyond `cache_bytes`, if not pipelined
   double cache_bytes;
-  double slot_rate;
+  double slot_cache_bytes;  ///< the slots that stay in the L2 cache beside the streaming buffers
+  double slot_rate;         ///< of those slots
   double last_chunks;  ///< the fraction of an iteration that the pipelined schedule's tail costs
 };
-constexpr MemoryCosts kMemory = {0.844, 0.767, 1.81e7, 3.22e6, 0.0539};
+constexpr MemoryCosts kMemory = {0.844, 0.767, 1.81e7, 1.35e7, 4.6e6, 0.0539};
 
-// The latency between GPUs, and the bytes on the wire for each byte of data, by protocol.
-constexpr double kLinkHop[kProtocols] = {3.4, 0.6, 1.9};
+/// The latency of one hop between two GPUs, by protocol.
+struct LinkCosts {
+  double hop[kProtocols];
+
+  /// Simple's hop is a fence, which waits for a round trip, and then a flag, as in LL.
+  [[nodiscard]] double flag() const { return hop[static_cast<int>(Protocol::ll)]; }
+  [[nodiscard]] double round_trip() const {
+    return hop[static_cast<int>(Protocol::simple)] - flag();
+  }
+};
+constexpr LinkCosts kSameGpu = {{1.04, 0, 0}};
+constexpr LinkCosts kNvlink = {{3.4, 0.6, 1.9}};
+constexpr LinkCosts kPcie = {{5.7, 1.0, 2.5}};
+
+/// The bytes on the wire for each byte of data, by protocol.
 constexpr double kWireBytes[kProtocols] = {1, 2, 128.0 / 120};
-/// One thread block's rate over a link: its bytes in flight, divided by the round-trip time.
-constexpr double kBlockLinkRate = 2e4;
+/// The loads that a thread block has in flight.
+constexpr double kBytesInFlight = 64 * kKiB;
 /// A link's rate with NVLS, as a fraction of its rate between GPUs.
 constexpr double kSwitchEfficiency = 0.83;
 
@@ -73,12 +89,18 @@ constexpr double kWakeTime = 30;
 constexpr double kFlagRate = 500;
 /// Simple's fence, which makes a chunk visible to the CPU. LL's flags cost about as much at 1 KiB.
 constexpr double kHostFence = 3;
+/// A kernel's read of a network link's counter, which lies in host memory.
+constexpr double kHostPoll = 1.55;
 
 /// A smooth maximum, for two resources that slow each other down when both are near their limits.
 double contend(double a, double b) { return std::sqrt(std::sqrt(a * a * a * a + b * b * b * b)); }
 
 double wire_time(double bytes, const Links& links) {
   return bytes / (links.nic_rate > 0 ? links.nic_rate : kTcpRate);
+}
+
+const LinkCosts& costs_of(const Links& links) {
+  return links.ring_rate == Links::kNoLink ? kSameGpu : links.full_mesh ? kNvlink : kPcie;
 }
 
 double real(uint64_t number) { return static_cast<double>(number); }
@@ -101,14 +123,11 @@ class Model {
     const double longest_chunk = max_load(&Model::chunk_time);
     const double block = route_.delegated() ? std::max(gpu_total(&Model::block_time), longest_chunk)
                                             : max_rank(&Model::block_time);
-    // In lockstep every chunk pays the latency of the whole path. Otherwise only the first does.
-    const double stalls_per_chunk = in_lockstep() ? 1 : hardware_.sharing.stalls_per_chunk();
-    const double stalls =
-        path_time() * stalls_per_chunk * (std::max(1.0, max_load(&Model::iterations)) - 1);
+    const double busy = std::max(block + stall_time(longest_chunk), max_rank(&Model::window_time));
     const double fill = path_time() + count_other_blocks() * longest_chunk;
     return start_time() + fill +
-           std::max({contend(block + stalls, memory_time()), max_rank(&Model::link_time),
-                     max_rank(&Model::nic_time)});
+           std::max(contend(contend(busy, memory_time()), max_rank(&Model::link_time)),
+                    max_rank(&Model::nic_time));
   }
 
  private:
@@ -169,8 +188,7 @@ class Model {
   }
 
   [[nodiscard]] double local_hop(Protocol protocol) const {
-    return hardware_.sharing.hop_microseconds(
-        links_.ring_rate == Links::kNoLink ? 0 : kLinkHop[static_cast<int>(protocol)]);
+    return hardware_.sharing.hop_microseconds(costs_of(links_).hop[static_cast<int>(protocol)]);
   }
 
   /// The latency of one chunk's longest path, without the time in thread blocks.
@@ -184,6 +202,27 @@ class Model {
   [[nodiscard]] bool in_lockstep() const {
     return runs(KernelKind::ll_direct) ||
            std::ranges::count(info_.lockstep, selection_.pattern) > 0;
+  }
+
+  /// In lockstep every chunk pays the latency of the whole path, and otherwise only the first does.
+  /// If chunks are paired, each hop of one chunk overlaps with the copying of the other.
+  [[nodiscard]] double stall_time(double longest_chunk) const {
+    const double later = std::max(1.0, max_load(&Model::iterations)) - 1;
+    if (route_.paired)
+      return std::max(0.0, path_time() - hops_.local * longest_chunk) * std::floor(later / 2);
+    return path_time() * later * (in_lockstep() ? 1 : hardware_.sharing.stalls_per_chunk());
+  }
+
+  /// A slot is busy while its chunk is written, published and read, and until the credit is back.
+  /// So a FIFO carries at most `kFifoSlots` chunks in that time.
+  [[nodiscard]] double window_time(const RankWork& work) const {
+    const LinkCosts& link = costs_of(links_);
+    double time = 0;
+    for (const auto& [load, steps] : work.loads) {
+      time += steps * iterations(load) * (load.out.local + load.out.signals) *
+              (2 * chunk_time(load) + link.hop[protocol_] + link.flag());
+    }
+    return time / kFifoSlots / std::max(1, work.local_peers);
   }
 
   /// The steps on a chunk's path that the busiest thread block's time does not include.
@@ -206,17 +245,33 @@ class Model {
     return real(std::min<uint64_t>(load.bytes, route_.chunk_bytes));
   }
 
+  [[nodiscard]] const ChunkCosts& chunk_costs() const {
+    if (route_.pipelined()) return kPipelinedChunk;
+    if (runs(KernelKind::zero_copy_static)) return kZeroCopyStatic;
+    if (runs(KernelKind::ll_ring)) return kLlRingChunk;
+    return route_.zero_copy()    ? kZeroCopyChunk
+           : route_.multicasts() ? kNvlsChunk
+                                 : kChunk[protocol_];
+  }
+
   [[nodiscard]] double chunk_time(const Load& load) const {
     const Accesses& in = load.in;
     const Accesses& out = load.out;
     const double bytes = chunk_bytes(load);
     if (runs(KernelKind::ll_direct)) return bytes * (in.local + out.local) / kLlDirectRate;
-    const ChunkCosts& costs = route_.pipelined()                   ? kPipelinedChunk
-                              : runs(KernelKind::zero_copy_static) ? kZeroCopyStatic
-                              : runs(KernelKind::ll_ring)          ? kLlRingChunk
-                                                                   : kChunk[protocol_];
+    const ChunkCosts& costs = chunk_costs();
+    const double moving = bytes * (in.data() / costs.load_rate + out.data() / costs.store_rate) +
+                          read_time(bytes * (in.zero_copy + in.switched));
+    // The scout polls for the next chunk while this one moves.
     return costs.base + (in.links() + out.links() > 0 ? costs.linked : 0) +
-           bytes * (in.data() / costs.load_rate + out.data() / costs.store_rate);
+           std::max(moving, in.remote > 0 ? kHostPoll : 0);
+  }
+
+  /// Stores across a link are posted, but each batch of loads waits for a round trip.
+  [[nodiscard]] double read_time(double bytes) const {
+    if (links_.ring_rate == Links::kNoLink) return 0;
+    return costs_of(links_).round_trip() *
+           (route_.pipelined() ? bytes / kPipelinedChunkBytes : std::ceil(bytes / kBytesInFlight));
   }
 
   [[nodiscard]] double block_time(const RankWork& work) const {
@@ -280,7 +335,19 @@ class Model {
     return ((bytes - unordered + lost) / kMemory.efficiency +
             unordered / kMemory.unordered_efficiency) /
                hardware_.memory_rate +
-           gpu_total(&Model::slot_bytes) / kMemory.slot_rate;
+           gpu_total(&Model::slot_bytes) * slot_time();
+  }
+
+  /// The time for each byte of a slot, which depends on how much of all slots fits the L2 cache.
+  [[nodiscard]] double slot_time() const {
+    const int fifos = route_.multicasts()
+                          ? count_nvls_areas(selection_.pattern, *selection_.cluster)
+                          : count_ports(route_.algorithm, selection_.cluster->widest());
+    const double slots = std::min<double>(kFifoSlots, max_load(&Model::iterations));
+    const double in_use =
+        slots * fifos * route_.channels * kernels_ * route_.chunk_bytes * kWireBytes[protocol_];
+    const double missed = std::max(0.0, 1 - kMemory.slot_cache_bytes / std::max(1.0, in_use));
+    return (1 - missed) / kMemory.slot_rate + missed / kMemory.efficiency / hardware_.memory_rate;
   }
 
   [[nodiscard]] double link_time(const RankWork& work) const {
@@ -296,7 +363,7 @@ class Model {
     const double rate = info_.graph == ring
                             ? links_.ring_rate
                             : std::min<double>(links_.mesh_rate, real(links_.ring_rate) * peers);
-    return std::max(bytes.in, bytes.out) / std::min(rate, kBlockLinkRate * route_.channels);
+    return std::max(bytes.in, bytes.out) / rate;
   }
 
   [[nodiscard]] double flag_time(double bytes) const {
@@ -340,10 +407,14 @@ double estimate(const Route& route, const SelectionKey& selection,
 
 int channels_to_fill(const Links& links) {
   constexpr double kMargin = 1.5;
-  constexpr int kFewest = 32;  // short messages gain from this many, whatever the link
-  const double needed = kMargin * std::max(links.ring_rate, links.mesh_rate) / kBlockLinkRate;
+  // Short messages gain from this many blocks, whatever the rate.
+  const int fewest = links.full_mesh ? 32 : 16;
+  // The slowest step of a ring has two sources and two destinations.
+  const ChunkCosts& costs = kChunk[static_cast<int>(Protocol::simple)];
+  const double needed = kMargin * std::max(links.ring_rate, links.mesh_rate) * 2 *
+                        (1 / costs.load_rate + 1 / costs.store_rate);
   return static_cast<int>(
-      std::clamp<uint64_t>(round_up(std::ceil(needed), 16), kFewest, kMaxChannels));
+      std::clamp<uint64_t>(round_up(std::ceil(needed), 16), fewest, kMaxChannels));
 }
 
 double estimate_sendrecv(std::span<const MessageCost> messages, const Hardware& hardware) {
@@ -362,7 +433,7 @@ double estimate_sendrecv(std::span<const MessageCost> messages, const Hardware& 
         !message.remote ? bytes / links.mesh_rate
                         : chunks * network.per_message + wire_time(bytes, links);
     const double local_hop =
-        hardware.sharing.hop_microseconds(links.mesh_rate == Links::kNoLink ? 0 : kLinkHop[0],
+        hardware.sharing.hop_microseconds(costs_of(links).hop[static_cast<int>(Protocol::simple)],
                                           std::ceil(chunks / message.channels / kFifoSlots));
     hop = std::max(hop, message.remote ? network.hop + kHostFence : local_hop);
   }

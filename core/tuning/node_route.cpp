@@ -10,7 +10,9 @@ namespace {
 // A thread block gets at least this much work, unless the method limits the chunk size.
 constexpr uint64_t kSmallestChunkBytes = 2 * kKiB;
 constexpr uint64_t kSmallestZeroCopyChunkBytes = 4 * kKiB;
-constexpr uint64_t kLargestSlotBytes = 256 * kKiB;
+constexpr uint64_t kLargestSlotBytes = 16 * kSweepBytes;
+/// With longer chunks, all blocks write at one time and read at another, and half of PCIe idles.
+constexpr uint64_t kLargestPcieSlotBytes = 2 * kSweepBytes;
 /// A multiple of every element size, of a cache line, and of the 240 bytes in two LL128 lines.
 constexpr uint64_t kLl128Granule = 1920;
 /// Beyond this many iterations, other protocols are faster than the ll_direct and ll_ring kernels.
@@ -53,6 +55,9 @@ class NodeLayout {
       through_nvls_buffer();
     } else {
       over_fifos();
+      route_.paired = route_.kernel == KernelKind::executor && in_lockstep();
+    }
+    if (ranks_ > 1 && !route_.zero_copy()) {
       route_.prefetches =
           route_.channels * hardware_.sharing.ranks_per_gpu() <= kMaxPrefetchingBlocks;
     }
@@ -69,6 +74,10 @@ class NodeLayout {
 
   [[nodiscard]] int whole_gpu() const {
     return std::min(method_.max_channels, hardware_.gpu_channels);
+  }
+
+  [[nodiscard]] bool in_lockstep() const {
+    return std::ranges::count(info_of(route_.algorithm).lockstep, selection_.pattern) > 0;
   }
 
   /// The length of the plan's longest step.
@@ -95,21 +104,25 @@ class NodeLayout {
       }
       return;
     }
-    // Simple's slots are divided anew for each call, so the receiver must have ended its last call.
-    route_.entry_barrier = true;
-    const uint64_t slots = uint64_t{kFifoSlots} * channels_ * count_ports(route_.algorithm, ranks_);
-    distribute(step_bytes(), channels_, std::min(kLargestSlotBytes, hardware_.bulk_bytes / slots));
+    divide_into_slots(hardware_.bulk_bytes, count_ports(route_.algorithm, ranks_));
   }
 
   void through_nvls_buffer() {
-    const bool rooted =
-        selection_.pattern == Pattern::bcast || selection_.pattern == Pattern::reduce;
-    const int ring_count = rooted ? 1 : ranks_;
-    const int width = std::max(1, channels_ / ring_count);
-    distribute(step_bytes(), width,
-               hardware_.nvls_buffer_bytes / (kAreas * kFifoSlots * width * ring_count));
-    route_.channels *= route_.channel_groups = route_.ring_count = ring_count;
+    route_.channel_groups = count_channel_groups(route_.algorithm, selection_.pattern, ranks_);
+    divide_into_slots(hardware_.nvls_buffer_bytes,
+                      count_nvls_areas(selection_.pattern, *selection_.cluster));
+  }
+
+  /// Divides a rank's memory for Simple slots among `fifos` FIFOs on each channel. Each call does
+  /// that anew, so a receiver must have ended its last call before a sender begins.
+  void divide_into_slots(uint64_t bytes, int fifos) {
     route_.entry_barrier = true;
+    const uint64_t room = bytes / kFifoSlots / fifos;
+    const uint64_t channels = std::clamp<uint64_t>(room / kChunkGranule, 1, channels_);
+    const uint64_t slot = std::min(
+        hardware_.links.full_mesh ? kLargestSlotBytes : kLargestPcieSlotBytes, room / channels);
+    distribute(step_bytes(), channels,
+               slot < 2 * kSweepBytes ? slot : round_down(slot, kSweepBytes));
   }
 
   /// Selects the ll_direct kernel, if the plan is direct and needs only a few chunks per channel.
@@ -195,7 +208,9 @@ class NodeLayout {
     const uint64_t channels =
         std::min({std::max(bytes / std::min(smallest, max_chunk), minimum), limit, max_channels});
     const uint64_t share = std::max<uint64_t>(1, ceil_div(bytes, channels));
-    const uint64_t iterations = ceil_div(share, max_chunk);
+    uint64_t iterations = ceil_div(share, max_chunk);
+    if (route_.protocol == Protocol::simple && in_lockstep() && share > kSweepBytes)
+      iterations = round_up(iterations, 2);  // see `Route::paired`
     route_.channels = static_cast<int>(std::min(channels * route_.channel_groups, max_channels));
     route_.chunk_bytes = static_cast<uint32_t>(round_up(ceil_div(share, iterations), granule));
   }

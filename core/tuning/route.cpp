@@ -33,7 +33,6 @@ const char* nvls_obstacle(const SelectionKey& selection) {
   if (cluster.rails() < 2) return "a node has only one rank";
   if (!links.multicast) return "not every GPU has multicast";
   if (cluster.rails() != cluster.widest()) return "the nodes have different numbers of ranks";
-  if (links.channels < cluster.widest()) return "there are fewer channels than a node has ranks";
   if (selection.in_rank_order) return "the sum must be in rank order";
   return selection.suits_switch ? nullptr : "the switch lacks this operation on this type";
 }
@@ -48,6 +47,8 @@ std::optional<Route> lay_out(Method method, const SelectionKey& selection) {
       (method.protocol != Protocol::simple || nvls_obstacle(selection) != nullptr))
     return std::nullopt;
   const Limits& limits = selection.limits;
+  if (limits.cluster_size > 1 && method.max_channels > limits.cluster_size)
+    method.max_channels -= method.max_channels % limits.cluster_size;
   method.max_channels = std::max(method.max_channels, limits.min_channels);
   if (info.multicasts && limits.max_nvls_channels > 0)
     method.max_channels = std::min(method.max_channels, limits.max_nvls_channels);

@@ -35,7 +35,10 @@ struct Route {
   bool exit_barrier = false;  ///< each kernel also waits until its partners have finished
   int cluster_size = 1;
   bool prefetches = false;  ///< blocks fetch their input while they wait for a FIFO
-  int iterations = 1;       ///< of the ll_direct or ll_ring kernel
+  /// Each step moves two chunks in a row, so that in a ring one is in flight while the other is
+  /// copied.
+  bool paired = false;
+  int iterations = 1;  ///< of the ll_direct or ll_ring kernel
 
   friend bool operator==(const Route&, const Route&) = default;
 

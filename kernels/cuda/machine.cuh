@@ -9,6 +9,35 @@
 
 namespace gpucoll {
 
+/// Consecutive warps of a block, which synchronize on a barrier of their own.
+template <class Base>
+struct Warps : Base {
+  static __device__ Warps from_thread(const Warps& all, uint32_t first) {
+    return {all, first, all.count - first};
+  }
+
+  __device__ uint32_t thread() const { return threadIdx.x - first; }
+  __device__ uint32_t threads() const { return count; }
+  __device__ void barrier() const { all(true); }
+
+  __device__ bool all(bool vote) const { return first == 0 ? all_at<1>(vote) : all_at<2>(vote); }
+
+  template <int kBarrier>
+  __device__ bool all_at(bool vote) const {
+    uint32_t result;
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %1, 0; bar.red.and.pred p, %3, %2, p; selp.u32 %0, 1, 0, "
+        "p; }"
+        : "=r"(result)
+        : "r"(uint32_t{vote}), "r"(count), "n"(kBarrier)
+        : "memory");
+    return result != 0;
+  }
+
+  uint32_t first;
+  uint32_t count;
+};
+
 struct CudaMachine {
   struct LinePart {
     Pack pack;
@@ -18,6 +47,8 @@ struct CudaMachine {
   static constexpr uint32_t kCopyThreads = TransferBatch::kThreads;
   static constexpr uint32_t kMaxBlockThreads = kMaxThreads;
   static constexpr uint32_t kPollsPerClock = 8;
+  static constexpr uint32_t kLanes = kWarpThreads;
+  static constexpr bool kHasSpareWarp = true;
   static constexpr bool kHasMultimem = false;
   static constexpr bool kWideAccumulates = false;
   static constexpr bool kAverages = false;
@@ -29,7 +60,24 @@ struct CudaMachine {
 
   __device__ void barrier() const { __syncthreads(); }
   __device__ bool all(bool vote) const { return __syncthreads_and(vote); }
+  __device__ int warp_count(bool vote) const { return __popc(__ballot_sync(kWholeWarp, vote)); }
+  __device__ void warp_barrier() const { __syncwarp(); }
   __device__ bool warp_all(bool vote) const { return __all_sync(kWholeWarp, vote); }
+
+  template <class Machine, class Work, class Spare>
+  static __device__ __forceinline__ void split(Machine& machine, bool with_spare, Work work,
+                                               Spare spare) {
+    Warps<Machine> workers{machine, 0, blockDim.x - (with_spare ? kLanes : 0)};
+    threadIdx.x < workers.count ? work(workers) : spare();
+  }
+
+  __device__ void post(uint64_t* word, uint64_t value) const {
+    in_block(word).exchange(value, cuda::memory_order_release);
+  }
+
+  __device__ uint64_t take(uint64_t* word) const {
+    return in_block(word).exchange(0, cuda::memory_order_acquire);
+  }
 
   // Addresses come from shared memory, where the compiler cannot tell that they are global.
   __device__ Pack load(const std::byte* from) const {
@@ -162,6 +210,10 @@ struct CudaMachine {
 
  private:
   static constexpr unsigned kWholeWarp = 0xffffffff;
+
+  static __device__ cuda::atomic_ref<uint64_t, cuda::thread_scope_block> in_block(uint64_t* word) {
+    return cuda::atomic_ref<uint64_t, cuda::thread_scope_block>(*word);
+  }
 
   template <class T>
   static __device__ cuda::atomic_ref<T, cuda::thread_scope_system> shared(const T* word) {

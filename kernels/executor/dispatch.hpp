@@ -16,7 +16,7 @@ namespace gpucoll {
 
 /// Room for the largest `State`.
 struct SharedMemory {
-  alignas(Pack) std::byte bytes[sizeof(LlDirectState)];
+  alignas(Pack) std::byte bytes[sizeof(SendRecvState)];
 };
 
 /// If this were inlined, all kernels would share one register allocation, and a change to one could

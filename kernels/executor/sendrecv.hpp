@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/executor/await.hpp"
+#include "kernels/executor/publisher.hpp"
 #include "kernels/protocol/simple.hpp"
 
 namespace gpucoll {
@@ -16,41 +17,42 @@ struct SendRecvState {
     std::byte* address[2];
     uint64_t offset;
     uint64_t ticket;
+    uint64_t known;  ///< the peer's `published` or `freed`, as last read
     uint32_t message;
     uint32_t bytes;  ///< of a chunk that can move now; otherwise zero
   };
 
   Progress progress[2 * kMaxLinks];
+  Outbox outboxes[2 * kMaxLinks];
+  uint64_t closed;
 };
 
-template <class Machine>
-class SendRecv {
+/// `Machine` has the block's workers. `Outlet` is its `Publisher`.
+template <class Machine, class Outlet>
+class QueueLoop {
  public:
-  using State = SendRecvState;
-
-  GPUCOLL_INLINE SendRecv(Machine& machine, const Program& program, SendRecvState& state)
+  GPUCOLL_INLINE QueueLoop(Machine& machine, const Program& program, const PeerQueue* peer_queues,
+                           SendRecvState& state, Outlet& publisher)
       : machine_(machine),
         program_(program),
         progress_(state.progress),
+        publisher_(publisher),
         channel_(machine.block()),
-        peer_queues_(reinterpret_cast<const PeerQueue*>(program.spilled_body ? program.spilled_body
-                                                                             : program.body)),
-        messages_(reinterpret_cast<const Message*>(peer_queues_ + program.steps)) {}
+        peer_queues_(peer_queues),
+        messages_(reinterpret_cast<const Message*>(peer_queues + program.steps)) {}
 
-  GPUCOLL_INLINE void run() {
+  /// Returns false if no queue has moved within the spin timeout.
+  GPUCOLL_INLINE bool run() {
     if (!program_.resume)
       each_own([&](const PeerQueue& queue, Progress& progress) { begin(queue, progress); });
-    Cursor::Phase phase = Cursor::Phase::done;
     for (SpinTimer timer; !machine_.all(advance());) {
       const bool moved = move_chunks();
       if (moved) timer = {};
       if (!moved) machine_.relax();
-      if (machine_.all(moved || machine_.thread() != 0 || timer.may_go_on(machine_, program_)))
-        continue;
-      phase = Cursor::Phase::steps;
-      break;
+      if (!machine_.all(moved || machine_.thread() != 0 || timer.may_go_on(machine_, program_)))
+        return false;
     }
-    exit_block(machine_, program_, {phase, 0, 0});
+    return true;
   }
 
  private:
@@ -71,7 +73,7 @@ class SendRecv {
   }
 
   GPUCOLL_INLINE void begin(const PeerQueue& queue, Progress& progress) const {
-    progress = {{}, uint64_t{channel_} * queue.slot_bytes, 0, queue.end_message, 0};
+    progress = {{}, uint64_t{channel_} * queue.slot_bytes, 0, 0, queue.end_message, 0};
     if (channel_ >= queue.channels) return;
     progress.message = queue.first_message;
     progress.ticket = counter(queue) + 1;
@@ -89,15 +91,18 @@ class SendRecv {
       }
       if (progress.message == queue.end_message) return;
       finished = false;
-      if (can_move(queue, progress.ticket)) resolve(queue, progress);
+      if (can_move(queue, progress)) resolve(queue, progress);
     });
     return finished;
   }
 
-  GPUCOLL_INLINE bool can_move(const PeerQueue& queue, uint64_t ticket) {
+  GPUCOLL_INLINE bool can_move(const PeerQueue& queue, Progress& progress) {
     const ChannelEnd& local = queue.link.local[channel_];
-    return queue.sends ? ticket <= machine_.load_credit(&local.freed[kWire]) + kFifoSlots
-                       : Simple::can_receive(machine_, local, nullptr, ticket);
+    if (!queue.sends)
+      return Simple::can_receive(machine_, local, nullptr, progress.ticket, progress.known);
+    if (progress.ticket > progress.known + kFifoSlots)
+      progress.known = machine_.load_credit(&local.freed[kWire]);
+    return progress.ticket <= progress.known + kFifoSlots;
   }
 
   GPUCOLL_INLINE void resolve(const PeerQueue& queue, Progress& progress) const {
@@ -115,20 +120,22 @@ class SendRecv {
     bool moved = false;
     for (uint32_t i = 0; i < program_.steps; ++i) {
       if (progress_[i].bytes == 0) continue;
+      std::byte* const* address = progress_[i].address;
+      const OperandSummary summary{aligned(address[0], sizeof(Pack)) &&
+                                   aligned(address[1], sizeof(Pack))};
       Simple::copy(
           machine_,
-          {progress_[i].address, nullptr, 1, 2, progress_[i].bytes, {}, nullptr, nullptr, nullptr});
+          {address, nullptr, 1, 2, summary, progress_[i].bytes, {}, nullptr, nullptr, nullptr});
       moved = true;
     }
     return moved;
   }
 
   GPUCOLL_INLINE void commit(const PeerQueue& queue, Progress& progress) {
-    ChannelEnd& remote = queue.link.remote[channel_];
     if (queue.sends) {
-      Simple::publish(machine_, remote, progress.ticket);
+      publisher_.post(&queue - peer_queues_, progress.ticket);
     } else {
-      machine_.store_credit(&remote.freed[kWire], progress.ticket);
+      machine_.store_credit(&queue.link.remote[channel_].freed[kWire], progress.ticket);
     }
     counter(queue) = progress.ticket++;
     progress.offset += uint64_t{queue.channels} * queue.slot_bytes;
@@ -138,9 +145,32 @@ class SendRecv {
   Machine& machine_;
   const Program& program_;
   Progress* const progress_;
+  Outlet& publisher_;
   const uint32_t channel_;
   const PeerQueue* const peer_queues_;
   const Message* const messages_;
+};
+
+template <class Machine>
+struct SendRecv {
+  using State = SendRecvState;
+
+  GPUCOLL_INLINE void run() {
+    const auto* queues = reinterpret_cast<const PeerQueue*>(
+        program.spilled_body ? program.spilled_body : program.body);
+    for (uint32_t i = machine.thread(); i < program.steps; i += machine.threads())
+      state.outboxes[i] = {0, queues[i].link.remote + machine.block()};
+    if (machine.thread() == 0) state.closed = 0;
+    machine.barrier();
+    Publisher<Machine, Simple> publisher(machine, state.outboxes, program.steps, state.closed);
+    const bool finished = publisher.run_beside(
+        [&](auto& workers) { return QueueLoop(workers, program, queues, state, publisher).run(); });
+    exit_block(machine, program, {finished ? Cursor::Phase::done : Cursor::Phase::steps, 0, 0});
+  }
+
+  Machine& machine;
+  const Program& program;
+  State& state;
 };
 
 }  // namespace gpucoll

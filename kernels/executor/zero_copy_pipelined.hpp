@@ -19,21 +19,22 @@ class PipelinedZeroCopy {
                                    const BoundOperand* operands, uint32_t (&claims)[2])
       : machine_(machine),
         program_(program),
-        step_(steps + program.steps - program.pipelined),
-        end_(steps + program.steps),
+        steps_(steps),
+        step_(program.steps - program.pipelined),
         operands_(operands),
         claims_(claims) {}
 
   /// Fills L2 during the entry barrier, when memory would otherwise be idle.
   GPUCOLL_INLINE void prefetch() {
     constexpr uint32_t kBlockBytes = 128 * kKiB;
+    const BoundStep& step = steps_[step_];
     const uint32_t stride = machine_.blocks() * machine_.threads() * kCacheLineBytes;
     for (uint32_t at =
              (machine_.block() * machine_.threads() + machine_.thread()) * kCacheLineBytes;
-         at < step_->bytes && at * step_->sources < machine_.blocks() * kBlockBytes; at += stride) {
-      for (int source = 0; source < step_->sources; ++source) {
+         at < step.bytes && at * step.sources < machine_.blocks() * kBlockBytes; at += stride) {
+      for (int source = 0; source < step.sources; ++source) {
         machine_.prefetch(
-            reinterpret_cast<const std::byte*>(operands_[step_->first_operand + source] + at));
+            reinterpret_cast<const std::byte*>(operands_[step.first_operand + source] + at));
       }
     }
   }
@@ -57,8 +58,12 @@ class PipelinedZeroCopy {
   static constexpr int kPacks = kPipelinedChunkBytes / (kMaxThreads * sizeof(Pack));
 
   /// A thread's part of a chunk. Beyond the last chunk, a part has no operands and no packs.
+  ///
+  /// Parts and steps are named by index. With pointers that change in the loop, nvcc 13.0 crashes
+  /// in about half of its runs: its memory space optimization overfills a table that it is
+  /// iterating.
   struct Part {
-    const BoundOperand* operands;
+    uint32_t first_operand;
     uint64_t offset;
     int packs;
     int sources;
@@ -75,7 +80,7 @@ class PipelinedZeroCopy {
       source + 1 < here.sources ? load(here, source + 1, ahead) : load(next, 0, ahead);
     };
     load(here, 0, ahead);
-    for (int parity = 0; here.operands != nullptr; parity ^= 1) {
+    for (int parity = 0; here.count > 0; parity ^= 1) {
       const uint32_t claim =
           machine_.thread() == 0 ? machine_.fetch_add(&program_.launch_state->claimed, 1) : 0;
       const Formula formula{program_.reducer, here.scaled, &program_.scale};
@@ -111,24 +116,26 @@ class PipelinedZeroCopy {
   /// Chunks are numbered across all steps, and must be asked for in ascending order.
   GPUCOLL_INLINE Part find(uint32_t chunk) {
     const uint32_t chunk_bytes = kPacks * stride();
-    for (; step_ < end_; earlier_chunks_ += ceil_div(step_++->bytes, chunk_bytes)) {
+    for (; step_ < program_.steps;
+         earlier_chunks_ += ceil_div(steps_[step_++].bytes, chunk_bytes)) {
+      const BoundStep& step = steps_[step_];
       const uint64_t begin = uint64_t{chunk - earlier_chunks_} * chunk_bytes;
-      if (begin >= step_->bytes) continue;
+      if (begin >= step.bytes) continue;
       const uint64_t offset = begin + machine_.thread() * sizeof(Pack);
       int packs = kPacks;
-      while (packs > 0 && offset + uint64_t{stride()} * (packs - 1) >= step_->bytes) --packs;
-      return {operands_ + step_->first_operand,
+      while (packs > 0 && offset + uint64_t{stride()} * (packs - 1) >= step.bytes) --packs;
+      return {step.first_operand,
               offset,
               packs,
-              step_->sources,
-              step_->sources + step_->destinations,
-              static_cast<uint8_t>(step_->scaled)};
+              step.sources,
+              step.sources + step.destinations,
+              static_cast<uint8_t>(step.scaled)};
     }
     return {};
   }
 
   [[nodiscard]] GPUCOLL_INLINE std::byte* address(const Part& part, int operand) const {
-    return reinterpret_cast<std::byte*>(part.operands[operand] + part.offset);
+    return reinterpret_cast<std::byte*>(operands_[part.first_operand + operand] + part.offset);
   }
 
   GPUCOLL_INLINE void load(const Part& part, int operand, Pack (&packs)[kPacks]) {
@@ -150,8 +157,8 @@ class PipelinedZeroCopy {
 
   Machine& machine_;
   const Program& program_;
-  const BoundStep* step_;
-  const BoundStep* end_;
+  const BoundStep* const steps_;
+  uint32_t step_;
   const BoundOperand* operands_;
   uint32_t (&claims_)[2];
   uint32_t earlier_chunks_ = 0;

@@ -6,12 +6,12 @@
 
 namespace gpucoll {
 
-/// Each channel has one area of each kind in the NVLS buffer, with `kFifoSlots` slots.
-enum Area : uint8_t {
-  reduce_area,     ///< each rank writes its own copy, and the channel's owner reads their reduction
-  broadcast_area,  ///< the owner writes all copies, and each other rank reads its own
-};
-inline constexpr int kAreas = 2;
+struct ChannelEnd;
+
+/// A call divides the NVLS buffer into areas, each with `kFifoSlots` slots for each channel. Either
+/// each rank writes its own copy of an area, and the area's owner reads their reduction; or the
+/// owner writes all copies, and each other rank reads its own.
+inline constexpr int kMaxAreas = 2 * kMaxRanks;
 
 struct NvlsBuffer {
   uintptr_t own;  ///< the unicast address of this rank's copy
@@ -24,6 +24,7 @@ struct NvlsBuffer {
 struct NvlsHandle {
   const NvlsBuffer* buffer;  ///< null if there is none
   bool emulated;
+  ChannelEnd* own_signals;  ///< by channel: both ends of this rank's link to itself
 };
 
 /// The switch's reduction that gives the same bits as `reducer`, or an empty reducer if none does.

@@ -20,6 +20,10 @@ enum class KernelKind : uint8_t {
 
 inline constexpr uint32_t kFifoSlots = 4;
 inline constexpr int kMaxThreads = 512;
+inline constexpr int kWarpThreads = 32;
+/// What the workers of a block with specialized warps move when each has four packs. A Simple chunk
+/// that is a multiple of this keeps all of them busy to its end.
+inline constexpr uint32_t kSweepBytes = 4 * sizeof(Pack) * (kMaxThreads - 2 * kWarpThreads);
 inline constexpr int kMaxStepOperands = 2 * kMaxRanks + 8;  // a node's ranks, and a few beyond
 /// Memory is slower if each block keeps either more or less than this in flight.
 inline constexpr uint32_t kPipelinedChunkBytes = 32 * kKiB;
@@ -76,13 +80,14 @@ struct Weights {
 
 /// One of the following. A step's signals are its first sources and its last destinations.
 /// - The index of a link, for its FIFO, or that index plus `kFirstSignal`, for a signal on it.
-/// - An `Area` plus `kFirstOwnArea` or `kFirstMulticastArea`, for the area's next slot.
+/// - The number of an area, plus `kFirstOwnArea` or `kFirstMulticastArea`, for the area's next
+/// slot.
 /// - An address, plus `kBoundMulticast` if it is a multicast address.
 using BoundOperand = uintptr_t;
 inline constexpr BoundOperand kFirstSignal = kMaxLinks;
 inline constexpr BoundOperand kFirstOwnArea = kFirstSignal + kMaxLinks;
-inline constexpr BoundOperand kFirstMulticastArea = kFirstOwnArea + kAreas;
-inline constexpr BoundOperand kFirstAddress = kFirstMulticastArea + kAreas;
+inline constexpr BoundOperand kFirstMulticastArea = kFirstOwnArea + kMaxAreas;
+inline constexpr BoundOperand kFirstAddress = kFirstMulticastArea + kMaxAreas;
 inline constexpr BoundOperand kBoundMulticast = BoundOperand{1} << 63;
 
 GPUCOLL_ANYWHERE constexpr bool is_signal(BoundOperand operand) {
@@ -95,7 +100,7 @@ GPUCOLL_ANYWHERE constexpr bool is_multicast(BoundOperand operand) {
 
 /// How many slots of each area a block has written, and how many it has read, in this call.
 struct NvlsSlotCounts {
-  uint8_t taken[kAreas][2];
+  uint8_t taken[kMaxAreas][2];
 };
 
 /// For the ll_direct kernel: all that this rank exchanges with one peer, or with itself.
@@ -195,6 +200,7 @@ struct alignas(16) Program {
   uint16_t width;  ///< the channels that one step runs on
   uint16_t threads;
   uint8_t cluster_size;  ///< blocks in a thread block cluster
+  uint8_t nvls_areas;
   Reducer reducer;
   uint8_t scaled;        ///< as in a step (see `kScalesNothing`), but 0 premultiplies each input
   bool two_shots;        ///< ll_direct sends each reduced slice back, and stores what it then gets
@@ -206,6 +212,9 @@ struct alignas(16) Program {
   bool gated;
   bool flush_system;  ///< some of the results lie outside this GPU's own memory
   bool prefetches;
+  /// The plan has Simple FIFOs or signals, so the first warp only scouts, and the last publishes.
+  bool specializes_warps;
+  bool paired;  ///< see `Route::paired`
   Scale scale;
 
   // Set by the launcher.

@@ -7,13 +7,23 @@
 
 namespace gpucoll {
 
+/// What the Simple protocol needs to know of all of a chunk's operands.
+struct alignas(4) OperandSummary {
+  bool aligned = false;   ///< every operand with data is aligned to a pack
+  bool switched = false;  ///< an operand is a multicast address
+  uint8_t signals_in = 0;
+  uint8_t signals_out = 0;
+};
+
 struct Chunk {
-  /// The sources, then the destinations. Each is an address in a buffer, or a FIFO slot.
+  /// The sources, then the destinations, without signals. Each is an address in a buffer, or a FIFO
+  /// slot.
   std::byte* const* address;
   /// For a slot, the chunk's sequence number on its FIFO, counted from one. Zero for a buffer.
   const uint64_t* ticket;
   int sources;
   int operands;
+  OperandSummary summary;
   uint32_t bytes;
   Formula formula;
   const uint32_t* abort;

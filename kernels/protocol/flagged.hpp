@@ -18,13 +18,10 @@ struct Flagged {
   /// any kernel that has not begun its own, so polling for the other flags cannot deadlock.
   template <class Machine>
   static GPUCOLL_INLINE bool can_receive(Machine& machine, const ChannelEnd& /*local*/,
-                                         const std::byte* slot, uint64_t ticket) {
+                                         const std::byte* slot, uint64_t ticket,
+                                         uint64_t& /*published*/) {
     return Format::begun(machine, slot, ticket);
   }
-
-  template <class Machine>
-  static GPUCOLL_INLINE void publish(Machine& /*machine*/, ChannelEnd& /*remote*/,
-                                     uint64_t /*ticket*/) {}
 
   /// Returns false if the launch was aborted.
   template <class Machine>

@@ -10,28 +10,25 @@ namespace gpucoll {
 struct Multicast : Simple {
   static constexpr bool kMulticasts = true;
 
+  /// The unicast and multicast addresses of a slot are aliases. PTX's memory model wants one alias
+  /// fence anywhere between a write through one and an access through the other. A signal always
+  /// lies between those two, so its sender fences, and no worker does.
   template <class Machine>
-  static GPUCOLL_INLINE bool move(Machine& machine, const Chunk& whole) {
-    const Chunk chunk = without_signals(whole);
-    bool reduces = false;
-    bool multicasts = false;
-    for (int i = 0; i < chunk.operands; ++i) {
-      (i < chunk.sources ? reduces : multicasts) |= is_multicast(chunk.operand[i]);
-    }
-    // The switch reads this rank's share too, which no signal has released.
-    if (reduces) machine.fence_system();
-    // The unicast and multicast addresses of a slot are aliases. Through the writer's signal, this
-    // fence pairs with the one at the end of the writer's `move`.
+  static GPUCOLL_INLINE void publish(Machine& machine, ChannelEnd& remote, uint64_t ticket) {
     machine.fence_aliases();
+    Simple::publish(machine, remote, ticket);
+  }
+
+  template <class Machine>
+  static GPUCOLL_INLINE bool move(Machine& machine, const Chunk& chunk) {
     if (Machine::kAverages &&
         (chunk.formula.averages() || chunk.formula.scaled == kStagesAverage)) {
       move_average(machine, chunk);
-    } else if (reduces || multicasts) {
+    } else if (chunk.summary.switched) {
       through_switch(machine, chunk);
     } else {
       reduce_or_copy(machine, chunk);
     }
-    machine.fence_aliases();
     return true;
   }
 
@@ -56,21 +53,10 @@ struct Multicast : Simple {
   }
 
  private:
-  static GPUCOLL_INLINE Chunk without_signals(Chunk chunk) {
-    while (is_signal(chunk.operand[chunk.operands - 1])) --chunk.operands;
-    for (; is_signal(chunk.operand[0]); --chunk.sources, --chunk.operands) {
-      ++chunk.address;
-      ++chunk.ticket;
-      ++chunk.operand;
-      if (scales_a_source(chunk.formula.scaled)) --chunk.formula.scaled;
-    }
-    return chunk;
-  }
-
   /// A slot holds whole packs, so the switch needs no special case for a chunk's end.
   template <class Machine>
   static GPUCOLL_INLINE void through_switch(Machine& machine, const Chunk& chunk) {
-    constexpr int kPacks = 8;
+    constexpr int kPacks = Machine::kHasMultimem ? 8 : 4;  // emulation reads two members at a time
     const NvlsBuffer& nvls_buffer = *chunk.nvls_buffer;
     const uint32_t stride = machine.threads() * sizeof(Pack);
     const uint32_t end = chunk.bytes;
@@ -205,15 +191,24 @@ struct Multicast : Simple {
     if constexpr (Machine::kHasMultimem) {
       machine.load_reduced(reducer, slot, at, stride, end, packs);
     } else {
-      GPUCOLL_UNROLL
-      for (int p = 0; p < kPacks; ++p, at += stride) {
-        if (at >= end) continue;
-        Accumulator sum;
-        GPUCOLL_NO_UNROLL
-        for (int member = 0; member < nvls_buffer.members; ++member)
-          sum.take({reducer}, member, machine.load(nvls_buffer.emulated[member] + slot + at));
-        packs[p] = sum.result({reducer});
+      Accumulator sums[kPacks];
+      const int members = nvls_buffer.members;
+      GPUCOLL_NO_UNROLL
+      for (int first = 0; first < members; first += 2) {
+        Pack loaded[2][kPacks] = {};
+        GPUCOLL_UNROLL
+        for (int m = 0; m < 2; ++m) {
+          if (first + m < members)
+            load<true>(machine, nvls_buffer.emulated[first + m] + slot, at, stride, end, loaded[m]);
+        }
+        GPUCOLL_UNROLL
+        for (int i = 0; i < 2 * kPacks; ++i) {
+          if (first + i / kPacks < members)
+            sums[i % kPacks].take({reducer}, first + i / kPacks, loaded[i / kPacks][i % kPacks]);
+        }
       }
+      GPUCOLL_UNROLL
+      for (int p = 0; p < kPacks; ++p) packs[p] = sums[p].result({reducer});
     }
   }
 

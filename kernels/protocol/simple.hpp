@@ -10,13 +10,16 @@ struct Simple {
   static constexpr Protocol kProtocol = Protocol::simple;
   static constexpr bool kMulticasts = false;
 
+  /// `published` is the counter as last read, which saves a poll while the sender is ahead.
   template <class Machine>
   static GPUCOLL_INLINE bool can_receive(Machine& machine, const ChannelEnd& local,
-                                         const std::byte* /*slot*/, uint64_t ticket) {
-    return machine.load_acquire(&local.published) >= ticket;  // pairs with `publish`
+                                         const std::byte* /*slot*/, uint64_t ticket,
+                                         uint64_t& published) {
+    if (published < ticket)
+      published = machine.load_acquire(&local.published);  // pairs with `publish`
+    return published >= ticket;
   }
 
-  /// Called after a barrier, so the release covers the whole block's stores to the slot.
   template <class Machine>
   static GPUCOLL_INLINE void publish(Machine& machine, ChannelEnd& remote, uint64_t ticket) {
     machine.store_release(&remote.published, ticket);
@@ -53,15 +56,15 @@ struct Simple {
   template <class Machine>
   static GPUCOLL_INLINE void move_packs(Machine& machine, const Chunk& chunk, uint32_t begin,
                                         uint32_t end) {
-    // A short chunk takes the shortest code, since the instruction cache is cold. Each other shape
+    // A short chunk takes the shortest code, since the instruction cache is cold. Each other case
     // keeps 8 loads per thread in flight, however many sources there are. With 16 the kernel
     // spills.
     if (end <= begin + machine.threads() * sizeof(Pack)) {
       sweep<4, 1, true>(machine, chunk, begin, end);
     } else if (chunk.sources == 1) {
-      sweep<1, 8, true>(machine, chunk, begin, end);
+      stream<1>(machine, chunk, begin, end);
     } else if (chunk.sources == 2) {
-      sweep<2, 4, true>(machine, chunk, begin, end);
+      stream<2>(machine, chunk, begin, end);
     } else {
       sweep<4, 2, true>(machine, chunk, begin, end);
     }
@@ -71,20 +74,16 @@ struct Simple {
   template <class Machine>
   static GPUCOLL_INLINE void copy(Machine& machine, const Chunk& chunk) {
     const uint32_t body = aligned_bytes(chunk);
-    sweep<1, 4, true>(machine, chunk, 0, body);
+    stream<1>(machine, chunk, 0, body);
     sweep<1, 4, false>(machine, chunk, body, chunk.bytes);
   }
 
  protected:
   static GPUCOLL_INLINE uint32_t aligned_bytes(const Chunk& chunk) {
-    uintptr_t address_bits = 0;
-    for (int i = 0; i < chunk.operands; ++i) {
-      address_bits |= reinterpret_cast<uintptr_t>(chunk.address[i]);
-    }
-    return address_bits % sizeof(Pack) == 0 ? chunk.bytes & ~15U : 0;
+    return chunk.summary.aligned ? chunk.bytes & ~15U : 0;
   }
 
-  /// Each shape keeps 8 loads in flight, as in `move_packs`, if there are registers for that.
+  /// Each case keeps 8 loads in flight, as in `move_packs`, if there are registers for that.
   template <class T, class Machine>
   static GPUCOLL_INLINE void average(Machine& machine, const Chunk& chunk) {
     const uint32_t body = aligned_bytes(chunk);
@@ -94,6 +93,33 @@ struct Simple {
       sweep<4, 2, true, Mean<T>>(machine, chunk, 0, body);
     }
     sweep<2, 1, false, Mean<T>>(machine, chunk, body, chunk.bytes);
+  }
+
+  /// Like `sweep`, for exactly `kSources` aligned sources. The addresses stay in registers, since a
+  /// read of shared memory would queue behind the block's stores and delay the next loads.
+  template <int kSources, class Machine>
+  static GPUCOLL_INLINE void stream(Machine& machine, const Chunk& chunk, uint32_t begin,
+                                    uint32_t end) {
+    constexpr int kPacks = 8 / kSources;
+    const std::byte* const from[] = {chunk.address[0], chunk.address[kSources - 1]};
+    std::byte* const to[] = {chunk.address[kSources], chunk.address[chunk.operands - 1]};
+    const uint32_t stride = machine.threads() * sizeof(Pack);
+    for (uint32_t at = begin + machine.thread() * sizeof(Pack); at < end; at += stride * kPacks) {
+      Pack packs[kSources][kPacks] = {};
+      GPUCOLL_UNROLL
+      for (int s = 0; s < kSources; ++s) load<true>(machine, from[s], at, stride, end, packs[s]);
+      if constexpr (kSources == 2) {
+        GPUCOLL_UNROLL
+        for (int p = 0; p < kPacks; ++p)
+          packs[0][p] = reduce(chunk.formula.reducer, packs[0][p], packs[1][p]);
+      }
+      store<true>(machine, to[0], at, stride, end, packs[0]);
+      GPUCOLL_NO_UNROLL
+      for (int d = kSources + 1; d < chunk.operands; ++d) {
+        store<true>(machine, d == chunk.operands - 1 ? to[1] : chunk.address[d], at, stride, end,
+                    packs[0]);
+      }
+    }
   }
 
   /// Moves bytes [begin, end). A thread takes `kPacks` packs from `kSources` sources at a time.

@@ -28,7 +28,8 @@ TEST_F(Precision, AnAverageOfEqualValuesIsThatValueOnEveryRoute) {
             << format.mantissa_bits << " bits, " << count << " elements";
         // The switch has no floats of 8 bits.
         const std::string taken = algorithm_of("allreduce");
-        EXPECT_TRUE(taken == name || (name.starts_with("nvls") && format.bytes == 1)) << taken;
+        EXPECT_TRUE(taken.starts_with(name) || (name.starts_with("nvls") && format.bytes == 1))
+            << taken;
       }
     }
   });
@@ -69,7 +70,7 @@ TEST_F(Precision, AnAverageWeighsAllRanksEqually) {
     const Array<float> send(input);
     const Array<float> recv(input.size(), 0);
     MPI_Allreduce(send.data(), recv.data(), kBlock * ranks, MPI_FLOAT, gpucoll_avg(), world);
-    EXPECT_EQ(algorithm_of("allreduce"), name);
+    EXPECT_TRUE(algorithm_of("allreduce").starts_with(name));
     expect_means(recv, 0, kBlock * ranks);
     recv.fill(0);
     MPI_Reduce(send.data(), recv.data(), kBlock * ranks, MPI_FLOAT, gpucoll_avg(), 1, world);
@@ -78,7 +79,7 @@ TEST_F(Precision, AnAverageWeighsAllRanksEqually) {
     MPI_Reduce_scatter_block(send.data(), recv.data(), kBlock, MPI_FLOAT, gpucoll_avg(), world);
     expect_means(recv, kBlock * rank, kBlock);
     if (name != "tree" && !name.starts_with("collnet")) {
-      EXPECT_EQ(algorithm_of("reduce_scatter_block"), name);
+      EXPECT_TRUE(algorithm_of("reduce_scatter_block").starts_with(name));
     }
   };
   each_algorithm(check_all);

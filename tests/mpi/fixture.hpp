@@ -37,6 +37,12 @@ class MpiTest : public testing::Test {
     has_injected_ = true;
   }
 
+  /// Takes the routes of ranks whose kernels run at the same time.
+  static void assume_mps() {
+    int& sharing = settings().gpu_sharing;
+    if (sharing != GPUCOLL_SHARING_SEPARATE) sharing = GPUCOLL_SHARING_CONCURRENT;
+  }
+
   /// The kinds of path that a collective has taken since the statistics were last read.
   static std::string path(const std::string& collective) {
     return kinds_of(take_statistics(), collective);

@@ -61,7 +61,7 @@ TEST_F(Memories, AReusedBufferBecomesZeroCopy) { EXPECT_GE(count_zero_copies(), 
 
 TEST_F(Memories, TheParameterTurnsOffZeroCopy) {
   // Time-sliced ranks would map gpucoll's packed copies instead, which also counts as zero-copy.
-  settings().gpu_sharing = GPUCOLL_SHARING_CONCURRENT;
+  assume_mps();
   EXPECT_GE(count_zero_copies(), 2);
   settings().zero_copy = false;
   EXPECT_EQ(count_zero_copies(), 0);

@@ -60,7 +60,8 @@ TEST_F(Precision, AnyNanWinsAMinimumOrMaximumAndMinusZeroIsLessThanZero) {
       check_extreme(format, false, predefined ? MPI_MAX : gpucoll_max(), Way::blocking);
       // The switch promises nothing for NaN.
       const std::string taken = algorithm_of("allreduce");
-      EXPECT_TRUE(name.starts_with("nvls") ? !taken.starts_with("nvls") : taken == name) << taken;
+      EXPECT_TRUE(name.starts_with("nvls") ? !taken.starts_with("nvls") : taken.starts_with(name))
+          << taken;
     }
   });
   for (const Format& format : all_formats()) {
@@ -115,7 +116,7 @@ TEST_F(Precision, IntegersAreComparedWithTheSignOfTheirCType) {
       const int64_t minimum = type == MPI_UNSIGNED_LONG ? 1 : -1;
       EXPECT_EQ(allreduce(input, 5, type, MPI_MIN, Way::blocking, world), std::vector(5, minimum));
       EXPECT_EQ(allreduce(input, 5, type, MPI_MAX, Way::blocking, world), std::vector(5, -minimum));
-      EXPECT_EQ(algorithm_of("allreduce"), name);
+      EXPECT_TRUE(algorithm_of("allreduce").starts_with(name));
     }
   });
   EXPECT_EQ(allreduce(input, 5, MPI_OFFSET, gpucoll_min(), Way::host, world)[0], -1);

@@ -107,7 +107,8 @@ class Precision : public StreamTest {
   }
 
   /// Forces each algorithm that the ranks' layout has, and calls `visit(name)`. The name is the one
-  /// that statistics give.
+  /// that statistics give. It is empty for zero-copy, which gives way to the cost model's choice
+  /// until buffers are mapped, and over PCIe.
   template <class Visit>
   void each_algorithm(Visit visit) const {
     const auto force = [&](const char* algorithm, const char* protocol, const std::string& name) {
@@ -124,7 +125,7 @@ class Precision : public StreamTest {
     if (on_one_node()) {
       force("ring", "ll128", "ring");
       force("two_shot", "auto", "direct");
-      force("zero_copy", "auto", "direct");
+      force("zero_copy", "auto", "");
     } else {
       for (const char* name : {"hierarchical", "logarithmic", "collnet_direct", "collnet_chain"})
         force(name, "auto", name);

@@ -24,7 +24,7 @@ class Routes : public MpiTest, public testing::WithParamInterface<std::tuple<int
     std::tie(settings().algorithm, settings().protocol) = GetParam();
     if (settings().algorithm != GPUCOLL_ALGORITHM_NVLS) return;
     settings().nvls = GPUCOLL_NVLS_EMULATE;
-    settings().gpu_sharing = GPUCOLL_SHARING_CONCURRENT;  // without MPS it is slow, and right
+    assume_mps();  // without MPS it is slow, and right
   }
 
   void TearDown() override {

@@ -74,12 +74,11 @@ void check(Algorithm algorithm, const Cluster& cluster, Pattern pattern, uint64_
            int chunks, Problem::Blocks blocks = Problem::Blocks::any) {
   const int ranks = cluster.ranks();
   const TeamShape shape{pattern, cluster, ranks};
-  const int ring_count = algorithm == Algorithm::double_tree ? draw.among({1, 2, 2})
-                         : algorithm == Algorithm::rings
-                             ? draw.between(1, std::min(cluster.rails(), 4))
-                         : algorithm == Algorithm::nvls_tree
-                             ? cluster.rails() * (has_shares(pattern) ? 1 : draw.between(1, 2))
-                             : 1;
+  const int ring_count =
+      algorithm == Algorithm::double_tree ? draw.among({1, 2, 2})
+      : algorithm == Algorithm::rings     ? draw.between(1, std::min(cluster.rails(), 4))
+      : algorithm == Algorithm::nvls_tree ? (has_shares(pattern) ? 1 : draw.between(1, 2))
+                                          : 1;
   const bool in_place = draw.percent(50);
   Problem problem(draw, pattern, ranks, bytes, 1, in_place,
                   algorithm == Algorithm::aggregated ? Problem::Blocks::alltoall : blocks);

@@ -1,8 +1,9 @@
-// Routes on one node against the settings that bound their blocks.
+// Routes on one node: their blocks and their chunks.
 
 #include <gtest/gtest.h>
 
-#include "core/tuning/route.hpp"
+#include "core/context/node_map.hpp"
+#include "core/tuning/choice.hpp"
 #include "tests/unit/harness/problem.hpp"
 
 namespace gpucoll::test {
@@ -10,15 +11,16 @@ namespace {
 
 TEST(NodeRoute, HasAsManyBlocksAsTheSettingsAsk) {
   constexpr int kRoom = 32;
-  const std::vector algorithms = algorithms_where(
-      [](const AlgorithmInfo& info) { return info.serves(false) && !info.multicasts; });
+  const std::vector algorithms = algorithms_where([](const AlgorithmInfo& info) {
+    return info.serves(false) && info.id != Algorithm::nvls_zero_copy;
+  });
   std::vector<int> laid_out(algorithms.size());
   for (uint64_t seed = 1; seed <= 20'000; ++seed) {
     Draw draw({seed});
     const Cluster node = Cluster::even(1, draw.between(1, 8));
     const Hardware hardware{.links = {.channels = kRoom},
                             .bulk_bytes = 64 * kMiB,
-                            .nvls_buffer_bytes = 0,
+                            .nvls_buffer_bytes = 128 * kMiB,
                             .arena_bytes = 0,
                             .ll_links = 0,
                             .gpu_channels = 4 * kRoom,
@@ -44,6 +46,56 @@ TEST(NodeRoute, HasAsManyBlocksAsTheSettingsAsk) {
     ASSERT_LE(route->channels, settings.channels) << route->describe() << ", seed " << seed;
   }
   EXPECT_GT(std::ranges::min(laid_out), 100);
+}
+
+/// Eight GPUs on an NVSwitch, with buffers that their peers cannot map.
+Route route_on_switch(gpucoll_collective collective, gpucoll_algorithm algorithm,
+                      gpucoll_settings settings = {}) {
+  const Cluster node = Cluster::even(1, 8);
+  std::vector<PeerInfo> gpus(node.ranks());
+  std::vector<const PeerInfo*> infos;
+  for (PeerInfo& gpu : gpus) {
+    const auto index = static_cast<uint8_t>(infos.size());
+    gpu.device.uuid = {index};
+    gpu.device.multiprocessors = 132;
+    gpu.device.multicasts = true;
+    gpu.site.pci = index + 1;
+    gpu.site.nvswitch_links = 18;
+    infos.push_back(&gpu);
+  }
+  settings.p2p_level = GPUCOLL_P2P_SYSTEM;
+  const NodeMap node_map(infos, node.members(0), 1, node.ranks(), settings);
+  SelectionKey key =
+      plain_key(collective, node, node_map.hardware(TransportKind::p2p), 1024 * kMiB);
+  key.mappable = false;
+  key.apply_settings(settings, {}, Scaling::none);
+  return choose(key, {algorithm}).route;
+}
+
+TEST(NodeRoute, HasLongChunksForSevenPeersAndNvlsOnAllBlocks) {
+  for (const Route& route : {route_on_switch(coll_alltoall, GPUCOLL_ALGORITHM_AUTO),
+                             route_on_switch(coll_allreduce, GPUCOLL_ALGORITHM_NVLS)}) {
+    EXPECT_EQ(route.channels, 32) << route.describe();
+    EXPECT_EQ(route.ring_count, 1) << route.describe();
+    EXPECT_GE(route.chunk_bytes, 48 * kKiB) << route.describe();
+  }
+}
+
+TEST(NodeRoute, ASettingRaisesTheBlocksUpToTheMultiprocessors) {
+  gpucoll_settings settings{};
+  settings.channels = 48;
+  EXPECT_EQ(route_on_switch(coll_allreduce, GPUCOLL_ALGORITHM_NVLS, settings).channels, 48);
+  settings.channels = 0;
+  settings.min_channels = 200;
+  EXPECT_EQ(route_on_switch(coll_allreduce, GPUCOLL_ALGORITHM_RING, settings).channels, 132);
+}
+
+TEST(NodeRoute, KeepsWholeClustersWhateverItsMethod) {
+  const Cluster node = Cluster::even(1, 4);
+  SelectionKey key =
+      plain_key(coll_allreduce, node, {{.channels = 18}, 64 * kMiB, 0, 0, 0}, 64 * kMiB);
+  key.limits.cluster_size = 2;
+  EXPECT_EQ(lay_out({Algorithm::ring, Protocol::simple, 9}, key).value().cluster_size, 2);
 }
 
 }  // namespace

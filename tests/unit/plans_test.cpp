@@ -27,9 +27,7 @@ void check(Algorithm algorithm, int ranks, uint64_t bytes) {
       Draw draw({static_cast<uint64_t>(ranks), bytes, static_cast<uint64_t>(pattern)});
       Problem problem(draw, pattern, ranks, bytes, 1, in_place);
       const Cluster node = Cluster::even(1, ranks);
-      const bool banded =
-          algorithm == Algorithm::nvls && pattern != Pattern::bcast && pattern != Pattern::reduce;
-      problem.spread_over(node, banded ? ranks : 1);
+      problem.spread_over(node, 1);
       problem.average();
       const std::vector<Plan> plans = build(algorithm, problem);
       uint64_t longest = 1;
@@ -39,8 +37,10 @@ void check(Algorithm algorithm, int ranks, uint64_t bytes) {
           ASSERT_LT(operand.is_fifo() ? operand.port : 0, count_ports(algorithm, ranks));
         }
       }
+      const bool paired =
+          std::ranges::count(info_of(algorithm).lockstep, pattern) > 0 && draw.percent(75);
       // More chunks than a FIFO has slots.
-      ASSERT_EQ(find_fault(problem, plans, ceil_div(longest, 6), problem.task().ring_count), "")
+      ASSERT_EQ(find_fault(problem, plans, ceil_div(longest, 6), 1, paired), "")
           << "pattern " << static_cast<int>(pattern) << ", " << ranks << " ranks, " << bytes
           << " bytes, in place: " << in_place;
     }
@@ -79,10 +79,10 @@ std::string fault_after(Algorithm algorithm, Damage damage) {
   Draw draw({1});
   const Cluster node = Cluster::even(1, 3);
   Problem problem(draw, Pattern::allreduce, 3, 60'000, 1, true);
-  problem.spread_over(node, algorithm == Algorithm::nvls ? 3 : 1);
+  problem.spread_over(node, 1);
   std::vector<Plan> plans = build(algorithm, problem);
   damage(plans[1]);
-  return find_fault(problem, plans, 1000, problem.task().ring_count);
+  return find_fault(problem, plans, 1000);
 }
 
 TEST(Checker, FindsADeadlock) {
@@ -111,9 +111,14 @@ TEST(Checker, FindsARace) {
               }).ends_with("race"));
 }
 
-TEST(Checker, FindsASlotOfTheNvlsBufferThatIsOverwritten) {
-  const auto reduce_late = [](Plan& plan) { plan.steps[3].lag = kFifoSlots; };
-  EXPECT_EQ(fault_after(Algorithm::nvls, reduce_late),
+TEST(Checker, FindsAnOwnerThatReducesItsShareUnfenced) {
+  const auto skip_own_signal = [](Plan& plan) {
+    --plan.steps[2].destinations;
+    plan.operands[plan.steps[3].first_operand + 1] = plan.operands[plan.steps[3].first_operand];
+    ++plan.steps[3].first_operand;
+    --plan.steps[3].sources;
+  };
+  EXPECT_EQ(fault_after(Algorithm::nvls, skip_own_signal),
             "a slot of rank 1's NVLS buffer is not safe to read");
 }
 

@@ -12,7 +12,7 @@ class Emulated final : public MulticastObject {
       : transport_(device), index_(index), bytes_(bytes) {}
 
   IpcHandle open() override {
-    own_ = transport_.create(bytes_);
+    own_ = transport_.create(bytes_, Transport::Contents::any);
     return own_.handle;
   }
 

@@ -2,7 +2,18 @@
 
 #include <algorithm>
 
+#include "kernels/program/program.hpp"
+
 namespace gpucoll {
+namespace {
+
+/// What a member keeps in device memory for its kernels.
+struct OnDevice {
+  NvlsBuffer views;
+  ChannelEnd own_signals[kMaxChannels];
+};
+
+}  // namespace
 
 MulticastGroup::MulticastGroup(Device& device,
                                const std::function<std::unique_ptr<MulticastObject>()>& make,
@@ -27,6 +38,12 @@ MulticastGroup::MulticastGroup(Device& device,
   } catch (const Error& error) {
     fail(error);
   }
+}
+
+NvlsHandle MulticastGroup::nvls_buffer() const {
+  if (!nvls_buffer_) return {};
+  auto* memory = reinterpret_cast<OnDevice*>(nvls_buffer_.get());
+  return {&memory->views, views_.all == 0, memory->own_signals};
 }
 
 void MulticastGroup::fail(const Error& error) {
@@ -89,7 +106,8 @@ void MulticastGroup::run(Stage stage) {
     case Stage::joined: return object_->join(addresses());
     case Stage::bound:
       views_ = object_->bind();
-      nvls_buffer_ = device_.allocate(sizeof views_);
+      nvls_buffer_ = device_.allocate(sizeof(OnDevice));
+      device_.zero(nvls_buffer_.get(), sizeof(OnDevice));
       return device_.upload(nvls_buffer_.get(), std::as_bytes(std::span(&views_, 1)),
                             Stream::unordered);
     case Stage::filled:

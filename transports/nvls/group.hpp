@@ -55,9 +55,7 @@ class MulticastGroup {
   State advance();
 
   /// Returns the NVLS buffer's description in device memory, once the group is ready.
-  [[nodiscard]] NvlsHandle nvls_buffer() const {
-    return {reinterpret_cast<const NvlsBuffer*>(nvls_buffer_.get()), views_.all == 0};
-  }
+  [[nodiscard]] NvlsHandle nvls_buffer() const;
   /// Returns the host's copy of that description.
   [[nodiscard]] const NvlsBuffer& views() const { return views_; }
   /// Returns why set-up failed. The text is empty on all members but the first that failed.

@@ -9,8 +9,9 @@ namespace gpucoll {
 /// one, so no call blocks. Failures throw `Error`, and the destructor undoes whatever was done.
 class MulticastObject {
  public:
-  /// The size of the NVLS buffer that holds the slots.
-  static constexpr uint64_t kNvlsBufferBytes = 16 * kMiB;
+  /// The size of the NVLS buffer that holds the slots. An Allreduce of 8 ranks on 32 channels gets
+  /// chunks of 56 KiB.
+  static constexpr uint64_t kNvlsBufferBytes = 128 * kMiB;
 
   virtual ~MulticastObject() = default;
 

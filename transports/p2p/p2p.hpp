@@ -16,9 +16,9 @@ class P2pTransport final : public Transport {
       Device& device, std::function<void()> clear_addresses = [] {})
       : device_(device), clear_addresses_(std::move(clear_addresses)) {}
 
-  LinkMemory create(uint64_t bytes) override {
+  LinkMemory create(uint64_t bytes, Contents contents) override {
     const Storage memory = device_.allocate(bytes);
-    device_.zero(memory.get(), bytes);
+    if (contents == Contents::zeros) device_.zero(memory.get(), bytes);
     clear_addresses_();
     return {memory, device_.share({.base = reinterpret_cast<uintptr_t>(memory.get())})};
   }

@@ -10,7 +10,7 @@ class ShmTransport final : public Transport {
  public:
   explicit ShmTransport(Device& device) : device_(device) {}
 
-  LinkMemory create(uint64_t bytes) override {
+  LinkMemory create(uint64_t bytes, Contents /*contents*/) override {
     const Segment segment = Segment::create(bytes);
     return {device_.pin(segment.memory, bytes), Segment::handle_of(segment.id)};
   }

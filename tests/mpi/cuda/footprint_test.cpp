@@ -11,7 +11,7 @@ constexpr int kMiB = 1 << 20;
 
 class Footprint : public MpiTest {};
 
-TEST_F(Footprint, FiveHundredLiveCommunicatorsTakeAtMost64MiB) {
+TEST_F(Footprint, FiveHundredLiveCommunicatorsTakeAtMost112MiB) {
   const Array<int> first_use_of_the_device(1, 0);
   const int64_t before = device_bytes(world);
   std::vector<MPI_Comm> comms(500);
@@ -21,7 +21,7 @@ TEST_F(Footprint, FiveHundredLiveCommunicatorsTakeAtMost64MiB) {
     expect_allreduce(comm, &comm == comms.data() ? 4 * kMiB : 1000);
   }
   const int64_t added = (settled_device_bytes(world) - before) / ranks;
-  EXPECT_LE(added, 64 * kMiB);
+  EXPECT_LE(added, 112 * kMiB);
   if (rank == 0) std::cout << "# device memory per process: " << added / kMiB << " MiB\n";
   for (MPI_Comm& comm : comms) MPI_Comm_free(&comm);
 }

@@ -41,12 +41,27 @@ class AdversarialMachine : public CpuMachine {
  public:
   static constexpr uint32_t kFlagMask = 0xf;
   static constexpr bool kHasMultimem = true;
+  static constexpr bool kHasSpareWarp = true;
 
   AdversarialMachine(Trial& trial, uint32_t block, uint32_t blocks, const NvlsBuffer* nvls_buffer)
       : CpuMachine(block, blocks),
         trial_(trial),
         self_(trial.visibility.launch()),
         nvls_buffer_(nvls_buffer) {}
+
+  /// The adversary interleaves the spare warp with its block, as it does the blocks.
+  template <class Work, class Spare>
+  static void split(AdversarialMachine& machine, bool with_spare, Work work, Spare spare) {
+    bool running = with_spare;
+    if (with_spare) {
+      machine.trial_.adversary.spawn([&] {
+        spare();
+        running = false;
+      });
+    }
+    work(machine);
+    while (running) machine.relax();  // NOLINT(bugprone-infinite-loop): the spare warp ends it
+  }
 
 #define PAUSE_BEFORE(access)                 \
   auto access(auto... arguments) {           \
@@ -58,6 +73,8 @@ class AdversarialMachine : public CpuMachine {
   PAUSE_BEFORE(store_line)
   PAUSE_BEFORE(store_credit)
   PAUSE_BEFORE(fetch_add)
+  PAUSE_BEFORE(post)
+  PAUSE_BEFORE(take)
 #undef PAUSE_BEFORE
 
   Pack load(const std::byte* from, bool by_switch = false) {

@@ -96,11 +96,13 @@ Symbols reduce(Symbols left, Symbols right) {
 
 class Checker {
  public:
-  Checker(const Problem& problem, std::span<const Plan> plans, uint64_t chunk_bytes, int ring_count)
+  Checker(const Problem& problem, std::span<const Plan> plans, uint64_t chunk_bytes, int ring_count,
+          bool paired)
       : problem_(problem),
         plans_(plans),
         chunk_bytes_(chunk_bytes),
         ring_count_(ring_count),
+        in_a_row_(paired ? 2 : 1),
         tokens_(1, 0) {
     for (int rank = 0; rank < problem.task().size; ++rank) {
       memories_.emplace_back(problem.buffer_bytes(rank), token_of(rank));
@@ -158,7 +160,9 @@ class Checker {
 
   [[nodiscard]] int size() const { return static_cast<int>(plans_.size()); }
 
-  [[nodiscard]] uint64_t chunks_of(int rank) const { return rounds_ * plans_[rank].steps.size(); }
+  [[nodiscard]] uint64_t chunks_of(int rank) const {
+    return round_up(rounds_, in_a_row_) * plans_[rank].steps.size();
+  }
   [[nodiscard]] int ring_index_of(const Step& step) const {
     return ring_count_ > 1 ? step.channel_group : 0;
   }
@@ -213,8 +217,9 @@ class Checker {
   void advance(int rank) {
     const Plan& plan = plans_[rank];
     for (const uint64_t all = chunks_of(rank); done_[rank] < all; ++done_[rank]) {
-      const Step& step = plan.steps[done_[rank] % plan.steps.size()];
-      const uint64_t round = done_[rank] / plan.steps.size();
+      const uint64_t turn = done_[rank] / in_a_row_;
+      const Step& step = plan.steps[turn % plan.steps.size()];
+      const uint64_t round = turn / plan.steps.size() * in_a_row_ + done_[rank] % in_a_row_;
       const uint64_t offset = (round - step.lag) * chunk_bytes_;
       if (ring_index_of(step) != ring_index_ || round < step.lag || offset >= step.bytes) continue;
       if (!run_chunk(rank, step, offset)) break;
@@ -279,18 +284,17 @@ class Checker {
     }
   }
 
-  /// A slot is safe in every order of execution if the reader wrote it, or if the step takes the
-  /// signal that came with it: that signal's credit keeps the writer from coming round again.
+  /// A slot is safe in every order of execution if the step takes the signal that came with it:
+  /// that signal's credit keeps the writer from coming round again.
   Symbols read_nvls_buffer(const Operand& source, std::span<const Operand> sources) {
     std::optional<Symbols> result;
     for (const int member : reach_of(source)) {
       Slots& slots = areas_[{member, source.port}];
       const auto slot = slots.written.find(slots.reads++);
-      const bool guarded = source.port == reduce_area && member == source.rank;
       const bool signalled = std::ranges::any_of(sources, [&](const Operand& other) {
-        return other.is_signal() && (source.port == broadcast_area || other.rank == member);
+        return other.is_signal() && (!source.is_switched() || other.rank == member);
       });
-      require(slot != slots.written.end() && (guarded || signalled),
+      require(slot != slots.written.end() && signalled,
               "a slot of rank {}'s NVLS buffer is not safe to read", member);
       result = result ? reduce(*result, slot->second) : slot->second;
     }
@@ -336,6 +340,7 @@ class Checker {
   std::span<const Plan> plans_;
   uint64_t chunk_bytes_;
   int ring_count_;
+  uint64_t in_a_row_;             ///< the chunks that a step moves before the next step
   std::vector<uint64_t> tokens_;  ///< entry n is the sum of the tokens of the first n ranks
   uint64_t rounds_ = 0;
   int ring_index_ = 0;
@@ -352,9 +357,9 @@ class Checker {
 }  // namespace
 
 std::string find_fault(const Problem& problem, std::span<const Plan> plans, uint64_t chunk_bytes,
-                       int ring_count) {
+                       int ring_count, bool paired) {
   try {
-    Checker(problem, plans, chunk_bytes, ring_count).check();
+    Checker(problem, plans, chunk_bytes, ring_count, paired).check();
   } catch (const Error& fault) {
     return fault.what();
   }

@@ -17,6 +17,6 @@ namespace gpucoll::test {
 /// last rank's stand for collnets. If `ring_count` is above 1, each channel group is checked by
 /// itself.
 std::string find_fault(const Problem& problem, std::span<const Plan> plans, uint64_t chunk_bytes,
-                       int ring_count = 1);
+                       int ring_count = 1, bool paired = false);
 
 }  // namespace gpucoll::test

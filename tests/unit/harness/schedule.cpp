@@ -18,7 +18,7 @@ using Words = std::vector<uint16_t>;
 
 constexpr int kChannels = 8;
 constexpr uint64_t kBulkBytes = 256 * kKiB;
-constexpr uint64_t kNvlsBufferBytes = 64 * kKiB;
+constexpr uint64_t kNvlsBufferBytes = 256 * kKiB;
 constexpr uintptr_t kSwitchAddress = 16 * kMiB;
 
 /// What one rank writes to another.
@@ -150,13 +150,8 @@ class Rank final : Resources {
     const Reducer reducer{static_cast<uint8_t>(route.multicasts() ? GPUCOLL_U32 : GPUCOLL_U16),
                           GPUCOLL_SUM};
     const Task task = call.problem.task().of(rank_);
-    RouteCache route_cache;
-    LowerArgs args{{},         {},        route_cache,    route,
-                   {&task, 1}, {reducer}, node_.node_map, TransportKind::p2p};
-    Executable executable;
     uses_scratch_ = false;
-    if (lower(args, *this, executable).value().status != Status::ready)
-      throw std::logic_error("cannot lower " + route.describe());
+    Executable executable = lower_to(route, task, reducer);
     Program& program = executable.program;
     if (!takes_shortcut(route, task.pattern, uses_scratch_, program))
       node_.detour = route.describe();
@@ -169,6 +164,28 @@ class Rank final : Resources {
     }
     const Words& output = call.buffers[call.problem.buffer_index(Operand::output(rank_, 0))];
     node_.visibility.read_on_host(std::as_bytes(std::span(output)));
+  }
+
+  /// Sums the start of all ranks' NVLS buffers in place, as a stream call does with a window.
+  void allreduce_bound(uint64_t bytes) {
+    const Block own{nvls_buffer_.own, bytes, 0};
+    const Block all{nvls_buffer_.all, bytes, 0};
+    const Task task{.pattern = Pattern::allreduce,
+                    .root = 0,
+                    .size = node_.cluster.ranks(),
+                    .rank = rank_,
+                    .own = {{&own, 1}, {&own, 1}},
+                    .cluster = &node_.cluster,
+                    .bound_multicast = {{&all, 1}, {&all, 1}}};
+    const Route route{.algorithm = Algorithm::nvls_zero_copy,
+                      .protocol = Protocol::simple,
+                      .channels = 2,
+                      .chunk_bytes = kKiB,
+                      .entry_barrier = true,
+                      .exit_barrier = true};
+    Executable executable = lower_to(route, task, {GPUCOLL_U32, GPUCOLL_SUM});
+    run_to_end(executable.program);
+    node_.visibility.read_on_host(std::as_bytes(std::span(node_.multicast[rank_])).first(bytes));
   }
 
   /// Sends to one rank while it receives from another.
@@ -192,6 +209,16 @@ class Rank final : Resources {
   }
 
  private:
+  Executable lower_to(const Route& route, const Task& task, Reducer reducer) {
+    RouteCache route_cache;
+    LowerArgs args{{},         {},        route_cache,    route,
+                   {&task, 1}, {reducer}, node_.node_map, TransportKind::p2p};
+    Executable executable;
+    if (lower(args, *this, executable).value().status != Status::ready)
+      throw std::logic_error("cannot lower " + route.describe());
+    return executable;
+  }
+
   void run_to_end(Program& program) {
     program.spin_timeout_ns = 700;
     while (launch(program) == Device::Outcome::yielded) {
@@ -207,7 +234,7 @@ class Rank final : Resources {
         AdversarialMachine machine(node_, block, program.channels, &nvls_buffer_);
         SharedMemory shared;
         program.kernel == KernelKind::sendrecv
-            ? SendRecv(machine, program, sendrecv_states_.at(block)).run()
+            ? SendRecv<AdversarialMachine>{machine, program, sendrecv_states_.at(block)}.run()
             : dispatch<false>(machine, program, shared);
       });
     }
@@ -226,7 +253,7 @@ class Rank final : Resources {
   }
 
   std::optional<NvlsHandle> nvls_buffer(const Route& /*route*/) override {
-    return NvlsHandle{&nvls_buffer_, false};
+    return NvlsHandle{&nvls_buffer_, false, own_signals_.data()};
   }
 
   Flow remote_link(int /*rank*/, int /*position*/, const Route& /*route*/) override {
@@ -253,6 +280,7 @@ class Rank final : Resources {
   Call* call_ = nullptr;
   bool uses_scratch_ = false;
   NvlsBuffer nvls_buffer_{};
+  std::array<ChannelEnd, kChannels> own_signals_{};
   std::array<SendRecvState, 2> sendrecv_states_{};
   HostFlags host_flags_{};
   LaunchState launch_state_{};
@@ -319,6 +347,25 @@ std::string run_sendrecvs(Draw& draw, Node& node, std::deque<Rank>& ranks) {
   return failure.empty() && received != sent ? "a message is wrong" : failure;
 }
 
+/// Every word of rank r's window starts as r + 1.
+std::string run_bound(Draw& draw, Node& node, std::deque<Rank>& ranks) {
+  const uint64_t size = ranks.size();
+  const uint64_t packs = 2000 + draw.scaled(2000);
+  for (uint64_t rank = 0; rank < size; ++rank) {
+    std::ranges::fill(node.multicast[rank], Pack{rank + 1, rank + 1});
+    node.adversary.spawn([&, rank] { ranks[rank].allreduce_bound(packs * sizeof(Pack)); });
+  }
+  node.resumptions = 1;  // one short call need not give way
+  if (std::string failure = play(node); !failure.empty()) return failure;
+  const auto is_sum = [&](Pack pack) {
+    return pack.low == size * (size + 1) / 2 && pack.high == pack.low;
+  };
+  for (const auto& window : node.multicast) {
+    if (!std::all_of(window.begin(), window.begin() + packs, is_sum)) return "a window is wrong";
+  }
+  return "";
+}
+
 }  // namespace
 
 std::string run_schedule(uint64_t seed, Theme theme, const Mutation& mutation) {
@@ -327,6 +374,7 @@ std::string run_schedule(uint64_t seed, Theme theme, const Mutation& mutation) {
   Node node(seed, size, mutation);
   std::deque<Rank> ranks;
   for (int rank = 0; rank < size; ++rank) ranks.emplace_back(node, rank);
+  if (theme == Theme::bound) return run_bound(draw, node, ranks);
   return theme == Theme::sendrecv ? run_sendrecvs(draw, node, ranks)
                                   : run_collectives(draw, node, ranks, theme);
 }

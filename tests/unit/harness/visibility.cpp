@@ -36,11 +36,12 @@ const char* Visibility::judge(const Store& store, const Block& reader, bool by_s
   if (store.writer != &reader && reader.acquired < released)
     return "a store is read without an acquire";
   if (by_switch == store.by_switch) return nullptr;
-  if (first_after(store.writer->alias_fences, store.time) > released)
-    return "a writer has not fenced the aliases";
-  return first_after(reader.alias_fences, released) == kNever
-             ? "a reader has not fenced the aliases"
-             : nullptr;
+  const uint64_t fenced = first_after(store.writer->alias_fences, store.time);
+  const bool by_writer =
+      fenced != kNever && first_after(store.writer->releases, fenced) <= reader.acquired;
+  return by_writer || first_after(reader.alias_fences, released) != kNever
+             ? nullptr
+             : "nobody has fenced the aliases";
 }
 
 }  // namespace gpucoll::test

@@ -1,7 +1,7 @@
 // The GPU's memory model, as far as the protocols rely on it. A block may read what another has
 // stored only if the writer has released it, and the reader has acquired since. The switch counts
-// as another block. Between unicast and multicast addresses, both sides must also fence the
-// aliases.
+// as another block. Between unicast and multicast addresses, one of the two must also fence
+// the aliases.
 #pragma once
 
 #include <cstdint>
