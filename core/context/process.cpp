@@ -175,7 +175,7 @@ void Process::warn_of_fallback(Status fallback, const std::string* reason) {
     log.warn(
         "peer-memory",
         "rank {} cannot share GPU memory with a peer ({}). Kernels will use pinned host memory, "
-        "which is slower. Leave it 64 MiB of device memory.",
+        "which is slower. Leave it 112 MiB of device memory.",
         job.rank, *reason);
   } else {
     log.warn("pinned-memory",

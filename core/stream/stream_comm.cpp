@@ -66,7 +66,7 @@ std::optional<Status> StreamComm::try_set_up(std::span<CallDescriptor* const> de
     process_.log.warn_once(
         "peer-memory",
         "rank {} cannot share GPU memory with a peer ({}). Stream calls will "
-        "use pinned host memory, which is slower. Leave it 64 MiB of device memory.",
+        "use pinned host memory, which is slower. Leave it 160 MiB of device memory.",
         process_.job.rank, error.what());
     return Status::no_peer_memory;
   }

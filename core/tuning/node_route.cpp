@@ -37,9 +37,9 @@ class NodeLayout {
     if (ranks_ == 1) return method_.algorithm == Algorithm::one_shot && simple;
     if (method_.algorithm == Algorithm::nvls_zero_copy) return selection_.bound;
     if (!route_.zero_copy()) return method_.protocol != Protocol::ll128 || hardware_.whole_lines;
-    return selection_.mappable && simple &&
+    return selection_.mappable && simple && suits_links() &&
            (route_.delegated() ? hardware_.sharing.allows_delegation(selection_.on_stream)
-                               : hardware_.sharing.allows_zero_copy_per_rank() && suits_links());
+                               : hardware_.sharing.allows_zero_copy_per_rank());
   }
 
   Route route() {
@@ -66,10 +66,11 @@ class NodeLayout {
 
  private:
   /// A read over PCIe waits for a round trip and often runs at a fraction of a write's rate, so
-  /// only NVLink gets the zero-copy plans that read from peers.
+  /// only NVLink gets the zero-copy plans that read from peers. Under time slicing, a FIFO would be
+  /// far slower still.
   [[nodiscard]] bool suits_links() const {
-    return hardware_.links.full_mesh || selection_.pattern == Pattern::allgather ||
-           selection_.pattern == Pattern::exchange;
+    return hardware_.links.full_mesh || hardware_.sharing.time_sliced() ||
+           selection_.pattern == Pattern::allgather || selection_.pattern == Pattern::exchange;
   }
 
   [[nodiscard]] int whole_gpu() const {

@@ -1,5 +1,6 @@
 // Calls that only some ranks see, or that fail on some, must not shift later calls.
 
+#include <cstring>
 #include <thread>
 
 #include "tests/mpi/fixture.hpp"
@@ -126,7 +127,11 @@ using IdlePeer = Matching;
 // This test needs two nodes of three ranks without peer access. Rank 0 expects a block from rank 2,
 // which has nothing to send or receive. Open MPI tolerates that up to version 4.1.5.
 TEST_F(IdlePeer, ExpectingABlockFromAnIdleRankDoesNotHang) {
-  if (OMPI_MAJOR_VERSION > 4 || OMPI_RELEASE_VERSION > 5)
+  // The library that runs the test may be a later release than the one that it was built with.
+  char version[MPI_MAX_LIBRARY_VERSION_STRING];
+  int length = 0;
+  MPI_Get_library_version(version, &length);
+  if (strverscmp(version, "Open MPI v4.1.6") >= 0)
     GTEST_SKIP() << "this Open MPI waits for that block on the host too";
   ASSERT_EQ(ranks, 6);
   expect_allreduce(world);

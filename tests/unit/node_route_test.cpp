@@ -90,6 +90,16 @@ TEST(NodeRoute, ASettingRaisesTheBlocksUpToTheMultiprocessors) {
   EXPECT_EQ(route_on_switch(coll_allreduce, GPUCOLL_ALGORITHM_RING, settings).channels, 132);
 }
 
+TEST(NodeRoute, ADelegateReadsOverPcieOnlyUnderTimeSlicing) {
+  const Cluster node = Cluster::even(1, 4);
+  for (const bool has_mps : {false, true}) {
+    SelectionKey key =
+        plain_key(coll_allreduce, node, {{.full_mesh = false}, 16 * kMiB, 0, 0, 0}, kMiB);
+    key.hardware.sharing = GpuSharing(2, has_mps);
+    EXPECT_EQ(lay_out({Algorithm::delegated, Protocol::simple, 8}, key).has_value(), !has_mps);
+  }
+}
+
 TEST(NodeRoute, KeepsWholeClustersWhateverItsMethod) {
   const Cluster node = Cluster::even(1, 4);
   SelectionKey key =
