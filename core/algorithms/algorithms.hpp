@@ -89,6 +89,9 @@ struct AlgorithmInfo {
     int beyond_nodes = 32;
   } superseded{};
 
+  [[nodiscard]] bool in_lockstep(Pattern pattern) const {
+    return std::ranges::count(lockstep, pattern) > 0;
+  }
   [[nodiscard]] bool serves(bool spans_nodes) const {
     return scope != (spans_nodes ? Scope::one_node : Scope::several_nodes);
   }

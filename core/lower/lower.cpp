@@ -6,13 +6,14 @@ namespace {
 /// Step 3: gets each link and address from the caller's resources, as the binder asks for it.
 class Connector final : public Addresses {
  public:
-  Connector(const LowerArgs& args, Resources& resources, Executable& executable, uintptr_t scratch)
+  Connector(const LowerArgs& args, Resources& resources, Executable& executable,
+            const NvlsHandle& nvls, uintptr_t scratch)
       : args_(args),
         task_(args.tasks[0]),
         resources_(resources),
         route_(executable.route),
         flows_(executable.flows),
-        own_signals_(executable.program.nvls.own_signals),
+        own_signals_(nvls.own_signals),
         scratch_(scratch) {}
 
   /// Returns false if a peer has yet to publish its end of a link.
@@ -148,11 +149,11 @@ std::optional<Lowered> lower(LowerArgs& args, Resources& resources, Executable& 
   try {
     return or_fall_back(Status::stock, [&]() -> Lowered {
       if (resources.takes_over(route, plan)) return {Status::ready};
-      program.nvls = *nvls_buffer;
-      Connector connector(args, resources, executable,
+      Connector connector(args, resources, executable, *nvls_buffer,
                           plan.scratch_bytes > 0 ? resources.scratch(plan.scratch_bytes) : 0);
       executable.spilled_body =
           bind(plan, route, args.tasks[0], connector, args.reduction, program);
+      program.nvls = *nvls_buffer;
       program.flush_system = leaves_gpu(args, route);
       return {connector.is_complete() ? Status::ready : Status::again};
     });

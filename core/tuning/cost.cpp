@@ -200,8 +200,7 @@ class Model {
   }
 
   [[nodiscard]] bool in_lockstep() const {
-    return runs(KernelKind::ll_direct) ||
-           std::ranges::count(info_.lockstep, selection_.pattern) > 0;
+    return runs(KernelKind::ll_direct) || info_.in_lockstep(selection_.pattern);
   }
 
   /// In lockstep every chunk pays the latency of the whole path, and otherwise only the first does.

@@ -78,7 +78,7 @@ class NodeLayout {
   }
 
   [[nodiscard]] bool in_lockstep() const {
-    return std::ranges::count(info_of(route_.algorithm).lockstep, selection_.pattern) > 0;
+    return info_of(route_.algorithm).in_lockstep(selection_.pattern);
   }
 
   /// The length of the plan's longest step.

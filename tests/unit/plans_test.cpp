@@ -37,8 +37,7 @@ void check(Algorithm algorithm, int ranks, uint64_t bytes) {
           ASSERT_LT(operand.is_fifo() ? operand.port : 0, count_ports(algorithm, ranks));
         }
       }
-      const bool paired =
-          std::ranges::count(info_of(algorithm).lockstep, pattern) > 0 && draw.percent(75);
+      const bool paired = info_of(algorithm).in_lockstep(pattern) && draw.percent(75);
       // More chunks than a FIFO has slots.
       ASSERT_EQ(find_fault(problem, plans, ceil_div(longest, 6), 1, paired), "")
           << "pattern " << static_cast<int>(pattern) << ", " << ranks << " ranks, " << bytes
