@@ -175,7 +175,7 @@ endif
 
 EXTRA_DIST += $(TESTS) tests/faults/sweep.py \
   tests/support/host_only.c tests/support/other_gpu.cu \
-  tests/support/crossed.json tests/support/hosts.sh \
+  tests/support/crossed.json tests/support/guest.sh tests/support/hosts.sh \
   tests/support/jobs.sh tests/support/kernels.cu tests/support/grace.xml tests/support/machine.xml \
   tests/support/latecomer.c tests/support/outsider.c tests/support/pretend_cuda.c \
   tests/support/pretend_mpi.py tests/support/survivors.c tests/support/until.sh
