@@ -43,7 +43,7 @@ tests_unit_tests_SOURCES = \
   tests/unit/cost_test.cpp tests/unit/zero_copy_static_test.cpp tests/unit/persistent_kernel_test.cpp \
   tests/unit/harness/visibility.cpp tests/unit/harness/visibility.hpp \
   tests/unit/harness/adversary.cpp tests/unit/harness/adversary.hpp tests/unit/harness/checker.cpp tests/unit/harness/checker.hpp \
-  tests/unit/cluster_plans_test.cpp tests/unit/executor_test.cpp \
+  tests/unit/chunk_order_test.cpp tests/unit/cluster_plans_test.cpp tests/unit/executor_test.cpp \
   tests/unit/dropped_queue_test.cpp tests/unit/limits_test.cpp tests/unit/main.cpp \
   tests/unit/multicast_test.cpp tests/unit/plans_test.cpp tests/unit/harness/problem.cpp \
   tests/unit/harness/problem.hpp tests/unit/rules_test.cpp tests/unit/run_queue_test.cpp \

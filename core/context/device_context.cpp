@@ -71,7 +71,7 @@ std::unique_ptr<Proxy> DeviceContext::make_proxy(Network& network, const NicConf
                                                  uint64_t proxy_id) {
   uses_network_ = true;
   return std::make_unique<Proxy>(network, nic_config, proxy_id, *device_, topology_,
-                                 peer_info_.site, settings_, job_.ranks_on_node);
+                                 peer_info_.site, peer_info_.nic_rate, settings_, job_.ranks_on_node);
 }
 
 const Run* DeviceContext::runs_of(const Piece& piece) const {

@@ -4,7 +4,7 @@
 
 #include "core/tuning/cost.hpp"
 #include "transports/topology/rates.hpp"
-#include "transports/ucx/proxy.hpp"
+#include "transports/ucx/limits.hpp"
 #include "util/error.hpp"
 #include "util/hash.hpp"
 
@@ -14,7 +14,7 @@ namespace {
 Hardware with_slot_memory(const Links& links) {
   // Without a full mesh, some pair of GPUs may have its slots in host memory.
   return {links, NodeLinks::bulk_bytes(links.full_mesh ? TransportKind::p2p : TransportKind::shm),
-          MulticastObject::kNvlsBufferBytes, Proxy::kArenaBytes, Proxy::kMaxLlLinks};
+          MulticastObject::kNvlsBufferBytes, net_arena_bytes(links.nic_rate), kMaxLlNetLinks};
 }
 
 Hardware limited_by(TransportKind transport, Hardware hardware) {
@@ -195,7 +195,7 @@ Hardware NodeMap::hardware(TransportKind kind) const { return limited_by(kind, h
 
 Hardware NodeMap::across_nodes(const Links& links, TransportKind transport) {
   Hardware hardware = with_slot_memory(links);
-  hardware.gpu_channels = hardware.links.channels = std::min(links.channels, Proxy::kMaxChannels);
+  hardware.gpu_channels = hardware.links.channels = std::min(links.channels, kMaxNetChannels);
   return limited_by(transport, hardware);
 }
 

@@ -43,7 +43,7 @@ class Connector final : public Addresses {
     const auto found = std::ranges::find(remote_peers_, peer);
     if (found == remote_peers_.end()) return;
     Flow& flow = flows_[found - remote_peers_.begin()];
-    (receives ? flow.receives : flow.sends).push_back(step);
+    (receives ? flow.receives : flow.sends).push_back({resources_.network_id(peer), step});
   }
 
  private:
@@ -61,8 +61,8 @@ class Connector final : public Addresses {
 
   Link remote_link(int peer) {
     const auto position = static_cast<int>(flows_.size());
-    flows_.push_back(or_fall_back(Status::no_kernels,
-                                  [&] { return resources_.remote_link(peer, position, route_); }));
+    flows_.push_back({or_fall_back(Status::no_kernels,
+                                  [&] { return resources_.remote_link(position, route_); })});
     remote_peers_.push_back(peer);
     return flows_.back().link;
   }

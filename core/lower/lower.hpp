@@ -10,7 +10,7 @@
 #include "core/context/node_map.hpp"
 #include "core/lower/binder.hpp"
 #include "core/tuning/choice.hpp"
-#include "transports/ucx/chunk_queue.hpp"
+#include "transports/ucx/flow.hpp"
 
 namespace gpucoll {
 
@@ -32,7 +32,9 @@ class Resources {
   /// Returns the link to a rank of this node, or nothing until that peer has asked for it too.
   virtual std::optional<Link> local_link(int index, TransportKind kind, Protocol protocol) = 0;
   /// Returns the program's `position`-th link to another node.
-  virtual Flow remote_link(int rank, int position, const Route& route) = 0;
+  virtual Link remote_link(int position, const Route& route) = 0;
+  /// Returns the id by which the network knows a rank of another node.
+  virtual uint64_t network_id(int rank) = 0;
   /// Returns the link through which a stock component reduces across nodes.
   virtual Link collnet_link(const Route& /*route*/, const Task& /*task*/) {
     throw std::logic_error("only a blocking MPI call can use a collnet");

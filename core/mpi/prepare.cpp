@@ -59,16 +59,19 @@ class CallResources final : public Resources {
     return context_->link_cache().link(kind, *args_.node_map.peer_info(index), protocol);
   }
 
-  Flow remote_link(int rank, int position, const Route& route) override {
+  Link remote_link(int position, const Route& route) override {
+    return proxy().link(position, route.protocol, route.channels, route.slot_bytes());
+  }
+
+  uint64_t network_id(int rank) override {
     Process& process = args_.team.process();
     const uint64_t peer = args_.team.network_id(rank);
-    const Proxy& proxy = args_.team.proxy(args_.device_context, args_.config);
     if (process.settings.verbose > 0) {
       const std::string line = fmt::format("rank {} to {}: {}", process.job.rank,
-                                           process.network()->name_of(peer), proxy.describe());
+                                           process.network()->name_of(peer), proxy().describe());
       if (process.log.is_new(line)) process.log.print("{}", line);
     }
-    return {peer, proxy.link(position, route.protocol, route.channels, route.slot_bytes())};
+    return peer;
   }
 
   Link collnet_link(const Route& route, const Task& task) override {
@@ -97,6 +100,8 @@ class CallResources final : public Resources {
   }
 
  private:
+  const Proxy& proxy() { return args_.team.proxy(args_.device_context, args_.config); }
+
   uintptr_t map_buffer_of(int rank, bool is_input) {
     or_fall_back(Status::no_peer_memory,
                  [&] { context_->require_access_to(*args_.node_map.peer_info(rank)); });

@@ -30,11 +30,10 @@ class PreparedResources final : public Resources {
   std::optional<Link> local_link(int index, TransportKind /*kind*/, Protocol protocol) override {
     return comm_.link(index, protocol);
   }
-  Flow remote_link(int rank, int position, const Route& route) override {
-    return {comm_.team().network_id(rank),
-            comm_.proxy_thread().proxy().link(position, route.protocol, route.channels,
-                                              route.slot_bytes())};
+  Link remote_link(int position, const Route& route) override {
+    return comm_.proxy_thread().proxy().link(position, route.protocol, route.channels, route.slot_bytes());
   }
+  uint64_t network_id(int rank) override { return comm_.team().network_id(rank); }
 
  private:
   const StreamComm& comm_;

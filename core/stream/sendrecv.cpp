@@ -67,7 +67,7 @@ class SendRecvPlanner {
         remote ? comm_.proxy_thread().proxy().link(static_cast<int>(flows.size()), Protocol::simple,
                                                    channels, slot_bytes)
                : comm_.message_link(cluster.index_of(peer));
-    if (remote) flows.push_back({team_.network_id(peer), link});
+    if (remote) flows.push_back({link});
 
     for (const bool sends : {false, true}) {
       const auto first = static_cast<uint32_t>(messages_.size());
@@ -79,7 +79,7 @@ class SendRecvPlanner {
                                  std::max(launch_.program.channels, channels));
         if (remote)
           (sends ? flows.back().sends : flows.back().receives)
-              .push_back({message.bytes, 0, 0, 0, 0, 0, 0});
+              .push_back({team_.network_id(peer), {message.bytes, 0, 0, 0, 0, 0, 0}});
       }
       if (messages_.size() > first)
         peer_queues_.push_back(

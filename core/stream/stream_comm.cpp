@@ -121,7 +121,7 @@ void StreamComm::conclude(const Capabilities& capabilities) {
           channels, NodeLinks::ll_channels(resources_->sized_for(StreamResources::kMessages)))),
       NodeLinks::kPairSlotBytes};
   // The sendrecv kernel may have a link to every rank of the other nodes.
-  const uint64_t room = Proxy::kArenaBytes / 2 / kFifoSlots /
+  const uint64_t room = hardware_.arena_bytes / 2 / kFifoSlots /
                         std::clamp<int>(team_.size() - team_.cluster().rails(), 1, kMaxLinks);
   const uint64_t net_channels = std::clamp<uint64_t>(
       room / kSmallestSlotBytes, 1,

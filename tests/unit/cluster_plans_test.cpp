@@ -8,7 +8,7 @@
 #include "core/context/node_map.hpp"
 #include "core/tuning/choice.hpp"
 #include "tests/unit/harness/checker.hpp"
-#include "transports/ucx/proxy.hpp"
+#include "transports/ucx/limits.hpp"
 
 namespace gpucoll::test {
 namespace {
@@ -245,7 +245,7 @@ TEST(Scale, AllreduceNeedsLogNPeersAndSteps) {
         ASSERT_LE(peers, rounds);
         ASSERT_LE(plan.steps.size(), 40 + rounds);
         ASSERT_EQ(plan.scratch_bytes, 0);
-        ASSERT_LE(peers * 2 * kFifoSlots * route.channels * route.slot_bytes(), Proxy::kArenaBytes);
+        ASSERT_LE(peers * 2 * kFifoSlots * route.channels * route.slot_bytes(), net_arena_bytes(1));
       }
     }
   }

@@ -5,13 +5,13 @@
 #include "backends/cpu/machine.hpp"
 #include "kernels/protocol/ll.hpp"
 #include "transports/ucx/chunk_queue.hpp"
+#include "util/hash.hpp"
 
 namespace gpucoll::test {
 namespace {
 
 class DroppedQueue : public testing::TestWithParam<Protocol> {
  protected:
-  static constexpr uint64_t kTag = 5;
   static constexpr uint64_t kPeer = 7;
   static constexpr Pack kPayload{0x0123'4567'89ab'cdef, 0x0fed'cba9'8765'4321};
 
@@ -27,9 +27,13 @@ class DroppedQueue : public testing::TestWithParam<Protocol> {
       explicit_bzero(slots, bytes);
       delete[] slots;
     });
-    std::vector<BoundStep> steps(1);
-    steps[0].bytes = sizeof(Pack);
-    flow = {kPeer, lay_out_link(ends.data(), op.arena.get(), 1, kLlSlotBytes), steps, steps};
+    op.addresses_of = [this](uint64_t) { return std::span(&receiver->address(), 1); };
+    flow = {lay_out_link(ends.data(), op.arena.get(), 1, kLlSlotBytes),
+            {{kPeer, {sizeof(Pack), 0, 0, 0, 0, 0, 0}}}};
+  }
+
+  ChunkQueue make_queue(bool sends) {
+    return {op, flow.link, sends, 0, ChunkOrder::of_channels(program, flow.sends)[0]};
   }
 
   static std::unique_ptr<Worker> make() { return make_worker(Worker::Role::data_over_tcp, {"lo"}); }
@@ -44,10 +48,8 @@ class DroppedQueue : public testing::TestWithParam<Protocol> {
 
 // The connection is not made until both workers progress, so the send has to wait.
 TEST_P(DroppedQueue, StillSendsWhatWasInItsSlot) {
-  sender->connect(kPeer, receiver->address());
   {
-    ChunkQueue queue(op, flow, true, 0, kTag);
-    queue.connection = kPeer;
+    ChunkQueue queue = make_queue(true);
     CpuMachine machine(0, 1);
     std::byte* slot = flow.link.outbound + kLlSlotBytes;
     GetParam() == Protocol::ll ? LlFormat::send(machine, slot, 0, 1, {kPayload})
@@ -61,14 +63,14 @@ TEST_P(DroppedQueue, StillSendsWhatWasInItsSlot) {
 
   Pack arrived{};
   const Worker::Request request =
-      receiver->receive(kTag, {reinterpret_cast<std::byte*>(&arrived), sizeof(Pack), false});
+      receiver->receive(mix(op.tag, op.own_id), {reinterpret_cast<std::byte*>(&arrived), sizeof(Pack), false});
   for (; receiver->pending(request); receiver->progress()) sender->progress();
   EXPECT_EQ(arrived.low, kPayload.low);
   EXPECT_EQ(arrived.high, kPayload.high);
 }
 
 TEST_P(DroppedQueue, KeepsNoMemoryForAReceiveThatIsCancelled) {
-  ChunkQueue(op, flow, false, 0, kTag).begin_chunks(*receiver);
+  make_queue(false).begin_chunks(*receiver);
   EXPECT_EQ(receiver->traffic().receives, 1U);
   EXPECT_EQ(op.arena.use_count(), 1);
 }

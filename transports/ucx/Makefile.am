@@ -3,6 +3,9 @@ libgpucoll_engine_la_SOURCES += \
   %D%/chunk_queue.hpp \
   %D%/data_worker.cpp \
   %D%/data_worker.hpp \
+  %D%/flow.cpp \
+  %D%/flow.hpp \
+  %D%/limits.hpp \
   %D%/network.cpp \
   %D%/network.hpp \
   %D%/proxy.cpp \

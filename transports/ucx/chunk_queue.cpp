@@ -2,6 +2,7 @@
 
 #include "backends/cpu/machine.hpp"
 #include "kernels/protocol/ll.hpp"
+#include "util/hash.hpp"
 
 namespace gpucoll {
 namespace {
@@ -12,20 +13,8 @@ constexpr uint64_t kChunksPerSyncSend = 8;
 
 }  // namespace
 
-Link lay_out_link(ChannelEnd* ends, std::byte* slots, int channels, uint32_t slot_bytes) {
-  return {ends, ends + channels, slots, slots + fifo_bytes(channels, slot_bytes)};
-}
-
-void rewind_link(const Link& link, int channels) {
-  for (int channel = 0; channel < channels; ++channel) {
-    link.local[channel] = link.remote[channel] = {};
-    link.local[channel].arrivals = UINT64_MAX;
-  }
-}
-
-ChunkQueue::ChunkQueue(ProxyOp& op, const Flow& flow, bool sends, uint32_t channel, uint64_t tag)
-    : op(op), flow(flow), sends(sends), channel(channel), tag_(tag) {
-  find_next_chunk();
+ChunkQueue::ChunkQueue(ProxyOp& op, const Link& link, bool sends, uint32_t channel, ChunkOrder order)
+    : op(op), link(link), sends(sends), channel(channel), order_(std::move(order)), next_(order_.next()) {
   if (!is_ll() || done()) return;
   payloads_ = std::make_shared<std::array<std::vector<Pack>, kFifoSlots>>();
   // Tickets restart with each call, so an earlier call's flags would match unless cleared.
@@ -38,35 +27,27 @@ ChunkQueue::ChunkQueue(ProxyOp& op, const Flow& flow, bool sends, uint32_t chann
 }
 
 std::byte* ChunkQueue::slot(uint64_t ticket) const {
-  return (sends ? flow.link.outbound : flow.link.inbound) +
+  return (sends ? link.outbound : link.inbound) +
          (channel * kFifoSlots + ticket % kFifoSlots) * op.program->slot_bytes;
 }
 
-bool ChunkQueue::take_chunk(const BoundStep& step, uint32_t iteration) {
-  const uint64_t offset = chunk_offset(*op.program, step, channel, iteration);
-  next_bytes_ =
-      std::min<uint64_t>(step.bytes - std::min(offset, step.bytes), op.program->chunk_bytes);
-  return next_bytes_ > 0;
-}
-
-/// Visits the steps in the same order as the thread block that runs this channel.
-void ChunkQueue::find_next_chunk() {
-  const Program& program = *op.program;
-  const std::vector<BoundStep>& steps = sends ? flow.sends : flow.receives;
-  // The sendrecv kernel finishes each message before the next.
-  for (; program.kernel == KernelKind::sendrecv && step_ < steps.size(); ++step_, iteration_ = 0) {
-    if (take_chunk(steps[step_], iteration_++)) return;
+/// At both ends, a channel uses the same data worker in every call.
+bool ChunkQueue::connect(Worker& worker, uint64_t peer) {
+  if (peer == connected_peer_) return true;
+  const std::span addresses = op.addresses_of(peer);
+  if (addresses.empty()) {
+    op.lacks_addresses = true;
+    return false;
   }
-  for (; iteration_ < program.rounds; ++iteration_, step_ = 0) {
-    while (step_ < steps.size()) {
-      if (take_chunk(steps[step_++], iteration_)) return;
-    }
-  }
-  next_bytes_ = 0;
+  const Bytes& address = addresses[channel % addresses.size()];
+  connection_ = mix(peer, address);
+  connected_peer_ = peer;
+  if (!worker.knows(connection_)) worker.connect(connection_, address);
+  return true;
 }
 
 bool ChunkQueue::may_begin(uint64_t ticket) {
-  ChannelEnd& end = flow.link.remote[channel];
+  ChannelEnd& end = link.remote[channel];
   // These loads pair with the kernel's store of a credit, and with its `publish`.
   if (!sends)
     return ticket <= std::atomic_ref(end.freed[protocol_index()]).load(std::memory_order_acquire) +
@@ -90,24 +71,27 @@ bool ChunkQueue::strip_flags(uint64_t ticket, std::span<Pack> packs) const {
 }
 
 void ChunkQueue::begin_chunks(Worker& worker) {
-  for (; next_bytes_ > 0 && may_begin(begun_ + 1); ++begun_, find_next_chunk()) {
+  for (; next_ && may_begin(begun_ + 1); ++begun_, next_ = order_.next()) {
+    if (sends && !connect(worker, next_->peer)) return;
     const uint64_t ticket = begun_ + 1;
-    Worker::Memory chunk{slot(ticket), next_bytes_, op.on_gpu, op.arena};
+    Worker::Memory chunk{slot(ticket), next_->bytes, op.on_gpu, op.arena};
     if (is_ll()) {
       std::vector<Pack>& payload = (*payloads_)[ticket % kFifoSlots];
-      payload.resize(LlFormat::frames(next_bytes_));
+      payload.resize(LlFormat::frames(next_->bytes));
       if (sends && !strip_flags(ticket, payload)) return;
       chunk.address = reinterpret_cast<std::byte*>(payload.data());
       chunk.owner = payloads_;
     }
+    const uint64_t tag = mix(op.tag + channel, sends ? op.own_id : next_->peer);
+    peers_[ticket % kFifoSlots] = next_->peer;
     requests_[ticket % kFifoSlots] =
-        sends ? worker.send(connection, tag_, chunk, ticket % kChunksPerSyncSend == 0)
-              : worker.receive(tag_, chunk);
+        sends ? worker.send(connection_, tag, chunk, ticket % kChunksPerSyncSend == 0)
+              : worker.receive(tag, chunk);
   }
 }
 
 const char* ChunkQueue::complete_chunks(Worker& worker) {
-  if (const char* failure = sends ? worker.failure(connection) : nullptr) return failure;
+  if (const char* failure = sends ? worker.failure(connection_) : nullptr) return failure;
   const uint64_t before = completed_;
   for (; completed_ < begun_; ++completed_) {
     const uint64_t ticket = completed_ + 1;
@@ -125,7 +109,7 @@ const char* ChunkQueue::complete_chunks(Worker& worker) {
   // The NIC has issued its writes, but a kernel that is already running may not see them yet.
   if (op.flusher != nullptr && !sends) op.flusher->flush_rdma_writes();
   // This store pairs with the kernel's wait for a credit, and with its `can_receive`.
-  ChannelEnd& end = flow.link.local[channel];
+  ChannelEnd& end = link.local[channel];
   std::atomic_ref(sends ? end.freed[protocol_index()] : end.published)
       .store(completed_, std::memory_order_release);
   return nullptr;

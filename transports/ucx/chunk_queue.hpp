@@ -6,23 +6,10 @@
 #include <atomic>
 
 #include "backends/device.hpp"
+#include "transports/ucx/flow.hpp"
 #include "transports/ucx/worker.hpp"
 
 namespace gpucoll {
-
-/// Everything that a program sends to one rank of another node, and receives from it.
-struct Flow {
-  uint64_t peer;
-  Link link;
-  std::vector<BoundStep> sends{};
-  std::vector<BoundStep> receives{};
-};
-
-/// Builds a link that the CPU serves, from both ends' counters and both directions' slots.
-Link lay_out_link(ChannelEnd* ends, std::byte* slots, int channels, uint32_t slot_bytes);
-
-/// Resets the counters of such a link, and sets them so that the kernel's barriers pass at once.
-void rewind_link(const Link& link, int channels);
 
 /// The state that all chunk queues of one call share.
 struct ProxyOp {
@@ -30,7 +17,13 @@ struct ProxyOp {
   Storage arena;  ///< holds the Simple protocol's slots
   bool on_gpu = false;
   Device* flusher = nullptr;  ///< set if the NIC's writes must be flushed
+  /// Returns the addresses of a peer's data workers, or none if they have not arrived.
+  std::function<std::span<const Bytes>(uint64_t peer)> addresses_of;
+  uint64_t tag = 0;
+  uint64_t own_id = 0;
 
+  std::atomic<bool> lacks_addresses = false;
+  std::atomic<uint64_t> awaited_peer = 0;  ///< the queues take turns to name one
   std::atomic<int> unfinished = 0;
   std::atomic<uint64_t> failed_peer = 0;
   std::atomic<const char*> failure = nullptr;  ///< UCX's error, stored after `failed_peer`
@@ -38,9 +31,13 @@ struct ProxyOp {
 
 class ChunkQueue {
  public:
-  ChunkQueue(ProxyOp& op, const Flow& flow, bool sends, uint32_t channel, uint64_t tag);
+  ChunkQueue(ProxyOp& op, const Link& link, bool sends, uint32_t channel, ChunkOrder order);
 
-  [[nodiscard]] bool done() const { return next_bytes_ == 0 && completed_ == begun_; }
+  [[nodiscard]] bool done() const { return !next_ && completed_ == begun_; }
+  /// Returns the peer of the oldest chunk that is not complete.
+  [[nodiscard]] uint64_t awaited_peer() const {
+    return completed_ < begun_ ? peers_[(completed_ + 1) % kFifoSlots] : next_ ? next_->peer : 0;
+  }
 
   /// Sends the slots that the kernel has filled, or posts receives for those that it has freed.
   void begin_chunks(Worker& worker);
@@ -48,24 +45,23 @@ class ChunkQueue {
   const char* complete_chunks(Worker& worker);
 
   ProxyOp& op;
-  const Flow& flow;
+  const Link link;
   const bool sends;
   const uint32_t channel;
-  uint64_t connection = 0;  ///< the key of the worker's connection to the receiver
 
  private:
-  bool take_chunk(const BoundStep& step, uint32_t iteration);
-  void find_next_chunk();
+  bool connect(Worker& worker, uint64_t peer);
   [[nodiscard]] bool is_ll() const { return op.program->protocol == Protocol::ll; }
   [[nodiscard]] int protocol_index() const { return static_cast<int>(op.program->protocol); }
   [[nodiscard]] std::byte* slot(uint64_t ticket) const;
   [[nodiscard]] bool may_begin(uint64_t ticket);
   bool strip_flags(uint64_t ticket, std::span<Pack> packs) const;
 
-  uint64_t tag_;
-  uint32_t iteration_ = 0;
-  uint32_t step_ = 0;
-  uint32_t next_bytes_ = 0;  ///< the next chunk's size; zero after the last chunk
+  ChunkOrder order_;
+  std::optional<ChunkOrder::Next> next_;
+  uint64_t connected_peer_ = 0;
+  uint64_t connection_ = 0;  ///< the key of the worker's connection to that peer
+  std::array<uint64_t, kFifoSlots> peers_{};
   uint64_t begun_ = 0;
   uint64_t completed_ = 0;
   std::array<Worker::Request, kFifoSlots> requests_{};

@@ -35,11 +35,8 @@ std::shared_ptr<void> DataWorker::register_memory(const Worker::Memory& memory) 
           }};
 }
 
-void DataWorker::take(std::list<ChunkQueue>& list, std::list<ChunkQueue>::iterator queue,
-                      const Bytes& receiver) {
+void DataWorker::take(std::list<ChunkQueue>& list, std::list<ChunkQueue>::iterator queue) {
   std::unique_lock held = lock();
-  if (queue->sends && !worker_->knows(queue->connection))
-    worker_->connect(queue->connection, receiver);
   queues_.splice(queues_.end(), list, queue);
   const bool was_idle = !busy_.exchange(true);
   held.unlock();
@@ -60,13 +57,16 @@ void DataWorker::advance_if(bool busy) {
 void DataWorker::advance() {
   for (ChunkQueue& queue : queues_) queue.begin_chunks(*worker_);
   worker_->progress();
+  if (++turn_ >= queues_.size()) turn_ = 0;
+  size_t index = 0;
   for (auto queue = queues_.begin(); queue != queues_.end();) {
     ProxyOp& op = queue->op;
     if (const char* failure = queue->complete_chunks(*worker_)) {
-      op.failed_peer = queue->flow.peer;
+      op.failed_peer = queue->awaited_peer();
       op.failure = failure;
     }
     if (!queue->done()) {
+      if (index++ == turn_) op.awaited_peer = queue->awaited_peer();
       ++queue;
       continue;
     }

@@ -23,9 +23,8 @@ class DataWorker {
   [[nodiscard]] Worker::Traffic traffic() const { return worker_->traffic(); }
   std::shared_ptr<void> register_memory(const Worker::Memory& memory);
 
-  /// Moves a queue from `list` to this worker. `receiver` is a sending queue's remote address.
-  void take(std::list<ChunkQueue>& list, std::list<ChunkQueue>::iterator queue,
-            const Bytes& receiver);
+  /// Moves a queue from `list` to this worker.
+  void take(std::list<ChunkQueue>& list, std::list<ChunkQueue>::iterator queue);
   /// Abandons the queues of a call.
   void drop(const ProxyOp& op);
   /// Progresses the worker if it has queues, unless its own thread is doing so.
@@ -46,6 +45,7 @@ class DataWorker {
   std::atomic<bool> busy_ = false;
   std::atomic<int> callers_ = 0;  ///< threads in `lock`, to which the worker's thread yields
   std::atomic<bool> awake_ = false;
+  size_t turn_ = 0;  ///< picks the queue that names its awaited peer
   bool stopping_ = false;
   std::thread thread_;
 };

@@ -3,12 +3,10 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include "util/hash.hpp"
-
 namespace gpucoll {
 namespace {
 
-constexpr uint64_t kLlBytes = uint64_t{2} * kFifoSlots * kLlSlotBytes * Proxy::kMaxLlLinks;
+constexpr uint64_t kLlBytes = uint64_t{2} * kFifoSlots * kLlSlotBytes * kMaxLlNetLinks;
 
 /// Allows one worker for each core that this rank has to itself, up to four. A rank that is alone
 /// on its node has no more channels than that.
@@ -22,9 +20,9 @@ int count_tcp_data_workers(int ranks_on_node) {
 }  // namespace
 
 Proxy::Proxy(Network& network, const NicConfig& nic_config, uint64_t id, Device& device,
-             const Topology& topology, const Site& gpu, const gpucoll_settings& settings,
+             const Topology& topology, const Site& gpu, int nic_rate, const gpucoll_settings& settings,
              int ranks_on_node)
-    : network_(network), id_(id), device_(device) {
+    : network_(network), id_(id), arena_bytes_(net_arena_bytes(nic_rate)), device_(device) {
   const Worker& ucx = network.control();
   const DeviceInfo& info = device.info();
   const bool is_gpu = info.pci != 0;
@@ -37,10 +35,10 @@ Proxy::Proxy(Network& network, const NicConfig& nic_config, uint64_t id, Device&
   on_gpu_ = slots.in_device && is_gpu;
   flushes_ = slots.in_device && info.rdma_writes == RdmaWrites::need_flush;
   allocate_near(nics.numa, [&] {
-    counters_ = device.allocate_pinned(sizeof(ChannelEnd) * 2 * kMaxChannels * kMaxLinks);
+    counters_ = device.allocate_pinned(sizeof(ChannelEnd) * 2 * kMaxNetChannelsInAll);
     ll_slots_ = device.allocate_pinned(kLlBytes);
     op_.arena =
-        slots.in_device ? device.allocate(kArenaBytes) : device.allocate_pinned(kArenaBytes);
+        slots.in_device ? device.allocate(arena_bytes_) : device.allocate_pinned(arena_bytes_);
   });
 
   // Slots on the GPU need CUDA calls, which a data worker's own thread must not make.
@@ -51,10 +49,12 @@ Proxy::Proxy(Network& network, const NicConfig& nic_config, uint64_t id, Device&
     data_workers_ = &network.data_workers(nic_config, names, on_gpu_, data_workers);
     for (DataWorker& data_worker : *data_workers_) {
       registrations_.push_back(
-          data_worker.register_memory({op_.arena.get(), kArenaBytes, on_gpu_}));
+          data_worker.register_memory({op_.arena.get(), arena_bytes_, on_gpu_}));
       registrations_.push_back(data_worker.register_memory({ll_slots_.get(), kLlBytes, false}));
     }
   });
+  op_.own_id = network.id();
+  op_.addresses_of = [this](uint64_t peer) { return network_.data_workers_of(peer, id_); };
   description_ = fmt::format("UCX{}{}{}{}, {}", names.empty() ? "" : " on ", names,
                              data_workers > 1 ? fmt::format(" with {} threads", data_workers) : "",
                              nic_config.traffic_class != 0
@@ -70,8 +70,8 @@ Proxy::~Proxy() {
 Link Proxy::link(int index, Protocol protocol, int channels, uint32_t slot_bytes) const {
   const uint64_t link_bytes = 2 * fifo_bytes(channels, slot_bytes);
   const bool is_ll = protocol == Protocol::ll;
-  if (index >= kMaxLinks || channels > kMaxChannels ||
-      (index + 1) * link_bytes > (is_ll ? kLlBytes : kArenaBytes)) {
+  if ((index + 1) * channels > kMaxNetChannelsInAll ||
+      (index + 1) * link_bytes > (is_ll ? kLlBytes : arena_bytes_)) {
     throw Error(Error::Kind::system, "a plan has more network links than its route allows");
   }
   return lay_out_link(reinterpret_cast<ChannelEnd*>(counters_.get()) + 2 * index * channels,
@@ -84,14 +84,17 @@ void Proxy::start(const Program& program, std::span<const Flow> flows, uint64_t 
   op_.program = &program;
   op_.on_gpu = in_arena && on_gpu_;
   op_.flusher = in_arena && flushes_ ? &device_ : nullptr;
+  op_.tag = tag;
+  op_.awaited_peer = 0;
   flows_ = flows;
   begun_ = Network::Clock::now();
   for (const Flow& flow : flows) {
     rewind_link(flow.link, program.channels);
-    for (uint32_t channel = 0; channel < program.channels; ++channel) {
-      for (const bool sends : {false, true}) {
-        const uint64_t queue_tag = mix(tag + channel, sends ? network_.id() : flow.peer);
-        if (waiting_.emplace_back(op_, flow, sends, channel, queue_tag).done()) waiting_.pop_back();
+    for (const bool sends : {false, true}) {
+      std::vector orders = ChunkOrder::of_channels(program, sends ? flow.sends : flow.receives);
+      for (uint32_t channel = 0; channel < program.channels; ++channel) {
+        if (!orders[channel].empty())
+          waiting_.emplace_back(op_, flow.link, sends, channel, std::move(orders[channel]));
       }
     }
   }
@@ -108,28 +111,20 @@ bool Proxy::progress() {
   op_.on_gpu ? device_.within(progress_workers) : progress_workers();
   if (const char* failure = op_.failure) network_.throw_unreachable(op_.failed_peer, failure);
   if (op_.unfinished == 0) return true;
-  const bool overdue = Network::is_overdue(begun_);
-  for (const Flow& flow : flows_) network_.check(flow.peer, overdue);
+  if (op_.lacks_addresses.exchange(false)) network_.poll();
+  if (const uint64_t peer = op_.awaited_peer) network_.check(peer, Network::is_overdue(begun_));
   return false;
 }
 
-/// At both ends, a channel uses the same data worker in every call.
 void Proxy::hand_over_queues() {
-  for (auto next = waiting_.begin(); next != waiting_.end();) {
-    const auto queue = next++;
-    DataWorker& data_worker = (*data_workers_)[queue->channel % data_workers_->size()];
-    if (!queue->sends) {
-      if (has_our_addresses_.insert(queue->flow.peer).second)
-        network_.send_addresses(queue->flow.peer, id_, *data_workers_);
-      data_worker.take(waiting_, queue, {});
-    } else if (const std::span data_workers = network_.data_workers_of(queue->flow.peer, id_);
-               !data_workers.empty()) {
-      const Bytes& address = data_workers[queue->channel % data_workers.size()];
-      queue->connection = mix(queue->flow.peer, address);
-      data_worker.take(waiting_, queue, address);
+  for (const Flow& flow : flows_) {
+    for (const Leg& leg : flow.receives) {
+      if (has_our_addresses_.insert(leg.peer).second)
+        network_.send_addresses(leg.peer, id_, *data_workers_);
     }
   }
-  if (!waiting_.empty()) network_.poll();
+  while (!waiting_.empty())
+    (*data_workers_)[waiting_.front().channel % data_workers_->size()].take(waiting_, waiting_.begin());
 }
 
 void Proxy::drain() {

@@ -7,6 +7,7 @@
 
 #include <unordered_set>
 
+#include "transports/ucx/limits.hpp"
 #include "transports/ucx/network.hpp"
 #include "transports/ucx/slots.hpp"
 
@@ -14,18 +15,13 @@ namespace gpucoll {
 
 class Proxy {
  public:
-  static constexpr uint64_t kArenaBytes = 16 * kMiB;
-  static constexpr int kMaxChannels = 16;
-  /// The maximum number of LL links. Each has one channel, with its slots in host memory.
-  static constexpr int kMaxLlLinks = 16;
-
   /// The ids of the proxies that all teams share. Any other id belongs to one stream communicator.
   static constexpr uint64_t kMpiCalls = 0;
   static constexpr uint64_t kSharedStreams = 1;
 
   /// Proxies with the same `nic_config` share data workers. Proxies with the same `id` are peers.
   Proxy(Network& network, const NicConfig& nic_config, uint64_t id, Device& device,
-        const Topology& topology, const Site& gpu, const gpucoll_settings& settings,
+        const Topology& topology, const Site& gpu, int nic_rate, const gpucoll_settings& settings,
         int ranks_on_node);
   ~Proxy();
 
@@ -51,6 +47,7 @@ class Proxy {
 
   Network& network_;
   uint64_t id_;
+  uint64_t arena_bytes_;
   std::deque<DataWorker>* data_workers_ = nullptr;
   std::unordered_set<uint64_t> has_our_addresses_;
   Device& device_;

@@ -17,9 +17,9 @@ Bytes key_of(const ProxyThread::Job& job) {
   const Program& program = job.program;
   Writer writer;
   writer.value(job.tag).value(program.protocol).value(program.channels).value(program.width);
-  writer.value(program.rounds).value(program.chunk_bytes);
+  writer.value(program.rounds).value(program.paired).value(program.chunk_bytes);
   for (const Flow& flow : job.flows) {
-    writer.value(flow.peer).value(flow.link);
+    writer.value(flow.link);
     writer.field(std::as_bytes(std::span(flow.sends)))
         .field(std::as_bytes(std::span(flow.receives)));
   }

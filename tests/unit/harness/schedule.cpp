@@ -256,7 +256,8 @@ class Rank final : Resources {
     return NvlsHandle{&nvls_buffer_, false, own_signals_.data()};
   }
 
-  Flow remote_link(int /*rank*/, int /*position*/, const Route& /*route*/) override {
+  uint64_t network_id(int rank) override { return rank; }
+  Link remote_link(int /*position*/, const Route& /*route*/) override {
     throw std::logic_error("there is only one node");
   }
 

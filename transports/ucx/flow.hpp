@@ -1,0 +1,64 @@
+// What a program sends over a link to other nodes, and the order of its chunks on one channel.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "kernels/program/program.hpp"
+
+namespace gpucoll {
+
+/// A step that writes a link's FIFO or reads it, and the process at the other end.
+struct Leg {
+  uint64_t peer;
+  BoundStep step;
+};
+
+/// Everything that crosses one link, in the order of the program's steps. Successive chunks may
+/// have different peers. In one call, all chunks from one rank to another on one channel must use
+/// one link at each end, and both ends must have them in the same order.
+struct Flow {
+  Link link;
+  std::vector<Leg> sends{};
+  std::vector<Leg> receives{};
+};
+
+/// Builds a link that the CPU serves, from both ends' counters and both directions' slots.
+Link lay_out_link(ChannelEnd* ends, std::byte* slots, int channels, uint32_t slot_bytes);
+
+/// Resets the counters of such a link, and sets them so that the kernel's barriers pass at once.
+void rewind_link(const Link& link, int channels);
+
+/// Yields one channel's chunks in the order in which its thread block moves them. A leg is dropped
+/// after its last chunk, so the time for a chunk does not depend on the number of legs.
+class ChunkOrder {
+ public:
+  struct Next {
+    uint64_t peer;
+    uint32_t bytes;
+  };
+
+  /// Returns the order of each of the program's channels. Both arguments must outlive the result.
+  static std::vector<ChunkOrder> of_channels(const Program& program, std::span<const Leg> legs);
+
+  ChunkOrder(const Program& program, uint32_t channel) : program_(&program), channel_(channel) {}
+
+  /// Before the first call of `next`, this tells whether the channel has no chunks.
+  [[nodiscard]] bool empty() const { return legs_.empty(); }
+  std::optional<Next> next();
+
+ private:
+  [[nodiscard]] uint64_t bytes_left(const Leg& leg, uint32_t iteration) const;
+  [[nodiscard]] uint32_t stride() const;
+
+  const Program* program_;
+  uint32_t channel_;
+  std::vector<const Leg*> legs_;
+  uint32_t iteration_ = 0;  ///< the first of those that the current pass over the legs covers
+  uint32_t turn_ = 0;       ///< how many of those iterations the current leg has had
+  size_t current_ = 0;
+  size_t kept_ = 0;  ///< how many legs before the current one have chunks in later passes
+};
+
+}  // namespace gpucoll
