@@ -19,6 +19,8 @@ struct Links {
   int nic_rate = kNoLink;       ///< zero without RDMA
   bool full_mesh = true;        ///< every pair of GPUs has a fast link of its own
   bool multicast = true;
+  /// The node's GPUs use NICs on different subnets, so traffic should stay on its rail.
+  bool separate_rails = false;
 
   friend bool operator==(const Links&, const Links&) = default;
 
@@ -29,6 +31,7 @@ struct Links {
     nic_rate = std::min(nic_rate, other.nic_rate);
     full_mesh = full_mesh && other.full_mesh;
     multicast = multicast && other.multicast;
+    separate_rails = separate_rails || other.separate_rails;
   }
 };
 
