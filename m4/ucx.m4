@@ -4,10 +4,17 @@ AC_DEFUN([GPUCOLL_UCX], [
   AC_ARG_WITH([ucx], [AS_HELP_STRING([--with-ucx@<:@=DIR@:>@],
     [UCX 1.13 or later, the same as Open MPI's if that has one; --without-ucx stages collectives across nodes])])
 
+  AC_ARG_VAR([HPCX_UCX_DIR], [UCX's prefix in HPC-X, for an Open MPI that has no UCX in its own prefix])
+
   gpucoll_ucx_summary="none; collectives across nodes are staged"
   AS_IF([test "x$with_ucx" != xno], [
-    # A process cannot load two copies of UCX, so the copy in Open MPI's prefix is preferred.
-    AS_CASE([$with_ucx], [""|yes], [gpucoll_ucx_home=$(dirname "$MPI_BINDIR")], [gpucoll_ucx_home=$with_ucx])
+    # A process cannot load two copies of UCX, so the copy in Open MPI's prefix is preferred. HPC-X
+    # keeps its copy beside that prefix, and names it in HPCX_UCX_DIR.
+    AS_CASE([$with_ucx],
+            [""|yes], [gpucoll_ucx_home=$(dirname "$MPI_BINDIR")
+                       AS_IF([test "$gpucoll_ucx_home" != /usr && test ! -f "$gpucoll_ucx_home/include/ucp/api/ucp.h"],
+                             [gpucoll_ucx_home=${HPCX_UCX_DIR:-$gpucoll_ucx_home}])],
+            [gpucoll_ucx_home=$with_ucx])
     AS_IF([test "$gpucoll_ucx_home" != /usr && test -f "$gpucoll_ucx_home/include/ucp/api/ucp.h"],
           [UCX_CPPFLAGS="-isystem $gpucoll_ucx_home/include"
            UCX_LIBS="-R$gpucoll_ucx_home/lib"],

@@ -47,7 +47,7 @@ tests_unit_tests_SOURCES = \
   tests/unit/dropped_queue_test.cpp tests/unit/limits_test.cpp tests/unit/main.cpp \
   tests/unit/multicast_test.cpp tests/unit/plans_test.cpp tests/unit/harness/problem.cpp \
   tests/unit/harness/problem.hpp tests/unit/rules_test.cpp tests/unit/run_queue_test.cpp \
-  tests/unit/json_file_test.cpp tests/unit/parameters_test.cpp \
+  tests/unit/json_file_test.cpp tests/unit/nics_test.cpp tests/unit/parameters_test.cpp \
   tests/unit/harness/strict_driver.cpp tests/unit/harness/strict_driver.hpp tests/unit/topology_test.cpp
 
 tests_thread_tests_CPPFLAGS = $(AM_CPPFLAGS) $(source_cppflags)

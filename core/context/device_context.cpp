@@ -1,10 +1,8 @@
 #include "core/context/device_context.hpp"
 
-#include "transports/topology/rates.hpp"
-
 namespace gpucoll {
 
-DeviceContext::DeviceContext(std::unique_ptr<Device> device, const Site& site,
+DeviceContext::DeviceContext(std::unique_ptr<Device> device, const Site& site, const Uplink& uplink,
                              const Topology& topology, ShmControl& control, Exports& exports,
                              const gpucoll_settings& settings, const gpucoll_job& job)
     : device_(std::move(device)),
@@ -12,7 +10,7 @@ DeviceContext::DeviceContext(std::unique_ptr<Device> device, const Site& site,
       control_(control),
       settings_(settings),
       job_(job),
-      peer_info_index_(control.add_peer_info(device_->info(), site, nic_rate(topology))),
+      peer_info_index_(control.add_peer_info(device_->info(), site, uplink)),
       peer_info_(control.own().peer_infos[peer_info_index_]),
       exports_(exports),
       imports_(*device_),
@@ -71,7 +69,7 @@ std::unique_ptr<Proxy> DeviceContext::make_proxy(Network& network, const NicConf
                                                  uint64_t proxy_id) {
   uses_network_ = true;
   return std::make_unique<Proxy>(network, nic_config, proxy_id, *device_, topology_,
-                                 peer_info_.site, peer_info_.nic_rate, settings_, job_.ranks_on_node);
+                                 peer_info_.site, peer_info_.uplink.rate, settings_, job_.ranks_on_node);
 }
 
 const Run* DeviceContext::runs_of(const Piece& piece) const {

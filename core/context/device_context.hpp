@@ -22,7 +22,7 @@ inline NicConfig nic_config_of(const gpucoll_settings& settings, bool for_stream
 
 class DeviceContext {
  public:
-  DeviceContext(std::unique_ptr<Device> device, const Site& site, const Topology& topology,
+  DeviceContext(std::unique_ptr<Device> device, const Site& site, const Uplink& uplink, const Topology& topology,
                 ShmControl& control, Exports& exports, const gpucoll_settings& settings,
                 const gpucoll_job& job);
 

@@ -42,6 +42,7 @@ NodeMap::NodeMap(std::vector<const PeerInfo*> peer_infos, std::span<const int> l
   int max_sharers = 1;
   bool concurrent = true;
   bool whole_lines = true;
+  std::set<uint64_t> subnets;
   for (int rank = 0; rank < size; ++rank) {
     if (peer_infos_[rank] == nullptr) continue;
     const DeviceInfo& device = peer_infos_[rank]->device;
@@ -56,7 +57,9 @@ NodeMap::NodeMap(std::vector<const PeerInfo*> peer_infos, std::span<const int> l
       earlier += other < rank ? 1 : 0;
     }
     key_ += mix(0, peer_infos_[rank]->key);
-    links.nic_rate = std::min(links.nic_rate, peer_infos_[rank]->nic_rate / on_gpu);
+    const Uplink& uplink = peer_infos_[rank]->uplink;
+    links.nic_rate = std::min(links.nic_rate, uplink.rate / on_gpu);
+    if (uplink.subnets != 0) subnets.insert(uplink.subnets);
     if (earlier == 0) leaders_.push_back(rank);
     multiprocessors = std::min(multiprocessors, device.multiprocessors);
     memory_rate = std::min(memory_rate, device.memory_rate);
@@ -67,6 +70,7 @@ NodeMap::NodeMap(std::vector<const PeerInfo*> peer_infos, std::span<const int> l
         whole_lines && (device.whole_lines || peer_infos_[rank]->site.certain || on_device == size);
   }
   key_ |= 1;
+  links.separate_rails = subnets.size() > 1;
   read_access_results();
 
   const GpuSharing sharing(max_sharers, concurrent, settings.gpu_sharing);

@@ -105,7 +105,10 @@ Process::Process(const gpucoll_services& services, const gpucoll_settings& setti
              node_name(settings, job), control_.failure());
   }
   if (network_) vote_inbox_.emplace(*network_, control_);
-  if (given(settings.topology_file)) topology_ = load_topology(settings.topology_file);
+  if (given(settings.topology_file)) {
+    topology_ = load_topology(settings.topology_file);
+    if (network_) topology_->complete_nics(read_ports());
+  }
   if (given(settings.topology_save) && job.rank == 0) save_discovered_topology();
 }
 
@@ -147,6 +150,19 @@ Site Process::separate_site() {
   if (!given(settings.topology_file) || topology().gpus.empty())
     return {job.rank_on_node + 1U, -1, 18, {}, {}};
   return topology().gpus[job.rank_on_node % topology().gpus.size()].site();
+}
+
+/// A topology file keeps its NICs' rate and subnets even if UCX has none of those NICs, so that a
+/// job over TCP can take the routes of the machine that the file describes.
+Uplink Process::uplink_of(const Site& gpu) {
+  Uplink uplink = topology().uplink_of(gpu);
+  if (!network_) return uplink;
+  const Topology usable =
+      with_usable_nics(network_->control(), topology(), nic_config_of(settings, false).devices);
+  if (usable.nics.empty()) return given(settings.topology_file) ? uplink : Uplink{};
+  // Each rank may have been given only its own NIC, so the rate is still that of the whole node.
+  uplink.subnets = usable.uplink_of(gpu).subnets;
+  return uplink;
 }
 
 void Process::warn_of_shortage(const std::string& cause) {
@@ -232,7 +248,7 @@ std::shared_ptr<DeviceContext> Process::device_context(const Allocation& home) {
   std::unique_ptr<Device> device =
       with_faults(backend->open(context), static_cast<gpucoll_fault>(settings.fault));
   const Site site = site_of(device->info());
-  auto made = std::make_shared<DeviceContext>(std::move(device), site, topology(), control_,
+  auto made = std::make_shared<DeviceContext>(std::move(device), site, uplink_of(site), topology(), control_,
                                               exports(), settings, job);
   return device_contexts_[context] = std::move(made);
 }

@@ -101,6 +101,7 @@ class Process {
   void save_discovered_topology();
   Site site_of(const DeviceInfo& device);
   Site separate_site();
+  Uplink uplink_of(const Site& gpu);
   void warn_of_missing_kernels(const Error& cause);
 
   ShmControl control_;

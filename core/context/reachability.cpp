@@ -19,13 +19,14 @@ void warn_of_failed_discovery(const Team& team, const NodeMap& node_map) {
   Process& process = team.process();
   const PeerInfo* own = node_map.peer_info(team.index());
   if (own == nullptr || node_map.leaders()[0] != team.index()) return;
+  const auto is_unplaced = [](const Topology::Part& nic) { return nic.bridges.empty(); };
   if (node_map.may_have_unseen_nvlinks()) {
     process.log.warn_once("nvml",
                           "neither NVML nor CUDA shows whether the GPUs of {} have NVLink. gpucoll "
                           "assumes PCIe, which makes NVLink several times slower. {}",
                           process.job.host, kNvmlRemedy);
   } else if (team.spans_nodes() && own->site.evidence != Evidence::given &&
-             process.topology().nics.empty() && process.network()->control().has_rdma()) {
+             std::ranges::all_of(process.topology().nics, is_unplaced) && process.network()->control().has_rdma()) {
     process.log.warn_once(
         "pci-tree",
         "UCX has RDMA on {}, but hwloc shows no NIC. gpucoll can use neither each "

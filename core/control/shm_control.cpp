@@ -168,7 +168,7 @@ const ErrorRecord* ShmControl::find_error_record(const ShmSegment& shm, uint64_t
   return nullptr;
 }
 
-int ShmControl::add_peer_info(const DeviceInfo& device, const Site& site, int nic_rate) const {
+int ShmControl::add_peer_info(const DeviceInfo& device, const Site& site, const Uplink& uplink) const {
   ShmSegment& shm = own();
   const uint32_t count = shm.peer_info_count.load(std::memory_order_relaxed);
   if (count == ShmSegment::kPeerInfos) {
@@ -177,7 +177,7 @@ int ShmControl::add_peer_info(const DeviceInfo& device, const Site& site, int ni
   shm.peer_infos[count].key = mix(shm.nonce, count);
   shm.peer_infos[count].device = device;
   shm.peer_infos[count].site = site;
-  shm.peer_infos[count].nic_rate = nic_rate;
+  shm.peer_infos[count].uplink = uplink;
   shm.peer_info_count.store(count + 1, std::memory_order_release);
   return static_cast<int>(count);
 }

@@ -50,7 +50,7 @@ class ShmControl {
   static const ErrorRecord* find_error_record(const ShmSegment& shm, uint64_t call);
 
   /// Publishes a new device context, and returns the index of its `PeerInfo`.
-  int add_peer_info(const DeviceInfo& device, const Site& site, int nic_rate) const;
+  int add_peer_info(const DeviceInfo& device, const Site& site, const Uplink& uplink) const;
   /// Calls `visit(peer_info)` for each device context of the other processes.
   template <class Visit>
   void for_each_peer(Visit visit) const {

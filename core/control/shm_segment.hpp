@@ -16,7 +16,7 @@ struct PeerInfo {
   uint64_t key;
   DeviceInfo device;
   Site site;
-  int nic_rate;                          ///< See `Links`.
+  Uplink uplink;
   PeerAccess::Target access;             ///< This is set once the context has loaded its kernels.
   mutable AccessResults access_results;  ///< The owner adds to these through a `NodeMap`.
   std::atomic<bool> gone;

@@ -26,7 +26,7 @@ LinkCache StreamResources::make_link_cache(Purpose purpose) {
   peer_info.key = mix(model.key + purpose, segment_.id);
   peer_info.device = model.device;
   peer_info.site = model.site;
-  peer_info.nic_rate = model.nic_rate;
+  peer_info.uplink = model.uplink;
   peer_info.access = model.access;
   return device_context_->make_link_cache(peer_info, sized_for(purpose));
 }

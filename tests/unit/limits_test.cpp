@@ -33,7 +33,7 @@ TEST(Limits, PendingCallsUntilOneEnds) {
 
 TEST(Limits, Contexts) {
   const ShmControl control("node");
-  expect_limit(256, [&](int i) { EXPECT_EQ(control.add_peer_info({}, {}, 0), i); });
+  expect_limit(256, [&](int i) { EXPECT_EQ(control.add_peer_info({}, {}, {}), i); });
 }
 
 TEST(Limits, CommunicatorsPastTheLimitGoToStock) {

@@ -35,6 +35,7 @@ class SampleNode {
       info.key = rank + 1;
       info.device = device_of(rank);
       info.site = find_site(topology, info.device, "no-such-library.so");
+      info.uplink = topology.uplink_of(info.site);
       pointers.push_back(&info);
     }
     gpucoll_settings settings{};
@@ -76,6 +77,17 @@ class SampleNode {
   Cluster cluster_;
 };
 
+TEST(Rails, AreSeparateIfTheGpusUseDifferentSubnets) {
+  SampleNode node("nvswitch-8");
+  EXPECT_FALSE(node.hardware().links.separate_rails) << "no subnet is known";
+  for (Topology::Part& nic : node.topology.nics) nic.subnet = "one";
+  node.topology.nics[0].subnet = "";
+  node.topology.nics.push_back({.name = "storage", .gbps = 100, .subnet = "other"});
+  EXPECT_FALSE(node.hardware().links.separate_rails);
+  node.topology.nics[7].subnet = "two";
+  EXPECT_TRUE(node.hardware().links.separate_rails);
+}
+
 TEST(Discovery, FindsTheSameHardwareWithoutNvml) {
   for (const auto& [name, capability] : {std::pair{"nvswitch-8", 90},
                                          {"nvswitch-8-b200", 100},
@@ -96,7 +108,7 @@ TEST(Discovery, NeedsOnlyMulticastToFindAnNvswitch) {
   EXPECT_TRUE(expected.whole_lines && expected.links.full_mesh && expected.links.multicast);
   node.shows_peers = false;
   EXPECT_TRUE(node.hardware() == expected) << "one visible GPU";
-  node.topology = {};
+  node.topology.gpus.clear();
   EXPECT_TRUE(node.hardware() == expected) << "and neither NVML nor a PCI tree";
   EXPECT_TRUE(node.map().describe().ends_with("links assumed; not in hwloc's PCI tree"));
 }

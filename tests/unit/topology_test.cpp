@@ -47,7 +47,7 @@ std::map<Distance, int> hops_of_ring(const Topology& topology, const std::vector
 
 Topology discover_sample(const char* nvml_library, const std::string& name = "machine") {
   setenv("HWLOC_XMLFILE", (GPUCOLL_SOURCE "/tests/support/" + name + ".xml").c_str(), 1);
-  Topology found = discover_topology(nvml_library);
+  Topology found = discover_topology(nvml_library, {});
   unsetenv("HWLOC_XMLFILE");
   return found;
 }

@@ -202,15 +202,24 @@ class Findings {
       line("NICs", "no active RDMA port, so nodes talk over TCP");
       return remedy("If the node has InfiniBand or RoCE, see that ibstat shows a port as Active.");
     }
+    const std::vector fabric = topology.fabric();
     for (const Topology::Part& nic : topology.nics) {
-      std::string users;
+      std::string users = std::ranges::count(fabric, &nic) == 0 ? ", not on the fabric" : "";
       for (const Machine::Gpu& gpu : gpus_) {
         if (std::ranges::count(topology.nics_for(gpu.site), &nic) == 0) continue;
         users += fmt::format("{}{} ({})", users.empty() ? ", for " : ", ", name_of(gpu),
                              gpucoll::name_of(distance(gpu.site, nic.site())));
       }
-      line("NICs", "{}{}{}", nic.name, numa_of(nic.numa), users);
+      line("NICs", "{}{}{}{}", nic.name, port_of(nic), numa_of(nic.numa), users);
     }
+  }
+
+  static std::string port_of(const Topology::Part& nic) {
+    std::string text;
+    if (nic.link_layer != LinkLayer::unknown)
+      text += fmt::format(", {}", gpucoll::name_of(nic.link_layer));
+    if (nic.gbps > 0) text += fmt::format(", {} Gb/s", nic.gbps);
+    return nic.subnet.empty() ? text : fmt::format("{}, subnet {}", text, nic.subnet);
   }
 
   void ucx() {

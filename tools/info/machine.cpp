@@ -2,7 +2,6 @@
 
 #include "backends/cuda/cuda.hpp"
 #include "tools/perf/gpu.hpp"
-#include "transports/topology/rates.hpp"
 
 namespace gpucoll::info {
 namespace {
@@ -33,7 +32,7 @@ std::vector<const PeerInfo*> place_ranks(std::vector<PeerInfo>& peers, const Mac
     const Machine::Gpu& gpu = gpus[placed.size() % gpus.size()];
     peer_info.device = gpu.device;
     peer_info.site = gpu.site;
-    peer_info.nic_rate = nic_rate(machine.topology);
+    peer_info.uplink = machine.topology.uplink_of(gpu.site);
     placed.push_back(&peer_info);
   }
   return placed;

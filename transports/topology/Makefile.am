@@ -3,6 +3,7 @@ libgpucoll_engine_la_SOURCES += \
   %D%/file.cpp \
   %D%/nvml.cpp \
   %D%/nvml.hpp \
+  %D%/ports.cpp \
   %D%/rates.hpp \
   %D%/ring_order.cpp \
   %D%/site.cpp \

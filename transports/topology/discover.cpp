@@ -3,6 +3,8 @@
 
 #include <hwloc.h>
 
+#include <algorithm>
+
 #include "transports/topology/nvml.hpp"
 #include "util/error.hpp"
 
@@ -104,8 +106,13 @@ Topology read_hwloc() {
 
 }  // namespace
 
-Topology discover_topology(const char* nvml_library) {
+Topology discover_topology(const char* nvml_library, std::span<const Topology::Part> ports) {
   Topology topology = read_hwloc();
+  topology.complete_nics(ports);
+  for (const Topology::Part& port : ports) {
+    if (std::ranges::count(topology.nics, port.name, &Topology::Part::name) == 0)
+      topology.nics.push_back(port);
+  }
   read_nvml(nvml_library, topology.gpus);
   return topology;
 }

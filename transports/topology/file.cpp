@@ -43,6 +43,14 @@ void add_rates(Topology::Part& gpu, const Field& field) {
   if (field.has("pcie_rate")) gpu.pcie_rate = field["pcie_rate"].number(kMinRate, kMaxRate);
 }
 
+void add_port(Topology::Part& nic, const Field& field) {
+  constexpr int kMaxGbps = 10'000;
+  if (field.has("link_layer"))
+    nic.link_layer = static_cast<LinkLayer>(field["link_layer"].choice(kLinkLayerNames));
+  if (field.has("gbps")) nic.gbps = field["gbps"].number(1, kMaxGbps);
+  if (field.has("subnet")) nic.subnet = field["subnet"].name();
+}
+
 Json describe(const char* key, const Topology::Part& part) {
   return {{key, part.name}, {"numa", part.numa}, {"bridges", part.bridges}};
 }
@@ -62,8 +70,9 @@ Topology load_topology(const std::string& path) {
     }
     for (size_t i = 0; i < gpus.size(); ++i) add_nvlinks(topology, topology.gpus[i], gpus[i]);
     for (const Field& nic : file.list("nics", kMaxParts)) {
-      nic.allow({"name", "numa", "bridges"});
+      nic.allow({"name", "numa", "bridges", "link_layer", "gbps", "subnet"});
       add_part(topology.nics, nic, nic["name"].name());
+      add_port(topology.nics.back(), nic);
     }
   });
   return topology;
@@ -81,7 +90,12 @@ void save_topology(const Topology& topology, const std::string& path) {
       if (topology.find_gpu(end) != nullptr) entry["nvlinks"].push_back(pci_text(end));
     }
   }
-  for (const Topology::Part& nic : topology.nics) file["nics"].push_back(describe("name", nic));
+  for (const Topology::Part& nic : topology.nics) {
+    Json& entry = file["nics"].emplace_back(describe("name", nic));
+    if (nic.link_layer != LinkLayer::unknown) entry["link_layer"] = name_of(nic.link_layer);
+    if (nic.gbps > 0) entry["gbps"] = nic.gbps;
+    if (!nic.subnet.empty()) entry["subnet"] = nic.subnet;
+  }
   write_json_file("topology", path, file.dump(2));
 }
 

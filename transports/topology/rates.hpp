@@ -41,7 +41,12 @@ constexpr int host_rate_of(int pcie_rate) { return std::clamp(pcie_rate / 2, 1, 
 /// These two apply where the GPUs' PCIe links are not known.
 inline constexpr int kPcieRate = pcie_rate_of(4);
 inline constexpr int kHostRate = host_rate_of(kPcieRate);
+
+/// This is the bandwidth of a NIC of 400 Gb/s. A NIC whose speed is not known counts as one.
 inline constexpr int kNicRate = 47'000;
+inline constexpr int kNicGbps = 400;
+
+inline int gbps_of(const Topology::Part& nic) { return nic.gbps > 0 ? nic.gbps : kNicGbps; }
 
 inline int pcie_rate_between(const Site& a, const Site& b) {
   const auto of = [](const Site& site) { return site.pcie_rate > 0 ? site.pcie_rate : kPcieRate; };
@@ -70,10 +75,13 @@ inline int rate_between(const Site& a, const Site& b) {
                                    : pcie_rate_between(a, b);
 }
 
-/// Returns one GPU's share of the bandwidth of its node's RDMA NICs.
+/// Returns one GPU's share of the bandwidth of its node's compute fabric.
 inline int nic_rate(const Topology& topology) {
   const size_t gpus = std::max<size_t>(1, topology.gpus.size());
-  return static_cast<int>(kNicRate * std::min(gpus, topology.nics.size()) / gpus);
+  const std::vector nics = topology.fabric();
+  if (nics.empty()) return 0;
+  const size_t total = std::min(gpus, nics.size()) * gbps_of(*nics[0]) * kNicRate / kNicGbps;
+  return std::max(1, static_cast<int>(total / gpus));
 }
 
 }  // namespace gpucoll

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <set>
 
 #include "transports/topology/rates.hpp"
+#include "util/hash.hpp"
 
 namespace gpucoll {
 
@@ -68,14 +70,33 @@ const Topology::Part* Topology::find_gpu(PciAddress address) const {
   return found == gpus.end() ? nullptr : &*found;
 }
 
+/// The fabric is the set of ports of one link layer and speed that has the most bandwidth. Ethernet
+/// counts half, since its ports offer RDMA even if their network has not been set up for it.
+std::vector<const Topology::Part*> Topology::fabric() const {
+  const auto like = [&](const Part& nic) {
+    std::vector<const Part*> found;
+    for (const Part& other : nics) {
+      if (other.link_layer == nic.link_layer && gbps_of(other) == gbps_of(nic))
+        found.push_back(&other);
+    }
+    return found;
+  };
+  const auto best = std::ranges::max_element(nics, {}, [&](const Part& nic) {
+    const int weight = nic.link_layer == LinkLayer::ethernet ? 1 : 2;
+    return std::tuple(like(nic).size() * gbps_of(nic) * weight, weight, gbps_of(nic));
+  });
+  return best == nics.end() ? std::vector<const Part*>() : like(*best);
+}
+
 std::vector<const Topology::Part*> Topology::nics_for(const Site& gpu) const {
+  const std::vector candidates = fabric();
   const auto nearest_to = [&](const Site& site) {
     std::vector<const Part*> nearest;
     Distance minimum = Distance::system;
-    for (const Part& nic : nics) {
-      const Distance way = distance(site, nic.site());
+    for (const Part* nic : candidates) {
+      const Distance way = distance(site, nic->site());
       if (way < minimum) nearest.clear();
-      if (way <= minimum) nearest.push_back(&nic);
+      if (way <= minimum) nearest.push_back(nic);
       minimum = std::min(minimum, way);
     }
     return nearest;
@@ -94,6 +115,17 @@ std::vector<const Topology::Part*> Topology::nics_for(const Site& gpu) const {
     if (i % sharers == place % nearest.size()) share.push_back(nearest[i]);
   }
   return share;
+}
+
+Uplink Topology::uplink_of(const Site& gpu) const {
+  std::set<std::string> subnets;
+  for (const Part* nic : nics_for(gpu)) {
+    if (!nic->subnet.empty()) subnets.insert(nic->subnet);
+  }
+  Uplink uplink{nic_rate(*this)};
+  for (const std::string& subnet : subnets)
+    uplink.subnets = mix(uplink.subnets, std::as_bytes(std::span(subnet)));
+  return uplink;
 }
 
 }  // namespace gpucoll

@@ -57,6 +57,19 @@ Distance distance(const Site& a, const Site& b);
 std::vector<int> order_ring(std::span<const Site* const> sites,
                             const std::function<bool(int, int)>& apart = {});
 
+enum class LinkLayer : uint8_t { unknown, infiniband, ethernet, efa, omni_path, slingshot };
+inline constexpr std::array kLinkLayerNames = {"unknown", "InfiniBand", "Ethernet",
+                                               "EFA",     "Omni-Path",  "Slingshot"};
+
+inline const char* name_of(LinkLayer layer) { return kLinkLayerNames.at(static_cast<int>(layer)); }
+
+/// How a GPU's data reaches other nodes.
+struct Uplink {
+  int rate = 0;              ///< the GPU's share of the node's NICs, in MB/s; zero over TCP
+  uint64_t subnets = 0;      ///< a hash of its NICs' subnets; zero if none is known
+  bool through_pml = false;  ///< Open MPI's point-to-point layer carries the data, and not UCX
+};
+
 struct Topology {
   struct Part {
     std::string name;  ///< a GPU's PCI address; a NIC as UCX names it, such as "mlx5_0:1"
@@ -69,6 +82,10 @@ struct Topology {
     int nvlink_rate = 0;
     int pcie_rate = 0;
     Evidence evidence = Evidence::given;
+    // These three describe a NIC. Each is zero or empty if it is not known.
+    LinkLayer link_layer = LinkLayer::unknown;
+    int gbps = 0;
+    std::string subnet{};  ///< an InfiniBand subnet prefix, or a RoCE port's IP subnet
 
     [[nodiscard]] Site site() const;
     friend bool operator==(const Part&, const Part&) = default;
@@ -80,16 +97,24 @@ struct Topology {
 
   /// Returns null if no GPU has the address.
   [[nodiscard]] const Part* find_gpu(PciAddress address) const;
-  /// Returns a GPU's share of its nearest NICs. GPUs with the same nearest NICs divide them.
+  /// Returns the NICs of the compute fabric, and leaves out those for storage or management.
+  [[nodiscard]] std::vector<const Part*> fabric() const;
+  /// Returns a GPU's share of the fabric's nearest NICs. GPUs with the same nearest divide them.
   [[nodiscard]] std::vector<const Part*> nics_for(const Site& gpu) const;
+  [[nodiscard]] Uplink uplink_of(const Site& gpu) const;
+  /// Takes what is not known about each NIC from the port of the same name.
+  void complete_nics(std::span<const Part> ports);
 
   friend bool operator==(const Topology&, const Topology&) = default;
 };
 
 inline constexpr const char* kNvmlLibrary = "libnvidia-ml.so.1";
 
+/// Returns this machine's active RDMA ports, without their positions.
+std::vector<Topology::Part> read_ports(const std::string& sysfs = "/sys");
 /// Discovers this machine's topology. A build without CUDA finds no NVLinks.
-Topology discover_topology(const char* nvml_library = kNvmlLibrary);
+Topology discover_topology(const char* nvml_library = kNvmlLibrary,
+                           std::span<const Topology::Part> ports = read_ports());
 
 /// Returns the site of a device that takes the place of `gpu`. What `gpu` leaves open is inferred
 /// from the device.

@@ -4,14 +4,18 @@
 
 namespace gpucoll {
 
-NicChoice choose_nics(const Worker& ucx, const Topology& topology, const Site& gpu,
-                      const DeviceInfo& device, const std::string& named) {
-  Topology usable = topology;
-  std::erase_if(usable.nics, [&](const Topology::Part& nic) {
+Topology with_usable_nics(const Worker& ucx, Topology topology, const std::string& named) {
+  std::erase_if(topology.nics, [&](const Topology::Part& nic) {
     return !ucx.uses(nic.name) ||
            (!named.empty() &&
             fmt::format(",{},", named).find(fmt::format(",{},", nic.name)) == std::string::npos);
   });
+  return topology;
+}
+
+NicChoice choose_nics(const Worker& ucx, const Topology& topology, const Site& gpu,
+                      const DeviceInfo& device, const std::string& named) {
+  const Topology usable = with_usable_nics(ucx, topology, named);
   const std::vector nics = usable.nics_for(gpu);
   const Site nic = nics.empty() ? gpu : nics[0]->site();
   std::string names;

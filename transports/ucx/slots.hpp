@@ -25,7 +25,10 @@ struct NicChoice {
   int numa;
 };
 
-/// Chooses the nearest NICs that UCX can use. `named`, unless empty, lists the only candidates.
+/// Leaves out the NICs that UCX cannot use. `named`, unless empty, lists the only candidates.
+Topology with_usable_nics(const Worker& ucx, Topology topology, const std::string& named);
+
+/// Chooses the nearest NICs among the usable ones.
 NicChoice choose_nics(const Worker& ucx, const Topology& topology, const Site& gpu,
                       const DeviceInfo& device, const std::string& named = "");
 
