@@ -70,7 +70,7 @@ tests_mpi_tests_SOURCES = \
   tests/mpi/failures_test.cpp tests/mpi/soak_test.cpp tests/mpi/cuda/persistent_kernel_test.cpp \
   tests/mpi/cuda/graphs_test.cpp tests/mpi/precision_test.cpp tests/mpi/info_keys_test.cpp \
   tests/mpi/random_streams_test.cpp tests/mpi/stream_fixture.hpp tests/mpi/streams_test.cpp \
-  tests/mpi/routes_test.cpp tests/mpi/usage.cpp tests/mpi/usage.hpp
+  tests/mpi/cluster_large_test.cpp tests/mpi/routes_test.cpp tests/mpi/usage.cpp tests/mpi/usage.hpp
 if WITH_CUDA
 test_kernels = tests/support/kernels.o
 endif

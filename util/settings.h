@@ -48,7 +48,8 @@ enum gpucoll_collective { GPUCOLL_COLLECTIVES(GPUCOLL_ENUMERATOR) coll_reduce_lo
   X(ONE_SHOT, one_shot)             \
   X(TWO_SHOT, two_shot)             \
   X(ZERO_COPY, zero_copy)           \
-  X(DELEGATED, delegated)
+  X(DELEGATED, delegated)           \
+  X(PAIRWISE, pairwise)
 #define GPUCOLL_PROTOCOLS(X) X(AUTO, auto) X(SIMPLE, simple) X(LL, ll) X(LL128, ll128)
 
 #define GPUCOLL_ALGORITHM_ENUMERATOR(NAME, name) GPUCOLL_ALGORITHM_##NAME,

@@ -14,6 +14,7 @@ libgpucoll_engine_la_SOURCES += \
   %D%/nvls.cpp \
   %D%/nvls_steps.hpp \
   %D%/one_shot.cpp \
+  %D%/pairwise.cpp \
   %D%/plan.hpp \
   %D%/rails.cpp \
   %D%/ring.cpp \

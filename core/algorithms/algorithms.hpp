@@ -75,6 +75,10 @@ struct AlgorithmInfo {
   bool multicasts = false;                  ///< uses NVLS
   bool collnet = false;                     ///< lets another component reduce across nodes
   bool on_rails = false;  ///< the builder plans among nodes, and `build_on_rails` adds the ranks
+  bool local_zero_copy = false;  ///< across nodes, the builder can use `Task::mapped`
+  /// The plan deals steps of `Task::piece_bytes` to the channels, in an order that lets all peers
+  /// on other nodes share one link.
+  bool one_link = false;
   Graph graph = Graph::mesh;
   bool slices_allreduce = false;  ///< a step of Allreduce moves one rank's, or node's, slice
   Patterns group_per_rank{};      ///< where the plan has a channel group for each rank

@@ -5,7 +5,8 @@
 //
 // In the plan among nodes, scratch means the rail member's output at the same offset, and the peer
 // after the last node means the rail's collnet. With NVLS the switch reduces and copies within a
-// node. All nodes must then have one size.
+// node. All nodes must then have one size. If the members' buffers are mapped, the rail's member
+// reads and writes them itself.
 
 #include <bitset>
 
@@ -37,7 +38,10 @@ class Rails {
     if (info.multicasts) nvls_.emplace(task, plan);
   }
 
-  void build() { has_shares(task_.pattern) ? share_by_member() : share_by_slice(); }
+  void build() {
+    task_.add_mapped_partners(plan_);
+    has_shares(task_.pattern) ? share_by_member() : share_by_slice();
+  }
 
  private:
   /// Each rail takes a slice of the one block.
@@ -51,11 +55,8 @@ class Rails {
     for (int rail = 0; rail < cluster_.rails(); ++rail) {
       const Block part = slice(task_.bytes(), cluster_.rails(), rail, kRailGranule);
       if (part.bytes == 0) break;
-      const auto within = [&](std::span<const Block> blocks) {
-        return Block{(blocks.empty() ? 0 : blocks[0].offset) + part.offset, part.bytes, 0};
-      };
-      const Block input = within(task_.own.input);
-      const Block output = within(task_.own.output);
+      const Block input{origin(task_.own.input) + part.offset, part.bytes, 0};
+      const Block output{origin(task_.own.output) + part.offset, part.bytes, 0};
       add_rail_plan({{&input, 1}, {&output, 1}}, senders, receivers);
     }
     interleave();
@@ -80,6 +81,9 @@ class Rails {
   }
 
   static Members everyone() { return ~Members(); }
+  static uint64_t origin(std::span<const Block> blocks) {
+    return blocks.empty() ? 0 : blocks[0].offset;
+  }
 
   void add_rail_plan(const Buffers& buffers, const Members& senders, const Members& receivers) {
     among_nodes_({.pattern = task_.pattern,
@@ -96,12 +100,13 @@ class Rails {
   /// chunks are then in flight from one member to another.
   void interleave() {
     const int rails = static_cast<int>(parts_.size());
+    const int served = task_.mapped.empty() ? rails : 0;
     for (size_t step = 0; rails > 0 && step < parts_[0].plan.steps.size(); ++step) {
-      for (int rail = 0; rail < rails; ++rail) {
+      for (int rail = 0; rail < served; ++rail) {
         if (rail != index_) send_input(rail, step);
       }
       if (index_ < rails) run_on_rail(step);
-      for (int rail = 0; rail < rails; ++rail) {
+      for (int rail = 0; rail < served; ++rail) {
         if (rail != index_) receive_output(rail, step);
       }
     }
@@ -175,7 +180,7 @@ class Rails {
       add(Operand::output(task_.rank, operand.offset).holding(operand.ranks));
     } else {
       for (int index = 0; index < std::ssize(locals_); ++index) {
-        if (members[index]) add(index == index_ ? own(operand) : member(index));
+        if (members[index]) add(index == index_ ? own(operand) : reach(index, operand));
       }
     }
   }
@@ -185,6 +190,14 @@ class Rails {
   }
 
   [[nodiscard]] Operand member(int index) const { return Operand::fifo(locals_[index]); }
+
+  /// The way to another member's part in one of the node's operands.
+  [[nodiscard]] Operand reach(int index, const Operand& operand) const {
+    if (task_.mapped.empty()) return member(index);
+    return operand.kind == Operand::Kind::input
+               ? task_.mapped_input(index, operand.offset - origin(task_.own.input))
+               : task_.mapped_output(index, operand.offset - origin(task_.own.output));
+  }
 
   [[nodiscard]] Operand own(Operand operand) const {
     operand.rank = task_.rank;

@@ -31,26 +31,36 @@ GPUCOLL_ALGORITHM(doubling, build_doubling, "recursive doubling among the nodes,
     .patterns = {allreduce}, .scope = several_nodes, .family = GPUCOLL_ALGORITHM_LOGARITHMIC,
     .hops = [](auto& s) { return Hops{s.via_rail, Doubling::count_hops(s.nodes)}; },
     .remote_peers = [](auto& s) { return std::min(std::max(3, s.log_nodes), s.nodes - 1); },
-    .label = "recursive doubling", .on_rails = true, .superseded = {.by = Algorithm::double_tree})
+    .label = "recursive doubling", .on_rails = true, .local_zero_copy = true,
+    .superseded = {.by = Algorithm::double_tree})
 GPUCOLL_ALGORITHM(hierarchical, build_ring, "a ring of nodes on each rail",
     .patterns = {allreduce, reduce, bcast, allgather, reduce_scatter},
     .scope = several_nodes, .family = GPUCOLL_ALGORITHM_HIERARCHICAL,
     .hops = [](auto& s) { return Hops{s.via_rail, s.passes * (s.nodes - 1)}; },
     .remote_peers = [](auto& s) { return std::min(2, s.nodes - 1); }, .label = "",
-    .on_rails = true, .slices_allreduce = true, .lockstep = {allreduce, allgather, reduce_scatter},
-    .superseded = {.by = Algorithm::double_tree})
+    .on_rails = true, .local_zero_copy = true, .slices_allreduce = true,
+    .lockstep = {allreduce, allgather, reduce_scatter}, .superseded = {.by = Algorithm::double_tree})
 GPUCOLL_ALGORITHM(double_tree, build_double_tree, "a double binary tree of nodes on each rail",
     .patterns = {allreduce, reduce, bcast},
     .scope = several_nodes, .family = GPUCOLL_ALGORITHM_TREE,
     .hops = [](auto& s) { return Hops{s.via_rail, s.passes * s.log_nodes}; },
     .remote_peers = [](auto& s) { return std::min(4, s.nodes - 1); }, .label = "",
-    .on_rails = true, .max_rings = [](auto&) { return 2; })
-GPUCOLL_ALGORITHM(bruck, build_bruck, "Bruck's algorithm among the nodes' leaders",
+    .on_rails = true, .local_zero_copy = true, .max_rings = [](auto&) { return 2; })
+GPUCOLL_ALGORITHM(bruck, build_bruck, "Bruck's algorithm among the nodes, on all rails",
     .patterns = {allgather, reduce_scatter},
     .scope = several_nodes, .family = GPUCOLL_ALGORITHM_LOGARITHMIC,
     .hops = [](auto& s) { return Hops{2 * s.to_rail, s.log_nodes}; },
     .remote_peers = [](auto& s) { return std::min(2 * s.log_nodes, s.nodes - 1); },
-    .label = "Bruck", .blocks_in_one_chunk = [](auto& s) { return s.ranks; })
+    .label = "Bruck", .one_link = true)
+GPUCOLL_ALGORITHM(pairwise, build_pairwise, "an exchange with one peer after another",
+    .patterns = {exchange, scatter}, .scope = several_nodes, .family = GPUCOLL_ALGORITHM_DIRECT,
+    .hops = [](auto&) { return Hops{0, 1}; }, .own_value = GPUCOLL_ALGORITHM_PAIRWISE,
+    .local_zero_copy = true, .one_link = true)
+GPUCOLL_ALGORITHM(forwarded, build_forwarded, "a pairwise Alltoall whose messages stay on rails",
+    .patterns = {exchange}, .scope = several_nodes, .family = GPUCOLL_ALGORITHM_HIERARCHICAL,
+    .hops = [](auto& s) { return Hops{s.to_rail, 1}; },
+    .remote_peers = [](auto& s) { return s.nodes - 1; },
+    .label = "forwarded within the node", .local_zero_copy = true, .one_link = true)
 GPUCOLL_ALGORITHM(aggregated, build_aggregated, "Alltoall with one message from a node to a rank",
     .patterns = {exchange}, .scope = several_nodes, .family = GPUCOLL_ALGORITHM_HIERARCHICAL,
     .hops = [](auto& s) { return Hops{s.to_rail, 1}; },

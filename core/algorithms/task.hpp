@@ -2,11 +2,18 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 
 #include "core/algorithms/cluster.hpp"
 #include "core/algorithms/plan.hpp"
 
 namespace gpucoll {
+
+/// Where a rank's input and its output begin.
+struct Origins {
+  uint64_t input;
+  uint64_t output;
+};
 
 struct Task {
   Pattern pattern;
@@ -27,6 +34,11 @@ struct Task {
   const Cluster* nodes = nullptr;
   /// The reduction `takes_means`, so each source of a step must set `Operand::ranks`.
   bool averages = false;
+  /// The most that a step moves, in a plan that deals its steps to the channels.
+  uint64_t piece_bytes = 0;
+  /// Across nodes, the buffers of this node's ranks, if the plan is to access them directly. In
+  /// each buffer the blocks follow each other in rank order.
+  std::span<const Origins> mapped{};
 
   /// How many ranks' inputs `member` contributes: more than one if it stands for a node.
   [[nodiscard]] int weight(int member) const {
@@ -59,6 +71,20 @@ struct Task {
   [[nodiscard]] std::span<const int> locals() const { return cluster->members(node()); }
   [[nodiscard]] int index() const { return cluster->index_of(rank); }
 
+  [[nodiscard]] Operand mapped_input(int index, uint64_t offset) const {
+    return Operand::input(locals()[index], mapped[index].input + offset);
+  }
+
+  [[nodiscard]] Operand mapped_output(int index, uint64_t offset) const {
+    return Operand::output(locals()[index], mapped[index].output + offset);
+  }
+
+  void add_mapped_partners(Plan& plan) const {
+    for (const int peer : locals().first(mapped.size())) {
+      if (peer != rank) plan.partners.push_back(peer);
+    }
+  }
+
   /// This task as another rank of the node sees it.
   [[nodiscard]] Task of(int other) const {
     Task task = *this;
@@ -67,6 +93,12 @@ struct Task {
     return task;
   }
 };
+
+/// `Task::mapped` where the offsets in each buffer count from its beginning.
+inline std::span<const Origins> at_own_origins(size_t ranks) {
+  static constexpr std::array<Origins, kMaxRanks> kZeros{};
+  return std::span(kZeros).first(ranks);
+}
 
 inline bool is_exchange(Pattern pattern) {
   return pattern == Pattern::exchange || pattern == Pattern::scatter;

@@ -44,9 +44,9 @@ class Team {
   void count_kernels(uint64_t bytes, const Route& route, Name name) {
     add(counter_kernel_calls, 1);
     add(counter_kernel_bytes, bytes);
-    if (route.zero_copy()) add(counter_zero_copy_calls, 1);
+    if (route.maps_peers()) add(counter_zero_copy_calls, 1);
     if (process_.settings.stats)
-      process_.statistics.count(name(), route.name(), bytes, route.zero_copy());
+      process_.statistics.count(name(), route.name(), bytes, route.maps_peers());
   }
   void count_stock(const gpucoll_args& args, uint64_t bytes, bool staged);
   void add(gpucoll_counter counter, uint64_t amount) {

@@ -91,7 +91,7 @@ struct alignas(64) CallDescriptor {
 
   Signature signature;
   Capabilities capabilities;  ///< Their `fallback` is `stock` if this rank cannot use kernels.
-  uint64_t size_checksum;     ///< Across nodes, this replaces the exports and the blocks.
+  uint64_t size_checksum;     ///< Across nodes, this replaces the sizes of the blocks.
   int peer_info;              ///< An index in this segment, or `kIdle` for a rank without data.
   int segment;                ///< In a set-up, shared memory for the peers to attach.
   uint16_t sharers;           ///< The number of processes that are known to use this rank's GPU.
@@ -103,7 +103,9 @@ struct alignas(64) CallDescriptor {
   bool packed;  ///< The input is a packed copy.
   BufferExport input;
   BufferExport output;
-  Block blocks[2 * kMaxBlocks];  ///< The input's blocks, followed by the output's.
+  /// The input's blocks, followed by the output's. Across nodes, one block stands for a whole
+  /// buffer.
+  Block blocks[2 * kMaxBlocks];
 
   Vote result;               ///< A node's leader puts the combined vote of all nodes here.
   std::atomic<int> results;  ///< The number of attempts for which the leader has done so.

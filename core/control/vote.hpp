@@ -27,6 +27,7 @@ struct Capabilities {
   Links links{};
   int degree = 0;  ///< The maximum number of peers that a rank has in this call.
   Status fallback = Status::ready;
+  bool mappable = true;  ///< In this call, the ranks of each node can map each other's buffers.
 
   friend bool operator==(const Capabilities&, const Capabilities&) = default;
 
@@ -34,6 +35,7 @@ struct Capabilities {
     links.include(other.links);
     degree = std::max(degree, other.degree);
     fallback = std::max(fallback, other.fallback);
+    mappable = mappable && other.mappable;
   }
 };
 

@@ -193,7 +193,7 @@ class StepBinder {
     if (operand.kind == Operand::Kind::bound_multicast) return kBoundMulticast + operand.offset;
     if (operand.kind == Operand::Kind::nvls_buffer) return kFirstOwnArea + operand.port;
     if (operand.kind == Operand::Kind::multicast) return kFirstMulticastArea + operand.port;
-    const int index = link_to(operand.rank);
+    const int index = link_to(addresses_.link_owner(operand.rank));
     has_fifos_ = true;
     if (operand.is_signal()) return kFirstSignal + index;
     if (route_.protocol == Protocol::simple && !route_.spans_nodes) {
@@ -210,7 +210,7 @@ class StepBinder {
     if (index == kMaxLinks)
       throw Error(Error::Kind::system, "a rank has more than {} peers", kMaxLinks);
     // Barriers and signals need only a link's counters, which come with LL's slots.
-    const bool without_slots = route_.zero_copy() || route_.algorithm == Algorithm::nvls;
+    const bool without_slots = route_.maps_peers() || route_.algorithm == Algorithm::nvls;
     links_[index] = addresses_.link(peer, without_slots ? Protocol::ll : route_.protocol);
     peers_[index] = peer;
     ports_[index] = {};

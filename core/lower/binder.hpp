@@ -13,6 +13,8 @@ class Addresses {
   virtual uintptr_t base(const Operand& operand) = 0;
   /// The link to a peer, with slots for `protocol`. Across nodes, no other link shares the slots.
   virtual Link link(int peer, Protocol protocol) = 0;
+  /// The peer whose link serves `peer`, which is another only if the two share a link.
+  virtual int link_owner(int peer) { return peer; }
   /// On a route across nodes, this is called for each FIFO that a step receives from or sends to.
   virtual void note(int /*peer*/, bool /*receives*/, const BoundStep& /*step*/) {}
 };

@@ -39,8 +39,14 @@ class Connector final : public Addresses {
     return link;
   }
 
+  int link_owner(int peer) override {
+    const bool shares = !remote_peers_.empty() && info_of(route_.algorithm).one_link &&
+                        task_.cluster->node_of(peer) != task_.node();
+    return shares ? remote_peers_[0] : peer;
+  }
+
   void note(int peer, bool receives, const BoundStep& step) override {
-    const auto found = std::ranges::find(remote_peers_, peer);
+    const auto found = std::ranges::find(remote_peers_, link_owner(peer));
     if (found == remote_peers_.end()) return;
     Flow& flow = flows_[found - remote_peers_.begin()];
     (receives ? flow.receives : flow.sends).push_back({resources_.network_id(peer), step});
@@ -62,7 +68,7 @@ class Connector final : public Addresses {
   Link remote_link(int peer) {
     const auto position = static_cast<int>(flows_.size());
     flows_.push_back({or_fall_back(Status::no_kernels,
-                                  [&] { return resources_.remote_link(position, route_); })});
+                                   [&] { return resources_.remote_link(position, route_); })});
     remote_peers_.push_back(peer);
     return flows_.back().link;
   }
@@ -73,7 +79,7 @@ class Connector final : public Addresses {
   const Route& route_;
   std::vector<Flow>& flows_;
   ChannelEnd* const own_signals_;
-  std::vector<int> remote_peers_;  ///< The rank at the other end of each flow.
+  std::vector<int> remote_peers_;  ///< The owner of each flow's link.
   const uintptr_t scratch_;
   bool complete_ = true;
 };
@@ -96,6 +102,8 @@ void plan_steps(const LowerArgs& args, const Route& route, Plan& plan) {
   for (int index = 0; Task task : args.tasks) {
     task.ring = args.node_map.ring();
     task.ring_count = route.ring_count;
+    task.piece_bytes = route.piece_bytes;
+    if (!route.local_zero_copy) task.mapped = {};
     const size_t first = plan.steps.size();
     if (!route.delegated()) {
       build_plan(route.algorithm, task, plan);
@@ -134,16 +142,13 @@ std::optional<Lowered> lower(LowerArgs& args, Resources& resources, Executable& 
 
   const std::optional nvls_buffer = select_route(args, resources, executable.route);
   if (!nvls_buffer) return std::nullopt;
-  if (route.algorithm == Algorithm::one_shot && args.key.degree > kMaxLinks)
-    return Lowered{Status::stock};
   if (args.tasks.empty()) return Lowered{Status::ready};
 
   thread_local Plan plan;  // Reusing its memory keeps planning free of allocations.
   plan_steps(args, route, plan);
-  if (route.zero_copy()) {
-    const std::span<const int> visitors =
-        route.delegated() ? args.node_map.leaders() : plan.partners;
-    executable.visitors.assign(visitors.begin(), visitors.end());
+  if (route.maps_peers()) {
+    for (const int rank : route.delegated() ? args.node_map.leaders() : std::span(plan.partners))
+      executable.visitors.push_back(args.tasks[0].cluster->index_of(rank));
   }
 
   try {

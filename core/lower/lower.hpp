@@ -62,7 +62,7 @@ struct Executable {
   Program program{};
   std::vector<Pack> spilled_body{};  ///< The program's body, if it is too long to lie inline.
   std::vector<Flow> flows{};         ///< What the proxy must send and receive.
-  std::vector<int> visitors{};       ///< The ranks whose kernels may touch this rank's buffers.
+  std::vector<int> visitors{};       ///< Who may touch this rank's buffers, by index in the node.
 };
 
 /// The outcome of `lower`. Any status but `ready` and `again` is the fallback to vote for.

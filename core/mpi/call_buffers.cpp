@@ -3,6 +3,31 @@
 #include "core/agree/size_checksum.hpp"
 
 namespace gpucoll {
+namespace {
+
+uint64_t total_bytes(std::span<const Block> blocks) {
+  uint64_t bytes = 0;
+  for (const Block& block : blocks) bytes += block.bytes;
+  return bytes;
+}
+
+/// Returns whether a buffer has at most one block, or else one for each rank, end to end.
+bool is_gapless(std::span<const Block> blocks, int ranks) {
+  uint64_t end = 0;
+  for (const Block& block : blocks) {
+    if (block.bytes > 0 && block.offset != end) return false;
+    end += block.bytes;
+  }
+  return blocks.size() <= 1 || std::ssize(blocks) == ranks;
+}
+
+void attach(BufferExport& exported, const Buffer& buffer, const Exports::Lease& lease) {
+  if (!lease) return;
+  exported.allocation = buffer.home().id;
+  exported.export_index = *lease;
+}
+
+}  // namespace
 
 CallBuffers::CallBuffers(Team& team, const Call& call, const CommConfig::Snapshot& config)
     : team_(team),
@@ -38,12 +63,36 @@ void CallBuffers::describe(CallDescriptor& own, DeviceContext* device_context,
     buffer->use_copy(team_.process(), *device_context,
                      buffer->touches_host() ? Pool::Kind::pinned : Pool::Kind::device);
   }
-  if (!team_.spans_nodes()) return describe_on_node(own, device_context, sharing);
+  team_.spans_nodes() ? describe_across_nodes(own, device_context)
+                      : describe_on_node(own, device_context, sharing);
+}
+
+/// A descriptor has no room for a block of each rank, so peers can map only a buffer whose blocks
+/// they can find without that list.
+void CallBuffers::describe_across_nodes(CallDescriptor& own, DeviceContext* device_context) {
+  const bool is_first = !std::exchange(described_, true);
   blocks_.resize(input_.blocks() + output_.blocks());
-  input_.describe(blocks_);
-  output_.describe(std::span(blocks_).subspan(input_.blocks()));
-  own.capabilities.degree = degree_of(pattern_, team_.size(), blocks(own));
-  own.size_checksum = size_checksum_of(pattern_, team_.rank(), team_.size(), blocks(own));
+  own.input = input_.describe(blocks_);
+  own.output = output_.describe(std::span(blocks_).subspan(input_.blocks()));
+  const Buffers all = blocks(own);
+  // Peers may be reading these two when a persistent request describes its buffers again.
+  if (is_first) {
+    own.capabilities.degree = degree_of(pattern_, team_.size(), all);
+    own.size_checksum = size_checksum_of(pattern_, team_.rank(), team_.size(), all);
+  }
+
+  const uint64_t bytes = std::max(input_.largest_block_bytes(), output_.largest_block_bytes());
+  const bool wanted = wants_mapping(settings_, collective_, team_.cluster(), bytes) &&
+                      team_.known().fallback < Status::no_zero_copy &&
+                      is_gapless(all.input, team_.size()) && is_gapless(all.output, team_.size());
+  counts_uses_ = wanted && !persistent_;
+  leases_[0] = wanted ? export_of(input_, device_context, {}) : nullptr;
+  leases_[1] = wanted ? export_of(output_, device_context, {}) : nullptr;
+  attach(own.input, input_, leases_[0]);
+  attach(own.output, output_, leases_[1]);
+  own.input.blocks = own.output.blocks = 1;
+  own.blocks[0] = {0, total_bytes(all.input), 0};
+  own.blocks[1] = {0, total_bytes(all.output), 0};
 }
 
 void CallBuffers::describe_on_node(CallDescriptor& own, DeviceContext* device_context,
@@ -57,10 +106,7 @@ void CallBuffers::describe_on_node(CallDescriptor& own, DeviceContext* device_co
       lease = export_of(buffer, device_context, sharing);
     }
     BufferExport result = buffer.describe(blocks);
-    if (lease) {
-      result.allocation = buffer.home().id;
-      result.export_index = *lease;
-    }
+    attach(result, buffer, lease);
     return result;
   };
   own.input = describe_one(input_, leases_[0], own.blocks);

@@ -34,6 +34,7 @@ class CallBuffers {
  private:
   void describe_on_node(CallDescriptor& own, DeviceContext* device_context,
                         const GpuSharing& sharing);
+  void describe_across_nodes(CallDescriptor& own, DeviceContext* device_context);
   [[nodiscard]] bool wants_exports(const GpuSharing& sharing) const;
   [[nodiscard]] bool may_export(const Buffer& buffer, const GpuSharing& sharing) const;
   Exports::Lease export_of(const Buffer& buffer, DeviceContext* device_context,
@@ -51,7 +52,8 @@ class CallBuffers {
   Buffer output_;
   std::array<Exports::Lease, 2> leases_;
   std::vector<Block> blocks_;  ///< Across nodes the blocks lie here, and may be of any number.
-  bool counts_uses_ = false;   ///< The buffers will be worth exporting if they are used again.
+  bool described_ = false;
+  bool counts_uses_ = false;  ///< The buffers will be worth exporting if they are used again.
 };
 
 }  // namespace gpucoll

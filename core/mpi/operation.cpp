@@ -153,7 +153,7 @@ Operation::State Operation::announce() {
 Operation::State Operation::restart() {
   run_tag_ = mix(run_tag_, 0);
   // This rank's kernel finds the buffers by address, but a peer's mapping leads to an allocation.
-  const bool moved = route().zero_copy() && device_context_ && buffers_->relocate();
+  const bool moved = route().maps_peers() && device_context_ && buffers_->relocate();
   watchdog_.emplace(team_, call_tag_, &signature_).watch_links(node_map_.get());
   CallDescriptor& own = agreement_.emplace(team_, run_tag_, std::nullopt, signature_).own();
   own.capabilities = agreed_;
@@ -248,7 +248,7 @@ Operation::State Operation::begin_run() {
   } else if (device_context_ && route().delegated()) {
     device_context_->stop_persistent_kernel();  // The delegate may need the whole GPU.
   }
-  if (!route().zero_copy()) {
+  if (!route().maps_peers()) {
     agreement_.reset();
     buffers_->count_use();
   }
@@ -319,7 +319,7 @@ bool Operation::copies_are_done() {
 /// A peer that gives up publishes its error before it returns, so this check sees the error before
 /// that peer's application can reuse its buffers.
 void Operation::check_peers_lend_buffers() const {
-  if (route().zero_copy()) check_call(team_, call_tag_);
+  if (route().maps_peers()) check_call(team_, call_tag_);
 }
 
 Collnet* Operation::due_collnet() {

@@ -68,6 +68,8 @@ std::optional<Status> Operation::read_descriptors() {
 }
 
 std::optional<Status> Operation::prepare_program() {
+  // On another node, a buffer may have moved to memory that its peers cannot map.
+  keeps_program_ = keeps_program_ && agreement_->capabilities() == agreed_;
   if (!keeps_program_) {
     if (!prepared_) prepared_.emplace();
     std::optional lowered = prepare({team_, *agreement_, *node_map_, config_, device_context_,

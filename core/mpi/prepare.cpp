@@ -51,8 +51,9 @@ class CallResources final : public Resources {
 
   uintptr_t base(const Operand& operand) override {
     const bool is_input = operand.kind == Operand::Kind::input;
-    uintptr_t& base = bases_[task_.cluster->index_of(operand.rank)][is_input ? 0 : 1];
-    return base != 0 ? base : base = map_buffer_of(operand.rank, is_input);
+    const int index = task_.cluster->index_of(operand.rank);
+    uintptr_t& base = bases_[index][is_input ? 0 : 1];
+    return base != 0 ? base : base = map_buffer_of(index, is_input);
   }
 
   std::optional<Link> local_link(int index, TransportKind kind, Protocol protocol) override {
@@ -102,14 +103,14 @@ class CallResources final : public Resources {
  private:
   const Proxy& proxy() { return args_.team.proxy(args_.device_context, args_.config); }
 
-  uintptr_t map_buffer_of(int rank, bool is_input) {
+  uintptr_t map_buffer_of(int index, bool is_input) {
     or_fall_back(Status::no_peer_memory,
-                 [&] { context_->require_access_to(*args_.node_map.peer_info(rank)); });
-    const CallDescriptor& peer = *args_.agreement.descriptors()[rank];
+                 [&] { context_->require_access_to(*args_.node_map.peer_info(index)); });
+    const CallDescriptor& peer = *args_.agreement.descriptors()[index];
     const BufferExport& exported = is_input ? peer.input : peer.output;
-    prepared_.mappings.reserve(2 * task_.size);
+    prepared_.mappings.reserve(2 * task_.locals().size());
     prepared_.mappings.push_back(or_fall_back(Status::no_zero_copy, [&] {
-      return context_->imports().open(args_.team.shm(rank), exported,
+      return context_->imports().open(args_.team.shm(index), exported,
                                       is_input ? peer.buffers().input : peer.buffers().output);
     }));
     return reinterpret_cast<uintptr_t>(prepared_.mappings.back().get()) + exported.offset;
@@ -172,7 +173,8 @@ std::optional<Lowered> prepare(const PrepareArgs& args, PreparedCall& prepared) 
                   .own = args.buffers.blocks(args.agreement.own()),
                   .all = std::span(all).first(visible),
                   .cluster = &team.cluster(),
-                  .averages = args.reduction.takes_means()};
+                  .averages = args.reduction.takes_means(),
+                  .mapped = at_own_origins(descriptors.size())};
   // A rank that will run nothing still selects a route, because the set-up of NVLS needs all ranks.
   const bool consistent = team.spans_nodes() || sizes_match(task);
   const size_t tasks = consistent && args.device_context ? 1 : 0;

@@ -20,24 +20,35 @@ uint64_t distinct_bytes(std::span<const Block> blocks) {
   return bytes;
 }
 
+/// Returns whether the ranks of this node can map each other's buffers.
+bool is_mappable(const PrepareArgs& args) {
+  const auto has_exported = [&](const CallDescriptor* descriptor) {
+    const Buffers buffers = descriptor->buffers();
+    return (largest(buffers.input) == 0 || descriptor->input.allocation != 0) &&
+           (largest(buffers.output) == 0 || descriptor->output.allocation != 0);
+  };
+  for (const CallDescriptor* descriptor : args.agreement.descriptors()) {
+    if (!descriptor->is_sound(args.team.size()))
+      throw Error(Error::Kind::system, "a rank's shared memory is corrupt");
+  }
+  return args.agreement.capabilities().fallback < Status::no_mapping_now &&
+         args.node_map.all_near() &&
+         std::ranges::all_of(args.agreement.descriptors(), has_exported);
+}
+
 void read_on_node(const PrepareArgs& args, TransportKind transport, SelectionKey& key) {
   const Capabilities& capabilities = args.agreement.capabilities();
   key.hardware = args.node_map.hardware(transport);
   key.hardware.links.multicast &= capabilities.links.multicast;
-  key.mappable = capabilities.fallback < Status::no_mapping_now && args.node_map.all_near();
+  key.mappable = is_mappable(args);
   key.ordered = false;
   uint64_t max_sent = 0;
   for (const CallDescriptor* descriptor : args.agreement.descriptors()) {
-    if (!descriptor->is_sound(args.team.size()))
-      throw Error(Error::Kind::system, "a rank's shared memory is corrupt");
     const Buffers buffers = descriptor->buffers();
-    const uint64_t sent = largest(buffers.input);
-    const uint64_t received = largest(buffers.output);
-    key.largest_block_bytes = std::max({key.largest_block_bytes, sent, received});
+    key.largest_block_bytes =
+        std::max({key.largest_block_bytes, largest(buffers.input), largest(buffers.output)});
     key.ordered = key.ordered || descriptor->ordered;
     key.packed = key.packed || descriptor->packed;
-    key.mappable = key.mappable && (sent == 0 || descriptor->input.allocation != 0) &&
-                   (received == 0 || descriptor->output.allocation != 0);
     if (key.pattern != Pattern::exchange) continue;
     max_sent = std::max(max_sent, distinct_bytes(buffers.input));
     key.degree = std::max<int>(key.degree, buffers.input.size());
@@ -46,7 +57,7 @@ void read_on_node(const PrepareArgs& args, TransportKind transport, SelectionKey
 }
 
 void read_across_nodes(const PrepareArgs& args, TransportKind transport, SelectionKey& key) {
-  const Capabilities& capabilities = args.agreement.capabilities();
+  Capabilities& capabilities = args.agreement.capabilities();
   const CallDescriptor& own = args.agreement.own();
   const Buffers blocks = args.buffers.blocks(own);
   key.hardware = NodeMap::across_nodes(capabilities.links, transport);
@@ -55,6 +66,10 @@ void read_across_nodes(const PrepareArgs& args, TransportKind transport, Selecti
                             : own.signature.bytes != 0 ? own.signature.bytes
                                                        : SelectionKey::kUnknownBytes;
   key.degree = capabilities.degree;
+  key.mappable = capabilities.mappable =
+      capabilities.mappable &&
+      wants_mapping(args.config.settings, key.collective, *key.cluster, key.largest_block_bytes) &&
+      is_mappable(args);
 }
 
 }  // namespace

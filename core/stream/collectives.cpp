@@ -21,7 +21,7 @@ class PreparedResources final : public Resources {
     return route.zero_copy() ? window_->group()->nvls_buffer() : comm_.nvls_buffer();
   }
   uintptr_t scratch(uint64_t bytes) override {
-    if (bytes > StreamResources::kScratchBytes)
+    if (bytes > kStreamScratchBytes)
       throw std::logic_error("a plan needs more scratch memory than stream calls have");
     return comm_.resources().scratch();
   }
@@ -31,7 +31,8 @@ class PreparedResources final : public Resources {
     return comm_.link(index, protocol);
   }
   Link remote_link(int position, const Route& route) override {
-    return comm_.proxy_thread().proxy().link(position, route.protocol, route.channels, route.slot_bytes());
+    return comm_.proxy_thread().proxy().link(position, route.protocol, route.channels,
+                                             route.slot_bytes());
   }
   uint64_t network_id(int rank) override { return comm_.team().network_id(rank); }
 
@@ -82,11 +83,15 @@ class Planner {
                               shifted(false, views.all - views.own)};
     }
     std::vector<Buffers> all;
-    for (int rank = 0; key_.mappable && rank < task.size; ++rank) {
-      all.push_back({shifted(true, windows_[0]->shift_to(rank)),
-                     shifted(false, windows_[1]->shift_to(rank))});
+    std::vector<Origins> origins;
+    for (int index = 0; key_.mappable && index < std::ssize(task.locals()); ++index) {
+      const Buffers& buffers =
+          all.emplace_back(Buffers{shifted(true, windows_[0]->shift_to(index)),
+                                   shifted(false, windows_[1]->shift_to(index))});
+      origins.push_back({buffers.input[0].offset, buffers.output[0].offset});
     }
     task.all = all;
+    task.mapped = origins;
     launch.ops = {&op_};
     launch.estimate = [&route_cache = comm_.route_cache, key = key_, forced = forced_] {
       return estimate_method(route_cache.method(key, forced), key).microseconds;
@@ -172,11 +177,8 @@ class Planner {
     LowerArgs args{key_,  forced_,   comm_.route_cache, route,
                    tasks, reduction, comm_.node_map(),  comm_.transport()};
     // A stream call has no fallback.
-    if (const Lowered lowered = lower(args, resources, launch).value();
-        lowered.status != Status::ready) {
-      if (!lowered.reason.empty()) throw Error(Error::Kind::system, lowered.reason);
-      throw Error(Error::Kind::usage, "this stream call takes at most {} ranks", kMaxLinks + 1);
-    }
+    const Lowered lowered = lower(args, resources, launch).value();
+    if (lowered.status != Status::ready) throw Error(Error::Kind::system, lowered.reason);
     if (!launch.flows.empty()) launch.job.program = launch.program;
     launch.job.tag = comm_.tag(StreamResources::kCollectives);
     for (const StreamOp* op : launch.ops) {

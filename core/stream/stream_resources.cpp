@@ -1,5 +1,6 @@
 #include "core/stream/stream_resources.hpp"
 
+#include "core/tuning/route.hpp"
 #include "util/hash.hpp"
 
 namespace gpucoll {
@@ -9,7 +10,6 @@ StreamResources::StreamResources(Process& process, std::shared_ptr<DeviceContext
       device_context_(std::move(device_context)),
       segment_(Segment::create(sizeof(PeerInfos))),
       link_caches_{make_link_cache(kCollectives), make_link_cache(kMessages)},
-      scratch_(device_context_->device().allocate(kScratchBytes)),
       stream_launcher_(device_context_->device().make_stream_launcher()) {}
 
 StreamResources::~StreamResources() {
@@ -46,6 +46,7 @@ const StreamResources::PeerInfos& StreamResources::attach(int segment) {
 
 ProxyThread& StreamResources::proxy_thread(const NicConfig& nic_config, uint64_t proxy_id) {
   if (proxy_thread_) return *proxy_thread_;
+  scratch_ = device_context_->device().allocate(kStreamScratchBytes);
   return proxy_thread_.emplace(
       *process_.network(), device_context_->make_proxy(*process_.network(), nic_config, proxy_id),
       stream_launcher_->host_flags(),

@@ -15,15 +15,12 @@ class StreamResources {
   enum Purpose { kCollectives, kMessages, kPurposes };
   using PeerInfos = std::array<PeerInfo, kPurposes>;
 
-  /// Some plans assemble a chunk in scratch memory.
-  static constexpr uint64_t kScratchBytes = 256 * kKiB;
-
   /// The constructor and the next three methods need the process's mutex.
   StreamResources(Process& process, std::shared_ptr<DeviceContext> device_context);
   /// Returns the peer infos of the rank whose resources have that segment.
   const PeerInfos& attach(int segment);
   LinkCache& link_cache(Purpose purpose) { return link_caches_[purpose]; }
-  /// Starts the thread on first use.
+  /// On first use, this starts the thread, and allocates the scratch memory of plans across nodes.
   ProxyThread& proxy_thread(const NicConfig& nic_config, uint64_t proxy_id);
 
   /// Waits for the work that is on the streams.
@@ -58,7 +55,7 @@ class StreamResources {
   const Segment segment_;
   std::unordered_map<int, Segment> peers_;
   std::array<LinkCache, kPurposes> link_caches_;
-  const Storage scratch_;
+  Storage scratch_;
   const std::shared_ptr<StreamLauncher> stream_launcher_;
   mutable std::mutex failure_mutex_;
   std::optional<Error> failure_;

@@ -43,8 +43,8 @@ void Window::describe(CallDescriptor& descriptor) {
     throw Error(Error::Kind::argument, "a window overlaps another");
   }
   home_ = home;
-  const bool reachable = !team_.spans_nodes() && comm_.transport() == TransportKind::p2p &&
-                         comm_.node_map().all_near();
+  const bool reachable = comm_.transport() == TransportKind::p2p && comm_.node_map().all_near() &&
+                         (!team_.spans_nodes() || team_.cluster().widest() > 1);
   if (!reachable || process_.settings.zero_copy == 0) return;
   if (home.shareable)
     lease_ = process_.exports().export_allocation(device, home, Exports::Claim::unbounded);
@@ -65,22 +65,22 @@ std::optional<Status> Window::try_set_up(std::span<CallDescriptor* const> descri
   const bool all_export = std::ranges::all_of(descriptors, [](const CallDescriptor* descriptor) {
     return descriptor->input.allocation != 0;
   });
-  return all_export && capabilities.fallback < Status::no_zero_copy ? map(descriptors)
-                                                                    : Status::ready;
+  capabilities.mappable &= all_export && capabilities.fallback < Status::no_zero_copy;
+  return capabilities.mappable ? map(descriptors) : Status::ready;
 }
 
 Status Window::map(std::span<CallDescriptor* const> descriptors) {
   const Block whole{0, bytes_, 0};
   try {
-    for (int rank = 0; rank < team_.size(); ++rank) {
-      if (rank == team_.rank()) {
+    for (int index = 0; index < std::ssize(descriptors); ++index) {
+      if (index == team_.index()) {
         views_.push_back(base_ + home_.alias);
         continue;
       }
-      const BufferExport& exported = descriptors[rank]->input;
+      const BufferExport& exported = descriptors[index]->input;
       const Storage& mapping =
           memory_.emplace_back(comm_.resources().device_context().imports().open(
-              team_.shm(rank), exported, {&whole, 1}));
+              team_.shm(index), exported, {&whole, 1}));
       views_.push_back(reinterpret_cast<uintptr_t>(mapping.get()) + exported.offset);
     }
   } catch (const Error& error) {

@@ -30,8 +30,11 @@ class Window final : public CollectiveSetup {
   }
 
   [[nodiscard]] bool mapped() const { return !views_.empty(); }
-  /// Returns what to add to an address in the window to get the same place on another rank.
-  [[nodiscard]] uintptr_t shift_to(int rank) const { return views_[rank] - views_[team_.rank()]; }
+  /// Returns what to add to an address in the window to get the same place on another rank of
+  /// the node.
+  [[nodiscard]] uintptr_t shift_to(int index) const {
+    return views_[index] - views_[team_.index()];
+  }
   /// Returns null unless the window is bound to a multicast object.
   [[nodiscard]] const MulticastGroup* group() const { return group_.get(); }
 

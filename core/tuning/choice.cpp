@@ -8,11 +8,18 @@
 namespace gpucoll {
 namespace {
 
+bool must_forward(const SelectionKey& selection) {
+  return selection.hardware.links.separate_rails &&
+         lay_out({Algorithm::forwarded, Protocol::simple, 1}, selection);
+}
+
 /// Whether the cost model may choose an algorithm that no override names. The model cannot know the
 /// cost of a collnet, which is another component's.
 bool is_automatic(const AlgorithmInfo& info, const SelectionKey& selection) {
   if (info.id == Algorithm::delegated)
     return selection.hardware.sharing.prefers_delegation(selection.packed);
+  if (info.id == Algorithm::forwarded) return must_forward(selection);
+  if (info.family == GPUCOLL_ALGORITHM_DIRECT && must_forward(selection)) return false;
   const auto& [by, beyond_nodes] = info.superseded;
   return !info.collnet && (!by || selection.cluster->nodes() <= beyond_nodes ||
                            selection.in_rank_order || !admits(*by, selection.pattern));
@@ -44,11 +51,9 @@ class Search {
   void add(const Method& method) {
     const Route route = lay_out(method, selection_).value();
     if (std::ranges::count(found, route, &Candidate::route) > 0) return;
-    if (route.algorithm == Algorithm::one_shot && selection_.degree > kMaxLinks) {
-      return found.push_back({method, route, Candidate::kStaged});
-    }
-    std::vector<RankWork>& works = works_[{route.algorithm, route.ring_count}];
-    if (works.empty()) works = survey(route.algorithm, route.ring_count, selection_);
+    std::vector<RankWork>& works =
+        works_[{route.algorithm, route.ring_count, route.piece_bytes, route.local_zero_copy}];
+    if (works.empty()) works = survey(route, selection_);
     found.push_back({method, route, estimate(route, selection_, works)});
   }
 
@@ -78,7 +83,7 @@ class Search {
 
   const SelectionKey& selection_;
   Override forced_;
-  std::map<std::pair<Algorithm, int>, std::vector<RankWork>> works_;
+  std::map<std::tuple<Algorithm, int, uint64_t, bool>, std::vector<RankWork>> works_;
 };
 
 /// Forcing LL or LL128 rules out an algorithm that has only Simple, unless that is forced too.

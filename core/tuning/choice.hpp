@@ -1,7 +1,6 @@
 // Lists the routes that can serve a call, and chooses the one that the cost model finds fastest.
 #pragma once
 
-#include <limits>
 #include <unordered_map>
 
 #include "core/tuning/override.hpp"
@@ -9,9 +8,6 @@
 namespace gpucoll {
 
 struct Candidate {
-  /// The time of a candidate with more peers than a kernel can have. Such a call is staged.
-  static constexpr double kStaged = std::numeric_limits<double>::infinity();
-
   Method method;
   Route route;
   double microseconds;  ///< estimated

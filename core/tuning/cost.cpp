@@ -77,11 +77,13 @@ constexpr double kSwitchEfficiency = 0.83;
 
 struct NetworkCosts {
   double hop;
-  double per_message;
-  int threads;
+  double per_message;  ///< the CPU's time to send a chunk, or to receive one
 };
-constexpr NetworkCosts kTcp = {11, 14, 4};
-constexpr NetworkCosts kRdma = {5, 0.5, 1};
+constexpr NetworkCosts kTcp = {11, 14};
+constexpr NetworkCosts kRdma = {5, 0.5};
+/// The time that a NIC spends on a chunk's grant and signal.
+constexpr double kRdmaGap = 0.1;
+constexpr int kTcpThreads = 4;
 constexpr double kTcpRate = 1660;  ///< for each thread
 /// The time to wake the data workers, during which the calling thread does all their work.
 constexpr double kWakeTime = 30;
@@ -125,9 +127,12 @@ class Model {
                                             : max_rank(&Model::block_time);
     const double busy = std::max(block + stall_time(longest_chunk), max_rank(&Model::window_time));
     const double fill = path_time() + count_other_blocks() * longest_chunk;
-    return start_time() + fill +
-           std::max(contend(contend(busy, memory_time()), max_rank(&Model::link_time)),
-                    max_rank(&Model::nic_time));
+    const double on_link = max_rank(&Model::link_time);
+    const double on_nic = max_rank(&Model::nic_time);
+    // While one channel's chunk makes its way round a ring of nodes, the others use the links.
+    if (in_lockstep() && hops_.remote > 2)
+      return start_time() + contend(fill + busy, std::max(contend(memory_time(), on_link), on_nic));
+    return start_time() + fill + std::max(contend(contend(busy, memory_time()), on_link), on_nic);
   }
 
  private:
@@ -216,12 +221,19 @@ class Model {
   /// So a FIFO carries at most `kFifoSlots` chunks in that time.
   [[nodiscard]] double window_time(const RankWork& work) const {
     const LinkCosts& link = costs_of(links_);
-    double time = 0;
+    double local = 0;
+    double remote = 0;
     for (const auto& [load, steps] : work.loads) {
-      time += steps * iterations(load) * (load.out.local + load.out.signals) *
-              (2 * chunk_time(load) + link.hop[protocol_] + link.flag());
+      const double chunks = steps * iterations(load);
+      local += chunks * (load.out.local + load.out.signals) *
+               (2 * chunk_time(load) + link.hop[protocol_] + link.flag());
+      // The proxy has slots at both ends, and a sender's is busy until the receiver has the chunk.
+      remote +=
+          chunks * load.out.remote *
+          (chunk_time(load) + kHostFence + 2 * network_.hop + wire_time(chunk_bytes(load), links_));
     }
-    return time / kFifoSlots / std::max(1, work.local_peers);
+    return std::max(local / std::max(1, work.local_peers), remote / std::max(1, work.net_links)) /
+           kFifoSlots / route_.ring_count;
   }
 
   /// The steps on a chunk's path that the busiest thread block's time does not include.
@@ -370,6 +382,27 @@ class Model {
   }
 
   [[nodiscard]] double nic_time(const RankWork& work) const {
+    return (links_.nic_rate > 0 ? rdma_time(work) : tcp_time(work)) -
+           network_.per_message;  // The first message's cost is part of its hop.
+  }
+
+  /// The NIC moves the bytes while one thread serves the chunks of both directions.
+  [[nodiscard]] double rdma_time(const RankWork& work) const {
+    Traffic wire;
+    double proxy = 0;
+    for (const auto& [load, steps] : work.loads) {
+      const double bytes = real(load.bytes);
+      const double messages = real(chunks(load));
+      const double each = steps * (wire_time(bytes, links_) + messages * kRdmaGap);
+      wire.in += each * load.in.remote;
+      wire.out += each * load.out.remote;
+      proxy += steps * (load.in.remote + load.out.remote) *
+               (flag_time(bytes) + messages * network_.per_message);
+    }
+    return contend(std::max(wire.in, wire.out), proxy);
+  }
+
+  [[nodiscard]] double tcp_time(const RankWork& work) const {
     Traffic time;
     for (const auto& [load, steps] : work.loads) {
       const double bytes = real(load.bytes);
@@ -380,9 +413,7 @@ class Model {
     }
     const double all = std::max(time.in, time.out);
     const double alone = std::min(all, kWakeTime);
-    // The first message's cost is part of its hop.
-    return alone + (all - alone) / std::min(network_.threads, route_.channels) -
-           network_.per_message;
+    return alone + (all - alone) / std::min(kTcpThreads, route_.channels);
   }
 
   const Route& route_;

@@ -72,12 +72,12 @@ std::string Route::name() const {
 std::string Route::describe() const {
   constexpr std::array kKernels = {"", ", ll_direct", ", ll_ring", ", static", ", pipelined", ""};
   const std::string_view label = info_of(algorithm).label;
-  return fmt::format("{}{}{}{}{}{}, {} x {} bytes{}", name(), label.empty() ? "" : ", ", label,
-                     ring_count > 1 ? fmt::format(", {} side by side", ring_count) : "",
-                     kKernels.at(static_cast<int>(kernel)),
-                     iterations > 1 ? fmt::format(" of {} iterations", iterations) : "", channels,
-                     chunk_bytes,
-                     cluster_size > 1 ? fmt::format(", clusters of {}", cluster_size) : "");
+  return fmt::format(
+      "{}{}{}{}{}{}{}, {} x {} bytes{}", name(), label.empty() ? "" : ", ", label,
+      ring_count > 1 && piece_bytes == 0 ? fmt::format(", {} side by side", ring_count) : "",
+      local_zero_copy ? ", zero-copy in the node" : "", kKernels.at(static_cast<int>(kernel)),
+      iterations > 1 ? fmt::format(" of {} iterations", iterations) : "", channels, chunk_bytes,
+      cluster_size > 1 ? fmt::format(", clusters of {}", cluster_size) : "");
 }
 
 }  // namespace gpucoll

@@ -38,12 +38,16 @@ struct Route {
   /// Each step moves two chunks in a row, so that in a ring one is in flight while the other is
   /// copied.
   bool paired = false;
-  int iterations = 1;  ///< of the ll_direct or ll_ring kernel
+  int iterations = 1;        ///< of the ll_direct or ll_ring kernel
+  uint64_t piece_bytes = 0;  ///< see `Task::piece_bytes`
+  /// Across nodes, a rank accesses the buffers of its own node's ranks instead of using FIFOs.
+  bool local_zero_copy = false;
 
   friend bool operator==(const Route&, const Route&) = default;
 
   [[nodiscard]] bool delegated() const { return algorithm == Algorithm::delegated; }
   [[nodiscard]] bool zero_copy() const { return info_of(algorithm).zero_copy; }
+  [[nodiscard]] bool maps_peers() const { return zero_copy() || local_zero_copy; }
   [[nodiscard]] bool multicasts() const { return info_of(algorithm).multicasts; }
   [[nodiscard]] bool pipelined() const { return kernel == KernelKind::zero_copy_pipelined; }
   [[nodiscard]] uint32_t slot_bytes() const;
@@ -55,6 +59,9 @@ struct Route {
 
 /// A multiple of every element size, and of a cache line.
 inline constexpr uint64_t kChunkGranule = 512;
+
+/// The scratch memory of stream calls across nodes, which cannot allocate any more.
+inline constexpr uint64_t kStreamScratchBytes = 16 * kMiB;
 
 /// Why NVLS cannot serve a call that it has a plan for, for a message. Null if it can.
 const char* nvls_obstacle(const SelectionKey& selection);

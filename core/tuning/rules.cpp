@@ -90,6 +90,12 @@ void save_rules(const Rules& rules, const std::string& path) {
 
 uint64_t fingerprint(const Rules& rules) { return std::hash<std::string>{}(write(rules)); }
 
+bool wants_mapping(const gpucoll_settings& settings, gpucoll_collective collective,
+                   const Cluster& cluster, uint64_t block_bytes) {
+  const bool forced = override_from_parameters(settings, collective).needs_exports();
+  return worth_mapping(collective, cluster, forced ? kMiB : block_bytes);
+}
+
 bool may_need_exports(const gpucoll_settings& settings, const Rules& rules,
                       const std::optional<Override>& imposed, gpucoll_collective collective,
                       int ranks, uint64_t own_block_bytes) {

@@ -34,6 +34,11 @@ uint64_t fingerprint(const Rules& rules);
 Override find_override(const gpucoll_settings& settings, const Rules& rules,
                        const SelectionKey& selection);
 
+/// Whether the ranks of a call across nodes should map the buffers of their node. All of them get
+/// the same answer.
+bool wants_mapping(const gpucoll_settings& settings, gpucoll_collective collective,
+                   const Cluster& cluster, uint64_t block_bytes);
+
 /// Whether the override for a call on one node may need exported buffers, however small. A rank
 /// must decide this before it sees its peers' blocks, which may be larger than its own. `imposed`
 /// is a tool's override, which replaces the settings and the rules.

@@ -55,12 +55,24 @@ bool is_regular(gpucoll_collective collective) {
          collective == coll_gather || collective == coll_scatter;
 }
 
+bool worth_mapping(gpucoll_collective collective, const Cluster& cluster, uint64_t block_bytes) {
+  const Pattern pattern = pattern_of(collective);
+  const int blocks = has_shares(pattern)    ? cluster.ranks()
+                     : is_exchange(pattern) ? cluster.widest()
+                                            : 1;
+  return cluster.widest() > 1 && is_regular(collective) && !is_prefix(pattern) &&
+         block_bytes * blocks >= kMiB;
+}
+
 SelectionKey plain_key(gpucoll_collective collective, const Cluster& cluster,
                        const Hardware& hardware, uint64_t block_bytes) {
   SelectionKey selection{collective, pattern_of(collective), &cluster, hardware, block_bytes};
   const bool neighborhood = collective >= coll_neighbor_allgather;
   selection.degree = neighborhood ? 2 : cluster.ranks() - 1;
-  if (selection.spans_nodes()) return selection;
+  if (selection.spans_nodes()) {
+    selection.mappable = worth_mapping(collective, cluster, block_bytes);
+    return selection;
+  }
   selection.mappable =
       hardware.sharing.always_exports() || worth_mapping(block_bytes, cluster.ranks());
   if (collective >= coll_alltoall && collective <= coll_alltoallw)

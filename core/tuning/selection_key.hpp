@@ -128,4 +128,7 @@ inline bool worth_mapping(uint64_t block_bytes, int ranks) {
   return block_bytes * ranks >= 64 * kKiB;
 }
 
+/// The same for a call across nodes.
+bool worth_mapping(gpucoll_collective collective, const Cluster& cluster, uint64_t block_bytes);
+
 }  // namespace gpucoll

@@ -1,6 +1,7 @@
 #include "core/tuning/work.hpp"
 
 #include <bitset>
+#include <set>
 
 namespace gpucoll {
 namespace {
@@ -61,13 +62,15 @@ Blocks blocks_of(const SelectionKey& selection, int rank) {
   }
 }
 
+bool is_remote(const Operand& operand, const Task& task) {
+  return operand.rank >= task.size || task.cluster->node_of(operand.rank) != task.node();
+}
+
 Accesses count(std::span<const Operand> operands, const Task& task) {
   Accesses accesses;
   for (const Operand& operand : operands) {
     if (operand.is_fifo()) {
-      const bool remote =
-          operand.rank >= task.size || task.cluster->node_of(operand.rank) != task.node();
-      ++(remote ? accesses.remote : accesses.local);
+      ++(is_remote(operand, task) ? accesses.remote : accesses.local);
     } else if (operand.is_signal()) {
       ++accesses.signals;
     } else if (operand.is_switched()) {
@@ -79,8 +82,9 @@ Accesses count(std::span<const Operand> operands, const Task& task) {
   return accesses;
 }
 
-void add_loads(const Plan& plan, const Task& task, RankWork& work) {
+void add_loads(const Plan& plan, const Task& task, bool one_link, RankWork& work) {
   std::bitset<kMaxRanks> peers;
+  std::set<int> links;
   for (const Step& step : plan.steps) {
     if (step.bytes == 0 || step.destinations == 0) continue;
     const Load load{step.bytes, step.channel_group, count(plan.sources(step), task),
@@ -90,26 +94,30 @@ void add_loads(const Plan& plan, const Task& task, RankWork& work) {
     ++work.steps;
     work.operands += step.sources + step.destinations;
     for (const Operand& to : plan.destinations(step)) {
-      if (to.rank < task.size && to.rank != task.rank &&
-          task.cluster->node_of(to.rank) == task.node()) {
+      if (is_remote(to, task)) {
+        links.insert(one_link ? 0 : to.rank);
+      } else if (to.rank != task.rank) {
         peers.set(task.cluster->index_of(to.rank));
       }
     }
   }
   work.local_peers = static_cast<int>(peers.count());
+  work.net_links = static_cast<int>(links.size());
 }
 
 /// Across nodes only a few plans are built, so the node's other ranks are assumed to act alike.
 void add_traffic(const Plan& plan, const Task& task, RankWork& own, std::span<RankWork> all) {
+  const auto of = [&](int rank) -> RankWork& {
+    return task.cluster->nodes() > 1 ? own : all[rank];
+  };
   const auto add = [&](const Operand& operand, double bytes, double Traffic::*here,
                        double Traffic::*there) {
     if (operand.is_buffer() && operand.rank != task.rank) {
       own.zero_copy.*here += bytes;
-      all[operand.rank].zero_copy.*there += bytes;
+      of(operand.rank).zero_copy.*there += bytes;
     } else if (operand.is_switched()) {
       own.switched.*here += bytes;
-      for (const int member : task.locals())
-        (task.cluster->nodes() > 1 ? own : all[member]).switched.*there += bytes;
+      for (const int member : task.locals()) of(member).switched.*there += bytes;
     }
   };
   for (const Step& step : plan.steps) {
@@ -133,7 +141,7 @@ std::vector<int> samples(const Cluster& cluster) {
 
 }  // namespace
 
-std::vector<RankWork> survey(Algorithm algorithm, int ring_count, const SelectionKey& selection) {
+std::vector<RankWork> survey(const Route& route, const SelectionKey& selection) {
   const std::vector<int> ranks = samples(*selection.cluster);
   std::vector<Blocks> blocks;
   std::vector<Buffers> buffers;
@@ -143,18 +151,20 @@ std::vector<RankWork> survey(Algorithm algorithm, int ring_count, const Selectio
   std::vector<RankWork> works(ranks.size());
   Plan plan;
   for (size_t i = 0; i < ranks.size(); ++i) {
-    const Task task{.pattern = selection.pattern,
-                    .root = 0,
-                    .size = selection.ranks(),
-                    .rank = ranks[i],
-                    .own = buffers[i],
-                    .all = buffers,
-                    .cluster = selection.cluster,
-                    .ring_count = ring_count,
-                    .bound_multicast = buffers[i]};
+    Task task{.pattern = selection.pattern,
+              .root = 0,
+              .size = selection.ranks(),
+              .rank = ranks[i],
+              .own = buffers[i],
+              .all = buffers,
+              .cluster = selection.cluster,
+              .ring_count = route.ring_count,
+              .bound_multicast = buffers[i],
+              .piece_bytes = route.piece_bytes};
+    if (route.local_zero_copy) task.mapped = at_own_origins(task.locals().size());
     plan.clear();
-    build_plan(algorithm, task, plan);
-    add_loads(plan, task, works[i]);
+    build_plan(route.algorithm, task, plan);
+    add_loads(plan, task, info_of(route.algorithm).one_link, works[i]);
     add_traffic(plan, task, works[i], works);
   }
   return works;

@@ -1,7 +1,7 @@
 // Counts the work in an algorithm's plans, so that the cost model needs no formula for it.
 #pragma once
 
-#include "core/tuning/selection_key.hpp"
+#include "core/tuning/route.hpp"
 
 namespace gpucoll {
 
@@ -39,6 +39,7 @@ struct Traffic {
 struct RankWork {
   std::vector<std::pair<Load, int>> loads;  ///< each with its number of steps
   int local_peers = 0;                      ///< the ranks of its node that this rank sends to
+  int net_links = 0;                        ///< the links to other nodes that this rank sends on
   int steps = 0;
   int operands = 0;
   // Both count this rank's accesses to its peers' memory, and the peers' accesses to its memory.
@@ -48,6 +49,6 @@ struct RankWork {
 
 /// The work of each rank of a team on one node, or across nodes of a few ranks in different roles.
 /// Assumes that every block is as long as the call's longest, and that the root is rank 0.
-std::vector<RankWork> survey(Algorithm algorithm, int ring_count, const SelectionKey& selection);
+std::vector<RankWork> survey(const Route& route, const SelectionKey& selection);
 
 }  // namespace gpucoll

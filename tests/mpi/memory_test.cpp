@@ -134,7 +134,7 @@ TEST_F(Memories, APersistentRequestFindsANewAllocationAtAnOldAddress) {
     EXPECT_TRUE(recv.read() == std::vector(kMiB, run * ranks)) << run;
   }
   MPI_Request_free(&request);
-  EXPECT_EQ(counted(world, counter_zero_copy_calls) > 0, settings().virtual_nodes < 2);
+  EXPECT_EQ(counted(world, counter_zero_copy_calls) > 0, settings().virtual_nodes < ranks);
 }
 
 class Fallbacks : public Memories {};

@@ -151,7 +151,7 @@ TEST_F(RandomStreams, CallsOnARegisteredWindowMatchStock) {
   int* base = memory.data() + 4 * (rank % 16);
   EXPECT_OK(gpucoll_window_register(base, kElements * sizeof(int), world));
   run_cases(base, 100, std::array{"zero_copy"});
-  EXPECT_EQ(counted(counter_zero_copy_calls) > 0, on_one_node());
+  EXPECT_EQ(counted(counter_zero_copy_calls) > 0, settings().virtual_nodes < ranks);
   EXPECT_OK(gpucoll_window_release(base, world));
 }
 

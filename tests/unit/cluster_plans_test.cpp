@@ -70,19 +70,40 @@ void add_collnets(std::vector<Plan>& plans, const Cluster& cluster) {
   }
 }
 
+/// Returns whether the engine could let the plans access the buffers of their node's ranks.
+bool can_map(const AlgorithmInfo& info, const Problem& problem, Problem::Blocks blocks) {
+  const Task& task = problem.task();
+  if (task.pattern == Pattern::exchange)
+    return info.local_zero_copy && blocks == Problem::Blocks::alltoall && !problem.shares_buffer(0);
+  return info.local_zero_copy &&
+         (!has_shares(task.pattern) || task.cluster->rails() == task.cluster->widest());
+}
+
+int draw_ring_count(Draw& draw, const AlgorithmInfo& info, const TeamShape& shape) {
+  if (info.one_link) return draw.between(1, 5);
+  const int most = std::min(info.max_rings(shape), 4);
+  return std::max(draw.between(1, most), draw.between(1, most));
+}
+
 void check(Algorithm algorithm, const Cluster& cluster, Pattern pattern, uint64_t bytes, Draw& draw,
            int chunks, Problem::Blocks blocks = Problem::Blocks::any) {
+  const AlgorithmInfo& info = info_of(algorithm);
   const int ranks = cluster.ranks();
   const TeamShape shape{pattern, cluster, ranks};
-  const int ring_count =
-      algorithm == Algorithm::double_tree ? draw.among({1, 2, 2})
-      : algorithm == Algorithm::rings     ? draw.between(1, std::min(cluster.rails(), 4))
-      : algorithm == Algorithm::nvls_tree ? (has_shares(pattern) ? 1 : draw.between(1, 2))
-                                          : 1;
+  const int ring_count = draw_ring_count(draw, info, shape);
   const bool in_place = draw.percent(50);
-  Problem problem(draw, pattern, ranks, bytes, 1, in_place,
-                  algorithm == Algorithm::aggregated ? Problem::Blocks::alltoall : blocks);
-  problem.spread_over(cluster, ring_count);
+  if (algorithm == Algorithm::forwarded && cluster.rails() != cluster.widest()) return;
+  if (algorithm == Algorithm::aggregated || algorithm == Algorithm::forwarded ||
+      (pattern == Pattern::exchange && blocks == Problem::Blocks::any && draw.percent(40)))
+    blocks = Problem::Blocks::alltoall;
+  Problem problem(draw, pattern, ranks, bytes, 1, in_place, blocks);
+  const uint64_t whole = algorithm != Algorithm::bruck       ? bytes
+                         : blocks == Problem::Blocks::sparse ? 16 * bytes
+                                                             : ranks * bytes;
+  const int pieces =
+      algorithm == Algorithm::bruck ? draw.among({1, 3, 40}) : std::min(chunks, draw.between(1, 3));
+  problem.spread_over(cluster, ring_count, ceil_div(whole, pieces));
+  const bool mapped = can_map(info, problem, blocks) && draw.percent(50);
   // These algorithms build different plans for an average and for a sum.
   const bool differs = algorithm == Algorithm::bruck ||
                        (algorithm == Algorithm::rings && pattern == Pattern::reduce);
@@ -90,19 +111,24 @@ void check(Algorithm algorithm, const Cluster& cluster, Pattern pattern, uint64_
   std::vector<Plan> plans;
   uint64_t longest = 1;
   for (int rank = 0; rank < ranks; ++rank) {
-    const Task task = problem.task().of(rank);
+    Task task = problem.task().of(rank);
+    if (mapped) task.mapped = at_own_origins(task.locals().size());
     const Plan& plan = plans.emplace_back(plan_of(algorithm, task));
-    ASSERT_LE(std::ssize(remote_peers(plan, task)), info_of(algorithm).remote_peers(shape));
+    ASSERT_LE(std::ssize(remote_peers(plan, task)), info.remote_peers(shape));
     for (const Step& step : plan.steps) {
       longest = std::max(longest, step.bytes);
       ASSERT_LE(step.sources + step.destinations, kMaxStepOperands);
     }
+    ASSERT_TRUE(!info.one_link || longest <= task.piece_bytes);
   }
   add_collnets(plans, cluster);
-  const bool whole = info_of(algorithm).blocks_in_one_chunk(shape) > 0;
-  ASSERT_EQ(find_fault(problem, plans, whole ? longest : ceil_div(longest, chunks), ring_count), "")
+  const bool one_chunk = algorithm == Algorithm::bruck || info.blocks_in_one_chunk(shape) > 0;
+  ASSERT_EQ(find_fault(problem, plans, one_chunk ? longest : ceil_div(longest, chunks), ring_count,
+                       false, info.one_link),
+            "")
       << "pattern " << static_cast<int>(pattern) << ", " << ranks << " ranks on " << cluster.nodes()
-      << " nodes, " << bytes << " bytes, " << ring_count << " bands, in place: " << in_place;
+      << " nodes, " << bytes << " bytes, " << ring_count << " groups, in place: " << in_place
+      << ", mapped: " << mapped;
 }
 
 TEST(RankOrder, PlansAreRightAcrossNodes) {
@@ -128,7 +154,7 @@ TEST_P(ClusterPlans, AreRightOn2To20Nodes) {
           draw_cluster(draw, nodes, 2, 7)}) {
       for (const Pattern pattern : kPatterns) {
         if (!admits(GetParam(), pattern)) continue;
-        check(GetParam(), cluster, pattern, 1'000'003, draw, 11);
+        check(GetParam(), cluster, pattern, 1'000'003, draw, is_exchange(pattern) ? 3 : 11);
         check(GetParam(), cluster, pattern, 1 + draw.scaled(40'000), draw, 1);
       }
     }
@@ -194,12 +220,28 @@ TEST_P(LargeClusterPlans, AreRightFor4096Ranks) {
 INSTANTIATE_TEST_SUITE_P(Every, LargeClusterPlans,
                          testing::Values(Algorithm::rings, Algorithm::hierarchical,
                                          Algorithm::double_tree, Algorithm::doubling,
-                                         Algorithm::bruck),
+                                         Algorithm::bruck, Algorithm::pairwise),
                          name_of);
 
+void check_alltoall(int nodes) {
+  Draw draw({8});
+  for (const Algorithm algorithm : {Algorithm::pairwise, Algorithm::forwarded})
+    check(algorithm, Cluster::even(nodes, 8), Pattern::exchange, 100, draw, 1,
+          Problem::Blocks::alltoall);
+}
+
+TEST(Alltoall, IsRightFor320Ranks) { check_alltoall(40); }
+
+TEST(Alltoall, IsRightFor4096Ranks) {
+  if (std::getenv("GPUCOLL_LONG_TESTS") == nullptr)
+    GTEST_SKIP() << "this takes minutes and 14 GB. Set GPUCOLL_LONG_TESTS=1";
+  check_alltoall(512);
+}
+
 /// On nodes with NVSwitch and a NIC for each GPU, but no multicast.
-Route route_for(const Cluster& cluster, Pattern pattern, uint64_t bytes) {
-  const Links links{32, 370'000, 370'000, 47'000, true, false};
+Route route_for(const Cluster& cluster, Pattern pattern, uint64_t bytes,
+                bool separate_rails = false) {
+  const Links links{32, 370'000, 370'000, 47'000, true, false, separate_rails};
   return RouteCache().route(plain_key(collective_of(pattern), cluster,
                                       NodeMap::across_nodes(links, TransportKind::p2p), bytes),
                             {});
@@ -218,7 +260,7 @@ TEST(Scale, PlanningForOneRankOf4096TakesUnder50Ms) {
         const Clock::time_point start = Clock::now();
         const Cluster cluster = Cluster::even(512, 8);
         const Route route = route_for(cluster, pattern, bytes);
-        problem.spread_over(cluster, route.ring_count);
+        problem.spread_over(cluster, route.ring_count, route.piece_bytes);
         Plan plan;
         build_plan(route.algorithm, problem.task().of(2049), plan);
         quickest = std::min(quickest, Clock::now() - start);
@@ -237,7 +279,7 @@ TEST(Scale, AllreduceNeedsLogNPeersAndSteps) {
       Draw draw({4});
       Problem problem(draw, Pattern::allreduce, 8 << rounds, bytes, 1, false);
       const Route route = route_for(cluster, Pattern::allreduce, bytes);
-      problem.spread_over(cluster, route.ring_count);
+      problem.spread_over(cluster, route.ring_count, route.piece_bytes);
       for (int rank = 0; rank < 8 << rounds; rank += 7) {
         const Task task = problem.task().of(rank);
         const Plan plan = plan_of(route.algorithm, task);
@@ -251,6 +293,34 @@ TEST(Scale, AllreduceNeedsLogNPeersAndSteps) {
   }
 }
 
+TEST(Scale, AnAlltoallHasTheSameChunksOnAnyNumberOfNodes) {
+  const Route route = route_for(Cluster::even(16, 8), Pattern::exchange, kMiB);
+  EXPECT_GE(route.chunk_bytes, 256 * kKiB);
+  for (const int nodes : {33, 512})
+    EXPECT_EQ(route_for(Cluster::even(nodes, 8), Pattern::exchange, kMiB), route) << nodes;
+}
+
+TEST(Scale, OnSeparateRailsAnAlltoallSendsOnlyOnItsRail) {
+  const Cluster cluster = Cluster::even(5, 4);
+  Draw draw({9});
+  for (uint64_t bytes = 8; bytes <= 64 * kMiB; bytes *= 8) {
+    Problem problem(draw, Pattern::exchange, 20, bytes, 1, false, Problem::Blocks::alltoall);
+    const Route route = route_for(cluster, Pattern::exchange, bytes, true);
+    problem.spread_over(cluster, route.ring_count, route.piece_bytes);
+    const Task task = problem.task().of(6);
+    EXPECT_EQ(remote_peers(plan_of(route.algorithm, task), task), std::set({2, 10, 14, 18}))
+        << bytes;
+  }
+}
+
+TEST(Scale, AllgatherTakesLogarithmicStepsAtMiddleSizes) {
+  const Cluster cluster = Cluster::even(512, 8);
+  for (const Pattern pattern : {Pattern::allgather, Pattern::reduce_scatter}) {
+    for (const uint64_t bytes : {512 * kKiB, 16 * kMiB, 256 * kMiB})
+      EXPECT_EQ(route_for(cluster, pattern, bytes / 4096).algorithm, Algorithm::bruck) << bytes;
+  }
+}
+
 TEST(Scale, ALargeAllreduceSendsLittleMoreThanItMustFromAnyNode) {
   constexpr uint64_t kBytes = 64 * kMiB;
   Draw draw({5});
@@ -258,7 +328,7 @@ TEST(Scale, ALargeAllreduceSendsLittleMoreThanItMustFromAnyNode) {
     const Cluster cluster = draw_cluster(draw, nodes, 2, 4);
     Problem problem(draw, Pattern::allreduce, cluster.ranks(), kBytes, 1, false);
     const Route route = route_for(cluster, Pattern::allreduce, kBytes);
-    problem.spread_over(cluster, route.ring_count);
+    problem.spread_over(cluster, route.ring_count, route.piece_bytes);
     std::vector<uint64_t> sent(nodes);
     for (int rank = 0; rank < problem.task().size; ++rank) {
       const Plan plan = plan_of(route.algorithm, problem.task().of(rank));

@@ -19,14 +19,8 @@ void print_row(SelectionKey selection, const Options& options, const Rules& rule
     known.largest_block_bytes = SelectionKey::kUnknownBytes;
   const Override forced = find_override(options.settings, rules, known);
   known.mappable |= !known.spans_nodes() && forced.needs_exports();
-  const Candidate chosen =
-      estimate_method(choose(RouteCache::typical_of(known), forced).method, known);
-  if (chosen.microseconds == Candidate::kStaged)
-    return fmt::print("{:12} {:>14} {:>13}  staged: a rank has more than {} peers\n", bytes, "-",
-                      "-", kMaxLinks);
-  const Route& route = chosen.route;
-  const double microseconds =
-      estimate(route, selection, survey(route.algorithm, route.ring_count, selection));
+  const Route route = RouteCache().route(known, forced);
+  const double microseconds = estimate(route, selection, survey(route, selection));
   fmt::print("{:12} {:14.1f} {:13.2f}  {}\n", bytes, microseconds,
              static_cast<double>(bytes) / microseconds / 1e3 * bus_factor, route.describe());
 }

@@ -97,12 +97,13 @@ Symbols reduce(Symbols left, Symbols right) {
 class Checker {
  public:
   Checker(const Problem& problem, std::span<const Plan> plans, uint64_t chunk_bytes, int ring_count,
-          bool paired)
+          bool paired, bool one_link)
       : problem_(problem),
         plans_(plans),
         chunk_bytes_(chunk_bytes),
         ring_count_(ring_count),
         in_a_row_(paired ? 2 : 1),
+        one_link_(one_link),
         tokens_(1, 0) {
     for (int rank = 0; rank < problem.task().size; ++rank) {
       memories_.emplace_back(problem.buffer_bytes(rank), token_of(rank));
@@ -142,6 +143,7 @@ class Checker {
     Symbols symbols;
     uint64_t bytes;
     int channel_group;
+    int receiver;
   };
 
   /// An area of one rank's NVLS buffer, on this ring's channel.
@@ -230,10 +232,12 @@ class Checker {
     const std::span sources = plans_[rank].sources(step);
     const std::span destinations = plans_[rank].destinations(step);
     for (const Operand& source : sources) {
-      if (is_link(source) && fifos_[{source.rank, rank}].empty()) return false;
+      if (!is_link(source)) continue;
+      const std::list<Sent>& fifo = fifo_between(source.rank, rank);
+      if (fifo.empty() || fifo.front().receiver != rank) return false;
     }
     for (const Operand& to : destinations) {
-      if (is_link(to) && fifos_[{rank, to.rank}].size() == kFifoSlots) return false;
+      if (is_link(to) && fifo_between(rank, to.rank).size() == kFifoSlots) return false;
     }
 
     const uint64_t bytes = std::min(chunk_bytes_, step.bytes - offset);
@@ -258,8 +262,9 @@ class Checker {
     }
     for (const Operand& to : destinations) {
       if (is_link(to)) {
-        fifos_[{rank, to.rank}].push_back(
-            {to.is_fifo() ? result.value() : Symbols(), bytes, step.channel_group});
+        fifo_between(rank, to.rank)
+            .push_back(
+                {to.is_fifo() ? result.value() : Symbols(), bytes, step.channel_group, to.rank});
         awake_.push_back(to.rank);
       } else if (to.is_buffer()) {
         memories_[problem_.buffer_index(to)].write(to.offset + offset, bytes, result.value());
@@ -301,11 +306,18 @@ class Checker {
     return result.value();
   }
 
+  std::list<Sent>& fifo_between(int sender, int receiver) {
+    const Cluster* cluster = problem_.task().cluster;
+    const bool shared = one_link_ && cluster->node_of(sender) != cluster->node_of(receiver);
+    return fifos_[{sender, shared ? -1 : receiver}];
+  }
+
   Symbols receive(std::pair<int, int> ends, int channel_group, uint64_t bytes) {
-    std::list<Sent>& fifo = fifos_[ends];
+    std::list<Sent>& fifo = fifo_between(ends.first, ends.second);
     if (fifo.size() == kFifoSlots) awake_.push_back(ends.first);
     const Sent sent = std::move(fifo.front());
     fifo.pop_front();
+    if (one_link_ && !fifo.empty()) awake_.push_back(fifo.front().receiver);
     require(sent.bytes == bytes && sent.channel_group == channel_group,
             "a chunk is taken for another");
     return sent.symbols;
@@ -340,7 +352,8 @@ class Checker {
   std::span<const Plan> plans_;
   uint64_t chunk_bytes_;
   int ring_count_;
-  uint64_t in_a_row_;             ///< the chunks that a step moves before the next step
+  uint64_t in_a_row_;  ///< the chunks that a step moves before the next step
+  bool one_link_;
   std::vector<uint64_t> tokens_;  ///< entry n is the sum of the tokens of the first n ranks
   uint64_t rounds_ = 0;
   int ring_index_ = 0;
@@ -357,9 +370,9 @@ class Checker {
 }  // namespace
 
 std::string find_fault(const Problem& problem, std::span<const Plan> plans, uint64_t chunk_bytes,
-                       int ring_count, bool paired) {
+                       int ring_count, bool paired, bool one_link) {
   try {
-    Checker(problem, plans, chunk_bytes, ring_count, paired).check();
+    Checker(problem, plans, chunk_bytes, ring_count, paired, one_link).check();
   } catch (const Error& fault) {
     return fault.what();
   }

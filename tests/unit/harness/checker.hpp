@@ -15,8 +15,8 @@ namespace gpucoll::test {
 /// signal guards, a contribution that is missing or counted twice, a partial mean with the wrong
 /// weight, a stray write, and ranks that would round an Allreduce differently. Plans beyond the
 /// last rank's stand for collnets. If `ring_count` is above 1, each channel group is checked by
-/// itself.
+/// itself. With `one_link`, all that a rank sends to other nodes passes through one FIFO.
 std::string find_fault(const Problem& problem, std::span<const Plan> plans, uint64_t chunk_bytes,
-                       int ring_count = 1, bool paired = false);
+                       int ring_count = 1, bool paired = false, bool one_link = false);
 
 }  // namespace gpucoll::test

@@ -15,7 +15,11 @@ void append(std::vector<Block>& blocks, uint64_t bytes, int peer) {
 
 Problem::Problem(Draw& draw, Pattern pattern, int ranks, uint64_t max_bytes, uint64_t unit,
                  bool in_place, Blocks blocks)
-    : in_place_(in_place), inputs_(ranks), outputs_(ranks), task_{pattern, 0, ranks, 0, {}} {
+    : in_place_(in_place),
+      blocks_(blocks),
+      inputs_(ranks),
+      outputs_(ranks),
+      task_{pattern, 0, ranks, 0, {}} {
   const bool rooted =
       pattern == Pattern::reduce || pattern == Pattern::bcast || pattern == Pattern::scatter;
   const int root = task_.root = rooted ? draw.between(0, ranks - 1) : 0;
@@ -67,8 +71,11 @@ void Problem::draw_edges(Draw& draw, uint64_t max_units, uint64_t unit) {
     append(outputs_[to], bytes, from);
   };
   const int max_edges = in_place_ ? 1 : draw.among({1, 1, 6});
+  const auto next = [&](int to) {
+    return to + (blocks_ == Blocks::sparse ? draw.between(1, ranks / 8) : 1);
+  };
   for (int from = 0; from < ranks; ++from) {
-    for (int to = in_place_ ? from : 0; to < ranks; ++to) {
+    for (int to = next(in_place_ ? from - 1 : -1); to < ranks; to = next(to)) {
       for (int edges = draw.between(0, max_edges); edges > 0; --edges) {
         const uint64_t bytes = (1 + draw.bits() % max_units) * unit;
         join(from, to, bytes);
@@ -94,6 +101,7 @@ Origin Problem::origin(int rank, int block) const {
     default: return {0, ranks, 0};
   }
   const int sender = outputs_[rank][block].peer;
+  if (blocks_ == Blocks::alltoall) return from(sender, inputs_[sender][rank]);
   auto earlier = std::ranges::count(std::span(outputs_[rank]).first(block), sender, &Block::peer);
   return from(sender, *std::ranges::find_if(inputs_[sender], [&](const Block& sent) {
                 return sent.peer == rank && earlier-- == 0;

@@ -39,7 +39,7 @@ class Problem {
  public:
   enum class Blocks {
     any,
-    sparse,    ///< all but a few ranks' shares are empty
+    sparse,    ///< all but a few ranks' shares are empty, and in an exchange a rank has few peers
     alltoall,  ///< in an exchange, one of the full size between any two ranks
   };
 
@@ -53,9 +53,10 @@ class Problem {
   /// Use `Task::of` for a rank's view.
   [[nodiscard]] const Task& task() const { return task_; }
   /// Assigns the task's ranks to nodes.
-  void spread_over(const Cluster& cluster, int ring_count) {
+  void spread_over(const Cluster& cluster, int ring_count, uint64_t piece_bytes = 0) {
     task_.cluster = &cluster;
     task_.ring_count = ring_count;
+    task_.piece_bytes = piece_bytes;
   }
 
   /// Makes the task an average of floats, except for a prefix sum, whose averages are staged.
@@ -75,6 +76,7 @@ class Problem {
   void draw_edges(Draw& draw, uint64_t max_units, uint64_t unit);
 
   bool in_place_;
+  Blocks blocks_;
   std::vector<Block> shares_;
   std::vector<std::vector<Block>> inputs_;
   std::vector<std::vector<Block>> outputs_;
