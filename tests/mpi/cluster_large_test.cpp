@@ -150,12 +150,9 @@ TEST_F(ClusterLarge, BrucksAlgorithmTakesManySegments) {
   }
 }
 
-/// Rank 0 exchanges with all ranks, and so do the others unless the job is large.
 TEST_F(ClusterLarge, AnAlltoallvWithEveryRankRunsOnKernels) {
-  const bool dense = ranks <= 64 || std::getenv("GPUCOLL_LONG_TESTS") != nullptr;
   const auto count = [&](int from, int to) {
-    if (from == 0 && to == ranks - 1) return 700'001;
-    return dense || from == 0 || to == 0 ? 1 + (7 * from + 13 * to) % 300 : 0;
+    return from == 0 && to == ranks - 1 ? 700'001 : 1 + (7 * from + 13 * to) % 300;
   };
   Values sent(ranks);
   Values received(ranks);
