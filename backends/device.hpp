@@ -212,6 +212,8 @@ class Device {
   /// Copies between any kinds of memory without a kernel, and returns once that is done. Any thread
   /// may call it at any time.
   virtual void copy_now(std::span<const Copy2d> copies) = 0;
+  /// As `copy_now`, but it does not wait for a kernel of gpucoll's that is running.
+  virtual void copy_beside_kernels(const Copy2d& copy) = 0;
   /// Runs the accesses of the NVLS self-test, and waits for them. A program may be running.
   virtual void probe(const ProbeBatch& batch) = 0;
 

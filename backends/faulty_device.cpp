@@ -50,6 +50,7 @@ class FaultyDevice final : public Device {
   void abort() noexcept override { real_->abort(); }
   void copy(std::span<const Transfer> all, Stream stream) override { real_->copy(all, stream); }
   void copy_now(std::span<const Copy2d> copies) override { real_->copy_now(copies); }
+  void copy_beside_kernels(const Copy2d& copy) override { real_->copy_beside_kernels(copy); }
   std::unique_ptr<Marker> mark(Stream stream) override { return real_->mark(stream); }
   bool default_stream_idle() override { return real_->default_stream_idle(); }
   void follow_caller() override { real_->follow_caller(); }

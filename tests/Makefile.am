@@ -44,7 +44,7 @@ tests_unit_tests_SOURCES = \
   tests/unit/harness/visibility.cpp tests/unit/harness/visibility.hpp \
   tests/unit/harness/adversary.cpp tests/unit/harness/adversary.hpp tests/unit/harness/checker.cpp tests/unit/harness/checker.hpp \
   tests/unit/chunk_order_test.cpp tests/unit/cluster_plans_test.cpp tests/unit/executor_test.cpp \
-  tests/unit/dropped_queue_test.cpp tests/unit/limits_test.cpp tests/unit/main.cpp \
+  tests/unit/proxy_test.cpp tests/unit/limits_test.cpp tests/unit/main.cpp \
   tests/unit/multicast_test.cpp tests/unit/plans_test.cpp tests/unit/harness/problem.cpp \
   tests/unit/harness/problem.hpp tests/unit/rules_test.cpp tests/unit/run_queue_test.cpp \
   tests/unit/json_file_test.cpp tests/unit/nics_test.cpp tests/unit/parameters_test.cpp \

@@ -124,6 +124,7 @@ struct gpucoll_settings {
   int gdr;
   int tcp_threads;
   int virtual_nodes;
+  int virtual_nic;
   char* topology_file;
   char* topology_save;
   double warn_after; /* seconds */

@@ -118,6 +118,8 @@ class CpuDevice final : public Device {
     for (const Transfer& transfer : transfers) copy_on_host(transfer);
   }
 
+  void copy_beside_kernels(const Copy2d& copy) override { copy_now({&copy, 1}); }
+
   void copy_now(std::span<const Copy2d> copies) override {
     for (const Copy2d& copy : copies) {
       for (uint64_t row = 0; row < copy.rows; ++row) {

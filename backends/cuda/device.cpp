@@ -352,6 +352,12 @@ class CudaDevice final : public Device {
     cu_.copy_and_wait(copies, handle(Stream::unordered));
   }
 
+  void copy_beside_kernels(const Copy2d& copy) override {
+    const ContextScope scope = context_->enter();
+    std::call_once(has_side_stream_, [&] { side_stream_ = make_stream(context_, CU_STREAM_NON_BLOCKING); });
+    cu_.copy_and_wait({&copy, 1}, side_stream_.get());
+  }
+
   void probe(const ProbeBatch& batch) override {
     const ContextScope scope = context_->enter();
     kernels_->module.start(batch.nvls.emulated ? KernelId::emulated_probe : KernelId::probe,
@@ -411,6 +417,8 @@ class CudaDevice final : public Device {
   const DeviceInfo info_;
   const std::array<StreamHandle, 2> streams_;
   const StreamHandle housekeeping_;  ///< for frees and idle checks
+  StreamHandle side_stream_;
+  std::once_flag has_side_stream_;
   const EventHandle default_stream_event_;
   /// Whether a free is unfinished. Memory may outlive the device, and so shares the flag.
   const std::shared_ptr<std::atomic<bool>> freeing_ = std::make_shared<std::atomic<bool>>(false);

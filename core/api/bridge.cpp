@@ -28,7 +28,7 @@ void print_statistics(gpucoll::Process& process) {
   if (const std::lock_guard lock(process.mutex); process.settings.stats && process.network()) {
     const gpucoll::Worker::Traffic sent = process.network()->traffic();
     std::cout << "gpucoll: network messages=" << sent.messages << " bytes=" << sent.bytes
-              << " peers=" << process.network()->connected_peers() << '\n';
+              << " peers=" << process.network()->connected_peers() << " puts=" << sent.puts << " registrations=" << sent.registrations << '\n';
   }
   std::cout.flush();
 }

@@ -5,6 +5,7 @@
 #include "backends/cpu/cpu.hpp"
 #include "backends/cuda/cuda.hpp"
 #include "backends/faulty_device.hpp"
+#include "transports/topology/rates.hpp"
 #include "util/thread.hpp"
 
 namespace gpucoll {
@@ -27,10 +28,12 @@ std::unique_ptr<Network> make_network(const gpucoll_settings& settings, const gp
                                       uint64_t id, std::string& failure) {
   if (job.size == job.ranks_on_node && settings.virtual_nodes < 2) return nullptr;
   try {
-    std::unique_ptr<Worker> worker = make_worker(Worker::Role::control);
+    std::unique_ptr<Worker> worker = make_worker(
+        Worker::Role::control, {.traffic_class = settings.traffic_class, .job_size = job.size});
     if (!worker) return nullptr;
     return std::make_unique<Network>(
-        std::move(worker), id, fmt::format("rank {} on {}", job.rank, node_name(settings, job)));
+        std::move(worker), id, fmt::format("rank {} on {}", job.rank, node_name(settings, job)),
+        job.size);
   } catch (const Error& error) {
     failure = error.what();
     return nullptr;
@@ -155,6 +158,7 @@ Site Process::separate_site() {
 /// A topology file keeps its NICs' rate and subnets even if UCX has none of those NICs, so that a
 /// job over TCP can take the routes of the machine that the file describes.
 Uplink Process::uplink_of(const Site& gpu) {
+  if (settings.virtual_nic != 0) return {.rate = kNicRate};
   Uplink uplink = topology().uplink_of(gpu);
   if (!network_) return uplink;
   const Topology usable =
@@ -248,8 +252,8 @@ std::shared_ptr<DeviceContext> Process::device_context(const Allocation& home) {
   std::unique_ptr<Device> device =
       with_faults(backend->open(context), static_cast<gpucoll_fault>(settings.fault));
   const Site site = site_of(device->info());
-  auto made = std::make_shared<DeviceContext>(std::move(device), site, uplink_of(site), topology(), control_,
-                                              exports(), settings, job);
+  auto made = std::make_shared<DeviceContext>(std::move(device), site, uplink_of(site), topology(),
+                                              control_, exports(), settings, job);
   return device_contexts_[context] = std::move(made);
 }
 

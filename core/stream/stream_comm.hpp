@@ -44,9 +44,10 @@ class StreamComm final : public CollectiveSetup {
   [[nodiscard]] FifoShape fifo_shape(bool remote) const {
     return remote ? remote_fifo_shape_ : local_fifo_shape_;
   }
-  /// Returns the tag of the chunks that cross the network.
+  /// Returns the tag of the chunks that cross the network. What a failed communicator has left
+  /// on its way must match nothing of a later one.
   [[nodiscard]] uint64_t tag(StreamResources::Purpose purpose) const {
-    return mix(proxy_id_, purpose);
+    return mix(tag_, purpose);
   }
 
   // The mutex of the stream resources guards these two.

@@ -101,6 +101,9 @@ const ParameterRow kParameterRows[] = {
     GPUCOLL_ROW(virtual_nodes, 6, kVirtualNodes, "0",
                 "Split each host's ranks into this many nodes, which talk only through UCX. For "
                 "tests and measurements."),
+    GPUCOLL_ROW(virtual_nic, 6, kFlag, "false",
+                "Join virtual nodes as if each rank had an RDMA NIC of 400 Gb/s, with the GPU's copy "
+                "engine and shared memory in its place. For tests and measurements."),
     GPUCOLL_ROW(topology_file, 5, kPath, "",
                 "A file to take the node's topology from, in place of hwloc and NVML."),
     GPUCOLL_ROW(topology_save, 5, kPath, "",

@@ -69,7 +69,7 @@ TEST(Peers, AMessageNeedsItsReceiversIdAndItsFullLength) {
   if (!stranger) GTEST_SKIP() << "a build without UCX";
   constexpr uint64_t kId = 7;
   Network network(make(), kId, "rank 0");
-  stranger->connect(kId, network.control().address());
+  stranger->connect(kId, network.control().address(), true);
   const auto deliver = [&](Bytes message) {
     const uint64_t before = network.traffic().receives;
     stranger->send_message(kId, std::move(message));

@@ -4,6 +4,8 @@
 
 namespace gpucoll {
 
+bool puts_device_memory() { return false; }
+
 std::unique_ptr<Worker> make_worker(Worker::Role /*role*/, const WorkerOptions& /*options*/) {
   return nullptr;
 }

@@ -3,9 +3,16 @@
 #include "util/thread.hpp"
 
 namespace gpucoll {
+namespace {
 
-DataWorker::DataWorker(std::unique_ptr<Worker> worker, bool has_thread)
-    : worker_(std::move(worker)) {
+/// Grants and signals wait in the NIC behind all earlier puts, so those must be few. This is what
+/// 800 Gb/s carry in 40 microseconds.
+constexpr int64_t kPutBytesInFlight = 4 * kMiB;
+
+}  // namespace
+
+DataWorker::DataWorker(std::unique_ptr<Worker> home, Setup setup, bool has_thread)
+    : home_(std::move(home)), setup_(std::move(setup)), put_budget_(kPutBytesInFlight) {
   if (has_thread) thread_ = start_thread("gpucoll data", [this] { run(); });
 }
 
@@ -27,12 +34,28 @@ std::unique_lock<std::mutex> DataWorker::lock() {
   return {mutex_, std::adopt_lock};
 }
 
-std::shared_ptr<void> DataWorker::register_memory(const Worker::Memory& memory) {
-  const std::unique_lock held = lock();
-  return {nullptr, [this, registration = worker_->register_memory(memory)](void*) mutable {
-            const std::unique_lock releasing = lock();
-            registration.reset();
-          }};
+Worker::Traffic DataWorker::traffic() const {
+  const std::lock_guard held(others_mutex_);
+  Worker::Traffic sum = home_->traffic();
+  for (const auto& [nic, worker] : others_) sum += worker->traffic();
+  return sum;
+}
+
+Worker& DataWorker::towards(uint64_t subnet) {
+  const auto rail = setup_.rails.find(subnet);
+  return rail == setup_.rails.end() ? *home_ : other(Worker::Role::data, rail->second);
+}
+
+Worker& DataWorker::fallback() { return other(Worker::Role::data_over_tcp, ""); }
+
+/// Kernels are running by now, so the new worker must do without CUDA.
+Worker& DataWorker::other(Worker::Role role, const std::string& nic) {
+  if (const auto found = others_.find(nic); found != others_.end()) return *found->second;
+  std::unique_ptr made = make_worker(role, {.devices = nic,
+                                            .traffic_class = setup_.options.traffic_class,
+                                            .job_size = setup_.options.job_size});
+  const std::lock_guard held(others_mutex_);
+  return *(others_[nic] = std::move(made));
 }
 
 void DataWorker::take(std::list<ChunkQueue>& list, std::list<ChunkQueue>::iterator queue) {
@@ -45,7 +68,10 @@ void DataWorker::take(std::list<ChunkQueue>& list, std::list<ChunkQueue>::iterat
 
 void DataWorker::drop(const ProxyOp& op) {
   const std::unique_lock held = lock();
-  queues_.remove_if([&](const ChunkQueue& queue) { return &queue.op == &op; });
+  queues_.remove_if([&](const ChunkQueue& queue) {
+    if (&queue.op == &op) put_budget_ += queue.bytes_in_flight();
+    return &queue.op == &op;
+  });
   busy_ = !queues_.empty();
 }
 
@@ -54,26 +80,40 @@ void DataWorker::advance_if(bool busy) {
   if (const std::unique_lock held(mutex_, std::try_to_lock); held && !awake_) advance();
 }
 
+/// The first pass sends what the kernel has written, and the second delivers what has arrived.
 void DataWorker::advance() {
-  for (ChunkQueue& queue : queues_) queue.begin_chunks(*worker_);
-  worker_->progress();
+  advance_queues();
+  home_->progress();
+  for (const auto& [nic, worker] : others_) worker->progress();
+  advance_queues();
+  busy_ = !queues_.empty();
+}
+
+void DataWorker::advance_queues() {
   if (++turn_ >= queues_.size()) turn_ = 0;
   size_t index = 0;
-  for (auto queue = queues_.begin(); queue != queues_.end();) {
+  std::list<ChunkQueue> served;  // Queues that have put go last, so that all share the budget.
+  for (auto next = queues_.begin(); next != queues_.end();) {
+    const auto queue = next++;
     ProxyOp& op = queue->op;
-    if (const char* failure = queue->complete_chunks(*worker_)) {
+    if (op.failure != nullptr) continue;
+    const uint64_t started = queue->started();
+    try {
+      queue->advance(put_budget_);
+    } catch (const std::exception& error) {
       op.failed_peer = queue->awaited_peer();
-      op.failure = failure;
-    }
-    if (!queue->done()) {
-      if (index++ == turn_) op.awaited_peer = queue->awaited_peer();
-      ++queue;
+      op.failure = failures_.insert(error.what()).first->c_str();
       continue;
     }
-    queue = queues_.erase(queue);
-    --op.unfinished;
+    if (queue->done()) {
+      queues_.erase(queue);
+      --op.unfinished;
+      continue;
+    }
+    if (index++ == turn_) op.awaited_peer.store(queue->awaited_peer(), std::memory_order_relaxed);
+    if (queue->started() != started) served.splice(served.end(), queues_, queue);
   }
-  busy_ = !queues_.empty();
+  queues_.splice(queues_.end(), served);
 }
 
 void DataWorker::run() {

@@ -1,13 +1,18 @@
-// A data worker is a UCX worker together with the chunk queues that it progresses.
+// A data worker is a UCX worker, its home worker, together with the chunk queues that it progresses.
 //
 // One data worker keeps an RDMA NIC busy. TCP copies every byte on the CPU, so over TCP the
 // channels are spread over several data workers, and all but the first have their own thread. No
 // call depends on those threads: while one sleeps, the caller that waits progresses its worker.
+//
+// The home worker cannot reach every peer. So a data worker makes more UCX workers on demand: one
+// for each other rail that it sends to, and one for the peers that have only TCP.
 #pragma once
 
 #include <condition_variable>
 #include <list>
+#include <map>
 #include <mutex>
+#include <set>
 #include <thread>
 
 #include "transports/ucx/chunk_queue.hpp"
@@ -16,12 +21,27 @@ namespace gpucoll {
 
 class DataWorker {
  public:
-  DataWorker(std::unique_ptr<Worker> worker, bool has_thread);
+  struct Setup {
+    WorkerOptions options{};  ///< of the home worker
+    bool device_slots = false;
+    uint64_t subnet = 0;  ///< a hash of the home NIC's subnet, or zero if that is not known
+    std::map<uint64_t, std::string> rails{};  ///< a NIC of this node in each other subnet
+  };
+
+  DataWorker(std::unique_ptr<Worker> home, Setup setup, bool has_thread);
   ~DataWorker();
 
-  [[nodiscard]] const Bytes& address() const { return worker_->address(); }
-  [[nodiscard]] Worker::Traffic traffic() const { return worker_->traffic(); }
-  std::shared_ptr<void> register_memory(const Worker::Memory& memory);
+  [[nodiscard]] const Setup& setup() const { return setup_; }
+  [[nodiscard]] Worker& home() const { return *home_; }
+  /// Any thread may call this.
+  [[nodiscard]] Worker::Traffic traffic() const;
+
+  /// Whoever uses a UCX worker holds this lock. Chunk queues run with it.
+  std::unique_lock<std::mutex> lock();
+  /// Returns the worker that sends to a NIC of a subnet.
+  Worker& towards(uint64_t subnet);
+  /// Returns the worker for TCP.
+  Worker& fallback();
 
   /// Moves a queue from `list` to this worker.
   void take(std::list<ChunkQueue>& list, std::list<ChunkQueue>::iterator queue);
@@ -35,10 +55,16 @@ class DataWorker {
  private:
   void advance_if(bool busy);
   void advance();
-  std::unique_lock<std::mutex> lock();
+  void advance_queues();
+  Worker& other(Worker::Role role, const std::string& nic);
   void run();
 
-  const std::unique_ptr<Worker> worker_;
+  const std::unique_ptr<Worker> home_;
+  const Setup setup_;
+  std::map<std::string, std::unique_ptr<Worker>> others_;  ///< by NIC; TCP's has no name
+  mutable std::mutex others_mutex_;  ///< held besides `mutex_` to add one, and alone by `traffic`
+  std::set<std::string> failures_;
+  int64_t put_budget_;
   std::mutex mutex_;
   std::condition_variable wake_;
   std::list<ChunkQueue> queues_;

@@ -78,6 +78,19 @@ const Ucx& ucx() {
   return table;
 }
 
+bool ucx_is_at_least(unsigned wanted) {
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned release = 0;
+  ucx().ucp_get_version(&major, &minor, &release);
+  return major > 1 || minor >= wanted;
+}
+
+void check_ucx(ucs_status_t status, const char* function) {
+  if (status != UCS_OK)
+    throw Error(Error::Kind::system, "{} failed: {}", function, ucx().ucs_status_string(status));
+}
+
 WithoutMemoryHooks::WithoutMemoryHooks()
     : ucx_(ucx()), lock_(hooks_mutex), needed_(!ucx_sees_munmap()) {
   if (needed_) ucx_.ucm_set_external_event(UCM_EVENT_VM_UNMAPPED);

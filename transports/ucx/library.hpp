@@ -24,13 +24,21 @@
   X(ucp_config_release)             \
   X(ucp_context_print_info)         \
   X(ucp_ep_create)                  \
+  X(ucp_ep_flush_nbx) \
+  X(ucp_ep_print_info) \
+  X(ucp_ep_rkey_unpack) \
+  X(ucp_get_nbx) \
   X(ucp_get_version)                \
   X(ucp_init_version)               \
   X(ucp_mem_map)                    \
   X(ucp_mem_unmap)                  \
+  X(ucp_put_nbx) \
   X(ucp_request_cancel)             \
   X(ucp_request_check_status)       \
   X(ucp_request_free)               \
+  X(ucp_rkey_buffer_release) \
+  X(ucp_rkey_destroy) \
+  X(ucp_rkey_pack) \
   X(ucp_tag_recv_nbx)               \
   X(ucp_tag_send_nbx)               \
   X(ucp_tag_send_sync_nbx)          \
@@ -52,6 +60,9 @@
   X(uct_query_components)           \
   X(uct_release_component_list)
 
+/// Calls a UCX function, and throws an `Error` that names it if it fails.
+#define GPUCOLL_UCX(function, ...) check_ucx(ucx().function(__VA_ARGS__), #function)
+
 namespace gpucoll {
 
 struct Ucx {
@@ -62,6 +73,9 @@ struct Ucx {
 
 /// Throws an `Error` if the library cannot be loaded.
 const Ucx& ucx();
+/// Returns whether the loaded UCX is version 1.`wanted` or later.
+bool ucx_is_at_least(unsigned wanted);
+void check_ucx(ucs_status_t status, const char* function);
 
 /// While an instance exists, UCX creates registration caches without installing its memory hooks.
 class WithoutMemoryHooks {

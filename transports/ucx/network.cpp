@@ -5,9 +5,10 @@
 
 namespace gpucoll {
 
-Network::Network(std::unique_ptr<Worker> control, uint64_t id, const std::string& name)
+Network::Network(std::unique_ptr<Worker> control, uint64_t id, const std::string& name, int job_size)
     : id_(id),
       name_(name),
+      job_size_(job_size),
       control_(std::move(control)),
       contact_(Writer()
                    .value(id)
@@ -54,7 +55,7 @@ void Network::send_error(std::span<const uint64_t> peers, std::span<const std::b
 void Network::post(Worker& worker, uint64_t peer, Kind kind, std::span<const std::byte> body) {
   const Peer& receiver = peers_.at(peer);
   const uint64_t connection = kind == Kind::send_error ? ~peer : peer;
-  if (!worker.knows(connection)) worker.connect(connection, receiver.control_address);
+  if (!worker.knows(connection)) worker.connect(connection, receiver.control_address, true);
   Writer writer;
   writer.value(peer).value(id_).value(kind).field(
       std::span(contact_).first(receiver.knows_us ? 0 : contact_.size()));
@@ -74,15 +75,8 @@ void Network::poll() {
     if (const std::span contact = reader.field(); !contact.empty()) add_peer(contact);
     const std::span body = reader.field();
     peers_.at(sender).knows_us = true;
-    if (kind == Kind::addresses) {
-      Reader addresses(body);
-      const auto proxy_id = addresses.value<uint64_t>();
-      std::vector<Bytes> data_workers;
-      for (int count = addresses.value<int>(); count > 0; --count) {
-        const std::span address = addresses.field();
-        data_workers.emplace_back(address.begin(), address.end());
-      }
-      data_addresses_[proxy_id].try_emplace(sender, std::move(data_workers));
+    if (kind == Kind::announcement) {
+      record(sender, body);
     } else {
       messages_.push_back({sender, {body.begin(), body.end()}, kind == Kind::send_error});
     }
@@ -100,7 +94,7 @@ std::optional<int> Network::arm() {
   return messages_.empty() ? control_->arm() : std::nullopt;
 }
 
-/// Returns null with RDMA, which detects a broken link by itself, or if UCX cannot create a worker.
+/// Returns null with RDMA, or if UCX cannot create a worker.
 Worker* Network::keepalives() {
   if (std::exchange(has_tried_keepalives_, true)) return keepalives_.get();
   try {
@@ -111,13 +105,25 @@ Worker* Network::keepalives() {
   return keepalives_.get();
 }
 
+/// RDMA reports a lost peer only to a sender, once the NIC has given up on a packet.
+void Network::probe(uint64_t peer) {
+  constexpr std::chrono::seconds kInterval(5);
+  Peer& receiver = peers_.at(peer);
+  control_->progress();
+  if (Clock::now() - receiver.probed < kInterval) return;
+  receiver.probed = Clock::now();
+  if (!control_->knows(peer)) control_->connect(peer, receiver.control_address, true);
+  control_->send_message(peer, {});
+}
+
 void Network::check(uint64_t peer, bool overdue) {
   const std::lock_guard lock(mutex_);
+  if (overdue && control_->has_rdma()) probe(peer);
   if (const char* failure = control_->failure(peer)) throw_unreachable(peer, failure);
   Worker* keepalives = overdue ? this->keepalives() : nullptr;
   if (keepalives == nullptr) return;
   if (!keepalives->knows(peer)) {
-    keepalives->connect(peer, peers_.at(peer).control_address);
+    keepalives->connect(peer, peers_.at(peer).control_address, true);
     keepalives->send_message(peer, {});
   }
   keepalives->progress();
@@ -132,31 +138,20 @@ void Network::throw_unreachable(uint64_t peer, const char* failure) const {
 }
 
 std::deque<DataWorker>& Network::data_workers(const NicConfig& nic_config,
-                                              const std::string& devices, bool with_cuda,
-                                              int count) {
+const std::function<std::deque<DataWorker>()>& make) {
   std::unique_lock lock(mutex_);
   if (const auto found = data_workers_.find(nic_config); found != data_workers_.end())
     return found->second;
-  const Worker::Role role = control_->has_rdma() ? Worker::Role::data : Worker::Role::data_over_tcp;
   // UCX's CUDA calls may wait for a kernel, which may wait for a proxy thread that needs the lock.
   lock.unlock();
-  std::deque<DataWorker> data_workers;
-  for (int index = 0; index < count; ++index)
-    data_workers.emplace_back(make_worker(role, {devices, nic_config.traffic_class, with_cuda}),
-                              index > 0);
+  std::deque<DataWorker> data_workers = make();
   lock.lock();
-  if (!with_cuda) without_cuda_.insert(nic_config);
   return data_workers_.try_emplace(nic_config, std::move(data_workers)).first->second;
 }
 
 bool Network::has_data_workers() const {
   const std::lock_guard lock(mutex_);
   return !data_workers_.empty();
-}
-
-bool Network::lacks_cuda(const NicConfig& nic_config) const {
-  const std::lock_guard lock(mutex_);
-  return without_cuda_.contains(nic_config);
 }
 
 bool Network::drain() {
@@ -175,35 +170,49 @@ bool Network::drain() {
   return true;
 }
 
-void Network::send_addresses(uint64_t peer, uint64_t proxy_id,
-                             const std::deque<DataWorker>& data_workers) {
+void Network::announce(uint64_t peer, uint64_t proxy_id, const Announcement& announcement) {
   const std::lock_guard lock(mutex_);
   Writer writer;
-  writer.value(proxy_id).value(static_cast<int>(data_workers.size()));
-  for (const DataWorker& data_worker : data_workers) writer.field(data_worker.address());
-  post(*control_, peer, Kind::addresses, writer.bytes);
+  announcement.write(writer.value(proxy_id));
+  post(*control_, peer, Kind::announcement, writer.bytes);
 }
 
-std::span<const Bytes> Network::data_workers_of(uint64_t peer, uint64_t proxy_id) {
+void Network::record(uint64_t peer, std::span<const std::byte> announcement) {
+  Reader reader(announcement);
+  std::vector<Announcement>& known = announcements_[reader.value<uint64_t>()][peer];
+  Announcement arrived = Announcement::read(reader);
+  for (Announcement& earlier : known) {
+    if (earlier.index == arrived.index && earlier.is_fallback == arrived.is_fallback)
+      return earlier.keys.merge(arrived.keys);
+  }
+  known.push_back(std::move(arrived));
+}
+
+uint32_t Network::count_data_workers(uint64_t peer, uint64_t proxy_id) {
   const std::lock_guard lock(mutex_);
-  const auto& by_peer = data_addresses_[proxy_id];
-  const auto found = by_peer.find(peer);
-  return found == by_peer.end() ? std::span<const Bytes>() : found->second;
+  const std::vector<Announcement>& known = announcements_[proxy_id][peer];
+  return known.empty() ? 0 : known[0].count;
+}
+
+std::optional<Announcement> Network::announcement(uint64_t peer, uint64_t proxy_id, uint32_t index,
+                                                  bool is_fallback) {
+  const std::lock_guard lock(mutex_);
+  for (const Announcement& known : announcements_[proxy_id][peer]) {
+    if (known.index == index && known.is_fallback == is_fallback) return known;
+  }
+  return std::nullopt;
 }
 
 void Network::forget(uint64_t proxy_id) {
   const std::lock_guard lock(mutex_);
-  data_addresses_.erase(proxy_id);
+  announcements_.erase(proxy_id);
 }
 
 Worker::Traffic Network::traffic() const {
   const std::lock_guard lock(mutex_);
   Worker::Traffic sum = control_->traffic();
   for (const auto& [nic_config, data_workers] : data_workers_) {
-    for (const DataWorker& data_worker : data_workers) {
-      const Worker::Traffic part = data_worker.traffic();
-      sum = {sum.messages + part.messages, sum.bytes + part.bytes, sum.receives + part.receives};
-    }
+    for (const DataWorker& data_worker : data_workers) sum += data_worker.traffic();
   }
   return sum;
 }

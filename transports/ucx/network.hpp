@@ -1,15 +1,15 @@
 // A process's connections to the processes of other nodes, made on first use. It is thread-safe.
 //
 // The worker for control messages is created in MPI_Init, so that its address travels in the modex.
-// The data workers are created later, once the GPU and hence the nearest NIC is known. A receiver
-// then sends its data workers' addresses to each of its senders.
+// The data workers are created later, once the GPU and hence the nearest NIC is known. Two ranks
+// announce their data workers to each other before their first chunk.
 #pragma once
 
 #include <deque>
 #include <map>
-#include <set>
 #include <unordered_map>
 
+#include "transports/ucx/announcement.hpp"
 #include "transports/ucx/data_worker.hpp"
 
 namespace gpucoll {
@@ -34,9 +34,10 @@ class Network {
   };
 
   /// `id` identifies this process in the job, and `name` describes it in error messages.
-  Network(std::unique_ptr<Worker> control, uint64_t id, const std::string& name);
+  Network(std::unique_ptr<Worker> control, uint64_t id, const std::string& name, int job_size = 1);
 
   [[nodiscard]] uint64_t id() const { return id_; }
+  [[nodiscard]] int job_size() const { return job_size_; }
   /// Returns this process's id, name and control address, serialized for a peer's `add_peer`.
   [[nodiscard]] const Bytes& contact() const { return contact_; }
   /// Records another process's `contact`, and returns that process's id.
@@ -58,6 +59,7 @@ class Network {
   /// TCP gives up on unacknowledged data after 15 minutes, but on an idle connection after half a
   /// minute, by keepalive. So an `overdue` peer gets an idle connection. The peer's operating
   /// system answers the probes, so a peer that is merely stopped does not count as failed.
+  /// With RDMA such a peer gets an empty message now and then, which its NIC acknowledges.
   void check(uint64_t peer, bool overdue);
   static bool is_overdue(Clock::time_point awaited_since) {
     return Clock::now() - awaited_since > std::chrono::seconds(1);
@@ -67,21 +69,21 @@ class Network {
   /// Callers query this worker about UCX's devices.
   [[nodiscard]] const Worker& control() const { return *control_; }
 
-  /// Creates the workers on first use, on `devices`. They live as long as the network, since the
-  /// tail of a completed send may still be waiting in one of them.
-  std::deque<DataWorker>& data_workers(const NicConfig& nic_config, const std::string& devices,
-                                       bool with_cuda, int count);
+  /// Calls `make` on first use. The workers live as long as the network, since the tail of a
+  /// completed send may still be waiting in one of them.
+  std::deque<DataWorker>& data_workers(const NicConfig& nic_config,
+                                       const std::function<std::deque<DataWorker>()>& make);
   [[nodiscard]] bool has_data_workers() const;
-  /// Returns true if the configuration's data workers exist and cannot transfer device memory.
-  [[nodiscard]] bool lacks_cuda(const NicConfig& nic_config) const;
   /// Over TCP, the tail of a completed send may still be waiting for room in its socket, while this
   /// process waits for the receiver. So every long wait calls this to progress the idle workers.
   /// Returns false, and does nothing, if the previous call was only just made.
   bool drain();
-  /// Sends a peer the addresses of the data workers that receive its chunks for one proxy.
-  void send_addresses(uint64_t peer, uint64_t proxy_id, const std::deque<DataWorker>& data_workers);
-  /// Returns the addresses that a peer has sent for a proxy, or none if they have not arrived.
-  [[nodiscard]] std::span<const Bytes> data_workers_of(uint64_t peer, uint64_t proxy_id);
+  void announce(uint64_t peer, uint64_t proxy_id, const Announcement& announcement);
+  /// Returns how many data workers a peer's proxy has, or zero if it has announced none.
+  [[nodiscard]] uint32_t count_data_workers(uint64_t peer, uint64_t proxy_id);
+  /// Returns what a peer's proxy has announced for one data worker, with all the keys so far.
+  [[nodiscard]] std::optional<Announcement> announcement(uint64_t peer, uint64_t proxy_id,
+                                                         uint32_t index, bool is_fallback);
   void forget(uint64_t proxy_id);
 
   [[nodiscard]] Worker::Traffic traffic() const;
@@ -91,27 +93,30 @@ class Network {
   [[nodiscard]] int connected_peers() const;
 
  private:
-  enum class Kind : uint32_t { message, addresses, send_error };
+  enum class Kind : uint32_t { message, announcement, send_error };
 
   struct Peer {
     std::string name;
     Bytes control_address;
     bool knows_us = false;
+    Clock::time_point probed{};
   };
 
   Worker* keepalives();
+  void probe(uint64_t peer);
+  void record(uint64_t peer, std::span<const std::byte> announcement);
   void post(Worker& worker, uint64_t peer, Kind kind, std::span<const std::byte> body);
 
   uint64_t id_;
   std::string name_;
+  int job_size_;
   std::unique_ptr<Worker> control_;
   std::unique_ptr<Worker> keepalives_;
   bool has_tried_keepalives_ = false;
   mutable std::recursive_mutex mutex_;
   std::map<NicConfig, std::deque<DataWorker>> data_workers_;
-  std::set<NicConfig> without_cuda_;
-  std::unordered_map<uint64_t, std::unordered_map<uint64_t, std::vector<Bytes>>>
-      data_addresses_;  ///< by proxy id and peer
+  std::unordered_map<uint64_t, std::unordered_map<uint64_t, std::vector<Announcement>>>
+      announcements_;  ///< by proxy id and peer
   std::vector<Message> messages_;
   Clock::time_point drained_;
   Bytes contact_;

@@ -1,100 +1,93 @@
 #include "transports/ucx/proxy.hpp"
 
-#include <sched.h>
-#include <unistd.h>
+#include <random>
+
+#include "backends/cpu/segment.hpp"
 
 namespace gpucoll {
 namespace {
 
 constexpr uint64_t kLlBytes = uint64_t{2} * kFifoSlots * kLlSlotBytes * kMaxLlNetLinks;
 
-/// Allows one worker for each core that this rank has to itself, up to four. A rank that is alone
-/// on its node has no more channels than that.
-int count_tcp_data_workers(int ranks_on_node) {
-  cpu_set_t allowed{};
-  sched_getaffinity(0, sizeof allowed, &allowed);
-  const auto share = static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN) / ranks_on_node);
-  return std::clamp(std::min(CPU_COUNT(&allowed), share), 1, 4);
+Worker::Memory region_of(const Storage& memory, uint64_t bytes, bool on_gpu = false) {
+  return {memory.get(), bytes, on_gpu, memory};
 }
 
 }  // namespace
 
 Proxy::Proxy(Network& network, const NicConfig& nic_config, uint64_t id, Device& device,
-             const Topology& topology, const Site& gpu, int nic_rate, const gpucoll_settings& settings,
-             int ranks_on_node)
-    : network_(network), id_(id), arena_bytes_(net_arena_bytes(nic_rate)), device_(device) {
-  const Worker& ucx = network.control();
-  const DeviceInfo& info = device.info();
-  const bool is_gpu = info.pci != 0;
-  const NicChoice nics = choose_nics(ucx, topology, gpu, info, nic_config.devices);
-  const std::string& names = nic_config.devices.empty() ? nics.facts.nics : nic_config.devices;
-  const SlotChoice slots = nic_config.for_streams ? SlotChoice{false, "they serve stream calls"}
-                           : is_gpu && network.lacks_cuda(nic_config)
-                               ? SlotChoice{false, "the process's first GPU has its slots there"}
-                               : choose_slots(static_cast<gpucoll_gdr>(settings.gdr), nics.facts);
-  on_gpu_ = slots.in_device && is_gpu;
-  flushes_ = slots.in_device && info.rdma_writes == RdmaWrites::need_flush;
-  allocate_near(nics.numa, [&] {
-    counters_ = device.allocate_pinned(sizeof(ChannelEnd) * 2 * kMaxNetChannelsInAll);
-    ll_slots_ = device.allocate_pinned(kLlBytes);
-    op_.arena =
-        slots.in_device ? device.allocate(arena_bytes_) : device.allocate_pinned(arena_bytes_);
-  });
-
-  // Slots on the GPU need CUDA calls, which a data worker's own thread must not make.
-  const int data_workers = slots.in_device || ucx.has_rdma() ? 1
-                           : settings.tcp_threads > 0        ? settings.tcp_threads
-                                                      : count_tcp_data_workers(ranks_on_node);
+             const Topology& topology, const Site& gpu, int nic_rate,
+             const gpucoll_settings& settings, int ranks_on_node)
+    : network_(network), id_(id), device_(device) {
+  const ProxySetup setup(network, nic_config, device, topology, gpu, settings, ranks_on_node);
+  std::deque<DataWorker>& data_workers = setup.data_workers();
+  const bool in_device = setup.slots().in_device;
+  allocate(net_arena_bytes(nic_rate), in_device, setup.numa());
   device.within([&] {
-    data_workers_ = &network.data_workers(nic_config, names, on_gpu_, data_workers);
-    for (DataWorker& data_worker : *data_workers_) {
-      registrations_.push_back(
-          data_worker.register_memory({op_.arena.get(), arena_bytes_, on_gpu_}));
-      registrations_.push_back(data_worker.register_memory({ll_slots_.get(), kLlBytes, false}));
-    }
+    for (DataWorker& data_worker : data_workers)
+      ports_.emplace_back(network, id, regions_, data_worker, ports_.size(), data_workers.size());
   });
+  const Worker::Abilities abilities = data_workers[0].home().abilities();
+  needs_context_ = has_device_slots() && !(abilities.medium == Worker::Medium::rdma && abilities.puts);
   op_.own_id = network.id();
-  op_.addresses_of = [this](uint64_t peer) { return network_.data_workers_of(peer, id_); };
-  description_ = fmt::format("UCX{}{}{}{}, {}", names.empty() ? "" : " on ", names,
-                             data_workers > 1 ? fmt::format(" with {} threads", data_workers) : "",
-                             nic_config.traffic_class != 0
-                                 ? fmt::format(", traffic class {}", nic_config.traffic_class)
-                                 : "",
-                             slots.describe());
+  op_.device = &device;
+  op_.regions = &regions_;
+  op_.ll_slots = ll_slots_.get();
+  op_.device_slots = in_device;
+  op_.reads_back = in_device && setup.needs_read_back();
+  op_.flushes = in_device && device.info().rdma_writes == RdmaWrites::need_flush;
+  description_ = setup.describe();
+}
+
+/// The mirror takes no memory until a path uses it.
+void Proxy::allocate(uint64_t arena_bytes, bool in_device, int numa) {
+  constexpr uint64_t kPayloadBytes = kLlBytes / 2 + sizeof(uint64_t);
+  std::random_device random;
+  regions_.arena_id = uint64_t{random()} << 32 | random() | 1U;
+  allocate_near(numa, [&] {
+    counters_ = device_.allocate_pinned(sizeof(ChannelEnd) * 2 * kMaxNetChannelsInAll);
+    ll_slots_ = device_.allocate_pinned(kLlBytes);
+    regions_.memory[Regions::payloads] = region_of(map_private(kPayloadBytes), kPayloadBytes);
+    regions_.memory[Regions::arena] =
+        region_of(in_device ? device_.allocate(arena_bytes) : device_.allocate_pinned(arena_bytes),
+                  arena_bytes, in_device && device_.info().pci != 0);
+  });
+  if (in_device) regions_.memory[Regions::mirror] = region_of(map_private(arena_bytes), arena_bytes);
 }
 
 Proxy::~Proxy() {
+  stop();
   if (id_ > kSharedStreams) network_.forget(id_);
 }
 
 Link Proxy::link(int index, Protocol protocol, int channels, uint32_t slot_bytes) const {
   const uint64_t link_bytes = 2 * fifo_bytes(channels, slot_bytes);
+  const Worker::Memory& arena = regions_.memory[Regions::arena];
   const bool is_ll = protocol == Protocol::ll;
   if ((index + 1) * channels > kMaxNetChannelsInAll ||
-      (index + 1) * link_bytes > (is_ll ? kLlBytes : arena_bytes_)) {
+      (index + 1) * link_bytes > (is_ll ? kLlBytes : arena.bytes)) {
     throw Error(Error::Kind::system, "a plan has more network links than its route allows");
   }
   return lay_out_link(reinterpret_cast<ChannelEnd*>(counters_.get()) + 2 * index * channels,
-                      (is_ll ? ll_slots_ : op_.arena).get() + index * link_bytes, channels,
+                      (is_ll ? ll_slots_.get() : arena.address) + index * link_bytes, channels,
                       slot_bytes);
 }
 
 void Proxy::start(const Program& program, std::span<const Flow> flows, uint64_t tag) {
-  const bool in_arena = program.protocol == Protocol::simple;
+  if (op_.spoiled)
+ throw Error(Error::Kind::system, "a peer may still write to the slots of a call that failed");
   op_.program = &program;
-  op_.on_gpu = in_arena && on_gpu_;
-  op_.flusher = in_arena && flushes_ ? &device_ : nullptr;
   op_.tag = tag;
   op_.awaited_peer = 0;
-  flows_ = flows;
   begun_ = Network::Clock::now();
   for (const Flow& flow : flows) {
     rewind_link(flow.link, program.channels);
     for (const bool sends : {false, true}) {
       std::vector orders = ChunkOrder::of_channels(program, sends ? flow.sends : flow.receives);
       for (uint32_t channel = 0; channel < program.channels; ++channel) {
-        if (!orders[channel].empty())
-          waiting_.emplace_back(op_, flow.link, sends, channel, std::move(orders[channel]));
+        if (orders[channel].empty()) continue;
+        // At both ends, a channel uses the same data worker in every call.
+        waiting_.emplace_back(op_, ports_[channel % ports_.size()], flow.link, sends, channel, std::move(orders[channel]));
       }
     }
   }
@@ -103,37 +96,25 @@ void Proxy::start(const Program& program, std::span<const Flow> flows, uint64_t 
 }
 
 bool Proxy::progress() {
-  if (!waiting_.empty()) hand_over_queues();
+  while (!waiting_.empty()) waiting_.front().port.data_worker.take(waiting_, waiting_.begin());
   const auto progress_workers = [&] {
-    for (DataWorker& data_worker : *data_workers_) data_worker.progress();
+    for (const Port& port : ports_) port.data_worker.progress();
   };
-  // UCX makes CUDA calls for device memory that no NIC reaches.
-  op_.on_gpu ? device_.within(progress_workers) : progress_workers();
+  needs_context_ ? device_.within(progress_workers) : progress_workers();
   if (const char* failure = op_.failure) network_.throw_unreachable(op_.failed_peer, failure);
   if (op_.unfinished == 0) return true;
-  if (op_.lacks_addresses.exchange(false)) network_.poll();
+  if (op_.awaits_announcement && op_.awaits_announcement.exchange(false)) network_.poll();
   if (const uint64_t peer = op_.awaited_peer) network_.check(peer, Network::is_overdue(begun_));
   return false;
 }
 
-void Proxy::hand_over_queues() {
-  for (const Flow& flow : flows_) {
-    for (const Leg& leg : flow.receives) {
-      if (has_our_addresses_.insert(leg.peer).second)
-        network_.send_addresses(leg.peer, id_, *data_workers_);
-    }
-  }
-  while (!waiting_.empty())
-    (*data_workers_)[waiting_.front().channel % data_workers_->size()].take(waiting_, waiting_.begin());
-}
-
 void Proxy::drain() {
-  for (DataWorker& data_worker : *data_workers_) data_worker.drain();
+  for (const Port& port : ports_) port.data_worker.drain();
 }
 
 void Proxy::stop() {
   waiting_.clear();
-  for (DataWorker& data_worker : *data_workers_) data_worker.drop(op_);
+  for (const Port& port : ports_) port.data_worker.drop(op_);
 }
 
 }  // namespace gpucoll

@@ -1,15 +1,13 @@
 // The proxy is a device context's CPU side of the links to other nodes.
 //
 // These links keep no state between calls. Each call divides one arena among its links, so memory
-// does not grow with the number of peers. A receive is posted for every free slot, which lets the
-// NIC write straight to the slot, and takes the place of credits.
+// does not grow with the number of peers. The arena is registered once, so a NIC can read and write
+// any slot.
 #pragma once
 
-#include <unordered_set>
-
 #include "transports/ucx/limits.hpp"
-#include "transports/ucx/network.hpp"
-#include "transports/ucx/slots.hpp"
+#include "transports/ucx/port.hpp"
+#include "transports/ucx/setup.hpp"
 
 namespace gpucoll {
 
@@ -27,7 +25,7 @@ class Proxy {
 
   /// Describes the NICs, and where the slots are and why.
   [[nodiscard]] const std::string& describe() const { return description_; }
-  [[nodiscard]] bool has_device_slots() const { return on_gpu_; }
+  [[nodiscard]] bool has_device_slots() const { return regions_.memory[Regions::arena].on_gpu; }
 
   /// Returns a program's `index`-th link to another node.
   [[nodiscard]] Link link(int index, Protocol protocol, int channels, uint32_t slot_bytes) const;
@@ -43,23 +41,19 @@ class Proxy {
   void stop();
 
  private:
-  void hand_over_queues();
+  void allocate(uint64_t arena_bytes, bool in_device, int numa);
 
   Network& network_;
   uint64_t id_;
-  uint64_t arena_bytes_;
-  std::deque<DataWorker>* data_workers_ = nullptr;
-  std::unordered_set<uint64_t> has_our_addresses_;
   Device& device_;
   std::string description_;
   Storage counters_;
   Storage ll_slots_;
+  Regions regions_;
+  std::deque<Port> ports_;  ///< one for each data worker
   ProxyOp op_;
-  bool on_gpu_;
-  bool flushes_;
-  std::vector<std::shared_ptr<void>> registrations_;
+  bool needs_context_ = false;  ///< UCX may make CUDA calls for a transfer
   Network::Clock::time_point begun_;
-  std::span<const Flow> flows_;
   std::list<ChunkQueue> waiting_;  ///< queues that no data worker has taken yet
 };
 

@@ -20,7 +20,7 @@ class ProxyThread {
   /// The proxy thread calls this and then exits. The callback must abort the kernels.
   using OnFailure = std::function<void(const std::exception&)>;
 
-  /// The proxy's slots must lie in host memory: see `WorkerOptions::with_cuda`.
+  /// The proxy's `NicConfig` must be for streams.
   ProxyThread(Network& network, std::unique_ptr<Proxy> proxy, HostFlags& host_flags,
               OnFailure on_failure);
   /// Finishes the current job, unless the host flags say to abort.

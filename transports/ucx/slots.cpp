@@ -50,6 +50,10 @@ SlotChoice choose_slots(gpucoll_gdr setting, const SlotFacts& facts) {
     return {false, facts.nics + " cannot register GPU memory (is nvidia-peermem loaded?)",
             "Load nvidia-peermem, or use the open kernel driver and UCX 1.14."};
   }
+  if (!facts.zero_copy) {
+    return {false, "UCX has no zero-copy transport on " + facts.nics,
+            "Let UCX_TLS include rc, dc or srd."};
+  }
   if (facts.c2c && facts.distance > Distance::pcie_switch && facts.distance <= Distance::numa)
     return {true, facts.nics + " has GPUDirect RDMA, and reaches the GPU over NVLink-C2C"};
   // Through any other CPU's root complex, a NIC reads a GPU more slowly than it reads host memory.

@@ -18,6 +18,7 @@ struct SlotFacts {
   Distance distance;  ///< from the GPU to the NICs
   RdmaWrites writes;
   bool c2c = false;  ///< see `DeviceInfo`
+  bool zero_copy = true;  ///< see `Worker::Abilities`
 };
 
 struct NicChoice {

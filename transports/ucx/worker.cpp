@@ -1,35 +1,18 @@
 #include "transports/ucx/worker.hpp"
 
-#include <algorithm>
-#include <array>
 #include <atomic>
 #include <list>
+#include <map>
+#include <memory_resource>
 #include <set>
+#include <sstream>
 #include <unordered_map>
 #include <utility>
 
-#include "transports/ucx/library.hpp"
-#include "util/error.hpp"
-
-/// Calls a UCX function, and throws an `Error` that names it if it fails.
-#define GPUCOLL_UCX(function, ...) check(ucx().function(__VA_ARGS__), #function)
+#include "transports/ucx/context.hpp"
 
 namespace gpucoll {
 namespace {
-
-void check(ucs_status_t status, const char* function) {
-  if (status != UCS_OK)
-    throw Error(Error::Kind::system, "{} failed: {}", function, ucx().ucs_status_string(status));
-}
-
-/// Returns whether the loaded UCX is version 1.`wanted` or later.
-bool is_at_least(unsigned wanted) {
-  unsigned major = 0;
-  unsigned minor = 0;
-  unsigned release = 0;
-  ucx().ucp_get_version(&major, &minor, &release);
-  return major > 1 || minor >= wanted;
-}
 
 ucs_memory_type_t type_of(const Worker::Memory& memory) {
   return memory.on_gpu ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;
@@ -37,13 +20,15 @@ ucs_memory_type_t type_of(const Worker::Memory& memory) {
 
 class UcxWorker final : public Worker {
  public:
-  UcxWorker(Role role, const WorkerOptions& options) : context_(open_context(role, options)) {
+  UcxWorker(Role role, const WorkerOptions& options) : context_(role, options) {
     ucp_worker_params_t params{};
     params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
     params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
     ucp_worker_h worker = nullptr;
-    const WithoutMemoryHooks unhooked;
-    GPUCOLL_UCX(ucp_worker_create, context_.get(), &params, &worker);
+    {
+const WithoutMemoryHooks unhooked;
+    GPUCOLL_UCX(ucp_worker_create, context_.handle().get(), &params, &worker);
+}
     worker_ = {worker, ucx().ucp_worker_destroy};
 
     ucp_address_t* address = nullptr;
@@ -53,17 +38,24 @@ class UcxWorker final : public Worker {
                     reinterpret_cast<std::byte*>(address) + bytes);
     ucx().ucp_worker_release_address(worker, address);
     if (role == Role::control) set_message_handler();
+    if (role == Role::stand_in) abilities_ = {Medium::stand_in, true, true, false};
+    if (role == Role::data && context_.has_rdma()) find_rdma_abilities();
+    abilities_.puts = abilities_.puts && options.may_put && (!options.with_cuda || puts_device_memory());
+    // Before 1.14, UCX looks a registration up in its cache.
+    passes_registrations_ = abilities_.medium != Medium::tcp && ucx_is_at_least(14);
   }
 
   [[nodiscard]] const Bytes& address() const override { return address_; }
   void progress() override { ucx().ucp_worker_progress(worker_.get()); }
-  [[nodiscard]] Traffic traffic() const override { return {messages_, bytes_, receives_}; }
+  [[nodiscard]] Traffic traffic() const override { return {messages_, bytes_, receives_, puts_, registrations_}; }
+  [[nodiscard]] Abilities abilities() const override { return abilities_; }
 
-  void connect(uint64_t peer, const Bytes& address) override {
+  void connect(uint64_t peer, const Bytes& address, bool reports_failures) override {
     Connection& connection = connections_[peer];
     ucp_ep_params_t params{};
-    params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
-                        UCP_EP_PARAM_FIELD_ERR_HANDLER;
+    params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
+    if (reports_failures && abilities_.reports_failures)
+ params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
     params.address = reinterpret_cast<const ucp_address_t*>(address.data());
     params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
     params.err_handler = {[](void* broken, ucp_ep_h, ucs_status_t status) {
@@ -116,7 +108,7 @@ class UcxWorker final : public Worker {
                : std::nullopt;
   }
 
-  std::shared_ptr<void> register_memory(const Memory& memory) override {
+  std::shared_ptr<Registration> register_memory(const Memory& memory) override {
     ucp_mem_map_params_t params{};
     params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
                         UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
@@ -124,22 +116,62 @@ class UcxWorker final : public Worker {
     params.length = memory.bytes;
     params.memory_type = type_of(memory);
     ucp_mem_h handle = nullptr;
-    GPUCOLL_UCX(ucp_mem_map, context_.get(), &params, &handle);
-    return {handle,
-            [context = context_, address = memory.address, bytes = memory.bytes](ucp_mem_h owned) {
-              ucx().ucp_mem_unmap(context.get(), owned);
-              ucx().ucm_vm_munmap(address, bytes);  // no hook will invalidate UCX's caches
-            }};
+    GPUCOLL_UCX(ucp_mem_map, context_.handle().get(), &params, &handle);
+    ++registrations_;
+    std::shared_ptr<Registration> registration(
+        new Registration{handle}, [context = context_.handle(), memory](Registration* owned) {
+          ucx().ucp_mem_unmap(context.get(), static_cast<ucp_mem_h>(owned->handle));
+          ucx().ucm_vm_munmap(memory.address, memory.bytes);  // no hook will invalidate UCX's caches
+          delete owned;
+        });
+    if (abilities_.puts) registration->key = pack_key(handle);
+    return registration;
+  }
+
+  void keep(const std::shared_ptr<void>& owner) override { abandoned_.insert(owner); }
+
+  void* import_key(uint64_t peer, uint64_t id, const Bytes& key) override {
+    std::shared_ptr<ucp_rkey>& imported = keys_[{peer, id}];
+    if (!imported) {
+      const Connection& connection = connections_.at(peer);
+      check_ucx(connection.status, connection.function);
+      ucp_rkey_h handle = nullptr;
+      GPUCOLL_UCX(ucp_ep_rkey_unpack, connection.endpoint, key.data(), &handle);
+      imported = {handle, ucx().ucp_rkey_destroy};
+    }
+    return imported.get();
+  }
+
+  Request put(uint64_t peer, const Memory& from, RemoteAddress to) override {
+    ++puts_;
+    bytes_ += from.bytes;
+    return start(peer, "ucp_put_nbx", from, [&](ucp_ep_h endpoint, ucp_request_param_t& params) {
+      return ucx().ucp_put_nbx(endpoint, from.address, from.bytes, to.address,
+                               static_cast<ucp_rkey_h>(to.key), &params);
+    });
+  }
+
+  Request get(uint64_t peer, const Memory& to, RemoteAddress from) override {
+    return start(peer, "ucp_get_nbx", to, [&](ucp_ep_h endpoint, ucp_request_param_t& params) {
+      return ucx().ucp_get_nbx(endpoint, to.address, to.bytes, from.address,
+                               static_cast<ucp_rkey_h>(from.key), &params);
+    });
+  }
+
+  Request flush(uint64_t peer) override {
+    return start(peer, "ucp_ep_flush_nbx", {}, [](ucp_ep_h endpoint, ucp_request_param_t& params) {
+      params = {};
+      return ucx().ucp_ep_flush_nbx(endpoint, &params);
+    });
   }
 
   Request send(uint64_t peer, uint64_t tag, const Memory& chunk, bool sync) override {
-    const Connection& connection = connections_.at(peer);
-    if (connection.status != UCS_OK) return {nullptr, failure(peer)};
     count(chunk.bytes);
-    const ucp_request_param_t params = params_for(chunk);
-    const auto function = sync ? ucx().ucp_tag_send_sync_nbx : ucx().ucp_tag_send_nbx;
-    return started(function(connection.endpoint, chunk.address, chunk.bytes, tag, &params),
-                   sync ? "ucp_tag_send_sync_nbx" : "ucp_tag_send_nbx", false, chunk.owner);
+    return start(peer, sync ? "ucp_tag_send_sync_nbx" : "ucp_tag_send_nbx", chunk,
+                 [&](ucp_ep_h endpoint, ucp_request_param_t& params) {
+                   const auto function = sync ? ucx().ucp_tag_send_sync_nbx : ucx().ucp_tag_send_nbx;
+                   return function(endpoint, chunk.address, chunk.bytes, tag, &params);
+                 });
   }
 
   Request receive(uint64_t tag, const Memory& chunk) override {
@@ -161,40 +193,19 @@ class UcxWorker final : public Worker {
   }
 
   [[nodiscard]] bool uses(const std::string& device) const override {
-    return resources(context_.get()).find('/' + device + '\n') != std::string::npos;
+    return context_.lists('/' + device + '\n');
   }
 
-  [[nodiscard]] bool has_rdma() const override {
-    const std::string listed = resources(context_.get());
-    return std::ranges::any_of(
-        std::array{" rc_", " dc_", " ud_", " srd/", " ugni_"},
-        [&](const char* transport) { return listed.find(transport) != std::string::npos; });
-  }
+  [[nodiscard]] bool has_rdma() const override { return context_.has_rdma(); }
 
   /// With cuda_ipc alone, UCX claims CUDA memory and then cannot create a worker.
   [[nodiscard]] bool has_cuda() const override {
-    if (!has_cuda_) {
-      const std::shared_ptr context = open_context(Role::data, {.with_cuda = true});
-      has_cuda_ = resources(context.get()).find(" cuda_copy/") != std::string::npos;
-    }
+    if (!has_cuda_) has_cuda_ = UcxContext(Role::data, {.with_cuda = true}).lists(" cuda_copy/");
     return *has_cuda_;
   }
 
-  /// UCP has no such query, but the NIC's memory domain lists the memory types that it registers.
   [[nodiscard]] bool reaches_gpu(const std::string& nic, bool dmabuf) const override {
-    const WithoutMemoryHooks unhooked;
-    uct_component_h* components = nullptr;
-    unsigned count = 0;
-    GPUCOLL_UCX(uct_query_components, &components, &count);
-    const std::shared_ptr<uct_component_h> list(components, ucx().uct_release_component_list);
-    for (uct_component_h component : std::span(components, count)) {
-      uct_component_attr_t about{};
-      about.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME;
-      GPUCOLL_UCX(uct_component_query, component, &about);
-      if (about.name == std::string_view("ib"))
-        return registers_cuda(component, nic.substr(0, nic.find(':')), dmabuf);
-    }
-    return false;
+    return nic_registers_cuda(nic, dmabuf);
   }
 
  private:
@@ -210,58 +221,41 @@ class UcxWorker final : public Worker {
         .first->c_str();
   }
 
-  static std::shared_ptr<ucp_context> open_context(Role role, const WorkerOptions& options) {
-    ucp_config_t* config = nullptr;
-    GPUCOLL_UCX(ucp_config_read, nullptr, nullptr, &config);
-    const std::shared_ptr<ucp_config_t> owner(config, ucx().ucp_config_release);
-    if (!options.devices.empty())
-      GPUCOLL_UCX(ucp_config_modify, config, "NET_DEVICES", options.devices.c_str());
-    if (!options.with_cuda) {
-      GPUCOLL_UCX(ucp_config_modify, config, "ACC_DEVICES", "");
-      // Disabling the accelerators leaves cuda_ipc, a shared-memory device that needs cuda_copy.
-      GPUCOLL_UCX(ucp_config_modify, config, "SHM_DEVICES", "");
-      // Otherwise UCX would start even where it finds no network.
-      GPUCOLL_UCX(ucp_config_modify, config, "SELF_DEVICES", "");
-      // UCX would warn about the disabled transports if UCX_TLS names them.
-      GPUCOLL_UCX(ucp_config_modify, config, "WARN_INVALID_CONFIG", "n");
-    }
-    // Otherwise the first send allocates and frees device memory, which waits for running kernels.
-    if (options.with_cuda && is_at_least(18))
-      GPUCOLL_UCX(ucp_config_modify, config, "RNDV_FRAG_MEM_TYPES", "host");
-    if (role == Role::data_over_tcp) tune_tcp(config);
-    if (role == Role::keepalive) {
-      GPUCOLL_UCX(ucp_config_modify, config, "KEEPALIVE_INTERVAL", "inf");
-      modify(config, "TCP_", "CONN_NB", "y");
-    }
-    if (role == Role::data && options.traffic_class != 0)
-      modify(config, "IB_", "TRAFFIC_CLASS", std::to_string(options.traffic_class));
-    const bool is_control = role == Role::control || role == Role::keepalive;
-    ucp_params_t params{};
-    params.field_mask = UCP_PARAM_FIELD_FEATURES;
-    params.features = is_control ? UCP_FEATURE_AM | UCP_FEATURE_WAKEUP : UCP_FEATURE_TAG;
-    ucp_context_h context = nullptr;
-    const WithoutMemoryHooks unhooked;
-    GPUCOLL_UCX(ucp_init_version, UCP_API_MAJOR, UCP_API_MINOR, &params, config, &context);
-    return {context, ucx().ucp_cleanup};
+  /// UCX reports a connection's failure only if its zero-copy lanes can revoke a memory key. Some
+  /// cannot, and UCX then leaves them out. Connections to this worker itself show which is the case.
+  void find_rdma_abilities() {
+    const std::string guarded = find_zero_copy_lane(true);
+    const std::string lane = guarded.empty() ? find_zero_copy_lane(false) : guarded;
+    // EFA's SRD can only read, which UCX's rendezvous protocol does for a large message.
+    abilities_ = {.medium = Medium::rdma,
+                  .zero_copy = !lane.empty(),
+                  .puts = lane == ":rc_" || lane == ":dc_",
+                  .reports_failures = lane == guarded};
   }
 
-  /// By default TCP cuts a chunk into segments of 8 KiB, and copies and sends each on its own.
-  static void tune_tcp(ucp_config_t* config) {
-    if (std::getenv("UCX_RNDV_THRESH") == nullptr)
-      GPUCOLL_UCX(ucp_config_modify, config, "RNDV_THRESH", "inf");
-    if (std::getenv("UCX_TCP_TX_SEG_SIZE") != nullptr ||
-        std::getenv("UCX_TCP_RX_SEG_SIZE") != nullptr)
-      return;
-    for (const char* name : {"TX_SEG_SIZE", "RX_SEG_SIZE"}) {
-      modify(config, "TCP_", name, "260k");  // the largest chunk, and a header
+  /// Returns how the lane's transport begins in UCX's description, or nothing if there is no lane.
+  std::string find_zero_copy_lane(bool reports_failures) {
+    const uint64_t self = reports_failures ? 0 : 2;  // other connections have odd numbers
+    connect(self, address_, reports_failures);
+    const Connection& connection = connections_.at(self);
+    if (connection.status != UCS_OK) return "";
+    std::istringstream text(
+        capture_text([&](FILE* stream) { ucx().ucp_ep_print_info(connection.endpoint, stream); }));
+    for (std::string line; std::getline(text, line);) {
+      if (line.find(" rma_bw#") == std::string::npos) continue;
+      for (const char* transport : {":rc_", ":dc_", ":srd/", ":ugni_"}) {
+        if (line.find(transport) != std::string::npos) return transport;
+      }
     }
+    return "";
   }
 
-  /// Before 1.17, UCX takes a transport's setting only without the transport's prefix.
-  static void modify(ucp_config_t* config, const char* prefix, const std::string& name,
-                     const std::string& value) {
-    GPUCOLL_UCX(ucp_config_modify, config, (is_at_least(17) ? prefix + name : name).c_str(),
-                value.c_str());
+  Bytes pack_key(ucp_mem_h handle) const {
+    void* packed = nullptr;
+    size_t bytes = 0;
+    GPUCOLL_UCX(ucp_rkey_pack, context_.handle().get(), handle, &packed, &bytes);
+    const std::shared_ptr<void> owner(packed, ucx().ucp_rkey_buffer_release);
+    return {static_cast<std::byte*>(packed), static_cast<std::byte*>(packed) + bytes};
   }
 
   /// A UCX callback must not create a connection, so the handler only queues each message.
@@ -282,40 +276,22 @@ class UcxWorker final : public Worker {
     GPUCOLL_UCX(ucp_worker_set_am_recv_handler, worker_.get(), &params);
   }
 
-  static bool registers_cuda(uct_component_h component, const std::string& device,
-                             [[maybe_unused]] bool dmabuf) {
-    uct_md_config_t* config = nullptr;
-    GPUCOLL_UCX(uct_md_config_read, component, nullptr, nullptr, &config);
-    const std::shared_ptr<uct_md_config_t> owner(config, ucx().uct_config_release);
-    uct_md_h domain = nullptr;
-    if (ucx().uct_md_open(component, device.c_str(), config, &domain) != UCS_OK) return false;
-    const std::shared_ptr<uct_md> opened(domain, ucx().uct_md_close);
-    uct_md_attr_t attributes{};
-    GPUCOLL_UCX(uct_md_query, domain, &attributes);
-#if UCP_API_VERSION >= UCP_VERSION(1, 14)
-    if (dmabuf && (attributes.cap.flags & UCT_MD_FLAG_REG_DMABUF) != 0) return true;
-#endif
-    return (attributes.cap.reg_mem_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) != 0;
-  }
-
-  /// Passing the memory type keeps UCX from asking the CUDA driver.
-  static ucp_request_param_t params_for(const Memory& memory) {
+  /// Passing the memory type and the registration keeps UCX from asking the CUDA driver.
+  [[nodiscard]] ucp_request_param_t params_for(const Memory& memory) const {
     ucp_request_param_t params{};
     params.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE;
     params.memory_type = type_of(memory);
+    params.memh = static_cast<ucp_mem_h>(memory.registration);
+    if (passes_registrations_ && params.memh != nullptr) params.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
     return params;
   }
 
-  /// UCP lists its resources only as printed text, in lines that end in "transport/device".
-  static std::string resources(ucp_context_h context) {
-    char* printed = nullptr;
-    size_t bytes = 0;
-    FILE* stream = open_memstream(&printed, &bytes);
-    if (stream == nullptr) throw failure_of("open_memstream");
-    ucx().ucp_context_print_info(context, stream);
-    std::fclose(stream);
-    const std::shared_ptr<char> owner(printed, std::free);
-    return {printed, bytes};
+  template <class Begin>
+  Request start(uint64_t peer, const char* function, const Memory& memory, Begin begin) {
+    const Connection& connection = connections_.at(peer);
+    if (connection.status != UCS_OK) return {nullptr, failure(peer)};
+    ucp_request_param_t params = params_for(memory);
+    return started(begin(connection.endpoint, params), function, false, memory.owner);
   }
 
   void sweep_outbox() {
@@ -334,11 +310,11 @@ class UcxWorker final : public Worker {
     if (request == nullptr) return {};
     return {{request,
              [this, receives, owner](void* owned) {
-               if (receives) ucx().ucp_request_cancel(worker_.get(), owned);
-               if (ucx().ucp_request_check_status(owned) == UCS_INPROGRESS)
-                 abandoned_.insert(owner);
+               const auto runs = [&] { return ucx().ucp_request_check_status(owned) == UCS_INPROGRESS; };
+               if (receives && runs()) ucx().ucp_request_cancel(worker_.get(), owned);
+               if (runs()) abandoned_.insert(owner);
                ucx().ucp_request_free(owned);
-             }},
+             }, std::pmr::polymorphic_allocator<>(&request_memory_)},
             nullptr,
             function};
   }
@@ -348,15 +324,21 @@ class UcxWorker final : public Worker {
   std::vector<Bytes> inbox_;
   /// Freeing this pinned memory any sooner would wait for kernels that may need this worker.
   std::set<std::shared_ptr<void>> abandoned_;
-  std::shared_ptr<ucp_context> context_;
+  UcxContext context_;
   std::shared_ptr<ucp_worker> worker_;
+  std::map<std::pair<uint64_t, uint64_t>, std::shared_ptr<ucp_rkey>> keys_;  ///< by peer and id
+  std::pmr::unsynchronized_pool_resource request_memory_;
   std::list<std::pair<Bytes, Request>> outbox_;
   Bytes address_;
+  Abilities abilities_;
+  bool passes_registrations_ = false;
   mutable std::set<std::string> failures_;
   mutable std::optional<bool> has_cuda_;  ///< cached, since the query waits for running kernels
   std::atomic<uint64_t> messages_ = 0;
   std::atomic<uint64_t> bytes_ = 0;
   std::atomic<uint64_t> receives_ = 0;
+  std::atomic<uint64_t> puts_ = 0;
+  std::atomic<uint64_t> registrations_ = 0;
 };
 
 }  // namespace
@@ -364,5 +346,7 @@ class UcxWorker final : public Worker {
 std::unique_ptr<Worker> make_worker(Worker::Role role, const WorkerOptions& options) {
   return std::make_unique<UcxWorker>(role, options);
 }
+
+bool puts_device_memory() { return ucx_is_at_least(16); }
 
 }  // namespace gpucoll
