@@ -54,6 +54,7 @@ tests_thread_tests_CPPFLAGS = $(AM_CPPFLAGS) $(source_cppflags)
 tests_thread_tests_LDFLAGS = -no-install
 tests_thread_tests_LDADD = libgpucoll-engine.la -lgtest -lfmt -ldl
 tests_thread_tests_SOURCES = tests/threads/fake_mpi.cpp tests/threads/fake_mpi.hpp \
+  tests/threads/allreduce.hpp tests/threads/nodes_test.cpp \
   tests/threads/ranks_test.cpp tests/unit/main.cpp
 
 tests_mpi_tests_CPPFLAGS = $(test_cppflags)

@@ -3,9 +3,11 @@
 namespace gpucoll {
 namespace {
 
-constexpr int kStatusBits = 8;
+// A cast vote has the status in its lowest bits, then this flag, and then the time plus one.
+constexpr uint64_t kSpeculatesBit = 1U << 7;
+constexpr int kTimeShift = 8;
 
-Status status_in(uint64_t vote) { return static_cast<Status>(vote % (1U << kStatusBits)); }
+Status status_in(uint64_t vote) { return static_cast<Status>(vote % kSpeculatesBit); }
 
 }  // namespace
 
@@ -22,9 +24,11 @@ Agreement::Agreement(Team& team, uint64_t tag, std::optional<CallId> call_id,
   own_.capabilities = {};
   own_.size_checksum = 0;
   own_.input = own_.output = {};
-  if (team.spans_nodes() && team.index() == 0) {
-    internode_vote_ = std::make_unique<InternodeVote>(*team.process().vote_inbox(),
-                                                      team.leader_ids(), team.node(), tag, call_id);
+  if (!team.spans_nodes()) return;
+  if (team.index() == 0) {
+    internode_vote_ = std::make_unique<InternodeVote>(team, tag, call_id);
+  } else {
+    subscription_.emplace(*team.process().vote_inbox(), tag);
   }
 }
 
@@ -42,30 +46,56 @@ void Agreement::publish() {
 }
 
 std::optional<Vote> Agreement::advance(Voter& voter, Watchdog& watchdog) {
-  if (watchdog.due()) watchdog.inspect(absentees());
+  if (watchdog.due()) watch(watchdog);
   if (!has_gathered()) {
     if (!gather()) return std::nullopt;
     if (voters_ < ranks_) return Vote{Status::refused};
     read_descriptors();
   }
   for (;; ++attempt_) {
+    if (internode_vote_ && attempt_ == 0 && !result_) seek_veto();
     if (!own_vote_) {
       const std::optional proposal = propose(voter);
       if (!proposal) return std::nullopt;
       cast(*proposal);
       voter.after_voting();
     }
-    if (!result_) result_ = tally();
+    if (!result_) result_ = tally(voter);
+    // A rank withdraws only once it knows whether its node speculates, since it must then take
+    // part.
+    if (!result_ && node_result_ && is_vetoed() && voter.withdraw()) own_vote_ = Status::again;
     if (!result_ || !voter.accept(*result_)) return std::nullopt;
 
     const Vote result = *std::exchange(result_, std::nullopt);
     own_vote_.reset();
+    node_result_.reset();
     result.check_calls();
     capabilities() = result.capabilities;
     if (result.passes() || result.status >= Status::no_kernels || result.size_checksum != 0)
       return result;
     if (result.status > Status::again) capabilities().include({.fallback = result.status});
   }
+}
+
+/// A call that fails while its kernels may be running poisons its links. So a call that has been
+/// waiting for another node first tries to withdraw.
+void Agreement::watch(Watchdog& watchdog) {
+  constexpr int kMostSkipped = 5;
+  const bool may_withdraw =
+      team_.spans_nodes() && call_id_ && attempt_ == 0 && pending_vote() == Status::ready;
+  if (may_withdraw && ++skipped_inspections_ <= kMostSkipped) return request_veto();
+  watchdog.inspect(absentees());
+}
+
+/// The two flags order no other memory, so their accesses are relaxed.
+void Agreement::seek_veto() {
+  if (internode_vote_->seek_veto(own_.wants_veto.load(std::memory_order_relaxed)))
+    own_.vetoed.store(true, std::memory_order_relaxed);
+}
+
+/// Returns whether a rank has announced the call, which it may have done without a descriptor.
+bool Agreement::has_passed(int index) const {
+  return call_id_ && call_id_->start == 0 && team_.has_announced(index, *call_id_);
 }
 
 /// Returns true once every rank of the node has published a descriptor, or has gone on without one.
@@ -77,7 +107,7 @@ bool Agreement::gather() {
     CallDescriptor* found =
         heard_ == team_.index() ? &own_ : ShmControl::find_descriptor(shm, tag_);
     if (found == nullptr) {
-      if (!call_id_ || !team_.has_announced(heard_, *call_id_)) return false;
+      if (!has_passed(heard_)) return false;
       // A descriptor stays until this rank has read it. If there is none now, there never was.
       found = ShmControl::find_descriptor(shm, tag_);
     }
@@ -111,10 +141,12 @@ void Agreement::cast(const Voter::Proposal& proposal) {
   if (attempt_ == CallDescriptor::kMaxAttempts)
     throw Error(Error::Kind::system, "the ranks cannot agree");
   own_vote_ = proposal.status;
-  // This store pairs with the load in `tally`, and so publishes the attempt's links and exports.
-  own_.votes[attempt_].store(
-      (proposal.time + 1) << kStatusBits | static_cast<uint64_t>(proposal.status),
-      std::memory_order_release);
+  // This store pairs with the load in `tally_node`, and so publishes the attempt's links and
+  // exports.
+  own_.votes[attempt_].store((proposal.time + 1) << kTimeShift |
+                                 (proposal.speculates ? kSpeculatesBit : 0) |
+                                 static_cast<uint64_t>(proposal.status),
+                             std::memory_order_release);
 }
 
 bool Agreement::has_been_given_up() const {
@@ -125,9 +157,19 @@ bool Agreement::has_been_given_up() const {
          });
 }
 
-std::optional<Vote> Agreement::tally() {
+std::optional<Vote> Agreement::tally(Voter& voter) {
+  if (!node_result_) {
+    node_result_ = tally_node();
+    if (!node_result_) return std::nullopt;
+    if (node_result_->speculates) voter.speculate();
+  }
+  return team_.spans_nodes() ? tally_across_nodes(*node_result_, voter) : node_result_;
+}
+
+std::optional<Vote> Agreement::tally_node() {
   for (const CallDescriptor* descriptor : descriptors()) __builtin_prefetch(descriptor->votes);
   Vote sum = node_vote_;
+  sum.speculates = true;
   for (int index = 0; index < ranks_; ++index) {
     const uint64_t vote = descriptors_[index]->votes[attempt_].load(std::memory_order_acquire);
     if (vote == 0) return std::nullopt;
@@ -136,16 +178,17 @@ std::optional<Vote> Agreement::tally() {
       sum.status = status;
       sum.rank = team_.locals()[index];
     }
-    sum.time = std::max(sum.time, (vote >> kStatusBits) - 1);
+    sum.speculates = sum.speculates && (vote & kSpeculatesBit) != 0;
+    sum.time = std::max(sum.time, (vote >> kTimeShift) - 1);
   }
-  return team_.spans_nodes() ? tally_across_nodes(sum) : sum;
+  return sum;
 }
 
 /// The leader overwrites a result only after all ranks have voted again, and so have read it.
-std::optional<Vote> Agreement::tally_across_nodes(const Vote& of_node) {
+std::optional<Vote> Agreement::tally_across_nodes(const Vote& of_node, Voter& voter) {
   CallDescriptor& leader = *descriptors_[0];
   if (internode_vote_) {
-    const std::optional result = internode_vote_->count(of_node);
+    const std::optional result = internode_vote_->count(of_node, voter.vote_carrier());
     if (!result) return std::nullopt;
     leader.result = *result;
     leader.results.store(attempt_ + 1, std::memory_order_release);  // Pairs with the load below.
@@ -157,8 +200,7 @@ std::optional<Vote> Agreement::tally_across_nodes(const Vote& of_node) {
 Absentees Agreement::absentees() const {
   Absentees absent;
   for (int index = heard_; index < ranks_; ++index) {
-    const bool passed = call_id_ && team_.has_announced(index, *call_id_);
-    if (!passed && ShmControl::find_descriptor(team_.shm(index), tag_) == nullptr)
+    if (!has_passed(index) && ShmControl::find_descriptor(team_.shm(index), tag_) == nullptr)
       absent.indices.push_back(index);
   }
   if (internode_vote_) absent.nodes = internode_vote_->awaited();

@@ -20,7 +20,8 @@ class Voter {
  public:
   struct Proposal {
     Status status;
-    uint64_t time = 0;  ///< See `RunQueue`.
+    uint64_t time = 0;        ///< See `RunQueue`.
+    bool speculates = false;  ///< The rank will run its kernel at once if its whole node will.
   };
 
   virtual ~Voter() = default;
@@ -29,13 +30,19 @@ class Voter {
   virtual std::optional<Proposal> attempt(Agreement& /*agreement*/) { return {{Status::ready}}; }
   /// Does work that can overlap with the exchange of the votes.
   virtual void after_voting() {}
+  /// Is called once in an attempt in which all ranks of this node have proposed to speculate.
+  virtual void speculate() {}
+  /// Returns the proxy whose chunks may carry this node's votes, or null.
+  virtual MessageProxy* vote_carrier() { return nullptr; }
+  /// Gives up an attempt that cannot pass. If it returns false, the loop asks again later.
+  virtual bool withdraw() { return true; }
   /// Takes in the combined vote of an attempt. If it returns false, the loop asks again later.
   virtual bool accept(const Vote& /*result*/) { return true; }
 };
 
 class Agreement {
  public:
-  /// `tag` names the descriptor. Without a `call_id`, every rank must publish one.
+  /// `tag` names the descriptor. Every rank must publish one for a start, or without a `call_id`.
   Agreement(Team& team, uint64_t tag, std::optional<CallId> call_id, const Signature& signature);
   ~Agreement();
 
@@ -54,6 +61,7 @@ class Agreement {
   }
   /// Returns what this node assumes for the current attempt. A voter may lower these values.
   Capabilities& capabilities() { return node_vote_.capabilities; }
+  [[nodiscard]] int attempt() const { return attempt_; }
   [[nodiscard]] bool is_first_attempt() const { return attempt_ == 0; }
   /// Returns whether a rank of this node has already voted, in this attempt, to give the call up.
   [[nodiscard]] bool has_been_given_up() const;
@@ -62,13 +70,23 @@ class Agreement {
     return result_ ? std::nullopt : own_vote_;
   }
 
+  /// Asks a node that has not voted yet to veto the first attempt, so that this node can withdraw.
+  void request_veto() { descriptors_[0]->wants_veto.store(true, std::memory_order_relaxed); }
+  [[nodiscard]] bool is_vetoed() const {
+    return attempt_ == 0 && descriptors_[0]->vetoed.load(std::memory_order_relaxed);
+  }
+
  private:
+  void watch(Watchdog& watchdog);
+  void seek_veto();
+  [[nodiscard]] bool has_passed(int index) const;
   bool gather();
   void read_descriptors();
   std::optional<Voter::Proposal> propose(Voter& voter);
   void cast(const Voter::Proposal& proposal);
-  std::optional<Vote> tally();
-  std::optional<Vote> tally_across_nodes(const Vote& of_node);
+  std::optional<Vote> tally(Voter& voter);
+  std::optional<Vote> tally_node();
+  std::optional<Vote> tally_across_nodes(const Vote& of_node, Voter& voter);
   [[nodiscard]] Absentees absentees() const;
 
   ShmControl& control_;
@@ -77,7 +95,8 @@ class Agreement {
   const std::optional<CallId> call_id_;
   const int ranks_;  ///< The number of ranks on this node.
   CallDescriptor& own_;
-  std::unique_ptr<InternodeVote> internode_vote_;  ///< Only a node's leader has one.
+  std::unique_ptr<InternodeVote> internode_vote_;        ///< Only a node's leader has one.
+  std::optional<VoteInbox::Subscription> subscription_;  ///< Any rank may be sent chunks.
   bool published_ = false;
   std::array<CallDescriptor*, kMaxRanks> descriptors_;
   int heard_ = 0;   ///< The ranks before this index have reached the call.
@@ -85,7 +104,9 @@ class Agreement {
   int attempt_ = 0;
   Vote node_vote_;  ///< This node's vote, apart from the statuses and times.
   std::optional<Status> own_vote_;
+  std::optional<Vote> node_result_;
   std::optional<Vote> result_;
+  int skipped_inspections_ = 0;
 };
 
 }  // namespace gpucoll

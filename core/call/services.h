@@ -138,7 +138,6 @@ struct gpucoll_services {
   void (*retain)(void* object);
   void (*release)(void* object);
   void (*progress)(void);
-  bool (*thread_multiple)(void);
 
   const void* world;    /* MPI_COMM_WORLD */
   const void* in_place; /* MPI_IN_PLACE */
@@ -158,16 +157,17 @@ struct gpucoll_job {
 };
 
 /* A team's counters, with the descriptions of their MPI_T performance variables. */
-#define GPUCOLL_COUNTERS(X)                                                       \
-  X(kernel_calls, "Calls that ran on kernels, stream calls included.")            \
-  X(kernel_bytes, "The bytes of this rank's larger buffer in those.")             \
-  X(zero_copy_calls, "Calls whose kernels worked on the peers' own buffers.")     \
-  X(stream_calls, "Stream calls, each once however often its graph is launched.") \
-  X(stream_launches, "The kernels that those took.")                              \
-  X(staged_calls, "Calls on device buffers that were staged through the host.")   \
-  X(staged_bytes, "The bytes of this rank's larger buffer in those.")             \
-  X(stock_calls, "Calls on host buffers, which went to another component.")       \
-  X(standby_calls, "Calls that were handed to a kernel on standby, with no launch.")
+#define GPUCOLL_COUNTERS(X)                                                          \
+  X(kernel_calls, "Calls that ran on kernels, stream calls included.")               \
+  X(kernel_bytes, "The bytes of this rank's larger buffer in those.")                \
+  X(zero_copy_calls, "Calls whose kernels worked on the peers' own buffers.")        \
+  X(stream_calls, "Stream calls, each once however often its graph is launched.")    \
+  X(stream_launches, "The kernels that those took.")                                 \
+  X(staged_calls, "Calls on device buffers that were staged through the host.")      \
+  X(staged_bytes, "The bytes of this rank's larger buffer in those.")                \
+  X(stock_calls, "Calls on host buffers, which went to another component.")          \
+  X(standby_calls, "Calls that were handed to a kernel on standby, with no launch.") \
+  X(vote_messages, "Messages to other nodes that held a vote or a veto, and no data.")
 #define GPUCOLL_COUNTER(name, help) counter_##name,
 enum gpucoll_counter { GPUCOLL_COUNTERS(GPUCOLL_COUNTER) counter_end };
 #undef GPUCOLL_COUNTER

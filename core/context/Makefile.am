@@ -8,6 +8,8 @@ libgpucoll_engine_la_SOURCES += \
   %D%/link_cache.hpp \
   %D%/mappings.cpp \
   %D%/mappings.hpp \
+  %D%/message_links.cpp \
+  %D%/message_links.hpp \
   %D%/node_map.cpp \
   %D%/node_map.hpp \
   %D%/persistent_kernel_policy.cpp \

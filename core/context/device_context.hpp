@@ -5,6 +5,7 @@
 #include "core/call/piece.hpp"
 #include "core/context/link_cache.hpp"
 #include "core/context/mappings.hpp"
+#include "core/context/message_links.hpp"
 #include "core/context/persistent_kernel_policy.hpp"
 #include "core/context/pool.hpp"
 #include "core/context/run_queue.hpp"
@@ -60,6 +61,7 @@ class DeviceContext {
   Proxy& proxy(Network& network);
   std::unique_ptr<Proxy> make_proxy(Network& network, const NicConfig& nic_config,
                                     uint64_t proxy_id);
+  MessageLinks& message_links() { return message_links_; }
   [[nodiscard]] bool uses_network() const { return uses_network_; }
   /// Returns the runs of a piece's datatype in device memory, or null if it has only one run.
   const Run* runs_of(const Piece& piece) const;
@@ -91,6 +93,7 @@ class DeviceContext {
   std::optional<PeerAccess> peer_access_;
   LinkCache link_cache_;
   std::unique_ptr<Proxy> proxy_;
+  MessageLinks message_links_{*device_};
   Pool pool_;
   RunQueue queue_;
   PersistentKernelPolicy policy_;

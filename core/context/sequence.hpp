@@ -19,6 +19,9 @@ struct Sequence {
   std::set<uint64_t> failed_early{};         ///< Later calls that have failed already.
   std::map<uint64_t, Operation*> waiting{};  ///< Later calls, which nobody polls yet.
   int in_flight = 0;                         ///< Calls that are agreed on, and have not finished.
+  /// This many calls will propose no time until all nodes have begun them. See
+  /// `Operation::propose`.
+  int cautious_calls = 0;
 
   // Stock components need their calls in order too. The atomics need no mutex.
   uint64_t stock_issued = 0;

@@ -137,6 +137,8 @@ void ShmControl::reclaim_descriptors() {
     for (auto& vote : descriptor.votes) vote.store(0, std::memory_order_relaxed);
     descriptor.finished.store(false, std::memory_order_relaxed);
     descriptor.results.store(0, std::memory_order_relaxed);
+    descriptor.wants_veto.store(false, std::memory_order_relaxed);
+    descriptor.vetoed.store(false, std::memory_order_relaxed);
     descriptor.receipts.store(0, std::memory_order_relaxed);
     free_descriptors_.push_back(retired.index);
     return true;

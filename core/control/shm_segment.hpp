@@ -59,8 +59,7 @@ struct alignas(64) Group {
   std::atomic<GraphState> graph;
 };
 
-/// Names a call by its place in a sequence. A start of a persistent request needs no such place,
-/// because all ranks are known to take part in it.
+/// Names a call by its place in a sequence, or a start of a persistent request by its `_init`.
 struct CallId {
   /// No call with this number is announced while its communicator lives.
   static constexpr uint64_t kNever = UINT64_MAX;
@@ -69,9 +68,14 @@ struct CallId {
   uint64_t generation;
   SequenceIndex sequence;
   uint64_t number;
+  uint64_t start = 0;  ///< Starts count from 1. All ranks are known to take part in them.
 
   [[nodiscard]] uint64_t tag() const {
-    return mix(team + generation * kSequences + sequence, number);
+    const uint64_t call = mix(team + generation * kSequences + sequence, number);
+    return start == 0 ? call : mix(call, start);
+  }
+  [[nodiscard]] CallId with_start(uint64_t other) const {
+    return {team, generation, sequence, number, other};
   }
 };
 
@@ -107,10 +111,12 @@ struct alignas(64) CallDescriptor {
   /// buffer.
   Block blocks[2 * kMaxBlocks];
 
-  Vote result;               ///< A node's leader puts the combined vote of all nodes here.
-  std::atomic<int> results;  ///< The number of attempts for which the leader has done so.
+  Vote result;                   ///< A node's leader puts the combined vote of all nodes here.
+  std::atomic<int> results;      ///< The number of attempts for which the leader has done so.
+  std::atomic<bool> wants_veto;  ///< Any rank of the node may set this in the leader's descriptor.
+  std::atomic<bool> vetoed;      ///< The leader knows that the first attempt will not pass.
 
-  /// One for each attempt: the proposed time plus one, times 256, plus the status. Zero until cast.
+  /// One for each attempt, in the form that `Agreement::cast` gives it. Zero until cast.
   alignas(64) std::atomic<uint64_t> votes[kMaxAttempts];
   alignas(64) std::atomic<bool> finished;      ///< The rank's kernel has left its peers' buffers.
   alignas(64) std::atomic<uint32_t> receipts;  ///< Each rank adds one after its last read.

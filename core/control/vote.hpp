@@ -47,8 +47,9 @@ struct Vote {
   };
 
   Status status = Status::ready;
-  int rank = 0;       ///< A rank that voted for `status`.
-  uint64_t time = 0;  ///< The latest time that a rank has proposed. See `RunQueue`.
+  bool speculates = false;  ///< All of these ranks run their kernels while the vote goes on.
+  int rank = 0;             ///< A rank that voted for `status`.
+  uint64_t time = 0;        ///< The latest time that a rank has proposed. See `RunQueue`.
   Capabilities capabilities{};
   uint64_t size_checksum = 0;  ///< See `size_checksum_of`.
   Caller first{};
@@ -86,6 +87,7 @@ struct Vote {
       status = theirs;
       rank = other.rank;
     }
+    speculates = speculates && other.speculates;
     time = std::max(time, other.time);
     capabilities.include(other.capabilities);
     size_checksum += other.size_checksum;

@@ -124,10 +124,11 @@ void plan_steps(const LowerArgs& args, const Route& route, Plan& plan) {
 }
 
 /// Returns whether the kernel may write outside its GPU, and so needs a system-scope fence. That
-/// includes the counters of network links, which the proxy resets for the next call.
+/// includes the counters of network links, if the proxy resets them for the next call.
 bool leaves_gpu(const LowerArgs& args, const Route& route) {
-  return route.spans_nodes || route.multicasts() || args.transport == TransportKind::shm ||
-         !args.node_map.all_near() || (route.zero_copy() && !args.node_map.on_one_gpu());
+  return (route.spans_nodes && !route.speculative) || route.multicasts() ||
+         args.transport == TransportKind::shm || !args.node_map.all_near() ||
+         (route.zero_copy() && !args.node_map.on_one_gpu());
 }
 
 }  // namespace
@@ -154,6 +155,7 @@ std::optional<Lowered> lower(LowerArgs& args, Resources& resources, Executable& 
   try {
     return or_fall_back(Status::stock, [&]() -> Lowered {
       if (resources.takes_over(route, plan)) return {Status::ready};
+      resources.amend(route, plan);
       Connector connector(args, resources, executable, *nvls_buffer,
                           plan.scratch_bytes > 0 ? resources.scratch(plan.scratch_bytes) : 0);
       executable.spilled_body =

@@ -39,6 +39,8 @@ class Resources {
   virtual Link collnet_link(const Route& /*route*/, const Task& /*task*/) {
     throw std::logic_error("only a blocking MPI call can use a collnet");
   }
+  /// Lets the caller add steps to a plan before it is bound.
+  virtual void amend(const Route& /*route*/, Plan& /*plan*/) {}
   /// Returns true if the caller will carry the plan out by other means, and needs no program.
   virtual bool takes_over(const Route& /*route*/, const Plan& /*plan*/) { return false; }
 };

@@ -11,10 +11,13 @@ libgpucoll_engine_la_SOURCES += \
   %D%/graph_check.cpp \
   %D%/graph_check.hpp \
   %D%/kept_args.hpp \
+  %D%/kernel_run.cpp \
   %D%/kernel_run.hpp \
   %D%/operation.cpp \
   %D%/operation.hpp \
   %D%/operation_vote.cpp \
+  %D%/output_backup.cpp \
+  %D%/output_backup.hpp \
   %D%/prepare.cpp \
   %D%/prepare.hpp \
   %D%/request.cpp \

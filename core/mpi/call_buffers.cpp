@@ -77,7 +77,9 @@ void CallBuffers::describe_across_nodes(CallDescriptor& own, DeviceContext* devi
   const Buffers all = blocks(own);
   // Peers may be reading these two when a persistent request describes its buffers again.
   if (is_first) {
-    own.capabilities.degree = degree_of(pattern_, team_.size(), all);
+    // The ranks of a Gather all assume the root's degree, or their first attempt would not pass.
+    own.capabilities.degree =
+        is_regular(collective_) ? team_.size() - 1 : degree_of(pattern_, team_.size(), all);
     own.size_checksum = size_checksum_of(pattern_, team_.rank(), team_.size(), all);
   }
 

@@ -34,8 +34,7 @@ bool GraphCheck::all_ranks_see(Team& team, const Sequence& sequence, const Shape
 
   if (!internode_vote_) {
     const CallId call_id = team.call_id(kTwoSidedSequence, CallId::kNever);
-    internode_vote_.emplace(*process_->vote_inbox(), team.leader_ids(), team.node(), call_id.tag(),
-                            call_id);
+    internode_vote_.emplace(team, call_id.tag(), call_id);
   }
   const std::optional result = internode_vote_->count({});
   if (!result || !result->passes()) return false;

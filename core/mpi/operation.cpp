@@ -64,17 +64,14 @@ void Operation::enter(const Call& call, bool alone) {
   if (uses_kernels && !call.idle()) device_context_ = std::move(context);
 
   if (form_ == GPUCOLL_BLOCKING) {
-    // On the CPU backend, even the calls that Open MPI makes during its progress run on kernels.
-    exclusive_ = alone && !process.services.thread_multiple() &&
-                 process.settings.backend != GPUCOLL_BACKEND_CPU;
     default_stream_.begin_blocking();
   } else {
     is_short_ = team_.last_sharing().fills_gpu(team_.size()) || call.bytes() <= kMaxEagerBytes;
     if (started_) default_stream_.begin_request(alone && uses_kernels && is_short_);
     ++sequence_.backlog;
   }
-  number_ = sequence_.issued++;
-  run_tag_ = call_tag_ = team_.call_id(sequence_.index, number_).tag();
+  call_id_ = team_.call_id(sequence_.index, sequence_.issued++);
+  run_tag_ = call_tag_ = call_id_.tag();
 }
 
 void Operation::start(bool alone) {
@@ -91,7 +88,7 @@ void Operation::start(bool alone) {
 
 void Operation::detach() {
   try {
-    default_stream_.end_eager(state() < State::running);
+    default_stream_.end_eager(state() < State::running && !kernel_);
   } catch (const std::exception& error) {
     state_ = fail(state(), error);
   }
@@ -138,7 +135,7 @@ Operation::State Operation::announce() {
   const bool has_room = sequence_.in_flight < kMaxInFlight &&
                         (form_ == GPUCOLL_BLOCKING ||
                          sequence_.stock_issued - sequence_.stock_started < kMaxAwaitingStock);
-  if (sequence_.decided != number_ || !has_room) return State::queued;
+  if (sequence_.decided != number() || !has_room) return State::queued;
   try {
     if (votes_) publish_descriptor();
   } catch (const Error& error) {
@@ -146,16 +143,19 @@ Operation::State Operation::announce() {
     error_ = team_.process().report(error);
     votes_ = false;
   }
-  sequence_.announce(number_);
+  sequence_.announce(number());
   return votes_ ? State::agreeing : go_to_stock(false);
 }
 
 Operation::State Operation::restart() {
-  run_tag_ = mix(run_tag_, 0);
+  ++call_id_.start;
+  run_tag_ = call_id_.tag();
+  if (team_.spans_nodes()) team_.process().vote_inbox()->starts[call_tag_] = call_id_.start;
+  in_the_way_since_.reset();
   // This rank's kernel finds the buffers by address, but a peer's mapping leads to an allocation.
   const bool moved = route().maps_peers() && device_context_ && buffers_->relocate();
   watchdog_.emplace(team_, call_tag_, &signature_).watch_links(node_map_.get());
-  CallDescriptor& own = agreement_.emplace(team_, run_tag_, std::nullopt, signature_).own();
+  CallDescriptor& own = agreement_.emplace(team_, run_tag_, call_id_, signature_).own();
   own.capabilities = agreed_;
   own.ordered = is_short_;
   own.moved = moved;
@@ -171,7 +171,9 @@ Operation::State Operation::agree() {
     default_stream_.try_to_leave_stream();
   const std::optional result = agreement_->advance(*this, *watchdog_);
   if (!result) {
-    launch_early();
+    launch_gated();
+    if (kernel_) kernel_->speculate(launch_options());
+    make_way();
     return State::agreeing;
   }
   if (result->passes()) return go_to_kernels(*result);
@@ -194,7 +196,6 @@ Operation::State Operation::go_to_kernels(const Vote& result) {
     sequence_.decide();
     if (form_ != GPUCOLL_BLOCKING) --sequence_.backlog;
     if (form_ == GPUCOLL_PERSISTENT) {
-      if (device_context_) device_context_->queue().leave(run_tag_);
       agreement_.reset();
       return started_ ? State::restarting : State::inactive;
     }
@@ -295,9 +296,10 @@ void Operation::launch(bool gated) {
   if (!packs_before_vote()) buffers_->input().pack(*device_context_, stream());
   if (signature_.collective == coll_reduce_local)
     buffers_->output().pack(*device_context_, stream());
-  Proxy* proxy = prepared_->flows.empty() ? nullptr : &team_.proxy(device_context_, config_);
+  const bool has_proxy = !prepared_->flows.empty() && !route().speculative;
+  Proxy* proxy = has_proxy ? &team_.proxy(device_context_, config_) : nullptr;
   kernel_.emplace(team_, *device_context_, *prepared_)
-      .start(launch_options(), gated, proxy, run_tag_);
+      .start(launch_options(), gated, proxy, call_id_, agreement_->attempt());
 }
 
 KernelRun::Options Operation::launch_options() const {
@@ -329,7 +331,8 @@ Collnet* Operation::due_collnet() {
 
 /// Returns whether a kernel may have started, on this rank or on a peer that has seen all votes.
 bool Operation::may_have_begun(State state) const {
-  if (state == State::agreeing) return kernel_ || agreement_->pending_vote() == Status::ready;
+  if (state == State::agreeing)
+    return kernel_ || (will_run() && agreement_->pending_vote() == Status::ready);
   return state >= State::agreed && state <= State::awaiting_peers;
 }
 
@@ -342,6 +345,8 @@ void Operation::release(State state) {
     if (buffers_->has_copy() && (copies_ || begun)) device_context_->device().synchronize();
     device_context_->queue().leave(run_tag_);
   }
+  if (form_ == GPUCOLL_PERSISTENT && team_.spans_nodes())
+    team_.process().vote_inbox()->starts.erase(call_tag_);
   copies_.reset();
   kernel_.reset();
   if (prepared_) prepared_->release_memory();
@@ -363,7 +368,7 @@ Operation::State Operation::fail(State state, const std::exception& error) {
   note_failure(state, error);
   if (state >= State::agreed && state <= State::unpacking) --sequence_.in_flight;
   if (!std::exchange(decided_, true)) {
-    sequence_.abandon(number_);
+    sequence_.abandon(number());
     if (form_ != GPUCOLL_BLOCKING) --sequence_.backlog;
   }
   // Later calls on the stock component wait until this one has had its place there.

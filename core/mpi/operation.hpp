@@ -53,10 +53,10 @@ class Operation final : private Voter {
   void release() { release(state()); }
 
   [[nodiscard]] Sequence& sequence() const { return sequence_; }
-  [[nodiscard]] uint64_t number() const { return number_; }
+  [[nodiscard]] uint64_t number() const { return call_id_.number; }
   [[nodiscard]] Request* request() const { return request_; }
   [[nodiscard]] bool is_behind() const {
-    return state() == State::queued && sequence_.decided < number_;
+    return state() == State::queued && sequence_.decided < number();
   }
   [[nodiscard]] bool is_eager() const { return default_stream_.is_eager(); }
   [[nodiscard]] bool needs_proxy() const { return kernel_ && kernel_->needs_proxy(); }
@@ -107,11 +107,18 @@ class Operation final : private Voter {
   void publish_descriptor();
   std::optional<Proposal> attempt(Agreement& agreement) override;
   void after_voting() override;
+  void speculate() override;
+  MessageProxy* vote_carrier() override { return kernel_ ? kernel_->vote_carrier() : nullptr; }
+  bool withdraw() override;
   bool accept(const Vote& result) override;
+  std::optional<Proposal> propose();
   std::optional<Status> read_descriptors();
   Status describe_buffers(const GpuSharing& sharing);
   std::optional<Status> prepare_program();
-  void launch_early();
+  void launch_gated();
+  void make_way();
+  /// Returns false during the vote on a persistent request's `_init`.
+  [[nodiscard]] bool will_run() const { return form_ != GPUCOLL_PERSISTENT || decided_; }
 
   // Launching.
   void launch(bool gated);
@@ -131,14 +138,13 @@ class Operation final : private Voter {
   Signature signature_{};
   Reduction reduction_{};
   std::atomic<State> state_ = State::queued;
-  uint64_t number_ = 0;
+  CallId call_id_{};       ///< In a persistent request, it names the latest start.
   uint64_t call_tag_ = 0;  ///< Errors are published under this tag.
   uint64_t run_tag_ = 0;   ///< Each run of a persistent request, and each barrier, has a new one.
   int error_ = 0;
 
-  bool votes_;              ///< If this is false, the call goes straight to a stock component.
-  bool is_short_ = false;   ///< The request may be eager.
-  bool exclusive_ = false;  ///< No other call can begin on this rank before this one has ended.
+  bool votes_;             ///< If this is false, the call goes straight to a stock component.
+  bool is_short_ = false;  ///< The request may be eager.
   bool started_;
   bool decided_ = false;
   bool failed_ = false;
@@ -154,7 +160,9 @@ class Operation final : private Voter {
   std::optional<Agreement> agreement_;
   Capabilities agreed_;           ///< What the last vote that passed has assumed.
   std::optional<Status> status_;  ///< The outcome of the current attempt, until it is voted.
-  std::string reason_;            ///< The cause of the last fallback that this rank has voted for.
+  /// When this call was first found to hold up another in the run queue, in this vote.
+  std::optional<std::chrono::steady_clock::time_point> in_the_way_since_;
+  std::string reason_;  ///< The cause of the last fallback that this rank has voted for.
   std::optional<PreparedCall> prepared_;
   bool keeps_program_ = false;  ///< A persistent request runs its last program again.
   std::optional<KernelRun> kernel_;

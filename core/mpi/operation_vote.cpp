@@ -1,16 +1,28 @@
 // An MPI call's part in the voting loop: what it publishes, and what it does in each attempt.
 
+#include "core/agree/errors.hpp"
 #include "core/algorithms/doubling.hpp"
 #include "core/mpi/operation.hpp"
 
 namespace gpucoll {
+namespace {
+
+/// A call that is waiting for another node holds up a later call for this long. A call of the same
+/// team would have to wait for that node too, unless the nodes start their calls in different
+/// orders.
+constexpr std::chrono::microseconds kPatienceOfSameTeam(1000);
+constexpr std::chrono::microseconds kPatienceOfOtherTeam(100);
+/// Programs repeat themselves, so this many later calls of its sequence then take no such risk.
+constexpr int kCautiousCalls = 100;
+
+}  // namespace
 
 /// A call that is still queued holds no memory, so packed copies are allocated only here.
 void Operation::publish_descriptor() {
   watchdog_.emplace(team_, call_tag_, &signature_);
-  CallDescriptor& own =
-      agreement_.emplace(team_, run_tag_, team_.call_id(sequence_.index, number_), signature_)
-          .own();
+  if (form_ == GPUCOLL_PERSISTENT && team_.spans_nodes())
+    team_.process().vote_inbox()->starts[call_tag_] = 0;
+  CallDescriptor& own = agreement_.emplace(team_, run_tag_, call_id_, signature_).own();
   own.capabilities = team_.known();
   own.peer_info = device_context_ ? device_context_->peer_info_index() : CallDescriptor::kIdle;
   own.sharers = device_context_ ? device_context_->sharers() : 1;
@@ -39,12 +51,32 @@ std::optional<Voter::Proposal> Operation::attempt(Agreement& agreement) {
   }
   if (!status_) status_ = prepare_program();
   if (!status_ || !copies_are_done()) return std::nullopt;
-  const Status status = *std::exchange(status_, std::nullopt);
-  if (status != Status::ready || !has_kernel()) return {{status}};
-  // Before the first result, other nodes may not have begun this call. A place in the run queue
-  // would hold up this rank's later calls, which those nodes may be waiting for.
-  if (team_.spans_nodes() && agreement.is_first_attempt() && !exclusive_) return {{Status::again}};
-  return {{status, device_context_->queue().propose(run_tag_)}};
+  const std::optional proposal =
+      *status_ == Status::ready && will_run() ? propose() : Proposal{*status_};
+  if (proposal) status_.reset();
+  return proposal;
+}
+
+/// Takes a place in the run queue. In the first attempt, other nodes may not have begun this call,
+/// and may be waiting for a later call that the place holds up. `make_way` then withdraws it.
+std::optional<Voter::Proposal> Operation::propose() {
+  const bool is_tentative = team_.spans_nodes() && agreement_->is_first_attempt();
+  if (is_tentative && (agreement_->is_vetoed() || sequence_.cautious_calls > 0)) {
+    sequence_.cautious_calls = std::max(0, sequence_.cautious_calls - 1);
+    return {{Status::again}};
+  }
+  // A node may have given up since its first vote. This rank can still fail and keep its links.
+  if (!agreement_->is_first_attempt()) check_call(team_, call_tag_);
+  const bool may_launch = is_tentative && node_map_->sharing().allows_early_launch();
+  if (!has_kernel()) return {{Status::ready, 0, may_launch && prepared_->can_speculate}};
+  RunQueue& queue = device_context_->queue();
+  const std::optional time = queue.propose(run_tag_, team_.key());
+  if (!time) return std::nullopt;
+  // A request's gated kernel would keep multiprocessors from the application while it waits.
+  const bool wants_launch =
+      route().speculative ? prepared_->can_speculate : form_ == GPUCOLL_BLOCKING;
+  const bool launches = may_launch && wants_launch && queue.try_to_reserve();
+  return {{Status::ready, *time, launches && route().speculative}};
 }
 
 /// Returns a status if the descriptors alone decide the first attempt. All ranks of a node read the
@@ -81,8 +113,7 @@ std::optional<Status> Operation::prepare_program() {
       team_.process().warn_of_shortage(reason_);
     if (lowered->status != Status::ready) return lowered->status;
   }
-  const bool will_run = form_ != GPUCOLL_PERSISTENT || decided_;
-  if (will_run && device_context_ && vote_opens_buffers()) {
+  if (will_run() && device_context_ && vote_opens_buffers()) {
     // `attempt` holds the vote back until the input is final, and the output is free to write.
     Device& device = device_context_->device();
     const Stream on = default_stream_.goes_behind() ? Stream::ordered : Stream::unordered;
@@ -111,25 +142,45 @@ void Operation::after_voting() {
   if (prepared_ && prepared_->suits_persistent_kernel && stream() == Stream::ordered)
     default_stream_.try_to_leave_stream();
   // A launch takes longer than one round of votes between nodes, and less long than several.
-  if (team_.cluster().nodes() <= Doubling::kMaxInOneRound) launch_early();
+  if (team_.cluster().nodes() <= Doubling::kMaxInOneRound) launch_gated();
 }
 
-/// Launches a gated kernel while the votes cross the network. Only an exclusive call can know that
-/// its kernel will be the next in the run queue.
-void Operation::launch_early() {
-  if (team_.spans_nodes() && exclusive_ && !kernel_ &&
-      agreement_->pending_vote() == Status::ready && has_kernel() &&
-      node_map_->sharing().allows_early_launch())
+/// Launches a gated kernel while the votes cross the network.
+void Operation::launch_gated() {
+  if (!kernel_ && device_context_ && device_context_->queue().is_reserved_for(run_tag_) &&
+      !route().speculative)
     launch(true);
 }
 
+void Operation::speculate() {
+  if (has_kernel()) launch(false);
+}
+
+/// Asks for a veto if this call's tentative place in the run queue has held up another for long.
+void Operation::make_way() {
+  if (!team_.spans_nodes() || !device_context_ || !agreement_->is_first_attempt()) return;
+  const RunQueue::Waiter waiter = device_context_->queue().waiter_for(run_tag_);
+  if (waiter == RunQueue::Waiter::nobody) return;
+  const auto now = std::chrono::steady_clock::now();
+  if (!in_the_way_since_) in_the_way_since_ = now;
+  if (now - *in_the_way_since_ <
+      (waiter == RunQueue::Waiter::same_team ? kPatienceOfSameTeam : kPatienceOfOtherTeam))
+    return;
+  agreement_->request_veto();
+  sequence_.cautious_calls = kCautiousCalls;
+}
+
+bool Operation::withdraw() {
+  if (kernel_ && !kernel_->cancel(launch_options())) return false;
+  kernel_.reset();
+  if (device_context_) device_context_->queue().leave(run_tag_);
+  return true;
+}
+
 bool Operation::accept(const Vote& result) {
-  if (kernel_ && !kernel_->open_gate(result.passes())) return false;
+  if (!result.passes() && !withdraw()) return false;
+  if (kernel_) kernel_->confirm();
   team_.learn_from(result, reason_);
-  if (!result.passes()) {
-    kernel_.reset();
-    if (device_context_) device_context_->queue().leave(run_tag_);
-  }
   return true;
 }
 

@@ -1,5 +1,7 @@
 #include "core/mpi/prepare.hpp"
 
+#include "core/mpi/output_backup.hpp"
+
 namespace gpucoll {
 namespace {
 
@@ -24,6 +26,33 @@ bool sizes_match(const Task& task) {
   };
   return !is_exchange(task.pattern) || (all_paired(&Buffers::input, &Buffers::output) &&
                                         all_paired(&Buffers::output, &Buffers::input));
+}
+
+/// If this holds on all ranks of a node, and their signatures match, then so do their sizes.
+bool has_equal_blocks(const Buffers& own) {
+  if (own.input.empty() && own.output.empty()) return true;
+  const uint64_t bytes = (own.input.empty() ? own.output : own.input)[0].bytes;
+  const auto is_equal = [&](const Block& block) { return block.bytes == bytes; };
+  return std::ranges::all_of(own.input, is_equal) && std::ranges::all_of(own.output, is_equal);
+}
+
+bool can_speculate(const Route& route, const Task& task) {
+  return route.speculative && has_equal_blocks(task.own);
+}
+
+/// Returns whether a plan's chunks for other nodes, or those from them, could overfill one FIFO.
+bool needs_credits(const Plan& plan, const Route& route, const Task& task) {
+  const auto is_remote = [&](const Operand& operand) {
+    return operand.is_fifo() && task.cluster->node_of(operand.rank) != task.node();
+  };
+  uint64_t sent = 0;
+  uint64_t received = 0;
+  for (const Step& step : plan.steps) {
+    const uint64_t chunks = ceil_div(step.bytes, route.chunk_bytes);
+    sent += chunks * std::ranges::count_if(plan.destinations(step), is_remote);
+    received += chunks * std::ranges::count_if(plan.sources(step), is_remote);
+  }
+  return std::max(sent, received) > kFifoSlots;
 }
 
 class CallResources final : public Resources {
@@ -61,6 +90,7 @@ class CallResources final : public Resources {
   }
 
   Link remote_link(int position, const Route& route) override {
+    if (route.speculative) return context_->message_links().link(position, needs_credits_);
     return proxy().link(position, route.protocol, route.channels, route.slot_bytes());
   }
 
@@ -82,6 +112,15 @@ class CallResources final : public Resources {
             : slice(task.bytes(), task.cluster->rails(), task.index(), kRailGranule).bytes;
     return prepared_.collnet.emplace(args_.team.process(), *context_, route, bytes, args_.reduction)
         .link();
+  }
+
+  /// A packed copy of the output needs no backup, since it is unpacked only after the vote.
+  void amend(const Route& route, Plan& plan) override {
+    if (route.speculative) needs_credits_ = needs_credits(plan, route, task_);
+    const Buffer& output = args_.buffers.output();
+    if (!can_speculate(route, task_) || output.is_copy()) return;
+    prepared_.restores = back_up_output(plan, task_, route.chunk_bytes, output.base(),
+                                        context_->message_links().backup());
   }
 
   /// If each step would only copy one block of a packed input to a peer, the packing kernel can
@@ -120,10 +159,12 @@ class CallResources final : public Resources {
   const Task& task_;
   PreparedCall& prepared_;
   DeviceContext* context_;
+  bool needs_credits_ = true;
   std::array<std::array<uintptr_t, 2>, kMaxRanks> bases_;  ///< Input and output, once mapped.
 };
 
-/// A persistent kernel is on no stream, so it cannot follow a kernel that packs.
+/// A persistent kernel is on no stream, so it cannot follow a kernel that packs. It takes no gated
+/// program either.
 bool suits_persistent_kernel(const PrepareArgs& args, const Executable& executable) {
   const Route& route = executable.route;
   const auto is_plain = [](const Buffer& buffer) {
@@ -133,8 +174,8 @@ bool suits_persistent_kernel(const PrepareArgs& args, const Executable& executab
   return hardware.sharing.allows_persistent_kernel(route.delegated(), route.channels,
                                                    hardware.resident_channels) &&
          is_plain(args.buffers.input()) && is_plain(args.buffers.output()) &&
-         executable.program.has_work() && !route.spans_nodes && !route.multicasts() &&
-         route.cluster_size <= 1 && !executable.program.wide_accumulate &&
+         executable.program.has_work() && (!route.spans_nodes || route.speculative) &&
+         !route.multicasts() && route.cluster_size <= 1 && !executable.program.wide_accumulate &&
          executable.spilled_body.empty();
 }
 
@@ -181,6 +222,7 @@ std::optional<Lowered> prepare(const PrepareArgs& args, PreparedCall& prepared) 
 
   prepared.release_memory();
   prepared.targets.clear();
+  prepared.restores.clear();
   prepared.suits_persistent_kernel = false;
   CallResources resources(args, task, prepared);
   LowerArgs lowering{key,           forced,         team.route_cache(),
@@ -188,6 +230,7 @@ std::optional<Lowered> prepare(const PrepareArgs& args, PreparedCall& prepared) 
                      args.node_map, transport};
   std::optional lowered = lower(lowering, resources, prepared);
   if (!lowered) return std::nullopt;
+  prepared.can_speculate = can_speculate(prepared.route, task);
 
   if (forced.names(Algorithm::nvls) && !prepared.route.multicasts())
     explain_lack_of_nvls(args, lowering.key);

@@ -18,6 +18,8 @@ struct PreparedCall : Executable {
   std::vector<uintptr_t> targets;
   std::optional<Collnet> collnet;
   bool suits_persistent_kernel = false;
+  bool can_speculate = false;    ///< The route is speculative, and this rank's buffers allow that.
+  std::vector<Copy2d> restores;  ///< These copies undo what a speculative kernel has written.
 
   void release_memory() {
     scratch = spill = nullptr;

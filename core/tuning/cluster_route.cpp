@@ -51,7 +51,10 @@ class ClusterLayout {
                            : info_.id == Algorithm::bruck ? all_shares_bytes()
                                                           : step_bytes();
     if (route.protocol == Protocol::ll) {
-      route.chunk_bytes = std::min<uint64_t>(in_granules(bytes), kLlChunkBytes);
+      route.speculative = may_speculate();
+      // A speculative kernel also saves its whole output, in as few chunks as it can.
+      const uint64_t longest = route.speculative ? std::max(bytes, buffer_bytes()) : bytes;
+      route.chunk_bytes = std::min<uint64_t>(in_granules(longest), kLlChunkBytes);
       if (info_.one_link) route.piece_bytes = round_up(in_granules(bytes), route.chunk_bytes);
       return route;
     }
@@ -88,6 +91,19 @@ class ClusterLayout {
     return info_.local_zero_copy && selection_.mappable && cluster_.widest() > 1 &&
            (hardware_.links.full_mesh || only_writes) &&
            (is_even() || !has_shares(selection_.pattern));
+  }
+
+  /// Before the vote has ended, only the signature shows that a node's ranks agree on all sizes.
+  [[nodiscard]] bool may_speculate() const {
+    const gpucoll_collective collective = selection_.collective;
+    return !selection_.on_stream && is_regular(collective) && collective != coll_allgatherv &&
+           collective != coll_reduce_scatter && buffer_bytes() <= kMaxSpeculativeBytes;
+  }
+
+  /// The size of the largest buffer, if all blocks are equal.
+  [[nodiscard]] uint64_t buffer_bytes() const {
+    const bool block_per_rank = has_shares(selection_.pattern) || is_exchange(selection_.pattern);
+    return block_per_rank ? all_shares_bytes() : bytes_;
   }
 
   /// LL has one channel, since the CPU adds and strips the flags. LL128 is never safe with a NIC.

@@ -89,6 +89,8 @@ constexpr double kTcpRate = 1660;  ///< for each thread
 constexpr double kWakeTime = 30;
 /// The rate at which the CPU adds and strips LL's flags.
 constexpr double kFlagRate = 500;
+/// That rate on a speculative route, whose slots need no clearing.
+constexpr double kSpeculativeFlagRate = 1000;
 /// Simple's fence, which makes a chunk visible to the CPU. LL's flags cost about as much at 1 KiB.
 constexpr double kHostFence = 3;
 /// A kernel's read of a network link's counter, which lies in host memory.
@@ -164,8 +166,11 @@ class Model {
   }
 
   [[nodiscard]] double start_time() const {
-    const double agreement = kCall.base + kCall.per_rank * selection_.cluster->widest() +
-                             network_.hop * Doubling::count_hops(selection_.cluster->nodes());
+    // On a speculative route, the vote's rounds overlap with the data's hops.
+    const int rounds = std::max(0, Doubling::count_hops(selection_.cluster->nodes()) -
+                                       (route_.speculative ? hops_.remote : 0));
+    const double agreement =
+        kCall.base + kCall.per_rank * selection_.cluster->widest() + network_.hop * rounds;
     double time = (selection_.on_stream ? kStreamLaunchMicroseconds : agreement) +
                   kernels_ * (kCall.per_kernel + kCall.per_block * route_.channels);
     if (runs(KernelKind::ll_direct)) time += kLlDirectPhase * (hops_.local * route_.iterations - 1);
@@ -378,7 +383,9 @@ class Model {
   }
 
   [[nodiscard]] double flag_time(double bytes) const {
-    return route_.protocol == Protocol::ll ? bytes / kFlagRate : 0;
+    return route_.protocol == Protocol::ll
+               ? bytes / (route_.speculative ? kSpeculativeFlagRate : kFlagRate)
+               : 0;
   }
 
   [[nodiscard]] double nic_time(const RankWork& work) const {

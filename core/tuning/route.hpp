@@ -42,6 +42,8 @@ struct Route {
   uint64_t piece_bytes = 0;  ///< see `Task::piece_bytes`
   /// Across nodes, a rank accesses the buffers of its own node's ranks instead of using FIFOs.
   bool local_zero_copy = false;
+  /// Across nodes, the kernel may run while the ranks vote. Its chunks travel as control messages.
+  bool speculative = false;
 
   friend bool operator==(const Route&, const Route&) = default;
 
@@ -62,6 +64,8 @@ inline constexpr uint64_t kChunkGranule = 512;
 
 /// The scratch memory of stream calls across nodes, which cannot allocate any more.
 inline constexpr uint64_t kStreamScratchBytes = 16 * kMiB;
+/// The most that a rank sends or receives on a speculative route.
+inline constexpr uint64_t kMaxSpeculativeBytes = 64 * kKiB;
 
 /// Why NVLS cannot serve a call that it has a plan for, for a message. Null if it can.
 const char* nvls_obstacle(const SelectionKey& selection);

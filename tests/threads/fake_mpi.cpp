@@ -25,7 +25,7 @@ Job* this_job = nullptr;
 // The addresses of these are the handles.
 char int32_type;
 char sum_op;
-char in_place;
+char in_place_marker;
 
 }  // namespace
 
@@ -43,7 +43,8 @@ struct Services {
 
   static int start_sum(void* handle) {
     FakeRequest& request = *static_cast<FakeRequest*>(handle);
-    const gpucoll_side& send = request.args.send;
+    const gpucoll_args& args = request.args;
+    const gpucoll_side& send = args.send.buffer == &in_place_marker ? args.recv : args.send;
     const std::lock_guard lock(this_job->mutex_);
     Job::Sum& sum = this_job->sums_[request.sum = this_rank->stock_calls_++];
     sum.values.resize(send.count);
@@ -109,8 +110,7 @@ struct Services {
     all.request.destroy = [](void* handle) { delete static_cast<FakeRequest*>(handle); };
     all.retain = all.release = [](void*) {};
     all.progress = progress;
-    all.thread_multiple = [] { return false; };
-    all.in_place = &in_place;
+    all.in_place = &in_place_marker;
     all.proc_null = -1;
     all.usage_error = kUsageError;
     all.peer_error = kPeerError;
@@ -142,10 +142,11 @@ void Rank::run(const std::function<void(Rank&)>& body) {
   this_rank = this;
   address_ = engine_.emplace(services, settings, info_).process().addresses().published();
   barrier();
-  comm_.reset(engine_->create_team({this, nullptr, rank(), Job::kRanks, 0, {1, 1}}));
+  for (uint64_t id = 0; auto& comm : comms_)
+    comm.reset(engine_->create_team({this, nullptr, rank(), Job::kRanks, 0, {1, ++id}}));
   body(*this);
   barrier();
-  comm_.reset();
+  comms_ = {};
   engine_.reset();
 }
 
@@ -161,8 +162,10 @@ gpucoll_args Rank::allreduce_args(gpucoll_form form, void* input, void* output, 
   return args;
 }
 
-int Rank::call(const gpucoll_args& args, FakeRequest** request) try {
-  return engine_->call(*comm_, args, reinterpret_cast<void**>(request));
+void* Rank::in_place() { return &in_place_marker; }
+
+int Rank::call(const gpucoll_args& args, FakeRequest** request, int comm) try {
+  return engine_->call(*comms_.at(comm), args, reinterpret_cast<void**>(request));
 } catch (const Error& error) {
   return engine_->process().report(error);
 }

@@ -1,8 +1,9 @@
 // Runs the ranks of a job as threads of this process, without MPI.
 //
 // Each rank has an `Engine` of its own on the CPU backend, and gets its services from here. They
-// know one communicator, one datatype (int32) and one operation (sum), and their stock component
-// has only Allreduce. Each service delays its caller at random, so that seeds vary the schedule.
+// know two communicators of all ranks, one datatype (int32) and one operation (sum). Their stock
+// component has only Allreduce, and serves only one communicator. Each service delays its caller at
+// random, so that seeds vary the schedule.
 #pragma once
 
 #include <barrier>
@@ -24,16 +25,19 @@ struct FakeRequest;
 
 class Rank {
  public:
+  static constexpr int kCommunicators = 2;
+
   Rank(Job& job, int rank, uint64_t seed);
 
   [[nodiscard]] int rank() const { return info_.rank; }
   [[nodiscard]] Engine& engine() { return *engine_; }
-  [[nodiscard]] Team& team() const { return *comm_->team; }
+  [[nodiscard]] Team& team(int comm = 0) const { return *comms_.at(comm)->team; }
 
   static gpucoll_args allreduce_args(gpucoll_form form, void* input, void* output, size_t count);
+  static void* in_place();
 
   /// Makes a collective call as the component does, and returns its error code.
-  int call(const gpucoll_args& args, FakeRequest** request = nullptr);
+  int call(const gpucoll_args& args, FakeRequest** request = nullptr, int comm = 0);
   void start(FakeRequest* request);
   /// Runs progress until the request has completed, and returns its error code.
   int wait(FakeRequest* request);
@@ -56,7 +60,7 @@ class Rank {
   gpucoll_job info_;
   std::mt19937_64 random_;
   std::optional<Engine> engine_;
-  std::unique_ptr<gpucoll_team> comm_;
+  std::array<std::unique_ptr<gpucoll_team>, kCommunicators> comms_;
   Bytes address_;
   size_t stock_calls_ = 0;
 };

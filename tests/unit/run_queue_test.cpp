@@ -28,7 +28,7 @@ std::vector<std::vector<int>> run_calls(Draw& draw) {
     Stage& stage = stages.at(call).at(device_context);
     RunQueue& queue = queues.at(device_context);
     if (stage == Stage::posted) {
-      times.at(call) = std::max(times.at(call), queue.propose(call));
+      times.at(call) = std::max(times.at(call), queue.propose(call, 0).value());
       stage = Stage::proposed;
     } else if (stage == Stage::proposed &&
                std::ranges::count(stages.at(call), Stage::posted) == 0) {

@@ -12,8 +12,6 @@ static int register_component(void);
 static void retain(void* object) { OBJ_RETAIN(object); }
 static void release(void* object) { OBJ_RELEASE(object); }
 static void progress(void) { opal_progress(); }
-/* A session that asks for MPI_THREAD_MULTIPLE sets only `opal_using_threads`. */
-static bool thread_multiple(void) { return ompi_mpi_thread_multiple || opal_using_threads(); }
 
 /* A job that went on without gpucoll would crash later, on its first device buffer. */
 static void end_job(void) {
@@ -29,7 +27,6 @@ static int open_core(void) {
                                        .retain = retain,
                                        .release = release,
                                        .progress = progress,
-                                       .thread_multiple = thread_multiple,
                                        .world = MPI_COMM_WORLD,
                                        .in_place = MPI_IN_PLACE,
                                        .root = MPI_ROOT,
