@@ -31,8 +31,7 @@ class PreparedResources final : public Resources {
     return comm_.link(index, protocol);
   }
   Link remote_link(int position, const Route& route) override {
-    return comm_.proxy_thread().proxy().link(position, route.protocol, route.channels,
-                                             route.slot_bytes());
+    return comm_.proxy().link(position, route.protocol, route.channels, route.slot_bytes());
   }
   uint64_t network_id(int rank) override { return comm_.team().network_id(rank); }
 

@@ -101,6 +101,7 @@ void run(const Batch& batch, std::span<Launch> launches) {
     const Trace trace([&] { return describe(launch) + batch.team->label(); });
     if (!launch.flows.empty()) {
       launch.job.flows = std::move(launch.flows);
+      launch.job.proxy = &comm.proxy();
       launcher.signal_proxy(comm.proxy_thread().add(std::move(launch.job), captured));
     }
     if (launch.program.has_work()) launcher.launch(launch.program, launch.spilled_body);

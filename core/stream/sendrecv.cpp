@@ -63,10 +63,9 @@ class SendRecvPlanner {
     const bool remote = cluster.node_of(peer) != cluster.node_of(team_.rank());
     const auto [channels, slot_bytes] = comm_.fifo_shape(remote);
     std::vector<Flow>& flows = launch_.flows;
-    const Link link =
-        remote ? comm_.proxy_thread().proxy().link(static_cast<int>(flows.size()), Protocol::simple,
-                                                   channels, slot_bytes)
-               : comm_.message_link(cluster.index_of(peer));
+    const Link link = remote ? comm_.proxy().link(static_cast<int>(flows.size()), Protocol::simple,
+                                                  channels, slot_bytes)
+                             : comm_.message_link(cluster.index_of(peer));
     if (remote) flows.push_back({link});
 
     for (const bool sends : {false, true}) {

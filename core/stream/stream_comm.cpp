@@ -36,8 +36,22 @@ void StreamComm::describe(CallDescriptor& descriptor) {
   descriptor.segment = resources_->segment();
   descriptor.sharers = device_context->sharers();
   if (!team_.spans_nodes()) return;
-  proxy_thread_ = &resources_->proxy_thread(
-      nic_config_of(shares_ ? process_.settings : config_.settings, true), proxy_id_);
+  proxy_thread_ = &resources_->proxy_thread(nic_config(), proxy_id_);
+}
+
+NicConfig StreamComm::nic_config() const {
+  return nic_config_of(shares_ ? process_.settings : config_.settings, true);
+}
+
+/// Only the vote shows whether all nodes have RDMA.
+void StreamComm::choose_proxy() {
+  proxy_ = &proxy_thread_->proxy();
+  if (!proxy_->has_device_slots() || hardware_.links.nic_rate > 0) return;
+  NicConfig config = nic_config();
+  config.with_tcp_peers = true;
+  proxy_ = &proxy_thread_->second_proxy([&] {
+    return resources_->device_context().make_proxy(*process_.network(), config, proxy_id_);
+  });
 }
 
 void StreamComm::read_descriptors(std::span<CallDescriptor* const> descriptors) {
@@ -106,11 +120,11 @@ Status StreamComm::connect() {
 
 void StreamComm::conclude(const Capabilities& capabilities) {
   constexpr uint64_t kSmallestSlotBytes = 32 * kKiB;
-  constexpr uint64_t kLargestSlotBytes = 256 * kKiB;
   constexpr int kNetChannels = 4;
   hardware_ = team_.spans_nodes() ? NodeMap::across_nodes(capabilities.links, transport_)
                                   : node_map_->hardware(transport_);
   hardware_.links.multicast &= capabilities.links.multicast;
+  if (team_.spans_nodes()) choose_proxy();
 
   const gpucoll_settings& settings = config_.settings;
   Hardware limited = hardware_;
@@ -126,15 +140,16 @@ void StreamComm::conclude(const Capabilities& capabilities) {
   const uint64_t net_channels = std::clamp<uint64_t>(
       room / kSmallestSlotBytes, 1,
       std::min(channels, settings.net_channels > 0 ? settings.net_channels : kNetChannels));
-  remote_fifo_shape_ = {static_cast<uint16_t>(net_channels),
-                        static_cast<uint32_t>(std::min(
-                            kLargestSlotBytes, round_down(room / net_channels, kChunkGranule)))};
+  remote_fifo_shape_ = {
+      static_cast<uint16_t>(net_channels),
+      static_cast<uint32_t>(std::min(largest_net_chunk_bytes(hardware_.links.nic_rate),
+                                     round_down(room / net_channels, kChunkGranule)))};
 
   periodic_check_ = process_.periodic_checks.add([this] { watch_peers(); });
   if (process_.settings.verbose > 0 && team_.index() == 0) {
     process_.log.print("stream calls of {} ranks, on {}{}{}", team_.size(),
                        shares_ ? "shared links: " : "links of their own: ", node_map_->describe(),
-                       proxy_thread_ != nullptr ? "; " + proxy_thread_->proxy().describe() : "");
+                       proxy_ != nullptr ? "; " + proxy_->describe() : "");
   }
 }
 

@@ -32,6 +32,7 @@ class StreamComm final : public CollectiveSetup {
   [[nodiscard]] Team& team() const { return team_; }
   [[nodiscard]] StreamResources& resources() const { return *resources_; }
   [[nodiscard]] ProxyThread& proxy_thread() const { return *proxy_thread_; }
+  [[nodiscard]] Proxy& proxy() const { return *proxy_; }
   [[nodiscard]] const NodeMap& node_map() const { return *node_map_; }
   [[nodiscard]] const Hardware& hardware() const { return hardware_; }
   [[nodiscard]] TransportKind transport() const { return transport_; }
@@ -46,15 +47,15 @@ class StreamComm final : public CollectiveSetup {
   }
   /// Returns the tag of the chunks that cross the network. What a failed communicator has left
   /// on its way must match nothing of a later one.
-  [[nodiscard]] uint64_t tag(StreamResources::Purpose purpose) const {
-    return mix(tag_, purpose);
-  }
+  [[nodiscard]] uint64_t tag(StreamResources::Purpose purpose) const { return mix(tag_, purpose); }
 
   // The mutex of the stream resources guards these two.
   RouteCache route_cache;
   std::vector<std::shared_ptr<Window>> windows;
 
  private:
+  [[nodiscard]] NicConfig nic_config() const;
+  void choose_proxy();
   struct Peer {
     const StreamResources::PeerInfos* peer_infos;
     std::array<Link, kProtocols> links;
@@ -77,6 +78,7 @@ class StreamComm final : public CollectiveSetup {
   const uint64_t proxy_id_;
   std::shared_ptr<StreamResources> resources_;
   ProxyThread* proxy_thread_ = nullptr;
+  Proxy* proxy_ = nullptr;
   std::vector<Peer> peers_;
   std::shared_ptr<const NodeMap> node_map_;
   Hardware hardware_{};

@@ -89,6 +89,10 @@ bool ChunkQueue::open(Transit& chunk, uint64_t ticket) {
   chunk.bytes = next_->bytes;
   chunk.granted = !is_ll() && chunk.bytes > chunk.path->most_ungranted_bytes;
   chunk.is_put = chunk.granted && chunk.path->puts;
+  if (!op.may_copy && !is_ll() && uses_mirror(chunk)) {
+    failed_peer_ = next_->peer;
+    throw Error(Error::Kind::usage, "stream calls to that rank need coll_gpucoll_gdr=off");
+  }
   if ((sends_ || chunk.granted) && chunk.path->connection == 0) port.connect(*chunk.path);
   if (!sends_) {
     post_receive(chunk, ticket);

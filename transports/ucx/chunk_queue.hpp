@@ -26,6 +26,7 @@ struct ProxyOp {
   const Regions* regions = nullptr;
   const std::byte* ll_slots = nullptr;
   bool device_slots = false;
+  bool may_copy = true;     ///< see `ProxySetup::slots_for`
   bool reads_back = false;  ///< see `ChunkQueue::Grant`
   bool flushes = false;     ///< CUDA must flush what the NIC has written for a message
 

@@ -19,6 +19,9 @@ struct NicConfig {
   std::string devices;  ///< the user's list of NICs; if empty, those nearest to the GPU
   int traffic_class = 0;
   bool for_streams = false;
+  /// The proxy has peers with only TCP, and so host slots. It has the data workers of the usual
+  /// one.
+  bool with_tcp_peers = false;
 
   friend auto operator<=>(const NicConfig&, const NicConfig&) = default;
 };

@@ -28,12 +28,14 @@ Proxy::Proxy(Network& network, const NicConfig& nic_config, uint64_t id, Device&
       ports_.emplace_back(network, id, regions_, data_worker, ports_.size(), data_workers.size());
   });
   const Worker::Abilities abilities = data_workers[0].home().abilities();
-  needs_context_ = has_device_slots() && !(abilities.medium == Worker::Medium::rdma && abilities.puts);
+  needs_context_ = regions_.memory[Regions::arena].on_gpu &&
+                   !(abilities.medium == Worker::Medium::rdma && abilities.puts);
   op_.own_id = network.id();
   op_.device = &device;
   op_.regions = &regions_;
   op_.ll_slots = ll_slots_.get();
   op_.device_slots = in_device;
+  op_.may_copy = !nic_config.for_streams;
   op_.reads_back = in_device && setup.needs_read_back();
   op_.flushes = in_device && device.info().rdma_writes == RdmaWrites::need_flush;
   description_ = setup.describe();
@@ -52,7 +54,8 @@ void Proxy::allocate(uint64_t arena_bytes, bool in_device, int numa) {
         region_of(in_device ? device_.allocate(arena_bytes) : device_.allocate_pinned(arena_bytes),
                   arena_bytes, in_device && device_.info().pci != 0);
   });
-  if (in_device) regions_.memory[Regions::mirror] = region_of(map_private(arena_bytes), arena_bytes);
+  if (in_device)
+    regions_.memory[Regions::mirror] = region_of(map_private(arena_bytes), arena_bytes);
 }
 
 Proxy::~Proxy() {
@@ -75,7 +78,7 @@ Link Proxy::link(int index, Protocol protocol, int channels, uint32_t slot_bytes
 
 void Proxy::start(const Program& program, std::span<const Flow> flows, uint64_t tag) {
   if (op_.spoiled)
- throw Error(Error::Kind::system, "a peer may still write to the slots of a call that failed");
+    throw Error(Error::Kind::system, "a peer may still write to the slots of a call that failed");
   op_.program = &program;
   op_.tag = tag;
   op_.awaited_peer = 0;
@@ -87,7 +90,8 @@ void Proxy::start(const Program& program, std::span<const Flow> flows, uint64_t 
       for (uint32_t channel = 0; channel < program.channels; ++channel) {
         if (orders[channel].empty()) continue;
         // At both ends, a channel uses the same data worker in every call.
-        waiting_.emplace_back(op_, ports_[channel % ports_.size()], flow.link, sends, channel, std::move(orders[channel]));
+        waiting_.emplace_back(op_, ports_[channel % ports_.size()], flow.link, sends, channel,
+                              std::move(orders[channel]));
       }
     }
   }

@@ -25,7 +25,7 @@ class Proxy {
 
   /// Describes the NICs, and where the slots are and why.
   [[nodiscard]] const std::string& describe() const { return description_; }
-  [[nodiscard]] bool has_device_slots() const { return regions_.memory[Regions::arena].on_gpu; }
+  [[nodiscard]] bool has_device_slots() const { return op_.device_slots; }
 
   /// Returns a program's `index`-th link to another node.
   [[nodiscard]] Link link(int index, Protocol protocol, int channels, uint32_t slot_bytes) const;

@@ -71,16 +71,17 @@ void ProxyThread::run() {
   } catch (const std::exception& error) {
     on_failure_(error);
   }
-  proxy_->stop();
+  if (serving_ != nullptr) serving_->stop();
 }
 
 void ProxyThread::serve(uint32_t number) {
   std::unique_lock lock(mutex_);
   const Entry& entry = jobs_.at(number);
   lock.unlock();
-  proxy_->start(entry.job.program, entry.job.flows, entry.job.tag);
+  serving_ = entry.job.proxy;
+  serving_->start(entry.job.program, entry.job.flows, entry.job.tag);
   std::atomic_ref(host_flags_.proxy_job) = 0;
-  while (!proxy_->progress()) {
+  while (!serving_->progress()) {
     if (aborted()) return;
     poll_network();
     std::this_thread::yield();

@@ -15,6 +15,7 @@ class ProxyThread {
     Program program;
     std::vector<Flow> flows;
     uint64_t tag;
+    Proxy* proxy;  ///< one of this thread's, to which the flows' links belong
   };
 
   /// The proxy thread calls this and then exits. The callback must abort the kernels.
@@ -27,6 +28,11 @@ class ProxyThread {
   ~ProxyThread();
 
   [[nodiscard]] Proxy& proxy() const { return *proxy_; }
+  /// Returns a second proxy with the same data workers, which `make` makes on first use.
+  Proxy& second_proxy(const std::function<std::unique_ptr<Proxy>()>& make) {
+    if (!second_proxy_) second_proxy_ = make();
+    return *second_proxy_;
+  }
 
   /// Returns the job's number. Only a `reusable` job may be signalled more than once.
   uint32_t add(Job job, bool reusable);
@@ -45,6 +51,8 @@ class ProxyThread {
 
   Network& network_;
   std::unique_ptr<Proxy> proxy_;
+  std::unique_ptr<Proxy> second_proxy_;
+  Proxy* serving_ = nullptr;
   HostFlags& host_flags_;
   OnFailure on_failure_;
   std::mutex mutex_;

@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <sstream>
 
 #include "util/hash.hpp"
@@ -41,29 +42,41 @@ ProxySetup::ProxySetup(Network& network, const NicConfig& nic_config, Device& de
       settings_(settings),
       ranks_on_node_(ranks_on_node),
       usable_(with_usable_nics(network.control(), topology, nic_config.devices)),
-      nics_(is_stand_in() ? choose_stand_in(network.control(), gpu, info_)
-                          : choose_nics(network.control(), topology, gpu, info_, nic_config.devices)),
+      nics_(is_stand_in()
+                ? choose_stand_in(network.control(), gpu, info_)
+                : choose_nics(network.control(), topology, gpu, info_, nic_config.devices)),
       names_(nic_config.devices.empty() || is_stand_in() ? nics_.facts.nics : nic_config.devices) {
-  device.within([&] {
-    data_workers_ = &network.data_workers(nic_config, [&] { return make_data_workers(); });
-  });
+  NicConfig key = nic_config;
+  key.with_tcp_peers = false;
+  device.within(
+      [&] { data_workers_ = &network.data_workers(key, [&] { return make_data_workers(); }); });
   const DataWorker& first = data_workers_->front();
   slots_ = slots_for(first.home().abilities());
   if (slots_.in_device && !first.setup().device_slots)
     slots_ = {false, "the process's first GPU has its slots there"};
 }
 
-/// No thread could end the wait if UCX's copy of device memory waited for a stream call's kernel.
-/// So those calls have device slots only with puts, for which UCX makes no CUDA call.
+/// CUDA may queue a copy behind a stream call's kernel, which waits for that copy and never yields.
+/// So those calls have device slots only if all their chunks go by puts from the arena.
 SlotChoice ProxySetup::slots_for(const Worker::Abilities& abilities) const {
   SlotFacts facts = nics_.facts;
   facts.zero_copy = abilities.zero_copy;
   const auto setting = static_cast<gpucoll_gdr>(settings_.gdr);
   const bool puts = abilities.puts && (!is_gpu() || (facts.nics_reach_gpu && puts_device_memory()));
-  if (puts || !nic_config_.for_streams) return choose_slots(setting, facts);
-  SlotChoice choice = choose_slots(setting == GPUCOLL_GDR_ON ? GPUCOLL_GDR_AUTO : setting, facts);
+  if (!nic_config_.for_streams) return choose_slots(setting, facts);
+  if (nic_config_.with_tcp_peers) return {false, "some node has no RDMA NIC"};
+  SlotChoice choice =
+      choose_slots(setting == GPUCOLL_GDR_ON && !puts ? GPUCOLL_GDR_AUTO : setting, facts);
   if (!choice.in_device) return choice;
-  return {false, "stream calls need puts for device slots, and so RC or DC and UCX 1.16"};
+  if (!puts)
+    return {false, "stream calls need puts for device slots, and so RC or DC and UCX 1.16"};
+  const std::vector fabric = usable_.fabric();
+  const bool has_rails = std::ranges::any_of(fabric, [&](const Topology::Part* nic) {
+    return !nic->subnet.empty() && nic->subnet != fabric[0]->subnet;
+  });
+  if (has_rails && setting != GPUCOLL_GDR_ON && !is_stand_in())
+    return {false, "stream calls may have to send on another rail"};
+  return choice;
 }
 
 /// Where the slots lie depends on a worker's abilities, and a worker for slots on the GPU needs
@@ -89,7 +102,8 @@ std::pair<std::unique_ptr<Worker>, DataWorker::Setup> ProxySetup::make_home(
   }
   for (const Topology::Part* nic : fabric) {
     const uint64_t subnet = hash_subnet(*nic);
-    if (subnet != 0 && setup.subnet != 0 && subnet != setup.subnet) setup.rails.try_emplace(subnet, nic->name);
+    if (subnet != 0 && setup.subnet != 0 && subnet != setup.subnet)
+      setup.rails.try_emplace(subnet, nic->name);
   }
   return {std::move(home), setup};
 }
