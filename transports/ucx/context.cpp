@@ -3,6 +3,9 @@
 #include <unistd.h>
 
 #include <map>
+#include <set>
+
+#include "transports/topology/topology.hpp"
 
 namespace gpucoll {
 namespace {
@@ -16,6 +19,14 @@ struct UcxTransports {
   bool connectionless;
 };
 
+bool has_several_roce_subnets() {
+  std::set<std::string> subnets;
+  for (const Topology::Part& port : read_ports()) {
+    if (port.link_layer == LinkLayer::ethernet && !port.subnet.empty()) subnets.insert(port.subnet);
+  }
+  return subnets.size() > 1;
+}
+
 class UcxSettings {
  public:
   UcxSettings(Worker::Role role, const WorkerOptions& options, const UcxTransports& transports)
@@ -25,7 +36,7 @@ class UcxSettings {
       values_["RNDV_THRESH"] = "inf";
     } else if (role == Worker::Role::keepalive) {
       values_["KEEPALIVE_INTERVAL"] = "inf";
-      values_[of_tcp("CONN_NB")] = "y";
+      values_[prefixed("TCP_", "CONN_NB")] = "y";
     } else if (transports.rdma) {
       tune_rdma(options, transports);
     } else if (!is_control()) {
@@ -83,7 +94,7 @@ class UcxSettings {
     suggest("RNDV_THRESH", "inf");
     if (is_set("TCP_TX_SEG_SIZE") || is_set("TCP_RX_SEG_SIZE")) return;
     // This holds the largest chunk, and a header.
-    values_[of_tcp("TX_SEG_SIZE")] = values_[of_tcp("RX_SEG_SIZE")] = "260k";
+    values_[prefixed("TCP_", "TX_SEG_SIZE")] = values_[prefixed("TCP_", "RX_SEG_SIZE")] = "260k";
   }
 
   void tune_rdma(const WorkerOptions& options, const UcxTransports& transports) {
@@ -98,6 +109,10 @@ class UcxSettings {
     // A first control message may find its receiver stopped, but data goes only to a rank that has
     // just announced itself. UD sets up the connections of both.
     if (transports.ud && (is_control() || !transports.acknowledged)) suggest("UD_TIMEOUT", "900s");
+    // A control worker has all NICs, and an older UCX assumes that any RoCE port reaches any other.
+    // If no end prefers its nearest NIC, both choose their first, and so stay on one rail.
+    if (is_control() && !ucx_is_at_least(19) && has_several_roce_subnets())
+      values_[prefixed("IB_", "PREFER_NEAREST_DEVICE")] = "n";
     if (options.traffic_class != 0)
       values_["IB_TRAFFIC_CLASS"] = std::to_string(options.traffic_class);
     // By default each transport pins 4,096 receive buffers and 1,024 send buffers of up to 8 KiB.
@@ -115,9 +130,10 @@ class UcxSettings {
     if (!is_set(name)) values_[name] = value;
   }
 
-  /// Before 1.17, UCX takes a setting of TCP only without the prefix.
-  static std::string of_tcp(const std::string& name) {
-    return ucx_is_at_least(17) ? "TCP_" + name : name;
+  /// Before 1.17, UCX takes a setting of the outermost table of a transport only without its
+  /// prefix.
+  static std::string prefixed(const char* prefix, const std::string& name) {
+    return ucx_is_at_least(17) ? prefix + name : name;
   }
 
   Worker::Role role_;
