@@ -60,5 +60,21 @@ TEST(RunQueue, GivesAllEndpointsOneOrder) {
   }
 }
 
+TEST(RunQueue, KeepsAReservedCallFirstHoweverLateItsTime) {
+  RunQueue queue;
+  queue.propose(1, 0);
+  ASSERT_TRUE(queue.try_to_reserve());
+  EXPECT_EQ(queue.waiter_for(1), RunQueue::Waiter::nobody);
+  EXPECT_EQ(queue.propose(2, 0), std::nullopt);
+  EXPECT_EQ(queue.waiter_for(1), RunQueue::Waiter::same_team);
+  EXPECT_EQ(queue.propose(3, 1), std::nullopt);
+  EXPECT_EQ(queue.waiter_for(1), RunQueue::Waiter::other_team);
+
+  queue.settle(1, 100);
+  EXPECT_EQ(queue.propose(2, 0), 101);
+  EXPECT_FALSE(queue.try_to_reserve());
+  EXPECT_TRUE(queue.is_next(1));
+}
+
 }  // namespace
 }  // namespace gpucoll::test
