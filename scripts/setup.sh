@@ -102,11 +102,14 @@ summarize() {
     }'
 }
 
+# Usage: build_tests FOLDER [MAKE_ARGUMENT...]
+build_tests() { quietly "$1/make.log" make -C "$1" -j "$(nproc)" check "${@:2}" TESTS=; }
+
 # Usage: run_tests FOLDER [MAKE_ARGUMENT...]  Fails only if the tests do not build.
 run_tests() {
   local folder=$1
+  build_tests "$@"
   shift
-  quietly "$folder/make.log" make -C "$folder" -j "$(nproc)" check TESTS=
   rm -f "$folder"/tests/*.log
   echo "Testing in $folder/, with logs in $folder/tests/"
   make -s -C "$folder" check "$@" 2>&1 | grep --line-buffered -E '^(PASS|FAIL|ERROR): ' || true

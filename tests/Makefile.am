@@ -10,7 +10,7 @@ tests/libraries.cpp: Makefile
 if WITH_TESTS
 check_LTLIBRARIES = tests/libsupport.la tests/libdifferential.la tests/pretend_profiler.la
 check_PROGRAMS = tests/unit-tests tests/thread-tests tests/mpi-tests \
-  tests/differential-tests tests/session-tests
+  tests/differential-tests tests/session-tests tests/stopped-rank
 
 test_cppflags = $(AM_CPPFLAGS) $(APP_CPPFLAGS)
 test_libs = tests/libsupport.la libgpucoll.la libgpucoll-engine.la $(APP_LIBS) -lfmt
@@ -148,6 +148,11 @@ tests_session_tests_LDADD = $(test_kernels) $(test_libs)
 tests_session_tests_DEPENDENCIES = $(tests_mpi_tests_DEPENDENCIES)
 tests_session_tests_SOURCES = tests/support/session_threads.cpp
 
+tests_stopped_rank_CPPFLAGS = $(MPI_CPPFLAGS)
+tests_stopped_rank_LDFLAGS = -no-install
+tests_stopped_rank_LDADD = $(MPI_LIBS) -lrt
+tests_stopped_rank_SOURCES = tests/support/stopped_rank.c
+
 # Both libraries with sanitizers, and without the GPU's kernels.
 sanitize_address = address,undefined
 sanitize_thread = thread
@@ -164,11 +169,13 @@ tests/thread-tests-tsan: $(tests_thread_tests_SOURCES) tests/libgpucoll-thread.s
 	$(AM_V_CXX)$(CXX) $(tests_thread_tests_CPPFLAGS) $(AM_CXXFLAGS) -w -O0 -g1 -fsanitize=thread \
 	  $(filter-out %.hpp,$^) -o $@ -lgtest -lfmt -ldl
 
-TESTS = tests/unit.test tests/cpu.test tests/cluster.test tests/component.test tests/perf.test \
-  tests/tuning.test tests/info.test tests/multimem.test tests/compare.test tests/manual.test \
-  tests/api.test tests/faults.test tests/survivors.test tests/traces.test tests/sanitizers.test \
-  tests/odd_gpus.test tests/machines.test tests/host_only.test tests/ucx_cuda.test tests/install.test \
-  tests/settings.test tests/selection.test \
+# CI lints beside the first scripts, so those whose ranks keep all cores busy come last.
+rdma_test = tests/rdma.test
+TESTS = tests/unit.test tests/component.test tests/perf.test tests/tuning.test tests/info.test \
+  tests/multimem.test tests/compare.test tests/manual.test tests/api.test tests/install.test \
+  tests/settings.test tests/selection.test tests/traces.test tests/odd_gpus.test \
+  tests/machines.test tests/host_only.test tests/ucx_cuda.test tests/faults.test \
+  tests/survivors.test tests/sanitizers.test tests/cpu.test tests/cluster.test $(rdma_test) \
   tests/gpu.test tests/examples.test tests/osu.test
 TEST_LOG_DRIVER = $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
 AM_TEST_LOG_DRIVER_FLAGS = --comments
@@ -179,4 +186,5 @@ EXTRA_DIST += $(TESTS) tests/faults/sweep.py \
   tests/support/crossed.json tests/support/guest.sh tests/support/hosts.sh \
   tests/support/jobs.sh tests/support/kernels.cu tests/support/grace.xml tests/support/machine.xml \
   tests/support/latecomer.c tests/support/outsider.c tests/support/pretend_cuda.c \
-  tests/support/pretend_mpi.py tests/support/survivors.c tests/support/until.sh
+  tests/support/pretend_mpi.py tests/support/survivors.c tests/support/two-rails.json \
+  tests/support/registrations.awk tests/support/until.sh

@@ -4,6 +4,7 @@
 # subnet of its own, and neither reaches the other. The guest has no other network.
 # The command keeps its folder and its environment, and sees this machine's files read-only. It can
 # write to $TMPDIR and /dev/shm. GPUCOLL_GUEST names the folder that .ci/install-guest has filled.
+# `guest.sh --check` boots nothing. If the guest cannot run here, it says why and fails.
 set -euo pipefail
 self=$(realpath "$0")
 image=${GPUCOLL_GUEST:-${self%/*}/../../build-ci/guest}
@@ -28,10 +29,20 @@ if [[ ${1:-} == --inside ]]; then
   exit
 fi
 
+obstacle() {
+  [[ $(uname -m) == x86_64 ]] || { echo "the guest needs an x86-64 machine" && return; }
+  for tool in qemu-system-x86_64 ip rdma; do
+    command -v $tool >/dev/null || { echo "$tool is missing" && return; }
+  done
+  [[ -f $image/initrd ]] || echo "there is no guest: run .ci/install-guest build-ci/guest"
+}
+reason=$(obstacle)
+if [[ ${1:-} == --check ]]; then
+  [[ -z $reason ]] || { echo "$reason" && exit 1; }
+  exit
+fi
+[[ -z $reason ]] || fail "$reason"
 [[ $# -ge 2 && $1 == [12] ]] || fail "usage: guest.sh 1|2 COMMAND..."
-[[ $(uname -m) == x86_64 ]] || fail "the guest runs this machine's programs, which must be for x86-64"
-for tool in qemu-system-x86_64 ip rdma; do command -v $tool >/dev/null || fail "$tool is missing"; done
-[[ -f $image/initrd ]] || fail "$image has no guest. Run .ci/install-guest on that folder."
 
 job=$(mktemp -d)
 qemu=
@@ -41,7 +52,7 @@ touch "$job/output"
   echo "exec >>/run/job/output 2>&1"
   export -p
   # UCX would drop datagrams from its own address, and soft-RoCE has no other.
-  echo "export TMPDIR=/run/tmp UCX_UD_ETH_DGID_CHECK=n"
+  echo "export TMPDIR=/run/tmp UCX_UD_ETH_DGID_CHECK=n UCX_WARN_UNUSED_ENV_VARS=n"
   echo "ulimit -l unlimited -n 8192"
   echo "${self@Q} --inside $1 && cd ${PWD@Q} || exit"
   shift
