@@ -68,6 +68,8 @@ enum gpucoll_sharing {
 
 enum gpucoll_gdr { GPUCOLL_GDR_AUTO, GPUCOLL_GDR_ON, GPUCOLL_GDR_OFF };
 
+enum gpucoll_network { GPUCOLL_NETWORK_AUTO, GPUCOLL_NETWORK_UCX, GPUCOLL_NETWORK_PML };
+
 enum gpucoll_p2p_level {
   GPUCOLL_P2P_NONE,
   GPUCOLL_P2P_NVLINK,
@@ -121,6 +123,7 @@ struct gpucoll_settings {
   int standby; /* microseconds */
   int gpu_sharing;
   int p2p_level;
+  int network;
   int gdr;
   int tcp_threads;
   int virtual_nodes;

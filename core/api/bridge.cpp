@@ -28,8 +28,13 @@ void print_statistics(gpucoll::Process& process) {
   if (const std::lock_guard lock(process.mutex); process.settings.stats && process.network()) {
     const gpucoll::Worker::Traffic sent = process.network()->traffic();
     std::cout << "gpucoll: network messages=" << sent.messages << " bytes=" << sent.bytes
-              << " peers=" << process.network()->connected_peers() << " puts=" << sent.puts << " registrations=" << sent.registrations << '\n';
+              << " peers=" << process.network()->connected_peers() << " puts=" << sent.puts
+              << " registrations=" << sent.registrations << '\n';
   }
+  if (const gpucoll::PmlMailbox& pml = process.pml_mailbox;
+      process.settings.stats && pml.sent_chunks() > 0)
+    std::cout << "gpucoll: pml chunks=" << pml.sent_chunks() << " bytes=" << pml.sent_bytes()
+              << '\n';
   std::cout.flush();
 }
 

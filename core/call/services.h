@@ -115,10 +115,26 @@ struct gpucoll_request_services {
   /* Makes an MPI request for the application. If `request` is null, it completes at once. */
   void* (*create)(void* comm, struct gpucoll_request* request, bool persistent);
   void (*complete)(void* handle, int error);
-  /* These three take the requests of a stock component. */
+  /* These three take the requests of a stock component, or of the PML. */
   int (*start)(void* handle);
   bool (*test)(void* handle, int* error);
   void (*destroy)(void* handle);
+};
+
+enum gpucoll_pml_message { GPUCOLL_PML_HEADER, GPUCOLL_PML_CHUNK };
+
+/* The host's point-to-point layer. A `member` is a name from `gpucoll_comm_services`. Messages of
+ * one kind match in order, and match nothing else. A transfer returns a request, or null if it
+ * fails. */
+struct gpucoll_pml_services {
+  bool (*is_usable)(void);
+  bool (*has_fabric)(void); /* Returns whether the layer drives NICs without TCP and UCX. */
+  /* The send of a chunk is synchronous. */
+  void* (*send)(uint64_t member, enum gpucoll_pml_message kind, const void* data, size_t bytes);
+  void* (*receive)(uint64_t member, enum gpucoll_pml_message kind, void* data, size_t bytes);
+  /* Sets a member's next chunk aside for `receive_claimed`. Returns null if it has not arrived. */
+  void* (*claim)(uint64_t member);
+  void* (*receive_claimed)(void* claimed, void* data, size_t bytes);
 };
 
 /* Output for people. A message is one line, without a prefix or a newline. Any thread may call
@@ -135,6 +151,7 @@ struct gpucoll_services {
   struct gpucoll_type_services type;
   struct gpucoll_comm_services comm;
   struct gpucoll_request_services request;
+  struct gpucoll_pml_services pml;
   void (*retain)(void* object);
   void (*release)(void* object);
   void (*progress)(void);

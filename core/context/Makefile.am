@@ -14,6 +14,10 @@ libgpucoll_engine_la_SOURCES += \
   %D%/node_map.hpp \
   %D%/persistent_kernel_policy.cpp \
   %D%/persistent_kernel_policy.hpp \
+  %D%/pml_mailbox.cpp \
+  %D%/pml_mailbox.hpp \
+  %D%/pml_proxy.cpp \
+  %D%/pml_proxy.hpp \
   %D%/pool.cpp \
   %D%/pool.hpp \
   %D%/process.cpp \

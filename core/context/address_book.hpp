@@ -34,14 +34,19 @@ class AddressBook {
     Reader reader({static_cast<const std::byte*>(bytes.get()), size});
     const auto address = reader.value<Address>();
     if (address.on_network && network_ != nullptr) network_->add_peer(reader.field());
+    members_[address.shm.nonce] = member;
     return &(addresses_[member] = address);
   }
+
+  /// Returns the host's name for a process that has been found.
+  [[nodiscard]] uint64_t member_with(uint64_t network_id) const { return members_.at(network_id); }
 
  private:
   const gpucoll_comm_services& services_;
   Network* network_;
   Bytes published_;
   std::unordered_map<uint64_t, Address> addresses_;
+  std::unordered_map<uint64_t, uint64_t> members_;
 };
 
 }  // namespace gpucoll

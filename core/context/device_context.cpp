@@ -65,11 +65,19 @@ Proxy& DeviceContext::proxy(Network& network) {
   return *proxy_;
 }
 
+PmlProxy& DeviceContext::pml_proxy(PmlMailbox& mailbox, Network& network,
+                                   const AddressBook& addresses) {
+  if (pml_proxy_) return *pml_proxy_;
+  return pml_proxy_.emplace(mailbox, network, addresses, *device_, peer_info_.site.numa,
+                            peer_info_.uplink.rate);
+}
+
 std::unique_ptr<Proxy> DeviceContext::make_proxy(Network& network, const NicConfig& nic_config,
                                                  uint64_t proxy_id) {
   uses_network_ = true;
   return std::make_unique<Proxy>(network, nic_config, proxy_id, *device_, topology_,
-                                 peer_info_.site, peer_info_.uplink.rate, settings_, job_.ranks_on_node);
+                                 peer_info_.site, peer_info_.uplink.rate, settings_,
+                                 job_.ranks_on_node);
 }
 
 const Run* DeviceContext::runs_of(const Piece& piece) const {

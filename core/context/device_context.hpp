@@ -7,6 +7,7 @@
 #include "core/context/mappings.hpp"
 #include "core/context/message_links.hpp"
 #include "core/context/persistent_kernel_policy.hpp"
+#include "core/context/pml_proxy.hpp"
 #include "core/context/pool.hpp"
 #include "core/context/run_queue.hpp"
 #include "core/control/shm_control.hpp"
@@ -23,9 +24,9 @@ inline NicConfig nic_config_of(const gpucoll_settings& settings, bool for_stream
 
 class DeviceContext {
  public:
-  DeviceContext(std::unique_ptr<Device> device, const Site& site, const Uplink& uplink, const Topology& topology,
-                ShmControl& control, Exports& exports, const gpucoll_settings& settings,
-                const gpucoll_job& job);
+  DeviceContext(std::unique_ptr<Device> device, const Site& site, const Uplink& uplink,
+                const Topology& topology, ShmControl& control, Exports& exports,
+                const gpucoll_settings& settings, const gpucoll_job& job);
 
   [[nodiscard]] Device& device() const { return *device_; }
   Pool& pool() { return pool_; }
@@ -59,6 +60,7 @@ class DeviceContext {
   Imports& imports() { return imports_; }
   /// Returns the proxy for the MPI calls of all teams that have no NIC configuration of their own.
   Proxy& proxy(Network& network);
+  PmlProxy& pml_proxy(PmlMailbox& mailbox, Network& network, const AddressBook& addresses);
   std::unique_ptr<Proxy> make_proxy(Network& network, const NicConfig& nic_config,
                                     uint64_t proxy_id);
   MessageLinks& message_links() { return message_links_; }
@@ -94,6 +96,7 @@ class DeviceContext {
   LinkCache link_cache_;
   std::unique_ptr<Proxy> proxy_;
   MessageLinks message_links_{*device_};
+  std::optional<PmlProxy> pml_proxy_;
   Pool pool_;
   RunQueue queue_;
   PersistentKernelPolicy policy_;

@@ -59,6 +59,7 @@ NodeMap::NodeMap(std::vector<const PeerInfo*> peer_infos, std::span<const int> l
     key_ += mix(0, peer_infos_[rank]->key);
     const Uplink& uplink = peer_infos_[rank]->uplink;
     links.nic_rate = std::min(links.nic_rate, uplink.rate / on_gpu);
+    links.through_pml = links.through_pml && uplink.through_pml;
     if (uplink.subnets != 0) subnets.insert(uplink.subnets);
     if (earlier == 0) leaders_.push_back(rank);
     multiprocessors = std::min(multiprocessors, device.multiprocessors);

@@ -161,12 +161,47 @@ Uplink Process::uplink_of(const Site& gpu) {
   if (settings.virtual_nic != 0) return {.rate = kNicRate};
   Uplink uplink = topology().uplink_of(gpu);
   if (!network_) return uplink;
+  prefers_pml_ = choose_pml();
+  if (prefers_pml_) return {.rate = uplink.rate, .through_pml = true};
   const Topology usable =
       with_usable_nics(network_->control(), topology(), nic_config_of(settings, false).devices);
   if (usable.nics.empty()) return given(settings.topology_file) ? uplink : Uplink{};
   // Each rank may have been given only its own NIC, so the rate is still that of the whole node.
   uplink.subnets = usable.uplink_of(gpu).subnets;
   return uplink;
+}
+
+bool Process::choose_pml() {
+  if (settings.network == GPUCOLL_NETWORK_UCX) return false;
+  const bool usable = services.pml.is_usable();
+  if (settings.network == GPUCOLL_NETWORK_PML) {
+    if (!usable) {
+      log.warn_once("no-pml",
+                    "coll_gpucoll_network is pml, which needs MPI_COMM_WORLD and no fault "
+                    "tolerance. UCX carries the data instead.");
+    }
+    return usable;
+  }
+  const Worker& ucx = network_->control();
+  return usable && !given(settings.net_devices) && services.pml.has_fabric() &&
+         ucx_lacks_fabric(topology(), ucx.has_rdma(), ucx.has_srd());
+}
+
+void Process::report_network(bool through_pml) {
+  if (!prefers_pml_) return;
+  if (!through_pml) {
+    log.warn_once("mixed-fabrics",
+                  "{} has a fabric that UCX lacks, but some other nodes do not. UCX carries the "
+                  "data between them, which may be slow. See coll_gpucoll_network.",
+                  job.host);
+  } else if (settings.network == GPUCOLL_NETWORK_AUTO && job.rank == 0 && log.is_new("pml")) {
+    const Topology::Part& nic = *topology().fabric().at(0);
+    log.warn("pml",
+             "UCX has no fast transport for {} ({}), so Open MPI's PML carries the data of MPI "
+             "calls between nodes. Votes, small calls and stream calls still use UCX. Set "
+             "coll_gpucoll_network to pml to omit this message.",
+             nic.name, name_of(nic.link_layer));
+  }
 }
 
 void Process::warn_of_shortage(const std::string& cause) {
@@ -280,7 +315,11 @@ void Process::load_kernels(DeviceContext& device_context) {
   device_context.load_kernels();
   try {
     // UCX's set-up for CUDA waits for running kernels too, so it shares this one wait.
-    if (network_) device_context.proxy(*network_);
+    if (device_context.peer_info().uplink.through_pml) {
+      device_context.pml_proxy(pml_mailbox, *network_, addresses_);
+    } else if (network_) {
+      device_context.proxy(*network_);
+    }
   } catch (const Error&) {
     // The first call across nodes tries again, and reports the error.
   }

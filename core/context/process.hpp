@@ -53,6 +53,7 @@ class Process {
   Log log;
   OpRegistry op_registry;
   Statistics statistics;
+  PmlMailbox pml_mailbox{services};
   PeriodicChecks periodic_checks;  ///< The checks run with `mutex` held.
 
   /// This guards the rest of the class, and every device context, team and operation. No thread
@@ -77,6 +78,8 @@ class Process {
   void load_kernels(DeviceContext& device_context);
   /// Warns and returns false if the kernels cannot be loaded.
   bool try_to_load_kernels(DeviceContext& device_context);
+  /// Tells the user of a fabric that UCX lacks, once a team has agreed on what carries its data.
+  void report_network(bool through_pml);
   /// Gives up a context whose links are out of step. Later calls get a new one, with new links.
   void poison(const std::shared_ptr<DeviceContext>& device_context);
 
@@ -102,6 +105,7 @@ class Process {
   Site site_of(const DeviceInfo& device);
   Site separate_site();
   Uplink uplink_of(const Site& gpu);
+  bool choose_pml();
   void warn_of_missing_kernels(const Error& cause);
 
   ShmControl control_;
@@ -112,6 +116,7 @@ class Process {
   std::optional<ToolState> tool_state_;
   Status warned_of_ = Status::no_zero_copy;  ///< Fallbacks up to this one get no further warning.
   bool warned_of_unreachable_peer_ = false;
+  bool prefers_pml_ = false;
   std::optional<Topology> topology_;
   std::unique_ptr<Exports> exports_;
   std::map<uintptr_t, std::shared_ptr<DeviceContext>> device_contexts_;

@@ -80,10 +80,11 @@ void Progress::wait_until(const Done& done) {
       poll(overdue);
       if (done()) return;
     }
+    process_.pml_mailbox.pump();
     const Clock::time_point now = Clock::now();
     if (!start) start = now;
     overdue = now - *start > grace;
-    if (overdue) process_.services.progress();
+    if (overdue || process_.pml_mailbox.is_busy()) process_.services.progress();
   }
 }
 

@@ -23,6 +23,7 @@ std::string first_difference(const gpucoll_settings& a, const gpucoll_settings& 
   if (a.nvls != b.nvls) return "nvls";
   if (a.zero_copy != b.zero_copy) return "zero_copy";
   if (a.p2p_level != b.p2p_level) return "p2p_level";
+  if (a.network != b.network) return "network";
   if (a.virtual_nodes != b.virtual_nodes) return "virtual_nodes";
   return a.gpu_sharing != b.gpu_sharing ? "gpu_sharing" : "";
 }
@@ -70,13 +71,17 @@ void Team::count_stock(const gpucoll_args& args, uint64_t bytes, bool staged) {
 
 void Team::learn_from(const Vote& result, const std::string& reason) {
   if (spans_nodes()) known_.links.include(result.capabilities.links);
+  if (spans_nodes() && result.passes()) process_.report_network(known_.links.through_pml);
   if (result.status < Status::no_zero_copy || result.status > Status::no_kernels) return;
   known_.fallback = std::max(known_.fallback, result.status);
   process_.warn_of_fallback(result.status, result.rank == rank() ? &reason : nullptr);
 }
 
-Proxy& Team::proxy(const std::shared_ptr<DeviceContext>& device_context,
-                   const CommConfig::Snapshot& config) {
+CallProxy& Team::proxy(const std::shared_ptr<DeviceContext>& device_context,
+                       const CommConfig::Snapshot& config, bool through_pml) {
+  if (through_pml)
+    return device_context->pml_proxy(process_.pml_mailbox, *process_.network(),
+                                     process_.addresses());
   if (!config.has_own_nic_config) return device_context->proxy(*process_.network());
   if (!nic_config_) nic_config_ = nic_config_of(config.settings, false);
   std::unique_ptr<Proxy>& proxy = proxies_[device_context];

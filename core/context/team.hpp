@@ -107,8 +107,8 @@ class Team {
   RouteCache& route_cache() { return route_cache_; }
 
   /// Returns the proxy for MPI calls. A team keeps the first NIC configuration of its own.
-  Proxy& proxy(const std::shared_ptr<DeviceContext>& device_context,
-               const CommConfig::Snapshot& config);
+  CallProxy& proxy(const std::shared_ptr<DeviceContext>& device_context,
+                   const CommConfig::Snapshot& config, bool through_pml);
 
  private:
   struct Member {

@@ -258,6 +258,7 @@ int Engine::poll() {
   polled_ = requests_;
   lock.unlock();
 
+  process_.pml_mailbox.pump();
   for (Request* request : polled_) request->poll();
 
   std::vector<std::pair<void*, int>> completed;

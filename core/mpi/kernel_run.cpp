@@ -4,7 +4,7 @@
 
 namespace gpucoll {
 
-void KernelRun::start(const Options& options, bool gated, Proxy* proxy, const CallId& call_id,
+void KernelRun::start(const Options& options, bool gated, CallProxy* proxy, const CallId& call_id,
                       int attempt) {
   if (proxy != nullptr) (proxy_ = proxy)->start(prepared_.program, prepared_.flows, call_id.tag());
   if (prepared_.spill) {

@@ -28,7 +28,8 @@ class KernelRun {
 
   /// A `gated` kernel does nothing until `confirm`, which hides its launch behind the vote. `proxy`
   /// is null if the call stays within the node, or if its route is speculative.
-  void start(const Options& options, bool gated, Proxy* proxy, const CallId& call_id, int attempt);
+  void start(const Options& options, bool gated, CallProxy* proxy, const CallId& call_id,
+             int attempt);
   Outcome poll() { return advance(true); }
   void launch_again(const Options& options) { launch(options, false); }
 
@@ -55,7 +56,7 @@ class KernelRun {
   Team& team_;
   DeviceContext& context_;
   PreparedCall& prepared_;
-  Proxy* proxy_ = nullptr;  ///< This is set while the proxy works for this call.
+  CallProxy* proxy_ = nullptr;  ///< This is set while the proxy works for this call.
   std::optional<MessageProxy> message_proxy_;
   Device::Outcome outcome_ = Device::Outcome::running;  ///< Of the last launch.
   bool gated_ = false;

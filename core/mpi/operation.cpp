@@ -297,7 +297,8 @@ void Operation::launch(bool gated) {
   if (signature_.collective == coll_reduce_local)
     buffers_->output().pack(*device_context_, stream());
   const bool has_proxy = !prepared_->flows.empty() && !route().speculative;
-  Proxy* proxy = has_proxy ? &team_.proxy(device_context_, config_) : nullptr;
+  CallProxy* proxy =
+      has_proxy ? &team_.proxy(device_context_, config_, prepared_->through_pml) : nullptr;
   kernel_.emplace(team_, *device_context_, *prepared_)
       .start(launch_options(), gated, proxy, call_id_, agreement_->attempt());
 }

@@ -140,7 +140,9 @@ class CallResources final : public Resources {
   }
 
  private:
-  const Proxy& proxy() { return args_.team.proxy(args_.device_context, args_.config); }
+  const CallProxy& proxy() {
+    return args_.team.proxy(args_.device_context, args_.config, prepared_.through_pml);
+  }
 
   uintptr_t map_buffer_of(int index, bool is_input) {
     or_fall_back(Status::no_peer_memory,
@@ -224,6 +226,7 @@ std::optional<Lowered> prepare(const PrepareArgs& args, PreparedCall& prepared) 
   prepared.targets.clear();
   prepared.restores.clear();
   prepared.suits_persistent_kernel = false;
+  prepared.through_pml = args.agreement.capabilities().links.through_pml;
   CallResources resources(args, task, prepared);
   LowerArgs lowering{key,           forced,         team.route_cache(),
                      std::nullopt,  {&task, tasks}, args.reduction,

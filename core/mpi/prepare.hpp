@@ -20,6 +20,7 @@ struct PreparedCall : Executable {
   bool suits_persistent_kernel = false;
   bool can_speculate = false;    ///< The route is speculative, and this rank's buffers allow that.
   std::vector<Copy2d> restores;  ///< These copies undo what a speculative kernel has written.
+  bool through_pml = false;      ///< See `Links`.
 
   void release_memory() {
     scratch = spill = nullptr;

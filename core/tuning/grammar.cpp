@@ -61,6 +61,9 @@ constexpr Meaning kCollnetWords[] = {{GPUCOLL_COLLNET_AUTO, "auto"},
                                      {GPUCOLL_COLLNET_ON, GPUCOLL_YES " 1"},
                                      {GPUCOLL_COLLNET_OFF, GPUCOLL_NO " 0"}};
 
+constexpr Meaning kNetworkWords[] = {
+    {GPUCOLL_NETWORK_AUTO, "auto"}, {GPUCOLL_NETWORK_UCX, "ucx"}, {GPUCOLL_NETWORK_PML, "pml"}};
+
 // Includes the levels of NCCL_NET_GDR_LEVEL that have a counterpart. `auto` needs a common switch.
 constexpr Meaning kGdrWords[] = {{GPUCOLL_GDR_AUTO, "auto pix pxb"},
                                  {GPUCOLL_GDR_ON, GPUCOLL_YES " 1 sys"},
@@ -110,6 +113,7 @@ constexpr Grammar kAlgorithm = {Kind::word, GPUCOLL_LIST(GPUCOLL_ALGORITHMS), kA
 constexpr Grammar kProtocol = {Kind::word, GPUCOLL_LIST(GPUCOLL_PROTOCOLS), kProtocolWords};
 constexpr Grammar kNvls = {Kind::word, "auto, on, off, emulate", kNvlsWords};
 constexpr Grammar kCollnet = {Kind::word, "auto, on, off", kCollnetWords};
+constexpr Grammar kNetwork = {Kind::word, "auto, ucx, pml", kNetworkWords};
 constexpr Grammar kGdr = {Kind::word, "auto, on, off", kGdrWords};
 constexpr Grammar kSharing = {Kind::word, "auto, concurrent, time_sliced", kSharingWords};
 constexpr Grammar kP2pLevel = {

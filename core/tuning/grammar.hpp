@@ -27,9 +27,9 @@ struct Grammar {
 
 namespace grammar {
 
-extern const Grammar kFlag, kBackend, kAlgorithm, kProtocol, kNvls, kCollnet, kGdr, kSharing,
-    kP2pLevel, kFault, kVerbosity, kPriority, kChannels, kClusterSize, kTrafficClass, kThreads,
-    kVirtualNodes, kCpuDevices, kStandby, kWarnAfter, kTimeout, kPath, kDevices;
+extern const Grammar kFlag, kBackend, kAlgorithm, kProtocol, kNvls, kCollnet, kNetwork, kGdr,
+    kSharing, kP2pLevel, kFault, kVerbosity, kPriority, kChannels, kClusterSize, kTrafficClass,
+    kThreads, kVirtualNodes, kCpuDevices, kStandby, kWarnAfter, kTimeout, kPath, kDevices;
 
 }  // namespace grammar
 }  // namespace gpucoll

@@ -92,6 +92,9 @@ const ParameterRow kParameterRows[] = {
     GPUCOLL_ROW(p2p_level, 5, kP2pLevel, "system",
                 "How far apart two GPUs may be and still use each other's memory. Those beyond use "
                 "pinned host memory."),
+    GPUCOLL_ROW(network, 4, kNetwork, "auto",
+                "What carries the data of MPI calls between nodes: ucx, or pml for Open MPI's own "
+                "point-to-point layer. auto: pml if that has a fast fabric which UCX lacks."),
     GPUCOLL_ROW(gdr, 4, kGdr, "auto",
                 "Whether links to other nodes keep their slots in device memory, for GPUDirect "
                 "RDMA, or in pinned host memory. auto: if the GPU's NIC can and is near."),
@@ -101,9 +104,10 @@ const ParameterRow kParameterRows[] = {
     GPUCOLL_ROW(virtual_nodes, 6, kVirtualNodes, "0",
                 "Split each host's ranks into this many nodes, which talk only through UCX. For "
                 "tests and measurements."),
-    GPUCOLL_ROW(virtual_nic, 6, kFlag, "false",
-                "Join virtual nodes as if each rank had an RDMA NIC of 400 Gb/s, with the GPU's copy "
-                "engine and shared memory in its place. For tests and measurements."),
+    GPUCOLL_ROW(
+        virtual_nic, 6, kFlag, "false",
+        "Join virtual nodes as if each rank had an RDMA NIC of 400 Gb/s, with the GPU's copy "
+        "engine and shared memory in its place. For tests and measurements."),
     GPUCOLL_ROW(topology_file, 5, kPath, "",
                 "A file to take the node's topology from, in place of hwloc and NVML."),
     GPUCOLL_ROW(topology_save, 5, kPath, "",

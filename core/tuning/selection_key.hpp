@@ -21,6 +21,8 @@ struct Links {
   bool multicast = true;
   /// The node's GPUs use NICs on different subnets, so traffic should stay on its rail.
   bool separate_rails = false;
+  bool through_pml =
+      true;  ///< every rank with data would hand it to Open MPI's PML, and not to UCX
 
   friend bool operator==(const Links&, const Links&) = default;
 
@@ -31,6 +33,7 @@ struct Links {
     nic_rate = std::min(nic_rate, other.nic_rate);
     full_mesh = full_mesh && other.full_mesh;
     multicast = multicast && other.multicast;
+    through_pml = through_pml && other.through_pml;
     separate_rails = separate_rails || other.separate_rails;
   }
 };

@@ -110,6 +110,7 @@ struct Services {
     all.request.destroy = [](void* handle) { delete static_cast<FakeRequest*>(handle); };
     all.retain = all.release = [](void*) {};
     all.progress = progress;
+    all.pml.is_usable = [] { return false; };
     all.in_place = &in_place_marker;
     all.proc_null = -1;
     all.usage_error = kUsageError;

@@ -7,6 +7,7 @@
 
 #include "tests/support/scratch_file.hpp"
 #include "transports/topology/rates.hpp"
+#include "transports/ucx/slots.hpp"
 
 namespace gpucoll::test {
 namespace {
@@ -122,6 +123,21 @@ TEST(Nics, GiveEachGpuAShareOfTheFabricsSpeed) {
   EXPECT_EQ(nic_rate(topology), 47'000);
   topology.nics.clear();
   EXPECT_EQ(nic_rate(topology), 0);
+}
+
+TEST(Nics, MayFormAFabricThatUcxLacks) {
+  const auto lacks = [](LinkLayer link_layer, bool has_rdma, bool has_srd) {
+    const Topology topology{{}, {nic("management", ethernet, 25), nic("fabric", link_layer, 100)}};
+    return ucx_lacks_fabric(topology, has_rdma, has_srd);
+  };
+  EXPECT_TRUE(lacks(slingshot, true, true));
+  EXPECT_TRUE(lacks(omni_path, true, true));
+  EXPECT_TRUE(lacks(efa, true, false));
+  EXPECT_FALSE(lacks(efa, true, true));
+  EXPECT_TRUE(lacks(infiniband, false, false));
+  EXPECT_FALSE(lacks(infiniband, true, false));
+  EXPECT_FALSE(lacks(ethernet, true, false));
+  EXPECT_FALSE(ucx_lacks_fabric({}, false, false));
 }
 
 using NicsInAFile = ScratchFile<load_topology>;

@@ -37,6 +37,8 @@ std::vector<Spelling> spellings() {
   return {
       {FIELD(nvls), {"1", "2", "on", "true", "auto", ""}, GPUCOLL_NVLS_AUTO},
       {FIELD(nvls), {"0", "off", "no"}, GPUCOLL_NVLS_OFF},
+      {FIELD(network), {"pml", "PML"}, GPUCOLL_NETWORK_PML},
+      {FIELD(network), {"ofi", "2"}, {}},
       {FIELD(gdr), {"0", "false", "LOC"}, GPUCOLL_GDR_OFF},
       {FIELD(gdr), {"1", "yes", "SYS"}, GPUCOLL_GDR_ON},
       {FIELD(gdr), {"2", "-1", "PHB"}, {}},

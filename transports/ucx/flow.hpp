@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "kernels/program/program.hpp"
@@ -29,6 +30,25 @@ Link lay_out_link(ChannelEnd* ends, std::byte* slots, int channels, uint32_t slo
 
 /// Resets the counters of such a link, and sets them so that the kernel's barriers pass at once.
 void rewind_link(const Link& link, int channels);
+
+/// What an MPI call needs of the CPU's side of its links, whichever library moves the chunks.
+class CallProxy {
+ public:
+  virtual ~CallProxy() = default;
+
+  /// Describes the NICs, and where the slots are and why.
+  [[nodiscard]] virtual const std::string& describe() const = 0;
+  /// Returns a program's `index`-th link to another node.
+  [[nodiscard]] virtual Link link(int index, Protocol protocol, int channels,
+                                  uint32_t slot_bytes) const = 0;
+  /// Starts the call that `tag` identifies, before its first launch. `program` and `flows` must
+  /// stay alive until the call is done.
+  virtual void start(const Program& program, std::span<const Flow> flows, uint64_t tag) = 0;
+  /// Returns whether all chunks have been transferred. Nothing is sent until this is first called.
+  virtual bool progress() = 0;
+  /// Abandons the remaining transfers.
+  virtual void stop() = 0;
+};
 
 /// Yields one channel's chunks in the order in which its thread block moves them. A leg is dropped
 /// after its last chunk, so the time for a chunk does not depend on the number of legs.

@@ -1,5 +1,7 @@
 #include "transports/ucx/port.hpp"
 
+#include <utility>
+
 #include "util/hash.hpp"
 
 namespace gpucoll {

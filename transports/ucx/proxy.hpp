@@ -11,7 +11,7 @@
 
 namespace gpucoll {
 
-class Proxy {
+class Proxy final : public CallProxy {
  public:
   /// The ids of the proxies that all teams share. Any other id belongs to one stream communicator.
   static constexpr uint64_t kMpiCalls = 0;
@@ -21,24 +21,18 @@ class Proxy {
   Proxy(Network& network, const NicConfig& nic_config, uint64_t id, Device& device,
         const Topology& topology, const Site& gpu, int nic_rate, const gpucoll_settings& settings,
         int ranks_on_node);
-  ~Proxy();
+  ~Proxy() override;
 
-  /// Describes the NICs, and where the slots are and why.
-  [[nodiscard]] const std::string& describe() const { return description_; }
+  [[nodiscard]] const std::string& describe() const override { return description_; }
   [[nodiscard]] bool has_device_slots() const { return op_.device_slots; }
 
-  /// Returns a program's `index`-th link to another node.
-  [[nodiscard]] Link link(int index, Protocol protocol, int channels, uint32_t slot_bytes) const;
-
-  /// Starts the call that `tag` identifies, before its first launch. `program` and `flows` must
-  /// stay alive until the call is done.
-  void start(const Program& program, std::span<const Flow> flows, uint64_t tag);
-  /// Returns whether all chunks have been transferred. Nothing is sent until this is first called.
-  bool progress();
+  [[nodiscard]] Link link(int index, Protocol protocol, int channels,
+                          uint32_t slot_bytes) const override;
+  void start(const Program& program, std::span<const Flow> flows, uint64_t tag) override;
+  bool progress() override;
+  void stop() override;
   /// See `Network::drain`.
   void drain();
-  /// Abandons the remaining transfers.
-  void stop();
 
  private:
   void allocate(uint64_t arena_bytes, bool in_device, int numa);

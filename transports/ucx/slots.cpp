@@ -4,6 +4,17 @@
 
 namespace gpucoll {
 
+bool ucx_lacks_fabric(const Topology& topology, bool ucx_has_rdma, bool ucx_has_srd) {
+  const std::vector fabric = topology.fabric();
+  if (fabric.empty()) return false;
+  switch (fabric[0]->link_layer) {
+    case LinkLayer::slingshot:
+    case LinkLayer::omni_path: return true;  // Omni-Path's verbs run in its kernel driver.
+    case LinkLayer::efa: return !ucx_has_srd;
+    default: return !ucx_has_rdma;
+  }
+}
+
 Topology with_usable_nics(const Worker& ucx, Topology topology, const std::string& named) {
   std::erase_if(topology.nics, [&](const Topology::Part& nic) {
     return !ucx.uses(nic.name) ||

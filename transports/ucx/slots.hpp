@@ -17,7 +17,7 @@ struct SlotFacts {
   bool nics_reach_gpu;
   Distance distance;  ///< from the GPU to the NICs
   RdmaWrites writes;
-  bool c2c = false;  ///< see `DeviceInfo`
+  bool c2c = false;       ///< see `DeviceInfo`
   bool zero_copy = true;  ///< see `Worker::Abilities`
 };
 
@@ -25,6 +25,9 @@ struct NicChoice {
   SlotFacts facts;
   int numa;
 };
+
+/// Returns whether the node has a compute fabric that UCX cannot use, or only by a slow detour.
+bool ucx_lacks_fabric(const Topology& topology, bool ucx_has_rdma, bool ucx_has_srd);
 
 /// Leaves out the NICs that UCX cannot use. `named`, unless empty, lists the only candidates.
 Topology with_usable_nics(const Worker& ucx, Topology topology, const std::string& named);

@@ -26,9 +26,9 @@ class UcxWorker final : public Worker {
     params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
     ucp_worker_h worker = nullptr;
     {
-const WithoutMemoryHooks unhooked;
-    GPUCOLL_UCX(ucp_worker_create, context_.handle().get(), &params, &worker);
-}
+      const WithoutMemoryHooks unhooked;
+      GPUCOLL_UCX(ucp_worker_create, context_.handle().get(), &params, &worker);
+    }
     worker_ = {worker, ucx().ucp_worker_destroy};
 
     ucp_address_t* address = nullptr;
@@ -40,14 +40,17 @@ const WithoutMemoryHooks unhooked;
     if (role == Role::control) set_message_handler();
     if (role == Role::stand_in) abilities_ = {Medium::stand_in, true, true, false};
     if (role == Role::data && context_.has_rdma()) find_rdma_abilities();
-    abilities_.puts = abilities_.puts && options.may_put && (!options.with_cuda || puts_device_memory());
+    abilities_.puts =
+        abilities_.puts && options.may_put && (!options.with_cuda || puts_device_memory());
     // Before 1.14, UCX looks a registration up in its cache.
     passes_registrations_ = abilities_.medium != Medium::tcp && ucx_is_at_least(14);
   }
 
   [[nodiscard]] const Bytes& address() const override { return address_; }
   void progress() override { ucx().ucp_worker_progress(worker_.get()); }
-  [[nodiscard]] Traffic traffic() const override { return {messages_, bytes_, receives_, puts_, registrations_}; }
+  [[nodiscard]] Traffic traffic() const override {
+    return {messages_, bytes_, receives_, puts_, registrations_};
+  }
   [[nodiscard]] Abilities abilities() const override { return abilities_; }
 
   void connect(uint64_t peer, const Bytes& address, bool reports_failures) override {
@@ -55,7 +58,7 @@ const WithoutMemoryHooks unhooked;
     ucp_ep_params_t params{};
     params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
     if (reports_failures && abilities_.reports_failures)
- params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
+      params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
     params.address = reinterpret_cast<const ucp_address_t*>(address.data());
     params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
     params.err_handler = {[](void* broken, ucp_ep_h, ucs_status_t status) {
@@ -121,7 +124,8 @@ const WithoutMemoryHooks unhooked;
     std::shared_ptr<Registration> registration(
         new Registration{handle}, [context = context_.handle(), memory](Registration* owned) {
           ucx().ucp_mem_unmap(context.get(), static_cast<ucp_mem_h>(owned->handle));
-          ucx().ucm_vm_munmap(memory.address, memory.bytes);  // no hook will invalidate UCX's caches
+          ucx().ucm_vm_munmap(memory.address,
+                              memory.bytes);  // no hook will invalidate UCX's caches
           delete owned;
         });
     if (abilities_.puts) registration->key = pack_key(handle);
@@ -169,7 +173,8 @@ const WithoutMemoryHooks unhooked;
     count(chunk.bytes);
     return start(peer, sync ? "ucp_tag_send_sync_nbx" : "ucp_tag_send_nbx", chunk,
                  [&](ucp_ep_h endpoint, ucp_request_param_t& params) {
-                   const auto function = sync ? ucx().ucp_tag_send_sync_nbx : ucx().ucp_tag_send_nbx;
+                   const auto function =
+                       sync ? ucx().ucp_tag_send_sync_nbx : ucx().ucp_tag_send_nbx;
                    return function(endpoint, chunk.address, chunk.bytes, tag, &params);
                  });
   }
@@ -197,6 +202,7 @@ const WithoutMemoryHooks unhooked;
   }
 
   [[nodiscard]] bool has_rdma() const override { return context_.has_rdma(); }
+  [[nodiscard]] bool has_srd() const override { return context_.lists(" srd/"); }
 
   /// With cuda_ipc alone, UCX claims CUDA memory and then cannot create a worker.
   [[nodiscard]] bool has_cuda() const override {
@@ -222,7 +228,8 @@ const WithoutMemoryHooks unhooked;
   }
 
   /// UCX reports a connection's failure only if its zero-copy lanes can revoke a memory key. Some
-  /// cannot, and UCX then leaves them out. Connections to this worker itself show which is the case.
+  /// cannot, and UCX then leaves them out. Connections to this worker itself show which is the
+  /// case.
   void find_rdma_abilities() {
     const std::string guarded = find_zero_copy_lane(true);
     const std::string lane = guarded.empty() ? find_zero_copy_lane(false) : guarded;
@@ -282,7 +289,8 @@ const WithoutMemoryHooks unhooked;
     params.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE;
     params.memory_type = type_of(memory);
     params.memh = static_cast<ucp_mem_h>(memory.registration);
-    if (passes_registrations_ && params.memh != nullptr) params.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+    if (passes_registrations_ && params.memh != nullptr)
+      params.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
     return params;
   }
 
@@ -310,11 +318,14 @@ const WithoutMemoryHooks unhooked;
     if (request == nullptr) return {};
     return {{request,
              [this, receives, owner](void* owned) {
-               const auto runs = [&] { return ucx().ucp_request_check_status(owned) == UCS_INPROGRESS; };
+               const auto runs = [&] {
+                 return ucx().ucp_request_check_status(owned) == UCS_INPROGRESS;
+               };
                if (receives && runs()) ucx().ucp_request_cancel(worker_.get(), owned);
                if (runs()) abandoned_.insert(owner);
                ucx().ucp_request_free(owned);
-             }, std::pmr::polymorphic_allocator<>(&request_memory_)},
+             },
+             std::pmr::polymorphic_allocator<>(&request_memory_)},
             nullptr,
             function};
   }

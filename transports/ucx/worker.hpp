@@ -18,7 +18,7 @@ class Worker {
     control,  ///< active messages, on any device; a thread can sleep until one arrives
     data,     ///< chunks, by RDMA if a device has it
     data_over_tcp,
-    stand_in,  ///< like `data` with RDMA, but within a host: see coll_gpucoll_virtual_nic
+    stand_in,   ///< like `data` with RDMA, but within a host: see coll_gpucoll_virtual_nic
     keepalive,  ///< like `control`, with nonblocking TCP connects and no probes by UCX
   };
 
@@ -107,9 +107,15 @@ class Worker {
 
   // Only a worker that puts has these functions.
   /// The result lives as long as the worker. `id` tells one peer's keys apart.
-  virtual void* import_key(uint64_t /*peer*/, uint64_t /*id*/, const Bytes& /*key*/) { lacks_puts(); }
-  virtual Request put(uint64_t /*peer*/, const Memory& /*from*/, RemoteAddress /*to*/) { lacks_puts(); }
-  virtual Request get(uint64_t /*peer*/, const Memory& /*to*/, RemoteAddress /*from*/) { lacks_puts(); }
+  virtual void* import_key(uint64_t /*peer*/, uint64_t /*id*/, const Bytes& /*key*/) {
+    lacks_puts();
+  }
+  virtual Request put(uint64_t /*peer*/, const Memory& /*from*/, RemoteAddress /*to*/) {
+    lacks_puts();
+  }
+  virtual Request get(uint64_t /*peer*/, const Memory& /*to*/, RemoteAddress /*from*/) {
+    lacks_puts();
+  }
   /// Once both a put and a later flush are complete, the data is in the peer's memory.
   virtual Request flush(uint64_t /*peer*/) { lacks_puts(); }
   /// Keeps memory that a peer may still write to, for as long as the worker lives.
@@ -118,6 +124,8 @@ class Worker {
   /// Returns whether a device, such as "mlx5_0:1", exists and UCX's settings allow its use.
   [[nodiscard]] virtual bool uses(const std::string& device) const = 0;
   [[nodiscard]] virtual bool has_rdma() const = 0;
+  /// Returns whether UCX has SRD, the transport that gives EFA its speed.
+  [[nodiscard]] virtual bool has_srd() const { return false; }
   /// Returns whether a worker created `with_cuda` can transfer device memory.
   [[nodiscard]] virtual bool has_cuda() const = 0;
   /// Returns whether a NIC can access GPU memory, through a peer memory driver or as a dma-buf.

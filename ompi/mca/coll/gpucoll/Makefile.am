@@ -18,6 +18,7 @@ mca_coll_gpucoll_la_SOURCES = \
   %D%/coll_gpucoll_log.c \
   %D%/coll_gpucoll_module.c \
   %D%/coll_gpucoll_params.c \
+  %D%/coll_gpucoll_pml.c \
   %D%/coll_gpucoll_pvars.c \
   %D%/coll_gpucoll_request.c \
   %D%/coll_gpucoll_selection.c \

@@ -86,6 +86,9 @@ int mca_coll_gpucoll_publish_address(const void* address, size_t bytes, bool bey
 extern const struct gpucoll_type_services mca_coll_gpucoll_type_services;
 void mca_coll_gpucoll_datatypes_close(void);
 
+/* coll_gpucoll_pml.c */
+extern const struct gpucoll_pml_services mca_coll_gpucoll_pml_services;
+
 /* coll_gpucoll_request.c */
 extern const struct gpucoll_request_services mca_coll_gpucoll_request_services;
 int mca_coll_gpucoll_requests_open(void);

@@ -24,6 +24,7 @@ static int open_core(void) {
                                        .type = mca_coll_gpucoll_type_services,
                                        .comm = mca_coll_gpucoll_comm_services,
                                        .request = mca_coll_gpucoll_request_services,
+                                       .pml = mca_coll_gpucoll_pml_services,
                                        .retain = retain,
                                        .release = release,
                                        .progress = progress,
