@@ -3,16 +3,9 @@
 #include "util/thread.hpp"
 
 namespace gpucoll {
-namespace {
-
-/// Grants and signals wait in the NIC behind all earlier puts, so those must be few. This is what
-/// 800 Gb/s carry in 40 microseconds.
-constexpr int64_t kPutBytesInFlight = 4 * kMiB;
-
-}  // namespace
 
 DataWorker::DataWorker(std::unique_ptr<Worker> home, Setup setup, bool has_thread)
-    : home_(std::move(home)), setup_(std::move(setup)), put_budget_(kPutBytesInFlight) {
+    : home_(std::move(home)), setup_(std::move(setup)) {
   if (has_thread) thread_ = start_thread("gpucoll data", [this] { run(); });
 }
 

@@ -1,4 +1,5 @@
-// A data worker is a UCX worker, its home worker, together with the chunk queues that it progresses.
+// A data worker is a UCX worker, its home worker, together with the chunk queues that it
+// progresses.
 //
 // One data worker keeps an RDMA NIC busy. TCP copies every byte on the CPU, so over TCP the
 // channels are spread over several data workers, and all but the first have their own thread. No
@@ -64,7 +65,9 @@ class DataWorker {
   std::map<std::string, std::unique_ptr<Worker>> others_;  ///< by NIC; TCP's has no name
   mutable std::mutex others_mutex_;  ///< held besides `mutex_` to add one, and alone by `traffic`
   std::set<std::string> failures_;
-  int64_t put_budget_;
+  /// The bytes that may still be put. Grants and signals wait in the NIC behind all earlier puts,
+  /// so those must be few. 800 Gb/s carry the whole budget in 40 microseconds.
+  int64_t put_budget_ = 4 * kMiB;
   std::mutex mutex_;
   std::condition_variable wake_;
   std::list<ChunkQueue> queues_;

@@ -31,6 +31,20 @@ NicChoice choose_stand_in(const Worker& ucx, const Site& gpu, const DeviceInfo& 
           gpu.numa};
 }
 
+/// The stand-in's put is a CUDA copy. It would wait forever if it shared a hardware queue with the
+/// stream call that needs it.
+void require_hardware_queues(const DeviceInfo& device) {
+  constexpr int kEnough = 8;  // CUDA's default without MPS
+  const char* setting = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+  if (setting != nullptr ? std::strtol(setting, nullptr, 10) >= kEnough : !device.concurrent)
+    return;
+  throw Error(
+      Error::Kind::usage,
+      "with coll_gpucoll_virtual_nic, stream calls need CUDA_DEVICE_MAX_CONNECTIONS={} or more, "
+      "or else coll_gpucoll_gdr=off",
+      kEnough);
+}
+
 }  // namespace
 
 ProxySetup::ProxySetup(Network& network, const NicConfig& nic_config, Device& device,
@@ -54,6 +68,8 @@ ProxySetup::ProxySetup(Network& network, const NicConfig& nic_config, Device& de
   slots_ = slots_for(first.home().abilities());
   if (slots_.in_device && !first.setup().device_slots)
     slots_ = {false, "the process's first GPU has its slots there"};
+  if (is_stand_in() && is_gpu() && nic_config.for_streams && slots_.in_device)
+    require_hardware_queues(info_);
 }
 
 /// CUDA may queue a copy behind a stream call's kernel, which waits for that copy and never yields.
