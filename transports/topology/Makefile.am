@@ -7,5 +7,7 @@ libgpucoll_engine_la_SOURCES += \
   %D%/rates.hpp \
   %D%/ring_order.cpp \
   %D%/site.cpp \
+  %D%/routes.cpp \
+  %D%/routes.hpp \
   %D%/topology.cpp \
   %D%/topology.hpp

@@ -4,6 +4,7 @@
 #include <arpa/inet.h>
 #include <fmt/format.h>
 #include <ifaddrs.h>
+#include <net/if.h>
 
 #include <algorithm>
 #include <bit>
@@ -11,6 +12,7 @@
 #include <fstream>
 #include <set>
 
+#include "transports/topology/routes.hpp"
 #include "transports/topology/topology.hpp"
 
 namespace gpucoll {
@@ -44,7 +46,19 @@ std::span<const uint8_t> bytes_of(const sockaddr* address, int family) {
           sizeof(in_addr)};
 }
 
+/// Returns whether an interface's gateway also leads to the network of another interface.
+bool is_routed(const ifaddrs& own, const ifaddrs* all, int family) {
+  for (const ifaddrs* other = all; other != nullptr; other = other->ifa_next) {
+    const std::span address = bytes_of(other->ifa_addr, family);
+    if (!address.empty() && (other->ifa_flags & IFF_LOOPBACK) == 0 &&
+        std::string_view(other->ifa_name) != own.ifa_name && has_gateway_to(own.ifa_name, address))
+      return true;
+  }
+  return false;
+}
+
 /// Returns the subnet, such as "10.1.0.0/24", of the interface that has a RoCE GID as its address.
+/// A routed subnet is no rail, and gets no name.
 std::string ip_subnet_of(const in6_addr& gid) {
   const int family = IN6_IS_ADDR_V4MAPPED(&gid) ? AF_INET : AF_INET6;
   const std::span address = std::span(gid.s6_addr).last(family == AF_INET ? 4 : 16);
@@ -53,6 +67,7 @@ std::string ip_subnet_of(const in6_addr& gid) {
   const std::shared_ptr<ifaddrs> owner(interfaces, freeifaddrs);
   for (const ifaddrs* each = interfaces; each != nullptr; each = each->ifa_next) {
     if (!std::ranges::equal(bytes_of(each->ifa_addr, family), address)) continue;
+    if (is_routed(*each, interfaces, family)) return "";
     const std::span mask = bytes_of(each->ifa_netmask, family);
     in6_addr network{};
     int bits = 0;
