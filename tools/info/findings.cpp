@@ -229,6 +229,10 @@ class Findings {
       if (worker) {
         line("UCX", "{}RDMA, {}CUDA", worker->has_rdma() ? "" : "no ",
              worker->has_cuda() ? "" : "no ");
+        if (ucx_lacks_fabric(machine_.topology, worker->has_rdma(), worker->has_srd())) {
+          line("UCX", "no fast transport for this node's fabric");
+          remedy("None, if Open MPI uses that fabric, as with pml cm: it then carries the data.");
+        }
       } else {
         line("UCX", "none: gpucoll was built without it, so calls across nodes are staged");
         remedy("Install libucx-dev, and build again.");
