@@ -234,7 +234,7 @@ TEST(Alltoall, IsRightFor320Ranks) { check_alltoall(40); }
 
 TEST(Alltoall, IsRightFor4096Ranks) {
   if (std::getenv("GPUCOLL_LONG_TESTS") == nullptr)
-    GTEST_SKIP() << "this takes minutes and 14 GB. Set GPUCOLL_LONG_TESTS=1";
+    GTEST_SKIP() << "this takes minutes and 9 GB. Set GPUCOLL_LONG_TESTS=1";
   check_alltoall(512);
 }
 
