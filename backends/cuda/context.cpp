@@ -76,10 +76,12 @@ void Context::abandon_postponed() const {
   if (!postponed_.empty()) new std::vector(std::exchange(postponed_, {}));
 }  // NOLINT(*NewDeleteLeaks): see above
 
-StreamHandle make_stream(const std::shared_ptr<const Context>& context, unsigned flags) {
+StreamHandle make_stream(const std::shared_ptr<const Context>& context, unsigned flags,
+                         Priority priority) {
   const ContextScope scope = context->enter();
   CUstream stream = nullptr;
-  GPUCOLL_CU(context->driver, cuStreamCreate, &stream, flags);
+  GPUCOLL_CU(context->driver, cuStreamCreateWithPriority, &stream, flags,
+             static_cast<int>(priority));
   return own(context, stream, [](const Driver& cu, CUstream owned) { cu.cuStreamDestroy(owned); });
 }
 

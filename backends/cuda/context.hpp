@@ -79,7 +79,11 @@ std::shared_ptr<T> own_until_idle(const std::shared_ptr<const Context>& context,
 using StreamHandle = std::shared_ptr<CUstream_st>;
 using EventHandle = std::shared_ptr<CUevent_st>;
 
-StreamHandle make_stream(const std::shared_ptr<const Context>& context, unsigned flags);
+/// CUDA clamps a priority to the device's range.
+enum class Priority : int { normal = 0, highest = -1000 };
+
+StreamHandle make_stream(const std::shared_ptr<const Context>& context, unsigned flags,
+                         Priority priority = Priority::highest);
 EventHandle make_event(const std::shared_ptr<const Context>& context);
 
 }  // namespace gpucoll

@@ -143,7 +143,8 @@ class CudaDevice final : public Device {
         info_(describe_device(*context_)),
         streams_{make_stream(context_, CU_STREAM_DEFAULT),
                  make_stream(context_, CU_STREAM_NON_BLOCKING)},
-        housekeeping_(make_stream(context_, CU_STREAM_NON_BLOCKING)),
+        // An idle check must not overtake the application's thread blocks.
+        housekeeping_(make_stream(context_, CU_STREAM_NON_BLOCKING, Priority::normal)),
         default_stream_event_(make_event(context_)) {}
 
   ~CudaDevice() override {
@@ -354,7 +355,8 @@ class CudaDevice final : public Device {
 
   void copy_beside_kernels(const Copy2d& copy) override {
     const ContextScope scope = context_->enter();
-    std::call_once(has_side_stream_, [&] { side_stream_ = make_stream(context_, CU_STREAM_NON_BLOCKING); });
+    std::call_once(has_side_stream_,
+                   [&] { side_stream_ = make_stream(context_, CU_STREAM_NON_BLOCKING); });
     cu_.copy_and_wait({&copy, 1}, side_stream_.get());
   }
 

@@ -54,7 +54,7 @@
   X(cuModuleLoadData)               \
   X(cuModuleUnload)                 \
   X(cuPointerGetAttributes)         \
-  X(cuStreamCreate)                 \
+  X(cuStreamCreateWithPriority)     \
   X(cuStreamDestroy)                \
   X(cuStreamGetId)                  \
   X(cuStreamQuery)                  \

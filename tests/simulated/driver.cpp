@@ -270,7 +270,7 @@ IN_CONTEXT(cuIpcCloseMemHandle, (CUdeviceptr address), --pretence.open_mappings;
 IN_CONTEXT(cuFlushGPUDirectRDMAWrites,
            (CUflushGPUDirectRDMAWritesTarget, CUflushGPUDirectRDMAWritesScope), return CUDA_SUCCESS)
 
-IN_CONTEXT(cuStreamCreate, (CUstream * stream, unsigned), return make(stream))
+IN_CONTEXT(cuStreamCreateWithPriority, (CUstream * stream, unsigned, int), return make(stream))
 IN_CONTEXT(cuStreamDestroy, (CUstream), return CUDA_SUCCESS)
 IN_CONTEXT(cuStreamGetId, (CUstream, unsigned long long* id), return answer(id, 1))
 IN_CONTEXT(cuStreamGetCaptureInfo_v2,
