@@ -36,7 +36,7 @@ Staging::Staging(Process& process, const Call& call, Stream stream, bool on_ever
     // The stock component must see no device pointer, not even one that MPI tells it to ignore.
     if (range.empty()) side.buffer = nullptr;
     if (range.empty() || !(on_device || scales)) return Mirror{};
-    Mirror mirror = make_mirror(range);
+    Mirror mirror = make_mirror(call, range);
     side.buffer = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(side.buffer) + mirror.shift);
     return mirror;
   };
@@ -77,10 +77,26 @@ Staging::Staging(Process& process, const Call& call, Stream stream, bool on_ever
   if (reduction_.takes_means() && !reads_output_) average_.emplace(process, call, args_);
 }
 
-Staging::Mirror Staging::make_mirror(const Range& range) {
+/// The copy engine fills pinned memory at the link's rate, and the pool's has no page faults left.
+/// A persistent request may outlive the pool's device, and gaps would take up pinned pages.
+Storage Staging::take_pinned(const Call& call, uint64_t bytes) try {
+  constexpr uint64_t kMaxPinnedBytes = 256 * kMiB;
+  if (call.context() == 0 || args_.form == GPUCOLL_PERSISTENT ||
+      bytes > std::min(kMaxPinnedBytes, 2 * call.bytes() + 64 * kKiB))
+    return nullptr;
+  const std::lock_guard lock(process_.mutex);
+  if (!device_context_) device_context_ = process_.try_device_context(call.home());
+  return device_context_ ? device_context_->pool().take(Pool::Kind::pinned, bytes) : nullptr;
+} catch (const Error&) {
+  return nullptr;
+}
+
+Staging::Mirror Staging::make_mirror(const Call& call, const Range& range) {
   const uintptr_t begin = round_down(range.begin, kAlignment);
   // The extra bytes are for stock MINLOC and MAXLOC, which touch the last element's padding.
-  const Storage memory = map_private(range.end - begin + kAlignment);
+  const uint64_t bytes = range.end - begin + kAlignment;
+  Storage memory = take_pinned(call, bytes);
+  if (!memory) memory = map_private(bytes);
   return {memory, static_cast<intptr_t>(reinterpret_cast<uintptr_t>(memory.get()) - begin)};
 }
 

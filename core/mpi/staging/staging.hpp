@@ -36,7 +36,8 @@ class Staging {
     std::vector<Place> places{};  ///< where each piece lies in the mirror
   };
 
-  static Mirror make_mirror(const Range& range);
+  Storage take_pinned(const Call& call, uint64_t bytes);
+  Mirror make_mirror(const Call& call, const Range& range);
   void copy(std::span<const Piece> pieces, const Mirror& mirror, bool loading);
   void scale(std::span<const Piece> pieces, const Mirror& mirror);
 
@@ -49,6 +50,7 @@ class Staging {
   std::vector<Piece> inputs_;
   std::vector<Piece> outputs_;
   std::list<PackedTypes> packed_types_;
+  std::shared_ptr<DeviceContext> device_context_;  ///< whose pool has the pinned mirrors
   Mirror input_mirror_;
   Mirror output_mirror_;
   std::optional<WideAverage> average_;
