@@ -62,6 +62,7 @@ int gpucoll_open(const gpucoll_services* services, const gpucoll_settings* setti
 void gpucoll_close() {
   if (engine == nullptr) return;
   if (engine->process().job.rank == 0) print_statistics(engine->process());
+  gpucoll::Datatype::forget_all();
   delete std::exchange(engine, nullptr);
 }
 

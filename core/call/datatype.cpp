@@ -1,6 +1,7 @@
 #include "core/call/datatype.hpp"
 
 #include <mutex>
+#include <unordered_map>
 
 #include "util/error.hpp"
 
@@ -22,15 +23,64 @@ Storage copy_to(Device& device, std::span<const std::byte> bytes) {
   return memory;
 }
 
+/// Flattened types by their descriptions, for programs that make their types anew for each call.
+class KnownTypes {
+ public:
+  [[nodiscard]] std::shared_ptr<Datatype> find(const std::string& description) const {
+    const auto found = types_.find(description);
+    return found != types_.end() ? found->second : nullptr;
+  }
+
+  void add(const std::string& description, const std::shared_ptr<Datatype>& datatype) {
+    constexpr uint64_t kOverheadBytes = 512;  // the least that a table takes on a GPU
+    const uint64_t bytes = description.size() + datatype->runs().size_bytes() + kOverheadBytes;
+    if (description.empty() || bytes > kLongestBytes) return;
+    if (bytes_ + bytes > kMaxBytes) *this = {};
+    types_.emplace(description, datatype);
+    bytes_ += bytes;
+  }
+
+  static constexpr uint64_t kLongestBytes = 64 * kKiB;
+
+ private:
+  static constexpr uint64_t kMaxBytes = 8 * kMiB;
+
+  std::unordered_map<std::string, std::shared_ptr<Datatype>> types_;
+  uint64_t bytes_ = 0;
+};
+
+std::mutex types_mutex;  ///< also keeps two threads from attaching a note to the same type
+
+/// This is never destroyed, because CUDA may be gone by the time that the process exits.
+KnownTypes& known_types() {
+  static auto* const types = new KnownTypes;
+  return *types;
+}
+
 }  // namespace
 
 using Note = std::shared_ptr<Datatype>;
 
 std::shared_ptr<Datatype> Datatype::of(const gpucoll_type_services& services, void* type) {
-  static std::mutex mutex;  // keeps two threads from attaching a note to the same type
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(types_mutex);
   if (const void* note = services.note(type)) return *static_cast<const Note*>(note);
 
+  size_t bytes = 0;
+  const auto* text = static_cast<const char*>(services.description(type, &bytes));
+  const std::string description(text, text + (bytes <= KnownTypes::kLongestBytes ? bytes : 0));
+  std::shared_ptr datatype = known_types().find(description);
+  if (!datatype) known_types().add(description, datatype = flatten(services, type));
+  auto* note = new Note(datatype);
+  if (!services.attach_note(type, note)) drop_note(note);
+  return datatype;
+}
+
+void Datatype::forget_all() {
+  const std::lock_guard lock(types_mutex);
+  known_types() = {};
+}
+
+std::shared_ptr<Datatype> Datatype::flatten(const gpucoll_type_services& services, void* type) {
   auto datatype = std::make_shared<Datatype>();
   struct Walk {
     Datatype& datatype;
@@ -49,9 +99,6 @@ std::shared_ptr<Datatype> Datatype::of(const gpucoll_type_services& services, vo
   if (walk.failure) std::rethrow_exception(walk.failure);
   datatype->fold_open_block();
   datatype->fold_rows();
-
-  auto* note = new Note(datatype);
-  if (!services.attach_note(type, note)) drop_note(note);
   return datatype;
 }
 

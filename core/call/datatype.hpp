@@ -15,9 +15,12 @@ class Datatype {
 
   explicit Datatype(size_t max_runs = kMaxRuns) : max_runs_(max_runs) {}
 
-  /// Flattens a type on first use, and caches the result in a note attached to the type.
+  /// Flattens a type on first use, and caches the result in a note attached to the type. A new type
+  /// that is built like an earlier one gets that one's result.
   static std::shared_ptr<Datatype> of(const gpucoll_type_services& services, void* type);
   static void drop_note(void* note);
+  /// Releases what is kept of the types that have been freed.
+  static void forget_all();
 
   /// Adds the next contiguous block. Throws if the type needs too many runs.
   void append(int64_t offset, uint64_t bytes);
@@ -30,6 +33,7 @@ class Datatype {
   const Run* runs_on(Device& device, uint64_t key);
 
  private:
+  static std::shared_ptr<Datatype> flatten(const gpucoll_type_services& services, void* type);
   void fold_open_block();
   void fold_rows();
 

@@ -80,6 +80,8 @@ struct gpucoll_type_services {
   /* Returns an MPI_Op that calls `gpucoll_reduce_on_host` if the operator compares, and otherwise
    * null. Calls of this service must not overlap. */
   void* (*host_op)(enum gpucoll_operator operation);
+  /* Returns bytes that are equal for two types only if `walk` visits the same parts. */
+  const void* (*description)(void* type, size_t* bytes);
 };
 
 struct gpucoll_team;

@@ -52,6 +52,26 @@ TEST(Limits, CommunicatorsPastTheLimitGoToStock) {
 }
 
 // Each block is longer than the last, so no two make a row. One is folded when the next comes.
+TEST(Limits, TypesThatAreMadeAnewAreRecognizedUntilTheyAreTooMany) {
+  gpucoll_type_services services{};
+  services.note = [](void*) -> void* { return nullptr; };
+  services.attach_note = [](void*, void*) { return false; };
+  services.description = [](void* type, size_t* bytes) -> const void* {
+    *bytes = sizeof(int);
+    return type;
+  };
+  services.walk = [](void* type, bool (*visit)(void*, int64_t, uint64_t), void* context) {
+    visit(context, *static_cast<int*>(type), 4);
+  };
+  const auto flatten = [&](int offset) { return Datatype::of(services, &offset); };
+  const std::shared_ptr first = flatten(8);
+  EXPECT_EQ(flatten(16)->runs()[0].offset, 16);
+  EXPECT_EQ(flatten(8), first);
+  for (int offset = 100; offset < 20'000; ++offset) flatten(offset);
+  EXPECT_EQ(first.use_count(), 1);
+  Datatype::forget_all();
+}
+
 TEST(Limits, RowsOfADatatype) {
   Datatype datatype(100);
   datatype.append(0, 1);

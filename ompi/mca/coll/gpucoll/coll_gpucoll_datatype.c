@@ -33,6 +33,12 @@ static void walk(void* type, bool (*visit)(void*, int64_t, uint64_t), void* cont
   OBJ_RELEASE(convertor);
 }
 
+static const void* description(void* type, size_t* bytes) {
+  const dt_type_desc_t* elements = &((const ompi_datatype_t*)type)->super.desc;
+  *bytes = elements->used * sizeof *elements->desc;
+  return elements->desc;
+}
+
 static int drop_note(MPI_Datatype type, int key, void* note, void* extra) {
   (void)type;
   (void)key;
@@ -199,5 +205,5 @@ static void* host_op(enum gpucoll_operator operation) {
 }
 
 const struct gpucoll_type_services mca_coll_gpucoll_type_services = {
-    layout,        walk,   find_note, attach_note, element_of, operator_of,
-    user_function, admits, type_of,   op_of,       make_bytes, host_op};
+    layout, walk,    find_note, attach_note, element_of, operator_of, user_function,
+    admits, type_of, op_of,     make_bytes,  host_op,    description};
