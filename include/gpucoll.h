@@ -55,6 +55,19 @@ gpucoll_result gpucoll_gather(const void* sendbuf, size_t sendcount, MPI_Datatyp
 gpucoll_result gpucoll_scatter(const void* sendbuf, size_t sendcount, MPI_Datatype sendtype,
                                void* recvbuf, size_t recvcount, MPI_Datatype recvtype, int root,
                                MPI_Comm comm, gpucoll_stream stream);
+/* In these three, displacements count elements. The arrays are read before the call returns. */
+gpucoll_result gpucoll_allgatherv(const void* sendbuf, size_t sendcount, MPI_Datatype sendtype,
+                                  void* recvbuf, const size_t recvcounts[],
+                                  const ptrdiff_t displs[], MPI_Datatype recvtype, MPI_Comm comm,
+                                  gpucoll_stream stream);
+gpucoll_result gpucoll_alltoallv(const void* sendbuf, const size_t sendcounts[],
+                                 const ptrdiff_t sdispls[], MPI_Datatype sendtype, void* recvbuf,
+                                 const size_t recvcounts[], const ptrdiff_t rdispls[],
+                                 MPI_Datatype recvtype, MPI_Comm comm, gpucoll_stream stream);
+/* Works like MPI_Reduce_scatter. */
+gpucoll_result gpucoll_reduce_scatterv(const void* sendbuf, void* recvbuf,
+                                       const size_t recvcounts[], MPI_Datatype type, MPI_Op op,
+                                       MPI_Comm comm, gpucoll_stream stream);
 /* Sends and receives have no tags: messages between two ranks match in order. The communicator must
  * already be set up, for example by gpucoll_comm_prepare. */
 gpucoll_result gpucoll_send(const void* buffer, size_t count, MPI_Datatype type, int dest,

@@ -44,6 +44,17 @@ gpucoll_side side(const void* buffer, size_t count, MPI_Datatype type) {
   return result;
 }
 
+/// A side with a block for each rank. Without `displacements`, the blocks follow each other.
+gpucoll_side blocks(const void* buffer, const size_t* counts,
+                    std::optional<const ptrdiff_t*> displacements, MPI_Datatype type) {
+  if (buffer != MPI_IN_PLACE && (counts == nullptr || displacements == nullptr))
+    throw Error(Error::Kind::argument, "an array of counts or displacements is null");
+  gpucoll_side result = side(buffer, 0, type);
+  result.wide_counts = counts;
+  result.wide_displacements = displacements.value_or(nullptr);
+  return result;
+}
+
 MPI_Op or_null(MPI_Op op) { return op != nullptr ? op : MPI_OP_NULL; }
 
 gpucoll_result collective(gpucoll_collective which, const gpucoll_side& send,
@@ -115,6 +126,46 @@ gpucoll_result gpucoll_scatter(const void* sendbuf, size_t sendcount, MPI_Dataty
                                MPI_Comm comm, gpucoll_stream stream) {
   return collective(coll_scatter, side(sendbuf, sendcount, sendtype),
                     side(recvbuf, recvcount, recvtype), nullptr, root, comm, stream);
+}
+
+gpucoll_result gpucoll_allgatherv(const void* sendbuf, size_t sendcount, MPI_Datatype sendtype,
+                                  void* recvbuf, const size_t recvcounts[],
+                                  const ptrdiff_t displs[], MPI_Datatype recvtype, MPI_Comm comm,
+                                  gpucoll_stream stream) {
+  return submit(comm, [&](const std::shared_ptr<Team>& team) {
+    return describe_collective(
+        team,
+        {coll_allgatherv, GPUCOLL_ON_STREAM, side(sendbuf, sendcount, sendtype),
+         blocks(recvbuf, recvcounts, displs, recvtype), nullptr, 0, nullptr},
+        stream);
+  });
+}
+
+gpucoll_result gpucoll_alltoallv(const void* sendbuf, const size_t sendcounts[],
+                                 const ptrdiff_t sdispls[], MPI_Datatype sendtype, void* recvbuf,
+                                 const size_t recvcounts[], const ptrdiff_t rdispls[],
+                                 MPI_Datatype recvtype, MPI_Comm comm, gpucoll_stream stream) {
+  return submit(comm, [&](const std::shared_ptr<Team>& team) {
+    return describe_collective(
+        team,
+        {coll_alltoallv, GPUCOLL_ON_STREAM, blocks(sendbuf, sendcounts, sdispls, sendtype),
+         blocks(recvbuf, recvcounts, rdispls, recvtype), nullptr, 0, nullptr},
+        stream);
+  });
+}
+
+gpucoll_result gpucoll_reduce_scatterv(const void* sendbuf, void* recvbuf,
+                                       const size_t recvcounts[], MPI_Datatype type, MPI_Op op,
+                                       MPI_Comm comm, gpucoll_stream stream) {
+  return submit(comm, [&](const std::shared_ptr<Team>& team) {
+    gpucoll_side send = blocks(nullptr, recvcounts, std::nullopt, type);
+    send.buffer = const_cast<void*>(sendbuf);
+    return describe_collective(
+        team,
+        {coll_reduce_scatter, GPUCOLL_ON_STREAM, send,
+         side(recvbuf, recvcounts[team->rank()], type), or_null(op), 0, nullptr},
+        stream);
+  });
 }
 
 gpucoll_result gpucoll_send(const void* buffer, size_t count, MPI_Datatype type, int dest,

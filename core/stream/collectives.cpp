@@ -49,6 +49,8 @@ class Planner {
         key_(plain_key(op.signature.collective, team_.cluster(), comm.hardware(), op.block_bytes)) {
     const gpucoll_settings& settings = team_.read_config().settings;
     forced_ = find_override(settings, team_.process().rules, key_);
+    // The kernels for LL take only blocks of the size that their route was selected for.
+    if (!is_regular(key_.collective)) forced_.protocol = GPUCOLL_PROTOCOL_SIMPLE;
     find_windows();
     key_.blocking = false;
     key_.on_stream = true;
@@ -160,6 +162,10 @@ class Planner {
     if (collective == coll_reduce || collective == coll_gather || collective == coll_scatter ||
         op_.overwrites_input)
       return;
+    // With counts, a rank's buffers may be empty, and its peers do not know its displacements.
+    if (collective == coll_allgatherv || collective == coll_alltoallv ||
+        collective == coll_reduce_scatter)
+      return;
     windows_ = {window_of(0), window_of(1)};
     if (windows_[0] == nullptr || windows_[1] == nullptr) return;
     key_.mappable = wanted && windows_[0]->mapped() && windows_[1]->mapped();
@@ -181,7 +187,9 @@ class Planner {
     if (!launch.flows.empty()) launch.job.program = launch.program;
     launch.job.tag = comm_.tag(StreamResources::kCollectives);
     for (const StreamOp* op : launch.ops) {
-      if (op->afterwards) launch.afterwards.push_back(*op->afterwards);
+      launch.afterwards.resize(std::max(launch.afterwards.size(), op->afterwards.size()));
+      for (size_t i = 0; i < op->afterwards.size(); ++i)
+        launch.afterwards[i].push_back(op->afterwards[i]);
     }
   }
 

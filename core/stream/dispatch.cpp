@@ -57,7 +57,8 @@ std::vector<Launch> plan(const Batch& batch) {
   if (!batch.messages.empty()) launches.push_back(plan_messages(*batch.comm, batch.messages));
   for (const Launch& launch : launches) {
     if (launch.spilled_body.size() * sizeof(Pack) <= StreamLauncher::kLongestBodyBytes) continue;
-    throw Error(Error::Kind::usage, "a group has too many sends and receives. Split it.");
+    throw Error(Error::Kind::usage,
+                "a group has too many sends and receives, or an Alltoallv is too long. Split it.");
   }
   return launches;
 }
@@ -105,7 +106,9 @@ void run(const Batch& batch, std::span<Launch> launches) {
       launcher.signal_proxy(comm.proxy_thread().add(std::move(launch.job), captured));
     }
     if (launch.program.has_work()) launcher.launch(launch.program, launch.spilled_body);
-    if (!launch.afterwards.empty()) launcher.copy(launch.afterwards);
+    for (const std::vector<Transfer>& copies : launch.afterwards) {
+      if (!copies.empty()) launcher.copy(copies);
+    }
     account(*batch.team, launch);
   }
   launcher.end();

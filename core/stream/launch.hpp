@@ -9,7 +9,8 @@ namespace gpucoll {
 
 struct Launch : Executable {
   std::vector<const StreamOp*> ops;
-  std::vector<Transfer> afterwards;  ///< Copies that follow the kernel.
+  /// Batches of copies that follow the kernel, one batch after another.
+  std::vector<std::vector<Transfer>> afterwards{1};
   ProxyThread::Job job{};            ///< This is used only if the launch has flows.
   std::function<double()> estimate;  ///< Returns the launch's time in microseconds.
 };

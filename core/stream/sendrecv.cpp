@@ -53,7 +53,7 @@ class SendRecvPlanner {
       return Place{reinterpret_cast<uintptr_t>(message.address), false};
     };
     for (size_t i = 0; i < sent.size(); ++i) {
-      launch_.afterwards.push_back(
+      launch_.afterwards[0].push_back(
           Piece{}.transfer(place(sent[i]), place(received[i]), 0, sent[i].bytes, nullptr));
     }
   }

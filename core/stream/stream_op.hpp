@@ -14,15 +14,15 @@ struct StreamOp {
   UserStream stream;
   Signature signature{};
   Reduction reduction{};
-  uint64_t bytes = 0;  ///< The size of the larger buffer.
-  uint64_t block_bytes = 0;
+  uint64_t bytes = 0;        ///< The size of the larger buffer.
+  uint64_t block_bytes = 0;  ///< The route is selected for blocks of this size.
   /// The offsets of these blocks are addresses.
   std::vector<Block> input{};
   std::vector<Block> output{};
   /// The allocations of the input and the output. A graph's own memory has none until it runs.
   std::array<Allocation, 2> homes{};
-  bool overwrites_input = false;         ///< It is an Alltoall in place.
-  std::optional<Transfer> afterwards{};  ///< A copy that follows the kernel.
+  bool overwrites_input = false;       ///< It is an Alltoall in place.
+  std::vector<Transfer> afterwards{};  ///< Copies that follow the kernel, one after another.
 
   /// Returns zero if no buffer shows the context.
   [[nodiscard]] uintptr_t context() const {

@@ -18,6 +18,9 @@ struct RandomCall {
     alltoall,
     gather,
     scatter,
+    allgatherv,
+    alltoallv,
+    reduce_scatterv,
     shift
   };
 
@@ -27,6 +30,30 @@ struct RandomCall {
   bool in_place;
   size_t input;
   size_t output;
+
+  /// Some counts are zero, and on a few ranks all are. Two ranks have the same count for each
+  /// other.
+  [[nodiscard]] int count_between(int one, int other) const {
+    const bool idle = kind == alltoallv && count % 3 == 0 && (one == root || other == root);
+    return idle ? 0 : count * ((one + other + root) % 4) / 3;
+  }
+
+  /// The blocks lie in reverse order, with gaps.
+  template <class Count, class Displacement>
+  void make_with_counts(const void* send, void* recv, int rank, int ranks, auto gather,
+                        auto exchange, auto reduce) const {
+    std::vector<Count> counts;
+    std::vector<Displacement> places;
+    for (int peer = 0; peer < ranks; ++peer) {
+      counts.push_back(count_between(kind == alltoallv ? rank : 0, peer));
+      places.push_back((ranks - 1 - peer) * count);
+    }
+    if (kind == allgatherv)
+      return gather(send, counts[rank], MPI_INT, recv, counts.data(), places.data(), MPI_INT);
+    if (kind == reduce_scatterv) return reduce(send, recv, counts.data(), MPI_INT, MPI_SUM);
+    exchange(send, counts.data(), places.data(), MPI_INT, recv, counts.data(), places.data(),
+             MPI_INT);
+  }
 
   /// Makes the call as a stream call if `enqueue` is set, and otherwise as an MPI call.
   void make(int* memory, MPI_Comm comm, bool enqueue, gpucoll_stream stream) const {
@@ -61,6 +88,18 @@ struct RandomCall {
         return either(gpucoll_scatter, MPI_Scatter, send, count, MPI_INT, recv, count, MPI_INT,
                       root);
       case shift: break;
+      default:
+        const auto ours = [&](auto function) {
+          return [=](auto... arguments) { EXPECT_OK(function(arguments..., comm, stream)); };
+        };
+        const auto mpi = [&](auto function) {
+          return [=](auto... arguments) { function(arguments..., comm); };
+        };
+        return enqueue ? make_with_counts<size_t, ptrdiff_t>(
+                             send, recv, rank, ranks, ours(gpucoll_allgatherv),
+                             ours(gpucoll_alltoallv), ours(gpucoll_reduce_scatterv))
+                       : make_with_counts<int, int>(send, recv, rank, ranks, mpi(MPI_Allgatherv),
+                                                    mpi(MPI_Alltoallv), mpi(MPI_Reduce_scatter));
     }
     const int next = (rank + root) % ranks;
     const int previous = (rank + ranks - root) % ranks;
@@ -127,9 +166,11 @@ class RandomStreams : public StreamTest {
       copy_bytes(actual.data(), memory, used * sizeof(int));
       for (const RandomCall& call : calls) {
         // MPI leaves the rest of that buffer undefined.
-        if (call.kind != RandomCall::reduce_scatter || !call.in_place) continue;
+        const bool has_counts = call.kind == RandomCall::reduce_scatterv;
+        if ((call.kind != RandomCall::reduce_scatter && !has_counts) || !call.in_place) continue;
+        const int own = has_counts ? call.count_between(0, rank) : call.count;
         for (std::vector<int>* values : {&expected, &actual})
-          std::fill_n(&(*values)[call.output + call.count], call.count * (ranks - 1), 0);
+          std::fill_n(&(*values)[call.output + own], call.count * ranks - own, 0);
       }
       EXPECT_TRUE(actual == expected)
           << "case " << seed << ", from element "

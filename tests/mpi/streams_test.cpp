@@ -151,6 +151,24 @@ TEST_F(Streams, BadArgumentsAndBadUsageAreNamed) {
   argument(
       gpucoll_allreduce(MPI_IN_PLACE, data, 1, MPI_C_FLOAT_COMPLEX, gpucoll_avg(), world, stream),
       "real numbers");
+  const std::vector<size_t> ones(ranks, 1);
+  const std::vector<ptrdiff_t> zeros(ranks);
+  argument(
+      gpucoll_allgatherv(data, 1, MPI_FLOAT, data, ones.data(), nullptr, MPI_FLOAT, world, stream),
+      "is null");
+  argument(gpucoll_allgatherv(data, 2, MPI_FLOAT, data, ones.data(), zeros.data(), MPI_FLOAT, world,
+                              stream),
+           "different sizes");
+  argument(gpucoll_alltoallv(MPI_IN_PLACE, nullptr, nullptr, nullptr, data, ones.data(),
+                             zeros.data(), MPI_DATATYPE_NULL, world, stream),
+           "null or empty");
+  std::vector<size_t> steep(ranks);
+  steep[0] = 1;
+  steep[1] = 1025;
+  const Array<float> room(1026, 0);
+  argument(gpucoll_reduce_scatterv(MPI_IN_PLACE, room.data(), steep.data(), MPI_FLOAT, MPI_SUM,
+                                   world, stream),
+           "1024 times");
   argument(gpucoll_send(data, 1, MPI_FLOAT, MPI_ANY_SOURCE, world, stream), "no rank");
   MPI_Type_free(&gappy);
 
