@@ -80,7 +80,7 @@ struct NetworkCosts {
   double per_message;  ///< the CPU's time to send a chunk, or to receive one
 };
 constexpr NetworkCosts kTcp = {11, 14};
-constexpr NetworkCosts kRdma = {5, 0.5};
+constexpr NetworkCosts kRdma = {5, 0.9};
 /// The time that a NIC spends on a chunk's grant and signal.
 constexpr double kRdmaGap = 0.1;
 constexpr int kTcpThreads = 4;
@@ -134,7 +134,9 @@ class Model {
     // While one channel's chunk makes its way round a ring of nodes, the others use the links.
     if (in_lockstep() && hops_.remote > 2)
       return start_time() + contend(fill + busy, std::max(contend(memory_time(), on_link), on_nic));
-    return start_time() + fill + std::max(contend(contend(busy, memory_time()), on_link), on_nic);
+    return start_time() + fill +
+           std::max(contend(contend(busy, memory_time()), on_link),
+                    links_.nic_rate > 0 && on_nic > 0 ? contend(busy, on_nic) : on_nic);
   }
 
  private:
