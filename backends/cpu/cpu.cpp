@@ -73,7 +73,7 @@ class CpuDevice final : public Device {
     std::ranges::copy(from, to);
   }
 
-  Storage allocate_pinned(uint64_t bytes) override { return allocate(bytes); }
+  Storage allocate_pinned(uint64_t bytes) override { return map_private(bytes); }
   Storage pin(Storage host, uint64_t /*bytes*/) override { return host; }
 
   IpcHandle share(const Allocation& allocation) override {

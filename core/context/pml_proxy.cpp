@@ -19,12 +19,8 @@ PmlProxy::PmlProxy(PmlMailbox& mailbox, Network& network, const AddressBook& add
   });
 }
 
-Link PmlProxy::link(int index, Protocol /*protocol*/, int channels, uint32_t slot_bytes) const {
-  const uint64_t link_bytes = 2 * fifo_bytes(channels, slot_bytes);
-  if ((index + 1) * channels > kMaxNetChannelsInAll || (index + 1) * link_bytes > arena_bytes_)
-    throw Error(Error::Kind::system, "a plan has more network links than its route allows");
-  return lay_out_link(reinterpret_cast<ChannelEnd*>(counters_.get()) + 2 * index * channels,
-                      arena_.get() + index * link_bytes, channels, slot_bytes);
+Link PmlProxy::link(const LinkPlace& place, Protocol /*protocol*/, int channels, uint32_t slot_bytes) const {
+  return lay_out_link(place, counters_.get(), {arena_.get(), arena_bytes_}, channels, slot_bytes);
 }
 
 void PmlProxy::start(const Program& program, std::span<const Flow> flows, uint64_t tag) {

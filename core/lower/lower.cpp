@@ -6,10 +6,11 @@ namespace {
 /// Step 3: gets each link and address from the caller's resources, as the binder asks for it.
 class Connector final : public Addresses {
  public:
-  Connector(const LowerArgs& args, Resources& resources, Executable& executable,
+  Connector(const LowerArgs& args, const Plan& plan, Resources& resources, Executable& executable,
             const NvlsHandle& nvls, uintptr_t scratch)
       : args_(args),
         task_(args.tasks[0]),
+        plan_(plan),
         resources_(resources),
         route_(executable.route),
         flows_(executable.flows),
@@ -65,21 +66,40 @@ class Connector final : public Addresses {
     return link.value_or(Link{});
   }
 
+  /// Returns the range of the rings or trees that use a peer's link.
+  [[nodiscard]] std::pair<int, int> rings_with(int peer) const {
+    if (route_.ring_count == 1 || info_of(route_.algorithm).one_link) return {0, route_.ring_count};
+    std::pair range(route_.ring_count, 0);
+    for (const Step& step : plan_.steps) {
+      const int ring = step.channel_group % route_.ring_count;
+      for (const std::span operands : {plan_.sources(step), plan_.destinations(step)}) {
+        if (std::ranges::count(operands, peer, &Operand::rank) > 0)
+          range = {std::min(range.first, ring), std::max(range.second, ring + 1)};
+      }
+    }
+    return range;
+  }
+
   Link remote_link(int peer) {
-    const auto position = static_cast<int>(flows_.size());
-    flows_.push_back({or_fall_back(Status::no_kernels,
-                                   [&] { return resources_.remote_link(position, route_); })});
+    const auto [first, end] = rings_with(peer);
+    const int width = route_.channels / route_.ring_count;
+    place_ = {static_cast<int>(flows_.size()), place_.slots_before + place_.channels, first * width,
+              (end - first) * width};
+    flows_.push_back(
+        {or_fall_back(Status::no_kernels, [&] { return resources_.remote_link(place_, route_); })});
     remote_peers_.push_back(peer);
     return flows_.back().link;
   }
 
   const LowerArgs& args_;
   const Task& task_;
+  const Plan& plan_;
   Resources& resources_;
   const Route& route_;
   std::vector<Flow>& flows_;
   ChannelEnd* const own_signals_;
   std::vector<int> remote_peers_;  ///< The owner of each flow's link.
+  LinkPlace place_;                ///< That of the latest link to another node.
   const uintptr_t scratch_;
   bool complete_ = true;
 };
@@ -156,7 +176,7 @@ std::optional<Lowered> lower(LowerArgs& args, Resources& resources, Executable& 
     return or_fall_back(Status::stock, [&]() -> Lowered {
       if (resources.takes_over(route, plan)) return {Status::ready};
       resources.amend(route, plan);
-      Connector connector(args, resources, executable, *nvls_buffer,
+      Connector connector(args, plan, resources, executable, *nvls_buffer,
                           plan.scratch_bytes > 0 ? resources.scratch(plan.scratch_bytes) : 0);
       executable.spilled_body =
           bind(plan, route, args.tasks[0], connector, args.reduction, program);

@@ -31,8 +31,8 @@ class Resources {
   virtual uintptr_t base(const Operand& operand) = 0;
   /// Returns the link to a rank of this node, or nothing until that peer has asked for it too.
   virtual std::optional<Link> local_link(int index, TransportKind kind, Protocol protocol) = 0;
-  /// Returns the program's `position`-th link to another node.
-  virtual Link remote_link(int position, const Route& route) = 0;
+  /// Returns one of the program's links to other nodes.
+  virtual Link remote_link(const LinkPlace& place, const Route& route) = 0;
   /// Returns the id by which the network knows a rank of another node.
   virtual uint64_t network_id(int rank) = 0;
   /// Returns the link through which a stock component reduces across nodes.

@@ -89,9 +89,9 @@ class CallResources final : public Resources {
     return context_->link_cache().link(kind, *args_.node_map.peer_info(index), protocol);
   }
 
-  Link remote_link(int position, const Route& route) override {
-    if (route.speculative) return context_->message_links().link(position, needs_credits_);
-    return proxy().link(position, route.protocol, route.channels, route.slot_bytes());
+  Link remote_link(const LinkPlace& place, const Route& route) override {
+    if (route.speculative) return context_->message_links().link(place.index, needs_credits_);
+    return proxy().link(place, route.protocol, route.channels, route.slot_bytes());
   }
 
   uint64_t network_id(int rank) override {

@@ -30,8 +30,8 @@ class PreparedResources final : public Resources {
   std::optional<Link> local_link(int index, TransportKind /*kind*/, Protocol protocol) override {
     return comm_.link(index, protocol);
   }
-  Link remote_link(int position, const Route& route) override {
-    return comm_.proxy().link(position, route.protocol, route.channels, route.slot_bytes());
+  Link remote_link(const LinkPlace& place, const Route& route) override {
+    return comm_.proxy().link(place, route.protocol, route.channels, route.slot_bytes());
   }
   uint64_t network_id(int rank) override { return comm_.team().network_id(rank); }
 

@@ -116,7 +116,10 @@ class ClusterLayout {
 
   /// The memory for one slot of a link, which all channels divide.
   [[nodiscard]] uint64_t room() const {
-    uint64_t bytes = hardware_.arena_bytes / 2 / net_links_;
+    // A node has three peers in one of two trees and one in the other, each on half of the
+    // channels.
+    const bool two_trees = info_.on_rails && info_.max_rings(selection_.shape()) == 2;
+    uint64_t bytes = hardware_.arena_bytes / 2 / (two_trees ? std::min(2, net_links_) : net_links_);
     if (!local_zero_copy_)
       bytes = std::min(bytes, hardware_.bulk_bytes / std::max(1, cluster_.widest() - 1));
     if (info_.multicasts)

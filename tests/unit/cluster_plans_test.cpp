@@ -51,6 +51,18 @@ std::set<int> remote_peers(const Plan& plan, const Task& task) {
   return peers;
 }
 
+/// Counts a peer on another node once for each ring or tree that it is in.
+uint64_t count_ring_peers(const Plan& plan, const Task& task) {
+  std::set<std::pair<int, int>> pairs;
+  for (const Step& step : plan.steps) {
+    for (int i = 0; i < step.sources + step.destinations; ++i) {
+      const int peer = plan.operands[step.first_operand + i].rank;
+      if (task.cluster->node_of(peer) != task.node()) pairs.emplace(peer, step.channel_group);
+    }
+  }
+  return pairs.size();
+}
+
 /// What a collnet does, for each rail that uses one.
 void add_collnets(std::vector<Plan>& plans, const Cluster& cluster) {
   const int ranks = static_cast<int>(plans.size());
@@ -115,6 +127,7 @@ void check(Algorithm algorithm, const Cluster& cluster, Pattern pattern, uint64_
     if (mapped) task.mapped = at_own_origins(task.locals().size());
     const Plan& plan = plans.emplace_back(plan_of(algorithm, task));
     ASSERT_LE(std::ssize(remote_peers(plan, task)), info.remote_peers(shape));
+    ASSERT_TRUE(!info.on_rails || ring_count == 1 || count_ring_peers(plan, task) <= 4);
     for (const Step& step : plan.steps) {
       longest = std::max(longest, step.bytes);
       ASSERT_LE(step.sources + step.destinations, kMaxStepOperands);
@@ -287,7 +300,9 @@ TEST(Scale, AllreduceNeedsLogNPeersAndSteps) {
         ASSERT_LE(peers, rounds);
         ASSERT_LE(plan.steps.size(), 40 + rounds);
         ASSERT_EQ(plan.scratch_bytes, 0);
-        ASSERT_LE(peers * 2 * kFifoSlots * route.channels * route.slot_bytes(), net_arena_bytes(1));
+        ASSERT_LE(count_ring_peers(plan, task) * 2 *
+                      fifo_bytes(route.channels / route.ring_count, route.slot_bytes()),
+                  net_arena_bytes(1));
       }
     }
   }

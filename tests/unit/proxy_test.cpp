@@ -97,7 +97,7 @@ struct ProxyRank {
   }
 
   void start(const Program& program, uint64_t tag) {
-    flow.link = proxy->link(0, program.protocol, program.channels, program.slot_bytes);
+    flow.link = proxy->link({0, 0, 0, program.channels}, program.protocol, program.channels, program.slot_bytes);
     proxy->start(program, {&flow, 1}, tag);
     blocks.clear();
     for (const bool sends : {false, true}) {

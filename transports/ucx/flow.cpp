@@ -1,11 +1,25 @@
 #include "transports/ucx/flow.hpp"
 
+#include "transports/ucx/limits.hpp"
+#include "util/error.hpp"
+
 #include <algorithm>
 
 namespace gpucoll {
 
 Link lay_out_link(ChannelEnd* ends, std::byte* slots, int channels, uint32_t slot_bytes) {
   return {ends, ends + channels, slots, slots + fifo_bytes(channels, slot_bytes)};
+}
+
+Link lay_out_link(const LinkPlace& place, std::byte* counters, std::span<std::byte> arena,
+                  int channels, uint32_t slot_bytes) {
+  if ((place.index + 1) * channels > kMaxNetChannelsInAll ||
+      2 * fifo_bytes(place.slots_before + place.channels, slot_bytes) > arena.size())
+    throw Error(Error::Kind::system, "a plan has more network links than its route allows");
+  ChannelEnd* ends = reinterpret_cast<ChannelEnd*>(counters) + 2 * place.index * channels;
+  std::byte* slots = arena.data() + 2 * fifo_bytes(place.slots_before, slot_bytes) -
+                     fifo_bytes(place.first_channel, slot_bytes);
+  return {ends, ends + channels, slots, slots + fifo_bytes(place.channels, slot_bytes)};
 }
 
 void rewind_link(const Link& link, int channels) {

@@ -25,8 +25,21 @@ struct Flow {
   std::vector<Leg> receives{};
 };
 
+/// Where one of a program's links lies among the others. It has slots only for the channels that
+/// use it, so the two trees of a double tree do not pay for each other's peers.
+struct LinkPlace {
+  int index = 0;
+  int slots_before = 0;  ///< the channels that the earlier links have slots for
+  int first_channel = 0;
+  int channels = 0;
+};
+
 /// Builds a link that the CPU serves, from both ends' counters and both directions' slots.
 Link lay_out_link(ChannelEnd* ends, std::byte* slots, int channels, uint32_t slot_bytes);
+
+/// Builds such a link at its place in a proxy's memory. Throws if that memory is too small.
+Link lay_out_link(const LinkPlace& place, std::byte* counters, std::span<std::byte> arena,
+                  int channels, uint32_t slot_bytes);
 
 /// Resets the counters of such a link, and sets them so that the kernel's barriers pass at once.
 void rewind_link(const Link& link, int channels);
@@ -38,8 +51,8 @@ class CallProxy {
 
   /// Describes the NICs, and where the slots are and why.
   [[nodiscard]] virtual const std::string& describe() const = 0;
-  /// Returns a program's `index`-th link to another node.
-  [[nodiscard]] virtual Link link(int index, Protocol protocol, int channels,
+  /// Returns a link to another node, for a program with that many `channels`.
+  [[nodiscard]] virtual Link link(const LinkPlace& place, Protocol protocol, int channels,
                                   uint32_t slot_bytes) const = 0;
   /// Starts the call that `tag` identifies, before its first launch. `program` and `flows` must
   /// stay alive until the call is done.

@@ -63,17 +63,12 @@ Proxy::~Proxy() {
   if (id_ > kSharedStreams) network_.forget(id_);
 }
 
-Link Proxy::link(int index, Protocol protocol, int channels, uint32_t slot_bytes) const {
-  const uint64_t link_bytes = 2 * fifo_bytes(channels, slot_bytes);
+Link Proxy::link(const LinkPlace& place, Protocol protocol, int channels,
+                 uint32_t slot_bytes) const {
   const Worker::Memory& arena = regions_.memory[Regions::arena];
-  const bool is_ll = protocol == Protocol::ll;
-  if ((index + 1) * channels > kMaxNetChannelsInAll ||
-      (index + 1) * link_bytes > (is_ll ? kLlBytes : arena.bytes)) {
-    throw Error(Error::Kind::system, "a plan has more network links than its route allows");
-  }
-  return lay_out_link(reinterpret_cast<ChannelEnd*>(counters_.get()) + 2 * index * channels,
-                      (is_ll ? ll_slots_.get() : arena.address) + index * link_bytes, channels,
-                      slot_bytes);
+  return lay_out_link(place, counters_.get(),
+                      protocol == Protocol::ll ? std::span(ll_slots_.get(), kLlBytes) : std::span(arena.address, arena.bytes),
+                      channels, slot_bytes);
 }
 
 void Proxy::start(const Program& program, std::span<const Flow> flows, uint64_t tag) {

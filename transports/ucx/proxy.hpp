@@ -26,7 +26,7 @@ class Proxy final : public CallProxy {
   [[nodiscard]] const std::string& describe() const override { return description_; }
   [[nodiscard]] bool has_device_slots() const { return op_.device_slots; }
 
-  [[nodiscard]] Link link(int index, Protocol protocol, int channels,
+  [[nodiscard]] Link link(const LinkPlace& place, Protocol protocol, int channels,
                           uint32_t slot_bytes) const override;
   void start(const Program& program, std::span<const Flow> flows, uint64_t tag) override;
   bool progress() override;

@@ -257,7 +257,7 @@ class Rank final : Resources {
   }
 
   uint64_t network_id(int rank) override { return rank; }
-  Link remote_link(int /*position*/, const Route& /*route*/) override {
+  Link remote_link(const LinkPlace& /*place*/, const Route& /*route*/) override {
     throw std::logic_error("there is only one node");
   }
 
