@@ -1,9 +1,9 @@
 #include "transports/ucx/flow.hpp"
 
+#include <algorithm>
+
 #include "transports/ucx/limits.hpp"
 #include "util/error.hpp"
-
-#include <algorithm>
 
 namespace gpucoll {
 

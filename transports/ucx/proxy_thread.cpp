@@ -10,6 +10,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr Clock::duration kSpin = 2ms;
 constexpr Clock::duration kSleep = 50us;
+constexpr uint32_t kPollsPerYield = 16;
 /// For this long after a job, this thread drains the sockets. Then the progress thread takes over.
 constexpr Clock::duration kDrain = 100ms;
 
@@ -81,10 +82,11 @@ void ProxyThread::serve(uint32_t number) {
   serving_ = entry.job.proxy;
   serving_->start(entry.job.program, entry.job.flows, entry.job.tag);
   std::atomic_ref(host_flags_.proxy_job) = 0;
-  while (!serving_->progress()) {
+  // A yield takes as long as several chunks, so most polls go without.
+  for (uint32_t polls = 1; !serving_->progress(); ++polls) {
     if (aborted()) return;
     poll_network();
-    std::this_thread::yield();
+    if (polls % kPollsPerYield == 0) std::this_thread::yield();
   }
   lock.lock();
   if (!entry.reusable) jobs_.erase(number);
