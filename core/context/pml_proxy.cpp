@@ -83,11 +83,9 @@ bool PmlProxy::begin_chunk(Fifo& fifo, const ChunkOrder::Next& chunk) {
     data = reinterpret_cast<std::byte*>(packs->data());
     owner = packs;
   }
-  const std::shared_ptr<Transfer> transfer(new Transfer{fifo.sends,
-                                                        addresses_.member_with(chunk.peer),
-                                                        mix(tag_, fifo.channel),
-                                                        {data, chunk.bytes},
-                                                        std::move(owner)});
+  const auto transfer = std::make_shared<Transfer>(fifo.sends, addresses_.member_with(chunk.peer),
+                                                   mix(tag_, fifo.channel),
+                                                   std::span(data, chunk.bytes), std::move(owner));
   mailbox_.queue(fifo.transfers[ticket % kFifoSlots] = transfer);
   fifo.peers[ticket % kFifoSlots] = chunk.peer;
   fifo.begun = ticket;
