@@ -19,7 +19,8 @@ PmlProxy::PmlProxy(PmlMailbox& mailbox, Network& network, const AddressBook& add
   });
 }
 
-Link PmlProxy::link(const LinkPlace& place, Protocol /*protocol*/, int channels, uint32_t slot_bytes) const {
+Link PmlProxy::link(const LinkPlace& place, Protocol /*protocol*/, int channels,
+                    uint32_t slot_bytes) const {
   return lay_out_link(place, counters_.get(), {arena_.get(), arena_bytes_}, channels, slot_bytes);
 }
 

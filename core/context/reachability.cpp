@@ -26,7 +26,8 @@ void warn_of_failed_discovery(const Team& team, const NodeMap& node_map) {
                           "assumes PCIe, which makes NVLink several times slower. {}",
                           process.job.host, kNvmlRemedy);
   } else if (team.spans_nodes() && own->site.evidence != Evidence::given &&
-             std::ranges::all_of(process.topology().nics, is_unplaced) && process.network()->control().has_rdma()) {
+             std::ranges::all_of(process.topology().nics, is_unplaced) &&
+             process.network()->control().has_rdma()) {
     process.log.warn_once(
         "pci-tree",
         "UCX has RDMA on {}, but hwloc shows no NIC. gpucoll can use neither each "

@@ -170,7 +170,8 @@ const ErrorRecord* ShmControl::find_error_record(const ShmSegment& shm, uint64_t
   return nullptr;
 }
 
-int ShmControl::add_peer_info(const DeviceInfo& device, const Site& site, const Uplink& uplink) const {
+int ShmControl::add_peer_info(const DeviceInfo& device, const Site& site,
+                              const Uplink& uplink) const {
   ShmSegment& shm = own();
   const uint32_t count = shm.peer_info_count.load(std::memory_order_relaxed);
   if (count == ShmSegment::kPeerInfos) {

@@ -64,8 +64,8 @@ class SendRecvPlanner {
     const auto [channels, slot_bytes] = comm_.fifo_shape(remote);
     std::vector<Flow>& flows = launch_.flows;
     const auto index = static_cast<int>(flows.size());
-    const Link link = remote ? comm_.proxy().link({index, index * channels, 0, channels}, Protocol::simple,
-                                                  channels, slot_bytes)
+    const Link link = remote ? comm_.proxy().link({index, index * channels, 0, channels},
+                                                  Protocol::simple, channels, slot_bytes)
                              : comm_.message_link(cluster.index_of(peer));
     if (remote) flows.push_back({link});
 

@@ -41,13 +41,13 @@ TEST(ChunkOrder, IsThatOfTheKernel) {
     program.chunk_bytes = 100;
     program.rounds = 30;
     std::vector<Leg> legs(random() % 12);
-    for (uint64_t peer = 0; Leg& leg : legs) {
+    for (uint64_t peer = 0; Leg & leg : legs) {
       leg.peer = ++peer;
       leg.step.bytes = random() % 2000;
       leg.step.lag = random() % 5;
       leg.step.shift = random() % program.channels;
     }
-    for (uint32_t channel = 0; ChunkOrder& order : ChunkOrder::of_channels(program, legs)) {
+    for (uint32_t channel = 0; ChunkOrder & order : ChunkOrder::of_channels(program, legs)) {
       PeersAndBytes chunks;
       while (const std::optional next = order.next()) chunks.emplace_back(next->peer, next->bytes);
       ASSERT_EQ(chunks, as_the_kernel_goes(program, legs, channel++)) << "trial " << trial;

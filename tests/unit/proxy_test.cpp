@@ -18,8 +18,14 @@ class PretendedBlock {
  public:
   PretendedBlock(const Program& program, const Link& link, bool sends, uint32_t channel,
                  ChunkOrder order, uint64_t own_id, uint64_t tag)
-      : program_(program), link_(link), sends_(sends), channel_(channel), order_(std::move(order)),
-        next_(order_.next()), own_id_(own_id), tag_(tag) {}
+      : program_(program),
+        link_(link),
+        sends_(sends),
+        channel_(channel),
+        order_(std::move(order)),
+        next_(order_.next()),
+        own_id_(own_id),
+        tag_(tag) {}
 
   /// Returns whether all chunks have moved.
   bool run() {
@@ -35,7 +41,7 @@ class PretendedBlock {
     const uint64_t pair = sends_ ? mix(own_id_, next_->peer) : mix(next_->peer, own_id_);
     const uint64_t chunk = mix(mix(pair, tag_), mix(channel_, moved_[next_->peer]));
     std::vector<Pack> packs(next_->bytes / sizeof(Pack));
-    for (uint64_t index = 0; Pack& pack : packs) pack = {chunk, index++};
+    for (uint64_t index = 0; Pack & pack : packs) pack = {chunk, index++};
     return packs;
   }
 
@@ -85,7 +91,8 @@ class PretendedBlock {
 struct ProxyRank {
   ProxyRank(int rank, int job_size, bool has_nic, gpucoll_gdr gdr)
       : device(make_cpu_backend(false, rank)->open(1)),
-        network(make_worker(Worker::Role::control, {"lo"}), network_id_of(rank), "a rank", job_size) {
+        network(make_worker(Worker::Role::control, {"lo"}), network_id_of(rank), "a rank",
+                job_size) {
     settings.virtual_nic = has_nic ? 1 : 0;
     settings.gdr = gdr;
     settings.tcp_threads = 1;
@@ -93,17 +100,20 @@ struct ProxyRank {
   }
 
   void renew_proxy() {
-    proxy.emplace(network, NicConfig{"lo"}, Proxy::kMpiCalls, *device, Topology{}, Site{}, 0, settings, 1);
+    proxy.emplace(network, NicConfig{"lo"}, Proxy::kMpiCalls, *device, Topology{}, Site{}, 0,
+                  settings, 1);
   }
 
   void start(const Program& program, uint64_t tag) {
-    flow.link = proxy->link({0, 0, 0, program.channels}, program.protocol, program.channels, program.slot_bytes);
+    flow.link = proxy->link({0, 0, 0, program.channels}, program.protocol, program.channels,
+                            program.slot_bytes);
     proxy->start(program, {&flow, 1}, tag);
     blocks.clear();
     for (const bool sends : {false, true}) {
       uint32_t channel = 0;
       for (ChunkOrder& order : ChunkOrder::of_channels(program, sends ? flow.sends : flow.receives))
-        blocks.emplace_back(program, flow.link, sends, channel++, std::move(order), network.id(), tag);
+        blocks.emplace_back(program, flow.link, sends, channel++, std::move(order), network.id(),
+                            tag);
     }
   }
 
@@ -154,7 +164,8 @@ class Proxies : public testing::Test {
 
   /// Progresses all ranks, and returns whether all are done.
   bool progress() {
-    return std::ranges::count_if(ranks, [](ProxyRank& rank) { return rank.progress(); }) == std::ssize(ranks);
+    return std::ranges::count_if(ranks, [](ProxyRank& rank) { return rank.progress(); }) ==
+           std::ssize(ranks);
   }
 
   template <class Condition>

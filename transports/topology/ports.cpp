@@ -42,8 +42,9 @@ int leading_number_in(const Path& file) {
 std::span<const uint8_t> bytes_of(const sockaddr* address, int family) {
   if (address == nullptr || address->sa_family != family) return {};
   if (family == AF_INET6) return reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr.s6_addr;
-  return {reinterpret_cast<const uint8_t*>(&reinterpret_cast<const sockaddr_in*>(address)->sin_addr),
-          sizeof(in_addr)};
+  return {
+      reinterpret_cast<const uint8_t*>(&reinterpret_cast<const sockaddr_in*>(address)->sin_addr),
+      sizeof(in_addr)};
 }
 
 /// Returns whether an interface's gateway also leads to the network of another interface.

@@ -47,8 +47,10 @@ bool find_gateway(int netlink, int interface, std::span<const uint8_t> address) 
   request.route.rtm_family = address.size() == 4 ? AF_INET : AF_INET6;
   if (send(netlink, &request, sizeof request, 0) < 0) return false;
   std::vector<nlmsghdr> reply(2048);  // the kernel sends at most 32 KiB at a time
-  for (ssize_t left = 0; (left = recv(netlink, reply.data(), reply.size() * sizeof reply[0], 0)) > 0;) {
-    for (nlmsghdr* header = reply.data(); NLMSG_OK(header, left); header = NLMSG_NEXT(header, left)) {
+  for (ssize_t left = 0;
+       (left = recv(netlink, reply.data(), reply.size() * sizeof reply[0], 0)) > 0;) {
+    for (nlmsghdr* header = reply.data(); NLMSG_OK(header, left);
+         header = NLMSG_NEXT(header, left)) {
       if (header->nlmsg_type != RTM_NEWROUTE) return false;
       if (leads_through_gateway(header, interface, address.data())) return true;
     }

@@ -24,21 +24,21 @@
   X(ucp_config_release)             \
   X(ucp_context_print_info)         \
   X(ucp_ep_create)                  \
-  X(ucp_ep_flush_nbx) \
-  X(ucp_ep_print_info) \
-  X(ucp_ep_rkey_unpack) \
-  X(ucp_get_nbx) \
+  X(ucp_ep_flush_nbx)               \
+  X(ucp_ep_print_info)              \
+  X(ucp_ep_rkey_unpack)             \
+  X(ucp_get_nbx)                    \
   X(ucp_get_version)                \
   X(ucp_init_version)               \
   X(ucp_mem_map)                    \
   X(ucp_mem_unmap)                  \
-  X(ucp_put_nbx) \
+  X(ucp_put_nbx)                    \
   X(ucp_request_cancel)             \
   X(ucp_request_check_status)       \
   X(ucp_request_free)               \
-  X(ucp_rkey_buffer_release) \
-  X(ucp_rkey_destroy) \
-  X(ucp_rkey_pack) \
+  X(ucp_rkey_buffer_release)        \
+  X(ucp_rkey_destroy)               \
+  X(ucp_rkey_pack)                  \
   X(ucp_tag_recv_nbx)               \
   X(ucp_tag_send_nbx)               \
   X(ucp_tag_send_sync_nbx)          \

@@ -5,7 +5,8 @@
 
 namespace gpucoll {
 
-Network::Network(std::unique_ptr<Worker> control, uint64_t id, const std::string& name, int job_size)
+Network::Network(std::unique_ptr<Worker> control, uint64_t id, const std::string& name,
+                 int job_size)
     : id_(id),
       name_(name),
       job_size_(job_size),
@@ -138,7 +139,7 @@ void Network::throw_unreachable(uint64_t peer, const char* failure) const {
 }
 
 std::deque<DataWorker>& Network::data_workers(const NicConfig& nic_config,
-const std::function<std::deque<DataWorker>()>& make) {
+                                              const std::function<std::deque<DataWorker>()>& make) {
   std::unique_lock lock(mutex_);
   if (const auto found = data_workers_.find(nic_config); found != data_workers_.end())
     return found->second;

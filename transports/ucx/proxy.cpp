@@ -67,7 +67,8 @@ Link Proxy::link(const LinkPlace& place, Protocol protocol, int channels,
                  uint32_t slot_bytes) const {
   const Worker::Memory& arena = regions_.memory[Regions::arena];
   return lay_out_link(place, counters_.get(),
-                      protocol == Protocol::ll ? std::span(ll_slots_.get(), kLlBytes) : std::span(arena.address, arena.bytes),
+                      protocol == Protocol::ll ? std::span(ll_slots_.get(), kLlBytes)
+                                               : std::span(arena.address, arena.bytes),
                       channels, slot_bytes);
 }
 
