@@ -90,7 +90,7 @@ constexpr double kWakeTime = 30;
 /// The rate at which the CPU adds and strips LL's flags.
 constexpr double kFlagRate = 500;
 /// That rate on a speculative route, whose slots need no clearing.
-constexpr double kSpeculativeFlagRate = 1000;
+constexpr double kSpeculativeFlagRate = 800;
 /// Simple's fence, which makes a chunk visible to the CPU. LL's flags cost about as much at 1 KiB.
 constexpr double kHostFence = 3;
 /// A kernel's read of a network link's counter, which lies in host memory.
