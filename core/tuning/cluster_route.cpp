@@ -143,8 +143,8 @@ class ClusterLayout {
   }
 
   [[nodiscard]] uint64_t largest_chunk(int channels) const {
-    const uint64_t bytes = std::min<uint64_t>({largest_net_chunk_bytes(hardware_.links.nic_rate),
-                                               method_.max_chunk_bytes, room() / channels});
+    const auto bytes = std::min<uint64_t>({largest_net_chunk_bytes(hardware_.links.nic_rate),
+                                           method_.max_chunk_bytes, room() / channels});
     return std::max(kChunkGranule, round_down(bytes, kChunkGranule));
   }
 
@@ -182,7 +182,7 @@ class ClusterLayout {
     const uint64_t peers = std::max(1, selection_.degree);
     const uint64_t most = most_channels();
     const bool known = is_regular(selection_.collective);
-    const uint64_t pieces = std::clamp<uint64_t>(
+    const auto pieces = std::clamp<uint64_t>(
         known ? std::min(bytes / kSmallestNetChunkBytes, ceil_div(4 * most, peers)) : 1, 1, most);
     route.channels = route.ring_count = route.channel_groups =
         channels_for(known ? peers * pieces : most);
