@@ -118,7 +118,14 @@ Candidate choose(const SelectionKey& selection, const Override& forced) {
   if (!selection.spans_nodes() && (forced.names(Algorithm::ring) || forced.names(Algorithm::tree)))
     add_unless_found([](const auto& info) { return info.family == GPUCOLL_ALGORITHM_DIRECT; });
   add_unless_found([&](const AlgorithmInfo& info) { return is_automatic(info, selection); });
-  return std::ranges::min(search.found, {}, &Candidate::microseconds);
+  // Where a NIC is the limit, many routes tie. A thread block that gains next to nothing is then
+  // left to the application, and the remaining blocks get larger chunks.
+  constexpr double kLeastGainOfBlock = 0.0015;
+  const bool has_rdma = selection.spans_nodes() && selection.hardware.links.nic_rate > 0;
+  return std::ranges::min(search.found, {}, [&](const Candidate& candidate) {
+    return candidate.microseconds *
+           (1 + (has_rdma ? kLeastGainOfBlock * candidate.route.channels : 0));
+  });
 }
 
 SelectionKey RouteCache::typical_of(SelectionKey selection) {
