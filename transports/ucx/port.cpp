@@ -36,6 +36,10 @@ Port::Port(Network& network, uint64_t proxy_id, const Regions& regions, DataWork
     PeerPath::Side& home = side_of(data_worker.home());
     for (const Regions::Name region : {Regions::arena, Regions::payloads}) part(home, region, 0, 0);
     own_.keys[regions.arena_id] = home.registrations[Regions::arena]->key;
+    // If a later arena got this one's address, a peer's put over cuda_ipc would first close its old
+    // mapping. That waits for the peer's kernel, which waits for the put.
+    if (own_.abilities.medium == Worker::Medium::stand_in && regions.memory[Regions::arena].on_gpu)
+      home.worker->keep(home.registrations[Regions::arena]);
   } catch (...) {
     sides_.clear();  // while the lock is held
     throw;
