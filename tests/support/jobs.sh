@@ -91,6 +91,8 @@ has_ucx() { grep -q 'libucp\.so' .libs/libgpucoll-engine.so; }
 
 # shellcheck disable=SC2034
 brevity=${GPUCOLL_BREVITY:-1}
+# Usage: core_suite LABEL COMMAND...  A suite whose outcome does not depend on Open MPI's version.
+core_suite() { [[ -n ${GPUCOLL_CORE_TESTED-} ]] || suite "$@"; }
 # With these, UCX takes seconds and not minutes to give up on a silent connection.
 # shellcheck disable=SC2034
 impatient_tcp=(UCX_TCP_KEEPIDLE=1s UCX_TCP_KEEPINTVL=1s UCX_TCP_KEEPCNT=1)
