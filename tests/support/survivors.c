@@ -67,7 +67,8 @@ int main(int argc, char** argv) {
   if (argc > 2) {
     go_on(comm, rank, error);
   } else {
-    printf("rank %d has an error\n", rank);
+    /* This line ends the test, so it must not overtake gpucoll's message on another stream. */
+    fprintf(stderr, "rank %d has an error\n", rank);
   }
   fflush(stdout);
   pause();
