@@ -3,9 +3,10 @@
 #include <linux/rtnetlink.h>
 #include <net/if.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include <vector>
+
+#include "util/descriptor.hpp"
 
 namespace gpucoll {
 namespace {
@@ -61,11 +62,9 @@ bool find_gateway(int netlink, int interface, std::span<const uint8_t> address) 
 }  // namespace
 
 bool has_gateway_to(const char* interface, std::span<const uint8_t> address) {
-  const int netlink = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
-  if (netlink < 0) return false;
-  const bool found = find_gateway(netlink, static_cast<int>(if_nametoindex(interface)), address);
-  close(netlink);
-  return found;
+  const Descriptor netlink(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE));
+  return netlink.get() >= 0 &&
+         find_gateway(netlink.get(), static_cast<int>(if_nametoindex(interface)), address);
 }
 
 }  // namespace gpucoll
