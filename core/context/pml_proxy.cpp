@@ -28,18 +28,11 @@ void PmlProxy::start(const Program& program, std::span<const Flow> flows, uint64
   program_ = &program;
   tag_ = tag;
   begun_ = Network::Clock::now();
-  for (const Flow& flow : flows) {
-    rewind_link(flow.link, program.channels);
-    for (const bool sends : {false, true}) {
-      std::vector orders = ChunkOrder::of_channels(program, sends ? flow.sends : flow.receives);
-      for (uint32_t channel = 0; channel < program.channels; ++channel) {
-        if (orders[channel].empty()) continue;
-        fifos_.push_back({flow.link, sends, channel, std::move(orders[channel])});
-        for (uint64_t ticket = 1; is_ll() && ticket <= kFifoSlots; ++ticket)
-          clear_ll_flags(slot(fifos_.back(), ticket), program.chunk_bytes);
-      }
-    }
-  }
+  open_fifos(program, flows, [&](const Link& link, bool sends, uint32_t channel, ChunkOrder order) {
+    fifos_.push_back({link, sends, channel, std::move(order)});
+    for (uint64_t ticket = 1; is_ll() && ticket <= kFifoSlots; ++ticket)
+      clear_ll_flags(slot(fifos_.back(), ticket), program.chunk_bytes);
+  });
 }
 
 bool PmlProxy::progress() {
@@ -116,8 +109,7 @@ bool PmlProxy::complete_chunk(Fifo& fifo) {
 }
 
 std::byte* PmlProxy::slot(const Fifo& fifo, uint64_t ticket) const {
-  return (fifo.sends ? fifo.link.outbound : fifo.link.inbound) +
-         (fifo.channel * kFifoSlots + ticket % kFifoSlots) * program_->slot_bytes;
+  return slot_of(*program_, fifo.link, fifo.sends, fifo.channel, ticket);
 }
 
 std::atomic_ref<uint64_t> PmlProxy::counter(ChannelEnd& end, bool of_credits) const {

@@ -215,8 +215,7 @@ uint64_t& ChunkQueue::counter(ChannelEnd& end, bool of_credits) const {
 }
 
 std::byte* ChunkQueue::slot(uint64_t ticket) const {
-  return (sends_ ? link_.outbound : link_.inbound) +
-         (channel_ * kFifoSlots + ticket % kFifoSlots) * op.program->slot_bytes;
+  return slot_of(*op.program, link_, sends_, channel_, ticket);
 }
 
 bool ChunkQueue::uses_mirror(const Transit& chunk) const {

@@ -44,6 +44,13 @@ Link lay_out_link(const LinkPlace& place, std::byte* counters, std::span<std::by
 /// Resets the counters of such a link, and sets them so that the kernel's barriers pass at once.
 void rewind_link(const Link& link, int channels);
 
+/// Returns the slot of a ticket, in the FIFO that the kernel writes if it `sends`, or else reads.
+inline std::byte* slot_of(const Program& program, const Link& link, bool sends, uint32_t channel,
+                          uint64_t ticket) {
+  return (sends ? link.outbound : link.inbound) +
+         (channel * kFifoSlots + ticket % kFifoSlots) * program.slot_bytes;
+}
+
 /// What an MPI call needs of the CPU's side of its links, whichever library moves the chunks.
 class CallProxy {
  public:
@@ -93,5 +100,20 @@ class ChunkOrder {
   size_t current_ = 0;
   size_t kept_ = 0;  ///< how many legs before the current one have chunks in later passes
 };
+
+/// Rewinds a call's links, and calls `serve(link, sends, channel, order)` for each FIFO with
+/// chunks.
+template <class Serve>
+void open_fifos(const Program& program, std::span<const Flow> flows, Serve serve) {
+  for (const Flow& flow : flows) {
+    rewind_link(flow.link, program.channels);
+    for (const bool sends : {false, true}) {
+      std::vector orders = ChunkOrder::of_channels(program, sends ? flow.sends : flow.receives);
+      for (uint32_t channel = 0; channel < program.channels; ++channel) {
+        if (!orders[channel].empty()) serve(flow.link, sends, channel, std::move(orders[channel]));
+      }
+    }
+  }
+}
 
 }  // namespace gpucoll

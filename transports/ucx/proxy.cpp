@@ -79,18 +79,11 @@ void Proxy::start(const Program& program, std::span<const Flow> flows, uint64_t 
   op_.tag = tag;
   op_.awaited_peer = 0;
   begun_ = Network::Clock::now();
-  for (const Flow& flow : flows) {
-    rewind_link(flow.link, program.channels);
-    for (const bool sends : {false, true}) {
-      std::vector orders = ChunkOrder::of_channels(program, sends ? flow.sends : flow.receives);
-      for (uint32_t channel = 0; channel < program.channels; ++channel) {
-        if (orders[channel].empty()) continue;
-        // At both ends, a channel uses the same data worker in every call.
-        waiting_.emplace_back(op_, ports_[channel % ports_.size()], flow.link, sends, channel,
-                              std::move(orders[channel]));
-      }
-    }
-  }
+  open_fifos(program, flows, [&](const Link& link, bool sends, uint32_t channel, ChunkOrder order) {
+    // At both ends, a channel uses the same data worker in every call.
+    waiting_.emplace_back(op_, ports_[channel % ports_.size()], link, sends, channel,
+                          std::move(order));
+  });
   op_.failure = nullptr;
   op_.unfinished = static_cast<int>(waiting_.size());
 }
