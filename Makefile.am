@@ -1,5 +1,7 @@
 ACLOCAL_AMFLAGS = -I build-aux -I m4
 
+# No source uses Autoconf's macros, and the version among them would defeat ccache at each release.
+DEFS =
 AM_CPPFLAGS = -I$(srcdir)
 AM_CFLAGS = -std=gnu11 $(WARNINGS)
 # Kernels access memory in 16-byte units whatever its type, which strict aliasing forbids.
@@ -106,5 +108,5 @@ include tests/Makefile.am
 .PHONY: lint-flags
 lint-flags:
 	@echo -I. -Iinclude -idirafter ompi/mca/coll/gpucoll/fallback \
-	  $(VERSION_CPPFLAGS) $(COMPONENT_CPPFLAGS) $(COMPONENT_CFLAGS) $(APP_CPPFLAGS) $(UCX_CPPFLAGS) \
+	  $(COMPONENT_CPPFLAGS) $(COMPONENT_CFLAGS) $(APP_CPPFLAGS) $(UCX_CPPFLAGS) \
 	  $(source_cppflags)

@@ -1,7 +1,6 @@
 AC_PREREQ([2.69])
-m4_define([gpucoll_major], [0])
-m4_define([gpucoll_minor], [1])
-AC_INIT([gpucoll], [gpucoll_major.gpucoll_minor])
+AC_INIT([gpucoll],
+        m4_esyscmd_s([sed -n 's/^#define GPUCOLL_VERSION_STRING "\(.*\)"$/\1/p' include/gpucoll.h]))
 # Autoconf deletes core dumps with "rm -f core". That fails on the folder core/, and configure then
 # prints errors and leaves its temporary files behind. So this rm ignores that one argument.
 rm() (
@@ -17,8 +16,6 @@ AC_CONFIG_MACRO_DIRS([build-aux m4])
 AC_REQUIRE_AUX_FILE([tap-driver.sh])
 AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
-AC_SUBST([VERSION_CPPFLAGS],
-         ["-DGPUCOLL_MAJOR_VERSION=gpucoll_major -DGPUCOLL_MINOR_VERSION=gpucoll_minor"])
 
 AC_PROG_CC
 AC_PROG_CXX

@@ -6,6 +6,15 @@
 #include <mpi.h>
 #include <stddef.h>
 
+#define GPUCOLL_VERSION_MAJOR 1
+#define GPUCOLL_VERSION_MINOR 0
+#define GPUCOLL_VERSION_PATCH 0
+#define GPUCOLL_VERSION_STRING "1.0.0"
+/* A version as one number, for comparisons: GPUCOLL_VERSION >= GPUCOLL_MAKE_VERSION(1, 0, 0). */
+#define GPUCOLL_MAKE_VERSION(major, minor, patch) ((major)*10000 + (minor)*100 + (patch))
+#define GPUCOLL_VERSION \
+  GPUCOLL_MAKE_VERSION(GPUCOLL_VERSION_MAJOR, GPUCOLL_VERSION_MINOR, GPUCOLL_VERSION_PATCH)
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -25,6 +34,9 @@ typedef enum {
   GPUCOLL_ERR_REMOTE = 6,
   GPUCOLL_IN_PROGRESS = 7
 } gpucoll_result;
+
+/* Returns the GPUCOLL_VERSION of the library that is loaded. It works before MPI_Init too. */
+int gpucoll_get_version(void);
 
 const char* gpucoll_result_string(gpucoll_result result);
 /* Describes the cause of this thread's last error. */

@@ -40,6 +40,7 @@ compare_modules = tools/compare/__main__.py tools/compare/chart.py tools/compare
 EXTRA_DIST += $(compare_modules)
 CLEANFILES += tools/gpucoll-compare
 # The archive is made from copies, because packagers date sources to 1970, which zip cannot store.
-tools/gpucoll-compare: $(compare_modules)
-	$(AM_V_GEN)$(MKDIR_P) $@.d && $(INSTALL_DATA) $^ $@.d && \
+tools/gpucoll-compare: $(compare_modules) Makefile
+	$(AM_V_GEN)$(MKDIR_P) $@.d && $(INSTALL_DATA) $(filter %.py,$^) $@.d && \
+	  sed -i 's/@VERSION[@]/$(VERSION)/' $@.d/__main__.py && \
 	  $(PYTHON) -m zipapp $@.d -p '/usr/bin/env python3' -o $@ && rm -r $@.d

@@ -3,9 +3,15 @@
 
 #include <CLI/CLI.hpp>
 
+#include "include/gpucoll.h"
 #include "tools/job.hpp"
 
 namespace gpucoll {
+
+inline void add_version(CLI::App& app, const std::string& tool) {
+  app.set_version_flag("--version", tool + " " GPUCOLL_VERSION_STRING,
+                       "Print the version and exit");
+}
 
 inline void add_size(CLI::App& app, const std::string& name, uint64_t& bytes, uint64_t limit,
                      const std::string& help) {

@@ -45,6 +45,8 @@ gpucoll_result result_of(const std::exception& error) {
 
 }  // namespace gpucoll
 
+int gpucoll_get_version() { return GPUCOLL_VERSION; }
+
 const char* gpucoll_last_error() { return gpucoll::last_error.c_str(); }
 
 const char* gpucoll_result_string(gpucoll_result result) {

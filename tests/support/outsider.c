@@ -3,8 +3,13 @@
 #include <gpucoll.h>
 #include <stdio.h>
 
+#if GPUCOLL_VERSION < GPUCOLL_MAKE_VERSION(1, 0, 0)
+#error "gpucoll.h is too old"
+#endif
+
 int main(int argc, char** argv) {
   int rank = 0;
+  if (gpucoll_get_version() != GPUCOLL_VERSION) return 1;
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_set_name(MPI_COMM_WORLD, "ocean");

@@ -148,6 +148,7 @@ def chart_file(text: str) -> Path:
 def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     add = parser.add_argument
+    add("--version", action="version", version="gpucoll-compare @VERSION@")  # set by make
     add("-c", "--collective", default="allreduce", help="collectives, with commas, or all")
     add("--ranks", type=rank_counts, default=[2, 4, 8], help="numbers of ranks (default: 2,4,8)")
     add("--peers", type=peer_names, help="stock, ucc, both or none (default: all installed)")

@@ -72,6 +72,7 @@ std::optional<int> parse(int argc, char** argv, Options& options) {
           ->default_str("gpucoll-self-test.txt")
           ->type_name("[FILE]");
   for (CLI::Option* other : std::span(others).subspan(1)) self_test->excludes(other);
+  add_version(app, "gpucoll-info");
 
   try {
     app.parse(argc, argv);

@@ -30,6 +30,7 @@ std::optional<int> parse(int argc, char** argv, Options& options) {
   choices.emplace_back("all");
 
   CLI::App app("Times MPI collectives, or NCCL's, and checks their results. Start it with mpirun.");
+  add_version(app, "gpucoll-perf");
   app.option_defaults()->always_capture_default();
   app.add_option("-c,--collective", options.collectives, "Collectives, separated by commas")
       ->delimiter(',')

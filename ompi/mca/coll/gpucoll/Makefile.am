@@ -1,7 +1,7 @@
 # The component is never unloaded, because a datatype that carries its attribute may outlive it.
 # Functions are bound lazily, so that under the wrong Open MPI it still loads and says why it declines.
 component_LTLIBRARIES = mca_coll_gpucoll.la
-mca_coll_gpucoll_la_CPPFLAGS = $(AM_CPPFLAGS) $(VERSION_CPPFLAGS) $(COMPONENT_CPPFLAGS) \
+mca_coll_gpucoll_la_CPPFLAGS = $(AM_CPPFLAGS) $(COMPONENT_CPPFLAGS) \
   -idirafter $(srcdir)/ompi/mca/coll/gpucoll/fallback
 mca_coll_gpucoll_la_CFLAGS = $(AM_CFLAGS) $(COMPONENT_CFLAGS) -fvisibility=hidden
 mca_coll_gpucoll_la_LDFLAGS = -module -avoid-version -R $(pkglibdir) -Wl,-z,nodelete -Wl,-z,lazy

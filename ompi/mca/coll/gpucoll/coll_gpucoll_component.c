@@ -1,6 +1,7 @@
 /* The component structure, through which Open MPI opens gpucoll and asks it for modules. */
 
 #include "coll_gpucoll.h"
+#include "include/gpucoll.h"
 
 static struct gpucoll_settings settings;
 static struct gpucoll_services services;
@@ -89,8 +90,9 @@ static mca_coll_base_module_t* comm_query(ompi_communicator_t* comm, int* priori
 
 __attribute__((visibility("default"))) mca_coll_base_component_t mca_coll_gpucoll_component = {
     .collm_version = {GPUCOLL_COLL_VERSION, .mca_component_name = "gpucoll",
-                      .mca_component_major_version = GPUCOLL_MAJOR_VERSION,
-                      .mca_component_minor_version = GPUCOLL_MINOR_VERSION,
+                      .mca_component_major_version = GPUCOLL_VERSION_MAJOR,
+                      .mca_component_minor_version = GPUCOLL_VERSION_MINOR,
+                      .mca_component_release_version = GPUCOLL_VERSION_PATCH,
                       .mca_open_component = open_component, .mca_close_component = close_component,
                       .mca_register_component_params = register_component},
     .collm_init_query = init_query,
