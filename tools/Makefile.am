@@ -11,7 +11,8 @@ tool_libs = tools/libperf.la libgpucoll.la libgpucoll-engine.la $(APP_LIBS) -ldl
 tools_libperf_la_CPPFLAGS = $(tool_cppflags)
 tools_libperf_la_SOURCES = tools/command_line.hpp tools/forms.hpp tools/job.hpp \
   tools/perf/collectives.cpp tools/perf/collectives.hpp \
-  tools/perf/gpu.hpp tools/perf/workload.cpp tools/perf/workload.hpp
+  tools/perf/gpu.hpp tools/perf/memory.cpp tools/perf/memory.hpp \
+  tools/perf/workload.cpp tools/perf/workload.hpp
 
 tools_gpucoll_perf_CPPFLAGS = $(tool_cppflags)
 tools_gpucoll_perf_LDFLAGS = $(tool_ldflags)

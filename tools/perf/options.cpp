@@ -50,6 +50,7 @@ std::optional<int> parse(int argc, char** argv, Options& options) {
   app.add_flag("--window", options.window,
                "For stream and graph: register the buffers with gpucoll");
   app.add_flag("--host", options.host, "Use host memory, as on a machine without a GPU");
+  add_choice(app, "--allocator", options.allocator, "Source of device memory", kAllocatorNames);
   app.add_option("--offset", options.offset, "Misalign the buffers by this many bytes")
       ->check(CLI::Range(0, 4095));
   app.add_flag("--fresh-buffers", options.fresh_buffers, "Allocate the buffers anew for each call");

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "tools/perf/memory.hpp"
+
 namespace gpucoll::perf {
 
 enum class Element { int32, int64, float32, float64, half, bfloat16 };
@@ -36,6 +38,7 @@ struct Options {
   Element element = Element::float32;
   Operator op = Operator::sum;
   Style form = Style::blocking;
+  Allocator allocator = Allocator::malloc;
   bool host = false;
   bool overlap = false;
   bool window = false;

@@ -21,6 +21,7 @@ Report::Report(const Options& options, const std::string& library, const gpu::In
            {"datatype", datatype},
            {"op", op},
            {"form", form},
+           {"allocator", kAllocatorNames.at(static_cast<int>(options.allocator))},
            {"offset", options.offset},
            {"fresh_buffers", options.fresh_buffers},
            {"fresh_comm", options.fresh_comm},
