@@ -38,7 +38,9 @@ if "FACTORS" in os.environ and library == "gpucoll":
 if "NCCL_ALGO=Ring" in sys.argv or "coll_gpucoll_channels" in sys.argv:
     time *= 2
 if "separate" in sys.argv:
-    time *= 5
+    time *= 5 if "coll_gpucoll_channels" in sys.argv else 1.1
+if "--window" in sys.argv:
+    time *= float(os.environ.get("WINDOW", "2"))
 
 if "mpi_float" in sys.argv:
     if os.environ.get("DIES") == f"{library} osu":
@@ -51,6 +53,10 @@ report = {"library": library, "ranks": int(value("-n")), "gpus": 1}
 report["memory"] = os.environ.get("GPU_NAME", "Pretend GPU")
 report |= {"multiprocessors": 132, "finished": [], "results": [], "datatype": "float", "op": "sum"}
 report["form"] = value("--form") if "--form" in sys.argv else "blocking"
+report |= {"mps": "MPS" in os.environ, "own_kernel": "--own-kernel" in sys.argv}
+report["host_work_us"] = float(value("--host-work")) if "--host-work" in sys.argv else 0
+if report["own_kernel"]:
+    report["empty_launch_us"] = 4 + report["ranks"]
 died = False
 for collective in value("-c").split(","):
     died = os.environ.get("DIES") == f"{library} {collective}"

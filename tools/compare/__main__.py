@@ -18,12 +18,15 @@ from contenders import (
     MPI_PEERS,
     NCCL,
     OURS,
+    SHARED,
     Contender,
     Json,
     find_mpi_peers,
     nccl_contenders,
     our_contender,
+    our_contenders_on_one_gpu,
     over_loopback,
+    with_windows,
 )
 from osu import confirm_all, find_programs
 from perf import list_collectives, measure, survey_machine
@@ -31,6 +34,7 @@ from results import Results
 from tables import print_tables
 
 CHART_SUFFIXES = (".svg", ".png", ".pdf")
+HOST_WORK_US = 200
 
 
 @contextlib.contextmanager
@@ -66,9 +70,16 @@ def choose_contenders(
         peers = [peer for peer in peers if peer.name in args.peers]
     chosen = {}
     for ranks in args.ranks:
-        everyone = [our_contender(blocks, separate=not ring), *peers]
+        unrestricted = not blocks and not args.tcp
+        if unrestricted and machine["mps"] and ranks > machine["gpus"]:
+            everyone = [*our_contenders_on_one_gpu(), *peers]
+        else:
+            everyone = [our_contender(blocks, separate=not ring), *peers]
         if args.nccl:
-            everyone += nccl_contenders(args.nccl, ranks, machine, args.tcp, blocks, ring)
+            nccl = nccl_contenders(args.nccl, ranks, machine, args.tcp, blocks, ring)
+            # An MPI call needs no registration to be zero-copy, so it is held against NCCL's best.
+            adds_windows = unrestricted and not on_stream(options) and "--window" not in options
+            everyone += with_windows(nccl) if adds_windows else nccl
         chosen[ranks] = [over_loopback(each, ranks) if args.tcp else each for each in everyone]
     return chosen
 
@@ -76,6 +87,10 @@ def choose_contenders(
 def compare(args: argparse.Namespace, options: Sequence[str], results: Results) -> None:
     osu_programs = find_programs(args.osu)
     results.machine = survey_machine(args, options)
+    if results.machine["gpus"] and not args.in_a_row:
+        has_host_work = any(option.startswith("--host-work") for option in options)
+        options = [*options, "--own-kernel"]
+        options += [] if has_host_work else ["--host-work", str(HOST_WORK_US)]
     for ranks, everyone in choose_contenders(args, options, results.machine).items():
         # The contenders run in turns, so that a drift in the machine's speed affects all equally.
         remaining = everyone
@@ -83,7 +98,7 @@ def compare(args: argparse.Namespace, options: Sequence[str], results: Results) 
             for contender in remaining:
                 measure(contender, ranks, args, options, results)
             remaining = [each for each in remaining if results.times.in_reach(each, ranks)]
-        mpi_libraries = [each for each in everyone if each.name != NCCL]
+        mpi_libraries = [each for each in everyone if each.name not in (NCCL, SHARED)]
         confirm_all(mpi_libraries, ranks, osu_programs, args.timeout, results)
 
 
@@ -171,6 +186,11 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
         metavar="FOLDER",
         help="confirm with these OSU benchmarks, or none (default: those on PATH)",
     )
+    add(
+        "--in-a-row",
+        action="store_true",
+        help=f"leave out the kernel and the {HOST_WORK_US} us of host work before each call",
+    )
     add("--mps", action="store_true", help="run under a private MPS daemon")
     add("--tcp", action="store_true", help="make each rank a node, joined by TCP over loopback")
     add("--rounds", type=positive, default=1, help="runs per library; the median is reported")
@@ -198,7 +218,7 @@ def main() -> int:
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
         print(f"gpucoll-compare: {error}", file=sys.stderr)
         return 1
-    return int(any(name == OURS for name, _ in results.failures))
+    return int(any(name in (OURS, SHARED) for name, _ in results.failures))
 
 
 if __name__ == "__main__":

@@ -7,11 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator
 
-from contenders import NCCL, OURS
-from results import Cell, Results, Times
+from contenders import NCCL, OURS, SHARED
+from results import Cell, Results
 
 # The markers differ, so that the curves can be told apart without colour.
-STYLES = {OURS: "o-C3", NCCL: "s-C2", "ucc": "^-C0", "stock": "v-C7"}
+STYLES = {OURS: "o-C3", SHARED: "o:C1", NCCL: "s-C2", "ucc": "^-C0", "stock": "v-C7"}
 PANEL_INCHES = 4.4, 3.0
 SIZE_UNITS = ("B", "KiB", "MiB", "GiB")
 
@@ -21,7 +21,8 @@ def size_text(size: float, _position: int | None = None) -> str:
     return f"{size / 1024**power:g} {SIZE_UNITS[power]}"
 
 
-def draw_sweep(times: Times, cells: list[Cell], latency: Axes, bandwidth: Axes) -> None:
+def draw_sweep(results: Results, cells: list[Cell], latency: Axes, bandwidth: Axes) -> None:
+    times = results.times
     curves: dict[str, dict[int, float]] = {}
     for cell in cells:
         for name, time_us in times.by_library_us(cell).items():
@@ -31,6 +32,8 @@ def draw_sweep(times: Times, cells: list[Cell], latency: Axes, bandwidth: Axes) 
         latency.plot(list(curve), list(curve.values()), style, label=name, markersize=3)
         rates = [size / time_us / 1e3 for size, time_us in curve.items()]
         bandwidth.plot(list(curve), rates, style, markersize=3)
+    if floor := results.floor_us(cells[0].ranks):
+        latency.axhline(floor, color="black", linestyle="--", linewidth=0.8, label="empty kernel")
 
     summary = times.summary(cells)
     title = f"{cells[0].collective}, {cells[0].ranks} ranks"
@@ -64,5 +67,5 @@ def draw(results: Results, file: Path) -> None:
     )
     for (collective, ranks), cells in sweeps.items():
         row, column = 2 * collectives.index(collective), jobs.index(ranks)
-        draw_sweep(results.times, cells, panels[row, column], panels[row + 1, column])
+        draw_sweep(results, cells, panels[row, column], panels[row + 1, column])
     figure.savefig(file)

@@ -9,9 +9,11 @@ from typing import Any
 Json = dict[str, Any]
 
 OURS = "gpucoll"
+SHARED = "shared"  # gpucoll on the routes that only ranks on one GPU can take
 NCCL = "nccl"
 MPI_PEERS = ("stock", "ucc")
 NOT_OURS = ("--mca", "coll", "^gpucoll")
+SEPARATE = ("--mca", "coll_gpucoll_gpu_sharing", "separate")
 NCCL_BLOCKS = (16, 32, 64)
 
 
@@ -82,6 +84,17 @@ def our_contender(blocks: int | None, separate: bool) -> Contender:
         for name, value in routes, ("zero_copy", "false"), ("channels", blocks):
             options += ["--mca", f"coll_gpucoll_{name}", str(value)]
     return Contender(OURS, options)
+
+
+def our_contenders_on_one_gpu() -> list[Contender]:
+    """The ranks on a GPU act as separate GPUs, and then as they would by default."""
+    options = ["--mca", "coll", OURS]
+    return [Contender(OURS, [*options, *SEPARATE]), Contender(SHARED, options)]
+
+
+def with_windows(contenders: Sequence[Contender]) -> list[Contender]:
+    windows = [replace(each, perf_options=[*each.perf_options, "--window"]) for each in contenders]
+    return [*contenders, *windows]
 
 
 def nccl_contenders(

@@ -36,7 +36,7 @@ def survey_machine(args: argparse.Namespace, options: Sequence[str]) -> Json:
         return report
 
     report = copy("-b", "8", "-e", "8")
-    machine = {key: report[key] for key in ("memory", "gpus", "multiprocessors")}
+    machine = {key: report[key] for key in ("memory", "gpus", "multiprocessors", "mps")}
     if machine["gpus"] == 1 and not args.tcp:
         # The slope between two sizes leaves out the cost of the call.
         small, large = copy("-b", "256M", "-e", "1G", "-f", "4")["results"]

@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from contenders import OURS, Contender, Json
+from contenders import OURS, SHARED, Contender, Json
 
 # A peer that is this many times slower than the best peer in every cell is not run again.
 OUT_OF_REACH = 1.25
+NO_PEERS = (OURS, SHARED)
 
 
 @dataclass(frozen=True, order=True)
@@ -47,22 +48,22 @@ class Times:
         return times
 
     def best_peer_us(self, cell: Cell) -> float | None:
-        peers = (time for name, time in self.by_library_us(cell).items() if name != OURS)
+        peers = (time for name, time in self.by_library_us(cell).items() if name not in NO_PEERS)
         return min(peers, default=None)
 
     def in_reach(self, contender: Contender, ranks: int) -> bool:
-        return contender.name == OURS or any(
+        return contender.name in NO_PEERS or any(
             statistics.median(samples[contender]) < OUT_OF_REACH * (self.best_peer_us(cell) or 0)
             for cell, samples in self.samples_us.items()
             if cell.ranks == ranks and contender in samples
         )
 
-    def ratio(self, cell: Cell) -> float | None:
-        best, ours = self.best_peer_us(cell), self.by_library_us(cell).get(OURS)
+    def ratio(self, cell: Cell, name: str = OURS) -> float | None:
+        best, ours = self.best_peer_us(cell), self.by_library_us(cell).get(name)
         return best / ours if best and ours else None
 
-    def summary(self, cells: Iterable[Cell]) -> str | None:
-        if not (ratios := list(filter(None, map(self.ratio, cells)))):
+    def summary(self, cells: Iterable[Cell], name: str = OURS) -> str | None:
+        if not (ratios := [ratio for cell in cells if (ratio := self.ratio(cell, name))]):
             return None
         return f"geometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}"
 
@@ -93,6 +94,8 @@ class Results:
     machine: Json = field(default_factory=dict)
     libraries: dict[str, str] = field(default_factory=dict)
     call: dict[str, str] = field(default_factory=dict)
+    own_work: list[str] = field(default_factory=list)  # what a rank does before each call
+    empty_launches_us: dict[int, list[float]] = field(default_factory=dict)  # by number of ranks
     times: Times = field(default_factory=Times)
     osu: Times = field(default_factory=Times)
     failures: list[tuple[str, str]] = field(default_factory=list)
@@ -100,12 +103,22 @@ class Results:
     def add(self, contender: Contender, report: Json) -> None:
         self.libraries[contender.name] = report["library"]
         self.call = {key: report[key] for key in ("datatype", "op", "form")}
+        self.own_work = ["a kernel"] if report["own_kernel"] else []
+        if report["host_work_us"]:
+            self.own_work += [f"{report['host_work_us']:g} us of host work"]
+        if "empty_launch_us" in report:
+            self.empty_launches_us.setdefault(report["ranks"], []).append(report["empty_launch_us"])
         for row in report["results"]:
             cell = Cell(row["collective"], report["ranks"], row["bytes"])
             if row["wrong"]:
                 self.failures.append((contender.name, f"wrong results in {cell}"))
             else:
                 self.times.add(cell, contender, row["time_us"])
+
+    def floor_us(self, ranks: int) -> float | None:
+        """The time of an empty kernel, as the median over all jobs."""
+        samples = self.empty_launches_us.get(ranks)
+        return statistics.median(samples) if samples else None
 
     def share_of_limit(self, times: Times, cell: Cell) -> float | None:
         """On one GPU, an Allreduce must read and write each rank's buffer once."""
@@ -121,6 +134,10 @@ class Results:
         if rate := self.machine.get("copy_bytes_per_us"):
             copies = f"copies {rate / 1e6:.3f} TB/s, reads plus writes"
             lines += [f"All ranks share one GPU, which {copies}."]
+        if SHARED in self.libraries:
+            lines += [f"{OURS} takes the routes of separate GPUs, and {SHARED} those of one GPU."]
+        if self.own_work:
+            lines += [f"Before each call, each rank runs {' and '.join(self.own_work)}."]
         setting = list(self.call.values())
         setting += ["under MPS"] if self.private_mps else []
         setting += ["each rank a node, over loopback TCP"] if self.tcp else []
@@ -139,6 +156,8 @@ class Results:
             "separate": self.separate,
             "libraries": self.libraries,
             "call": self.call,
+            "own_work": self.own_work,
+            "empty_launch_us": {ranks: self.floor_us(ranks) for ranks in self.empty_launches_us},
             "cells": self.times.rows(),
             "osu_cells": self.osu.rows(),
             "failures": [{"library": name, "message": text} for name, text in self.failures],
@@ -159,6 +178,11 @@ class Results:
                 machine=document["machine"],
                 libraries=document["libraries"],
                 call=document.get("call", {}),
+                own_work=document.get("own_work", []),
+                empty_launches_us={
+                    int(ranks): [float(time_us)]
+                    for ranks, time_us in document.get("empty_launch_us", {}).items()
+                },
                 failures=[(each["library"], each["message"]) for each in document["failures"]],
             )
             results.conditions()  # checks the fields that have not been read yet

@@ -1,6 +1,6 @@
 """The results as text."""
 
-from contenders import NCCL
+from contenders import NCCL, SHARED
 from results import Results, Times
 
 
@@ -18,6 +18,10 @@ def print_sweeps(results: Results, times: Times, names: list[str], source: str =
             print(f"{cell.bytes:>11}", *row, column(ratio, ".2f"), column(share, ".0%"))
         if summary := times.summary(cells):
             print(summary)
+        if summary := times.summary(cells, SHARED):
+            print(f"{SHARED}: {summary}")
+        if times is results.times and (floor := results.floor_us(ranks)):
+            print(f"an empty kernel takes {floor:.1f}")
 
 
 def print_tables(results: Results) -> None:
@@ -25,7 +29,7 @@ def print_tables(results: Results) -> None:
         print("#", line)
     print("# Times are in us. The ratio is the best peer's time over gpucoll's.")
     print_sweeps(results, results.times, list(results.libraries))
-    mpi_libraries = [name for name in results.libraries if name != NCCL]
+    mpi_libraries = [name for name in results.libraries if name not in (NCCL, SHARED)]
     print_sweeps(results, results.osu, mpi_libraries, ", by OSU: the mean of all calls and ranks")
     for name, failure in results.failures:
         print(f"\n{name} failed: {failure}")

@@ -17,6 +17,7 @@ struct Inventory {
   std::string memory = "host memory";  ///< or the name of this rank's GPU
   int gpus = 0;
   int multiprocessors = 0;
+  bool mps = false;
 };
 
 #ifdef GPUCOLL_WITH_CUDA
@@ -37,7 +38,13 @@ inline Inventory select(int rank_on_node) {
   cudaDeviceProp properties{};
   check(cudaSetDevice(rank_on_node % count));
   check(cudaGetDeviceProperties(&properties, rank_on_node % count));
-  return {properties.name, count, properties.multiProcessorCount};
+  // The first headers of CUDA 12 lack this attribute, and an older driver refuses it.
+  constexpr int kMpsEnabled = 133;
+  int mps = 0;
+  if (cudaDeviceGetAttribute(&mps, static_cast<cudaDeviceAttr>(kMpsEnabled),
+                             rank_on_node % count) != cudaSuccess)
+    cudaGetLastError();
+  return {properties.name, count, properties.multiProcessorCount, mps != 0};
 }
 
 inline std::shared_ptr<void> allocate(size_t bytes) {
@@ -80,6 +87,8 @@ inline void launch(void* graph, void* stream) {
 
 /// Imitates an application: launches an empty kernel on the default stream, and waits for it.
 void run_own_kernel();
+/// Returns a function that launches an empty kernel, and polls host memory until that has run.
+std::function<void()> make_empty_launch();
 
 #else
 
@@ -95,6 +104,7 @@ inline std::shared_ptr<void> capture(void* /*stream*/, const std::function<void(
 }
 inline void launch(void* /*graph*/, void* /*stream*/) { refuse(); }
 inline void run_own_kernel() { refuse(); }
+inline std::function<void()> make_empty_launch() { refuse(); }
 
 #endif
 

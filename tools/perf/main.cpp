@@ -23,6 +23,19 @@ void compute_for(double seconds) {
   }
 }
 
+/// Does what a program does between its collectives.
+void do_own_work(const Options& options) {
+  if (options.own_kernel) gpu::run_own_kernel();
+  if (options.host_work_us > 0) compute_for(options.host_work_us * 1e-6);
+}
+
+/// Times a kernel that does nothing, in the same loop as a collective.
+double time_empty_launch(const Options& options) {
+  constexpr int kLaunches = 200;
+  return median(time_calls(gpu::make_empty_launch(), kLaunches, options.seconds,
+                           [&] { do_own_work(options); }));
+}
+
 Row measure(const Collective& collective, const Options& options, const std::optional<Nccl>& nccl,
             Workload& workload) {
   const Arguments& arguments = workload.arguments();
@@ -46,7 +59,7 @@ Row measure(const Collective& collective, const Options& options, const std::opt
 
   const auto prepare = [&] {
     workload.renew();
-    if (options.own_kernel) gpu::run_own_kernel();
+    do_own_work(options);
   };
   const auto time = [&](int calls, double compute_seconds) {
     workload.poison();
@@ -92,11 +105,16 @@ std::string find_problem(const Options& options, int ranks) {
 }
 
 /// Returns whether all results were right.
-bool sweep(const Options& options, const gpu::Inventory& node, int rank, int ranks) {
+bool sweep(Options options, const gpu::Inventory& node, int rank, int ranks) {
   std::optional<Nccl> nccl;
   if (!options.nccl.empty()) nccl.emplace(options, rank, ranks);
+  if (nccl && options.window) options.allocate = std::bind_front(&Nccl::allocate_window, &*nccl);
   std::optional<Report> report;
   if (rank == 0) report.emplace(options, nccl ? nccl->version() : mpi_version(), node, ranks);
+  if (options.own_kernel) {
+    const double seconds = time_empty_launch(options);
+    if (report) report->add_empty_launch(seconds);
+  }
   bool right = true;
   for (const std::string& name : options.collectives) {
     const Collective& collective = find_collective(name);

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "kernels/program/base.hpp"
 #include "util/error.hpp"
 
 namespace gpucoll::perf {
@@ -47,6 +48,22 @@ std::string Nccl::version() const {
   int code = 0;
   check(function<int(int*)>("ncclGetVersion")(&code));
   return fmt::format("NCCL {}.{}.{}", code / 10000, code / 100 % 100, code % 100);
+}
+
+std::shared_ptr<void> Nccl::allocate_window(size_t bytes) const {
+  constexpr size_t kWindowAlignment = 4096;
+  constexpr int kSymmetric = 1;
+  bytes = round_up(bytes, kWindowAlignment);
+  void* address = nullptr;
+  check(function<int(void**, size_t)>("ncclMemAlloc")(&address, bytes));
+  const std::shared_ptr<void> memory(address, function<int(void*)>("ncclMemFree"));
+  void* window = nullptr;
+  check(function<int(void*, void*, size_t, void**, int)>("ncclCommWindowRegister")(
+      comm_.get(), address, bytes, &window, kSymmetric));
+  return {address, [=, comm = comm_, kept = memory,
+                    deregister = function<int(void*, void*)>("ncclCommWindowDeregister")](void*) {
+            if (window != nullptr) deregister(comm.get(), window);
+          }};
 }
 
 template <class... Parameters>

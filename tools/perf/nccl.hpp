@@ -12,6 +12,8 @@ class Nccl {
 
   [[nodiscard]] std::string version() const;  ///< such as "NCCL 2.30.7"
   [[nodiscard]] Enqueue bind(std::string_view collective, const Arguments& arguments) const;
+  /// Allocates memory, and registers it as a symmetric window. It is collective, as is the release.
+  [[nodiscard]] std::shared_ptr<void> allocate_window(size_t bytes) const;
 
  private:
   template <class... Parameters>

@@ -48,7 +48,7 @@ std::optional<int> parse(int argc, char** argv, Options& options) {
   add_choice(app, "--form", options.form, "Form of the call", kFormNames);
   app.add_flag("--overlap", options.overlap, "Also measure the overlap with host computation");
   app.add_flag("--window", options.window,
-               "For stream and graph: register the buffers with gpucoll");
+               "For stream, graph and NCCL: register the buffers as windows");
   app.add_flag("--host", options.host, "Use host memory, as on a machine without a GPU");
   add_choice(app, "--allocator", options.allocator, "Source of device memory", kAllocatorNames);
   app.add_option("--offset", options.offset, "Misalign the buffers by this many bytes")
@@ -56,6 +56,9 @@ std::optional<int> parse(int argc, char** argv, Options& options) {
   app.add_flag("--fresh-buffers", options.fresh_buffers, "Allocate the buffers anew for each call");
   app.add_flag("--fresh-comm", options.fresh_comm, "Make each call on a new communicator");
   app.add_flag("--own-kernel", options.own_kernel, "Have each rank run a kernel before each call");
+  app.add_option("--host-work", options.host_work_us,
+                 "Have each rank compute for this many microseconds before each call")
+      ->check(CLI::Range(0.0, 1e6));
   app.add_option("--nccl", options.nccl, "Time this libnccl.so instead of MPI")
       ->check(CLI::ExistingFile)
       ->excludes("--host", "--overlap", "--fresh-buffers", "--fresh-comm");
@@ -64,8 +67,8 @@ std::optional<int> parse(int argc, char** argv, Options& options) {
       ->expected(0, 1)
       ->default_str("gpucoll-tuning.json")
       ->type_name("[=FILE]")
-      ->excludes("--form", "--nccl", "--overlap", "--fresh-buffers", "--fresh-comm",
-                 "--own-kernel");
+      ->excludes("--form", "--nccl", "--overlap", "--fresh-buffers", "--fresh-comm", "--own-kernel",
+                 "--host-work");
   app.add_option("-J,--json", options.json, "Also write the results to this file");
   app.add_flag("--list", options.list, "List the chosen collectives that can be timed, and exit");
 
@@ -77,8 +80,8 @@ std::optional<int> parse(int argc, char** argv, Options& options) {
     if (!options.nccl.empty() && options.form != Style::blocking && !options.on_stream()) {
       throw CLI::ValidationError("--nccl needs --form blocking, stream or graph");
     }
-    if (options.window && !options.on_stream())
-      throw CLI::ValidationError("--window needs --form stream or graph");
+    if (options.window && !options.on_stream() && options.nccl.empty())
+      throw CLI::ValidationError("--window needs --form stream or graph, or --nccl");
     if ((options.fresh_buffers || options.fresh_comm) && options.form > Style::nonblocking) {
       throw CLI::ValidationError(
           "--fresh-buffers and --fresh-comm need --form blocking or nonblocking");

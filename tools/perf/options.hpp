@@ -3,6 +3,8 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -33,6 +35,7 @@ struct Options {
   int iterations = 50;
   int warmup = 5;
   double seconds = 1;
+  double host_work_us = 0;
   int root = 0;
   int offset = 0;
   Element element = Element::float32;
@@ -49,6 +52,8 @@ struct Options {
   std::string nccl;
   std::string json;
   std::string tune;  ///< the tuning file to write
+  /// If this is set, it takes the place of `allocator`.
+  std::function<std::shared_ptr<void>(size_t bytes)> allocate;
 
   [[nodiscard]] bool on_stream() const { return form >= Style::stream; }
   [[nodiscard]] bool short_floats() const { return element >= Element::half; }

@@ -18,6 +18,7 @@ Report::Report(const Options& options, const std::string& library, const gpu::In
            {"memory", node.memory},
            {"gpus", node.gpus},
            {"multiprocessors", node.multiprocessors},
+           {"mps", node.mps},
            {"datatype", datatype},
            {"op", op},
            {"form", form},
@@ -26,6 +27,8 @@ Report::Report(const Options& options, const std::string& library, const gpu::In
            {"fresh_buffers", options.fresh_buffers},
            {"fresh_comm", options.fresh_comm},
            {"own_kernel", options.own_kernel},
+           {"host_work_us", options.host_work_us},
+           {"window", options.window},
            {"finished", nlohmann::ordered_json::array()},
            {"results", nlohmann::ordered_json::array()}};
   save();
@@ -33,6 +36,11 @@ Report::Report(const Options& options, const std::string& library, const gpu::In
               datatype, op, form);
   std::printf("# Time is the slowest rank's, and the median of up to %d %s.\n", options.iterations,
               options.on_stream() ? "batches, for each call" : "calls");
+}
+
+void Report::add_empty_launch(double seconds) {
+  std::printf("# An empty kernel takes %.2f us in the same loop.\n", seconds * 1e6);
+  json_["empty_launch_us"] = seconds * 1e6;
 }
 
 void Report::add(const Row& row) {

@@ -24,6 +24,7 @@ class Report {
  public:
   Report(const Options& options, const std::string& library, const gpu::Inventory& node, int ranks);
 
+  void add_empty_launch(double seconds);
   void add(const Row& row);
   /// Marks the end of a collective's rows.
   void finish(const std::string& collective);

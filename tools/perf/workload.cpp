@@ -148,8 +148,9 @@ MPI_Datatype Workload::make_block_type(Layout layout, int side) const {
 
 std::shared_ptr<void> Workload::allocate(Blocks kind) const {
   const uint64_t bytes = arguments_.bytes(kind) + options_.offset;
-  std::shared_ptr<void> whole =
-      options_.host ? std::make_shared<std::byte[]>(bytes) : allocate_on_device(options_.allocator, bytes);
+  std::shared_ptr<void> whole = options_.allocate ? options_.allocate(bytes)
+                                : options_.host   ? std::make_shared<std::byte[]>(bytes)
+                                                  : allocate_on_device(options_.allocator, bytes);
   return {whole, static_cast<std::byte*>(whole.get()) + options_.offset};
 }
 
