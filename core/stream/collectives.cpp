@@ -98,6 +98,7 @@ class Planner {
       return estimate_method(route_cache.method(key, forced), key).microseconds;
     };
     finish(launch, std::nullopt, {&task, 1}, op_.reduction);
+    if (waits_in_one_block(launch.route)) launch.barrier = make_barrier();
   }
 
   static void plan_fused(std::span<const Planner* const> planners, Launch& launch) {
@@ -129,6 +130,34 @@ class Planner {
   }
 
  private:
+  /// A rank that is early would otherwise keep many multiprocessors from the application's kernels,
+  /// only to spin. The barrier costs a launch, which is a few percent of a call of this size.
+  [[nodiscard]] bool waits_in_one_block(const Route& route) const {
+    constexpr uint64_t kMinBytes = 8 * kMiB;
+    constexpr int kMinChannels = 8;
+    const size_t peers = team_.locals().size() - 1;
+    const bool has_block_per_rank = has_shares(key_.pattern) || key_.collective == coll_alltoall;
+    return is_regular(key_.collective) && route.channels >= kMinChannels &&
+           op_.block_bytes * (has_block_per_rank ? team_.size() : 1) >= kMinBytes && peers > 0 &&
+           peers * sizeof(Link) <= sizeof(Program::body) &&
+           !comm_.node_map().sharing().time_sliced();
+  }
+
+  [[nodiscard]] std::unique_ptr<Program> make_barrier() const {
+    std::vector<Link> links;
+    for (int index = 0; index < std::ssize(team_.locals()); ++index) {
+      if (index != team_.index()) links.push_back(comm_.link(index, Protocol::ll));
+    }
+    auto program = std::make_unique<Program>();
+    write_body({std::as_bytes(std::span(links))}, *program);
+    program->links = links.size();
+    program->channels = program->width = 1;
+    program->threads = 2 * kWarpThreads;
+    program->scaled = kScalesNothing;
+    program->entry_barrier = true;
+    return program;
+  }
+
   [[nodiscard]] Task own_task() const {
     return {.pattern = key_.pattern,
             .root = op_.signature.root,

@@ -100,6 +100,7 @@ void run(const Batch& batch, std::span<Launch> launches) {
   const bool captured = launcher.begin(batch.streams[0]);
   for (Launch& launch : launches) {
     const Trace trace([&] { return describe(launch) + batch.team->label(); });
+    if (launch.barrier) launcher.launch(*launch.barrier, {});
     if (!launch.flows.empty()) {
       launch.job.flows = std::move(launch.flows);
       launch.job.proxy = &comm.proxy();

@@ -9,6 +9,8 @@ namespace gpucoll {
 
 struct Launch : Executable {
   std::vector<const StreamOp*> ops;
+  /// A barrier among the ranks of the node, which one thread block passes before the kernel starts.
+  std::unique_ptr<Program> barrier;
   /// Batches of copies that follow the kernel, one batch after another.
   std::vector<std::vector<Transfer>> afterwards{1};
   ProxyThread::Job job{};            ///< This is used only if the launch has flows.

@@ -92,6 +92,26 @@ bool suits(const AlgorithmInfo& info, const Override& forced) {
          (forced.names(info.id) && forced.algorithm != GPUCOLL_ALGORITHM_DIRECT);
 }
 
+/// A route's time, plus what its thread blocks take from the application.
+double price_of(const Candidate& candidate, const SelectionKey& selection) {
+  const double blocks = candidate.route.channels;
+  double price = candidate.microseconds;
+  // Where a NIC is the limit, many routes tie. A thread block that gains next to nothing is then
+  // left to the application, and the remaining blocks get larger chunks.
+  constexpr double kLeastGainOfBlock = 0.0015;
+  if (selection.spans_nodes() && selection.hardware.links.nic_rate > 0)
+    price *= 1 + kLeastGainOfBlock * blocks;
+
+  // A block holds a multiprocessor, which is 1/132 of an H100. About half of the time of a long
+  // request or stream call is assumed to pass beside the application's kernels.
+  constexpr double kShareOfBlock = 0.5 / 132;
+  constexpr double kShortCallMicroseconds = 20;
+  const GpuSharing& sharing = selection.hardware.sharing;
+  if (selection.blocking || sharing.zero_copy_fills_gpu(selection.on_stream)) return price;
+  return price + kShareOfBlock * blocks * sharing.ranks_per_gpu() *
+                     std::max(0.0, candidate.microseconds - kShortCallMicroseconds);
+}
+
 }  // namespace
 
 Candidate estimate_method(const Method& method, const SelectionKey& selection) {
@@ -118,14 +138,8 @@ Candidate choose(const SelectionKey& selection, const Override& forced) {
   if (!selection.spans_nodes() && (forced.names(Algorithm::ring) || forced.names(Algorithm::tree)))
     add_unless_found([](const auto& info) { return info.family == GPUCOLL_ALGORITHM_DIRECT; });
   add_unless_found([&](const AlgorithmInfo& info) { return is_automatic(info, selection); });
-  // Where a NIC is the limit, many routes tie. A thread block that gains next to nothing is then
-  // left to the application, and the remaining blocks get larger chunks.
-  constexpr double kLeastGainOfBlock = 0.0015;
-  const bool has_rdma = selection.spans_nodes() && selection.hardware.links.nic_rate > 0;
-  return std::ranges::min(search.found, {}, [&](const Candidate& candidate) {
-    return candidate.microseconds *
-           (1 + (has_rdma ? kLeastGainOfBlock * candidate.route.channels : 0));
-  });
+  return std::ranges::min(
+      search.found, {}, [&](const Candidate& candidate) { return price_of(candidate, selection); });
 }
 
 SelectionKey RouteCache::typical_of(SelectionKey selection) {
