@@ -142,6 +142,13 @@ class StreamLauncher {
   virtual bool drained() = 0;
 };
 
+/// What a device notes about a program that runs again and again. See `Device::replay`.
+struct Recording {
+  uint64_t serial = 0;
+  int index = 0;
+  int plain_launches = 2;  ///< the launches that must come before it pays to record the program
+};
+
 class Device {
  public:
   enum class Outcome {
@@ -196,6 +203,10 @@ class Device {
 
   /// Starts or resumes a program. Only one program runs at a time.
   virtual void launch(Program& program, Stream stream) = 0;
+  /// As `launch`, but faster for a program that has not changed since `recording` was made.
+  virtual void replay(Program& program, Stream stream, Recording& /*recording*/) {
+    launch(program, stream);
+  }
   /// Starts a program in the persistent kernel, which follows no stream and then waits `idle_ns`
   /// for another program with as many blocks. Returns whether that kernel was already running. The
   /// program's body must be inline, and its row in the table of kernels must be persistent.

@@ -14,9 +14,15 @@ class Launcher {
       : host_flags_(host_flags), launch_state_(launch_state) {}
 
   void prepare(Program& program) {
-    program.launch = launch_ = (launch_ + 1) % kLaunchLimit;
-    program.host_flags = host_flags_;
-    program.launch_state = launch_state_;
+    launches_ = (launches_ + 1) % kLaunchLimit;
+    number(program, kReplay + 1 + launches_);
+  }
+
+  /// A recorded program has the same number in every launch, so the flags must forget the last one.
+  void prepare_replay(Program& program) {
+    std::atomic_ref(host_flags_->status).store(0, std::memory_order_relaxed);
+    if (program.gated) std::atomic_ref(host_flags_->gate).store(0, std::memory_order_relaxed);
+    number(program, kReplay);
   }
 
   void decide(bool go) {
@@ -34,10 +40,18 @@ class Launcher {
   }
 
  private:
-  static constexpr uint32_t kLaunchLimit = 1U << 31;
+  static constexpr uint32_t kReplay = 1;
+  static constexpr uint32_t kLaunchLimit = 1U << 30;
+
+  void number(Program& program, uint32_t launch) {
+    program.launch = launch_ = launch;
+    program.host_flags = host_flags_;
+    program.launch_state = launch_state_;
+  }
 
   HostFlags* host_flags_;
   LaunchState* launch_state_;
+  uint32_t launches_ = 0;
   uint32_t launch_ = 0;
 };
 

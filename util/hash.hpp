@@ -1,18 +1,21 @@
 // Hashes for the keys and tags that each rank computes by itself, and that must match on all ranks.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <span>
 #include <string_view>
 
 namespace gpucoll {
 
-/// The result is never zero, because zero marks a free entry in shared tables.
+/// The result is odd, and so never zero, which marks a free entry in shared tables. This is inline
+/// because a short call computes several tags, and each page of code costs it a TLB miss.
 inline uint64_t mix(uint64_t seed, uint64_t value) {
-  const std::array words = {seed, value};
-  const std::string_view bytes(reinterpret_cast<const char*>(words.data()), sizeof words);
-  return std::hash<std::string_view>{}(bytes) | 1U;
+  const auto scramble = [](uint64_t word) {
+    constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+    for (const int shift : {32, 29, 32}) word = (word ^ word >> shift) * kGoldenRatio;
+    return word ^ word >> 32;
+  };
+  return scramble(scramble(~seed) + value) | 1U;
 }
 
 inline uint64_t mix(uint64_t seed, std::span<const std::byte> bytes) {

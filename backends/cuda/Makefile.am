@@ -10,6 +10,8 @@ libgpucoll_engine_la_SOURCES += \
   %D%/driver.cpp \
   %D%/driver.hpp \
   %D%/idle_check.hpp \
+  %D%/launch_graphs.cpp \
+  %D%/launch_graphs.hpp \
   %D%/module.cpp \
   %D%/module.hpp \
   %D%/stream_launcher.hpp

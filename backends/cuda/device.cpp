@@ -7,6 +7,7 @@
 
 #include "backends/cuda/cuda.hpp"
 #include "backends/cuda/idle_check.hpp"
+#include "backends/cuda/launch_graphs.hpp"
 #include "backends/cuda/stream_launcher.hpp"
 #include "backends/doorbell_writer.hpp"
 #include "backends/launcher.hpp"
@@ -119,6 +120,7 @@ struct Kernels {
         writer(new (host_bell.get()) Doorbell{}, reinterpret_cast<Doorbell*>(device_bell.get())),
         persistent_stream(make_stream(context, CU_STREAM_NON_BLOCKING)),
         module(context),
+        graphs(context, module),
         idle_check(device, context, module, std::move(housekeeping)) {
     device.zero(launch_state.get(), sizeof(LaunchState));
     device.zero(device_bell.get(), sizeof(Doorbell));
@@ -132,6 +134,7 @@ struct Kernels {
   DoorbellWriter writer;
   StreamHandle persistent_stream;
   Module module;
+  LaunchGraphs graphs;
   IdleCheck idle_check;
 };
 
@@ -306,6 +309,15 @@ class CudaDevice final : public Device {
     kernels_->module.launch(program, running_on_, Module::Start::plain);
   }
 
+  void replay(Program& program, Stream stream, Recording& recording) override {
+    if (program.cluster_size > 1 || !kernels_->graphs.is_due(recording))
+      return launch(program, stream);
+    kernels_->launcher.prepare_replay(program);
+    watch(handle(stream));
+    const ContextScope scope = context_->enter();
+    if (!kernels_->graphs.launch(program, running_on_, recording)) launch(program, stream);
+  }
+
   bool run_persistent(Program& program, uint32_t idle_ns) override {
     prepare(program, persistent_stream());
     const std::optional args = kernels_->writer.post(program, idle_ns);
@@ -410,6 +422,10 @@ class CudaDevice final : public Device {
 
   void prepare(Program& program, CUstream stream) {
     kernels_->launcher.prepare(program);
+    watch(stream);
+  }
+
+  void watch(CUstream stream) {
     running_on_ = stream;
     polls_ = 0;
   }

@@ -32,6 +32,13 @@
   X(cuFlushGPUDirectRDMAWrites)     \
   X(cuFuncGetAttribute)             \
   X(cuGetErrorName)                 \
+  X(cuGraphAddKernelNode)           \
+  X(cuGraphCreate)                  \
+  X(cuGraphDestroy)                 \
+  X(cuGraphExecDestroy)             \
+  X(cuGraphExecKernelNodeSetParams) \
+  X(cuGraphInstantiateWithFlags)    \
+  X(cuGraphLaunch)                  \
   X(cuIpcCloseMemHandle)            \
   X(cuIpcGetMemHandle)              \
   X(cuIpcOpenMemHandle)             \

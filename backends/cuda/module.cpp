@@ -60,8 +60,7 @@ void Module::launch(const Program& program, CUstream stream, Start when) const {
     add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
         .programmaticStreamSerializationAllowed = 1;
   void* parameter = const_cast<Program*>(&program);
-  CUfunction kernel = kernels_[static_cast<int>(kernel_for(program))];
-  GPUCOLL_CU(cu_, cuLaunchKernelEx, &config, kernel, &parameter, nullptr);
+  GPUCOLL_CU(cu_, cuLaunchKernelEx, &config, kernel(kernel_for(program)), &parameter, nullptr);
 }
 
 void Module::copy(std::span<const Transfer> transfers, CUstream stream) const {

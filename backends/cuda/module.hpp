@@ -16,17 +16,18 @@ class Module {
 
   explicit Module(const std::shared_ptr<const Context>& context);
 
+  [[nodiscard]] CUfunction kernel(KernelId id) const { return kernels_[static_cast<int>(id)]; }
   void launch(const Program& program, CUstream stream, Start when) const;
   void copy(std::span<const Transfer> transfers, CUstream stream) const;
   void upload_args(Pack* to, std::span<const Pack> packs, CUstream stream) const;
 
   /// Launches a grid of `columns` by `rows` blocks. `parameters` must have the kernel's types.
   template <class... Parameters>
-  void start(KernelId kernel, unsigned columns, unsigned rows, unsigned threads, CUstream stream,
+  void start(KernelId id, unsigned columns, unsigned rows, unsigned threads, CUstream stream,
              const Parameters&... parameters) const {
     void* addresses[] = {const_cast<void*>(static_cast<const void*>(&parameters))...};
-    GPUCOLL_CU(cu_, cuLaunchKernel, kernels_[static_cast<int>(kernel)], columns, rows, 1, threads,
-               1, 1, 0, stream, addresses, nullptr);
+    GPUCOLL_CU(cu_, cuLaunchKernel, kernel(id), columns, rows, 1, threads, 1, 1, 0, stream,
+               addresses, nullptr);
   }
 
  private:

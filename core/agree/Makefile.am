@@ -7,6 +7,8 @@ libgpucoll_engine_la_SOURCES += \
   %D%/internode_vote.hpp \
   %D%/message_proxy.cpp \
   %D%/message_proxy.hpp \
+  %D%/offer.cpp \
+  %D%/offer.hpp \
   %D%/size_checksum.hpp \
   %D%/watchdog.cpp \
   %D%/watchdog.hpp

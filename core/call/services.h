@@ -186,6 +186,7 @@ struct gpucoll_job {
   X(staged_bytes, "The bytes of this rank's larger buffer in those.")                \
   X(stock_calls, "Calls on host buffers, which went to another component.")          \
   X(standby_calls, "Calls that were handed to a kernel on standby, with no launch.") \
+  X(repeated_calls, "Blocking calls that ran the program of an earlier call again.") \
   X(vote_messages, "Messages to other nodes that held a vote or a veto, and no data.")
 #define GPUCOLL_COUNTER(name, help) counter_##name,
 enum gpucoll_counter { GPUCOLL_COUNTERS(GPUCOLL_COUNTER) counter_end };

@@ -43,7 +43,8 @@ bool DeviceContext::may_use_persistent_kernel() {
   return true;
 }
 
-bool DeviceContext::run(Program& program, Stream stream, bool suits_persistent_kernel) {
+bool DeviceContext::run(Program& program, Stream stream, bool suits_persistent_kernel,
+                        Recording& recording) {
   if (policy_.pays_off(std::chrono::steady_clock::now()) && suits_persistent_kernel &&
       stream == Stream::unordered) {
     const bool was_running = device_->run_persistent(program, policy_.idle_timeout().count());
@@ -51,8 +52,13 @@ bool DeviceContext::run(Program& program, Stream stream, bool suits_persistent_k
     return was_running;
   }
   stop_persistent_kernel();
-  device_->launch(program, stream);
+  device_->replay(program, stream, recording);
   return false;
+}
+
+void DeviceContext::run_again(Program& program, Stream stream) {
+  stop_persistent_kernel();
+  device_->launch(program, stream);
 }
 
 void DeviceContext::stop_persistent_kernel() {

@@ -44,9 +44,11 @@ class DeviceContext {
 
   /// Returns whether a persistent kernel pays off now, and the default stream has drained.
   bool may_use_persistent_kernel();
-  /// Starts or resumes a program, on a persistent kernel if that is allowed and pays off. Returns
-  /// whether a persistent kernel was already running, which has saved a launch.
-  bool run(Program& program, Stream stream, bool suits_persistent_kernel);
+  /// Starts a program, on a persistent kernel if that is allowed and pays off. Returns whether a
+  /// persistent kernel was already running, which has saved a launch.
+  bool run(Program& program, Stream stream, bool suits_persistent_kernel, Recording& recording);
+  /// Launches a program that has yielded, or that a persistent kernel has missed.
+  void run_again(Program& program, Stream stream);
   [[nodiscard]] bool has_persistent_kernel() const { return policy_.is_running(); }
   void stop_persistent_kernel();
   void note_end_of_call() { policy_.note_end(std::chrono::steady_clock::now()); }

@@ -169,12 +169,6 @@ bool Team::read_addresses(std::span<const Address* const> addresses) {
   return true;
 }
 
-const Group* Team::group_of(int index) {
-  Member& member = members_[index];
-  if (member.group == nullptr) member.group = ShmControl::find_group(*member.shm, key_);
-  return member.group;
-}
-
 bool Team::has_announced(int index, const CallId& call_id) {
   return ShmControl::has_announced(shm(index), group_of(index), call_id);
 }

@@ -84,6 +84,13 @@ class Team {
   [[nodiscard]] std::span<const uint64_t> leader_ids() const { return leader_ids_; }
   [[nodiscard]] ShmSegment& shm(int index) const { return *members_[index].shm; }
 
+  [[nodiscard]] Group& own_group() const { return *group_; }
+  /// Returns null until that member of this node has made the communicator.
+  const Group* group_of(int index) {
+    Member& member = members_[index];
+    if (member.group == nullptr) member.group = ShmControl::find_group(*member.shm, key_);
+    return member.group;
+  }
   /// Returns whether a member of this node has reached a call.
   bool has_announced(int index, const CallId& call_id);
   [[nodiscard]] GraphState graph_state(int index);
@@ -117,7 +124,6 @@ class Team {
   };
 
   bool read_addresses(std::span<const Address* const> addresses);
-  const Group* group_of(int index);
 
   Process& process_;
   CommConfig config_;

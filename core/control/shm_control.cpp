@@ -70,6 +70,7 @@ Group* ShmControl::renew_group(uint64_t key) {
   Group& group = *found->second;
   for (auto& announced : group.announced) announced.store(0, std::memory_order_relaxed);
   group.graph.store(GraphState::unknown, std::memory_order_relaxed);
+  group.turn = 0;
   group.generation.fetch_add(1, std::memory_order_release);  // pairs with `has_announced`
   return &group;
 }

@@ -49,6 +49,13 @@ enum SequenceIndex : uint8_t {
 /// What a rank knows about a communicator's graph topology. See `GraphCheck`.
 enum class GraphState : uint8_t { unknown, linked, connected };
 
+/// A rank's offer to repeat a call. See core/agree/offer.hpp.
+struct OfferSlot {
+  std::atomic<uint64_t> call;  ///< The call's tag, or zero if the offer is void.
+  std::atomic<uint64_t> precedent;
+  std::atomic<uint64_t> time;
+};
+
 /// The state of the latest communicator that has a given context id and given members.
 struct alignas(64) Group {
   uint64_t key;
@@ -57,6 +64,13 @@ struct alignas(64) Group {
   std::atomic<uint64_t> generation;
   std::atomic<uint64_t> announced[kSequences];  ///< The number of calls that it has reached.
   std::atomic<GraphState> graph;
+
+  /// A peer may still be reading an accepted offer, until it makes the next. So the slots take
+  /// turns.
+  alignas(64) OfferSlot offers[2];
+  /// The tag of the last repeated call whose kernel has left the peers' buffers.
+  std::atomic<uint64_t> finished;
+  int turn;  ///< The slot for the next offer. Only the owner reads this.
 };
 
 /// Names a call by its place in a sequence, or a start of a persistent request by its `_init`.
@@ -95,6 +109,7 @@ struct alignas(64) CallDescriptor {
 
   Signature signature;
   Capabilities capabilities;  ///< Their `fallback` is `stock` if this rank cannot use kernels.
+  uint64_t precedent;         ///< The tag of an earlier call that this one repeats, or zero.
   uint64_t size_checksum;     ///< Across nodes, this replaces the sizes of the blocks.
   int peer_info;              ///< An index in this segment, or `kIdle` for a rank without data.
   int segment;                ///< In a set-up, shared memory for the peers to attach.

@@ -15,11 +15,14 @@ libgpucoll_engine_la_SOURCES += \
   %D%/kernel_run.hpp \
   %D%/operation.cpp \
   %D%/operation.hpp \
+  %D%/operation_repeat.cpp \
   %D%/operation_vote.cpp \
   %D%/output_backup.cpp \
   %D%/output_backup.hpp \
   %D%/prepare.cpp \
   %D%/prepare.hpp \
+  %D%/recent_calls.cpp \
+  %D%/recent_calls.hpp \
   %D%/request.cpp \
   %D%/request.hpp \
   %D%/selection.cpp \

@@ -55,6 +55,12 @@ void Buffer::use_copy(Process& process, DeviceContext& device_context, Pool::Kin
   home_ = kind == Pool::Kind::device ? process.backend->locate(copy_.get()) : Allocation{};
 }
 
+bool Buffer::is_in_place(const Backend& backend) const {
+  if (range_.empty()) return true;
+  const Allocation now = backend.locate(reinterpret_cast<const void*>(range_.begin));
+  return now.id == home_.id && now.context == home_.context;
+}
+
 bool Buffer::relocate(const Backend& backend) {
   if (copy_ || range_.empty()) return false;
   const Allocation now = backend.locate(reinterpret_cast<const void*>(range_.begin));

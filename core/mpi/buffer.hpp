@@ -27,6 +27,8 @@ class Buffer {
     return !range_.empty() && (!home_.on_device() || home_.migrates);
   }
 
+  /// Whether the user's memory still belongs to the same allocation.
+  [[nodiscard]] bool is_in_place(const Backend& backend) const;
   /// Looks up the user's memory again, and returns whether it has been freed and reallocated.
   bool relocate(const Backend& backend);
 

@@ -70,7 +70,7 @@ void CallBuffers::describe(CallDescriptor& own, DeviceContext* device_context,
 /// A descriptor has no room for a block of each rank, so peers can map only a buffer whose blocks
 /// they can find without that list.
 void CallBuffers::describe_across_nodes(CallDescriptor& own, DeviceContext* device_context) {
-  const bool is_first = !std::exchange(described_, true);
+  const bool is_first = !std::exchange(described_, persistent_);
   blocks_.resize(input_.blocks() + output_.blocks());
   own.input = input_.describe(blocks_);
   own.output = output_.describe(std::span(blocks_).subspan(input_.blocks()));

@@ -28,6 +28,11 @@ class CallBuffers {
   void describe(CallDescriptor& own, DeviceContext* device_context, const GpuSharing& sharing);
   /// Looks the buffers up again for a persistent start. Returns whether an allocation has changed.
   bool relocate();
+  /// Returns whether no allocation has changed. This needs no mutex.
+  [[nodiscard]] bool are_in_place(const Backend& backend) const {
+    return input_.is_in_place(backend) && output_.is_in_place(backend);
+  }
+  std::span<Exports::Lease> leases() { return leases_; }
   /// Counts a use that was not zero-copy, so that a later call may export the buffers.
   void count_use();
 

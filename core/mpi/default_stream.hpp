@@ -24,6 +24,7 @@ class DefaultStreamOrder {
   void begin_blocking() {
     if (device_context_) device_context_->device().follow_caller();
     behind_ = true;
+    asked_ = false;
   }
 
   void begin_request(bool eager) {

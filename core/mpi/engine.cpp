@@ -17,6 +17,10 @@ std::chrono::nanoseconds linger_for(uint64_t bytes, bool eager) {
       std::clamp(bytes / kBytesPerNanosecond, eager ? kEagerNs : 0, kLongestNs));
 }
 
+std::string title_of(const Team& team, const gpucoll_args& args, uint64_t bytes) {
+  return fmt::format("{} {} B{}", name_of(args.collective, args.form), bytes, team.label());
+}
+
 }  // namespace
 
 Engine::Engine(const gpucoll_services& services, const gpucoll_settings& settings,
@@ -65,24 +69,47 @@ Sequence& Engine::sequence_of(Team& team, const gpucoll_args& args) const {
 int Engine::dispatch(gpucoll_team& comm, Sequence& sequence, const gpucoll_args& args,
                      void** handle) {
   Team& team = *comm.team;
-  const Call call = process_.describe(team.shape_for(args.collective), args);
   team.publish_last_call(args.collective, args.form);
-  std::optional<Trace> trace;
-  if (call.context() != 0) {
-    trace.emplace([&] {
-      return fmt::format("{} {} B{}", name_of(args.collective, args.form), call.bytes(),
-                         team.label());
-    });
+  RecentCalls::Entry* recent =
+      args.form == GPUCOLL_BLOCKING && team.size() > 1 ? comm.recent_calls.find(args) : nullptr;
+  if (recent != nullptr && recent->operation) {
+    if (const std::optional error = repeat(comm, *recent, args)) return *error;
   }
+  const Call call = process_.describe(team.shape_for(args.collective), args);
+  std::optional<Trace> trace;
+  if (call.context() != 0) trace.emplace([&] { return title_of(team, args, call.bytes()); });
   if (args.form == GPUCOLL_BLOCKING)
-    return call.is_empty() ? 0 : run_blocking(comm, sequence, call);
+    return call.is_empty() ? 0 : run_blocking(comm, sequence, call, recent);
   if (!call.is_empty()) return begin_request(comm.team, call, handle);
   *handle =
       process_.services.request.create(team.handle(), nullptr, args.form == GPUCOLL_PERSISTENT);
   return 0;
 }
 
-int Engine::run_blocking(gpucoll_team& comm, Sequence& sequence, const Call& call) {
+/// Returns nothing if the call must take the usual path after all.
+std::optional<int> Engine::repeat(gpucoll_team& comm, RecentCalls::Entry& entry,
+                                  const gpucoll_args& args) {
+  std::unique_ptr<Operation> operation = std::move(entry.operation);
+  if (!operation->is_unchanged()) return std::nullopt;
+  const Trace trace([&] { return title_of(*comm.team, args, entry.bytes); });
+  {
+    const std::lock_guard lock(process_.mutex);
+    operations_.reserve(operations_.size() + 1);
+    if (!operation->repeat()) {
+      operation = nullptr;
+      return std::nullopt;
+    }
+    operations_.push_back(operation.get());
+    advance_all();
+  }
+  const std::optional error = await(comm, *operation, args, entry.bytes);
+  if (error) entry.precedent = operation->as_precedent();
+  if (operation->is_kept()) entry.operation = std::move(operation);
+  return error;
+}
+
+int Engine::run_blocking(gpucoll_team& comm, Sequence& sequence, const Call& call,
+                         RecentCalls::Entry* recent) {
   Team& team = *comm.team;
   if (!process_.votes_on(call) || !comm.graph_check.all_ranks_see(team, sequence, call.shape())) {
     if (call.needs_staging()) team.check_open();
@@ -91,32 +118,49 @@ int Engine::run_blocking(gpucoll_team& comm, Sequence& sequence, const Call& cal
                                 : run_stock(comm, call, nullptr);
   }
 
-  Operation operation(team, sequence, call);
+  auto operation = std::make_unique<Operation>(team, sequence, call);
   {
     const std::lock_guard lock(process_.mutex);
     if (call.context() != 0) progress_.start_thread();
-    operation.enter(call, operations_.empty());
-    operations_.push_back(&operation);
+    operation->enter(call, operations_.empty(),
+                     recent != nullptr ? recent->precedent_of(call) : Precedent{});
+    operations_.push_back(operation.get());
   }
+  const int error = await(comm, *operation, call.args(), call.bytes()).value();
+  if (team.size() > 1)
+    comm.recent_calls.note(recent, call, process_.op_registry, std::move(operation));
+  return error;
+}
+
+/// Takes a blocking call to its end. Returns nothing if it is a repeat that the peers have
+/// declined.
+std::optional<int> Engine::await(gpucoll_team& comm, Operation& operation, const gpucoll_args& args,
+                                 uint64_t bytes) {
+  Team& team = *comm.team;
+  Operation::State state{};
   // A collnet's chunks go through a stock component, which only this thread may call.
   int collnet_error = 0;
   for (Collnet* collnet = nullptr;;) {
     progress_.wait_until([&] {
       collnet = operation.due_collnet();
       if (!operation.is_at_rest()) return collnet != nullptr;
-      operation.release();
+      state = operation.state();
+      operation.keep_or_release();
       return true;
     });
     if (collnet == nullptr) break;
-    collnet_error = std::max(collnet_error, collnet->serve(team, call.args()));
+    collnet_error = std::max(collnet_error, collnet->serve(team, args));
   }
-  if (operation.state() == Operation::State::finished) {
-    team.count_kernels(call.bytes(), operation.route(),
-                       [&] { return name_of(call.args().collective, GPUCOLL_BLOCKING); });
+  if (state == Operation::State::inactive) return std::nullopt;
+  if (state == Operation::State::finished) {
+    team.count_kernels(bytes, operation.route(),
+                       [&] { return name_of(args.collective, GPUCOLL_BLOCKING); });
   }
-  if (operation.state() != Operation::State::stock || operation.has_failed())
+  if (state != Operation::State::stock || operation.has_failed())
     return std::max(operation.error(), collnet_error);
-  const int error = run_staged(comm, sequence, call, &operation);
+  const int error =
+      run_staged(comm, operation.sequence(),
+                 process_.describe(team.shape_for(args.collective), args), &operation);
   return error != 0 ? error : operation.error();
 }
 

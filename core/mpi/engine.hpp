@@ -4,13 +4,15 @@
 
 #include "core/context/progress.hpp"
 #include "core/mpi/graph_check.hpp"
+#include "core/mpi/recent_calls.hpp"
 #include "core/mpi/request.hpp"
 
 /// What the host program holds for a communicator. Pending requests share its team.
 struct gpucoll_team {
   std::shared_ptr<gpucoll::Team> team;
-  gpucoll::GraphCheck graph_check{};
   bool inside_stock = false;  ///< A stock component is running, and may call collectives itself.
+  gpucoll::RecentCalls recent_calls{};
+  gpucoll::GraphCheck graph_check{};
 };
 
 namespace gpucoll {
@@ -37,7 +39,12 @@ class Engine final : private PendingCalls {
  private:
   Sequence& sequence_of(Team& team, const gpucoll_args& args) const;
   int dispatch(gpucoll_team& comm, Sequence& sequence, const gpucoll_args& args, void** handle);
-  int run_blocking(gpucoll_team& comm, Sequence& sequence, const Call& call);
+  std::optional<int> repeat(gpucoll_team& comm, RecentCalls::Entry& entry,
+                            const gpucoll_args& args);
+  int run_blocking(gpucoll_team& comm, Sequence& sequence, const Call& call,
+                   RecentCalls::Entry* recent);
+  std::optional<int> await(gpucoll_team& comm, Operation& operation, const gpucoll_args& args,
+                           uint64_t bytes);
   int run_staged(gpucoll_team& comm, const Sequence& sequence, const Call& call,
                  Operation* operation);
   int run_stock(gpucoll_team& comm, const Call& call, const Staging* staging);

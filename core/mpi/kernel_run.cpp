@@ -13,20 +13,29 @@ void KernelRun::start(const Options& options, bool gated, CallProxy* proxy, cons
   }
   prepared_.program.resume = false;
   gated_ = gated;
-  launch(options, prepared_.suits_persistent_kernel);
+  apply(options);
+  if (context_.run(prepared_.program, options.stream, prepared_.suits_persistent_kernel,
+                   prepared_.recording))
+    team_.add(counter_standby_calls, 1);
+  launched_ = true;
   if (prepared_.route.speculative) {
     message_proxy_.emplace(team_, context_.message_links(), call_id, attempt, prepared_.program,
                            prepared_.flows);
   }
 }
 
-void KernelRun::launch(const Options& options, bool may_be_persistent) {
-  prepared_.program.spin_timeout_ns = options.spin_timeout_ns;
-  prepared_.program.gated = gated_;
-  if (context_.run(prepared_.program, options.stream, may_be_persistent))
-    team_.add(counter_standby_calls, 1);
+void KernelRun::launch_again(const Options& options) {
+  apply(options);
+  context_.run_again(prepared_.program, options.stream);
   outcome_ = Device::Outcome::running;
-  launched_ = true;
+}
+
+void KernelRun::apply(const Options& options) {
+  Program& program = prepared_.program;
+  if (program.spin_timeout_ns != options.spin_timeout_ns || program.gated != gated_)
+    prepared_.recording = {};
+  program.spin_timeout_ns = options.spin_timeout_ns;
+  program.gated = gated_;
 }
 
 KernelRun::Outcome KernelRun::advance(bool collects) {

@@ -31,7 +31,7 @@ class KernelRun {
   void start(const Options& options, bool gated, CallProxy* proxy, const CallId& call_id,
              int attempt);
   Outcome poll() { return advance(true); }
-  void launch_again(const Options& options) { launch(options, false); }
+  void launch_again(const Options& options);
 
   // These serve a kernel that was started before the vote had ended.
 
@@ -50,7 +50,7 @@ class KernelRun {
   [[nodiscard]] bool needs_proxy() const { return proxy_ != nullptr || message_proxy_; }
 
  private:
-  void launch(const Options& options, bool may_be_persistent);
+  void apply(const Options& options);
   Outcome advance(bool collects);
 
   Team& team_;

@@ -44,7 +44,9 @@ Operation::Operation(Team& team, Sequence& sequence, const Call& call, Request* 
   }
 }
 
-void Operation::enter(const Call& call, bool alone) {
+void Operation::enter(const Call& call, bool alone, Precedent precedent) {
+  precedent_ = precedent;
+  home_ = call.home();
   Process& process = team_.process();
   std::shared_ptr context = call.context() != 0 ? process.try_device_context(call.home()) : nullptr;
   default_stream_.attach(context);
@@ -113,6 +115,7 @@ Operation::State Operation::step(State state) {
   switch (state) {
     case State::queued: return announce();
     case State::restarting: return restart();
+    case State::offering: return offer();
     case State::agreeing: return agree();
     case State::agreed: return begin_run();
     case State::running: return poll_run();
@@ -151,7 +154,7 @@ Operation::State Operation::restart() {
   ++call_id_.start;
   run_tag_ = call_id_.tag();
   if (team_.spans_nodes()) team_.process().vote_inbox()->starts[call_tag_] = call_id_.start;
-  in_the_way_since_.reset();
+  waiting_since_.reset();
   // This rank's kernel finds the buffers by address, but a peer's mapping leads to an allocation.
   const bool moved = route().maps_peers() && device_context_ && buffers_->relocate();
   watchdog_.emplace(team_, call_tag_, &signature_).watch_links(node_map_.get());
@@ -192,6 +195,7 @@ Operation::State Operation::go_to_kernels(const Vote& result) {
                               route().describe(), team_.label());
   }
   agreed_ = result.capabilities;
+  repeatable_ = is_repeatable();
   if (!std::exchange(decided_, true)) {
     sequence_.decide();
     if (form_ != GPUCOLL_BLOCKING) --sequence_.backlog;
@@ -208,6 +212,7 @@ Operation::State Operation::go_to_kernels(const Vote& result) {
 Operation::State Operation::go_to_stock(bool all_staged) {
   check_errors(team_, call_tag_);  // A rank without a descriptor may be one that has failed.
   default_stream_.end_eager(true);
+  repeatable_ = false;
   all_staged_ = all_staged;
   decided_ = true;
   sequence_.decide();
@@ -264,7 +269,11 @@ Operation::State Operation::poll_run() {
   }
   if (outcome != KernelRun::Outcome::finished || !copies_are_done()) return State::running;
   // This store pairs with the load in `await_peers`, and passes on what `Device::poll` acquired.
-  if (agreement_) agreement_->own().finished.store(true, std::memory_order_release);
+  if (agreement_) {
+    agreement_->own().finished.store(true, std::memory_order_release);
+  } else if (route().maps_peers()) {
+    team_.own_group().finished.store(run_tag_, std::memory_order_release);
+  }
   if (kernel_) {
     kernel_.reset();
     device_context_->queue().leave(run_tag_);
@@ -275,8 +284,10 @@ Operation::State Operation::poll_run() {
 
 Operation::State Operation::await_peers() {
   for (const int visitor : prepared_->visitors) {
-    if (!agreement_->descriptors()[visitor]->finished.load(std::memory_order_acquire))
-      return State::awaiting_peers;
+    const bool has_left =
+        agreement_ ? agreement_->descriptors()[visitor]->finished.load(std::memory_order_acquire)
+                   : team_.group_of(visitor)->finished.load(std::memory_order_acquire) == run_tag_;
+    if (!has_left) return State::awaiting_peers;
   }
   check_peers_lend_buffers();
   agreement_.reset();
@@ -300,7 +311,7 @@ void Operation::launch(bool gated) {
   CallProxy* proxy =
       has_proxy ? &team_.proxy(device_context_, config_, prepared_->through_pml) : nullptr;
   kernel_.emplace(team_, *device_context_, *prepared_)
-      .start(launch_options(), gated, proxy, call_id_, agreement_->attempt());
+      .start(launch_options(), gated, proxy, call_id_, agreement_ ? agreement_->attempt() : 0);
 }
 
 KernelRun::Options Operation::launch_options() const {
@@ -332,6 +343,7 @@ Collnet* Operation::due_collnet() {
 
 /// Returns whether a kernel may have started, on this rank or on a peer that has seen all votes.
 bool Operation::may_have_begun(State state) const {
+  if (state == State::offering) return offer_.has_value();
   if (state == State::agreeing)
     return kernel_ || (will_run() && agreement_->pending_vote() == Status::ready);
   return state >= State::agreed && state <= State::awaiting_peers;
@@ -353,6 +365,7 @@ void Operation::release(State state) {
   if (prepared_) prepared_->release_memory();
   agreement_.reset();
   buffers_.reset();
+  loans_.clear();
   device_context_.reset();
 }
 

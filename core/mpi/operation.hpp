@@ -6,12 +6,16 @@
 //               |   +-> draining -> stock
 //               +-> inactive -> restarting -> agreeing         (a persistent request)
 //
+//   finished -> inactive -> offering -> agreed or agreeing     (a blocking call that is repeated)
+//
 // Any state can lead to `failed`. Any thread may advance an operation, and no step waits. All
 // methods need the process's mutex, unless they say otherwise.
 //
-// operation.cpp has the transitions, and operation_vote.cpp has the call's part in the voting loop.
+// operation.cpp has the transitions, operation_vote.cpp has the call's part in the voting loop, and
+// operation_repeat.cpp has the repeats.
 #pragma once
 
+#include "core/agree/offer.hpp"
 #include "core/mpi/default_stream.hpp"
 #include "core/mpi/kernel_run.hpp"
 
@@ -19,11 +23,18 @@ namespace gpucoll {
 
 class Request;
 
+/// An earlier blocking call with the same arguments and buffers.
+struct Precedent {
+  uint64_t tag = 0;      ///< Zero if there is none.
+  uint64_t repeats = 0;  ///< How often in a row all ranks of the node have repeated that call.
+};
+
 class Operation final : private Voter {
  public:
   enum class State {
     queued,          ///< An earlier call of the sequence must be decided first.
     restarting,      ///< A persistent request has been started.
+    offering,        ///< The ranks of the node find out whether all repeat the same call.
     agreeing,        ///< The ranks are in the voting loop.
     agreed,          ///< The call is waiting for its place in the run queue.
     running,         ///< This rank's kernel, if it has one, is running.
@@ -31,7 +42,7 @@ class Operation final : private Voter {
     unpacking,       ///< The result is being copied from a packed copy to the user's buffer.
     draining,        ///< The call will be staged once the default stream has drained.
     // In the following states the operation is at rest.
-    inactive,  ///< A persistent request is prepared for kernels, and has never been started.
+    inactive,  ///< A persistent request has never been started, or a blocking call is kept.
     finished,
     stock,
     failed,
@@ -42,7 +53,7 @@ class Operation final : private Voter {
 
   /// Gives the call its number in the sequence. It is `alone` if the rank has no other call
   /// pending.
-  void enter(const Call& call, bool alone);
+  void enter(const Call& call, bool alone, Precedent precedent = {});
   /// Starts a persistent request, even if its `_init` has not been decided yet.
   void start(bool alone);
   /// Must be called before a request's start returns to the application. See `DefaultStreamOrder`.
@@ -51,6 +62,22 @@ class Operation final : private Voter {
   bool advance();
   /// Gives back the memory and the descriptor of an operation that is at rest.
   void release() { release(state()); }
+
+  // These serve the repeats of a blocking call.
+
+  /// As `release`, but an operation that is likely to be repeated keeps its program.
+  void keep_or_release();
+  [[nodiscard]] bool is_kept() const { return state() == State::inactive && buffers_; }
+  /// Describes this call for the next with the same arguments.
+  [[nodiscard]] Precedent as_precedent() const {
+    return repeatable_ && !failed_ ? Precedent{call_tag_, precedent_.repeats} : Precedent{};
+  }
+  /// Returns whether the settings and the buffers of a kept operation are still the same. This
+  /// needs a thread inside MPI, and no mutex.
+  [[nodiscard]] bool is_unchanged() const;
+  /// Runs a kept operation again, unless it returns false. If the peers do not repeat the same
+  /// call, the operation comes to rest as `inactive`. In both cases the call needs a new operation.
+  bool repeat();
 
   [[nodiscard]] Sequence& sequence() const { return sequence_; }
   [[nodiscard]] uint64_t number() const { return call_id_.number; }
@@ -86,6 +113,12 @@ class Operation final : private Voter {
   [[nodiscard]] const Route& route() const { return prepared_->route; }
 
  private:
+  /// Memory that the program uses, and that a kept operation holds only while it runs.
+  struct Loan {
+    std::weak_ptr<const void> owner;
+    std::shared_ptr<const void> held;
+  };
+
   // The transitions.
   State step(State state);
   State announce();
@@ -120,7 +153,17 @@ class Operation final : private Voter {
   /// Returns false during the vote on a persistent request's `_init`.
   [[nodiscard]] bool will_run() const { return form_ != GPUCOLL_PERSISTENT || decided_; }
 
+  // Repeats.
+  [[nodiscard]] bool is_repeatable() const;
+  bool let_go();
+  bool take_back();
+  State offer();
+  bool has_waited_too_long();
+  State decline();
+  State run_again();
+
   // Launching.
+  void consider_standby();
   void launch(bool gated);
   [[nodiscard]] KernelRun::Options launch_options() const;
   [[nodiscard]] bool has_kernel() const { return prepared_->program.has_work(); }
@@ -157,11 +200,17 @@ class Operation final : private Voter {
   std::optional<CallBuffers> buffers_;             ///< Empty if this rank must stage the call.
   std::shared_ptr<const NodeMap> node_map_;
   std::optional<Watchdog> watchdog_;
+  Precedent precedent_;
+  bool repeatable_ = false;
+  Allocation home_;
+  std::weak_ptr<DeviceContext> kept_context_;
+  std::vector<Loan> loans_;
+  std::optional<Offer> offer_;  ///< Empty in the operation's first call.
   std::optional<Agreement> agreement_;
   Capabilities agreed_;           ///< What the last vote that passed has assumed.
   std::optional<Status> status_;  ///< The outcome of the current attempt, until it is voted.
-  /// When this call was first found to hold up another in the run queue, in this vote.
-  std::optional<std::chrono::steady_clock::time_point> in_the_way_since_;
+  /// When the offer was first found open, or when the vote was first found to hold up another call.
+  std::optional<std::chrono::steady_clock::time_point> waiting_since_;
   std::string reason_;  ///< The cause of the last fallback that this rank has voted for.
   std::optional<PreparedCall> prepared_;
   bool keeps_program_ = false;  ///< A persistent request runs its last program again.

@@ -24,6 +24,7 @@ void Operation::publish_descriptor() {
     team_.process().vote_inbox()->starts[call_tag_] = 0;
   CallDescriptor& own = agreement_.emplace(team_, run_tag_, call_id_, signature_).own();
   own.capabilities = team_.known();
+  own.precedent = precedent_.tag;
   own.peer_info = device_context_ ? device_context_->peer_info_index() : CallDescriptor::kIdle;
   own.sharers = device_context_ ? device_context_->sharers() : 1;
   own.ordered = form_ == GPUCOLL_PERSISTENT ? is_short_ : default_stream_.goes_behind();
@@ -44,6 +45,10 @@ Status Operation::describe_buffers(const GpuSharing& sharing) try {
 }
 
 std::optional<Voter::Proposal> Operation::attempt(Agreement& agreement) {
+  if (offer_ && agreement.is_first_attempt()) {
+    agreement.capabilities() = agreed_;
+    return {{Status::ready, offer_->time(), route().speculative}};
+  }
   if (!status_ && agreement.is_first_attempt()) {
     if (!node_map_) node_map_ = team_.node_map(agreement.descriptors(), device_context_.get());
     if (!node_map_) return std::nullopt;
@@ -88,6 +93,10 @@ std::optional<Status> Operation::read_descriptors() {
     return keeps_program_ ? std::nullopt : std::optional(describe_buffers(node_map_->sharing()));
   }
   watchdog_->watch_links(node_map_.get());
+  const bool all_repeat = precedent_.tag != 0 &&
+                          std::ranges::count(descriptors, precedent_.tag,
+                                             &CallDescriptor::precedent) == std::ssize(descriptors);
+  precedent_.repeats = all_repeat ? precedent_.repeats + 1 : 0;
   if (team_.spans_nodes()) {
     agreement_->capabilities().include({node_map_->hardware(TransportKind::p2p).links});
   } else if (node_map_->leaders().empty()) {
@@ -138,9 +147,13 @@ bool Operation::packs_before_vote() const {
   return vote_opens_buffers() && (route().delegated() || buffers_->expose_input());
 }
 
-void Operation::after_voting() {
+void Operation::consider_standby() {
   if (prepared_ && prepared_->suits_persistent_kernel && stream() == Stream::ordered)
     default_stream_.try_to_leave_stream();
+}
+
+void Operation::after_voting() {
+  consider_standby();
   // A launch takes longer than one round of votes between nodes, and less long than several.
   if (team_.cluster().nodes() <= Doubling::kMaxInOneRound) launch_gated();
 }
@@ -153,7 +166,7 @@ void Operation::launch_gated() {
 }
 
 void Operation::speculate() {
-  if (has_kernel()) launch(false);
+  if (has_kernel() && !kernel_) launch(false);
 }
 
 /// Asks for a veto if this call's tentative place in the run queue has held up another for long.
@@ -162,8 +175,8 @@ void Operation::make_way() {
   const RunQueue::Waiter waiter = device_context_->queue().waiter_for(run_tag_);
   if (waiter == RunQueue::Waiter::nobody) return;
   const auto now = std::chrono::steady_clock::now();
-  if (!in_the_way_since_) in_the_way_since_ = now;
-  if (now - *in_the_way_since_ <
+  if (!waiting_since_) waiting_since_ = now;
+  if (now - *waiting_since_ <
       (waiter == RunQueue::Waiter::same_team ? kPatienceOfSameTeam : kPatienceOfOtherTeam))
     return;
   agreement_->request_veto();

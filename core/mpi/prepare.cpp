@@ -223,6 +223,7 @@ std::optional<Lowered> prepare(const PrepareArgs& args, PreparedCall& prepared) 
   const size_t tasks = consistent && args.device_context ? 1 : 0;
 
   prepared.release_memory();
+  prepared.recording = {};
   prepared.targets.clear();
   prepared.restores.clear();
   prepared.suits_persistent_kernel = false;

@@ -17,6 +17,7 @@ struct PreparedCall : Executable {
   /// If this is not empty, no program runs. The input's blocks are packed straight to these places.
   std::vector<uintptr_t> targets;
   std::optional<Collnet> collnet;
+  Recording recording;
   bool suits_persistent_kernel = false;
   bool can_speculate = false;    ///< The route is speculative, and this rank's buffers allow that.
   std::vector<Copy2d> restores;  ///< These copies undo what a speculative kernel has written.

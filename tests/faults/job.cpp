@@ -88,7 +88,8 @@ class Job {
       return error | MPI_Wait(&request, MPI_STATUS_IGNORE);
     });
     persist(kLong / 8);
-    sum("last", kShort);
+    // The last of these are repeats, and launch a graph.
+    for (int use = 0; use < 7; ++use) sum("last", kShort);
     check("stream", kShort, [&] { return sum_on_stream(); });
   }
 

@@ -14,6 +14,20 @@
 using namespace gpucoll;
 using namespace simulated;
 
+/// A graph has one kernel, and a copy of that kernel's program.
+struct CUgraph_st {
+  CUDA_KERNEL_NODE_PARAMS node;
+  Program program;
+
+  CUresult set(const CUDA_KERNEL_NODE_PARAMS& given) {
+    node = given;
+    program = *static_cast<const Program*>(given.kernelParams[0]);
+    return CUDA_SUCCESS;
+  }
+};
+
+struct CUgraphExec_st : CUgraph_st {};
+
 namespace {
 
 /// On this machine a program ends at once.
@@ -111,5 +125,24 @@ IN_CONTEXT(cuLaunchKernelEx,
            (const CUlaunchConfig* config, CUfunction function, void** parameters, void**),
            return run_kernel(function, config->gridDimX, config->gridDimY, config->blockDimX,
                              parameters))
+
+IN_CONTEXT(cuGraphCreate, (CUgraph * graph, unsigned), return answer(graph, new CUgraph_st{}))
+IN_CONTEXT(cuGraphDestroy, (CUgraph graph), delete graph; return CUDA_SUCCESS)
+IN_CONTEXT(cuGraphAddKernelNode,
+           (CUgraphNode*, CUgraph graph, const CUgraphNode*, size_t,
+            const CUDA_KERNEL_NODE_PARAMS* node),
+           return graph->set(*node))
+IN_CONTEXT(cuGraphInstantiateWithFlags,
+           (CUgraphExec * executable, CUgraph graph, unsigned long long),
+           return answer(executable, new CUgraphExec_st{*graph}))
+IN_CONTEXT(cuGraphExecDestroy, (CUgraphExec executable), delete executable; return CUDA_SUCCESS)
+IN_CONTEXT(cuGraphExecKernelNodeSetParams,
+           (CUgraphExec executable, CUgraphNode, const CUDA_KERNEL_NODE_PARAMS* node),
+           return executable->set(*node))
+IN_CONTEXT(cuGraphLaunch, (CUgraphExec executable, CUstream), {
+  void* parameter = &executable->program;
+  const CUDA_KERNEL_NODE_PARAMS& node = executable->node;
+  return run_kernel(node.func, node.gridDimX, node.gridDimY, node.blockDimX, &parameter);
+})
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -46,6 +46,9 @@ class Allreduce {
     return *this;
   }
 
+  /// Gives the next start the values that the next start of `other` will have.
+  void follow(const Allreduce& other) { starts_ = other.starts_; }
+
   [[nodiscard]] std::span<const int32_t> output() const { return output_; }
 
   /// Each start has other values. Only a persistent call is made once for all its starts.

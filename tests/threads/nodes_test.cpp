@@ -56,6 +56,18 @@ class ThreadedNodes : public testing::TestWithParam<int> {
   Job job{static_cast<uint64_t>(nodes)};
 };
 
+/// The nodes that repeat the call must undo it, when the last node cannot run it on kernels.
+TEST_P(ThreadedNodes, UndoARepeatThatAnotherNodeDoesNotMake) {
+  run_when_warm([](Rank& rank) {
+    Allreduce usual(rank, GPUCOLL_BLOCKING, kSmall);
+    Allreduce on_host(rank, GPUCOLL_BLOCKING, kSmall, false);
+    usual.in_place();
+    for (int run = 0; run < 8; ++run) EXPECT_EQ(usual.run(), 0);
+    on_host.follow(usual);
+    EXPECT_EQ((rank.rank() == Job::kRanks - 1 ? on_host : usual).run(), 0);
+  });
+}
+
 using LoneRanks = ThreadedNodes;
 
 TEST_P(LoneRanks, SendTheVotesOfASmallCallWithItsData) {

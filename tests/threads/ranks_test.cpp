@@ -39,6 +39,19 @@ TEST_P(ThreadedRanks, AgreeOnOverlappingCallsOfEveryForm) {
   EXPECT_EQ(printed, "");
 }
 
+TEST_P(ThreadedRanks, RepeatACallOnlyIfAllDo) {
+  const std::string printed = job.run([&](Rank& rank) {
+    for (const size_t count : {size_t{100}, kLarge}) {
+      Allreduce usual(rank, GPUCOLL_BLOCKING, count);
+      for (int run = 0; run < 8; ++run) EXPECT_EQ(usual.run(), 0);
+      Allreduce other(rank, GPUCOLL_BLOCKING, count);
+      other.follow(usual);
+      EXPECT_EQ((rank.rank() == odd_rank ? other : usual).run(), 0);
+    }
+  });
+  EXPECT_EQ(printed, "");
+}
+
 TEST_P(ThreadedRanks, StageACallInWhichOneHasHostBuffers) {
   job.run([&](Rank& rank) {
     for (const gpucoll_form form : kForms) {

@@ -31,6 +31,14 @@ class CudaCoexistence : public StreamTest {
       allreduce(256, MPI_SUM, world);
     };
     return {{"a short call", [=, this] { allreduce(256, MPI_SUM, world); }},
+            {"repeated calls, which become a graph",
+             [=, this] {
+               const int count = ++repeated_count;
+               for (int call = 0; call < 12; ++call) {
+                 std::this_thread::sleep_for(200us);
+                 allreduce(count, MPI_SUM, world);
+               }
+             }},
             {"long calls, which map their buffers",
              [=, this] {
                for (int call = 0; call < 5; ++call) allreduce(kCount, MPI_SUM, world);
@@ -69,6 +77,8 @@ class CudaCoexistence : public StreamTest {
                MPI_Comm_free(&comm);
              }}};
   }
+
+  int repeated_count = 0;
 
   /// Leaves each rank with mappings of memory that its peers have freed.
   void map_and_free() const {
