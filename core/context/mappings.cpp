@@ -116,8 +116,9 @@ const Storage& Imports::open(const ShmSegment& owner, const BufferExport& buffer
   sweep();
   ++source.mappings;
   const std::shared_ptr<void> counted(nullptr, [&source](void*) { --source.mappings; });
-  Storage memory = device_.map(source.handle, counted);
-  return (entries_[&source] = {buffer.allocation, std::move(memory)}).memory;
+  // Repeated calls keep weak references, and those would keep alive what a deleter has captured.
+  const auto owner = std::make_shared<Storage>(device_.map(source.handle, counted));
+  return (entries_[&source] = {buffer.allocation, {owner, owner->get()}}).memory;
 }
 
 void Imports::sweep() {
