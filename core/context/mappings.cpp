@@ -117,8 +117,8 @@ const Storage& Imports::open(const ShmSegment& owner, const BufferExport& buffer
   ++source.mappings;
   const std::shared_ptr<void> counted(nullptr, [&source](void*) { --source.mappings; });
   // Repeated calls keep weak references, and those would keep alive what a deleter has captured.
-  const auto owner = std::make_shared<Storage>(device_.map(source.handle, counted));
-  return (entries_[&source] = {buffer.allocation, {owner, owner->get()}}).memory;
+  const auto mapping = std::make_shared<Storage>(device_.map(source.handle, counted));
+  return (entries_[&source] = {buffer.allocation, {mapping, mapping->get()}}).memory;
 }
 
 void Imports::sweep() {
