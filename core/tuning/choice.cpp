@@ -92,10 +92,18 @@ bool suits(const AlgorithmInfo& info, const Override& forced) {
          (forced.names(info.id) && forced.algorithm != GPUCOLL_ALGORITHM_DIRECT);
 }
 
-/// A route's time, plus what its thread blocks take from the application.
+/// A route's time, plus what it takes from the application.
 double price_of(const Candidate& candidate, const SelectionKey& selection) {
-  const double blocks = candidate.route.channels;
+  const Route& route = candidate.route;
+  const double blocks = route.channels;
   double price = candidate.microseconds;
+  // Simple's FIFOs triple the traffic to memory, and push the application's data out of L2. So
+  // where zero-copy is possible, they must gain more than the model's error.
+  constexpr double kLeastGainOfFifos = 0.1;
+  if (selection.mappable && !selection.spans_nodes() && route.protocol == Protocol::simple &&
+      !route.zero_copy() && !route.multicasts())
+    price *= 1 + kLeastGainOfFifos;
+
   // Where a NIC is the limit, many routes tie. A thread block that gains next to nothing is then
   // left to the application, and the remaining blocks get larger chunks.
   constexpr double kLeastGainOfBlock = 0.0015;

@@ -278,18 +278,22 @@ class Model {
     const double bytes = chunk_bytes(load);
     if (runs(KernelKind::ll_direct)) return bytes * (in.local + out.local) / kLlDirectRate;
     const ChunkCosts& costs = chunk_costs();
-    const double moving = bytes * (in.data() / costs.load_rate + out.data() / costs.store_rate) +
-                          read_time(bytes * (in.zero_copy + in.switched));
+    const double moving =
+        with_round_trips(bytes * (in.data() / costs.load_rate + out.data() / costs.store_rate),
+                         bytes * (in.zero_copy + in.switched));
     // The scout polls for the next chunk while this one moves.
     return costs.base + (in.links() + out.links() > 0 ? costs.linked : 0) +
            std::max(moving, in.remote > 0 ? kHostPoll : 0);
   }
 
-  /// Stores across a link are posted, but each batch of loads waits for a round trip.
-  [[nodiscard]] double read_time(double bytes) const {
-    if (links_.ring_rate == Links::kNoLink) return 0;
-    return costs_of(links_).round_trip() *
-           (route_.pipelined() ? bytes / kPipelinedChunkBytes : std::ceil(bytes / kBytesInFlight));
+  /// Stores across a link are posted, but each batch of loads waits for a round trip. A warp waits
+  /// only for its own loads, so all trips but the first overlap with the block's other work.
+  [[nodiscard]] double with_round_trips(double moving, double read_bytes) const {
+    if (links_.ring_rate == Links::kNoLink || read_bytes == 0) return moving;
+    const double trip = costs_of(links_).round_trip();
+    const double batches =
+        std::ceil(read_bytes / (route_.pipelined() ? kPipelinedChunkBytes : kBytesInFlight));
+    return trip + std::max(moving, trip * (batches - 1));
   }
 
   [[nodiscard]] double block_time(const RankWork& work) const {
