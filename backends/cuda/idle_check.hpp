@@ -5,6 +5,7 @@
 // resident together only if no other kernel is running.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 
 #include "backends/cuda/module.hpp"
@@ -32,10 +33,26 @@ class IdleCheck {
   bool passes() {
     using namespace std::chrono_literals;
     const ContextScope scope = context_->enter();
-    return stream_idle() && fills_gpu_within(1ms) && fills_gpu_within(50us);
+    return stream_calls_have_ended() && stream_idle() && fills_gpu_within(1ms) &&
+           fills_gpu_within(50us);
+  }
+
+  /// `end` is an event that follows stream calls. The grid could slip between their short kernels,
+  /// and a release would then wait for the peers, and keep the proxy thread from serving them.
+  void also_await(const EventHandle& end) {
+    std::erase_if(ends_, std::mem_fn(&std::weak_ptr<CUevent_st>::expired));
+    ends_.push_back(end);
   }
 
  private:
+  [[nodiscard]] bool stream_calls_have_ended() const {
+    const Driver& cu = context_->driver;
+    return std::ranges::all_of(ends_, [&](const std::weak_ptr<CUevent_st>& end) {
+      const EventHandle event = end.lock();
+      return !event || cu.ready(cu.cuEventQuery(event.get()), "cuEventQuery");
+    });
+  }
+
   bool fills_gpu_within(std::chrono::microseconds limit) {
     using Clock = std::chrono::steady_clock;
     auto* missed = reinterpret_cast<uint32_t*>(missed_.get());
@@ -59,6 +76,7 @@ class IdleCheck {
   const StreamHandle stream_;
   const Storage arrivals_;  ///< a counter in device memory
   const Storage missed_;    ///< a flag in pinned memory
+  std::vector<std::weak_ptr<CUevent_st>> ends_;
   uint32_t blocks_ = 0;
   uint32_t launched_blocks_ = 0;
 };

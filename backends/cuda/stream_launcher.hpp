@@ -72,6 +72,9 @@ class CudaStreamLauncher final : public StreamLauncher {
     return *reinterpret_cast<HostFlags*>(host_flags_.get());
   }
 
+  /// Follows all work, apart from work that was captured.
+  [[nodiscard]] const EventHandle& end_event() const { return live_.event; }
+
   bool drained() override {
     if (!context_->alive()) return true;
     const ContextScope scope = context_->enter();

@@ -52,6 +52,7 @@ class Job {
   /// Reports how many mappings the peers' freed buffer has left, during other work and after it.
   void run_beside_other_work() {
     sum("first", kShort);
+    check("stream", kShort, [&] { return sum_on_stream(); });
     const int before = pretence.open_mappings;
     persist(kLong);
     for (CUdeviceptr* buffer : {&send_, &recv_}) {
@@ -68,11 +69,17 @@ class Job {
     // Outside MPI the program may launch a kernel at any moment, so nothing is closed there.
     std::this_thread::sleep_for(std::chrono::milliseconds(300));
     if (pretence.open_mappings - before < during) say("unmapping outside MPI", "is wrong");
-    for (int tries = 0; tries < 500 && pretence.open_mappings > before; ++tries) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(10));
-      int found = 0;
-      MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_SELF, &found, MPI_STATUS_IGNORE);
-    }
+    const auto probe_while_mapped = [&](int tries) {
+      for (int found = 0; tries > 0 && pretence.open_mappings > before; --tries) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(10));
+        MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_SELF, &found, MPI_STATUS_IGNORE);
+      }
+    };
+    pretence.queues_kernels = true;
+    probe_while_mapped(40);
+    pretence.queues_kernels = false;
+    if (pretence.open_mappings - before < during) say("unmapping amid stream calls", "is wrong");
+    probe_while_mapped(500);
     std::cout << fmt::format("job: {} stale mappings, and then {}\n", during,
                              pretence.open_mappings - before);
   }

@@ -284,7 +284,7 @@ IN_CONTEXT(cuEventCreate, (CUevent * event, unsigned), return make(event))
 IN_CONTEXT(cuEventDestroy, (CUevent), return CUDA_SUCCESS)
 // Every other query finds work, so that gpucoll also takes the longer ways.
 IN_CONTEXT(cuEventQuery, (CUevent), thread_local bool busy = false;
-           return (busy = !busy) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS)
+           return (busy = !busy) || pretence.queues_kernels ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS)
 IN_CONTEXT(cuEventRecord, (CUevent, CUstream), return CUDA_SUCCESS)
 
 IN_CONTEXT(cuModuleLoadData, (CUmodule * module, const void*),

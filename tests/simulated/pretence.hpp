@@ -12,6 +12,8 @@ struct Pretence {
   std::atomic<bool> full;
   /// The kernel of a collective ends at once, so that a call of any size shows its route for free.
   std::atomic<bool> skips_programs;
+  /// Events do not complete, although no kernel is running, as between two kernels of a stream.
+  std::atomic<bool> queues_kernels;
   // In these two states, the driver reports each call that would wait, or invalidate the capture.
   std::atomic<bool> runs_kernel;
   std::atomic<bool> captures;
