@@ -43,6 +43,7 @@ include core/mpi/Makefile.am
 include core/stream/Makefile.am
 include core/lower/Makefile.am
 include core/agree/Makefile.am
+include core/report/Makefile.am
 include core/context/Makefile.am
 include core/control/Makefile.am
 include core/call/Makefile.am

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "kernels/layout/transfer.hpp"
-#include "kernels/program/program.hpp"
+#include "kernels/program/stream_flags.hpp"
 
 namespace gpucoll {
 
@@ -129,15 +129,15 @@ class StreamLauncher {
 
   /// Comes before each batch of work. Returns whether the stream is being captured.
   virtual bool begin(UserStream stream) = 0;
-  /// `spilled_body` is empty if the body fits in the program.
+  /// `spilled_body` is empty if the body fits in the program. `program.launch` is its label.
   virtual void launch(Program& program, std::span<const Pack> spilled_body) = 0;
   virtual void copy(std::span<const Transfer> transfers) = 0;
   /// Writes `HostFlags::proxy_job`, and holds up later work until the proxy thread clears it.
-  virtual void signal_proxy(uint32_t job) = 0;
+  virtual void signal_proxy(uint32_t job, uint32_t label) = 0;
   virtual void end() = 0;
 
   // Any thread may call the next two functions at any time.
-  [[nodiscard]] virtual HostFlags& host_flags() = 0;
+  [[nodiscard]] virtual StreamFlags& host_flags() = 0;
   /// Whether all work has ended, apart from work that was captured.
   virtual bool drained() = 0;
 };

@@ -13,6 +13,8 @@ nobase_dist_doc_DATA = CONTRIBUTING.md LICENSE NEWS.md README.md \
   %D%/nvls.md \
   %D%/parameters.md \
   %D%/performance.md \
+  %D%/profiling.md \
+  %D%/timeline.png \
   %D%/topology.md \
   %D%/troubleshooting.md \
   %D%/tuning.md \
@@ -23,6 +25,7 @@ nobase_dist_doc_DATA = CONTRIBUTING.md LICENSE NEWS.md README.md \
   %D%/internals/call-path.md \
   %D%/internals/coexistence.md \
   %D%/internals/cost-model.md \
+  %D%/internals/diagnostics.md \
   %D%/internals/network.md \
   %D%/internals/nvls.md \
   %D%/internals/testing.md \

@@ -21,6 +21,7 @@ kernel_headers = \
   %D%/program/occupy.hpp \
   %D%/program/program.hpp \
   %D%/program/reducer.h \
+  %D%/program/stream_flags.hpp \
   %D%/protocol/chunk.hpp \
   %D%/protocol/flagged.hpp \
   %D%/protocol/ll.hpp \

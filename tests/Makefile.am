@@ -47,7 +47,7 @@ tests_unit_tests_SOURCES = \
   tests/unit/proxy_test.cpp tests/unit/limits_test.cpp tests/unit/main.cpp \
   tests/unit/multicast_test.cpp tests/unit/plans_test.cpp tests/unit/harness/problem.cpp \
   tests/unit/harness/problem.hpp tests/unit/rules_test.cpp tests/unit/run_queue_test.cpp \
-  tests/unit/json_file_test.cpp tests/unit/nics_test.cpp tests/unit/parameters_test.cpp \
+  tests/unit/report_test.cpp tests/unit/json_file_test.cpp tests/unit/nics_test.cpp tests/unit/parameters_test.cpp \
   tests/unit/harness/strict_driver.cpp tests/unit/harness/strict_driver.hpp tests/unit/topology_test.cpp
 
 tests_thread_tests_CPPFLAGS = $(AM_CPPFLAGS) $(source_cppflags)
@@ -174,7 +174,7 @@ tests/thread-tests-tsan: $(tests_thread_tests_SOURCES) tests/libgpucoll-thread.s
 rdma_test = tests/rdma.test
 TESTS = tests/unit.test tests/component.test tests/perf.test tests/tuning.test tests/info.test \
   tests/multimem.test tests/compare.test tests/manual.test tests/api.test tests/install.test \
-  tests/settings.test tests/selection.test tests/traces.test tests/odd_gpus.test \
+  tests/report.test tests/settings.test tests/selection.test tests/traces.test tests/odd_gpus.test \
   tests/machines.test tests/host_only.test tests/ucx_cuda.test tests/faults.test \
   tests/survivors.test tests/sanitizers.test tests/cpu.test tests/cluster.test $(rdma_test) \
   tests/gpu.test tests/examples.test tests/osu.test
@@ -188,4 +188,4 @@ EXTRA_DIST += $(TESTS) tests/faults/sweep.py \
   tests/support/jobs.sh tests/support/kernels.cu tests/support/grace.xml tests/support/machine.xml \
   tests/support/latecomer.c tests/support/outsider.c tests/support/pretend_cuda.c \
   tests/support/pretend_mpi.py tests/support/survivors.c tests/support/two-rails.json \
-  tests/support/registrations.awk tests/support/until.sh
+  tests/support/check_report.py tests/support/troubled.c tests/support/registrations.awk tests/support/until.sh

@@ -6,6 +6,7 @@ libgpucoll_engine_la_SOURCES += \
   %D%/json_file.hpp \
   %D%/log.hpp \
   %D%/periodic_checks.hpp \
+  %D%/rank_list.hpp \
   %D%/settings.h \
   %D%/statistics.hpp \
   %D%/thread.hpp \

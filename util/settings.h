@@ -134,6 +134,8 @@ struct gpucoll_settings {
   double timeout;    /* seconds */
   int verbose;
   int stats;
+  char* stats_file;
+  char* trace_file;
   int cpu_devices;
   int fault;
 };

@@ -24,26 +24,27 @@ class CpuStreamLauncher final : public StreamLauncher {
 
   void launch(Program& program, std::span<const Pack> spilled_body) override {
     program.spilled_body = spilled_body.empty() ? nullptr : spilled_body.data();
-    run_grid_to_end(program, launcher_);
+    program.host_flags = &host_flags_;
+    program.launch_state = &launch_state_;
+    run_unattended(program);
   }
 
   void copy(std::span<const Transfer> transfers) override {
     for (const Transfer& transfer : transfers) copy_on_host(transfer);
   }
 
-  void signal_proxy(uint32_t job) override {
-    const std::atomic_ref proxy_job(host_flags_.proxy_job);
-    for (proxy_job = job; proxy_job != 0 && !launcher_.aborted();) CpuMachine::relax();
+  void signal_proxy(uint32_t job, uint32_t label) override {
+    const CpuMachine machine(0, 1);
+    hand_to_proxy(machine, &host_flags_, job, label);
   }
 
   void end() override { busy_ = false; }
-  [[nodiscard]] HostFlags& host_flags() override { return host_flags_; }
+  [[nodiscard]] StreamFlags& host_flags() override { return host_flags_; }
   bool drained() override { return !busy_; }
 
  private:
-  HostFlags host_flags_{};
-  LaunchState launch_state_{};
-  Launcher launcher_{&host_flags_, &launch_state_};
+  StreamFlags host_flags_{};
+  StreamLaunchState launch_state_{};
   std::atomic<bool> busy_ = false;
 };
 

@@ -7,9 +7,7 @@ namespace gpucoll {
 
 void run_grid(Program& program) { GridOn<CpuMachine>::run(program); }
 
-void run_grid_to_end(Program& program, Launcher& launcher) {
-  GridOn<CpuMachine>::run_to_end(program, launcher);
-}
+void run_unattended(Program& program) { GridOn<CpuMachine>::run_unattended(program); }
 
 void run_persistent_block(const PersistentArgs& args, uint32_t block, uint32_t blocks) {
   GridOn<CpuMachine>::run_persistent_block(args, block, blocks);

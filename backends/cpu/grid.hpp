@@ -12,8 +12,8 @@ inline constexpr uint32_t kCpuSpinTimeoutNs = 2000;
 
 /// One launch of a program that its launcher has prepared.
 void run_grid(Program& program);
-/// Launches the program until it finishes, or until the host flags say to abort.
-void run_grid_to_end(Program& program, Launcher& launcher);
+/// Launches a stream call's program until it finishes, or until its `StreamFlags` say to abort.
+void run_unattended(Program& program);
 void run_persistent_block(const PersistentArgs& args, uint32_t block, uint32_t blocks);
 
 }  // namespace gpucoll

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/cpu/grid.hpp"
+#include "backends/cpu/machine.hpp"
 #include "kernels/executor/dispatch.hpp"
 #include "kernels/executor/persistent.hpp"
 
@@ -24,13 +25,21 @@ struct GridOn {
     }
   }
 
-  static void run_to_end(Program& program, Launcher& launcher) {
+  /// The blocks keep yielding here, so this function reports the wait and the times in their place.
+  static void run_unattended(Program& program) {
+    const CpuMachine host(0, 1);
+    const uint32_t label = program.launch;
+    Launcher launcher(program.host_flags, program.launch_state);
+    WaitReporter reporter;
+    if ((label & kBeginsTimedRun) != 0) begin_timed_run(host, program.launch_state);
     program.spin_timeout_ns = kCpuSpinTimeoutNs;
     for (program.resume = false; !launcher.aborted(); program.resume = true) {
       launcher.prepare(program);
       run(program);
-      if (launcher.poll() == Device::Outcome::finished) return;
+      if (launcher.poll() == Device::Outcome::finished) break;
+      reporter.report(host, program.host_flags, label, CpuMachine::now_ns());
     }
+    if ((label & kEndsTimedRun) != 0) end_timed_run(host, program.launch_state, program.host_flags, label);
   }
 
   static void run_persistent_block(const PersistentArgs& args, uint32_t block, uint32_t blocks) {

@@ -149,7 +149,7 @@ class CpuMachine {
 
   /// Reads a word that the host sets.
   static uint32_t load_signal(const uint32_t* word) {
-    return shared(word).load(std::memory_order_relaxed);
+    return shared(word).load(std::memory_order_acquire);
   }
 
   static uint32_t log2(uint32_t power) { return std::countr_zero(power); }

@@ -14,10 +14,10 @@ class CudaStreamLauncher final : public StreamLauncher {
       : cu_(context->driver),
         context_(context),
         module_(module),
-        host_flags_(Segment::create(sizeof(HostFlags)).memory),
-        host_flags_view_(device.pin(host_flags_, sizeof(HostFlags))),
-        memory_(device.allocate(kLongestBodyBytes + sizeof(LaunchState))) {
-    device.zero(memory_.get() + kLongestBodyBytes, sizeof(LaunchState));
+        host_flags_(Segment::create(sizeof(StreamFlags)).memory),
+        host_flags_view_(device.pin(host_flags_, sizeof(StreamFlags))),
+        memory_(device.allocate(kLongestBodyBytes + sizeof(StreamLaunchState))) {
+    device.zero(memory_.get() + kLongestBodyBytes, sizeof(StreamLaunchState));
     live_.event = make_event(context);
     captured_.event = make_event(context);
   }
@@ -58,9 +58,9 @@ class CudaStreamLauncher final : public StreamLauncher {
     module_.copy(transfers, stream_);
   }
 
-  void signal_proxy(uint32_t job) override {
+  void signal_proxy(uint32_t job, uint32_t label) override {
     const ContextScope scope = context_->enter_as_caller();
-    module_.start(KernelId::signal_proxy, 1, 1, 1, stream_, view(), job);
+    module_.start(KernelId::signal_proxy, 1, 1, 1, stream_, view(), job, label);
   }
 
   void end() override {
@@ -68,8 +68,8 @@ class CudaStreamLauncher final : public StreamLauncher {
     GPUCOLL_CU(cu_, cuEventRecord, current_->event.get(), stream_);
   }
 
-  [[nodiscard]] HostFlags& host_flags() override {
-    return *reinterpret_cast<HostFlags*>(host_flags_.get());
+  [[nodiscard]] StreamFlags& host_flags() override {
+    return *reinterpret_cast<StreamFlags*>(host_flags_.get());
   }
 
   /// Follows all work, apart from work that was captured.

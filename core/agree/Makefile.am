@@ -5,6 +5,8 @@ libgpucoll_engine_la_SOURCES += \
   %D%/errors.hpp \
   %D%/internode_vote.cpp \
   %D%/internode_vote.hpp \
+  %D%/last_calls.cpp \
+  %D%/last_calls.hpp \
   %D%/message_proxy.cpp \
   %D%/message_proxy.hpp \
   %D%/offer.cpp \

@@ -56,6 +56,10 @@ class Agreement {
 
   /// Returns whether every rank of this node has reached the call.
   [[nodiscard]] bool has_gathered() const { return heard_ == ranks_; }
+  /// Returns whether the loop may be waiting for a rank of any node to reach the call.
+  [[nodiscard]] bool awaits_ranks() const {
+    return !has_gathered() || (attempt_ == 0 && node_result_ && !result_);
+  }
   [[nodiscard]] std::span<CallDescriptor* const> descriptors() const {
     return std::span(descriptors_).first(heard_);
   }

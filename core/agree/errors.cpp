@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "core/agree/last_calls.hpp"
+
 namespace gpucoll {
 namespace {
 
@@ -17,6 +19,16 @@ void throw_if_any(const ErrorRecord* record) {
 }
 
 }  // namespace
+
+int fail_call(Team& team, uint64_t call, const std::exception& error) {
+  const int code = team.process().report(error);
+  if (find_error_or_abort(team, call) == nullptr) {
+    const bool is_timeout = dynamic_cast<const Timeout*>(&error) != nullptr;
+    print_last_calls(team, is_timeout ? Occasion::timeout : Occasion::error);
+  }
+  publish_error(team, call, kind_of(error), error.what());
+  return code;
+}
 
 void publish_error(Team& team, uint64_t call, Error::Kind kind, const char* cause) {
   const ShmControl& control = team.process().control();

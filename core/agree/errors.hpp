@@ -10,6 +10,14 @@
 
 namespace gpucoll {
 
+class Timeout : public Error {
+ public:
+  explicit Timeout(const std::string& stall) : Error(Kind::system, "timeout: " + stall) {}
+};
+
+/// Prints the error of an MPI call, and the ranks' last calls unless the error is another rank's.
+/// Then makes the call fail on the other ranks, and returns the MPI error code.
+int fail_call(Team& team, uint64_t call, const std::exception& error);
 /// Makes the call fail on the other ranks, with an error of the given kind.
 void publish_error(Team& team, uint64_t call, Error::Kind kind, const char* cause);
 /// Makes the other ranks' present and future calls on the team fail.

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "core/agree/errors.hpp"
+#include "core/agree/last_calls.hpp"
 
 namespace gpucoll {
 namespace {
@@ -22,12 +23,18 @@ std::string last_call_of(const Team& team, int index) {
   const LastCall last = team.shm(index).last_call.load(std::memory_order_relaxed);
   if (last.team == 0) return "has called no collective";
   return fmt::format("last called {} on {} communicator",
-                     name_of(static_cast<gpucoll_collective>(last.collective),
-                             static_cast<gpucoll_form>(last.form)),
+                     last.kind.name(),
                      last.team == static_cast<uint32_t>(team.key()) ? "this" : "another");
 }
 
-/// The report names `otherwise` if no rank or node is known to be absent.
+/// Of the ranks that have reached the call, the first on each node reports a stall.
+bool reports_stall(const Team& team, const Absentees& absent) {
+  const auto is_earlier = [&](int index) { return index < team.index(); };
+  return std::ranges::count_if(absent.indices, is_earlier) == team.index();
+}
+
+}  // namespace
+
 std::string describe_stall(const std::string& call, const Team& team, double seconds,
                            const Absentees& absent, const char* otherwise) {
   const Process& process = team.process();
@@ -44,14 +51,6 @@ std::string describe_stall(const std::string& call, const Team& team, double sec
   return fmt::format("{} on {} ranks{} has waited {:g} s for {}", call, team.size(), team.label(),
                      seconds, fmt::join(names, "; "));
 }
-
-/// Of the ranks that have reached the call, the first on each node reports a stall.
-bool reports_stall(const Team& team, const Absentees& absent) {
-  const auto is_earlier = [&](int index) { return index < team.index(); };
-  return std::ranges::count_if(absent.indices, is_earlier) == team.index();
-}
-
-}  // namespace
 
 bool Watchdog::interval_has_passed() {
   constexpr std::chrono::milliseconds kInterval(100);
@@ -82,11 +81,12 @@ void Watchdog::inspect(const Absentees& absent) {
         seconds, absent, "a rank that has made the call. It may be stopped, or its GPU busy");
   };
   const gpucoll_settings& settings = team_.process().settings;
-  if (has_waited(settings.timeout))
-    throw Error(Error::Kind::system, "timeout: {}", report(settings.timeout));
+  if (has_waited(settings.timeout)) throw Timeout(report(settings.timeout));
   if (has_waited(settings.warn_after) && !std::exchange(warned_, true) &&
-      reports_stall(team_, absent))
+      reports_stall(team_, absent)) {
     team_.process().log.print("{}", report(settings.warn_after));
+    print_last_calls(team_, Occasion::stall);
+  }
 }
 
 std::shared_ptr<void> watch_stock_call(Team& team, const Sequence& sequence,
@@ -107,6 +107,7 @@ std::shared_ptr<void> watch_stock_call(Team& team, const Sequence& sequence,
         team.process().log.print("staged {}",
                                  describe_stall(signature.describe(), team, delay.count(), absent,
                                                 "another node, or a rank that has made the call"));
+        print_last_calls(team, Occasion::stall);
       });
 }
 

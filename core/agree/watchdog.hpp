@@ -14,6 +14,10 @@ struct Absentees {
   std::vector<int> nodes{};
 };
 
+/// Says what a call is waiting for. It names `otherwise` if no rank or node is known to be absent.
+std::string describe_stall(const std::string& call, const Team& team, double seconds,
+                           const Absentees& absent, const char* otherwise);
+
 class Watchdog {
  public:
   /// `call` is the tag that the call's errors are published under. A set-up has no `signature`.

@@ -5,10 +5,13 @@
 
 #include "core/api/bridge.h"
 
+#include <unistd.h>
+
 #include <iostream>
 
 #include "backends/cpu/arithmetic.hpp"
 #include "core/api/tool_hooks.hpp"
+#include "core/report/job_report.hpp"
 
 namespace {
 
@@ -17,8 +20,12 @@ using gpucoll::Request;
 
 // A smart pointer would make a job that exits without MPI_Finalize wait for CUDA at exit.
 Engine* engine = nullptr;
+/// This lives as long as MPI_COMM_WORLD's team.
+gpucoll::JobReport* job_report = nullptr;
+bool has_printed_statistics = false;
 
 void print_statistics(gpucoll::Process& process) {
+  if (process.job.rank != 0 || std::exchange(has_printed_statistics, true)) return;
   for (const auto& [key, totals] : process.statistics.take()) {
     std::cout << "gpucoll: " << key.first << ' ' << key.second << " calls=" << totals.calls
               << " bytes=" << totals.bytes;
@@ -36,6 +43,14 @@ void print_statistics(gpucoll::Process& process) {
     std::cout << "gpucoll: pml chunks=" << pml.sent_chunks() << " bytes=" << pml.sent_bytes()
               << '\n';
   std::cout.flush();
+}
+
+/// A program that exits without MPI_Finalize aborts its job. A forked child does not.
+void report_at_exit() {
+  static const pid_t rank_pid = getpid();
+  std::atexit([] {
+    if (getpid() == rank_pid) gpucoll_report_abort();
+  });
 }
 
 }  // namespace
@@ -61,19 +76,40 @@ int gpucoll_open(const gpucoll_services* services, const gpucoll_settings* setti
 
 void gpucoll_close() {
   if (engine == nullptr) return;
-  if (engine->process().job.rank == 0) print_statistics(engine->process());
+  print_statistics(engine->process());
+  has_printed_statistics = false;
   gpucoll::Datatype::forget_all();
   delete std::exchange(engine, nullptr);
 }
 
 gpucoll_team* gpucoll_team_create(const gpucoll_comm* comm) try {
-  return engine->create_team(*comm);
+  gpucoll_team* team = engine->create_team(*comm);
+  if (comm->object == engine->process().services.world && gpucoll_reports()) {
+    job_report = new gpucoll::JobReport(*team->team);
+    report_at_exit();
+  }
+  return team;
 } catch (const std::exception& error) {
   static_cast<void>(engine->process().report(error));
   return nullptr;
 }
 
-void gpucoll_team_destroy(gpucoll_team* team) { delete team; }
+/// Open MPI frees MPI_COMM_WORLD after the fence in MPI_Finalize, so all ranks are here together.
+void gpucoll_team_destroy(gpucoll_team* team) {
+  if (job_report != nullptr && team != nullptr &&
+      team->team->object() == engine->process().services.world) {
+    print_statistics(engine->process());  // The report's own messages are not to be counted.
+    job_report->finish();
+    delete std::exchange(job_report, nullptr);
+  }
+  delete team;
+}
+
+bool gpucoll_reports() { return engine->process().profile().is_on(); }
+
+void gpucoll_report_abort() {
+  if (job_report != nullptr) job_report->abort();
+}
 
 uint64_t gpucoll_team_count(gpucoll_team* team, gpucoll_counter counter) {
   return team->team->counted(counter);

@@ -14,9 +14,15 @@ int gpucoll_open(const struct gpucoll_services* services, const struct gpucoll_s
                  const struct gpucoll_job* job, const void** address, size_t* address_bytes);
 void gpucoll_close(void);
 
-/* Neither waits nor communicates. On an error it prints the cause, and returns null. */
+/* Creating a team neither waits nor communicates. On an error it prints the cause, and returns
+ * null. */
 struct gpucoll_team* gpucoll_team_create(const struct gpucoll_comm* comm);
 void gpucoll_team_destroy(struct gpucoll_team* team);
+
+/* Returns whether this rank takes part in a report of the job. */
+bool gpucoll_reports(void);
+/* Makes that report at once, because the job is about to be aborted. */
+void gpucoll_report_abort(void);
 
 uint64_t gpucoll_team_count(struct gpucoll_team* team, enum gpucoll_counter counter);
 

@@ -58,6 +58,7 @@ gpucoll_result gpucoll_comm_state(MPI_Comm comm) {
     pending = !stream_comm->is_over();
     if (pending) return;
     stream_comm->check();
+    stream_comm->watchdog().check_calls();
     stream_comm->check_running();
     stream_comm->resources().stream_launcher().drained();  // This throws if a kernel has faulted.
   });

@@ -22,6 +22,8 @@ libgpucoll_engine_la_SOURCES += \
   %D%/pool.hpp \
   %D%/process.cpp \
   %D%/process.hpp \
+  %D%/profile.cpp \
+  %D%/profile.hpp \
   %D%/progress.cpp \
   %D%/progress.hpp \
   %D%/progress_thread.cpp \
@@ -30,5 +32,7 @@ libgpucoll_engine_la_SOURCES += \
   %D%/reachability.hpp \
   %D%/run_queue.hpp \
   %D%/sequence.hpp \
+  %D%/survey.cpp \
+  %D%/survey.hpp \
   %D%/team.cpp \
   %D%/team.hpp

@@ -5,6 +5,7 @@
 #include "backends/cpu/cpu.hpp"
 #include "backends/cuda/cuda.hpp"
 #include "backends/faulty_device.hpp"
+#include "core/context/survey.hpp"
 #include "transports/topology/rates.hpp"
 #include "util/thread.hpp"
 
@@ -205,6 +206,7 @@ void Process::report_network(bool through_pml) {
 }
 
 void Process::warn_of_shortage(const std::string& cause) {
+  ++profile_.shortages;
   log.warn_once("shortage",
                 "rank {} lacks memory for a call ({}). Such calls are staged through the host, "
                 "which is much slower.",
@@ -257,6 +259,7 @@ void Process::reset_fallbacks() {
 
 MulticastGroup::State Process::set_up(MulticastGroup& group) {
   const MulticastGroup::State state = group.advance();
+  if (state == MulticastGroup::State::failed) profile_.lacks_nvls = true;
   if (state == MulticastGroup::State::failed && !group.error_message().empty()) {
     log.warn_once("multicast", "rank {} cannot set up NVLS ({}). Other algorithms take its place.",
                   job.rank, group.error_message());
@@ -318,7 +321,7 @@ void Process::load_kernels(DeviceContext& device_context) {
     if (device_context.peer_info().uplink.through_pml) {
       device_context.pml_proxy(pml_mailbox, *network_, addresses_);
     } else if (network_) {
-      device_context.proxy(*network_);
+      profile_.lacks_gdr = !device_context.proxy(*network_).has_device_slots();
     }
   } catch (const Error&) {
     // The first call across nodes tries again, and reports the error.
@@ -344,6 +347,7 @@ void Process::poison(const std::shared_ptr<DeviceContext>& device_context) {
 
 bool Process::collect_garbage() {
   periodic_checks.run();
+  answer_surveys(*this);
   if (exports_) exports_->sweep();
   for (const auto& device_context : poisoned_) device_context->collect_garbage();
   bool has_work = !poisoned_.empty();

@@ -6,6 +6,7 @@
 
 #include "core/context/address_book.hpp"
 #include "core/context/device_context.hpp"
+#include "core/context/profile.hpp"
 #include "core/control/vote_inbox.hpp"
 #include "core/tuning/rules.hpp"
 #include "util/log.hpp"
@@ -44,6 +45,9 @@ class Process {
   void warn_of_shortage(const std::string& cause);
   /// Warns if UCX has failed to start. Only a team that needs the network calls this.
   void warn_of_missing_network();
+  [[nodiscard]] Profile& profile() { return profile_; }
+  /// Without the mutex, this serves only to reach the process's own segment and its address.
+  [[nodiscard]] const ShmControl& control() const { return control_; }
 
   const gpucoll_services& services;
   const gpucoll_settings& settings;
@@ -109,6 +113,7 @@ class Process {
   void warn_of_missing_kernels(const Error& cause);
 
   ShmControl control_;
+  Profile profile_{control_, settings, job};
   std::string network_failure_;
   const std::unique_ptr<Network> network_;
   std::optional<VoteInbox> vote_inbox_;

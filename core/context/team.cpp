@@ -41,6 +41,7 @@ Team::Team(Process& process, const gpucoll_comm& comm)
   }
   if (group_ == nullptr) group_ = &private_group_;
   generation_ = group_->generation.load(std::memory_order_relaxed);
+  incarnation_ = mix(key_, generation_);
   for (int index = 0; index < kSequences; ++index) {
     sequences_[index].index = static_cast<SequenceIndex>(index);
     sequences_[index].announced = &group_->announced[index];
@@ -54,10 +55,10 @@ std::string Team::label() const {
   return name.empty() ? name : fmt::format(" [{}]", name);
 }
 
-void Team::publish_last_call(gpucoll_collective collective, gpucoll_form form) const {
+void Team::publish_last_call(gpucoll_collective collective, gpucoll_form form, CallKind::Part part) const {
   if (!process_.control().has_segment()) return;
   process_.control().own().last_call.store(
-      {static_cast<uint32_t>(key_), static_cast<uint16_t>(collective), static_cast<uint16_t>(form)},
+      {static_cast<uint32_t>(key_), {collective, form, part}},
       std::memory_order_relaxed);
 }
 
@@ -166,6 +167,7 @@ bool Team::read_addresses(std::span<const Address* const> addresses) {
   members_.clear();
   for (const int member : locals_)
     members_.push_back({&process_.control().attach(addresses[member]->shm), nullptr});
+  addresses_.assign(addresses.begin(), addresses.end());
   return true;
 }
 

@@ -25,7 +25,7 @@ class Team {
   [[nodiscard]] int size() const { return shape_.comm.size; }
   /// A later communicator may have the same key, but never the same incarnation.
   [[nodiscard]] uint64_t key() const { return key_; }
-  [[nodiscard]] uint64_t incarnation() const { return mix(key_, generation_); }
+  [[nodiscard]] uint64_t incarnation() const { return incarnation_; }
   [[nodiscard]] CallId call_id(SequenceIndex sequence, uint64_t number) const {
     return {key_, generation_, sequence, number};
   }
@@ -36,7 +36,8 @@ class Team {
   [[nodiscard]] std::string label() const;
 
   /// Publishes a call as the process's latest, for the peers' reports of a stall.
-  void publish_last_call(gpucoll_collective collective, gpucoll_form form) const;
+  void publish_last_call(gpucoll_collective collective, gpucoll_form form,
+ CallKind::Part part = CallKind::Part::collective) const;
 
   /// Counts a call that has run on kernels. Only the statistics call `name`, which returns the
   /// call's name.
@@ -53,6 +54,9 @@ class Team {
     counters_[counter].fetch_add(amount, std::memory_order_relaxed);
   }
   [[nodiscard]] uint64_t counted(gpucoll_counter counter) const { return counters_[counter]; }
+
+  /// Holds what has been measured of a blocking call, between the call's two operations.
+  std::optional<Measurement>& declined_repeat() { return declined_repeat_; }
 
   /// Marks the team as aborted, and returns whether it was open until now.
   bool close() { return !closed_.exchange(true); }
@@ -82,6 +86,8 @@ class Team {
   [[nodiscard]] int index() const { return cluster_->index_of(rank()); }
   [[nodiscard]] uint64_t network_id(int rank) const { return network_ids_[rank]; }
   [[nodiscard]] std::span<const uint64_t> leader_ids() const { return leader_ids_; }
+  /// Returns all ranks' addresses, or none if the team is not connected.
+  [[nodiscard]] std::span<const Address* const> addresses() const { return addresses_; }
   [[nodiscard]] ShmSegment& shm(int index) const { return *members_[index].shm; }
 
   [[nodiscard]] Group& own_group() const { return *group_; }
@@ -131,17 +137,20 @@ class Team {
   bool knows_neighbors_ = false;
   uint64_t key_ = 0;
   uint64_t generation_ = 0;
+  uint64_t incarnation_ = 0;
   Group private_group_{};  ///< This stands in if the control segment has no group for the team.
   Group* group_ = nullptr;
   std::array<Sequence, kSequences> sequences_{};
   std::array<std::atomic<uint64_t>, counter_end> counters_{};
   std::atomic<bool> closed_ = false;
+  std::optional<Measurement> declined_repeat_;
 
   std::optional<bool> connected_;
   std::string conflict_;
   std::unique_ptr<const Cluster> cluster_;
   std::span<const int> locals_;
   std::vector<Member> members_;
+  std::vector<const Address*> addresses_;
   std::vector<uint64_t> network_ids_;
   std::vector<uint64_t> leader_ids_;
 

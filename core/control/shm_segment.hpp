@@ -2,6 +2,7 @@
 // is doing. It starts out zero. Only its owner writes to it, unless a field says otherwise.
 #pragma once
 
+#include "core/control/profile_table.hpp"
 #include "core/control/vote.hpp"
 #include "transports/node_links.hpp"
 #include "transports/nvls/group.hpp"
@@ -157,8 +158,7 @@ struct alignas(64) CallDescriptor {
 /// The process's latest call, which a peer names when it reports a stall.
 struct LastCall {
   uint32_t team;  ///< The low half of the team's key.
-  uint16_t collective;
-  uint16_t form;
+  CallKind kind;
 };
 
 /// Tells the peers that a call has failed. See core/agree/errors.hpp.
@@ -195,6 +195,9 @@ struct ShmSegment {
   Export exports[kExports];
   PeerInfo peer_infos[kPeerInfos];
   ErrorRecord error_records[kErrorRecords];  ///< A ring buffer.
+  CallRecord record;
+  std::atomic<uint64_t> claims[64];  ///< Any process may write to these. See `claim`.
+  ProfileTable profile;
   Group groups[kGroups];
 };
 

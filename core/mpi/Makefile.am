@@ -3,6 +3,8 @@ libgpucoll_engine_la_SOURCES += \
   %D%/buffer.hpp \
   %D%/call_buffers.cpp \
   %D%/call_buffers.hpp \
+  %D%/call_tracker.cpp \
+  %D%/call_tracker.hpp \
   %D%/collnet.cpp \
   %D%/collnet.hpp \
   %D%/default_stream.hpp \

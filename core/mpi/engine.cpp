@@ -101,6 +101,7 @@ std::optional<int> Engine::repeat(gpucoll_team& comm, RecentCalls::Entry& entry,
     }
     operations_.push_back(operation.get());
     advance_all();
+    operation->tracker().record();
   }
   const std::optional error = await(comm, *operation, args, entry.bytes);
   if (error) entry.precedent = operation->as_precedent();
@@ -113,6 +114,9 @@ int Engine::run_blocking(gpucoll_team& comm, Sequence& sequence, const Call& cal
   Team& team = *comm.team;
   if (!process_.votes_on(call) || !comm.graph_check.all_ranks_see(team, sequence, call.shape())) {
     if (call.needs_staging()) team.check_open();
+    CallTracker tracker(team, call);
+    tracker.note_staging(SlowPath::graph_topology);
+    if (team.size() > 1) tracker.begin(sequence.issued);
     if (team.size() > 1) sequence.skip();
     return call.needs_staging() ? run_staged(comm, sequence, call, nullptr)
                                 : run_stock(comm, call, nullptr);
@@ -161,6 +165,7 @@ std::optional<int> Engine::await(gpucoll_team& comm, Operation& operation, const
   const int error =
       run_staged(comm, operation.sequence(),
                  process_.describe(team.shape_for(args.collective), args), &operation);
+  operation.tracker().end();
   return error != 0 ? error : operation.error();
 }
 

@@ -1,6 +1,7 @@
 #include "core/mpi/operation.hpp"
 
 #include "core/agree/errors.hpp"
+#include "util/trace.hpp"
 
 namespace gpucoll {
 namespace {
@@ -28,7 +29,8 @@ Operation::Operation(Team& team, Sequence& sequence, const Call& call, Request* 
       votes_(team.process().votes_on(call) && !team.is_closed()),
       started_(form_ != GPUCOLL_PERSISTENT),
       copy_stream_(form_ == GPUCOLL_BLOCKING || call.spans_contexts() ? Stream::ordered
-                                                                      : Stream::unordered) {
+                                                                      : Stream::unordered),
+      tracker_(team, call) {
   if (!call.idle()) team.check_open();
   if (!votes_) return;
   signature_ = call.signature();
@@ -48,6 +50,7 @@ void Operation::enter(const Call& call, bool alone, Precedent precedent) {
   precedent_ = precedent;
   home_ = call.home();
   Process& process = team_.process();
+  if (started_) tracker_.begin(sequence_.issued, signature_);
   std::shared_ptr context = call.context() != 0 ? process.try_device_context(call.home()) : nullptr;
   default_stream_.attach(context);
   if (!context) copy_stream_ = Stream::ordered;  // No event can be recorded without a context.
@@ -80,6 +83,7 @@ void Operation::start(bool alone) {
   const bool prepared = state() == State::inactive || state() == State::finished;
   started_ = true;
   if (failed_) return;
+  tracker_.begin(number(), signature_);
   try {
     default_stream_.begin_request(alone && prepared && is_short_);
     if (prepared) state_ = State::restarting;
@@ -172,6 +176,7 @@ Operation::State Operation::agree() {
   if (!agreement_->has_gathered() && team_.index() % 2 == 0 && device_context_ &&
       device_context_->has_persistent_kernel())
     default_stream_.try_to_leave_stream();
+  tracker_.note_poll(agreement_->awaits_ranks());
   const std::optional result = agreement_->advance(*this, *watchdog_);
   if (!result) {
     launch_gated();
@@ -196,6 +201,7 @@ Operation::State Operation::go_to_kernels(const Vote& result) {
   }
   agreed_ = result.capabilities;
   repeatable_ = is_repeatable();
+  tracker_.note_kernels(route(), *node_map_, agreed_, buffers_->has_copy());
   if (!std::exchange(decided_, true)) {
     sequence_.decide();
     if (form_ != GPUCOLL_BLOCKING) --sequence_.backlog;
@@ -213,6 +219,10 @@ Operation::State Operation::go_to_stock(bool all_staged) {
   check_errors(team_, call_tag_);  // A rank without a descriptor may be one that has failed.
   default_stream_.end_eager(true);
   repeatable_ = false;
+  tracker_.note_staging(!votes_       ? SlowPath::always_staged
+                        : !all_staged ? SlowPath::host_peer
+                        : !buffers_   ? SlowPath::no_kernels
+                                      : SlowPath::staged_by_peers);
   all_staged_ = all_staged;
   decided_ = true;
   sequence_.decide();
@@ -298,12 +308,16 @@ Operation::State Operation::await_peers() {
 
 Operation::State Operation::finish() {
   --sequence_.in_flight;
+  tracker_.end();
   // The application may keep very many finished requests for a long time.
   if (form_ == GPUCOLL_NONBLOCKING) release(State::finished);
   return State::finished;
 }
 
 void Operation::launch(bool gated) {
+  // A request's kernel may be launched long after the range of its start, and by another thread.
+  std::optional<Trace> trace;
+  if (request_ != nullptr) trace.emplace([&] { return signature_.describe() + team_.label(); });
   if (!packs_before_vote()) buffers_->input().pack(*device_context_, stream());
   if (signature_.collective == coll_reduce_local)
     buffers_->output().pack(*device_context_, stream());
@@ -371,9 +385,9 @@ void Operation::release(State state) {
 
 void Operation::note_failure(State state, const std::exception& error) {
   Process& process = team_.process();
-  publish_error(team_, call_tag_, kind_of(error), error.what());
   failed_ = true;
-  error_ = process.report(error);
+  error_ = fail_call(team_, call_tag_, error);
+  tracker_.end(RecordedCall::State::failed);
   if (error_ == process.services.peer_error) process.services.comm.failure(team_.handle(), &error_);
   release(state);
 }

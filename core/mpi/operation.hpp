@@ -16,6 +16,7 @@
 #pragma once
 
 #include "core/agree/offer.hpp"
+#include "core/mpi/call_tracker.hpp"
 #include "core/mpi/default_stream.hpp"
 #include "core/mpi/kernel_run.hpp"
 
@@ -111,6 +112,7 @@ class Operation final : private Voter {
   /// for.
   [[nodiscard]] Stream copy_stream() const { return copy_stream_; }
   [[nodiscard]] const Route& route() const { return prepared_->route; }
+  CallTracker& tracker() { return tracker_; }
 
  private:
   /// Memory that the program uses, and that a kept operation holds only while it runs.
@@ -195,6 +197,7 @@ class Operation final : private Voter {
   uint64_t stock_number_ = 0;
   Stream copy_stream_;
 
+  CallTracker tracker_;
   DefaultStreamOrder default_stream_;
   std::shared_ptr<DeviceContext> device_context_;  ///< Null if this rank runs nothing on a GPU.
   std::optional<CallBuffers> buffers_;             ///< Empty if this rank must stage the call.

@@ -66,6 +66,7 @@ bool Operation::repeat() {
   precedent_ = {call_tag_, precedent_.repeats + 1};
   call_id_.number = sequence_.issued++;
   run_tag_ = call_tag_ = call_id_.tag();
+  tracker_.begin_again(number());
   decided_ = false;
   offer_.reset();
   waiting_since_.reset();
@@ -89,6 +90,7 @@ Operation::State Operation::offer() {
     offer_.emplace(team_, call_id_, precedent_.tag, *time);
     consider_standby();
   }
+  tracker_.note_poll(true);
   const Offer::Outcome outcome = offer_->poll();
   if (outcome == Offer::Outcome::accepted) return run_again();
   if (outcome == Offer::Outcome::declined) return decline();
@@ -107,6 +109,7 @@ bool Operation::has_waited_too_long() {
 /// Gives the call's number back, for a new operation.
 Operation::State Operation::decline() {
   --sequence_.issued;
+  tracker_.hand_over();
   release(State::inactive);
   return State::inactive;
 }

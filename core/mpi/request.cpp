@@ -118,6 +118,7 @@ bool Request::restart_stock() {
 }
 
 void Request::finish(int error) {
+  operation_.tracker().end();
   result_ = error;
   started_ = false;
 }

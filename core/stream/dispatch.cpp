@@ -100,11 +100,16 @@ void run(const Batch& batch, std::span<Launch> launches) {
   const bool captured = launcher.begin(batch.streams[0]);
   for (Launch& launch : launches) {
     const Trace trace([&] { return describe(launch) + batch.team->label(); });
-    if (launch.barrier) launcher.launch(*launch.barrier, {});
+    const uint32_t label = launch.program.launch = comm.watchdog().record(launch, captured);
+    if (launch.barrier) {
+      launch.barrier->launch = label & ~kEndsTimedRun;
+      launch.program.launch = label & ~kBeginsTimedRun;
+      launcher.launch(*launch.barrier, {});
+    }
     if (!launch.flows.empty()) {
       launch.job.flows = std::move(launch.flows);
       launch.job.proxy = &comm.proxy();
-      launcher.signal_proxy(comm.proxy_thread().add(std::move(launch.job), captured));
+      launcher.signal_proxy(comm.proxy_thread().add(std::move(launch.job), captured), label);
     }
     if (launch.program.has_work()) launcher.launch(launch.program, launch.spilled_body);
     for (const std::vector<Transfer>& copies : launch.afterwards) {
@@ -113,6 +118,7 @@ void run(const Batch& batch, std::span<Launch> launches) {
     account(*batch.team, launch);
   }
   launcher.end();
+  comm.watchdog().note_queued();
   join_others();
 }
 
@@ -157,6 +163,7 @@ void dispatch(Progress& progress, std::span<const StreamOp> ops) {
       batches[i].comm->resources().fail(error);  // Some of the work may be on the stream.
       throw;
     }
+    batches[i].comm->resources().check();  // On the CPU backend, the calls have ended by now.
   }
 }
 

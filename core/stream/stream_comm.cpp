@@ -21,6 +21,7 @@ StreamComm::~StreamComm() {
     // The context is broken, so no kernel is running.
   }
   periodic_check_.reset();
+  if (stream_watchdog_) stream_watchdog_->close();
   windows.clear();
 }
 
@@ -145,6 +146,7 @@ void StreamComm::conclude(const Capabilities& capabilities) {
       static_cast<uint32_t>(std::min(largest_net_chunk_bytes(hardware_.links.nic_rate),
                                      round_down(room / net_channels, kChunkGranule)))};
 
+  stream_watchdog_ = std::make_unique<StreamWatchdog>(*this);
   periodic_check_ = process_.periodic_checks.add([this] { watch_peers(); });
   if (process_.settings.verbose > 0 && team_.index() == 0) {
     process_.log.print("stream calls of {} ranks, on {}{}{}", team_.size(),
@@ -155,9 +157,13 @@ void StreamComm::conclude(const Capabilities& capabilities) {
 
 void StreamComm::watch_peers() {
   try {
+    stream_watchdog_->check_calls();  // A mismatch may be the cause of any other error.
     check_running();
     check_peers(team_, tag_);
+    stream_watchdog_->inspect();
   } catch (const Error& error) {
+    stream_watchdog_->note_failure(team_.find_error_record(tag_) == nullptr &&
+                                   team_.find_error_record(team_.incarnation()) == nullptr);
     publish_error(team_, tag_, Error::Kind::remote, error.what());
     resources_->fail(error);
   }

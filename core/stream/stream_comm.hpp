@@ -4,6 +4,7 @@
 
 #include "core/stream/collective_setup.hpp"
 #include "core/stream/stream_resources.hpp"
+#include "core/stream/stream_watchdog.hpp"
 #include "core/tuning/choice.hpp"
 
 namespace gpucoll {
@@ -31,6 +32,7 @@ class StreamComm final : public CollectiveSetup {
   // The rest may be used only once the set-up has succeeded.
   [[nodiscard]] Team& team() const { return team_; }
   [[nodiscard]] StreamResources& resources() const { return *resources_; }
+  [[nodiscard]] StreamWatchdog& watchdog() const { return *stream_watchdog_; }
   [[nodiscard]] ProxyThread& proxy_thread() const { return *proxy_thread_; }
   [[nodiscard]] Proxy& proxy() const { return *proxy_; }
   [[nodiscard]] const NodeMap& node_map() const { return *node_map_; }
@@ -70,7 +72,7 @@ class StreamComm final : public CollectiveSetup {
   bool set_up_nvls_buffer(Capabilities& capabilities);
   Status connect();
   /// No host thread waits for a stream call, so the progress thread aborts the kernels if a peer
-  /// has failed.
+  /// has failed, or if the watchdog says so.
   void watch_peers();
 
   const uintptr_t context_;
@@ -86,6 +88,7 @@ class StreamComm final : public CollectiveSetup {
   NvlsHandle nvls_buffer_{};
   FifoShape local_fifo_shape_{};
   FifoShape remote_fifo_shape_{};
+  std::unique_ptr<StreamWatchdog> stream_watchdog_;
   std::shared_ptr<void> periodic_check_;
 };
 

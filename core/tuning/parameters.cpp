@@ -119,7 +119,13 @@ const ParameterRow kParameterRows[] = {
     GPUCOLL_ROW(verbose, 2, kVerbosity, "0",
                 "Above 0, print the topology and each choice to standard error."),
     GPUCOLL_ROW(stats, 2, kFlag, "false",
-                "Whether rank 0 prints at MPI_Finalize how many calls took each path."),
+                "Whether to print a report when the job ends: the calls' paths and times, the "
+                "ranks that others waited for, and any slower paths."),
+    GPUCOLL_ROW(stats_file, 2, kPath, "",
+                "A file to which that report is written as JSON, also while the job runs."),
+    GPUCOLL_ROW(trace_file, 2, kPath, "",
+                "A file to which a timeline of the calls is written when the job ends. Perfetto "
+                "opens it."),
     GPUCOLL_ROW(cpu_devices, 9, kCpuDevices, "0",
                 "For the CPU backends: the number of devices that a node's ranks share. 0: one "
                 "each."),

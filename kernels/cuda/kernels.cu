@@ -14,6 +14,10 @@ __device__ __forceinline__ void await_previous_kernel() {
 #endif
 }
 
+__device__ __forceinline__ bool takes_time(const Program& program, uint32_t bit) {
+  return program.unattended && (program.launch & bit) != 0 && blockIdx.x == 0 && threadIdx.x == 0;
+}
+
 #define GPUCOLL_ENTRY_POINT(name, condition, persistent, Machine, ...) \
   __global__ void __launch_bounds__(Machine::kMaxBlockThreads, 1)      \
       gpucoll_##name(const __grid_constant__ Program program) {        \
@@ -21,7 +25,10 @@ __device__ __forceinline__ void await_previous_kernel() {
     __shared__ __VA_ARGS__::State state;                               \
     await_previous_kernel();                                           \
     M machine;                                                         \
+    if (takes_time(program, kBeginsTimedRun)) begin_timed_run(machine, program.launch_state); \
     __VA_ARGS__{machine, program, state}.run();                        \
+    if (takes_time(program, kEndsTimedRun)) \
+      end_timed_run(machine, program.launch_state, program.host_flags, program.launch); \
   }
 
 extern "C" {
@@ -56,12 +63,9 @@ __global__ void gpucoll_upload_args(const __grid_constant__ UploadArgs args) {
   args.to[threadIdx.x] = args.packs[threadIdx.x];
 }
 
-__global__ void gpucoll_signal_proxy(HostFlags* host_flags, uint32_t job) {
+__global__ void gpucoll_signal_proxy(HostFlags* host_flags, uint32_t job, uint32_t label) {
   const CudaMachine machine;
-  machine.report(&host_flags->proxy_job, job);
-  while (machine.load_signal(&host_flags->proxy_job) != 0 &&
-         machine.load_signal(&host_flags->abort) == 0) {
-  }
+  hand_to_proxy(machine, host_flags, job, label);
 }
 
 __global__ void gpucoll_occupy(const OccupyArgs args) {

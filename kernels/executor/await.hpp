@@ -1,7 +1,7 @@
 // How a block waits for a peer, and how it exits.
 #pragma once
 
-#include "kernels/program/program.hpp"
+#include "kernels/program/stream_flags.hpp"
 
 namespace gpucoll {
 
@@ -18,12 +18,15 @@ class SpinTimer {
     if (deadline_ == 0) deadline_ = now + program.spin_timeout_ns;
     if (now <= deadline_) return true;
     deadline_ = 0;
-    return program.unattended && machine.load_signal(&program.host_flags->abort) == 0;
+    if (!program.unattended) return false;
+    reporter_.report(machine, program.host_flags, program.launch, now);
+    return machine.load_signal(&program.host_flags->abort) == 0;
   }
 
  private:
   uint64_t deadline_ = 0;
   uint32_t polls_ = 0;
+  WaitReporter reporter_;
 };
 
 /// Polls until a condition holds. Returns false if the wait times out.

@@ -61,7 +61,8 @@ TEST_F(Failures, AStoppedRankIsReportedOnceAndLosesNothing) {
     expect_words(log, ", which last called barrier on this communicator\n");
   }
   if (leads_other_node) expect_words(log, "for the node of rank 0 ");
-  EXPECT_EQ(std::ranges::count(log, '\n'), follows_late_rank || leads_other_node ? 1 : 0) << log;
+  EXPECT_EQ(log.find("has waited"), log.rfind("has waited")) << log;
+  EXPECT_EQ(log.empty(), !follows_late_rank && !leads_other_node) << log;
 }
 
 TEST_F(Failures, AStagedCallReportsItsStall) {

@@ -228,7 +228,9 @@ TEST_F(Streams, AnAbortEndsCallsThatAPeerNeverMakes) {
       std::this_thread::sleep_for(100ms);
       return gpucoll_comm_abort(world);
     });
-    EXPECT_OK(sum_up(buffer, 2'000'000, world));
+    // On the CPU backend the call itself waits, and so returns the error.
+    EXPECT_EQ(sum_up(buffer, 2'000'000, world),
+              settings().backend == GPUCOLL_BACKEND_CUDA ? GPUCOLL_SUCCESS : GPUCOLL_ERR_USAGE);
     stream.wait();
     EXPECT_EQ(watchdog.get(), GPUCOLL_SUCCESS);
     // Open MPI 4.1 gives a collective request's error to MPI_COMM_WORLD's handler.

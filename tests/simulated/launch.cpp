@@ -66,12 +66,6 @@ void run_probes(const ProbeBatch& batch) {
     Multicast::probe(machine, *batch.nvls.buffer, probe);
 }
 
-void signal_proxy(HostFlags& host_flags, uint32_t job) {
-  const std::atomic_ref proxy_job(host_flags.proxy_job);
-  proxy_job = job;
-  while (proxy_job != 0 && std::atomic_ref(host_flags.abort) == 0) std::this_thread::yield();
-}
-
 template <class Machine>
 void run_programs(std::string_view kernel, unsigned blocks, void** parameters) {
   if (kernel == "gpucoll_persistent") {
@@ -84,8 +78,7 @@ void run_programs(std::string_view kernel, unsigned blocks, void** parameters) {
   const bool emulates = program.nvls.buffer != nullptr && program.nvls.emulated;
   if (!std::exchange(program.unattended, false))
     return emulates ? run_grid(program) : GridOn<Machine>::run(program);
-  Launcher launcher(program.host_flags, program.launch_state);
-  emulates ? run_grid_to_end(program, launcher) : GridOn<Machine>::run_to_end(program, launcher);
+  emulates ? run_unattended(program) : GridOn<Machine>::run_unattended(program);
 }
 
 CUresult run_kernel(CUfunction function, unsigned columns, unsigned rows, unsigned threads,
@@ -100,7 +93,9 @@ CUresult run_kernel(CUfunction function, unsigned columns, unsigned rows, unsign
     const UploadArgs& upload_args = parameter<UploadArgs>(parameters);
     std::copy_n(upload_args.packs, threads, upload_args.to);
   } else if (name == "gpucoll_signal_proxy") {
-    signal_proxy(*parameter<HostFlags*>(parameters), parameter<uint32_t>(parameters, 1));
+    const CpuMachine machine(0, 1);
+    hand_to_proxy(machine, parameter<HostFlags*>(parameters), parameter<uint32_t>(parameters, 1),
+                  parameter<uint32_t>(parameters, 2));
   } else if (name == "gpucoll_probe") {
     run_probes<CountingMachine>(parameter<ProbeBatch>(parameters));
   } else if (name == "gpucoll_emulated_probe") {

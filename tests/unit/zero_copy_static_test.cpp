@@ -48,7 +48,9 @@ class ZeroCopyStatic : public testing::Test, Addresses {
     const std::vector<Pack> spilled =
         bind(plan_, route, {}, *this, {{GPUCOLL_U32, GPUCOLL_SUM}}, program);
     program.spilled_body = spilled.empty() ? nullptr : spilled.data();
-    run_grid_to_end(program, launcher_);
+    launcher_.prepare(program);
+    run_grid(program);
+    EXPECT_EQ(launcher_.poll(), Device::Outcome::finished);
     EXPECT_TRUE(memory_ == expected_);
     plan_.clear();
     memory_.clear();

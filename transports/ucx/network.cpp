@@ -78,6 +78,8 @@ void Network::poll() {
     peers_.at(sender).knows_us = true;
     if (kind == Kind::announcement) {
       record(sender, body);
+    } else if (kind == Kind::note) {
+      keep_note(sender, body);
     } else {
       messages_.push_back({sender, {body.begin(), body.end()}, kind == Kind::send_error});
     }
@@ -88,6 +90,39 @@ std::vector<Network::Message> Network::take_messages() {
   const std::lock_guard lock(mutex_);
   poll();
   return std::exchange(messages_, {});
+}
+
+void Network::send_note(uint64_t peer, uint64_t topic, std::span<const std::byte> body) {
+  const std::lock_guard lock(mutex_);
+  post(*control_, peer, Kind::note, Writer().value(topic).field(body).bytes);
+}
+
+void Network::keep_note(uint64_t sender, std::span<const std::byte> note) {
+  constexpr std::chrono::minutes kLifetime(1);
+  const Clock::time_point now = Clock::now();
+  std::erase_if(notes_,
+                [&](const auto& topic) { return now - topic.second[0].arrived > kLifetime; });
+  Reader reader(note);
+  const auto topic = reader.value<uint64_t>();
+  const std::span body = reader.field();
+  notes_[topic].push_back({sender, {body.begin(), body.end()}, now});
+}
+
+std::vector<Network::Note> Network::take_notes(uint64_t topic) {
+  const std::lock_guard lock(mutex_);
+  poll();
+  auto notes = notes_.extract(topic);
+  return notes ? std::move(notes.mapped()) : std::vector<Note>();
+}
+
+bool Network::is_sending() {
+  const std::lock_guard lock(mutex_);
+  return control_->has_pending_messages();
+}
+
+bool Network::has_lost(uint64_t peer) {
+  const std::lock_guard lock(mutex_);
+  return control_->failure(peer) != nullptr;
 }
 
 std::optional<int> Network::arm() {
@@ -132,6 +167,11 @@ void Network::check(uint64_t peer, bool overdue) {
 }
 
 void Network::throw_unreachable(uint64_t peer, const char* failure) const {
+  if (std::string_view(failure).ends_with("Message truncated")) {
+    throw Error(Error::Kind::argument,
+                "the ranks' calls do not match: {} has sent more than {} expects", name_of(peer),
+                name_);
+  }
   throw Error(Error::Kind::remote,
               "{} cannot reach {} (UCX: {}). If that rank is alive, check that UCX_NET_DEVICES and "
               "UCX_TLS name a network that joins the two hosts.",

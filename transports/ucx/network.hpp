@@ -36,6 +36,13 @@ class Network {
     bool is_error;  ///< sent by `send_error`
   };
 
+  /// A message for diagnostics. It waits under its topic, and never reaches `take_messages`.
+  struct Note {
+    uint64_t sender;
+    Bytes body;
+    Clock::time_point arrived;
+  };
+
   /// `id` identifies this process in the job, and `name` describes it in error messages.
   Network(std::unique_ptr<Worker> control, uint64_t id, const std::string& name, int job_size = 1);
 
@@ -56,6 +63,13 @@ class Network {
   /// Progresses the control worker, and queues the messages that have arrived.
   void poll();
   std::vector<Message> take_messages();
+  void send_note(uint64_t peer, uint64_t topic, std::span<const std::byte> body);
+  /// Polls, and returns a topic's notes in order. Notes that nobody takes are dropped in time.
+  std::vector<Note> take_notes(uint64_t topic);
+  /// Returns whether a control message or a note has yet to leave this process.
+  [[nodiscard]] bool is_sending();
+  /// Returns whether the connection for control messages to a peer has failed.
+  [[nodiscard]] bool has_lost(uint64_t peer);
   /// See `Worker::arm`.
   std::optional<int> arm();
   /// Throws, naming both ends, if a connection to a peer has failed.
@@ -96,7 +110,7 @@ class Network {
   [[nodiscard]] int connected_peers() const;
 
  private:
-  enum class Kind : uint32_t { message, announcement, send_error };
+  enum class Kind : uint32_t { message, announcement, send_error, note };
 
   struct Peer {
     std::string name;
@@ -108,6 +122,7 @@ class Network {
   Worker* keepalives();
   void probe(uint64_t peer);
   void record(uint64_t peer, std::span<const std::byte> announcement);
+  void keep_note(uint64_t sender, std::span<const std::byte> note);
   void post(Worker& worker, uint64_t peer, Kind kind, std::span<const std::byte> body);
 
   uint64_t id_;
@@ -121,6 +136,7 @@ class Network {
   std::unordered_map<uint64_t, std::unordered_map<uint64_t, std::vector<Announcement>>>
       announcements_;  ///< by proxy id and peer
   std::vector<Message> messages_;
+  std::unordered_map<uint64_t, std::vector<Note>> notes_;  ///< by topic
   Clock::time_point drained_;
   Bytes contact_;
   std::unordered_map<uint64_t, Peer> peers_;

@@ -61,6 +61,35 @@ TEST_F(CudaStreams, ACallReturnsBeforeItsPeersHaveMadeIt) {
   EXPECT_EQ(stream.read(buffer), std::vector(1000, sum));
 }
 
+TEST_F(CudaStreams, ACallBehindTheApplicationsKernelDoesNotTimeOut) {
+  const Array<float> buffer(1, 0);
+  EXPECT_OK(gpucoll_comm_prepare(world));
+  gpu::launch_slow_fill(buffer.data(), 0, 1, stream);  // This loads the kernel.
+  stream.wait();
+  MPI_Barrier(world);
+  settings().timeout = 0.5;
+  gpu::launch_slow_fill(buffer.data(), own, 1000, stream);
+  sum_up(buffer.data(), 1, stream);
+  EXPECT_EQ(stream.read(buffer)[0], sum);
+  EXPECT_OK(gpucoll_comm_state(world));
+}
+
+TEST_F(CudaStreams, AGraphThatAPeerNeverLaunchesTimesOut) {
+  const Array<float> buffer(4, 0);
+  EXPECT_OK(gpucoll_comm_prepare(world));
+  const std::shared_ptr graph = capture([&] { sum_up(buffer.data(), 4, stream); });
+  replay(graph, 3);
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (rank == 0) {
+    settings().timeout = 0.5;
+    replay(graph, 1);
+    EXPECT_EQ(gpucoll_comm_state(world), GPUCOLL_ERR_SYSTEM);
+    EXPECT_TRUE(std::string_view(gpucoll_last_error())
+                    .starts_with("timeout: stream_allreduce of 16 bytes, sum on float"));
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
 TEST_F(CudaStreams, ACallWaitsForAKernelThatTriggersItsDependentsEarly) {
   EXPECT_OK(gpucoll_comm_prepare(world));
   for (const size_t count : {1, 1 << 20}) {

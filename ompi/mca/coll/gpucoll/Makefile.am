@@ -9,6 +9,7 @@ mca_coll_gpucoll_la_LIBADD = libgpucoll-engine.la $(MPI_LIBS)
 mca_coll_gpucoll_la_SOURCES = \
   %D%/coll_gpucoll.h \
   %D%/coll_gpucoll_abi.c \
+  %D%/coll_gpucoll_abort.c \
   %D%/coll_gpucoll_collectives.c \
   %D%/coll_gpucoll_comm.c \
   %D%/coll_gpucoll_component.c \

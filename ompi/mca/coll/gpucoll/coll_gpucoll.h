@@ -33,6 +33,9 @@ static inline bool gpucoll_add_new(char*** names, const char* name) {
 /* coll_gpucoll_abi.c */
 bool mca_coll_gpucoll_fits_library(void);
 
+/* coll_gpucoll_abort.c */
+void mca_coll_gpucoll_watch_aborts(bool on);
+
 /* coll_gpucoll_log.c */
 extern const struct gpucoll_log_services mca_coll_gpucoll_log_services;
 void mca_coll_gpucoll_log_open(void);
