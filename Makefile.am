@@ -14,7 +14,8 @@ noinst_PROGRAMS =
 noinst_DATA =
 CLEANFILES =
 EXTRA_DIST = autogen.sh scripts packaging/libgpucoll.map packaging/libgpucoll-engine.map \
-  packaging/gpucoll.pc.in packaging/spack_repo/gpucoll/repo.yaml \
+  packaging/gpucoll.pc.in packaging/modulefile.in packaging/conda/recipe.yaml \
+  packaging/conda/variants.yaml packaging/spack_repo/gpucoll/repo.yaml \
   packaging/spack_repo/gpucoll/packages/gpucoll/package.py
 
 # The C interface, which exports only what gpucoll.h declares.
@@ -60,9 +61,9 @@ $(install_dependents): install-pkglibLTLIBRARIES
 
 # env.sh is written twice: once for the build tree and once for the installation.
 write_env = sed -e 's|@tools[@]|$(1)|; s|@component[@]|$(2)|; s|@pkgconfig[@]|$(3)|' \
-  -e 's|@stock[@]|$(OMPI_COMPONENT_DIR)|' \
+  -e 's|@stock[@]|$(OMPI_COMPONENT_DIR)|; s|@ompi[@]|$(OMPI_VERSION)|; s|@version[@]|$(VERSION)|; s|@doc[@]|$(docdir)|' \
   -e 's|@mpi[@]|$(addsuffix :,$(filter-out /usr/bin /bin,$(MPI_BINDIR)))|' \
-  -e '$(if $(filter 5.%,$(OMPI_VERSION)),s|@pmix[@]|$(pmix_component_dir)|,/PMI[xX]/d)' $< >$@
+  -e '$(if $(filter 4.%,$(OMPI_VERSION)),/PMI[xX]/d,s|@pmix[@]|$(pmix_component_dir)|)' $< >$@
 pmix_component_dir = $(firstword $(wildcard $(dir $(OMPI_COMPONENT_DIR))pmix) $(OMPI_COMPONENT_DIR))
 noinst_DATA += env.sh components/mca_coll_gpucoll.so
 pkgdata_DATA = installed/env.sh
@@ -74,6 +75,11 @@ CLEANFILES += env.sh installed/env.sh components/mca_coll_gpucoll.so
 env.sh: scripts/env.sh.in Makefile
 	$(AM_V_GEN)$(call write_env,$(abs_builddir)/tools,$(abs_builddir)/components,$(abs_builddir))
 installed/env.sh: scripts/env.sh.in Makefile
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(call write_env,$(bindir),$(componentdir),$(pkgconfigdir))
+modulefiledir = $(datadir)/modulefiles/gpucoll
+modulefile_DATA = installed/$(VERSION)
+CLEANFILES += $(modulefile_DATA)
+installed/$(VERSION): packaging/modulefile.in Makefile
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(call write_env,$(bindir),$(componentdir),$(pkgconfigdir))
 components/mca_coll_gpucoll.so: mca_coll_gpucoll.la
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(LN_S) -f ../.libs/$(@F) $@

@@ -10,5 +10,5 @@ from_debian() {
   echo "$1 [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $2 main" >sources.list
   apt=(apt-get -qq -o Dir::Etc::SourceList="$PWD/sources.list" -o Dir::Etc::SourceParts=/nonexistent
     -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD/cache" -o APT::Sandbox::User="$(id -un)")
-  "${apt[@]}" update && "${apt[@]}" "${@:3}"
+  "${apt[@]}" update >&2 && "${apt[@]}" "${@:3}"
 }

@@ -143,4 +143,8 @@ gpucoll_result gpucoll_comm_abort(MPI_Comm comm);
 }
 #endif
 
+#if defined(MPI_ABI_VERSION) && MPI_ABI_VERSION > 0
+#error "gpucoll.h takes Open MPI's own handles, so build with mpicc and not for the standard ABI."
+#endif
+
 #endif

@@ -22,8 +22,13 @@ AC_DEFUN([GPUCOLL_CUDA], [
       [AC_MSG_ERROR([$NVCC is CUDA $gpucoll_cuda_version. Install the package cuda-toolkit, 12 or later.])])
 
     gpucoll_cuda_home=$(dirname "$(dirname "$(realpath "$NVCC")")")
+    AC_PATH_PROG([BIN2C], [bin2c], [bin2c], [$gpucoll_cuda_home/bin:$PATH])
+    # conda's toolkit has its headers and libraries only in a folder for the target.
+    for gpucoll_dir in "$gpucoll_cuda_home"/targets/*-linux; do
+      test -f "$gpucoll_cuda_home/include/cuda.h" || test ! -d "$gpucoll_dir" || gpucoll_cuda_home=$gpucoll_dir
+    done
     AS_IF([test "$gpucoll_cuda_home" != /usr], [CUDA_CPPFLAGS="-isystem $gpucoll_cuda_home/include"])
-    AS_IF([test -f "$gpucoll_cuda_home/include/nvtx3/nvToolsExt.h"],
+    AS_IF([echo '@%:@include <nvtx3/nvToolsExt.h>' | $CC $CPPFLAGS $CUDA_CPPFLAGS -E - >/dev/null 2>&1],
           [CUDA_CPPFLAGS="$CUDA_CPPFLAGS -DGPUCOLL_WITH_NVTX"])
 
     # NVML's library is loaded at run time, so the build needs only the header.
@@ -40,7 +45,6 @@ Or run "pip install --target DIR nvidia-nvml-dev" and give --with-nvml=DIR/nvidi
     CUDA_CPPFLAGS="$CUDA_CPPFLAGS -DGPUCOLL_WITH_NVML"
 
     AS_VERSION_COMPARE([$gpucoll_cuda_version], [12.2], [], [gpucoll_nvls=yes], [gpucoll_nvls=yes])
-    AC_PATH_PROG([BIN2C], [bin2c], [bin2c], [$gpucoll_cuda_home/bin:$PATH])
     CUDART_LIBS="-L$gpucoll_cuda_home/lib64 -L$gpucoll_cuda_home/lib -lcudart_static -ldl -lrt"
 
     gpucoll_known=$("$NVCC" --list-gpu-code | sed 's/sm_//' | sort -n)

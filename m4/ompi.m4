@@ -2,9 +2,11 @@
 # COMPONENT_CPPFLAGS, COMPONENT_CFLAGS, OMPI_COMPONENT_DIR (the stock components') and componentdir.
 AC_DEFUN([GPUCOLL_OMPI], [
   AC_ARG_WITH([mpi], [AS_HELP_STRING([--with-mpi=DIR],
-    [the prefix of Open MPI 4.1 or 5.0 (default: the one whose mpicc is on PATH)])])
+    [the prefix of Open MPI 4.1, 5.0 or 6.0 (default: the one whose mpicc is on PATH)])])
   AC_ARG_WITH([ompi-source], [AS_HELP_STRING([--with-ompi-source=PATH],
-    [that Open MPI's source tarball or folder, if it was installed without its internal headers])])
+    [that Open MPI's source tarball or folder (default: if Open MPI lacks its internal headers, the source
+     is found or downloaded); --without-ompi-source never looks for it])])
+  AC_ARG_VAR([GPUCOLL_OMPI_MIRROR], [the URL of a folder with Open MPI's release tarballs])
   AC_ARG_WITH([component-dir], [AS_HELP_STRING([--with-component-dir=DIR],
     [where the component is installed (default: beside Open MPI's own; with --prefix, LIBDIR/openmpi)])])
   AC_ARG_ENABLE([user-install], [AS_HELP_STRING([--enable-user-install],
@@ -18,12 +20,17 @@ AC_DEFUN([GPUCOLL_OMPI], [
   AS_IF([test -n "$MPICC" && test -x "$gpucoll_ompi_info"], [], [AC_MSG_ERROR(
     [Open MPI is missing. Install the packages libopenmpi-dev and openmpi-bin, or give --with-mpi=DIR.])])
 
+  # A link such as /usr/local/mpi may lead into HPC-X, whose other parts lie beside the real prefix.
+  gpucoll_ompi_home=$(dirname "$(realpath "$MPI_BINDIR")")
+  AS_IF(["$MPICC" --showme:incdirs >&AS_MESSAGE_LOG_FD 2>&1], [], [AC_MSG_FAILURE(
+    [$MPICC does not work. Load this Open MPI's environment first: for HPC-X, source hpcx-init.sh and run hpcx_load.])])
+
   AC_MSG_CHECKING([the version of Open MPI])
   gpucoll_ompi_version=$("$gpucoll_ompi_info" --version | sed -n '1s/^Open MPI v//p')
   AC_MSG_RESULT([$gpucoll_ompi_version])
   AC_SUBST([OMPI_VERSION], [$gpucoll_ompi_version])
-  AS_CASE([$gpucoll_ompi_version], [4.1.*|5.0.*], [],
-          [AC_MSG_ERROR([gpucoll needs Open MPI 4.1 or 5.0. Give --with-mpi=DIR.])])
+  AS_CASE([$gpucoll_ompi_version], [4.1.*|5.0.*|6.0.*], [],
+          [AC_MSG_ERROR([gpucoll needs Open MPI 4.1, 5.0 or 6.0. Give --with-mpi=DIR.])])
   AC_SUBST([OMPI_COMPONENT_DIR],
            [$("$gpucoll_ompi_info" --path pkglibdir --parsable | sed 's/^path:pkglibdir://')])
 
@@ -34,26 +41,9 @@ AC_DEFUN([GPUCOLL_OMPI], [
   AC_SUBST([MPI_CPPFLAGS], ["$MPI_CPPFLAGS -DOMPI_SKIP_MPICXX"])
   AC_SUBST([MPI_LIBS], [$("$MPICC" --showme:link)])
 
-  AS_IF([test -n "$with_ompi_source"], [
-    AC_MSG_NOTICE([making Open MPI's internal headers from $with_ompi_source])
-    COMPONENT_CPPFLAGS=$("$srcdir/scripts/ompi-headers" "$with_ompi_source" "$gpucoll_ompi_info" ompi-headers) ||
-      AC_MSG_ERROR([could not make Open MPI's internal headers.])
-  ], [
-    COMPONENT_CPPFLAGS="$COMPONENT_CPPFLAGS $(pkg-config --cflags pmix 2>/dev/null | sed 's|-I/usr/include ||; s/-I/-isystem /g')"
-  ])
-  AC_SUBST([COMPONENT_CPPFLAGS], ["$COMPONENT_CPPFLAGS $MPI_CPPFLAGS"])
-
-  AC_MSG_CHECKING([for Open MPI's internal headers])
-  gpucoll_given_cppflags=$CPPFLAGS
-  gpucoll_component=$srcdir/ompi/mca/coll/gpucoll
-  CPPFLAGS="$CPPFLAGS $COMPONENT_CPPFLAGS -I$gpucoll_component -idirafter $gpucoll_component/fallback"
-  AC_COMPILE_IFELSE([AC_LANG_SOURCE([[#include "compat.h"]])], [AC_MSG_RESULT([yes])], [
-    AC_MSG_RESULT([no])
-    AC_MSG_ERROR([this Open MPI lacks its internal headers. Give --with-ompi-source= the source
-tarball of Open MPI $gpucoll_ompi_version, or install the package libopenmpi-dev and use that one.])])
-  CPPFLAGS=$gpucoll_given_cppflags
   # Open MPI's inline free lists use a 16-byte compare-and-swap.
   AS_CASE([$host_cpu], [x86_64], [AC_SUBST([COMPONENT_CFLAGS], [-mcx16])])
+  GPUCOLL_OMPI_HEADERS
 
   AS_IF([test "x$enable_user_install" = xyes], [
     test "x$prefix" = xNONE && prefix=$HOME/.local

@@ -9,11 +9,12 @@ AC_DEFUN([GPUCOLL_UCX], [
   gpucoll_ucx_summary="none; collectives across nodes are staged"
   AS_IF([test "x$with_ucx" != xno], [
     # A process cannot load two copies of UCX, so the copy in Open MPI's prefix is preferred. HPC-X
-    # keeps its copy beside that prefix, and names it in HPCX_UCX_DIR.
+    # keeps its copy beside that prefix, and names the one in use in HPCX_UCX_DIR.
     AS_CASE([$with_ucx],
             [""|yes], [gpucoll_ucx_home=$(dirname "$MPI_BINDIR")
                        AS_IF([test "$gpucoll_ucx_home" != /usr && test ! -f "$gpucoll_ucx_home/include/ucp/api/ucp.h"],
-                             [gpucoll_ucx_home=${HPCX_UCX_DIR:-$gpucoll_ucx_home}])],
+                             [AS_CASE([$gpucoll_ompi_home], [*hpcx*/ompi*], [gpucoll_ucx_home=${gpucoll_ompi_home%/*}/ucx])
+                              gpucoll_ucx_home=${HPCX_UCX_DIR:-$gpucoll_ucx_home}])],
             [gpucoll_ucx_home=$with_ucx])
     AS_IF([test "$gpucoll_ucx_home" != /usr && test -f "$gpucoll_ucx_home/include/ucp/api/ucp.h"],
           [UCX_CPPFLAGS="-isystem $gpucoll_ucx_home/include"

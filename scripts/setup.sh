@@ -86,7 +86,7 @@ build() {
 # Each failure is followed by the last lines that its command printed.
 summarize() {
   local folder
-  for folder; do cat "$folder"/tests/*.log; done | awk '
+  for folder; do [[ ! -d $folder ]] || cat "$folder"/tests/*.log; done | awk '
     /^  \| / { printed[lines++] = $0 }
     /^PASS: / { ++passed }
     /^SKIP: / { ++skipped; print }

@@ -176,6 +176,7 @@ TESTS = tests/unit.test tests/component.test tests/perf.test tests/tuning.test t
   tests/multimem.test tests/compare.test tests/manual.test tests/api.test tests/install.test \
   tests/report.test tests/settings.test tests/selection.test tests/traces.test tests/odd_gpus.test \
   tests/machines.test tests/host_only.test tests/ucx_cuda.test tests/faults.test \
+  tests/ompi6.test tests/ompi_source.test \
   tests/survivors.test tests/sanitizers.test tests/cpu.test tests/cluster.test $(rdma_test) \
   tests/gpu.test tests/examples.test tests/osu.test
 TEST_LOG_DRIVER = $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
@@ -188,4 +189,5 @@ EXTRA_DIST += $(TESTS) tests/faults/sweep.py \
   tests/support/jobs.sh tests/support/kernels.cu tests/support/grace.xml tests/support/machine.xml \
   tests/support/latecomer.c tests/support/outsider.c tests/support/pretend_cuda.c \
   tests/support/pretend_mpi.py tests/support/survivors.c tests/support/two-rails.json \
+  tests/support/large_counts.c tests/support/standard_abi.c \
   tests/support/check_report.py tests/support/troubled.c tests/support/registrations.awk tests/support/until.sh

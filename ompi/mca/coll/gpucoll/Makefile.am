@@ -24,4 +24,7 @@ mca_coll_gpucoll_la_SOURCES = \
   %D%/coll_gpucoll_request.c \
   %D%/coll_gpucoll_selection.c \
   %D%/compat.h \
-  %D%/fallback/ompi/mpi/fortran/base/fint_2_int.h
+  %D%/fallback/ompi/mpi/fortran/base/fint_2_int.h \
+  %D%/fallback/opal/mca/threads/pthreads/threads_pthreads_mutex.h \
+  %D%/fallback/opal/mca/threads/pthreads/threads_pthreads_threads.h \
+  %D%/fallback/opal/mca/threads/pthreads/threads_pthreads_tsd.h

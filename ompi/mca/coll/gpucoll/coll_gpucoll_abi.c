@@ -30,7 +30,7 @@ static const char* first_difference(const char* library) {
 bool mca_coll_gpucoll_fits_library(void) {
   char library[MPI_MAX_LIBRARY_VERSION_STRING];
   int length = 0;
-  PMPI_Get_library_version(library, &length);
+  PMPI(Get_library_version)(library, &length);
   const char* difference = first_difference(library);
   if (difference == NULL) return true;
 

@@ -34,14 +34,14 @@ static void degrees(void* module, int* sources, int* destinations, bool* cartesi
   ompi_communicator_t* comm = comm_of(module);
   *cartesian = OMPI_COMM_IS_CART(comm);
   if (*cartesian) {
-    PMPI_Cartdim_get(comm, sources);
+    PMPI(Cartdim_get)(comm, sources);
     *destinations = *sources *= 2;
   } else if (OMPI_COMM_IS_GRAPH(comm)) {
-    PMPI_Graph_neighbors_count(comm, ompi_comm_rank(comm), sources);
+    PMPI(Graph_neighbors_count)(comm, ompi_comm_rank(comm), sources);
     *destinations = *sources;
   } else {
     int weighted = 0;
-    PMPI_Dist_graph_neighbors_count(comm, sources, destinations, &weighted);
+    PMPI(Dist_graph_neighbors_count)(comm, sources, destinations, &weighted);
   }
 }
 
@@ -58,9 +58,9 @@ static void neighbors(void* module, int* sources, int* destinations) {
     return;
   }
   if (cartesian) {
-    for (int i = 0; i < in; i += 2) PMPI_Cart_shift(comm, i / 2, 1, &sources[i], &sources[i + 1]);
+    for (int i = 0; i < in; i += 2) PMPI(Cart_shift)(comm, i / 2, 1, &sources[i], &sources[i + 1]);
   } else if (in > 0) {
-    PMPI_Graph_neighbors(comm, ompi_comm_rank(comm), in, sources);
+    PMPI(Graph_neighbors)(comm, ompi_comm_rank(comm), in, sources);
   }
   for (int i = 0; i < in; ++i) destinations[i] = sources[i];
 }
@@ -94,8 +94,8 @@ static int free_rail(MPI_Comm parent, int key, void* value, void* unused) {
   (void)parent;
   (void)unused;
   MPI_Comm rail = value;
-  const int error = PMPI_Comm_free(&rail);
-  return error != MPI_SUCCESS ? error : PMPI_Comm_free_keyval(&key);
+  const int error = PMPI(Comm_free)(&rail);
+  return error != MPI_SUCCESS ? error : PMPI(Comm_free_keyval)(&key);
 }
 
 /* A rail's communicator has one rank of each node, and serves the collnet algorithms. It is created
@@ -104,15 +104,15 @@ static int make_rail(mca_coll_gpucoll_module_t* module, const int* ranks, int co
   /* An application's MPI_Comm_create_group on another thread must not use the same tag. */
   enum { TAG = 32713 };
   MPI_Group members = MPI_GROUP_NULL;
-  int error = PMPI_Group_incl(module->comm->c_local_group, count, ranks, &members);
+  int error = PMPI(Group_incl)(module->comm->c_local_group, count, ranks, &members);
   if (error != MPI_SUCCESS) return error;
-  error = PMPI_Comm_create_group(module->comm, members, TAG, &module->rail);
-  PMPI_Group_free(&members);
+  error = PMPI(Comm_create_group)(module->comm, members, TAG, &module->rail);
+  PMPI(Group_free)(&members);
   /* MPI_COMM_WORLD's rail needs no attribute: MPI_Finalize frees all remaining communicators. */
   if (error != MPI_SUCCESS || module->comm == MPI_COMM_WORLD) return error;
   int key = MPI_KEYVAL_INVALID;
-  error = PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, free_rail, &key, NULL);
-  return error != MPI_SUCCESS ? error : PMPI_Comm_set_attr(module->comm, key, module->rail);
+  error = PMPI(Comm_create_keyval)(MPI_COMM_NULL_COPY_FN, free_rail, &key, NULL);
+  return error != MPI_SUCCESS ? error : PMPI(Comm_set_attr)(module->comm, key, module->rail);
 }
 
 static int call_stock_on_rail(void* handle, const int* ranks, int count,

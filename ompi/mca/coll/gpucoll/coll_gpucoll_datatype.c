@@ -50,7 +50,7 @@ static int drop_note(MPI_Datatype type, int key, void* note, void* extra) {
 static void* find_note(void* type) {
   void* note = NULL;
   int found = 0;
-  if (note_key != MPI_KEYVAL_INVALID) PMPI_Type_get_attr(type, note_key, &note, &found);
+  if (note_key != MPI_KEYVAL_INVALID) PMPI(Type_get_attr)(type, note_key, &note, &found);
   return found ? note : NULL;
 }
 
@@ -58,9 +58,9 @@ static bool attach_note(void* type, void* note) {
   /* A predefined type is cheap to describe again, and its attribute would outlive the core. */
   if (ompi_datatype_is_predefined(type)) return false;
   if (note_key == MPI_KEYVAL_INVALID) {
-    PMPI_Type_create_keyval(MPI_TYPE_NULL_COPY_FN, drop_note, &note_key, NULL);
+    PMPI(Type_create_keyval)(MPI_TYPE_NULL_COPY_FN, drop_note, &note_key, NULL);
   }
-  return PMPI_Type_set_attr(type, note_key, note) == MPI_SUCCESS;
+  return PMPI(Type_set_attr)(type, note_key, note) == MPI_SUCCESS;
 }
 
 void mca_coll_gpucoll_datatypes_close(void) {
@@ -200,7 +200,7 @@ static void* host_op(enum gpucoll_operator operation) {
 #define FUNCTION(NAME) [GPUCOLL_##NAME] = compare_##NAME,
   static MPI_User_function* const functions[GPUCOLL_NO_OPERATOR] = {COMPARISONS(FUNCTION)};
   if (functions[operation] != NULL && host_ops[operation] == NULL)
-    PMPI_Op_create(functions[operation], true, &host_ops[operation]);
+    PMPI(Op_create)(functions[operation], true, &host_ops[operation]);
   return host_ops[operation];
 }
 

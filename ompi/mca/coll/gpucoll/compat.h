@@ -121,7 +121,7 @@ static inline void gpucoll_await_job(void) {
 }
 
 #else
-#error "gpucoll needs Open MPI 4.1 or 5.0"
+#error "gpucoll needs Open MPI 4.1, 5.0 or 6.0"
 #endif
 
 /* Arrays of counts and displacements. FIELDS stores an array in a `gpucoll_side`, and OF reads it
@@ -164,6 +164,22 @@ typedef ompi_disp_array_t gpucoll_aints;
 #define GPUCOLL_INSTALL(comm, name, function, module) \
   MCA_COLL_INSTALL_API(comm, name, function, module, "gpucoll")
 
+#endif
+
+/* PMPI(name) is the function PMPI_name that takes Open MPI's internal handles. A program that is
+ * built for the standard ABI has functions of the same names, which take other handles and would be
+ * found first. RTLD_NEXT searches only the libraries that the component itself links, and naming
+ * the function keeps a linker with --as-needed from dropping its library. */
+#if OMPI_MAJOR_VERSION < 6
+#define PMPI(name) PMPI_##name
+#else
+#include <dlfcn.h>
+#define PMPI(name)                                                       \
+  ({                                                                     \
+    static void* _Atomic function;                                       \
+    if (function == NULL) function = dlsym(RTLD_NEXT, "PMPI_" #name);    \
+    function != NULL ? (__typeof__(&PMPI_##name))function : PMPI_##name; \
+  })
 #endif
 
 #if OMPI_MAJOR_VERSION >= 5 && OPAL_ENABLE_FT_MPI

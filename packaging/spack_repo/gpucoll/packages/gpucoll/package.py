@@ -29,7 +29,7 @@ class Gpucoll(AutotoolsPackage, CudaPackage):
     depends_on("nlohmann-json", type="build")
     depends_on("googletest", type="test")
     depends_on("python@3.10:", type=("build", "run"))
-    depends_on("openmpi@4.1:5.0", type=("build", "link", "run"))
+    depends_on("openmpi@4.1:6.0", type=("build", "link", "run"))
     depends_on("libevent")  # for Open MPI's internal headers
     depends_on("hwloc@2.1:")
     depends_on("cuda@12:", when="+cuda")
@@ -62,6 +62,8 @@ class Gpucoll(AutotoolsPackage, CudaPackage):
             args.append(f"--with-cuda-arch={','.join(self.spec.variants['cuda_arch'].value)}")
         if self.ompi_tarball.exists():
             args.append(f"--with-ompi-source={self.ompi_tarball}")
+        else:
+            args.append("--without-ompi-source")
         return args
 
     def setup_run_environment(self, env: EnvironmentModifications) -> None:
