@@ -1,11 +1,16 @@
 #include "core/context/pool.hpp"
 
 #include <bit>
+#include <random>
 
 #include "util/error.hpp"
 
 namespace gpucoll {
 namespace {
+
+/// Thousands of pending calls may each hold a buffer. A larger pool than this is searched only at
+/// random places, so that taking a buffer costs constant time.
+constexpr size_t kMostPoolProbes = 128;
 
 /// With four size classes for each power of two, at most a fifth of a large buffer is wasted.
 uint64_t size_class(uint64_t bytes) {
@@ -17,7 +22,10 @@ uint64_t size_class(uint64_t bytes) {
 
 Storage Pool::take(Kind kind, uint64_t bytes) {
   const uint64_t size = size_class(bytes);
-  for (Entry& entry : entries_) {
+  thread_local std::minstd_rand random;
+  const size_t count = entries_.size();
+  for (size_t probe = 0; probe < std::min(count, kMostPoolProbes); ++probe) {
+    Entry& entry = entries_[count <= kMostPoolProbes ? probe : random() % count];
     if (entry.bytes != size || entry.kind != kind || !entry.idle()) continue;
     entry.idle_trims = 0;
     return entry.memory;
