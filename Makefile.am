@@ -15,7 +15,7 @@ noinst_DATA =
 CLEANFILES =
 EXTRA_DIST = autogen.sh scripts packaging/libgpucoll.map packaging/libgpucoll-engine.map \
   packaging/gpucoll.pc.in packaging/modulefile.in packaging/conda/recipe.yaml \
-  packaging/conda/variants.yaml packaging/spack_repo/gpucoll/repo.yaml \
+  packaging/conda/variants.yaml packaging/ompi-releases.sha256 packaging/spack_repo/gpucoll/repo.yaml \
   packaging/spack_repo/gpucoll/packages/gpucoll/package.py
 
 # The C interface, which exports only what gpucoll.h declares.
