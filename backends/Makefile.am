@@ -4,6 +4,8 @@ libgpucoll_engine_la_SOURCES += \
   %D%/doorbell_writer.hpp \
   %D%/faulty_device.cpp \
   %D%/faulty_device.hpp \
+  %D%/fd_socket.cpp \
+  %D%/fd_socket.hpp \
   %D%/launcher.hpp
 
 include %D%/cpu/Makefile.am

@@ -9,9 +9,9 @@
 #include <set>
 
 #include "backends/cpu/cpu.hpp"
+#include "backends/fd_socket.hpp"
 #include "tests/support/draw.hpp"
 #include "tests/unit/harness/strict_driver.hpp"
-#include "transports/nvls/fd_socket.hpp"
 #include "transports/nvls/group.hpp"
 
 namespace gpucoll::test {

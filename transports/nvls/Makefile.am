@@ -1,7 +1,5 @@
 libgpucoll_engine_la_SOURCES += \
   %D%/emulated.cpp \
-  %D%/fd_socket.cpp \
-  %D%/fd_socket.hpp \
   %D%/group.cpp \
   %D%/group.hpp \
   %D%/object.hpp \

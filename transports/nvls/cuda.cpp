@@ -1,8 +1,8 @@
 // A CUDA multicast object. The first member creates it and sends its file descriptor to the others.
 // Each member adds its device, binds its own memory, and maps both that memory and the object.
 
+#include "backends/fd_socket.hpp"
 #include "transports/nvls/driver.hpp"
-#include "transports/nvls/fd_socket.hpp"
 #include "util/error.hpp"
 
 namespace gpucoll {

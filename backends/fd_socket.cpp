@@ -1,4 +1,4 @@
-#include "transports/nvls/fd_socket.hpp"
+#include "backends/fd_socket.hpp"
 
 #include <sys/socket.h>
 #include <sys/un.h>
