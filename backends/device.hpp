@@ -35,6 +35,8 @@ struct Allocation {
   bool shareable = false;
   bool migrates = false;  ///< managed memory, whose pages may lie outside the device
   bool freed = false;     ///< the address used to be device memory, and is now unmapped
+  bool has_shareable_handles = false;  ///< it comes from `Backend::locate_exportable`
+  uint32_t block_bytes = 0;            ///< for a pool: peers map whole, aligned blocks of this size
 
   [[nodiscard]] bool on_device() const { return context != 0; }
   [[nodiscard]] bool holds(uintptr_t begin, uintptr_t end) const {
@@ -174,8 +176,11 @@ class Device {
   virtual Storage allocate(uint64_t bytes) = 0;
   /// Returns once the memory is zero.
   virtual void zero(std::byte* memory, uint64_t bytes) = 0;
-  /// Copies from ordinary host memory, ahead of whatever is launched on `stream` next.
+  /// Copies from host memory, ahead of whatever is launched on `stream` next. Pageable memory has
+  /// been read when this returns.
   virtual void upload(std::byte* to, std::span<const std::byte> from, Stream stream) = 0;
+  /// Copies to host memory, after the work on `stream`. For pageable memory, it waits for the copy.
+  virtual void download(std::span<std::byte> to, const std::byte* from, Stream stream) = 0;
   /// Host memory that kernels reach at the same address.
   virtual Storage allocate_pinned(uint64_t bytes) = 0;
   /// Makes existing host memory reachable for kernels.
@@ -252,6 +257,14 @@ class Backend {
   virtual ~Backend() = default;
 
   [[nodiscard]] virtual Allocation locate(const void* address) const = 0;
+  /// For VMM and pool memory, which `locate` does not call shareable. Returns the physical
+  /// allocations behind [begin, end) as one shareable allocation without a context, whose id
+  /// changes if any of them is replaced. The result is empty if peers cannot map them.
+  [[nodiscard]] virtual Allocation locate_exportable(uintptr_t /*begin*/, uintptr_t /*end*/) const {
+    return {};
+  }
+  /// Whether the copy engine reaches host memory at this address without the CPU's help.
+  [[nodiscard]] virtual bool is_pinned(uintptr_t /*address*/) const { return false; }
   [[nodiscard]] virtual std::unique_ptr<Device> open(uintptr_t context) const = 0;
   /// As `Device::copy_now`, for a GPU that is too full to be opened. It uses the legacy default
   /// stream, since there may be no room for another.

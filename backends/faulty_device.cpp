@@ -32,6 +32,9 @@ class FaultyDevice final : public Device {
   void upload(std::byte* to, std::span<const std::byte> from, Stream stream) override {
     real_->upload(to, from, stream);
   }
+  void download(std::span<std::byte> to, const std::byte* from, Stream stream) override {
+    real_->download(to, from, stream);
+  }
   Storage allocate_pinned(uint64_t bytes) override { return real_->allocate_pinned(bytes); }
   IpcHandle share(const Allocation& allocation) override { return real_->share(allocation); }
   Storage keep_until_idle(Storage memory) override { return real_->keep_until_idle(memory); }

@@ -18,23 +18,37 @@ int check(ssize_t result, const char* function) {
   throw failure_of(function);
 }
 
-/// A one-byte message, with room for a descriptor and the sender's credentials.
+/// A socket with a timeout does not restart a call that a signal has interrupted.
+template <class Call>
+ssize_t without_interruption(Call call) {
+  ssize_t result = call();
+  while (result < 0 && errno == EINTR) result = call();
+  return result;
+}
+
+/// One byte and the data, with room for a descriptor and the sender's credentials.
 struct FdMessage {
-  explicit FdMessage(const IpcHandle& peer) : name(peer) {}
+  FdMessage(const IpcHandle& peer, std::span<const std::byte> data)
+      : name(peer), parts{{&byte, 1}, {const_cast<std::byte*>(data.data()), data.size()}} {}
   FdMessage(const FdMessage&) = delete;
   FdMessage& operator=(const FdMessage&) = delete;
 
   IpcHandle name;
   char byte = 0;
-  iovec data{&byte, 1};
+  iovec parts[2];
   alignas(cmsghdr) char control[CMSG_SPACE(sizeof(ucred)) + CMSG_SPACE(sizeof(int))] = {};
-  msghdr header{name.data(), kNameBytes, &data, 1, control, sizeof control, 0};
+  msghdr header{name.data(), kNameBytes, parts, 2, control, sizeof control, 0};
 };
 
 }  // namespace
 
-FdSocket::FdSocket()
-    : socket_(check(socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket")) {
+FdSocket::FdSocket(std::chrono::seconds timeout)
+    : socket_(check(
+          socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | (timeout.count() > 0 ? 0 : SOCK_NONBLOCK), 0),
+          "socket")) {
+  const timeval limit{timeout.count(), 0};
+  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO})
+    check(setsockopt(socket_.get(), SOL_SOCKET, option, &limit, sizeof limit), "setsockopt");
   const int on = 1;
   const sockaddr unnamed{AF_UNIX, {}};
   check(setsockopt(socket_.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on), "setsockopt");
@@ -49,22 +63,28 @@ IpcHandle FdSocket::address() const {
   return name;
 }
 
-void FdSocket::send(const IpcHandle& receiver, const Descriptor& descriptor) const {
+void FdSocket::send(const IpcHandle& receiver, const Descriptor& descriptor,
+                    std::span<const std::byte> data) const {
   const int number = descriptor.get();
-  FdMessage message(receiver);
+  FdMessage message(receiver, data);
   message.header.msg_controllen = CMSG_SPACE(sizeof number);
   cmsghdr* part = CMSG_FIRSTHDR(&message.header);
   part->cmsg_len = CMSG_LEN(sizeof number);
   part->cmsg_level = SOL_SOCKET;
   part->cmsg_type = SCM_RIGHTS;
   std::memcpy(CMSG_DATA(part), &number, sizeof number);
-  check(sendmsg(socket_.get(), &message.header, MSG_NOSIGNAL), "sendmsg");
+  if (number < 0) message.header.msg_controllen = 0;
+  check(without_interruption([&] { return sendmsg(socket_.get(), &message.header, MSG_NOSIGNAL); }),
+        "sendmsg");
 }
 
-Descriptor FdSocket::receive(const IpcHandle& sender) const {
+FdSocket::Envelope FdSocket::receive_any(std::span<std::byte> data) const {
   for (;;) {
-    FdMessage message({});
-    check(recvmsg(socket_.get(), &message.header, MSG_CMSG_CLOEXEC), "recvmsg");
+    FdMessage message({}, data);
+    const size_t bytes = check(without_interruption([&] {
+                                 return recvmsg(socket_.get(), &message.header, MSG_CMSG_CLOEXEC);
+                               }),
+                               "recvmsg");
     std::vector<Descriptor> descriptors;
     ucred credentials{0, ~geteuid(), 0};
     for (cmsghdr* part = CMSG_FIRSTHDR(&message.header); part != nullptr;
@@ -77,9 +97,15 @@ Descriptor FdSocket::receive(const IpcHandle& sender) const {
         for (const int number : numbers) descriptors.emplace_back(number);
       }
     }
-    if (message.name == sender && credentials.uid == geteuid() && descriptors.size() == 1) {
-      return std::move(descriptors[0]);
-    }
+    if (credentials.uid != geteuid() || bytes != 1 + data.size()) continue;
+    return {message.name, descriptors.size() == 1 ? std::move(descriptors[0]) : Descriptor(-1)};
+  }
+}
+
+Descriptor FdSocket::receive(const IpcHandle& sender, std::span<std::byte> data) const {
+  for (;;) {
+    Envelope envelope = receive_any(data);
+    if (envelope.sender == sender) return std::move(envelope.descriptor);
   }
 }
 

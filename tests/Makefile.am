@@ -69,6 +69,7 @@ tests_mpi_tests_SOURCES = \
   tests/mpi/cuda/cuda_test.cpp tests/mpi/fixture.hpp tests/mpi/cuda/footprint_test.cpp tests/mpi/main.cpp \
   tests/mpi/memory_test.cpp tests/mpi/nvls_test.cpp tests/mpi/repeats_test.cpp \
   tests/mpi/requests_test.cpp \
+  tests/mpi/mixed_test.cpp tests/mpi/cuda/shareable_test.cpp \
   tests/mpi/failures_test.cpp tests/mpi/soak_test.cpp tests/mpi/cuda/persistent_kernel_test.cpp \
   tests/mpi/cuda/graphs_test.cpp tests/mpi/precision_test.cpp tests/mpi/info_keys_test.cpp \
   tests/mpi/random_streams_test.cpp tests/mpi/stream_fixture.hpp tests/mpi/streams_test.cpp \

@@ -110,6 +110,7 @@ struct gpucoll_settings {
   char* tuning_file;
   int nvls;
   int zero_copy;
+  int mapping_limit; /* percent */
   int channels;
   int min_channels;
   int nvls_channels;

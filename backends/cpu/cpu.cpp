@@ -74,6 +74,10 @@ class CpuDevice final : public Device {
     std::ranges::copy(from, to);
   }
 
+  void download(std::span<std::byte> to, const std::byte* from, Stream /*stream*/) override {
+    std::copy_n(from, to.size(), to.data());
+  }
+
   Storage allocate_pinned(uint64_t bytes) override { return map_private(bytes); }
   Storage pin(Storage host, uint64_t /*bytes*/) override { return host; }
 

@@ -14,6 +14,8 @@ libgpucoll_engine_la_SOURCES += \
   %D%/launch_graphs.hpp \
   %D%/module.cpp \
   %D%/module.hpp \
+  %D%/shareable.cpp \
+  %D%/shareable.hpp \
   %D%/stream_launcher.hpp
 else
 libgpucoll_engine_la_SOURCES += %D%/absent.cpp

@@ -13,6 +13,7 @@
 
 #include "backends/cuda/context.hpp"
 #include "backends/cuda/cuda.hpp"
+#include "backends/cuda/shareable.hpp"
 
 /// What sbrk(0) returns. UCX hooks that function, which makes it slow.
 extern "C" void* __curbrk;  // NOLINT(bugprone-reserved-identifier)
@@ -121,6 +122,18 @@ class CudaBackend final : public Backend {
     allocation.shareable = shareable != 0 && managed == 0;
     allocation.context = reinterpret_cast<uintptr_t>(context ? context : context_for(ordinal));
     return allocation;
+  }
+
+  [[nodiscard]] Allocation locate_exportable(uintptr_t begin, uintptr_t end) const override {
+    return find_exportable(begin, end);
+  }
+
+  [[nodiscard]] bool is_pinned(uintptr_t address) const override {
+    CUpointer_attribute name = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    unsigned type = 0;
+    void* value = &type;
+    return driver_.cuPointerGetAttributes(1, &name, &value, address) == CUDA_SUCCESS &&
+           type == CU_MEMORYTYPE_HOST;
   }
 
   [[nodiscard]] std::unique_ptr<Device> open(uintptr_t context) const override {

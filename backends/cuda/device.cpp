@@ -8,6 +8,7 @@
 #include "backends/cuda/cuda.hpp"
 #include "backends/cuda/idle_check.hpp"
 #include "backends/cuda/launch_graphs.hpp"
+#include "backends/cuda/shareable.hpp"
 #include "backends/cuda/stream_launcher.hpp"
 #include "backends/doorbell_writer.hpp"
 #include "backends/launcher.hpp"
@@ -210,6 +211,12 @@ class CudaDevice final : public Device {
                handle(stream));
   }
 
+  void download(std::span<std::byte> to, const std::byte* from, Stream stream) override {
+    const ContextScope scope = context_->enter();
+    GPUCOLL_CU(cu_, cuMemcpyAsync, device_pointer(to.data()), device_pointer(from), to.size(),
+               handle(stream));
+  }
+
   Storage allocate_pinned(uint64_t bytes) override {
     const ContextScope scope = context_->enter();
     void* memory = nullptr;
@@ -230,6 +237,10 @@ class CudaDevice final : public Device {
   }
 
   IpcHandle share(const Allocation& allocation) override {
+    if (allocation.has_shareable_handles) {
+      if (!handle_server_) handle_server_ = std::make_unique<HandleServer>(context_);
+      return handle_server_->share(allocation);
+    }
     const ContextScope scope = context_->enter();
     CUipcMemHandle handle;
     GPUCOLL_CU(cu_, cuIpcGetMemHandle, &handle, allocation.base);
@@ -239,6 +250,8 @@ class CudaDevice final : public Device {
   /// The driver may refuse to map memory while an old mapping of the same address is open.
   Storage map(const IpcHandle& handle, std::shared_ptr<void> while_open) override {
     const ContextScope scope = context_->enter();
+    if (HandleServer::has_issued(handle))
+      return map_exported(context_, handle, std::move(while_open));
     CUdeviceptr memory = 0;
     const auto open = [&] {
       return cu_.cuIpcOpenMemHandle(&memory, std::bit_cast<CUipcMemHandle>(handle),
@@ -444,7 +457,8 @@ class CudaDevice final : public Device {
   /// Whether a free is unfinished. Memory may outlive the device, and so shares the flag.
   const std::shared_ptr<std::atomic<bool>> freeing_ = std::make_shared<std::atomic<bool>>(false);
   std::mutex idle_mutex_;
-  std::unique_ptr<Kernels> kernels_;  ///< null until they are loaded
+  std::unique_ptr<Kernels> kernels_;             ///< null until they are loaded
+  std::unique_ptr<HandleServer> handle_server_;  ///< null until it is needed
   CUstream running_on_ = nullptr;
   uint32_t polls_ = 0;
 };

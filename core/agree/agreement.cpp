@@ -23,6 +23,7 @@ Agreement::Agreement(Team& team, uint64_t tag, std::optional<CallId> call_id,
   own_.signature = signature;
   own_.capabilities = {};
   own_.size_checksum = 0;
+  own_.memories = {};
   own_.input = own_.output = {};
   if (!team.spans_nodes()) return;
   if (team.index() == 0) {
@@ -69,6 +70,9 @@ std::optional<Vote> Agreement::advance(Voter& voter, Watchdog& watchdog) {
     const Vote result = *std::exchange(result_, std::nullopt);
     own_vote_.reset();
     node_result_.reset();
+    // An invitation must not change what becomes of a call on host memory, or of a mismatch.
+    if (result.memories.favour_stock() || (result.memories.host && !result.calls_match()))
+      return Vote{.status = Status::refused, .memories = result.memories};
     result.check_calls();
     capabilities() = result.capabilities;
     if (result.passes() || result.status >= Status::no_kernels || result.size_checksum != 0)
@@ -124,6 +128,7 @@ void Agreement::read_descriptors() {
     const CallDescriptor& descriptor = *descriptors_[index];
     if (node_vote_.calls_match()) node_vote_.odd = {team_.locals()[index], descriptor.signature};
     node_vote_.capabilities.include(descriptor.capabilities);
+    node_vote_.memories.include(descriptor.memories);
     node_vote_.size_checksum += descriptor.size_checksum;
   }
 }

@@ -65,6 +65,7 @@ class Agreement {
   }
   /// Returns what this node assumes for the current attempt. A voter may lower these values.
   Capabilities& capabilities() { return node_vote_.capabilities; }
+  [[nodiscard]] const Memories& memories_on_node() const { return node_vote_.memories; }
   [[nodiscard]] int attempt() const { return attempt_; }
   [[nodiscard]] bool is_first_attempt() const { return attempt_ == 0; }
   /// Returns whether a rank of this node has already voted, in this attempt, to give the call up.

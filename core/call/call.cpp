@@ -271,11 +271,16 @@ uint64_t Call::bytes() const {
   return bytes_ ? *bytes_ : bytes_.emplace(std::max(total_bytes(send_), total_bytes(recv_)));
 }
 
+uint64_t Call::common_bytes() const {
+  const uint64_t size = is_regular(args_.collective) ? bytes() : 0;
+  const bool per_peer = is_exchange(pattern_) && std::max(send_.pieces, recv_.pieces) > 1;
+  return per_peer ? size / shape_.comm.size : size;
+}
+
 Signature Call::signature() const {
-  uint64_t size = is_regular(args_.collective) ? bytes() : 0;
-  if (is_exchange(pattern_) && std::max(send_.pieces, recv_.pieces) > 1) size /= shape_.comm.size;
   const Reduction& reduces = reduction();
-  return {size, args_.root, args_.collective, reduces.reducer, reduces.scaling, overruns()};
+  return {common_bytes(),  args_.root,      args_.collective,
+          reduces.reducer, reduces.scaling, overruns()};
 }
 
 bool Call::overruns() const {

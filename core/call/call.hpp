@@ -89,6 +89,8 @@ class Call {
   /// Whether a piece runs past its allocation. Only contiguous cudaMalloc memory can be checked.
   [[nodiscard]] bool overruns() const;
   [[nodiscard]] Signature signature() const;
+  /// The size that all ranks must pass, or zero for a collective that has no such size.
+  [[nodiscard]] uint64_t common_bytes() const;
   /// The larger of the bytes that this rank sends and the bytes that it receives.
   [[nodiscard]] uint64_t bytes() const;
 

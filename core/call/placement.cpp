@@ -51,6 +51,13 @@ std::vector<Allocation> other_homes(const Backend& backend, const Piece& piece,
   return homes;
 }
 
+Allocation widen_for_peers(const Backend& backend, const Allocation& home, const Range& range) {
+  if (home.shareable || home.migrates || !home.on_device()) return home;
+  Allocation exportable = backend.locate_exportable(range.begin, range.end);
+  exportable.context = home.context;
+  return exportable.shareable ? exportable : home;
+}
+
 bool is_allocated(const Backend& backend, Allocation home, const Range& range) {
   while (home.base + home.bytes < range.end) {
     const Allocation next = allocation_at(backend, home.base + home.bytes);

@@ -14,6 +14,10 @@ bool lies_in_one_place(const Backend& backend, const Allocation& home, const Ran
 std::vector<Allocation> other_homes(const Backend& backend, const Piece& piece,
                                     const Datatype& datatype, const Allocation& home);
 
+/// Returns what a peer must map to reach `range`, which begins in `home`. That is `home` itself,
+/// unless the range is VMM or pool memory that can be exported.
+Allocation widen_for_peers(const Backend& backend, const Allocation& home, const Range& range);
+
 /// Whether adjacent allocations of one context cover everything from `home` to the end of `range`.
 bool is_allocated(const Backend& backend, Allocation home, const Range& range);
 

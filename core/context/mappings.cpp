@@ -9,45 +9,79 @@ namespace gpucoll {
 Exports::Lease Exports::export_allocation(Device& device, const Allocation& allocation,
                                           Claim claim) {
   if (const auto found = entries_.find(allocation.id); found != entries_.end()) {
-    if (found->second.lease) return found->second.lease;
+    Entry& entry = found->second;
+    if (entry.lease && shm_.exports[*entry.lease].unmappable.load(std::memory_order_relaxed)) {
+      if (entry.lease.use_count() > 1) return nullptr;
+      withdraw(entry);
+      entry = {allocation, nullptr, true};
+    }
+    if (entry.lease || entry.unmappable) return entry.lease;
     entries_.erase(found);  // after a failure below, the uses are counted again from zero
   } else if (claim == Claim::if_reused) {
     return nullptr;
   }
 
-  const uint64_t held = claim == Claim::unbounded ? 0 : round_up(allocation.bytes, kCudaBlockBytes);
+  const bool bounded = claim != Claim::unbounded;
+  const uint64_t block = std::max<uint64_t>(allocation.block_bytes, 1);
+  const Range held{round_down(allocation.base, block),
+                   round_up(allocation.base + allocation.bytes, block)};
   uint32_t index = 0;
   try {
-    if (held > 0 && !has_room(device, held)) return nullptr;
+    if (bounded && !has_room(device, held)) return nullptr;
     // Withdraw freed allocations first: a peer must unmap an address before it can map it again.
     sweep();
+    // The allocation may have seemed to overlap one that it has in fact replaced.
+    if (bounded && !has_room(device, held)) return nullptr;
     while (index < ShmSegment::kExports && !is_vacant(index)) ++index;
     if (index == ShmSegment::kExports) return nullptr;
     shm_.exports[index].handle = device.share(allocation);
   } catch (const Error&) {
     return nullptr;  // the call can still run over the links, without zero-copy
   }
-  for (auto& [owner, account] : accounts_) account.bytes.erase(index);
-  if (held > 0) accounts_[&device].bytes[index] = held;
-  shm_.exports[index].bytes = allocation.bytes;
+  for (auto& [owner, account] : accounts_) account.ranges.erase(index);
+  if (bounded) accounts_[&device].ranges[index] = held;
+  Export& place = shm_.exports[index];
+  place.bytes = allocation.bytes;
+  place.has_shareable_handles = allocation.has_shareable_handles;
   // Peers read the export after a call descriptor names it. Publishing that orders these stores.
-  shm_.exports[index].allocation.store(allocation.id, std::memory_order_relaxed);
-  return (entries_[allocation.id] = {allocation.base, std::make_shared<uint32_t>(index)}).lease;
+  place.unmappable.store(false, std::memory_order_relaxed);
+  place.allocation.store(allocation.id, std::memory_order_relaxed);
+  return (entries_[allocation.id] = {allocation, std::make_shared<uint32_t>(index)}).lease;
 }
 
-uint64_t Exports::Account::total() const {
+/// Current exports that overlap hold the same memory. A withdrawn one may hold memory of its own.
+uint64_t Exports::held_by(Account& account, const Range& added) const {
+  std::erase_if(account.ranges, [&](const auto& item) { return is_vacant(item.first); });
   uint64_t sum = 0;
-  for (const auto& [index, held] : bytes) sum += held;
+  std::vector<Range> current;
+  if (!added.empty()) current.push_back(added);
+  for (const auto& [index, range] : account.ranges) {
+    if (shm_.exports[index].allocation.load(std::memory_order_relaxed) != 0) {
+      current.push_back(range);
+    } else {
+      sum += round_up(range.end - range.begin, kCudaBlockBytes);
+    }
+  }
+  std::ranges::sort(current, {}, &Range::begin);
+  uintptr_t counted = 0;
+  for (const Range& range : current) {
+    if (range.end <= counted) continue;
+    sum += round_up(range.end - std::max(range.begin, counted), kCudaBlockBytes);
+    counted = range.end;
+  }
   return sum;
 }
 
+uint64_t Exports::bound_for(const Device& device, int sharers) const {
+  const MemoryInfo memory = device.memory_info();
+  return percent_ > 0 ? memory.total_bytes * percent_ / 100 : bound(memory, sharers);
+}
+
 /// Asking the driver takes microseconds, so the cached bound refuses a buffer that is too large.
-bool Exports::has_room(Device& device, uint64_t bytes) {
+bool Exports::has_room(Device& device, const Range& range) {
   Account& account = accounts_[&device];
-  std::erase_if(account.bytes, [&](const auto& item) { return is_vacant(item.first); });
-  const uint64_t needed = account.total() + bytes;
-  if (needed <= account.last_bound)
-    account.last_bound = bound(device.memory_info(), account.sharers);
+  const uint64_t needed = held_by(account, range);
+  if (needed <= account.last_bound) account.last_bound = bound_for(device, account.sharers);
   return needed <= account.last_bound;
 }
 
@@ -55,13 +89,12 @@ void Exports::keep_within_bound(Device& device, int sharers) {
   Account& account = accounts_[&device];
   account.sharers = sharers;
   account.last_bound = UINT64_MAX;
-  std::erase_if(account.bytes, [&](const auto& item) { return is_vacant(item.first); });
-  if (account.bytes.empty()) return;
+  const uint64_t held = held_by(account);
   // The factor of two keeps a buffer from being mapped and unmapped over and over.
-  if (account.total() <= 2 * bound(device.memory_info(), sharers)) return;
+  if (held == 0 || held <= 2 * bound_for(device, sharers)) return;
   std::erase_if(entries_, [&](const auto& item) {
     const Entry& entry = item.second;
-    if (entry.lease.use_count() != 1 || !account.bytes.contains(*entry.lease)) return false;
+    if (entry.lease.use_count() != 1 || !account.ranges.contains(*entry.lease)) return false;
     withdraw(entry);
     return true;
   });
@@ -78,22 +111,27 @@ bool Exports::is_vacant(uint32_t index) const {
 
 void Exports::count_use(const Allocation& allocation) {
   if (entries_.contains(allocation.id)) return;
-  Candidate& candidate = candidates_[allocation.base];
-  if (candidate.id != allocation.id) candidate = {allocation.id, 0};
+  const uint64_t key = mix(allocation.base, allocation.bytes);
+  Candidate& candidate = candidates_[key];
+  if (candidate.allocation.id != allocation.id) candidate = {allocation, 0};
   if (++candidate.uses < kUsesBeforeMapping) return;
-  candidates_.erase(allocation.base);
-  entries_[allocation.id] = {allocation.base, nullptr};
+  candidates_.erase(key);
+  entries_[allocation.id] = {allocation, nullptr};
+}
+
+bool Exports::is_freed(const Allocation& allocation) const {
+  const Allocation now =
+      allocation.has_shareable_handles
+          ? backend_.locate_exportable(allocation.base, allocation.base + allocation.bytes)
+          : backend_.locate(reinterpret_cast<const void*>(allocation.base));
+  return now.id != allocation.id;
 }
 
 void Exports::sweep() {
-  const auto freed = [&](uintptr_t base, uint64_t id) {
-    return backend_.locate(reinterpret_cast<const void*>(base)).id != id;
-  };
-  std::erase_if(candidates_, [&](const auto& item) { return freed(item.first, item.second.id); });
+  std::erase_if(candidates_, [&](const auto& item) { return is_freed(item.second.allocation); });
   std::erase_if(entries_, [&](const auto& item) {
-    const auto& [id, entry] = item;
-    if (!freed(entry.base, id)) return false;
-    withdraw(entry);
+    if (!is_freed(item.second.allocation)) return false;
+    withdraw(item.second);
     return true;
   });
 }
@@ -116,9 +154,14 @@ const Storage& Imports::open(const ShmSegment& owner, const BufferExport& buffer
   sweep();
   ++source.mappings;
   const std::shared_ptr<void> counted(nullptr, [&source](void*) { --source.mappings; });
-  // Repeated calls keep weak references, and those would keep alive what a deleter has captured.
-  const auto mapping = std::make_shared<Storage>(device_.map(source.handle, counted));
-  return (entries_[&source] = {buffer.allocation, {mapping, mapping->get()}}).memory;
+  try {
+    // Repeated calls keep weak references, and those would keep alive what a deleter has captured.
+    const auto mapping = std::make_shared<Storage>(device_.map(source.handle, counted));
+    return (entries_[&source] = {buffer.allocation, {mapping, mapping->get()}}).memory;
+  } catch (const Error&) {
+    if (source.has_shareable_handles) source.unmappable.store(true, std::memory_order_relaxed);
+    throw;
+  }
 }
 
 void Imports::sweep() {

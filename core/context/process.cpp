@@ -101,7 +101,8 @@ Process::Process(const gpucoll_services& services, const gpucoll_settings& setti
                  {control_.address(), settings, fingerprint(rules), backend != nullptr,
                   network_ != nullptr},
                  network_.get()),
-      exports_(backend ? std::make_unique<Exports>(*backend, control_.own()) : nullptr) {
+      exports_(backend ? std::make_unique<Exports>(*backend, control_.own(), settings.mapping_limit)
+                       : nullptr) {
   if (!control_.failure().empty()) {
     log.warn("shared-memory",
              "a rank on {} has no shared memory ({}). Its collectives will be much slower. Raise "
@@ -303,6 +304,15 @@ std::shared_ptr<DeviceContext> Process::try_device_context(const Allocation& hom
     warn_of_missing_kernels(error);
     return nullptr;
   }
+}
+
+std::shared_ptr<DeviceContext> Process::context_for_host_buffers() {
+  if (const uintptr_t current = backend->current_context(); current != 0)
+    return try_device_context({.context = current});
+  for (const auto& [context, device_context] : device_contexts_) {
+    if (device_context->device().alive()) return device_context;
+  }
+  return nullptr;
 }
 
 void Process::warn_of_missing_kernels(const Error& cause) {

@@ -36,9 +36,9 @@ class Process {
   [[nodiscard]] Call describe(const Shape& shape, const gpucoll_args& args) const {
     return {services, op_registry, backend.get(), shape, args};
   }
-  /// Returns whether this rank votes on a call. Otherwise the call goes straight to the stock
-  /// component. A rank with nothing to move cannot tell what memory its peers have, so it votes if
-  /// there is any sign that the job uses device buffers.
+  /// Returns whether this rank votes on a call without an invitation. A rank with nothing to move
+  /// cannot tell what memory its peers have, so it votes if there is any sign that the job uses
+  /// device buffers.
   [[nodiscard]] bool votes_on(const Call& call) const;
   /// Prints an error, and returns its MPI error code.
   [[nodiscard]] int report(const std::exception& error) const;
@@ -78,6 +78,8 @@ class Process {
   std::shared_ptr<DeviceContext> device_context(const Allocation& home);
   /// Warns and returns null if the device cannot be opened.
   std::shared_ptr<DeviceContext> try_device_context(const Allocation& home);
+  /// Returns the context in which a rank with host buffers runs kernels, or null if it has none.
+  std::shared_ptr<DeviceContext> context_for_host_buffers();
   /// Loads a context's kernels unless they are loaded, and reports it if the loading stalls.
   void load_kernels(DeviceContext& device_context);
   /// Warns and returns false if the kernels cannot be loaded.

@@ -55,11 +55,11 @@ std::string Team::label() const {
   return name.empty() ? name : fmt::format(" [{}]", name);
 }
 
-void Team::publish_last_call(gpucoll_collective collective, gpucoll_form form, CallKind::Part part) const {
+void Team::publish_last_call(gpucoll_collective collective, gpucoll_form form,
+                             CallKind::Part part) const {
   if (!process_.control().has_segment()) return;
-  process_.control().own().last_call.store(
-      {static_cast<uint32_t>(key_), {collective, form, part}},
-      std::memory_order_relaxed);
+  process_.control().own().last_call.store({static_cast<uint32_t>(key_), {collective, form, part}},
+                                           std::memory_order_relaxed);
 }
 
 void Team::count_stock(const gpucoll_args& args, uint64_t bytes, bool staged) {
@@ -76,6 +76,24 @@ void Team::learn_from(const Vote& result, const std::string& reason) {
   if (result.status < Status::no_zero_copy || result.status > Status::no_kernels) return;
   known_.fallback = std::max(known_.fallback, result.status);
   process_.warn_of_fallback(result.status, result.rank == rank() ? &reason : nullptr);
+}
+
+bool Team::is_invited_to(const Call& call) const {
+  if (!process_.backend) return false;
+  const Invitations& invitations = process_.control().own().invitations;
+  const gpucoll_args& args = call.args();
+  return invitations.may_include(args.collective) &&
+         invitations.include({incarnation(), args.collective, args.root, call.common_bytes()}) &&
+         call.has_kernel() && !is_closed();
+}
+
+/// After a refusal all ranks of the node get a full invitation, whether or not they had one. So all
+/// ranks use theirs up in the same call, and none is left to invite the others again.
+void Team::update_invitations(const Signature& signature, const Vote& result) {
+  const Invitations::Kind kind(incarnation(), signature);
+  if (result.memories.only_host()) return shm(index()).invitations.use_up(kind);
+  if (result.status != Status::refused) return shm(index()).invitations.add(kind);
+  for (const Member& member : members_) member.shm->invitations.add(kind);
 }
 
 CallProxy& Team::proxy(const std::shared_ptr<DeviceContext>& device_context,

@@ -35,9 +35,15 @@ class Team {
   /// Returns " [name]" for a message, or nothing if the communicator has no name.
   [[nodiscard]] std::string label() const;
 
+  /// Returns whether this rank votes on a call. Otherwise the call goes straight to the stock
+  /// component.
+  [[nodiscard]] bool votes_on(const Call& call) const {
+    return process_.votes_on(call) || is_invited_to(call);
+  }
+
   /// Publishes a call as the process's latest, for the peers' reports of a stall.
   void publish_last_call(gpucoll_collective collective, gpucoll_form form,
- CallKind::Part part = CallKind::Part::collective) const;
+                         CallKind::Part part = CallKind::Part::collective) const;
 
   /// Counts a call that has run on kernels. Only the statistics call `name`, which returns the
   /// call's name.
@@ -117,6 +123,8 @@ class Team {
   [[nodiscard]] const Capabilities& known() const { return known_; }
   /// `reason` explains this rank's own status.
   void learn_from(const Vote& result, const std::string& reason);
+  /// Renews or uses up the invitations to a kind of call, after a vote that has ended in `result`.
+  void update_invitations(const Signature& signature, const Vote& result);
   RouteCache& route_cache() { return route_cache_; }
 
   /// Returns the proxy for MPI calls. A team keeps the first NIC configuration of its own.
@@ -129,6 +137,7 @@ class Team {
     const Group* group;
   };
 
+  [[nodiscard]] bool is_invited_to(const Call& call) const;
   bool read_addresses(std::span<const Address* const> addresses);
 
   Process& process_;

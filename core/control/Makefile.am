@@ -1,6 +1,7 @@
 libgpucoll_engine_la_SOURCES += \
   %D%/call_record.hpp \
   %D%/profile_table.hpp \
+  %D%/invitations.hpp \
   %D%/shm_control.cpp \
   %D%/shm_control.hpp \
   %D%/shm_segment.hpp \

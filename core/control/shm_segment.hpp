@@ -2,6 +2,7 @@
 // is doing. It starts out zero. Only its owner writes to it, unless a field says otherwise.
 #pragma once
 
+#include "core/control/invitations.hpp"
 #include "core/control/profile_table.hpp"
 #include "core/control/vote.hpp"
 #include "transports/node_links.hpp"
@@ -32,6 +33,8 @@ struct Export {
   uint64_t bytes;
   IpcHandle handle;
   mutable std::atomic<uint32_t> mappings;  ///< The peers count their open mappings here.
+  bool has_shareable_handles;
+  mutable std::atomic<bool> unmappable;  ///< A peer sets this if it cannot import those handles.
 };
 
 /// A communicator numbers its calls in several independent sequences.
@@ -115,6 +118,7 @@ struct alignas(64) CallDescriptor {
   int peer_info;              ///< An index in this segment, or `kIdle` for a rank without data.
   int segment;                ///< In a set-up, shared memory for the peers to attach.
   uint16_t sharers;           ///< The number of processes that are known to use this rank's GPU.
+  Memories memories;
   bool expects_time_slicing;
   bool ordered;  ///< The rank may launch behind its default stream, without waiting for it first.
   bool moved;    ///< In a persistent start, a buffer lies in another allocation than before.
@@ -193,6 +197,7 @@ struct ShmSegment {
   alignas(64) std::atomic<uint64_t> tags[kDescriptors];
   CallDescriptor descriptors[kDescriptors];
   Export exports[kExports];
+  Invitations invitations;
   PeerInfo peer_infos[kPeerInfos];
   ErrorRecord error_records[kErrorRecords];  ///< A ring buffer.
   CallRecord record;

@@ -12,7 +12,7 @@ namespace gpucoll {
 enum class Status : uint8_t {
   ready,
   again,           ///< The rank needs something that a peer publishes during this attempt.
-  no_mapping_now,  ///< An old IPC mapping, which cannot be closed yet, blocks a new one.
+  no_mapping_now,  ///< An old mapping blocks a new one, or one VMM or pool buffer cannot be mapped.
   // The next three fallbacks also apply to the team's later calls.
   no_zero_copy,
   no_peer_memory,
@@ -39,6 +39,22 @@ struct Capabilities {
   }
 };
 
+/// Where the buffers of some voting ranks lie. A rank without data has none.
+struct Memories {
+  bool device = false;
+  bool host = false;     ///< A rank has only host buffers, and votes because it has been invited.
+  bool invites = false;  ///< Ranks that have not voted should do so next time. See `Invitations`.
+  int lead_of_pageable = 0;  ///< See `CallBuffers::memories`.
+
+  [[nodiscard]] bool only_host() const { return host && !device; }
+  /// If this holds for a team, then it also holds for one of its nodes.
+  [[nodiscard]] bool favour_stock() const { return only_host() || lead_of_pageable > 0; }
+  void include(const Memories& other) {
+    *this = {device || other.device, host || other.host, invites || other.invites,
+             lead_of_pageable + other.lead_of_pageable};
+  }
+};
+
 /// The combined vote of one or more ranks.
 struct Vote {
   struct Caller {
@@ -48,8 +64,9 @@ struct Vote {
 
   Status status = Status::ready;
   bool speculates = false;  ///< All of these ranks run their kernels while the vote goes on.
-  int rank = 0;             ///< A rank that voted for `status`.
-  uint64_t time = 0;        ///< The latest time that a rank has proposed. See `RunQueue`.
+  Memories memories{};
+  int rank = 0;       ///< A rank that voted for `status`.
+  uint64_t time = 0;  ///< The latest time that a rank has proposed. See `RunQueue`.
   Capabilities capabilities{};
   uint64_t size_checksum = 0;  ///< See `size_checksum_of`.
   Caller first{};
@@ -88,6 +105,7 @@ struct Vote {
       rank = other.rank;
     }
     speculates = speculates && other.speculates;
+    memories.include(other.memories);
     time = std::max(time, other.time);
     capabilities.include(other.capabilities);
     size_checksum += other.size_checksum;

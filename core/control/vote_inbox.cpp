@@ -44,8 +44,12 @@ bool VoteInbox::keep_or_answer(Packet& packet) {
   }
   if (is_open) return true;
   if (is_ahead) return packet.kind != Kind::refusal && packet.kind != Kind::veto;
-  if (packet.kind == Kind::vote && !failed && call_id && call_id->start == 0)
-    answer(packet, Kind::refusal);
+  if (packet.kind != Kind::vote || failed || !call_id || call_id->start != 0) return false;
+  if (packet.vote.memories.invites) {
+    control_.own().invitations.add(
+        {mix(call_id->team, call_id->generation), packet.vote.first.signature});
+  }
+  answer(packet, Kind::refusal);
   return false;
 }
 

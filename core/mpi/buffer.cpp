@@ -1,8 +1,48 @@
 #include "core/mpi/buffer.hpp"
 
+#include <cstring>
+
 #include "backends/cpu/cpu.hpp"
+#include "core/call/placement.hpp"
 
 namespace gpucoll {
+namespace {
+
+/// Moves contiguous host memory with the copy engine, and joins adjacent pieces into one copy.
+class HostTransfer {
+ public:
+  HostTransfer(Device& device, Stream stream, bool uploads)
+      : device_(device), stream_(stream), uploads_(uploads) {}
+
+  void add(uintptr_t host, uintptr_t on_device, uint64_t bytes) {
+    if (host != host_ + bytes_ || on_device != on_device_ + bytes_) {
+      flush();
+      host_ = host;
+      on_device_ = on_device;
+    }
+    bytes_ += bytes;
+  }
+
+  /// Returns whether anything was left to copy.
+  bool flush() {
+    if (bytes_ == 0) return false;
+    const std::span host(reinterpret_cast<std::byte*>(host_), std::exchange(bytes_, 0));
+    auto* on_device = reinterpret_cast<std::byte*>(on_device_);
+    uploads_ ? device_.upload(on_device, host, stream_)
+             : device_.download(host, on_device, stream_);
+    return true;
+  }
+
+ private:
+  Device& device_;
+  Stream stream_;
+  bool uploads_;
+  uintptr_t host_ = 0;
+  uintptr_t on_device_ = 0;
+  uint64_t bytes_ = 0;
+};
+
+}  // namespace
 
 Buffer::Buffer(std::vector<Piece> pieces, bool padded)
     : pieces_(std::move(pieces)), padded_(padded) {
@@ -35,6 +75,45 @@ bool Buffer::shareable() const {
   return range_.empty() || (home_.shareable && home_.holds(range_.begin, range_.end));
 }
 
+void Buffer::widen_home(const Backend& backend) {
+  if (!range_.empty()) home_ = widen_for_peers(backend, home_, range_);
+}
+
+/// On the device, a copy crosses the bus once whatever the algorithm, and peers can map it.
+Pool::Kind Buffer::kind_of_copy() const {
+  constexpr uint64_t kMinBytesForCopyEngine = 128 * kKiB;
+  uint64_t on_host = 0;
+  for (const Piece& piece : pieces_) {
+    if (piece.bytes() == 0 || piece.home.on_device()) continue;
+    if (!piece.contiguous()) return Pool::Kind::pinned;
+    on_host += piece.bytes();
+  }
+  return on_host > 0 && on_host < kMinBytesForCopyEngine ? Pool::Kind::pinned : Pool::Kind::device;
+}
+
+bool Buffer::is_pageable(const Backend& backend) const {
+  for (const Piece& piece : pieces_) {
+    if (piece.bytes() != 0 && !piece.home.on_device())
+      return !backend.is_pinned(piece.first_byte());
+  }
+  return false;
+}
+
+const Piece* Buffer::only_host_piece_for(int peer) const {
+  if (std::ranges::count(pieces_, peer, &Piece::peer) != 1) return nullptr;
+  const Piece& piece = *std::ranges::find(pieces_, peer, &Piece::peer);
+  return !piece.home.on_device() && piece.contiguous() ? &piece : nullptr;
+}
+
+void Buffer::keep_own_block_on_host(Buffer& input, int rank) {
+  const Piece* sent = input.only_host_piece_for(rank);
+  const Piece* received = only_host_piece_for(rank);
+  if (sent == nullptr || received == nullptr || sent->bytes() != received->bytes()) return;
+  input.own_block_ = sent;
+  own_block_ = received;
+  own_source_ = sent->first_byte();
+}
+
 uint64_t Buffer::largest_block_bytes() const {
   uint64_t largest = 0;
   for (const Piece& piece : pieces_) largest = std::max(largest, block_bytes(piece));
@@ -57,13 +136,16 @@ void Buffer::use_copy(Process& process, DeviceContext& device_context, Pool::Kin
 
 bool Buffer::is_in_place(const Backend& backend) const {
   if (range_.empty()) return true;
+  if (home_.has_shareable_handles)
+    return backend.locate_exportable(range_.begin, range_.end).id == home_.id;
   const Allocation now = backend.locate(reinterpret_cast<const void*>(range_.begin));
   return now.id == home_.id && now.context == home_.context;
 }
 
 bool Buffer::relocate(const Backend& backend) {
   if (copy_ || range_.empty()) return false;
-  const Allocation now = backend.locate(reinterpret_cast<const void*>(range_.begin));
+  const Allocation now =
+      widen_for_peers(backend, backend.locate(reinterpret_cast<const void*>(range_.begin)), range_);
   if (now.id == home_.id) return false;
   if (now.context != home_.context || (now.shareable && !now.holds(range_.begin, range_.end)))
     throw Error(Error::Kind::argument, "a buffer of a persistent request has been freed");
@@ -87,6 +169,7 @@ bool Buffer::move(DeviceContext& device_context, Stream stream, bool packing,
                   std::span<const uintptr_t> targets) const {
   if (!copy_) return false;
   std::vector<Transfer> transfers;
+  HostTransfer host_transfer(device_context.device(), stream, packing);
   uintptr_t next = base();
   for (const Piece& piece : pieces_) {
     const Place user = piece.place(piece.home.alias);
@@ -95,9 +178,14 @@ bool Buffer::move(DeviceContext& device_context, Stream stream, bool packing,
     const auto transfer = [&](uint64_t begin, uint64_t end, const Run* runs) {
       return piece.transfer(packing ? user : copy, packing ? copy : user, begin, end, runs);
     };
-    if (piece.bytes() == 0) continue;
+    if (&piece == own_block_ && !packing && piece.first_byte() != own_source_) {
+      std::memcpy(reinterpret_cast<void*>(piece.first_byte()),
+                  reinterpret_cast<const void*>(own_source_), piece.bytes());
+    }
+    if (piece.bytes() == 0 || &piece == own_block_) continue;
     if (!piece.home.on_device()) {
-      copy_on_host(transfer(0, piece.bytes(), piece.host_runs()));
+      home_.on_device() ? host_transfer.add(piece.first_byte(), copy.origin, piece.bytes())
+                        : copy_on_host(transfer(0, piece.bytes(), piece.host_runs()));
       continue;
     }
     // A tail shorter than a pack is copied separately, so that the rest can use wide accesses.
@@ -106,7 +194,7 @@ bool Buffer::move(DeviceContext& device_context, Stream stream, bool packing,
     if (body < piece.bytes()) transfers.push_back(transfer(body, piece.bytes(), nullptr));
   }
   device_context.device().copy(transfers, stream);
-  return !transfers.empty();
+  return host_transfer.flush() || !transfers.empty();
 }
 
 }  // namespace gpucoll

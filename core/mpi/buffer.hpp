@@ -15,9 +15,21 @@ class Buffer {
   [[nodiscard]] bool usable() const;
   /// Whether peers can map the memory that kernels work on.
   [[nodiscard]] bool shareable() const;
+  /// Lets `home` cover all of a VMM or pool buffer that can be exported, which makes it shareable.
+  void widen_home(const Backend& backend);
   [[nodiscard]] uint64_t largest_block_bytes() const;
   [[nodiscard]] size_t blocks() const { return pieces_.size(); }
 
+  /// Where a copy is best kept: in pinned memory if the CPU must pack it, or if it is small.
+  [[nodiscard]] Pool::Kind kind_of_copy() const;
+  [[nodiscard]] bool needs_copy_engine() const {
+    return touches_host() && kind_of_copy() == Pool::Kind::device;
+  }
+  /// Whether the buffer's first piece in host memory is pageable. False if there is none.
+  [[nodiscard]] bool is_pageable(const Backend& backend) const;
+  /// Lets the block that a rank sends to itself bypass the device, if it lies in host memory in
+  /// both buffers. `unpack` then copies it from `input`, and the kernel's copy of it is ignored.
+  void keep_own_block_on_host(Buffer& input, int rank);
   /// From now on, kernels work on a copy in pool memory.
   void use_copy(Process& process, DeviceContext& device_context, Pool::Kind kind);
   [[nodiscard]] bool is_copy() const { return copy_ != nullptr; }
@@ -55,6 +67,7 @@ class Buffer {
  private:
   [[nodiscard]] uint64_t block_bytes(const Piece& piece) const;
   [[nodiscard]] uint64_t aligned_bytes(const Piece& piece) const;
+  [[nodiscard]] const Piece* only_host_piece_for(int peer) const;
   bool move(DeviceContext& device_context, Stream stream, bool packing,
             std::span<const uintptr_t> targets) const;
 
@@ -63,6 +76,8 @@ class Buffer {
   Range range_;
   Allocation home_;
   Storage copy_;
+  const Piece* own_block_ = nullptr;  ///< See `keep_own_block_on_host`.
+  uintptr_t own_source_ = 0;
 };
 
 }  // namespace gpucoll

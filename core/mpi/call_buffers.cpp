@@ -45,6 +45,24 @@ bool CallBuffers::fit_descriptor() const {
          std::max(input_.blocks(), output_.blocks()) <= CallDescriptor::kMaxBlocks;
 }
 
+/// Between two ranks with pageable buffers, the stock component's CPUs copy the data once, and on
+/// kernels they copy it twice. So a call that only moves data stays staged if those ranks are the
+/// majority, unless all of its data passes through a root with another kind of buffer.
+Memories CallBuffers::memories(bool on_device, int root) const {
+  // In a smaller call, the vote and the copies cost as much as they save.
+  constexpr uint64_t kMinInvitingBytes = 256 * kKiB;
+  const int blocks = is_exchange(pattern_) || has_shares(pattern_) ? team_.size() : 1;
+  Memories own{on_device, !on_device,
+               !on_device || largest_block_bytes() * blocks >= kMinInvitingBytes};
+  if (!is_exchange(pattern_) && pattern_ != Pattern::bcast) return own;
+  const bool has_root =
+      pattern_ != Pattern::exchange || collective_ == coll_gather || collective_ == coll_gatherv;
+  const Backend& backend = *team_.process().backend;
+  const bool pageable = !on_device && (input_.is_pageable(backend) || output_.is_pageable(backend));
+  own.lead_of_pageable = pageable ? 1 : has_root && root == team_.rank() ? -team_.size() : -1;
+  return own;
+}
+
 bool CallBuffers::expose_input() const {
   const bool pushes = pattern_ == Pattern::allgather || pattern_ == Pattern::exchange;
   return !pushes || (overwrites_input_ && !output_.is_copy());
@@ -60,9 +78,11 @@ void CallBuffers::describe(CallDescriptor& own, DeviceContext* device_context,
   for (Buffer* buffer : {&input_, &output_}) {
     if (buffer->is_copy() || (buffer->usable() && !(displaces_output_ && buffer == &output_)))
       continue;
-    buffer->use_copy(team_.process(), *device_context,
-                     buffer->touches_host() ? Pool::Kind::pinned : Pool::Kind::device);
+    buffer->use_copy(team_.process(), *device_context, buffer->kind_of_copy());
   }
+  // The copy engine is faster than the CPU, but pageable memory needs the CPU in each direction.
+  if (is_exchange(pattern_) && output_.is_copy() && output_.is_pageable(*team_.process().backend))
+    output_.keep_own_block_on_host(input_, team_.rank());
   team_.spans_nodes() ? describe_across_nodes(own, device_context)
                       : describe_on_node(own, device_context, sharing);
 }
@@ -72,6 +92,10 @@ void CallBuffers::describe(CallDescriptor& own, DeviceContext* device_context,
 void CallBuffers::describe_across_nodes(CallDescriptor& own, DeviceContext* device_context) {
   const bool is_first = !std::exchange(described_, persistent_);
   blocks_.resize(input_.blocks() + output_.blocks());
+  const uint64_t bytes = largest_block_bytes();
+  const bool is_large = wants_mapping(settings_, collective_, team_.cluster(), bytes) &&
+                        team_.known().fallback < Status::no_zero_copy;
+  if (is_large) widen_homes();
   own.input = input_.describe(blocks_);
   own.output = output_.describe(std::span(blocks_).subspan(input_.blocks()));
   const Buffers all = blocks(own);
@@ -83,10 +107,8 @@ void CallBuffers::describe_across_nodes(CallDescriptor& own, DeviceContext* devi
     own.size_checksum = size_checksum_of(pattern_, team_.rank(), team_.size(), all);
   }
 
-  const uint64_t bytes = std::max(input_.largest_block_bytes(), output_.largest_block_bytes());
-  const bool wanted = wants_mapping(settings_, collective_, team_.cluster(), bytes) &&
-                      team_.known().fallback < Status::no_zero_copy &&
-                      is_gapless(all.input, team_.size()) && is_gapless(all.output, team_.size());
+  const bool wanted =
+      is_large && is_gapless(all.input, team_.size()) && is_gapless(all.output, team_.size());
   counts_uses_ = wanted && !persistent_;
   leases_[0] = wanted ? export_of(input_, device_context, {}) : nullptr;
   leases_[1] = wanted ? export_of(output_, device_context, {}) : nullptr;
@@ -100,6 +122,7 @@ void CallBuffers::describe_across_nodes(CallDescriptor& own, DeviceContext* devi
 void CallBuffers::describe_on_node(CallDescriptor& own, DeviceContext* device_context,
                                    const GpuSharing& sharing) {
   const bool wanted = wants_exports(sharing);
+  if (wanted) widen_homes();
   counts_uses_ = wanted && !sharing.always_exports() && !persistent_;
   const auto describe_one = [&](Buffer& buffer, Exports::Lease& lease, std::span<Block> blocks) {
     lease = wanted ? export_of(buffer, device_context, sharing) : nullptr;
@@ -116,9 +139,14 @@ void CallBuffers::describe_on_node(CallDescriptor& own, DeviceContext* device_co
   own.packed = input_.is_copy();
 }
 
+void CallBuffers::widen_homes() {
+  input_.widen_home(*team_.process().backend);
+  output_.widen_home(*team_.process().backend);
+}
+
 bool CallBuffers::wants_exports(const GpuSharing& sharing) const {
   if (team_.size() == 1 || team_.known().fallback >= Status::no_zero_copy) return false;
-  const uint64_t bytes = std::max(input_.largest_block_bytes(), output_.largest_block_bytes());
+  const uint64_t bytes = largest_block_bytes();
   const std::optional<ToolState>& tool = team_.process().tool_state();
   return sharing.always_exports() || worth_mapping(bytes, team_.size()) ||
          may_need_exports(settings_, team_.process().rules, tool ? tool->forced : std::nullopt,

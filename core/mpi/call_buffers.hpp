@@ -18,8 +18,13 @@ class CallBuffers {
   [[nodiscard]] const Buffer& input() const { return input_; }
   [[nodiscard]] const Buffer& output() const { return output_; }
   [[nodiscard]] bool has_copy() const { return input_.is_copy() || output_.is_copy(); }
+  [[nodiscard]] bool need_copy_engine() const {
+    return input_.needs_copy_engine() || output_.needs_copy_engine();
+  }
   /// Returns whether the blocks fit a descriptor, or need not.
   [[nodiscard]] bool fit_descriptor() const;
+  /// Returns what a rank with data says of its buffers in a vote.
+  [[nodiscard]] Memories memories(bool on_device, int root) const;
   /// Returns whether peers that map these buffers would touch the user's input.
   [[nodiscard]] bool expose_input() const;
   [[nodiscard]] Buffers blocks(const CallDescriptor& own) const;
@@ -40,6 +45,10 @@ class CallBuffers {
   void describe_on_node(CallDescriptor& own, DeviceContext* device_context,
                         const GpuSharing& sharing);
   void describe_across_nodes(CallDescriptor& own, DeviceContext* device_context);
+  [[nodiscard]] uint64_t largest_block_bytes() const {
+    return std::max(input_.largest_block_bytes(), output_.largest_block_bytes());
+  }
+  void widen_homes();
   [[nodiscard]] bool wants_exports(const GpuSharing& sharing) const;
   [[nodiscard]] bool may_export(const Buffer& buffer, const GpuSharing& sharing) const;
   Exports::Lease export_of(const Buffer& buffer, DeviceContext* device_context,

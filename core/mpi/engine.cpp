@@ -90,7 +90,10 @@ int Engine::dispatch(gpucoll_team& comm, Sequence& sequence, const gpucoll_args&
 std::optional<int> Engine::repeat(gpucoll_team& comm, RecentCalls::Entry& entry,
                                   const gpucoll_args& args) {
   std::unique_ptr<Operation> operation = std::move(entry.operation);
-  if (!operation->is_unchanged()) return std::nullopt;
+  if (!operation->is_unchanged()) {
+    entry.precedent = {};  // New memory is mapped only after a few calls.
+    return std::nullopt;
+  }
   const Trace trace([&] { return title_of(*comm.team, args, entry.bytes); });
   {
     const std::lock_guard lock(process_.mutex);
@@ -112,7 +115,7 @@ std::optional<int> Engine::repeat(gpucoll_team& comm, RecentCalls::Entry& entry,
 int Engine::run_blocking(gpucoll_team& comm, Sequence& sequence, const Call& call,
                          RecentCalls::Entry* recent) {
   Team& team = *comm.team;
-  if (!process_.votes_on(call) || !comm.graph_check.all_ranks_see(team, sequence, call.shape())) {
+  if (!team.votes_on(call) || !comm.graph_check.all_ranks_see(team, sequence, call.shape())) {
     if (call.needs_staging()) team.check_open();
     CallTracker tracker(team, call);
     tracker.note_staging(SlowPath::graph_topology);
@@ -125,7 +128,7 @@ int Engine::run_blocking(gpucoll_team& comm, Sequence& sequence, const Call& cal
   auto operation = std::make_unique<Operation>(team, sequence, call);
   {
     const std::lock_guard lock(process_.mutex);
-    if (call.context() != 0) progress_.start_thread();
+    if (call.context() != 0 || !call.idle()) progress_.start_thread();
     operation->enter(call, operations_.empty(),
                      recent != nullptr ? recent->precedent_of(call) : Precedent{});
     operations_.push_back(operation.get());
@@ -175,7 +178,9 @@ int Engine::run_staged(gpucoll_team& comm, const Sequence& sequence, const Call&
   const bool all_staged = operation != nullptr && operation->all_staged();
   std::optional<Staging> staging;
   try {
-    if (call.needs_staging()) staging.emplace(process_, call, Stream::ordered, all_staged).load();
+    // An invited rank has nothing to copy, but must use the same operation as its peers.
+    if (call.needs_staging() || (all_staged && call.args().op != nullptr))
+      staging.emplace(process_, call, Stream::ordered, all_staged).load();
     if (all_staged) progress_.wait_until([&] { return operation->may_enter_stock(); });
   } catch (const std::exception& error) {
     if (operation == nullptr) throw;
@@ -197,8 +202,8 @@ int Engine::run_stock(gpucoll_team& comm, const Call& call, const Staging* stagi
   const std::atomic<int>& backlog = team.sequence(kRequestSequence).backlog;
   if (args.collective != coll_reduce_local && backlog > 0)
     progress_.wait_until([&] { return backlog == 0; });
-  team.count_stock(args, staging != nullptr || process_.settings.stats ? call.bytes() : 0,
-                   staging != nullptr);
+  const bool staged = staging != nullptr && call.needs_staging();
+  team.count_stock(args, staged || process_.settings.stats ? call.bytes() : 0, staged);
   if (team.size() > 1) comm.inside_stock = true;
   const int error = process_.services.comm.stock(team.handle(), &args, nullptr);
   if (team.size() > 1) comm.inside_stock = false;
@@ -210,7 +215,7 @@ int Engine::begin_request(const std::shared_ptr<Team>& team, const Call& call, v
   const gpucoll_args& args = call.args();
   Sequence& sequence = team->sequence(kRequestSequence);
   std::unique_lock lock(process_.mutex, std::defer_lock);
-  const bool votes = process_.votes_on(call);
+  const bool votes = team->votes_on(call);
   if (!votes && !call.needs_staging() && sequence.backlog == 0) {
     lock.lock();
     sequence.skip();

@@ -26,7 +26,7 @@ Operation::Operation(Team& team, Sequence& sequence, const Call& call, Request* 
       request_(request),
       form_(call.args().form),
       config_(team.read_config()),
-      votes_(team.process().votes_on(call) && !team.is_closed()),
+      votes_(team.votes_on(call) && !team.is_closed()),
       started_(form_ != GPUCOLL_PERSISTENT),
       copy_stream_(form_ == GPUCOLL_BLOCKING || call.spans_contexts() ? Stream::ordered
                                                                       : Stream::unordered),
@@ -53,6 +53,8 @@ void Operation::enter(const Call& call, bool alone, Precedent precedent) {
   if (started_) tracker_.begin(sequence_.issued, signature_);
   std::shared_ptr context = call.context() != 0 ? process.try_device_context(call.home()) : nullptr;
   default_stream_.attach(context);
+  const bool invited = votes_ && call.context() == 0 && !call.idle();
+  if (invited) context = process.context_for_host_buffers();
   if (!context) copy_stream_ = Stream::ordered;  // No event can be recorded without a context.
 
   if (votes_ && !team_.connect()) {
@@ -67,11 +69,15 @@ void Operation::enter(const Call& call, bool alone, Precedent precedent) {
                             (call.idle() || (context && process.try_to_load_kernels(*context)));
   if (!uses_kernels) buffers_.reset();
   if (uses_kernels && !call.idle()) device_context_ = std::move(context);
+  memories_ = device_context_ ? buffers_->memories(!invited, signature_.root)
+                              : Memories{call.context() != 0, invited, invited};
 
   if (form_ == GPUCOLL_BLOCKING) {
-    default_stream_.begin_blocking();
+    if (!invited) default_stream_.begin_blocking();
   } else {
     is_short_ = team_.last_sharing().fills_gpu(team_.size()) || call.bytes() <= kMaxEagerBytes;
+    // A copy from pageable memory would keep the host waiting for the default stream.
+    is_short_ = is_short_ && !(buffers_ && buffers_->need_copy_engine());
     if (started_) default_stream_.begin_request(alone && uses_kernels && is_short_);
     ++sequence_.backlog;
   }
@@ -184,6 +190,8 @@ Operation::State Operation::agree() {
     make_way();
     return State::agreeing;
   }
+  if (!decided_ && (memories_.host || (memories_.invites && result->status == Status::refused)))
+    team_.update_invitations(signature_, *result);
   if (result->passes()) return go_to_kernels(*result);
   if (decided_) {
     throw Error(Error::Kind::device,

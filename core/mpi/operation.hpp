@@ -182,6 +182,7 @@ class Operation final : private Voter {
   const CommConfig::Snapshot& config_;
   Signature signature_{};
   Reduction reduction_{};
+  Memories memories_;
   std::atomic<State> state_ = State::queued;
   CallId call_id_{};       ///< In a persistent request, it names the latest start.
   uint64_t call_tag_ = 0;  ///< Errors are published under this tag.

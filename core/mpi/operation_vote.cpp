@@ -25,6 +25,7 @@ void Operation::publish_descriptor() {
   CallDescriptor& own = agreement_.emplace(team_, run_tag_, call_id_, signature_).own();
   own.capabilities = team_.known();
   own.precedent = precedent_.tag;
+  own.memories = memories_;
   own.peer_info = device_context_ ? device_context_->peer_info_index() : CallDescriptor::kIdle;
   own.sharers = device_context_ ? device_context_->sharers() : 1;
   own.ordered = form_ == GPUCOLL_PERSISTENT ? is_short_ : default_stream_.goes_behind();
@@ -105,6 +106,8 @@ std::optional<Status> Operation::read_descriptors() {
              !std::ranges::all_of(descriptors, &CallDescriptor::expects_time_slicing)) {
     return describe_buffers(node_map_->sharing());
   }
+  // The first vote shows where the other nodes' buffers lie. Until then, copies could be in vain.
+  if (agreement_->memories_on_node().favour_stock()) return Status::again;
   return std::nullopt;
 }
 

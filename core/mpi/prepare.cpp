@@ -150,10 +150,11 @@ class CallResources final : public Resources {
     const CallDescriptor& peer = *args_.agreement.descriptors()[index];
     const BufferExport& exported = is_input ? peer.input : peer.output;
     prepared_.mappings.reserve(2 * task_.locals().size());
-    prepared_.mappings.push_back(or_fall_back(Status::no_zero_copy, [&] {
-      return context_->imports().open(args_.team.shm(index), exported,
-                                      is_input ? peer.buffers().input : peer.buffers().output);
-    }));
+    prepared_.mappings.push_back(
+        or_fall_back(Imports::fallback_for(args_.team.shm(index), exported), [&] {
+          return context_->imports().open(args_.team.shm(index), exported,
+                                          is_input ? peer.buffers().input : peer.buffers().output);
+        }));
     return reinterpret_cast<uintptr_t>(prepared_.mappings.back().get()) + exported.offset;
   }
 
@@ -241,6 +242,12 @@ std::optional<Lowered> prepare(const PrepareArgs& args, PreparedCall& prepared) 
   if (tool)
     *tool = {tool->forced, lowering.key, prepared.route, args.node_map.multicast_obstacle()};
   if (!consistent) return Lowered{Status::stock};
+  if (lowered->status == Status::no_mapping_now) {
+    team.process().log.warn_once("import",
+                                 "rank {} cannot map a peer's VMM or pool memory ({}). Calls on "
+                                 "that buffer are not zero-copy.",
+                                 team.process().job.rank, lowered->reason);
+  }
   // Mapping may work again once the old mappings have been closed, so that fallback does not last.
   if (lowered->status == Status::no_zero_copy && args.device_context->device().has_unreclaimed())
     lowered->status = Status::no_mapping_now;

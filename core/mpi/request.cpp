@@ -58,7 +58,7 @@ void Request::poll_stock() {
   if (!process_.services.request.test(stock_request_, &error)) return;
   stock_ = Stock::inactive;
   if (staging_ && error == 0) staging_->store();
-  team_->count_stock(args_.get(), bytes_, staging_.has_value());
+  team_->count_stock(args_.get(), bytes_, staged_);
   finish(error != 0 ? error : operation_.error());
 }
 
@@ -83,7 +83,8 @@ Call Request::describe() const {
 
 void Request::stage() {
   const Call call = initialized_ ? *initialized_ : describe();
-  if (call.needs_staging())
+  staged_ = call.needs_staging();
+  if (staged_ || (operation_.all_staged() && call.args().op != nullptr))
     staging_.emplace(process_, call, operation_.copy_stream(), operation_.all_staged());
   if (staging_ && !persistent()) staging_->load();
 }

@@ -52,6 +52,7 @@ class Request {
   std::optional<Staging> staging_;
   void* stock_request_ = nullptr;
   Stock stock_ = Stock::uncalled;
+  bool staged_ = false;  ///< If this is false, `staging_` only replaces the operation.
   bool loaded_ = false;  ///< The data for the next call or start is in host memory.
   int stock_error_ = 0;  ///< Every start repeats the error of a failed `_init`.
   std::atomic<bool> started_;

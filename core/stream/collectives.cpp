@@ -177,7 +177,7 @@ class Planner {
                       blocks.back().offset + blocks.back().bytes - home.alias};
     for (const std::shared_ptr<Window>& window : comm_.windows) {
       if (!window->holds(range)) continue;
-      if (window->lies_in(home)) return window.get();
+      if (window->lies_in(home, range)) return window.get();
       throw Error(Error::Kind::usage,
                   "a window's memory has been freed, and the window has not been released");
     }

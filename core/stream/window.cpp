@@ -1,5 +1,7 @@
 #include "core/stream/window.hpp"
 
+#include "core/call/placement.hpp"
+
 namespace gpucoll {
 namespace {
 
@@ -31,7 +33,7 @@ void Window::describe(CallDescriptor& descriptor) {
     memory_.push_back(device.keep_until_idle(device.allocate(bytes_)));
     base_ = reinterpret_cast<uintptr_t>(memory_.back().get());
   }
-  const Allocation home = process_.backend->locate(reinterpret_cast<const void*>(base_));
+  Allocation home = process_.backend->locate(reinterpret_cast<const void*>(base_));
   if (home.context != comm_.context() ||
       (home.shareable && bytes_ > home.base + home.bytes - base_)) {
     throw Error(Error::Kind::argument,
@@ -46,6 +48,13 @@ void Window::describe(CallDescriptor& descriptor) {
   const bool reachable = comm_.transport() == TransportKind::p2p && comm_.node_map().all_near() &&
                          (!team_.spans_nodes() || team_.cluster().widest() > 1);
   if (!reachable || process_.settings.zero_copy == 0) return;
+  home = widen_for_peers(*process_.backend, home, range);
+  for (uintptr_t next = base_; home.has_shareable_handles && next < range.end;) {
+    const Allocation& part =
+        parts_.emplace_back(process_.backend->locate_exportable(next, next + 1));
+    if (!part.shareable) throw Error(Error::Kind::argument, "a window's memory has been freed");
+    next = part.base + part.bytes;
+  }
   if (home.shareable)
     lease_ = process_.exports().export_allocation(device, home, Exports::Claim::unbounded);
   if (lease_) {
@@ -53,9 +62,25 @@ void Window::describe(CallDescriptor& descriptor) {
   } else {
     process_.log.warn_once("window",
                            "rank {} has a window that peers cannot map, so it is not zero-copy. "
-                           "Take its memory from cudaMalloc or gpucoll_window_allocate.",
+                           "Take its memory from cudaMalloc or gpucoll_window_allocate, or create "
+                           "it with a shareable handle type.",
                            process_.job.rank);
   }
+}
+
+bool Window::lies_in(const Allocation& home, const Range& range) const {
+  if (source_ != Source::application) return true;
+  // Each part of a reservation has an id of its own, and only an export depends on those parts.
+  if (parts_.empty()) return home.id == home_.id || !(home.shareable || home_.shareable);
+  const auto is_before = [&](const Allocation& part) {
+    return part.base + part.bytes <= range.begin;
+  };
+  for (auto part = std::ranges::partition_point(parts_, is_before);
+       part != parts_.end() && part->base < range.end; ++part) {
+    if (process_.backend->locate_exportable(part->base, part->base + 1).id != part->id)
+      return false;
+  }
+  return true;
 }
 
 std::optional<Status> Window::try_set_up(std::span<CallDescriptor* const> descriptors,

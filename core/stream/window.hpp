@@ -24,10 +24,9 @@ class Window final : public CollectiveSetup {
   [[nodiscard]] bool overlaps(const Range& range) const {
     return range.begin < base_ + bytes_ && base_ < range.end;
   }
-  /// Returns false if the window's memory has been freed, and `home` is a new allocation there.
-  [[nodiscard]] bool lies_in(const Allocation& home) const {
-    return source_ != Source::application || home.id == home_.id;
-  }
+  /// Returns false if the window's memory behind `range` has been freed, and `home` is a new
+  /// allocation there.
+  [[nodiscard]] bool lies_in(const Allocation& home, const Range& range) const;
 
   [[nodiscard]] bool mapped() const { return !views_.empty(); }
   /// Returns what to add to an address in the window to get the same place on another rank of
@@ -50,6 +49,7 @@ class Window final : public CollectiveSetup {
   uintptr_t base_;
   const uint64_t bytes_;
   Allocation home_;
+  std::vector<Allocation> parts_;  ///< The physical allocations of VMM or pool memory, in order.
   Exports::Lease lease_;
   std::vector<Storage> memory_;  ///< The window's own memory, and the mappings of its peers'.
   std::vector<uintptr_t> views_;

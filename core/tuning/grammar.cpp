@@ -131,6 +131,7 @@ constexpr Grammar kTrafficClass = GPUCOLL_UP_TO(255, {});
 constexpr Grammar kThreads = GPUCOLL_UP_TO(16, {});
 constexpr Grammar kVirtualNodes = GPUCOLL_UP_TO(1024, kOffWords);
 constexpr Grammar kCpuDevices = GPUCOLL_UP_TO(1024, {});
+constexpr Grammar kPercent = GPUCOLL_UP_TO(100, {});
 constexpr Grammar kStandby = {
     Kind::microseconds, "on, off, microseconds from 0 to 1000, or a duration such as 20us or 0.5ms",
     kStandbyWords, 0, 1000};

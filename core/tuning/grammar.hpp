@@ -29,7 +29,7 @@ namespace grammar {
 
 extern const Grammar kFlag, kBackend, kAlgorithm, kProtocol, kNvls, kCollnet, kNetwork, kGdr,
     kSharing, kP2pLevel, kFault, kVerbosity, kPriority, kChannels, kClusterSize, kTrafficClass,
-    kThreads, kVirtualNodes, kCpuDevices, kStandby, kWarnAfter, kTimeout, kPath, kDevices;
+    kThreads, kVirtualNodes, kCpuDevices, kPercent, kStandby, kWarnAfter, kTimeout, kPath, kDevices;
 
 }  // namespace grammar
 }  // namespace gpucoll

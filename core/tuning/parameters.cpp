@@ -57,6 +57,9 @@ const ParameterRow kParameterRows[] = {
     GPUCOLL_ROW(zero_copy, 4, kFlag, "true",
                 "Whether peers may map the application's buffers, which makes large messages "
                 "faster."),
+    GPUCOLL_ROW(mapping_limit, 4, kPercent, "0",
+                "The percentage of its GPU's memory that a rank lets its peers map. 0: 4, or less "
+                "on a full GPU. Give 100 to a program that keeps one large arena."),
     GPUCOLL_ROW(channels, 5, kChannels, "0",
                 "The most thread blocks that a rank's kernel uses. 0: enough to fill its links."),
     GPUCOLL_ROW(

@@ -35,8 +35,10 @@ int main(int argc, char** argv) {
   int level = 0;
   MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
 #ifdef GPUCOLL_WITH_CUDA
-  // The CudaLifetime tests create their own contexts.
-  if (on_gpu() && !GTEST_FLAG_GET(filter).starts_with("CudaLifetime")) gpu::select_device();
+  // These tests create their own contexts.
+  const std::string filter = GTEST_FLAG_GET(filter);
+  if (on_gpu() && !filter.starts_with("CudaLifetime") && !filter.starts_with("CudaShareable"))
+    gpu::select_device();
 #endif
   const int status = TapPrinter::run_all(new JobPrinter);
   take_statistics();

@@ -55,10 +55,10 @@ uintptr_t reserve(int gpu, uint64_t bytes, uint64_t alignment) {
   return base;
 }
 
-uintptr_t allocate(int gpu, uint64_t bytes, Kind kind) {
+uintptr_t allocate(int gpu, uint64_t bytes, Kind kind, unsigned handle_types) {
   const auto segment = static_cast<int>(
       syscall(SYS_shmget, IPC_PRIVATE, bytes, IPC_CREAT | SHM_NORESERVE | S_IRUSR | S_IWUSR));
-  const uintptr_t base = map({0, bytes, 0, segment, gpu, kind});
+  const uintptr_t base = map({0, bytes, 0, segment, gpu, kind, handle_types});
   syscall(SYS_shmctl, segment, IPC_RMID, nullptr);
   return base;
 }

@@ -10,8 +10,8 @@
 
 namespace gpucoll::simulated::device_memory {
 
-/// Only `plain` memory has IPC handles. `pool` also stands for that of cuMemCreate.
-enum class Kind { plain, pool, managed };
+/// Only `plain` memory has legacy IPC handles.
+enum class Kind { plain, pool, vmm, managed };
 
 struct Block {
   uintptr_t base;
@@ -20,6 +20,7 @@ struct Block {
   int segment;  ///< the System V segment that holds the bytes
   int gpu;
   Kind kind;
+  unsigned handle_types;
 };
 
 inline constexpr int kRangeBits = 38;
@@ -36,7 +37,7 @@ inline int owner_of(const void* address) {
 uintptr_t reserve(int gpu, uint64_t bytes, uint64_t alignment = 0);
 
 // These two return the block's address, or zero.
-uintptr_t allocate(int gpu, uint64_t bytes, Kind kind = Kind::plain);
+uintptr_t allocate(int gpu, uint64_t bytes, Kind kind = Kind::plain, unsigned handle_types = 0);
 /// Maps a block of any process at `base`, or else at new addresses.
 uintptr_t map(Block block, uintptr_t base = 0);
 

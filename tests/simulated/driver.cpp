@@ -1,6 +1,9 @@
 // A stand-in for libcuda, so that gpucoll's CUDA backend runs on a simulated machine. Each GPU has
 // one context. This file has devices, contexts, memory and streams.
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdio>
@@ -83,8 +86,16 @@ CUresult get_device(CUdevice* device, int ordinal) {
   return ordinal < std::ssize(visible_gpus()) ? answer(device, ordinal) : CUDA_ERROR_INVALID_DEVICE;
 }
 
-CUresult allocate(CUdeviceptr* address, size_t bytes, memory::Kind kind) {
-  *address = pretence.full ? 0 : memory::allocate(current_gpu(), bytes, kind);
+/// A pool has no state but its handle types, and points to the element with that index.
+char pools[16];
+
+CUmemoryPool pool_with(unsigned handle_types) {
+  return reinterpret_cast<CUmemoryPool>(&pools[handle_types]);
+}
+
+CUresult allocate(CUdeviceptr* address, size_t bytes, memory::Kind kind,
+                  unsigned handle_types = 0) {
+  *address = pretence.full ? 0 : memory::allocate(current_gpu(), bytes, kind, handle_types);
   return *address != 0 ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -120,9 +131,15 @@ void describe(const memory::Block& block, CUpointer_attribute name, void* value)
     case CU_POINTER_ATTRIBUTE_IS_MANAGED: return put(int{block.kind == managed});
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: return put(device_of(block.gpu));
     case CU_POINTER_ATTRIBUTE_CONTEXT:
-      return put(block.kind == pool ? nullptr : context_of(device_of(block.gpu)));
+      return put(block.kind == pool || block.kind == vmm ? nullptr
+                                                         : context_of(device_of(block.gpu)));
+    case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES: return put(block.handle_types);
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+      return put(block.kind == pool ? pool_with(block.handle_types) : nullptr);
     case CU_POINTER_ATTRIBUTE_BUFFER_ID: return put(block.id);
+    case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: return put(block.base);
+    case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE: return put(block.bytes);
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE: return put(int{block.kind == plain});
     default: return put(0);
@@ -261,6 +278,27 @@ ANYWHERE(cuPointerGetAttributes,
          if (!block && names[0] == CU_POINTER_ATTRIBUTE_BUFFER_ID) *
              static_cast<uint64_t*>(values[0]) = pinned_id(address);
          return CUDA_SUCCESS)
+ANYWHERE(cuMemPoolCreate, (CUmemoryPool * pool, const CUmemPoolProps* properties),
+         return answer(pool, pool_with(properties->handleTypes)))
+ANYWHERE(cuMemPoolDestroy, (CUmemoryPool), return CUDA_SUCCESS)
+ANYWHERE(cuMemPoolSetAccess, (CUmemoryPool, const CUmemAccessDesc*, size_t), return CUDA_SUCCESS)
+IN_CONTEXT(cuMemAllocFromPoolAsync,
+           (CUdeviceptr * address, size_t bytes, CUmemoryPool pool, CUstream),
+           return allocate(address, bytes, memory::Kind::pool,
+                           reinterpret_cast<char*>(pool) - pools))
+ANYWHERE(cuMemPoolExportToShareableHandle,
+         (void* file, CUmemoryPool, CUmemAllocationHandleType, unsigned long long),
+         return answer(static_cast<int*>(file), dup(STDERR_FILENO)))
+ANYWHERE(cuMemPoolImportFromShareableHandle,
+         (CUmemoryPool * pool, void* file, CUmemAllocationHandleType type, unsigned long long),
+         return fcntl(static_cast<int>(reinterpret_cast<intptr_t>(file)), F_GETFD) < 0
+                    ? CUDA_ERROR_INVALID_VALUE
+                    : answer(pool, pool_with(type)))
+ANYWHERE(cuMemPoolExportPointer, (CUmemPoolPtrExportData * data, CUdeviceptr address),
+         return answer(reinterpret_cast<memory::Block*>(data), memory::find(address).value()))
+ANYWHERE(cuMemPoolImportPointer,
+         (CUdeviceptr * address, CUmemoryPool, CUmemPoolPtrExportData* data),
+         return answer(address, memory::map(*reinterpret_cast<memory::Block*>(data))))
 IN_CONTEXT(cuIpcGetMemHandle, (CUipcMemHandle * handle, CUdeviceptr address),
            return share(handle, address))
 IN_CONTEXT(cuIpcOpenMemHandle, (CUdeviceptr * address, CUipcMemHandle handle, unsigned),

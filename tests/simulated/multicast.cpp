@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <map>
@@ -106,6 +107,33 @@ CUresult create_object(Handle* handle, const CUmulticastObjectProp& properties) 
   return CUDA_SUCCESS;
 }
 
+/// The shareable handle of memory is its `Block`, in a memory file unless it is a fabric handle.
+CUresult export_handle(void* to, const Resource& resource, CUmemAllocationHandleType type) {
+  if (resource.table != nullptr) return answer(static_cast<int*>(to), dup(resource.file.get()));
+  if ((resource.block.handle_types & type) == 0) return CUDA_ERROR_INVALID_VALUE;
+  if (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
+    return answer(static_cast<memory::Block*>(to), resource.block);
+  const int file = memfd_create("memory", MFD_CLOEXEC);
+  return write(file, &resource.block, sizeof resource.block) > 0
+             ? answer(static_cast<int*>(to), file)
+             : CUDA_ERROR_INVALID_VALUE;
+}
+
+/// The stand-in assumes the worst: that the memory of a hidden GPU cannot be imported.
+CUresult import_handle(Handle* handle, void* from, CUmemAllocationHandleType type) {
+  const int file = static_cast<int>(reinterpret_cast<intptr_t>(from));
+  memory::Block block{};
+  if (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) {
+    block = *static_cast<memory::Block*>(from);
+  } else if (lseek(file, 0, SEEK_END) == sizeof(Table)) {
+    return issue(handle, Descriptor(dup(file)));
+  } else if (pread(file, &block, sizeof block, 0) != sizeof block) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  if (std::ranges::count(visible_gpus(), block.gpu) == 0) return CUDA_ERROR_INVALID_DEVICE;
+  return issue(handle, memory::map(block));
+}
+
 /// The real driver would wait until all devices have been added.
 CUresult bind(Table& table, const memory::Block& block, size_t bytes) {
   if (table.added != table.devices || bytes != table.bytes || bytes > block.bytes)
@@ -139,13 +167,17 @@ ANYWHERE(cuMemGetAllocationGranularity,
          return answer(bytes, kGranuleBytes))
 ANYWHERE(cuMemCreate, (Handle * handle, size_t bytes, const CUmemAllocationProp* where, Flags),
          return issue(handle, memory::allocate(visible_gpus().at(where->location.id), bytes,
-                                               memory::Kind::pool)))
+                                               memory::Kind::vmm, where->requestedHandleTypes)))
+ANYWHERE(cuMemRetainAllocationHandle, (Handle * handle, void* address),
+         return issue(handle,
+                      memory::map(memory::find(reinterpret_cast<uintptr_t>(address)).value())))
 ANYWHERE(cuMemRelease, (Handle handle), delete &resource_of(handle); return CUDA_SUCCESS)
 ANYWHERE(cuMemExportToShareableHandle,
-         (void* file, Handle handle, CUmemAllocationHandleType, Flags),
-         return answer(static_cast<int*>(file), dup(resource_of(handle)->file.get())))
-ANYWHERE(cuMemImportFromShareableHandle, (Handle * handle, void* file, CUmemAllocationHandleType),
-         return issue(handle, Descriptor(dup(static_cast<int>(reinterpret_cast<intptr_t>(file))))))
+         (void* to, Handle handle, CUmemAllocationHandleType type, Flags),
+         return export_handle(to, *resource_of(handle), type))
+ANYWHERE(cuMemImportFromShareableHandle,
+         (Handle * handle, void* from, CUmemAllocationHandleType type),
+         return import_handle(handle, from, type))
 IN_CONTEXT(cuMemAddressReserve,
            (CUdeviceptr * address, size_t bytes, size_t alignment, CUdeviceptr, Flags),
            return answer(address, memory::reserve(current_gpu(), bytes, alignment)))

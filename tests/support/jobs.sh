@@ -97,4 +97,4 @@ core_suite() { [[ -n ${GPUCOLL_CORE_TESTED-} ]] || suite "$@"; }
 # shellcheck disable=SC2034
 impatient_tcp=(UCX_TCP_KEEPIDLE=1s UCX_TCP_KEEPINTVL=1s UCX_TCP_KEEPCNT=1)
 # shellcheck disable=SC2034  # for the test scripts
-gpucoll=(mpirun --mca coll gpucoll) emulate=(--mca coll_gpucoll_nvls emulate) across_nodes='Cluster*:Matching.*:Scattered.*:Streams.*:RandomStreams.*:Precision.*:Collectives.*:Communicators.*:Memories.*:Repeats.*:Requests.*-*ZeroCopy'
+gpucoll=(mpirun --mca coll gpucoll) emulate=(--mca coll_gpucoll_nvls emulate) across_nodes='Cluster*:Matching.*:Scattered.*:Streams.*:RandomStreams.*:Precision.*:Collectives.*:Communicators.*:Memories.*:Mixed.*:Repeats.*:Requests.*-*ZeroCopy'

@@ -38,6 +38,17 @@ uint64_t counted(void* comm, gpucoll_counter counter) {
   return process().services.comm.team(comm)->team->counted(counter);
 }
 
+uint64_t mappings_by_peers() {
+  uint64_t count = 0;
+  for (const Export& place : process().control().own().exports) count += place.mappings;
+  return count;
+}
+
+bool is_invited_to_bcast(void* comm, uint64_t bytes) {
+  const uint64_t incarnation = process().services.comm.team(comm)->team->incarnation();
+  return process().control().own().invitations.include({incarnation, coll_bcast, 0, bytes});
+}
+
 void set_fault(int fault) {
   const std::lock_guard lock(process().mutex);
   settings().fault = fault;

@@ -26,6 +26,12 @@ uint64_t node_id();
 /// One of an MPI_Comm's counters.
 uint64_t counted(void* comm, gpucoll_counter counter);
 
+/// The number of mappings that peers have of this process's buffers.
+uint64_t mappings_by_peers();
+
+/// Whether this rank would vote on a Bcast from rank 0 of an MPI_Comm, even with a host buffer.
+bool is_invited_to_bcast(void* comm, uint64_t bytes);
+
 /// Sets coll_gpucoll_fault, and has later calls open their devices anew, so that it takes effect.
 /// They warn of a fallback again, too. No rank may have a call pending.
 void set_fault(int fault);
