@@ -18,6 +18,8 @@ outputs:
         env:
           GPUCOLL_CONFIGURE: ${{ env.get("GPUCOLL_CONFIGURE", default="") }}
         content:
+          # rattler-build points this variable at the host environment, which has no Python.
+          - unset PYTHON
           - ./autogen.sh
           # The component goes into lib/openmpi, where this environment's mpirun looks by itself.
           - ./configure --prefix="$PREFIX" --with-mpi="$PREFIX" --disable-tests $GPUCOLL_CONFIGURE
