@@ -26,6 +26,8 @@ case ${GPUCOLL_HOSTS_STAGE:-outside} in
         ip link add "$host$net" up master "eth$net" type veth peer "eth$net" netns "$host"
         ip -n "$host" address add "10.0.$net.$number/24" dev "eth$net"
         ip -n "$host" link set "eth$net" up
+        # A recent UCX connects an interface only to the networks that it has a route to.
+        ip -n "$host" route add "10.0.$((1 - net)).0/24" dev "eth$net" metric 100
       done
     done
     ip -n cedar link add eth2 type veth peer nowhere
