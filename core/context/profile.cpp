@@ -13,12 +13,11 @@ void copy_text(char (&to)[kSize], std::string_view text) {
 /// Returns whether no rank can finish such a call before all ranks have started it. A request does
 /// not count, since its time depends on when the application completes it.
 bool waits_for_all(const CallKind& kind) {
-  constexpr std::array kCollectives = {coll_allgather,      coll_allgatherv,
-                                       coll_allreduce,      coll_alltoall,
-                                       coll_reduce_scatter, coll_reduce_scatter_block,
-                                       coll_barrier};
+  constexpr std::array kCollectives = {
+      coll_allgather,      coll_allgatherv,           coll_allreduce, coll_alltoall,
+      coll_reduce_scatter, coll_reduce_scatter_block, coll_barrier};
   return kind.part == CallKind::Part::collective &&
- (kind.form == GPUCOLL_BLOCKING || kind.form == GPUCOLL_ON_STREAM) &&
+         (kind.form == GPUCOLL_BLOCKING || kind.form == GPUCOLL_ON_STREAM) &&
          std::ranges::count(kCollectives, kind.collective) > 0;
 }
 
@@ -110,6 +109,7 @@ Profile::Entry* Profile::find(const Team& team, const CallKind& kind) {
 /// its data. The shortest wait of each size stands for that part.
 void Profile::add_wait(Entry& entry, CallTotals& totals, const Measurement& measurement) {
   constexpr size_t kMaxSizes = 1024;
+  constexpr uint64_t kLongestVoteNs = 100'000;
   const TimelineEvent& event = measurement.event;
   if (!measurement.has_voted && !waits_for_all(measurement.kind)) return;
   const uint64_t ns = measurement.has_voted ? event.wait_ns : event.ns;
@@ -121,7 +121,8 @@ void Profile::add_wait(Entry& entry, CallTotals& totals, const Measurement& meas
   const uint64_t size = measurement.has_voted ? std::bit_width(event.bytes) : ~event.bytes;
   auto found = entry.by_size.find(size);
   if (found == entry.by_size.end() && entry.by_size.size() < kMaxSizes)
-    found = entry.by_size.emplace(size, Shortest{0, ns}).first;
+    found =
+        entry.by_size.emplace(size, Shortest{0, measurement.has_voted ? kLongestVoteNs : ns}).first;
   if (found == entry.by_size.end()) {
     totals.floor_ns += ns;
     return;

@@ -11,7 +11,7 @@ constexpr uint64_t kQuestionTopic = 0;
 Bytes read_profile(const ProfileTable& table, uint64_t most_events) {
   const ProfileTable::Header header = table.header;
   Writer events;
-  const uint64_t count = std::min<uint64_t>({header.events, most_events, ProfileTable::kEvents});
+  const auto count = std::min<uint64_t>({header.events, most_events, ProfileTable::kEvents});
   for (uint64_t i = header.events - count; i < header.events; ++i)
     events.value(table.events[i % ProfileTable::kEvents]);
   const std::span totals(table.totals, published(table.totals_count, ProfileTable::kTotals));

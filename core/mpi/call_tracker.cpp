@@ -46,6 +46,8 @@ void CallTracker::note_staging(SlowPath cause) {
 
 void CallTracker::stop_clock() {
   measurement_->event.ns = steady_ns() - measurement_->event.begun_ns;
+  // A rank that has voted belongs in its peers' row, even if its own buffers are in host memory.
+  measurement_->kind.on_host = kind_.on_host && !measurement_->has_voted;
   try {
     team_.process().profile().add(team_, *measurement_);
   } catch (const std::bad_alloc&) {

@@ -63,8 +63,10 @@ void JobReport::find_addresses(int ranks) {
 void JobReport::save_periodically(const std::shared_future<void>& stopped) {
   constexpr std::chrono::seconds kLongestInterval(60);
   for (std::chrono::seconds interval(1); stopped.wait_for(interval) == std::future_status::timeout;
-       interval = std::min(2 * interval, kLongestInterval))
+       interval = std::min(2 * interval, kLongestInterval)) {
+    if (process_.control().own().profile.released) return;  // Another rank has reported an abort.
     collect("running", false);
+  }
 }
 
 void JobReport::stop_saving() {
@@ -91,7 +93,8 @@ void JobReport::finish() noexcept {
       return;
     // Rank 0 connects to one rank of each node.
     const auto patience = 3 * kAnswerPatience + std::chrono::milliseconds(5 * world_.size());
-    answer_surveys_until(process_, [&] { return table.released.load(); }, patience);
+    answer_surveys_until(
+        process_, [&] { return table.released.load(); }, patience);
   });
 }
 
@@ -112,7 +115,9 @@ void JobReport::abort() noexcept {
     stop_saving();
     // The mutex may belong to a thread that is stuck in the driver.
     std::unique_lock lock(process_.mutex, std::defer_lock);
-    if (!answer_surveys_until(process_, [&] { return lock.try_lock(); }, 1s)) return;
+    if (!answer_surveys_until(
+            process_, [&] { return lock.try_lock(); }, 1s))
+      return;
     process_.periodic_checks.run();
     find_addresses(world_.size());
     lock.unlock();

@@ -7,7 +7,7 @@ namespace gpucoll {
 namespace {
 
 constexpr double kSecondsPerNs = 1e-9;
-constexpr const char* kStaged = "were staged through the host";
+constexpr const char* kStaged = "staged through the host";
 
 /// These follow the order of `SlowPath`.
 constexpr std::array<Detour::Explanation, static_cast<int>(SlowPath::count)> kExplanations = {{
@@ -31,21 +31,21 @@ constexpr std::array<Detour::Explanation, static_cast<int>(SlowPath::count)> kEx
     {"staged_by_peers", kStaged,
      "Another rank had to stage the call, or a receive was longer than its send.",
      "Remove that rank's cause, or give both ends of a block the same size."},
-    {"time_sliced", "were time-sliced", "Ranks share a GPU without MPS.",
+    {"time_sliced", "time-sliced", "Ranks share a GPU without MPS.",
      "Start nvidia-cuda-mps-control -d, or give each rank a GPU of its own."},
-    {"pinned_links", "went through pinned host memory",
+    {"pinned_links", "through pinned host memory",
      "GPUs of a node lack peer access, or room for their links.",
      "Follow any warning that gpucoll has printed, and check the node with gpucoll-info."},
-    {"no_zero_copy", "could not be zero-copy", "A rank could not map a peer's buffer.",
+    {"no_zero_copy", "without zero-copy", "A rank could not map a peer's buffer.",
      "Follow the warning that gpucoll has printed."},
-    {"no_nvls", "went without NVLS", "The set-up of multicast has failed.",
+    {"no_nvls", "without NVLS", "The set-up of multicast has failed.",
      "Follow the warning that gpucoll has printed, and check that the fabric manager runs."},
-    {"tcp", "crossed nodes without RDMA", "UCX has no RDMA NIC on some node.",
+    {"tcp", "across nodes without RDMA", "UCX has no RDMA NIC on some node.",
      "Check UCX_TLS, UCX_NET_DEVICES and gpucoll-info on each node."},
-    {"no_gdr", "crossed nodes without GPUDirect RDMA",
+    {"no_gdr", "across nodes without GPUDirect RDMA",
      "UCX cannot register device memory, or the NIC is far from the GPU.",
      "coll_gpucoll_verbose=1 says which. Use a UCX with CUDA, and nvidia-peermem or dma-buf."},
-    {"packed", "went through a packed copy",
+    {"packed", "through a packed copy",
      "A datatype has gaps, or a buffer lies in host memory or could not be mapped.",
      "Pass contiguous device buffers."},
 }};

@@ -17,9 +17,7 @@ std::string in_units(double value, std::span<const char* const> units) {
   return fmt::format("{:.{}f} {}", value, value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2, units[unit]);
 }
 
-std::string as_time(double seconds) {
-  return in_units(seconds * 1e6, std::array{"us", "ms", "s"});
-}
+std::string as_time(double seconds) { return in_units(seconds * 1e6, std::array{"us", "ms", "s"}); }
 
 std::string as_bytes_text(double bytes) {
   return bytes < 999.5 ? fmt::format("{:.0f} B", bytes)
@@ -35,7 +33,7 @@ std::string printable(std::string text) {
 std::string communicator_of(const ReportRow& row, int job_size) {
   const std::string name = row.name.empty() ? "" : fmt::format("[{}]", printable(row.name));
   if (row.communicators > 1)
-    return fmt::format("{} of {} ranks {}", row.communicators, row.size, name);
+    return fmt::format("{} x {} ranks {}", row.communicators, row.size, name);
   if (row.size == job_size) return name.empty() ? "all ranks" : name;
   return describe_ranks(row.ranks) + (name.empty() ? "" : ' ' + name);
 }
@@ -50,6 +48,12 @@ std::string describe_stragglers(std::span<const Straggler> stragglers) {
   return describe_ranks(std::vector(ranks.begin(), ranks.end()));
 }
 
+std::string awaited_in(const ReportRow& row) {
+  if (!row.stragglers.empty()) return describe_stragglers(row.stragglers);
+  if (row.waiting.value_or(0) < std::max(row.seconds / 4, 1e-3)) return "-";
+  return std::ssize(row.ranks) < row.size * row.communicators ? "other ranks" : "ranks in turn";
+}
+
 /// If the rows are too many, those of communicators with one name and size become one.
 std::vector<ReportRow> fold_rows(const std::vector<ReportRow>& rows) {
   if (rows.size() <= kMaxRows) return rows;
@@ -60,6 +64,7 @@ std::vector<ReportRow> fold_rows(const std::vector<ReportRow>& rows) {
         places.try_emplace({row.name, row.size, call_of(row)}, folded.size());
     is_new ? folded.push_back(row) : folded[place->second].include(row);
   }
+  std::ranges::stable_sort(folded, std::greater(), &ReportRow::seconds);
   return folded;
 }
 
@@ -72,16 +77,14 @@ void add_headline(const JobSummary& summary, std::vector<std::string>& lines) {
     seconds += rank.seconds / static_cast<double>(summary.ranks.size());
     waiting += rank.waiting / static_cast<double>(summary.ranks.size());
   }
-  lines.push_back(fmt::format("report of {} rank{} on {} host{}, {} after {}", summary.size,
-                              summary.size == 1 ? "" : "s", hosts.size(),
-                              hosts.size() == 1 ? "" : "s", summary.state,
-                              as_time(summary.seconds)));
+  lines.push_back(fmt::format(
+      "report of {} rank{} on {} host{}, {} after {}", summary.size, summary.size == 1 ? "" : "s",
+      hosts.size(), hosts.size() == 1 ? "" : "s", summary.state, as_time(summary.seconds)));
   if (!summary.missing.empty()) {
     lines.push_back(fmt::format("  It leaves out {} (gone, unreachable, or with reporting off).",
                                 describe_ranks(summary.missing)));
   }
-  lines.push_back(fmt::format("  The mean rank spent {} in collectives, and waited {} of that for "
-                              "other ranks.",
+  lines.push_back(fmt::format("  A rank's calls took {} on average, with {} of waiting for others.",
                               as_time(seconds), as_time(waiting)));
   if (summary.stragglers.empty()) return;
   const Straggler& latest = summary.stragglers[0];
@@ -89,8 +92,8 @@ void add_headline(const JobSummary& summary, std::vector<std::string>& lines) {
   lines.push_back(fmt::format("  Straggler: rank {} on {} kept others waiting for {}.", latest.rank,
                               printable(rank->host), as_time(latest.seconds)));
   if (summary.stragglers.size() == 1) return;
-  lines.back() += fmt::format(" Also late: {}.",
-                              describe_stragglers(std::span(summary.stragglers).subspan(1)));
+  lines.back() +=
+      fmt::format(" Also late: {}.", describe_stragglers(std::span(summary.stragglers).subspan(1)));
 }
 
 void add_table(const JobSummary& summary, std::vector<std::string>& lines) {
@@ -99,15 +102,11 @@ void add_table(const JobSummary& summary, std::vector<std::string>& lines) {
   std::vector<std::array<std::string, 8>> cells = {
       {"communicator", "call", "calls", "bytes", "time", "waiting", "bandwidth", "waiting for"}};
   for (const ReportRow& row : std::span(rows).first(std::min(rows.size(), kMaxRows))) {
-    const bool waits_much = row.waiting.value_or(0) >= std::max(row.seconds / 4, 1e-3);
     cells.push_back({communicator_of(row, summary.size), call_of(row),
                      fmt::format("{:.0f}", row.calls), as_bytes_text(row.bytes),
                      as_time(row.seconds),
                      row.waiting ? (row.estimated ? "~" : "") + as_time(*row.waiting) : "-",
-                     row.bytes > 0 ? as_bytes_text(row.bandwidth()) + "/s" : "-",
-                     !row.stragglers.empty() ? describe_stragglers(row.stragglers)
-                     : waits_much            ? "ranks in turn"
-                                             : "-"});
+                     row.bytes > 0 ? as_bytes_text(row.bandwidth()) + "/s" : "-", awaited_in(row)});
   }
   std::array<size_t, 8> widths{};
   for (const auto& row : cells) {
@@ -128,9 +127,9 @@ void add_table(const JobSummary& summary, std::vector<std::string>& lines) {
 void add_detour(const JobSummary& summary, const Detour& detour, std::vector<std::string>& lines) {
   const ReportRow& row = summary.rows[detour.rows[0]];
   lines.push_back(fmt::format(
-      "  Slower path: {} call{} of {} {}: {} on {}{}.", detour.calls, detour.calls == 1 ? "" : "s",
-      describe_ranks(detour.ranks), detour.explanation.effect, call_of(row),
-      communicator_of(row, summary.size), detour.rows.size() > 1 ? ", and others" : ""));
+      "  Slower path, {}: {} call{} of {}, in {} on {}{}.", detour.explanation.effect, detour.calls,
+      detour.calls == 1 ? "" : "s", describe_ranks(detour.ranks), call_of(row),
+      communicator_of(row, summary.size), detour.rows.size() > 1 ? " and elsewhere" : ""));
   lines.push_back(fmt::format("    Cause: {}", detour.explanation.cause));
   lines.push_back(fmt::format("    Remedy: {}", detour.explanation.remedy));
 }

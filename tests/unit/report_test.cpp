@@ -51,8 +51,8 @@ void expect_text(const std::vector<std::string>& lines, std::span<const char* co
 TEST(Report, StaysShortAndNamesTheFirstCause) {
   expect_text(report_as_text(summarize(large_job(), kJobRanks, 0)),
               std::array{"rank 1234 on host kept others waiting for 3.00 s.\n",
-                         "2.00 GB/s  ranks 1232-1239\n", "512 of 8 ranks [node]",
-                         "2.00 GB/s  rank 1234\n", "7 calls of 512 ranks (0,8,16,24,...) were"});
+                         "2.00 GB/s  ranks 1232-1239\n", "512 x 8 ranks [node]",
+                         "2.00 GB/s  rank 1234\n", "7 calls of 512 ranks (0,8,16,24,...), in"});
 }
 
 TEST(Report, BlamesNobodyIfAllRanksWaitAlike) {
