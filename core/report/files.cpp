@@ -52,10 +52,6 @@ class RankTimeline {
       : profile_(profile), origin_ns_(origin_ns - profile.header.wall_clock_ns), text_(text) {}
 
   void write() {
-    const uint64_t dropped = profile_.header.events - profile_.events.size();
-    describe("process", 0,
-             fmt::format("rank {} on {}{}", profile_.rank, text_in(profile_.header.host),
-                         dropped > 0 ? fmt::format(", without its first {} calls", dropped) : ""));
     std::vector<std::pair<std::string, std::string>> names;
     for (const CallTotals& totals : profile_.totals) {
       const std::string name = text_in(totals.name);
@@ -71,10 +67,10 @@ class RankTimeline {
       const std::string path = event.has_route ? Route{event.algorithm, event.protocol}.name()
                                : event.staged  ? "staged"
                                                : "stock";
-      add_slice(track, names[event.totals].first, event.begun_ns, event.ns,
-                fmt::format(R"("communicator":{},"ranks":{},"calls":{},"bytes":{},"path":"{}")",
-                            names[event.totals].second, totals.ranks, event.calls, event.bytes,
-                            path));
+      add_slice(
+          track, names[event.totals].first, event.begun_ns, event.ns,
+          fmt::format(R"("communicator":{},"ranks":{},"calls":{},"bytes":{},"path":"{}")",
+                      names[event.totals].second, totals.ranks, event.calls, event.bytes, path));
       if (event.wait_ns > 0)
         add_slice(track, R"("waiting for other ranks")", event.wait_begun_ns, event.wait_ns, "");
     }
@@ -86,29 +82,32 @@ class RankTimeline {
     int64_t end_ns;
   };
 
-  /// Perfetto gives process 0 a meaning of its own.
-  [[nodiscard]] int pid() const { return profile_.rank + 1; }
-
-  void describe(const char* what, int track, const std::string& name) {
+  void name_track(int id, bool on_stream) {
+    const uint64_t dropped = profile_.header.events - profile_.events.size();
+    const std::string name = fmt::format(
+        "rank {} on {}{}: {} calls", profile_.rank, text_in(profile_.header.host),
+        dropped > 0 ? fmt::format(", after {} calls", dropped) : "", on_stream ? "stream" : "MPI");
     fmt::format_to(std::back_inserter(text_),
-                   R"({{"ph":"M","name":"{}_name","pid":{},"tid":{},"args":{{"name":{}}}}},)"
-                   "\n",
-                   what, pid(), track, dump_json(name));
+                   ",\n"
+                   R"({{"ph":"M","name":"thread_name","pid":1,"tid":{},"args":{{"name":{}}}}})",
+                   id, dump_json(name));
   }
 
   /// The slices of a track must not overlap, so calls that run side by side get several tracks.
   int track_for(const TimelineEvent& event, bool on_stream) {
-    // Perfetto wants the threads of all processes to have different ids.
-    constexpr int kMaxTracks = 1000;
+    // Perfetto sorts the tracks by their ids, and gives ids 0 and 1 meanings of their own.
+    constexpr int kIdsPerRank = 1000;
+    constexpr int kFirstId = 100;
+    constexpr int kMaxTracks = kIdsPerRank - kFirstId;
     const auto is_free = [&](const Track& track) {
       return track.on_stream == on_stream && track.end_ns <= event.begun_ns;
     };
-    const int index = std::min<int>(std::ranges::find_if(tracks_, is_free) - tracks_.begin(),
-                                    kMaxTracks - 1);
-    const int id = (pid() + kMaxTracks) * kMaxTracks + index;
+    const int index =
+        std::min<int>(std::ranges::find_if(tracks_, is_free) - tracks_.begin(), kMaxTracks - 1);
+    const int id = profile_.rank * kIdsPerRank + kFirstId + index;
     if (index == std::ssize(tracks_)) {
       tracks_.push_back({on_stream, 0});
-      describe("thread", id, on_stream ? "stream calls" : "MPI calls");
+      name_track(id, on_stream);
     }
     tracks_[index].end_ns = event.begun_ns + static_cast<int64_t>(event.ns);
     return id;
@@ -118,9 +117,9 @@ class RankTimeline {
                  std::string_view args) {
     fmt::format_to(
         std::back_inserter(text_),
-        R"({{"ph":"X","name":{},"pid":{},"tid":{},"ts":{:.3f},"dur":{:.3f},"args":{{{}}}}},)"
-        "\n",
-        name, pid(), track, static_cast<double>(begun_ns - origin_ns_) / 1000,
+        ",\n"
+        R"({{"ph":"X","name":{},"pid":1,"tid":{},"ts":{:.3f},"dur":{:.3f},"args":{{{}}}}})",
+        name, track, static_cast<double>(begun_ns - origin_ns_) / 1000,
         static_cast<double>(ns) / 1000, args);
   }
 
@@ -162,9 +161,10 @@ std::string timeline_as_json(std::span<const RankProfile> profiles) {
   int64_t origin_ns = INT64_MAX;
   for (const RankProfile& profile : profiles)
     origin_ns = std::min(origin_ns, profile.header.opened_ns + profile.header.wall_clock_ns);
-  std::string text = "{\"traceEvents\":[\n";
+  // Perfetto would sort processes by how busy they are, so the ranks are threads of one process.
+  std::string text =
+      R"({"traceEvents":[{"ph":"M","name":"process_name","pid":1,"args":{"name":"gpucoll"}})";
   for (const RankProfile& profile : profiles) RankTimeline(profile, origin_ns, text).write();
-  if (!profiles.empty()) text.erase(text.size() - 2, 1);  // the last comma
   return text + "]}";
 }
 

@@ -10,10 +10,13 @@ report, timeline = (json.loads(Path(path).read_text(encoding="utf-8")) for path 
 rows = {row["call"]: row for row in report["rows"] if row["size"] == 4}
 slices = [event for event in timeline["traceEvents"] if event["ph"] == "X"]
 calls = [event for event in slices if event["args"]]
-counts = Counter((event["pid"] - 1, event["name"]) for event in calls)
+counts = Counter((event["tid"] // 1000, event["name"]) for event in calls)
 
 assert report["state"] == "finished" and not report["missing_ranks"]
-assert sum(event["name"] == "process_name" for event in timeline["traceEvents"]) == 4
+tracks = {
+    e["tid"]: e["args"]["name"] for e in timeline["traceEvents"] if e["name"] == "thread_name"
+}
+assert all(tracks[e["tid"]].startswith(f"rank {e['tid'] // 1000} on ") for e in slices), tracks
 # Perfetto drops a slice that overlaps another on its track.
 ends: dict[int, float] = {}
 for event in sorted(calls, key=lambda event: event["ts"]):
@@ -35,5 +38,5 @@ else:
     assert [straggler["rank"] for straggler in stream["stragglers"]] == [3], stream
     assert all(counts[rank, "stream_allreduce"] == 20 for rank in range(4)), counts
     # No rank can finish an Allreduce before the last has begun it, so the rows line up.
-    last = {e["pid"]: e for e in calls if e["name"] == "stream_allreduce"}.values()
+    last = {e["tid"]: e for e in calls if e["name"] == "stream_allreduce"}.values()
     assert max(e["ts"] for e in last) < min(e["ts"] + e["dur"] for e in last) + 5000, last
