@@ -20,24 +20,28 @@ class Statistics {
   /// Keyed by collective and path, such as "allreduce" and "ring/ll128".
   using Table = std::map<std::pair<std::string, std::string>, Totals>;
 
-  void count(const std::string& collective, const std::string& path, uint64_t bytes,
-             bool zero_copy) {
+  /// `names` returns the table's key. That is slow, so it runs only once for each `id`.
+  template <class Names>
+  void count(uint64_t id, Names names, uint64_t bytes, bool zero_copy) {
     const std::lock_guard lock(mutex_);
-    Totals& totals = table_[{collective, path}];
-    ++totals.calls;
-    totals.bytes += bytes;
-    totals.zero_copy_calls += zero_copy ? 1 : 0;
+    Totals*& totals = by_id_[id];
+    if (totals == nullptr) totals = &table_[names()];
+    ++totals->calls;
+    totals->bytes += bytes;
+    totals->zero_copy_calls += zero_copy ? 1 : 0;
   }
 
   /// Returns what has been counted, and starts afresh.
   Table take() {
     const std::lock_guard lock(mutex_);
+    by_id_.clear();
     return std::exchange(table_, {});
   }
 
  private:
   std::mutex mutex_;
   Table table_;
+  std::map<uint64_t, Totals*> by_id_;
 };
 
 }  // namespace gpucoll

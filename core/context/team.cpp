@@ -28,6 +28,12 @@ std::string first_difference(const gpucoll_settings& a, const gpucoll_settings& 
   return a.gpu_sharing != b.gpu_sharing ? "gpu_sharing" : "";
 }
 
+enum { kStockPath, kStagedPath, kRoutedPaths };
+
+uint64_t statistics_id(CallKind kind, int path) {
+  return uint64_t{std::bit_cast<uint32_t>(kind)} << 32 | path;
+}
+
 }  // namespace
 
 Team::Team(Process& process, const gpucoll_comm& comm)
@@ -62,12 +68,27 @@ void Team::publish_last_call(gpucoll_collective collective, gpucoll_form form,
                                            std::memory_order_relaxed);
 }
 
+void Team::count_kernels(CallKind kind, uint64_t bytes, const Route& route) {
+  add(counter_kernel_calls, 1);
+  add(counter_kernel_bytes, bytes);
+  if (route.maps_peers()) add(counter_zero_copy_calls, 1);
+  if (!process_.settings.stats) return;
+  const int path = kRoutedPaths + static_cast<int>(route.algorithm) * kProtocols +
+                   static_cast<int>(route.protocol);
+  process_.statistics.count(
+      statistics_id(kind, path), [&] { return std::pair(kind.name(), route.name()); }, bytes,
+      route.maps_peers());
+}
+
 void Team::count_stock(const gpucoll_args& args, uint64_t bytes, bool staged) {
   add(staged ? counter_staged_calls : counter_stock_calls, 1);
   if (staged) add(counter_staged_bytes, bytes);
   if (!process_.settings.stats) return;
-  process_.statistics.count(name_of(args.collective, args.form), staged ? "staged" : "stock", bytes,
-                            false);
+  const CallKind kind{args.collective, args.form};
+  process_.statistics.count(
+      statistics_id(kind, staged ? kStagedPath : kStockPath),
+      [&] { return std::pair(kind.name(), std::string(staged ? "staged" : "stock")); }, bytes,
+      false);
 }
 
 void Team::learn_from(const Vote& result, const std::string& reason) {

@@ -45,16 +45,7 @@ class Team {
   void publish_last_call(gpucoll_collective collective, gpucoll_form form,
                          CallKind::Part part = CallKind::Part::collective) const;
 
-  /// Counts a call that has run on kernels. Only the statistics call `name`, which returns the
-  /// call's name.
-  template <class Name>
-  void count_kernels(uint64_t bytes, const Route& route, Name name) {
-    add(counter_kernel_calls, 1);
-    add(counter_kernel_bytes, bytes);
-    if (route.maps_peers()) add(counter_zero_copy_calls, 1);
-    if (process_.settings.stats)
-      process_.statistics.count(name(), route.name(), bytes, route.maps_peers());
-  }
+  void count_kernels(CallKind kind, uint64_t bytes, const Route& route);
   void count_stock(const gpucoll_args& args, uint64_t bytes, bool staged);
   void add(gpucoll_counter counter, uint64_t amount) {
     counters_[counter].fetch_add(amount, std::memory_order_relaxed);

@@ -159,10 +159,8 @@ std::optional<int> Engine::await(gpucoll_team& comm, Operation& operation, const
     collnet_error = std::max(collnet_error, collnet->serve(team, args));
   }
   if (state == Operation::State::inactive) return std::nullopt;
-  if (state == Operation::State::finished) {
-    team.count_kernels(bytes, operation.route(),
-                       [&] { return name_of(args.collective, GPUCOLL_BLOCKING); });
-  }
+  if (state == Operation::State::finished)
+    team.count_kernels({args.collective}, bytes, operation.route());
   if (state != Operation::State::stock || operation.has_failed())
     return std::max(operation.error(), collnet_error);
   const int error =

@@ -35,8 +35,7 @@ void Request::poll() {
   } else if (started && state == Operation::State::failed) {
     finish(operation_.error());
   } else if (started && state == Operation::State::finished) {
-    team_->count_kernels(bytes_, operation_.route(),
-                         [&] { return name_of(args_.get().collective, args_.get().form); });
+    team_->count_kernels({args_.get().collective, args_.get().form}, bytes_, operation_.route());
     finish(0);
   }
 }

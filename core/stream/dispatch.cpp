@@ -63,16 +63,10 @@ std::vector<Launch> plan(const Batch& batch) {
   return launches;
 }
 
-std::string op_name(const StreamOp& op) {
-  if (op.kind == StreamOp::Kind::collective)
-    return name_of(op.signature.collective, GPUCOLL_ON_STREAM);
-  return op.input.empty() ? "stream_recv" : "stream_send";
-}
-
 std::string describe(const Launch& launch) {
   const StreamOp& first = *launch.ops[0];
   return launch.ops.size() > 1 ? fmt::format("group of {}", launch.ops.size())
-                               : fmt::format("{} {} B", op_name(first), first.bytes);
+                               : fmt::format("{} {} B", first.call_kind().name(), first.bytes);
 }
 
 void account(Team& team, const Launch& launch) {
@@ -83,7 +77,7 @@ void account(Team& team, const Launch& launch) {
   team.add(counter_stream_calls, launch.ops.size());
   team.add(counter_stream_launches, 1);
   for (const StreamOp* op : launch.ops)
-    team.count_kernels(op->bytes, launch.route, [&] { return op_name(*op); });
+    team.count_kernels(op->call_kind(), op->bytes, launch.route);
 }
 
 void run(const Batch& batch, std::span<Launch> launches) {

@@ -24,6 +24,11 @@ struct StreamOp {
   bool overwrites_input = false;       ///< It is an Alltoall in place.
   std::vector<Transfer> afterwards{};  ///< Copies that follow the kernel, one after another.
 
+  [[nodiscard]] CallKind call_kind() const {
+    using enum CallKind::Part;
+    const CallKind::Part part = input.empty() ? receive : send;
+    return {signature.collective, GPUCOLL_ON_STREAM, kind == Kind::message ? part : collective};
+  }
   /// Returns zero if no buffer shows the context.
   [[nodiscard]] uintptr_t context() const {
     return homes[0].on_device() ? homes[0].context : homes[1].context;

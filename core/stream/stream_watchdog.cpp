@@ -13,11 +13,8 @@ constexpr uint32_t kCapturedLabel = kEndsTimedRun >> 1;
 constexpr uint32_t kLabelMask = kCapturedLabel - 1;
 
 RecordedCall recorded_call_of(const StreamOp& op) {
-  using enum CallKind::Part;
-  RecordedCall call{.team = op.team->incarnation(), .signature = op.signature};
-  call.kind = {op.signature.collective, GPUCOLL_ON_STREAM};
+  RecordedCall call{op.team->incarnation(), 0, op.signature, op.call_kind()};
   if (op.kind == StreamOp::Kind::collective) return call;
-  call.kind.part = op.input.empty() ? receive : send;
   call.signature.bytes = op.bytes;
   call.signature.root = (op.input.empty() ? op.output : op.input)[0].peer;
   return call;
@@ -70,7 +67,7 @@ uint32_t StreamWatchdog::record(const Launch& launch, bool captured) {
     recorded_ = index + 1;
     if (op == launch.ops[0]) label = index & kLabelMask;
   }
-  const CallKind kind = recorded_call_of(*launch.ops.back()).kind;
+  const CallKind kind = launch.ops.back()->call_kind();
   if (!captured) team_.publish_last_call(kind.collective, kind.form, kind.part);
   if (!timer_ || !launch.program.has_work()) return label;
   if (++launches_ % kLaunchesPerCollection == 0) timer_->collect();
@@ -79,7 +76,7 @@ uint32_t StreamWatchdog::record(const Launch& launch, bool captured) {
 }
 
 Measurement StreamWatchdog::describe(const Launch& launch) const {
-  Measurement measurement{recorded_call_of(*launch.ops[0]).kind};
+  Measurement measurement{launch.ops[0]->call_kind()};
   CallKind& kind = measurement.kind;
   for (const StreamOp* op : launch.ops) {
     if (op->kind == StreamOp::Kind::message) kind.part = CallKind::Part::messages;
@@ -128,8 +125,9 @@ void StreamWatchdog::check_calls() {
   const Process& process = team_.process();
   if (!std::exchange(has_told_mismatch_, true) &&
       claim(team_.shm(0), comm_.tag(StreamResources::kMessages))) {
-    process.log.print("rank {}: {}{}", process.job.rank, message,
-                      is_certain ? "" : ". That is an error, unless graphs make up the difference.");
+    process.log.print(
+        "rank {}: {}{}", process.job.rank, message,
+        is_certain ? "" : ". That is an error, unless graphs make up the difference.");
     if (is_certain) print_last_calls(team_, Occasion::error);
   }
   if (!is_certain) return;
@@ -206,8 +204,7 @@ std::string StreamWatchdog::describe_wait(double seconds) const {
 
 void StreamWatchdog::note_failure(bool is_first) {
   if (!wait_) return;
-  if (is_first && !team_.is_closed())
-    print_last_calls(team_, Occasion::error);
+  if (is_first && !team_.is_closed()) print_last_calls(team_, Occasion::error);
   end_wait(RecordedCall::State::failed);
 }
 
