@@ -105,32 +105,24 @@ Profile::Entry* Profile::find(const Team& team, const CallKind& kind) {
   return &entries_.emplace(key, Entry{index}).first->second;
 }
 
-/// Even a call whose ranks are all punctual waits, for its vote to travel or, without a vote, for
-/// its data. The shortest wait of each size stands for that part.
+/// Even among punctual ranks a call waits for its vote to travel or, without a vote, for its data.
+/// The floor is the part of the time that this can explain.
 void Profile::add_wait(Entry& entry, CallTotals& totals, const Measurement& measurement) {
+  constexpr uint64_t kLatencyNs = 100'000;
   constexpr size_t kMaxSizes = 1024;
-  constexpr uint64_t kLongestVoteNs = 100'000;
   const TimelineEvent& event = measurement.event;
-  if (!measurement.has_voted && !waits_for_all(measurement.kind)) return;
-  const uint64_t ns = measurement.has_voted ? event.wait_ns : event.ns;
-  totals.has_waits = true;
-  totals.estimates = totals.estimates || !measurement.has_voted;
-  totals.wait_ns += ns;
-
-  // A vote takes as long at any size, unless it travels with the data of a small call.
-  const uint64_t size = measurement.has_voted ? std::bit_width(event.bytes) : ~event.bytes;
-  auto found = entry.by_size.find(size);
-  if (found == entry.by_size.end() && entry.by_size.size() < kMaxSizes)
-    found =
-        entry.by_size.emplace(size, Shortest{0, measurement.has_voted ? kLongestVoteNs : ns}).first;
-  if (found == entry.by_size.end()) {
-    totals.floor_ns += ns;
-    return;
+  if (measurement.has_voted) {
+    totals.has_waits = true;
+    totals.wait_ns += event.wait_ns;
+    totals.floor_ns += std::min(event.wait_ns, kLatencyNs);
+  } else if (waits_for_all(measurement.kind)) {
+    if (entry.fastest_ns.size() == kMaxSizes) entry.fastest_ns.clear();
+    uint64_t& fastest = entry.fastest_ns.try_emplace(event.bytes, event.ns).first->second;
+    fastest = std::min(fastest, event.ns);
+    totals.has_waits = totals.estimates = true;
+    totals.wait_ns += event.ns;
+    totals.floor_ns += std::min(event.ns, fastest + kLatencyNs);
   }
-  Shortest& shortest = found->second;
-  totals.floor_ns -= shortest.calls * shortest.ns;
-  shortest = {shortest.calls + 1, std::min(shortest.ns, ns)};
-  totals.floor_ns += shortest.calls * shortest.ns;
 }
 
 }  // namespace gpucoll

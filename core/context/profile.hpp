@@ -57,13 +57,9 @@ class Profile {
     uint64_t incarnation = 0;
     std::string name;
   };
-  struct Shortest {
-    uint64_t calls;
-    uint64_t ns;
-  };
   struct Entry {
     uint16_t index;
-    std::unordered_map<uint64_t, Shortest> by_size{};
+    std::unordered_map<uint64_t, uint64_t> fastest_ns{};  ///< by the calls' bytes
   };
 
   Entry* find(const Team& team, const CallKind& kind);

@@ -38,8 +38,7 @@ struct CallTotals {
   bool has_waits;  ///< The next two times have been measured.
   bool estimates;  ///< Without a vote, `wait_ns` has the calls' whole times.
   uint64_t wait_ns;
-  /// What `wait_ns` would be if each call had waited no longer than any other of its size.
-  uint64_t floor_ns;
+  uint64_t floor_ns;  ///< The part of `wait_ns` that needs no late rank to explain it.
   uint64_t calls;
   uint64_t bytes;
   uint64_t ns;
