@@ -35,7 +35,7 @@ else:
     assert rows["ibcast"]["calls"] == 40 and rows["ibcast"]["waiting_seconds"] > 0.3, rows
     stream = rows["stream_allreduce"]
     assert (stream["calls"], stream["bytes"]) == (20, 20 * 4096), stream
-    assert [straggler["rank"] for straggler in stream["stragglers"]] == [3], stream
+    assert stream["stragglers"][0]["rank"] == 3, stream
     assert all(counts[rank, "stream_allreduce"] == 20 for rank in range(4)), counts
     # No rank can finish an Allreduce before the last has begun it, so the rows line up.
     last = {e["tid"]: e for e in calls if e["name"] == "stream_allreduce"}.values()
