@@ -14,6 +14,7 @@ libgpucoll_engine_la_SOURCES += \
   %D%/launch_graphs.hpp \
   %D%/module.cpp \
   %D%/module.hpp \
+  %D%/own_handles.hpp \
   %D%/shareable.cpp \
   %D%/shareable.hpp \
   %D%/stream_launcher.hpp

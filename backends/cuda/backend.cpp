@@ -14,6 +14,7 @@
 #include "backends/cuda/context.hpp"
 #include "backends/cuda/cuda.hpp"
 #include "backends/cuda/shareable.hpp"
+#include "util/error.hpp"
 
 /// What sbrk(0) returns. UCX hooks that function, which makes it slow.
 extern "C" void* __curbrk;  // NOLINT(bugprone-reserved-identifier)
@@ -173,7 +174,6 @@ class CudaBackend final : public Backend {
     return reinterpret_cast<uintptr_t>(context);
   }
 
- private:
   /// Pool and VMM memory belongs to a device, not to a context. The application's own context
   /// serves if it is on that device, and the device's primary one otherwise. A green context does
   /// not serve, since it has only some of the multiprocessors and its memory outlives it.
@@ -189,6 +189,7 @@ class CudaBackend final : public Backend {
     return context;
   }
 
+ private:
   [[nodiscard]] CUcontext primary_context(CUdevice device) const {
     CUcontext context = nullptr;
     unsigned flags = 0;
@@ -213,6 +214,28 @@ class CudaBackend final : public Backend {
 std::unique_ptr<Backend> make_cuda_backend() {
   const Driver* driver = Driver::load();
   return driver ? std::make_unique<CudaBackend>(*driver) : nullptr;
+}
+
+uintptr_t cuda_context(std::optional<int> ordinal) {
+  const Driver* driver = Driver::load();
+  if (driver == nullptr) throw Error(Error::Kind::device, "there is no CUDA driver");
+  GPUCOLL_CU(*driver, cuInit, 0);
+  const auto backend = std::make_unique<CudaBackend>(*driver);
+  const uintptr_t current = ordinal ? 0 : backend->current_context();
+  return current != 0 ? current
+                      : reinterpret_cast<uintptr_t>(backend->context_for(ordinal.value_or(0)));
+}
+
+Storage cuda_allocate(uint64_t bytes) {
+  const auto context = reinterpret_cast<CUcontext>(cuda_context(std::nullopt));
+  const Driver& driver = *Driver::load();
+  const ContextScope scope(driver, context);
+  CUdeviceptr memory = 0;
+  GPUCOLL_CU(driver, cuMemAlloc, &memory, bytes);
+  return {reinterpret_cast<std::byte*>(memory), [&driver, context, memory](std::byte* /*owned*/) {
+            const ContextScope freeing(driver, context, std::nothrow);
+            driver.cuMemFree(memory);
+          }};
 }
 
 }  // namespace gpucoll

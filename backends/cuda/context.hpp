@@ -27,6 +27,7 @@ class Context {
   [[nodiscard]] bool caller_is_green() const;
 
   [[nodiscard]] bool alive() const;
+  [[nodiscard]] CUcontext handle() const { return handle_; }
   [[nodiscard]] CUdevice device() const { return device_; }
   [[nodiscard]] int attribute(CUdevice_attribute name) const;
 

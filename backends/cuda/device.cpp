@@ -8,6 +8,7 @@
 #include "backends/cuda/cuda.hpp"
 #include "backends/cuda/idle_check.hpp"
 #include "backends/cuda/launch_graphs.hpp"
+#include "backends/cuda/own_handles.hpp"
 #include "backends/cuda/shareable.hpp"
 #include "backends/cuda/stream_launcher.hpp"
 #include "backends/doorbell_writer.hpp"
@@ -190,13 +191,15 @@ class CudaDevice final : public Device {
     CUdeviceptr memory = 0;
     finish_frees();
     GPUCOLL_CU(cu_, cuMemAlloc, &memory, bytes);
-    return own(context_, address_of(memory),
-               [context = context_.get(), stream = housekeeping_, freeing = freeing_](
-                   const Driver& cu, std::byte* owned) {
-                 if (cu.cuMemFreeAsync(device_pointer(owned), stream.get()) != CUDA_SUCCESS)
-                   context->postpone([&cu, owned] { cu.cuMemFree(device_pointer(owned)); });
-                 *freeing = true;
-               });
+    Storage storage =
+        own(context_, address_of(memory),
+            [context = context_.get(), stream = housekeeping_, freeing = freeing_](
+                const Driver& cu, std::byte* owned) {
+              if (cu.cuMemFreeAsync(device_pointer(owned), stream.get()) != CUDA_SUCCESS)
+                context->postpone([&cu, owned] { cu.cuMemFree(device_pointer(owned)); });
+              *freeing = true;
+            });
+    return OwnHandles::get().track(std::move(storage));
   }
 
   void zero(std::byte* memory, uint64_t bytes) override {
@@ -244,12 +247,14 @@ class CudaDevice final : public Device {
     const ContextScope scope = context_->enter();
     CUipcMemHandle handle;
     GPUCOLL_CU(cu_, cuIpcGetMemHandle, &handle, allocation.base);
+    OwnHandles::get().add(std::bit_cast<IpcHandle>(handle), allocation, context_->handle());
     return std::bit_cast<IpcHandle>(handle);
   }
 
   /// The driver may refuse to map memory while an old mapping of the same address is open.
   Storage map(const IpcHandle& handle, std::shared_ptr<void> while_open) override {
     const ContextScope scope = context_->enter();
+    if (Storage local = OwnHandles::get().map(cu_, handle, while_open)) return local;
     if (HandleServer::has_issued(handle))
       return map_exported(context_, handle, std::move(while_open));
     CUdeviceptr memory = 0;

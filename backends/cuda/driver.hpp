@@ -1,5 +1,6 @@
 // The CUDA driver, loaded at run time so that gpucoll also loads where there is none.
-// gpucoll never initialises it: before the application has, no memory is device memory.
+// Only `cuda_context` initialises it. Until then or the application's own use of CUDA, no memory is
+// device memory.
 #pragma once
 
 #include <cuda.h>
@@ -12,6 +13,7 @@
 #include "backends/device.hpp"
 
 #define GPUCOLL_DRIVER_FUNCTIONS(X) \
+  X(cuCtxEnablePeerAccess)          \
   X(cuCtxGetCurrent)                \
   X(cuCtxGetDevice)                 \
   X(cuCtxGetId)                     \
@@ -39,6 +41,7 @@
   X(cuGraphExecKernelNodeSetParams) \
   X(cuGraphInstantiateWithFlags)    \
   X(cuGraphLaunch)                  \
+  X(cuInit)                         \
   X(cuIpcCloseMemHandle)            \
   X(cuIpcGetMemHandle)              \
   X(cuIpcOpenMemHandle)             \

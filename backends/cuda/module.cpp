@@ -1,6 +1,7 @@
 #include "backends/cuda/module.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "util/error.hpp"
 
@@ -21,14 +22,37 @@ void check_loading(const Context& context, CUresult result, const char* function
               major, minor);
 }
 
+/// Loading waits for running kernels, so the ranks that use one context share one module.
+std::shared_ptr<CUmod_st> load_module(const std::shared_ptr<const Context>& context) {
+  struct Loaded {
+    std::weak_ptr<const Context> context;
+    std::weak_ptr<CUmod_st> module;
+  };
+  static std::mutex mutex;
+  static auto& loaded = *new std::map<CUcontext, Loaded>;  // Threads may outlive static objects.
+  std::unique_lock lock(mutex);
+  const std::shared_ptr owner = loaded[context->handle()].context.lock();
+  std::shared_ptr module = loaded[context->handle()].module.lock();
+  lock.unlock();
+  if (module && owner && owner->alive()) return module;
+
+  CUmodule handle = nullptr;
+  check_loading(*context, context->driver.cuModuleLoadData(&handle, gpucoll_fatbin),
+                "cuModuleLoadData");
+  module = own(context, handle, [](const Driver& cu, CUmodule owned) { cu.cuModuleUnload(owned); });
+  lock.lock();
+  loaded[context->handle()] = {context, module};
+  return module;
+}
+
 }  // namespace
 
 Module::Module(const std::shared_ptr<const Context>& context) : cu_(context->driver) {
   const ContextScope scope = context->enter();
-  CUmodule module = nullptr;
-  check_loading(*context, cu_.cuModuleLoadData(&module, gpucoll_fatbin), "cuModuleLoadData");
-  module_ = own_until_idle(context, module,
-                           [](const Driver& cu, CUmodule owned) { cu.cuModuleUnload(owned); });
+  const std::shared_ptr shared = load_module(context);
+  CUmodule module = shared.get();
+  module_ = own_until_idle(
+      context, module, [](const Driver& /*cu*/, CUmodule /*owned*/) {}, shared);
 
   // Looking a kernel up also loads it. A lazy load later would wait for running kernels.
 #define GPUCOLL_KERNEL_NAME(name, ...) "gpucoll_" #name,

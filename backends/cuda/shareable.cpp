@@ -272,22 +272,18 @@ bool HandleServer::has_issued(const IpcHandle& handle) {
 Storage map_exported(const std::shared_ptr<const Context>& context, const IpcHandle& handle,
                      std::shared_ptr<void> while_open) {
   if (!sharing_driver()) throw Error(Error::Kind::device, "the driver cannot import memory");
-  struct Import {
-    std::vector<Context::Release> undo;
-    std::shared_ptr<void> while_open;
-  };
-  const auto state = std::make_shared<Import>(Import{{}, std::move(while_open)});
+  const auto undo = std::make_shared<std::vector<Context::Release>>();
   // The owner comes first, so that a failure below undoes the steps before it.
   const std::shared_ptr owner = own_until_idle(
-      context, state.get(),
-      [](const Driver& /*cu*/, Import* owned) {
-        for (; !owned->undo.empty(); owned->undo.pop_back()) owned->undo.back()();
+      context, undo.get(),
+      [undo](const Driver& /*cu*/, const void* /*owned*/) {
+        for (; !undo->empty(); undo->pop_back()) undo->back()();
       },
-      state);
+      std::move(while_open));
   const CUdeviceptr view =
-      PartMapper(*context, std::bit_cast<ServedMemory>(handle), state->undo).map_all();
-  // NOLINTNEXTLINE(*-automatic-move): braces never move
-  return {owner, reinterpret_cast<std::byte*>(view)};
+      PartMapper(*context, std::bit_cast<ServedMemory>(handle), *undo).map_all();
+  return {owner,
+          reinterpret_cast<std::byte*>(view)};  // NOLINT(*-automatic-move): braces never move
 }
 
 }  // namespace gpucoll

@@ -24,8 +24,22 @@ Engine* engine = nullptr;
 gpucoll::JobReport* job_report = nullptr;
 bool has_printed_statistics = false;
 
-void print_statistics(gpucoll::Process& process) {
-  if (process.job.rank != 0 || std::exchange(has_printed_statistics, true)) return;
+void print_statistics_once() {
+  if (engine->process().job.rank == 0 && !std::exchange(has_printed_statistics, true))
+    print_statistics(engine->process());
+}
+
+/// A program that exits without MPI_Finalize aborts its job. A forked child does not.
+void report_at_exit() {
+  static const pid_t rank_pid = getpid();
+  std::atexit([] {
+    if (getpid() == rank_pid) gpucoll_report_abort();
+  });
+}
+
+}  // namespace
+
+void gpucoll::print_statistics(Process& process) {
   for (const auto& [key, totals] : process.statistics.take()) {
     std::cout << "gpucoll: " << key.first << ' ' << key.second << " calls=" << totals.calls
               << " bytes=" << totals.bytes;
@@ -44,16 +58,6 @@ void print_statistics(gpucoll::Process& process) {
               << '\n';
   std::cout.flush();
 }
-
-/// A program that exits without MPI_Finalize aborts its job. A forked child does not.
-void report_at_exit() {
-  static const pid_t rank_pid = getpid();
-  std::atexit([] {
-    if (getpid() == rank_pid) gpucoll_report_abort();
-  });
-}
-
-}  // namespace
 
 Engine* gpucoll::component_engine() { return engine; }
 
@@ -76,7 +80,7 @@ int gpucoll_open(const gpucoll_services* services, const gpucoll_settings* setti
 
 void gpucoll_close() {
   if (engine == nullptr) return;
-  print_statistics(engine->process());
+  print_statistics_once();
   has_printed_statistics = false;
   gpucoll::Datatype::forget_all();
   delete std::exchange(engine, nullptr);
@@ -98,7 +102,7 @@ gpucoll_team* gpucoll_team_create(const gpucoll_comm* comm) try {
 void gpucoll_team_destroy(gpucoll_team* team) {
   if (job_report != nullptr && team != nullptr &&
       team->team->object() == engine->process().services.world) {
-    print_statistics(engine->process());  // The report's own messages are not to be counted.
+    print_statistics_once();  // The report's own messages are not to be counted.
     job_report->finish();
     delete std::exchange(job_report, nullptr);
   }

@@ -1,6 +1,5 @@
 // The functions of gpucoll.h that prepare and abort a communicator, and that manage its windows.
 
-#include "core/agree/errors.hpp"
 #include "core/api/entry.hpp"
 #include "core/stream/dispatch.hpp"
 #include "core/stream/window.hpp"
@@ -24,16 +23,8 @@ std::shared_ptr<StreamComm> prepared(MPI_Comm comm) {
   return stream_comm;
 }
 
-/// Returns the window's base, which is zero if NVLS could not be set up for it.
-uintptr_t make_window(StreamComm& stream_comm, Window::Source source, void* base, size_t bytes) {
-  Engine& engine = loaded_engine();
-  std::unique_lock lock(engine.process().mutex);
-  const auto window = std::make_shared<Window>(stream_comm, source, base, bytes);
-  lock.unlock();
-  await_setup(engine.progress(), *window);
-  const std::lock_guard planning(stream_comm.resources().mutex);
-  if (window->base() != 0) stream_comm.windows.push_back(window);
-  return window->base();
+uintptr_t add_window(StreamComm& stream_comm, Window::Source source, void* base, size_t bytes) {
+  return make_window(loaded_engine().progress(), stream_comm, source, base, bytes);
 }
 
 }  // namespace
@@ -56,11 +47,7 @@ gpucoll_result gpucoll_comm_state(MPI_Comm comm) {
     if (!stream_comm) return;
     if (!stream_comm->is_over()) loaded_engine().progress().wait_until([] { return true; });
     pending = !stream_comm->is_over();
-    if (pending) return;
-    stream_comm->check();
-    stream_comm->watchdog().check_calls();
-    stream_comm->check_running();
-    stream_comm->resources().stream_launcher().drained();  // This throws if a kernel has faulted.
+    if (!pending) stream_comm->check_health();
   });
   return pending ? GPUCOLL_IN_PROGRESS : result;
 }
@@ -73,20 +60,14 @@ gpucoll_result gpucoll_comm_device(MPI_Comm comm, int* device) {
 }
 
 gpucoll_result gpucoll_comm_abort(MPI_Comm comm) {
-  return guarded_call([&] {
-    Team& team = *team_of(comm);
-    if (!team.close()) return;
-    if (const std::shared_ptr stream_comm = team.stream_comm()) stream_comm->abort();
-    const std::lock_guard lock(team.process().mutex);
-    publish_abort(team);
-  });
+  return guarded_call([&] { abort_team(*team_of(comm)); });
 }
 
 gpucoll_result gpucoll_window_register(void* base, size_t bytes, MPI_Comm comm) {
   return guarded_call([&] {
     team_of(comm);
-    make_window(*prepare(comm, loaded_engine().process().backend->locate(base).context),
-                Window::Source::application, base, bytes);
+    add_window(*prepare(comm, loaded_engine().process().backend->locate(base).context),
+               Window::Source::application, base, bytes);
   });
 }
 
@@ -98,22 +79,12 @@ gpucoll_result gpucoll_window_allocate(size_t bytes, MPI_Comm comm, void** base)
                        stream_comm->nvls_buffer().buffer != nullptr &&
                        !stream_comm->team().spans_nodes();
     const uintptr_t bound =
-        binds ? make_window(*stream_comm, Window::Source::multicast, nullptr, bytes) : 0;
+        binds ? add_window(*stream_comm, Window::Source::multicast, nullptr, bytes) : 0;
     result = reinterpret_cast<void*>(
-        bound != 0 ? bound : make_window(*stream_comm, Window::Source::allocation, nullptr, bytes));
+        bound != 0 ? bound : add_window(*stream_comm, Window::Source::allocation, nullptr, bytes));
   });
 }
 
 gpucoll_result gpucoll_window_release(void* base, MPI_Comm comm) {
-  return guarded_call([&] {
-    const std::shared_ptr stream_comm = prepared(comm);
-    const std::lock_guard lock(stream_comm->resources().mutex);
-    const auto window =
-        std::ranges::find(stream_comm->windows, reinterpret_cast<uintptr_t>(base), &Window::base);
-    if (window == stream_comm->windows.end())
-      throw Error(Error::Kind::argument, "no window of this communicator begins there");
-    stream_comm->resources().wait_until_drained();
-    stream_comm->windows.erase(window);
-    stream_comm->resources().device_context().device().reclaim();
-  });
+  return guarded_call([&] { release_window(*prepared(comm), base); });
 }

@@ -8,6 +8,8 @@ namespace gpucoll {
 
 /// Returns the engine that the component has opened, or null.
 Engine* component_engine();
+/// Prints the lines of coll_gpucoll_stats.
+void print_statistics(Process& process);
 
 class ToolHooks {
  public:

@@ -54,7 +54,7 @@ ShmSegment& ShmControl::attach(const ShmAddress& address) {
 bool ShmControl::has_died(const ShmSegment& shm) const {
   const auto found = peers_.find(shm.nonce);
   return found != peers_.end() && found->second.creator > 0 &&
-         kill(found->second.creator, 0) != 0 && errno == ESRCH;
+         kill(found->second.creator, 0) != 0 && errno == ESRCH && !shm.has_left;
 }
 
 Group* ShmControl::renew_group(uint64_t key) {

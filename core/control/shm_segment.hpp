@@ -190,6 +190,7 @@ struct ShmSegment {
   /// segment that it attaches.
   std::atomic<bool> sees_devices;
   std::atomic<bool> loads_kernels;
+  std::atomic<bool> has_left;  ///< The rank has ended its work, so its process may exit.
 
   alignas(64) std::atomic<LastCall> last_call;
 

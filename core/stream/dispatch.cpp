@@ -1,5 +1,6 @@
 #include "core/stream/dispatch.hpp"
 
+#include "core/agree/errors.hpp"
 #include "core/stream/launch.hpp"
 #include "util/trace.hpp"
 
@@ -71,7 +72,7 @@ std::string describe(const Launch& launch) {
 
 void account(Team& team, const Launch& launch) {
   const Process& process = team.process();
-  if (process.settings.verbose > 0 && team.rank() == 0)
+  if (team.rank() == 0 && team.read_config().settings.verbose > 0)
     process.log.print("{} on {} ranks: {}{}", describe(launch), team.size(),
                       launch.route.describe(), team.label());
   team.add(counter_stream_calls, launch.ops.size());
@@ -94,6 +95,9 @@ void run(const Batch& batch, std::span<Launch> launches) {
   const bool captured = launcher.begin(batch.streams[0]);
   for (Launch& launch : launches) {
     const Trace trace([&] { return describe(launch) + batch.team->label(); });
+    for (const StreamOp* op : launch.ops) {
+      if (op->beforehand) launcher.copy({&*op->beforehand, 1});
+    }
     const uint32_t label = launch.program.launch = comm.watchdog().record(launch, captured);
     if (launch.barrier) {
       launch.barrier->launch = label & ~kEndsTimedRun;
@@ -138,6 +142,13 @@ std::shared_ptr<StreamComm> begin_stream_comm(Progress& progress, const std::sha
 void await_setup(Progress& progress, CollectiveSetup& setup) {
   if (!setup.is_over()) progress.wait_until([&] { return setup.advance(); });
   setup.check();
+}
+
+void abort_team(Team& team) {
+  if (!team.close()) return;
+  if (const std::shared_ptr comm = team.stream_comm()) comm->abort();
+  const std::lock_guard lock(team.process().mutex);
+  publish_abort(team);
 }
 
 void dispatch(Progress& progress, std::span<const StreamOp> ops) {

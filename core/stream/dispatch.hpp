@@ -13,6 +13,8 @@ std::shared_ptr<StreamComm> begin_stream_comm(Progress& progress, const std::sha
                                               uintptr_t context);
 /// Waits for a set-up, and throws if it has failed.
 void await_setup(Progress& progress, CollectiveSetup& setup);
+/// Ends this rank's pending work on a team, and tells the peers. Any thread may call it.
+void abort_team(Team& team);
 
 void dispatch(Progress& progress, std::span<const StreamOp> ops);
 /// Returns the time that the ops would take, in seconds.

@@ -179,6 +179,13 @@ void StreamComm::check_running() const {
   }
 }
 
+void StreamComm::check_health() const {
+  check();
+  stream_watchdog_->check_calls();
+  check_running();
+  resources_->stream_launcher().drained();  // This throws if a kernel has faulted.
+}
+
 void StreamComm::abort() const {
   if (resources_) resources_->abort();
 }

@@ -25,6 +25,8 @@ class StreamComm final : public CollectiveSetup {
 
   /// Throws if the kernels have been aborted, on this rank or on another.
   void check_running() const;
+  /// Throws the asynchronous error of a communicator whose set-up is over, if there is one.
+  void check_health() const;
   void abort() const;
 
   [[nodiscard]] uintptr_t context() const { return context_; }

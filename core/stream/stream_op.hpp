@@ -21,8 +21,9 @@ struct StreamOp {
   std::vector<Block> output{};
   /// The allocations of the input and the output. A graph's own memory has none until it runs.
   std::array<Allocation, 2> homes{};
-  bool overwrites_input = false;       ///< It is an Alltoall in place.
-  std::vector<Transfer> afterwards{};  ///< Copies that follow the kernel, one after another.
+  bool overwrites_input = false;         ///< It is an Alltoall in place.
+  std::vector<Transfer> afterwards{};    ///< Copies that follow the kernel, one after another.
+  std::optional<Transfer> beforehand{};  ///< A copy that fills the input.
 
   [[nodiscard]] CallKind call_kind() const {
     using enum CallKind::Part;

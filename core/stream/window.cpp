@@ -1,6 +1,7 @@
 #include "core/stream/window.hpp"
 
 #include "core/call/placement.hpp"
+#include "core/stream/dispatch.hpp"
 
 namespace gpucoll {
 namespace {
@@ -134,6 +135,28 @@ std::optional<Status> Window::bind(std::span<CallDescriptor* const> descriptors)
   if (state == MulticastGroup::State::pending) return std::nullopt;
   if (state == MulticastGroup::State::ready) base_ = group_->views().own;
   return Status::ready;
+}
+
+uintptr_t make_window(Progress& progress, StreamComm& comm, Window::Source source, void* base,
+                      size_t bytes) {
+  std::unique_lock lock(progress.process().mutex);
+  const auto window = std::make_shared<Window>(comm, source, base, bytes);
+  lock.unlock();
+  await_setup(progress, *window);
+  const std::lock_guard planning(comm.resources().mutex);
+  if (window->base() != 0) comm.windows.push_back(window);
+  return window->base();
+}
+
+void release_window(StreamComm& comm, const void* base) {
+  const std::lock_guard lock(comm.resources().mutex);
+  const auto window =
+      std::ranges::find(comm.windows, reinterpret_cast<uintptr_t>(base), &Window::base);
+  if (window == comm.windows.end())
+    throw Error(Error::Kind::argument, "no window of this communicator begins there");
+  comm.resources().wait_until_drained();
+  comm.windows.erase(window);
+  comm.resources().device_context().device().reclaim();
 }
 
 }  // namespace gpucoll

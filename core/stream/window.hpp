@@ -2,6 +2,7 @@
 // either through IPC mappings or through NVLS.
 #pragma once
 
+#include "core/context/progress.hpp"
 #include "core/stream/stream_comm.hpp"
 
 namespace gpucoll {
@@ -57,5 +58,12 @@ class Window final : public CollectiveSetup {
   std::vector<Segment> peers_;
   std::unique_ptr<MulticastGroup> group_;
 };
+
+/// Makes a window together with the other ranks, and returns its base. That is zero if NVLS could
+/// not be set up for it.
+uintptr_t make_window(Progress& progress, StreamComm& comm, Window::Source source, void* base,
+                      size_t bytes);
+/// Waits for the communicator's stream calls, and releases the window that begins at `base`.
+void release_window(StreamComm& comm, const void* base);
 
 }  // namespace gpucoll

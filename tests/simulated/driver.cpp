@@ -99,17 +99,25 @@ CUresult allocate(CUdeviceptr* address, size_t bytes, memory::Kind kind,
   return *address != 0 ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
+struct Exported {
+  memory::Block block;
+  int64_t maker;
+};
+
 CUresult share(CUipcMemHandle* handle, CUdeviceptr address) {
   const std::optional block = memory::find(address);
   if (!block || block->kind != memory::Kind::plain) return CUDA_ERROR_INVALID_VALUE;
-  std::memcpy(handle, &*block, sizeof *block);
+  const Exported contents{*block, getpid()};
+  std::memcpy(handle, &contents, sizeof contents);
   return CUDA_SUCCESS;
 }
 
-/// A handle opens even if CUDA_VISIBLE_DEVICES hides its GPU.
+/// A handle opens even if CUDA_VISIBLE_DEVICES hides its GPU, but not in the process that made it.
 CUresult open_mapping(CUdeviceptr* address, const CUipcMemHandle& handle) {
-  memory::Block block{};
-  std::memcpy(&block, &handle, sizeof block);
+  Exported contents{};
+  std::memcpy(&contents, &handle, sizeof contents);
+  const auto& [block, maker] = contents;
+  if (maker == getpid()) return CUDA_ERROR_INVALID_CONTEXT;
   if (machine().access(current_gpu(), block.gpu) == PeerAccess::refused)
     return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
   *address =
@@ -117,6 +125,13 @@ CUresult open_mapping(CUdeviceptr* address, const CUipcMemHandle& handle) {
   if (*address == 0) return CUDA_ERROR_INVALID_VALUE;
   ++pretence.open_mappings;
   return CUDA_SUCCESS;
+}
+
+CUresult enable_access(CUcontext peer) {
+  const int gpu = gpu_of(static_cast<CUdevice>(reinterpret_cast<char*>(peer) - contexts));
+  return machine().access(current_gpu(), gpu) == PeerAccess::refused
+             ? CUDA_ERROR_PEER_ACCESS_UNSUPPORTED
+             : CUDA_SUCCESS;
 }
 
 CUresult release(CUdeviceptr address) {
@@ -221,6 +236,7 @@ ANYWHERE(cuCtxPushCurrent, (CUcontext context), return push(context))
 IN_CONTEXT(cuCtxPopCurrent, (CUcontext * context),
            return answer(context, context_of(pushed_devices[--pushed_contexts])))
 IN_CONTEXT(cuCtxGetDevice, (CUdevice * device), return answer(device, current_device()))
+IN_CONTEXT(cuCtxEnablePeerAccess, (CUcontext peer, unsigned), return enable_access(peer))
 ANYWHERE(cuDeviceGet, (CUdevice * device, int ordinal), return get_device(device, ordinal))
 ANYWHERE(cuDeviceGetCount, (int* count), return answer(count, visible_gpus().size()))
 ANYWHERE(cuDeviceGetName, (char* name, int bytes, CUdevice),

@@ -4,6 +4,7 @@
 #include <hwloc.h>
 
 #include <algorithm>
+#include <mutex>
 
 #include "transports/topology/nvml.hpp"
 #include "util/error.hpp"
@@ -15,6 +16,9 @@ using Hwloc = std::shared_ptr<hwloc_topology>;
 
 /// Finds NUMA nodes and processors, and also PCI devices if `with_devices` is set.
 Hwloc load_hwloc(bool with_devices) {
+  // Several ranks may live in one process, and hwloc's use of libudev is not thread-safe.
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
   hwloc_topology_t handle = nullptr;
   if (hwloc_topology_init(&handle) != 0) throw failure_of("hwloc_topology_init");
   Hwloc hwloc(handle, hwloc_topology_destroy);

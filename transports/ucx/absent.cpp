@@ -6,6 +6,8 @@ namespace gpucoll {
 
 bool puts_device_memory() { return false; }
 
+void set_default_devices(const std::string& /*devices*/) {}
+
 std::unique_ptr<Worker> make_worker(Worker::Role /*role*/, const WorkerOptions& /*options*/) {
   return nullptr;
 }

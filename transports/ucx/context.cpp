@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <map>
 #include <set>
 
@@ -9,6 +10,9 @@
 
 namespace gpucoll {
 namespace {
+
+/// The text is never freed, since another thread may be reading it.
+std::atomic<const std::string*> default_devices = nullptr;
 
 /// The kinds of transport that a context has.
 struct UcxTransports {
@@ -72,6 +76,7 @@ class UcxSettings {
   [[nodiscard]] bool puts() const { return role_ == Worker::Role::stand_in || sends_by_rdma_; }
 
   void choose_devices(const WorkerOptions& options, const UcxTransports& transports) {
+    if (const std::string* devices = default_devices) suggest("NET_DEVICES", devices->c_str());
     if (!options.devices.empty()) values_["NET_DEVICES"] = options.devices;
     if (role_ == Worker::Role::data_over_tcp) values_["TLS"] = "tcp";
     if (role_ == Worker::Role::stand_in) {
@@ -159,6 +164,8 @@ bool domain_registers_cuda(uct_component_h component, const std::string& device,
 }
 
 }  // namespace
+
+void set_default_devices(const std::string& devices) { default_devices = new std::string(devices); }
 
 /// The settings depend on the transports, which only a context shows. So this guesses them, and
 /// opens a second context if the guess has led to other settings.

@@ -149,6 +149,9 @@ struct WorkerOptions {
 /// Returns whether the loaded UCX can put from device memory.
 bool puts_device_memory();
 
+/// Sets the devices of all later workers that name none, unless UCX_NET_DEVICES is set.
+void set_default_devices(const std::string& devices);
+
 /// Returns null in a build without UCX.
 std::unique_ptr<Worker> make_worker(Worker::Role role, const WorkerOptions& options = {});
 
