@@ -39,6 +39,7 @@ libgpucoll_engine_la_SOURCES =
 
 # Each folder lists its own sources.
 include ompi/mca/coll/gpucoll/Makefile.am
+include nccl/Makefile.am
 include core/api/Makefile.am
 include core/mpi/Makefile.am
 include core/stream/Makefile.am
@@ -107,6 +108,7 @@ endif
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(NVCC) $(NVCC_FLAGS) -DGPUCOLL_WITH_CUDA -c -o $@ $<
 
 include tools/Makefile.am
+include python/Makefile.am
 include examples/Makefile.am
 include docs/Makefile.am
 include tests/Makefile.am

@@ -14,6 +14,7 @@ nobase_dist_doc_DATA = CONTRIBUTING.md LICENSE NEWS.md README.md \
   %D%/parameters.md \
   %D%/performance.md \
   %D%/profiling.md \
+  %D%/python.md \
   %D%/timeline.png \
   %D%/topology.md \
   %D%/troubleshooting.md \
@@ -26,6 +27,7 @@ nobase_dist_doc_DATA = CONTRIBUTING.md LICENSE NEWS.md README.md \
   %D%/internals/coexistence.md \
   %D%/internals/cost-model.md \
   %D%/internals/diagnostics.md \
+  %D%/internals/nccl-front-end.md \
   %D%/internals/network.md \
   %D%/internals/nvls.md \
   %D%/internals/testing.md \

@@ -17,6 +17,11 @@ examples_matmul_SOURCES =
 examples_matmul_LDFLAGS = -R $(CUDA_LIBDIR)
 examples_matmul_LDADD = examples/matmul.o $(APP_LIBS) -lcublas -lstdc++
 examples_matmul_DEPENDENCIES = examples/matmul.o
+
+noinst_PROGRAMS += examples/matmul_nccl
+examples_matmul_nccl_CPPFLAGS = -I$(srcdir)/include $(CUDA_CPPFLAGS)
+examples_matmul_nccl_LDFLAGS = -no-install -R $(CUDA_LIBDIR)
+examples_matmul_nccl_LDADD = libgpucoll-nccl.la $(CUDART_LIBS) -lcublas -lstdc++
 endif
 endif
 

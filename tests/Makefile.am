@@ -1,16 +1,17 @@
 source_cppflags = -DGPUCOLL_SOURCE='"$(abs_top_srcdir)"'
 
-# Both libraries as one unit, for the sanitizers and clang-tidy, which then take a third of the time or
+# The libraries as one unit, for the sanitizers and clang-tidy, which then take a third of the time or
 # less. So no two of their files may give one name to different things.
 CLEANFILES += tests/libraries.cpp
 tests/libraries.cpp: Makefile
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && printf '#include "%s"  // NOLINT(bugprone-suspicious-include)\n' \
-	  $(filter %.cpp,$(libgpucoll_la_SOURCES) $(libgpucoll_engine_la_SOURCES)) >$@
+	  $(filter %.cpp,$(libgpucoll_la_SOURCES) $(libgpucoll_nccl_la_SOURCES) \
+	    $(libgpucoll_engine_la_SOURCES)) >$@
 
 if WITH_TESTS
 check_LTLIBRARIES = tests/libsupport.la tests/libdifferential.la tests/pretend_profiler.la
 check_PROGRAMS = tests/unit-tests tests/thread-tests tests/mpi-tests \
-  tests/differential-tests tests/session-tests tests/stopped-rank
+  tests/differential-tests tests/session-tests tests/stopped-rank tests/nccl-tests
 
 test_cppflags = $(AM_CPPFLAGS) $(APP_CPPFLAGS)
 test_libs = tests/libsupport.la libgpucoll.la libgpucoll-engine.la $(APP_LIBS) -lfmt
@@ -56,6 +57,12 @@ tests_thread_tests_LDADD = libgpucoll-engine.la -lgtest -lfmt -ldl
 tests_thread_tests_SOURCES = tests/threads/fake_mpi.cpp tests/threads/fake_mpi.hpp \
   tests/threads/allreduce.hpp tests/threads/nodes_test.cpp \
   tests/threads/ranks_test.cpp tests/unit/main.cpp
+
+tests_nccl_tests_LDFLAGS = -no-install
+tests_nccl_tests_LDADD = libgpucoll-nccl.la -lgtest -ldl
+tests_nccl_tests_SOURCES = tests/nccl/nccl_test.cpp tests/nccl/ranks.hpp
+# Optimizing it would take longer than running it.
+tests/nccl/%.o: CXXFLAGS += -O0
 
 tests_mpi_tests_CPPFLAGS = $(test_cppflags)
 tests_mpi_tests_LDFLAGS = -no-install
@@ -176,15 +183,18 @@ rdma_test = tests/rdma.test
 TESTS = tests/unit.test tests/component.test tests/perf.test tests/tuning.test tests/info.test \
   tests/multimem.test tests/compare.test tests/manual.test tests/api.test tests/install.test \
   tests/report.test tests/settings.test tests/selection.test tests/traces.test tests/odd_gpus.test \
+  tests/nccl.test tests/python.test \
   tests/machines.test tests/host_only.test tests/ucx_cuda.test tests/faults.test \
   tests/ompi6.test tests/ompi_source.test \
   tests/survivors.test tests/sanitizers.test tests/cpu.test tests/cluster.test $(rdma_test) \
-  tests/gpu.test tests/examples.test tests/osu.test
+  tests/gpu.test tests/nccl_programs.test tests/examples.test tests/osu.test
 TEST_LOG_DRIVER = $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
 AM_TEST_LOG_DRIVER_FLAGS = --comments
 endif
 
 EXTRA_DIST += $(TESTS) tests/faults/sweep.py \
+  tests/nccl/cupy_job.py tests/nccl/one_gpu.c tests/nccl/torch_job.py \
+  tests/python/arrays.py tests/python/package.py \
   tests/support/host_only.c tests/support/other_gpu.cu \
   tests/support/crossed.json tests/support/guest.sh tests/support/hosts.sh \
   tests/support/jobs.sh tests/support/kernels.cu tests/support/grace.xml tests/support/machine.xml \
