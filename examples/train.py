@@ -1,13 +1,16 @@
-"""Data-parallel training of a small PyTorch model, through unchanged mpi4py.
+"""Data-parallel training of a small PyTorch model, through mpi4py and the gpucoll package.
 
-Each rank takes a share of every batch, and the gradients are summed on the GPU. The program checks
-that the losses match those of one process that trains on the whole batch.
+Each rank takes a share of every batch, and the gradients are summed on the GPU, in the order of
+PyTorch's stream. The program checks that the losses match those of one process that trains on the
+whole batch.
 
+    pip install ./python
     mpirun -n 4 --mca coll gpucoll python3 examples/train.py
 """
 
 import sys
 
+import gpucoll
 import torch
 from mpi4py import MPI
 
@@ -28,15 +31,13 @@ def train(comm: MPI.Comm, samples: int, device: torch.device) -> torch.Tensor:
         optimizer.zero_grad()
         loss = (model(inputs) - targets).square().sum() / samples
         loss.backward()
-        # MPI knows nothing of streams. gpucoll waits only for the legacy default stream, and other
-        # libraries for none, so finish the work that fills a buffer before you pass it.
-        torch.cuda.current_stream().synchronize()
-        for parameter in model.parameters():
-            comm.Allreduce(MPI.IN_PLACE, parameter.grad)
+        # The host does not wait for the GPU, and the small gradients share one kernel.
+        with gpucoll.group():
+            for parameter in model.parameters():
+                gpucoll.allreduce(MPI.IN_PLACE, parameter.grad, comm=comm)
         optimizer.step()
         losses[step] = loss.detach()
-    torch.cuda.current_stream().synchronize()
-    comm.Allreduce(MPI.IN_PLACE, losses)
+    gpucoll.allreduce(MPI.IN_PLACE, losses, comm=comm)
     return losses
 
 
