@@ -63,6 +63,7 @@ $(install_dependents): install-pkglibLTLIBRARIES
 # env.sh is written twice: once for the build tree and once for the installation.
 write_env = sed -e 's|@tools[@]|$(1)|; s|@component[@]|$(2)|; s|@pkgconfig[@]|$(3)|' \
   -e 's|@stock[@]|$(OMPI_COMPONENT_DIR)|; s|@ompi[@]|$(OMPI_VERSION)|; s|@version[@]|$(VERSION)|; s|@doc[@]|$(docdir)|' \
+  -e '$(if $(4),s|@python[@]|$(4)|,/@python[@]/d)' \
   -e 's|@mpi[@]|$(addsuffix :,$(filter-out /usr/bin /bin,$(MPI_BINDIR)))|' \
   -e '$(if $(filter 4.%,$(OMPI_VERSION)),/PMI[xX]/d,s|@pmix[@]|$(pmix_component_dir)|)' $< >$@
 pmix_component_dir = $(firstword $(wildcard $(dir $(OMPI_COMPONENT_DIR))pmix) $(OMPI_COMPONENT_DIR))
@@ -76,12 +77,12 @@ CLEANFILES += env.sh installed/env.sh components/mca_coll_gpucoll.so
 env.sh: scripts/env.sh.in Makefile
 	$(AM_V_GEN)$(call write_env,$(abs_builddir)/tools,$(abs_builddir)/components,$(abs_builddir))
 installed/env.sh: scripts/env.sh.in Makefile
-	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(call write_env,$(bindir),$(componentdir),$(pkgconfigdir))
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(call write_env,$(bindir),$(componentdir),$(pkgconfigdir),$(python_path))
 modulefiledir = $(datadir)/modulefiles/gpucoll
 modulefile_DATA = installed/$(VERSION)
 CLEANFILES += $(modulefile_DATA)
 installed/$(VERSION): packaging/modulefile.in Makefile
-	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(call write_env,$(bindir),$(componentdir),$(pkgconfigdir))
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(call write_env,$(bindir),$(componentdir),$(pkgconfigdir),$(python_path))
 components/mca_coll_gpucoll.so: mca_coll_gpucoll.la
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(LN_S) -f ../.libs/$(@F) $@
 

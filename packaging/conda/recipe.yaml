@@ -62,6 +62,24 @@ outputs:
             mpirun --allow-run-as-root --map-by :oversubscribe -n 2 --mca coll_gpucoll_backend cpu --mca coll_gpucoll_stats 1
             gpucoll-perf --host -e 1K 2>&1 | grep '^gpucoll: allreduce direct/'
 
+  - package:
+      name: gpucoll-python
+    build:
+      noarch: python
+      script: python -m pip install --no-deps --no-build-isolation ./python
+    requirements:
+      host:
+        - pip
+        - python >=3.10
+        - setuptools >=61
+      run:
+        - gpucoll ==${{ version }}
+        - mpi4py >=4
+        - python >=3.10
+    tests:
+      - python:
+          imports: [gpucoll]
+
 about:
   summary: An Open MPI coll component that runs MPI collectives on GPU buffers with its own kernels
   license: BSD-3-Clause
