@@ -71,10 +71,7 @@ class Repeats : public StreamTest {
     EXPECT_EQ(done, 1);
   }
 
-  void SetUp() override {
-    assume_mps();
-    MPI_Comm_dup(MPI_COMM_WORLD, &reference);
-  }
+  void SetUp() override { MPI_Comm_dup(MPI_COMM_WORLD, &reference); }
   void TearDown() override { MPI_Comm_free(&reference); }
 
   MPI_Comm reference = MPI_COMM_NULL;
@@ -129,6 +126,7 @@ TEST_F(Repeats, CountsMayChangeWithinTheSameArrays) {
   const Collective gather = [&](const int* from, int* to, int /*count*/) {
     MPI_Allgatherv(from, counts[rank], MPI_INT, to, counts.data(), places.data(), MPI_INT, world);
   };
+  set({{"algorithm", "ring"}});  // Bruck's algorithm needs scratch memory, and is never repeated.
   repeat_until_counted([&] { check(gather, send, recv, 4); });
   counts[0] = 4;
   repeat_until_counted([&] { check(gather, send, recv, 4); });
