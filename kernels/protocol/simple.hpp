@@ -9,6 +9,9 @@ namespace gpucoll {
 struct Simple {
   static constexpr Protocol kProtocol = Protocol::simple;
   static constexpr bool kMulticasts = false;
+  /// Only zero-copy has longer chunks. All blocks together then write more than L2 holds, and a
+  /// copy is faster if L2 evicts its lines first.
+  static constexpr uint32_t kLongestCachedBytes = 2 * kMiB;
 
   /// `published` is the counter as last read, which saves a poll while the sender is ahead.
   template <class Machine>
@@ -61,6 +64,8 @@ struct Simple {
     // spills.
     if (end <= begin + machine.threads() * sizeof(Pack)) {
       sweep<4, 1, true>(machine, chunk, begin, end);
+    } else if (chunk.sources == 1 && end - begin > kLongestCachedBytes) {
+      stream<1, true>(machine, chunk, begin, end);
     } else if (chunk.sources == 1) {
       stream<1>(machine, chunk, begin, end);
     } else if (chunk.sources == 2) {
@@ -97,7 +102,7 @@ struct Simple {
 
   /// Like `sweep`, for exactly `kSources` aligned sources. The addresses stay in registers, since a
   /// read of shared memory would queue behind the block's stores and delay the next loads.
-  template <int kSources, class Machine>
+  template <int kSources, bool kEvicts = false, class Machine>
   static GPUCOLL_INLINE void stream(Machine& machine, const Chunk& chunk, uint32_t begin,
                                     uint32_t end) {
     constexpr int kPacks = 8 / kSources;
@@ -113,11 +118,11 @@ struct Simple {
         for (int p = 0; p < kPacks; ++p)
           packs[0][p] = reduce(chunk.formula.reducer, packs[0][p], packs[1][p]);
       }
-      store<true>(machine, to[0], at, stride, end, packs[0]);
+      store<true, kEvicts>(machine, to[0], at, stride, end, packs[0]);
       GPUCOLL_NO_UNROLL
       for (int d = kSources + 1; d < chunk.operands; ++d) {
-        store<true>(machine, d == chunk.operands - 1 ? to[1] : chunk.address[d], at, stride, end,
-                    packs[0]);
+        store<true, kEvicts>(machine, d == chunk.operands - 1 ? to[1] : chunk.address[d], at,
+                             stride, end, packs[0]);
       }
     }
   }
@@ -167,7 +172,7 @@ struct Simple {
     }
   }
 
-  template <bool kAligned, int kPacks, class Machine>
+  template <bool kAligned, bool kEvicts = false, int kPacks, class Machine>
   static GPUCOLL_INLINE void store(Machine& machine, std::byte* buffer, uint32_t at,
                                    uint32_t stride, uint32_t end, const Pack (&packs)[kPacks]) {
     GPUCOLL_UNROLL
@@ -175,7 +180,8 @@ struct Simple {
       if constexpr (!kAligned) {
         store_any(machine, buffer, at, end, packs[p]);
       } else if (at < end) {
-        machine.store(buffer + at, packs[p]);
+        kEvicts ? machine.store_streaming(buffer + at, packs[p])
+                : machine.store(buffer + at, packs[p]);
       }
     }
   }
