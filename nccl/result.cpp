@@ -46,7 +46,8 @@ const char* ncclGetErrorString(ncclResult_t result) {
   switch (result) {
     case ncclSuccess: return "success";
     case ncclUnhandledCudaError: return "a CUDA call has failed (gpucoll)";
-    case ncclSystemError: return "a system or UCX call has failed (gpucoll)";
+    case ncclSystemError:
+      return "a call has timed out, or a system or UCX call has failed (gpucoll)";
     case ncclInternalError: return "internal error (gpucoll)";
     case ncclInvalidArgument: return "invalid argument (gpucoll)";
     case ncclInvalidUsage: return "invalid usage (gpucoll)";

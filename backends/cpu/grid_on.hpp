@@ -39,7 +39,8 @@ struct GridOn {
       if (launcher.poll() == Device::Outcome::finished) break;
       reporter.report(host, program.host_flags, label, CpuMachine::now_ns());
     }
-    if ((label & kEndsTimedRun) != 0) end_timed_run(host, program.launch_state, program.host_flags, label);
+    if ((label & kEndsTimedRun) != 0)
+      end_timed_run(host, program.launch_state, program.host_flags, label);
   }
 
   static void run_persistent_block(const PersistentArgs& args, uint32_t block, uint32_t blocks) {

@@ -427,7 +427,6 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<StreamLauncher> make_stream_launcher() override {
     auto launcher = std::make_unique<CudaStreamLauncher>(*this, context_, kernels_->module);
-    const std::lock_guard lock(idle_mutex_);
     kernels_->idle_check.also_await(launcher->end_event());
     return launcher;
   }

@@ -38,18 +38,27 @@ class IdleCheck {
   }
 
   /// `end` is an event that follows stream calls. The grid could slip between their short kernels,
-  /// and a release would then wait for the peers, and keep the proxy thread from serving them.
-  void also_await(const EventHandle& end) {
-    std::erase_if(ends_, std::mem_fn(&std::weak_ptr<CUevent_st>::expired));
-    ends_.push_back(end);
+  /// and a release would then wait for the peers, and keep the proxy thread from serving them. The
+  /// checks of all ranks in the process await the event, since a release blocks them all.
+  void also_await(const EventHandle& end) const {
+    const std::lock_guard lock(ends_mutex);
+    std::erase_if(ends, [](const End& old) { return old.event.expired(); });
+    ends.push_back({context_, end});
   }
 
  private:
-  [[nodiscard]] bool stream_calls_have_ended() const {
-    const Driver& cu = context_->driver;
-    return std::ranges::all_of(ends_, [&](const std::weak_ptr<CUevent_st>& end) {
-      const EventHandle event = end.lock();
-      return !event || cu.ready(cu.cuEventQuery(event.get()), "cuEventQuery");
+  struct End {
+    std::weak_ptr<const Context> context;
+    std::weak_ptr<CUevent_st> event;
+  };
+
+  static bool stream_calls_have_ended() {
+    const std::lock_guard lock(ends_mutex);
+    return std::ranges::all_of(ends, [](const End& end) {
+      const std::shared_ptr context = end.context.lock();
+      const EventHandle event = end.event.lock();
+      return !event || !context->alive() ||
+             context->driver.ready(context->driver.cuEventQuery(event.get()), "cuEventQuery");
     });
   }
 
@@ -71,12 +80,15 @@ class IdleCheck {
     return context_->driver.ready(context_->driver.cuStreamQuery(stream_.get()), "cuStreamQuery");
   }
 
+  static inline std::mutex ends_mutex;
+  /// It is never destroyed, since a rank's threads may outlive `main`.
+  static inline std::vector<End>& ends = *new std::vector<End>;
+
   const std::shared_ptr<const Context> context_;
   const Module& module_;
   const StreamHandle stream_;
   const Storage arrivals_;  ///< a counter in device memory
   const Storage missed_;    ///< a flag in pinned memory
-  std::vector<std::weak_ptr<CUevent_st>> ends_;
   uint32_t blocks_ = 0;
   uint32_t launched_blocks_ = 0;
 };

@@ -86,7 +86,8 @@ void print_last_calls(const Team& team, Occasion occasion) noexcept try {
   if (!asks_all) {
     // A failure may end the job, and each node's progress thread takes up to 100 ms to answer.
     if (occasion == Occasion::timeout && team.spans_nodes())
-      answer_surveys_until(process, [] { return false; }, 300ms);
+      answer_surveys_until(
+          process, [] { return false; }, 300ms);
     return;
   }
   std::vector<int> ranks(team.locals().begin(), team.locals().end());

@@ -22,8 +22,7 @@ std::string last_call_of(const Team& team, int index) {
     return "is loading gpucoll's kernels, and for that CUDA waits until its running kernels end";
   const LastCall last = team.shm(index).last_call.load(std::memory_order_relaxed);
   if (last.team == 0) return "has called no collective";
-  return fmt::format("last called {} on {} communicator",
-                     last.kind.name(),
+  return fmt::format("last called {} on {} communicator", last.kind.name(),
                      last.team == static_cast<uint32_t>(team.key()) ? "this" : "another");
 }
 

@@ -53,7 +53,7 @@ const char* gpucoll_result_string(gpucoll_result result) {
   switch (result) {
     case GPUCOLL_SUCCESS: return "success";
     case GPUCOLL_ERR_CUDA: return "a CUDA call has failed";
-    case GPUCOLL_ERR_SYSTEM: return "a system or UCX call has failed";
+    case GPUCOLL_ERR_SYSTEM: return "a call has timed out, or a system or UCX call has failed";
     case GPUCOLL_ERR_INTERNAL: return "internal error in gpucoll";
     case GPUCOLL_ERR_ARGUMENT: return "invalid argument";
     case GPUCOLL_ERR_USAGE: return "invalid usage";

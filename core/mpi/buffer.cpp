@@ -139,7 +139,9 @@ bool Buffer::is_in_place(const Backend& backend) const {
   if (home_.has_shareable_handles)
     return backend.locate_exportable(range_.begin, range_.end).id == home_.id;
   const Allocation now = backend.locate(reinterpret_cast<const void*>(range_.begin));
-  return now.id == home_.id && now.context == home_.context;
+  // Memory that no peer maps is used only by address. In a VMM range, `home_` may be another page.
+  return now.context == home_.context && now.migrates == home_.migrates &&
+         now.shareable == home_.shareable && (!now.shareable || now.id == home_.id);
 }
 
 bool Buffer::relocate(const Backend& backend) {

@@ -1,5 +1,5 @@
-// Enters an MPI call in the record of the last calls, and measures it if reporting is on. One thread
-// at a time may use a tracker. Each start of a persistent request counts as a call.
+// Enters an MPI call in the record of the last calls, and measures it if reporting is on. One
+// thread at a time may use a tracker. Each start of a persistent request counts as a call.
 #pragma once
 
 #include "core/context/team.hpp"
@@ -32,8 +32,8 @@ class CallTracker {
   void record() {
     const ShmControl& control = team_.process().control();
     if (!number_ || index_ || !control.has_segment()) return;
-    index_ =
-        control.own().record.mpi_calls.append({team_.incarnation(), *number_ + 1, signature_, kind_});
+    index_ = control.own().record.mpi_calls.append(
+        {team_.incarnation(), *number_ + 1, signature_, kind_});
   }
   /// Leaves a repeat that the peers have declined to the tracker of the call's next operation.
   void hand_over();
@@ -74,7 +74,7 @@ class CallTracker {
   const CallKind kind_;
   Signature signature_{};
   std::optional<uint64_t> number_;  ///< Empty unless a call has begun, and has not ended.
-  std::optional<uint64_t> index_;  ///< in the record
+  std::optional<uint64_t> index_;   ///< in the record
 
   // The rest serves the report.
   std::optional<Measurement> measurement_;

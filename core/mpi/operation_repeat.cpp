@@ -87,8 +87,8 @@ Operation::State Operation::offer() {
     if (!copies_are_done()) return has_waited_too_long() ? decline() : State::offering;
     const std::optional<uint64_t> time = has_kernel() ? queue.propose(run_tag_, team_.key()) : 0;
     if (!time || (team_.spans_nodes() && has_kernel() && !queue.try_to_reserve())) return decline();
+    consider_standby();  // This may throw, and nothing must while the peers can accept the offer.
     offer_.emplace(team_, call_id_, precedent_.tag, *time);
-    consider_standby();
   }
   tracker_.note_poll(true);
   const Offer::Outcome outcome = offer_->poll();

@@ -1,7 +1,7 @@
 // Collects the profiles of a job's ranks, and prints or writes what the settings ask for.
 //
-// With reporting off, this class does nothing. Its methods need a thread that may call the services,
-// without the process's mutex, and they never throw.
+// With reporting off, this class does nothing. Its methods need a thread that may call the
+// services, without the process's mutex, and they never throw.
 #pragma once
 
 #include <future>
@@ -12,7 +12,8 @@ namespace gpucoll {
 
 class JobReport {
  public:
-  /// Every rank makes one for the team of all ranks, which must outlive it. It does not communicate.
+  /// Every rank makes one for the team of all ranks, which must outlive it. It does not
+  /// communicate.
   explicit JobReport(Team& world) noexcept;
   ~JobReport() { stop_saving(); }
 

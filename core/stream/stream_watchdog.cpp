@@ -48,6 +48,8 @@ StreamWatchdog::StreamWatchdog(StreamComm& comm)
       ring_(team_.process().control().own().record.stream_calls),
       flags_(comm.resources().stream_launcher().host_flags()),
       matcher_(team_, comm.tag(StreamResources::kPurposes)) {
+  // On shared links, the flags may still tell of another communicator's wait.
+  seen_waiting_ = std::atomic_ref(flags_.waiting).load();
   if (team_.process().profile().is_on()) timer_.emplace(team_, flags_);
 }
 

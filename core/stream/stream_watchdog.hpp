@@ -1,5 +1,5 @@
-// Watches a team's stream calls, which no host thread waits for. It enters them in the record of the
-// last calls, reports a stall, and ends calls that time out or do not match. Thread-safe.
+// Watches a team's stream calls, which no host thread waits for. It enters them in the record of
+// the last calls, reports a stall, and ends calls that time out or do not match. Thread-safe.
 //
 // Only a kernel can say that it is waiting for a peer. So a call that is queued behind the
 // application's own work is no stall, and a call in a graph is watched like any other.

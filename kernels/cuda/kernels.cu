@@ -18,17 +18,17 @@ __device__ __forceinline__ bool takes_time(const Program& program, uint32_t bit)
   return program.unattended && (program.launch & bit) != 0 && blockIdx.x == 0 && threadIdx.x == 0;
 }
 
-#define GPUCOLL_ENTRY_POINT(name, condition, persistent, Machine, ...) \
-  __global__ void __launch_bounds__(Machine::kMaxBlockThreads, 1)      \
-      gpucoll_##name(const __grid_constant__ Program program) {        \
-    using M = Machine;                                                 \
-    __shared__ __VA_ARGS__::State state;                               \
-    await_previous_kernel();                                           \
-    M machine;                                                         \
+#define GPUCOLL_ENTRY_POINT(name, condition, persistent, Machine, ...)                        \
+  __global__ void __launch_bounds__(Machine::kMaxBlockThreads, 1)                             \
+      gpucoll_##name(const __grid_constant__ Program program) {                               \
+    using M = Machine;                                                                        \
+    __shared__ __VA_ARGS__::State state;                                                      \
+    await_previous_kernel();                                                                  \
+    M machine;                                                                                \
     if (takes_time(program, kBeginsTimedRun)) begin_timed_run(machine, program.launch_state); \
-    __VA_ARGS__{machine, program, state}.run();                        \
-    if (takes_time(program, kEndsTimedRun)) \
-      end_timed_run(machine, program.launch_state, program.host_flags, program.launch); \
+    __VA_ARGS__{machine, program, state}.run();                                               \
+    if (takes_time(program, kEndsTimedRun))                                                   \
+      end_timed_run(machine, program.launch_state, program.host_flags, program.launch);       \
   }
 
 extern "C" {

@@ -12,8 +12,8 @@ inline constexpr uint32_t kBeginsTimedRun = 1U << 31;
 inline constexpr uint32_t kEndsTimedRun = 1U << 30;
 inline constexpr uint32_t kTimedLabel = kBeginsTimedRun | kEndsTimedRun;
 
-/// The times of a kernel's first block, by the GPU's clock. Each word also says which run it belongs
-/// to, so the host can tell a complete entry without the kernel paying for a fence.
+/// The times of a kernel's first block, by the GPU's clock. Each word also says which run it
+/// belongs to, so the host can tell a complete entry without the kernel paying for a fence.
 struct TimedRun {
   static constexpr int kLapBits = 8;
 
@@ -42,8 +42,7 @@ struct StreamLaunchState : LaunchState {
 class WaitReporter {
  public:
   template <class Machine>
-  GPUCOLL_INLINE void report(Machine& machine, HostFlags* flags, uint32_t label,
-                             uint64_t now_ns) {
+  GPUCOLL_INLINE void report(Machine& machine, HostFlags* flags, uint32_t label, uint64_t now_ns) {
     const auto now = static_cast<uint32_t>(now_ns >> StreamFlags::kWaitShift);
     if (begun_ == 0) begun_ = now;
     if (now - begun_ < kShortest) return;
@@ -57,8 +56,8 @@ class WaitReporter {
   uint32_t begun_ = 0;
 };
 
-/// Waits until the proxy thread takes a job. That thread may still be serving an earlier call, whose
-/// kernel has ended although a peer has not come.
+/// Waits until the proxy thread takes a job. That thread may still be serving an earlier call,
+/// whose kernel has ended although a peer has not come.
 template <class Machine>
 GPUCOLL_INLINE void hand_to_proxy(Machine& machine, HostFlags* flags, uint32_t job,
                                   uint32_t label) {
@@ -76,8 +75,8 @@ GPUCOLL_INLINE void begin_timed_run(Machine& machine, LaunchState* launch_state)
 }
 
 template <class Machine>
-GPUCOLL_INLINE void end_timed_run(Machine& machine, LaunchState* launch_state,
-                                  HostFlags* flags, uint32_t label) {
+GPUCOLL_INLINE void end_timed_run(Machine& machine, LaunchState* launch_state, HostFlags* flags,
+                                  uint32_t label) {
   auto& state = *static_cast<StreamLaunchState*>(launch_state);
   const uint64_t now = machine.now_ns();
   const uint32_t number = ++state.runs;

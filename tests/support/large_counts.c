@@ -7,7 +7,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-/* Only these bytes are written and checked, which keeps the job short: every STRIDEth from the end. */
+/* Only these bytes are written and checked, which keeps the job short: every STRIDEth from the end.
+ */
 enum { STRIDE = 65521, TAIL = 100 };
 static const MPI_Count big = (1LL << 31) + 3 * STRIDE;
 

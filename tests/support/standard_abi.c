@@ -1,5 +1,5 @@
-/* A program for MPI's standard ABI, on two ranks. Its calls are those for which the component itself
- * calls MPI functions: with a derived datatype, on a topology, and with a staged minimum. */
+/* A program for MPI's standard ABI, on two ranks. Its calls are those for which the component
+ * itself calls MPI functions: with a derived datatype, on a topology, and with a staged minimum. */
 
 #include <mpi.h>
 #include <stdio.h>

@@ -48,8 +48,7 @@ static void take_turns(void) {
   for (int step = 0; step < STEPS; ++step) {
     MPI_Request requests[2];
     if (rank == step % size) usleep(DELAY_US);
-    for (int i = 0; i < 2; ++i)
-      MPI_Ibcast(data + i, 1, MPI_FLOAT, 0, MPI_COMM_WORLD, &requests[i]);
+    for (int i = 0; i < 2; ++i) MPI_Ibcast(data + i, 1, MPI_FLOAT, 0, MPI_COMM_WORLD, &requests[i]);
     MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
     if (rank == size - 1) usleep(DELAY_US);
     stream_sum(COUNT);

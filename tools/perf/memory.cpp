@@ -14,10 +14,10 @@
 #include "kernels/program/base.hpp"
 
 /// Calls the driver through dlopen, so that the tool also starts where there is no driver.
-#define GPUCOLL_PERF_DRIVER(name, ...)                                                          \
-  check_driver(                                                                                 \
-      reinterpret_cast<decltype(&(name))>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), #name))(__VA_ARGS__), \
-      #name)
+#define GPUCOLL_PERF_DRIVER(name, ...)                                           \
+  check_driver(reinterpret_cast<decltype(&(name))>(                              \
+                   dlsym(dlopen("libcuda.so.1", RTLD_NOW), #name))(__VA_ARGS__), \
+               #name)
 
 namespace gpucoll::perf {
 namespace {

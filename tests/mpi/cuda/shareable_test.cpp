@@ -158,6 +158,15 @@ TEST_F(CudaShareable, AReplacedPageIsMappedAnewAndAllAreUnmappedInTheEnd) {
   EXPECT_TRUE(peers_unmap());
 }
 
+TEST_F(CudaShareable, ASmallCallFromOnePageToAnotherIsRepeated) {
+  const Reservation memory(pages);
+  for (int call = 0; call < 50; ++call) {
+    MPI_Allreduce(pointer(memory.base), pointer(memory.base + kPageBytes), 1, MPI_INT, MPI_BXOR,
+                  world);
+  }
+  EXPECT_GT(counted(world, counter_repeated_calls), 0);
+}
+
 TEST_F(CudaShareable, OnePageWithoutAHandleTypeSendsTheCallThroughFifos) {
   const Reservation memory(pages);
   if (rank == 0) memory.replace(2, CU_MEM_HANDLE_TYPE_NONE);
