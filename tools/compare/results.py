@@ -135,7 +135,7 @@ class Results:
             copies = f"copies {rate / 1e6:.3f} TB/s, reads plus writes"
             lines += [f"All ranks share one GPU, which {copies}."]
         if SHARED in self.libraries:
-            lines += [f"{OURS} takes the routes of separate GPUs, and {SHARED} those of one GPU."]
+            lines += [f'{OURS} takes the routes of separate GPUs. "{SHARED}" has those of one GPU.']
         if self.own_work:
             lines += [f"Before each call, each rank runs {' and '.join(self.own_work)}."]
         setting = list(self.call.values())
