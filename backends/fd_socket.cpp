@@ -28,14 +28,15 @@ ssize_t without_interruption(Call call) {
 
 /// One byte and the data, with room for a descriptor and the sender's credentials.
 struct FdMessage {
-  FdMessage(const IpcHandle& peer, std::span<const std::byte> data)
-      : name(peer), parts{{&byte, 1}, {const_cast<std::byte*>(data.data()), data.size()}} {}
+  FdMessage(const IpcHandle& peer, std::span<const std::byte> data) : name(peer) {
+    parts[1] = {const_cast<std::byte*>(data.data()), data.size()};
+  }
   FdMessage(const FdMessage&) = delete;
   FdMessage& operator=(const FdMessage&) = delete;
 
   IpcHandle name;
   char byte = 0;
-  iovec parts[2];
+  iovec parts[2] = {{&byte, 1}, {}};
   alignas(cmsghdr) char control[CMSG_SPACE(sizeof(ucred)) + CMSG_SPACE(sizeof(int))] = {};
   msghdr header{name.data(), kNameBytes, parts, 2, control, sizeof control, 0};
 };

@@ -6,9 +6,11 @@
 #include <mpi.h>
 #include <stddef.h>
 
+/* NOLINTBEGIN(modernize-macro-to-enum): #if must be able to read them */
 #define GPUCOLL_VERSION_MAJOR 1
 #define GPUCOLL_VERSION_MINOR 0
 #define GPUCOLL_VERSION_PATCH 0
+/* NOLINTEND(modernize-macro-to-enum) */
 #define GPUCOLL_VERSION_STRING "1.0.0"
 /* A version as one number, for comparisons: GPUCOLL_VERSION >= GPUCOLL_MAKE_VERSION(1, 0, 0). */
 #define GPUCOLL_MAKE_VERSION(major, minor, patch) ((major)*10000 + (minor)*100 + (patch))

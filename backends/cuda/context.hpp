@@ -70,7 +70,7 @@ std::shared_ptr<T> own(const std::shared_ptr<const Context>& context, T* handle,
 template <class T, class Release>
 std::shared_ptr<T> own_until_idle(const std::shared_ptr<const Context>& context, T* handle,
                                   Release release, std::shared_ptr<void> kept = nullptr) {
-  return {handle, [=, kept = std::move(kept)](T* owned) mutable {
+  return {handle, [=, release = std::move(release), kept = std::move(kept)](T* owned) mutable {
             context->postpone([&driver = context->driver, release, owned, kept = std::move(kept)] {
               release(driver, owned);
             });

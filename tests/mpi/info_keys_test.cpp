@@ -118,6 +118,7 @@ TEST_F(InfoKeys, TheCommunicatorsNameIsInTheLog) {
 TEST_F(InfoKeys, CommunicatorsThatShareResourcesTakeNoMoreMemory) {
   EXPECT_OK(gpucoll_comm_prepare(MPI_COMM_WORLD));
   const auto growth = [&](const char* share) {
+    settings().verbose = 1;  // A communicator with info keys copies the settings at its first call.
     renew({{"share", share}});
     const int64_t before = settled_device_bytes(world);
     EXPECT_OK(gpucoll_comm_prepare(world));
