@@ -10,7 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { COUNT = 1 << 20, NAP_MICROSECONDS = 20000 };
+enum { COUNT = 1 << 22, NAP_MICROSECONDS = 20000 };
 static int values[COUNT];
 static int sums[COUNT];
 
@@ -26,7 +26,7 @@ static void stop_for(long seconds) {
 
 static int count_right(void) {
   int right = 0;
-  for (int i = 0; i < COUNT; i += 256) right += sums[i] == 2 * values[i];
+  for (int i = 0; i < COUNT; i += 1024) right += sums[i] == 2 * values[i];
   return right;
 }
 

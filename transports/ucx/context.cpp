@@ -105,6 +105,8 @@ class UcxSettings {
   void tune_rdma(const WorkerOptions& options, const UcxTransports& transports) {
     sends_by_rdma_ = !is_control();
     if (sends_by_rdma_) suggest("RNDV_THRESH", "16k");
+    // Each control message lies in new memory, which UCX 1.22 would register instead of copying.
+    if (is_control()) suggest("ZCOPY_THRESH", "inf");
     // UCX probes over UD, which a stopped process does not answer. `Network::check` probes instead.
     values_["KEEPALIVE_INTERVAL"] = "inf";
     // Told of many peers, UCX prefers DC to RC, so that its memory does not grow with them. Without
