@@ -42,8 +42,8 @@ class IdleCheck {
   /// checks of all ranks in the process await the event, since a release blocks them all.
   void also_await(const EventHandle& end) const {
     const std::lock_guard lock(ends_mutex);
-    std::erase_if(ends, [](const End& old) { return old.event.expired(); });
-    ends.push_back({context_, end});
+    std::erase_if(ends(), [](const End& old) { return old.event.expired(); });
+    ends().push_back({context_, end});
   }
 
  private:
@@ -52,9 +52,15 @@ class IdleCheck {
     std::weak_ptr<CUevent_st> event;
   };
 
+  /// The list is never destroyed, since a rank's threads may outlive `main`.
+  static std::vector<End>& ends() {
+    static auto* const all = new std::vector<End>;
+    return *all;
+  }
+
   static bool stream_calls_have_ended() {
     const std::lock_guard lock(ends_mutex);
-    return std::ranges::all_of(ends, [](const End& end) {
+    return std::ranges::all_of(ends(), [](const End& end) {
       const std::shared_ptr context = end.context.lock();
       const EventHandle event = end.event.lock();
       return !event || !context->alive() ||
@@ -81,8 +87,6 @@ class IdleCheck {
   }
 
   static inline std::mutex ends_mutex;
-  /// It is never destroyed, since a rank's threads may outlive `main`.
-  static inline std::vector<End>& ends = *new std::vector<End>;
 
   const std::shared_ptr<const Context> context_;
   const Module& module_;
