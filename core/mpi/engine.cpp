@@ -10,17 +10,15 @@ namespace {
 /// Beside such a call, the search for them costs next to nothing.
 constexpr uint64_t kMinBytesToSeekRoom = 64 * kMiB;
 
-/// A request's start stays for at most this long to see its kernel launched. Afterwards the
+/// Returns how long a request's start stays to see its kernel launched. That is a few percent of
+/// the kernel's time, or as long as an eager call needs to hear from punctual peers. Afterwards the
 /// progress thread takes over, which costs tens of microseconds.
-constexpr std::chrono::nanoseconds kLongestLinger(25'000);
-
-/// Returns how long a request's start waits for other ranks to reach the call. That is a few
-/// percent of the kernel's time, or as long as an eager call needs to hear from punctual peers.
 std::chrono::nanoseconds linger_for(uint64_t bytes, bool eager) {
   constexpr uint64_t kBytesPerNanosecond = 2048;
   constexpr uint64_t kEagerNs = 8'000;
-  return std::chrono::nanoseconds(std::clamp<uint64_t>(
-      bytes / kBytesPerNanosecond, eager ? kEagerNs : 0, kLongestLinger.count()));
+  constexpr uint64_t kLongestNs = 25'000;
+  return std::chrono::nanoseconds(
+      std::clamp(bytes / kBytesPerNanosecond, eager ? kEagerNs : 0, kLongestNs));
 }
 
 std::string title_of(const Team& team, const gpucoll_args& args, uint64_t bytes) {
@@ -260,14 +258,10 @@ void Engine::activate(Request& request, std::unique_lock<std::mutex>& lock) {
   using Clock = std::chrono::steady_clock;
   if (!std::exchange(request.pending, true)) ++pending_requests_;
   Operation& operation = request.operation();
-  const std::chrono::nanoseconds linger = linger_for(request.bytes(), operation.is_eager());
-  advance_all();
-  // Once the ranks have come, their votes are only microseconds away.
-  for (const Clock::time_point begun = Clock::now();
-       operation.state() == Operation::State::agreeing &&
-       Clock::now() - begun <
-           (operation.awaits_ranks() || !operation.is_eager() ? linger : kLongestLinger);)
+  const auto deadline = Clock::now() + linger_for(request.bytes(), operation.is_eager());
+  do {
     advance_all();
+  } while (operation.state() == Operation::State::agreeing && Clock::now() < deadline);
   operation.detach();
   if (operation.is_at_rest()) {
     operation.sequence().waiting.erase(operation.number());

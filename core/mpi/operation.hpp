@@ -86,8 +86,6 @@ class Operation final : private Voter {
   [[nodiscard]] bool is_behind() const {
     return state() == State::queued && sequence_.decided < number();
   }
-  /// See `Agreement::awaits_ranks`. This needs the state `agreeing`.
-  [[nodiscard]] bool awaits_ranks() const { return agreement_->awaits_ranks(); }
   [[nodiscard]] bool is_eager() const { return default_stream_.is_eager(); }
   [[nodiscard]] bool needs_proxy() const { return kernel_ && kernel_->needs_proxy(); }
   /// Returns the link to a collnet if a chunk is waiting there, and otherwise null.
