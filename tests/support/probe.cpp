@@ -29,6 +29,7 @@ gpucoll_settings& settings() { return const_cast<gpucoll_settings&>(process().se
 
 Traffic network_traffic() {
   const std::lock_guard lock(process().mutex);
+  if (process().network() == nullptr) throw std::runtime_error("UCX has not started");
   return {process().network()->traffic().messages, process().network()->traffic().bytes};
 }
 

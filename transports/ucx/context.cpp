@@ -149,6 +149,22 @@ class UcxSettings {
   bool sends_by_rdma_ = false;
 };
 
+/// Returns null if UCX was built without verbs, or cannot load their library.
+uct_component_h find_verbs_component() {
+  const WithoutMemoryHooks unhooked;
+  uct_component_h* components = nullptr;
+  unsigned count = 0;
+  GPUCOLL_UCX(uct_query_components, &components, &count);
+  const std::shared_ptr<uct_component_h> list(components, ucx().uct_release_component_list);
+  for (uct_component_h component : std::span(components, count)) {
+    uct_component_attr_t about{};
+    about.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME;
+    GPUCOLL_UCX(uct_component_query, component, &about);
+    if (about.name == std::string_view("ib")) return component;
+  }
+  return nullptr;
+}
+
 bool domain_registers_cuda(uct_component_h component, const std::string& device,
                            [[maybe_unused]] bool dmabuf) {
   uct_md_config_t* config = nullptr;
@@ -177,8 +193,9 @@ UcxContext::UcxContext(Worker::Role role, const WorkerOptions& options) {
     resources_ =
         capture_text([&](FILE* stream) { ucx().ucp_context_print_info(handle_.get(), stream); });
   };
+  // A recent UCX refuses the settings of a transport that it has not loaded.
   const bool likely = role != Worker::Role::data_over_tcp && role != Worker::Role::stand_in &&
-                      access("/dev/infiniband", F_OK) == 0;
+                      access("/dev/infiniband", F_OK) == 0 && find_verbs_component() != nullptr;
   const UcxSettings guessed(role, options, {likely, likely, likely, likely, likely});
   open(guessed);
   const bool connectionless = lists(" dc_") || lists(" srd/");
@@ -201,19 +218,9 @@ std::string capture_text(const std::function<void(FILE*)>& print) {
 
 /// UCP has no such query, but the NIC's memory domain lists the memory types that it registers.
 bool nic_registers_cuda(const std::string& nic, bool dmabuf) {
+  uct_component_h verbs = find_verbs_component();
   const WithoutMemoryHooks unhooked;
-  uct_component_h* components = nullptr;
-  unsigned count = 0;
-  GPUCOLL_UCX(uct_query_components, &components, &count);
-  const std::shared_ptr<uct_component_h> list(components, ucx().uct_release_component_list);
-  for (uct_component_h component : std::span(components, count)) {
-    uct_component_attr_t about{};
-    about.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME;
-    GPUCOLL_UCX(uct_component_query, component, &about);
-    if (about.name == std::string_view("ib"))
-      return domain_registers_cuda(component, nic.substr(0, nic.find(':')), dmabuf);
-  }
-  return false;
+  return verbs != nullptr && domain_registers_cuda(verbs, nic.substr(0, nic.find(':')), dmabuf);
 }
 
 }  // namespace gpucoll
