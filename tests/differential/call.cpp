@@ -62,24 +62,18 @@ RandomCall::RandomCall(Draw& shared, Draw& own, int max_bytes, bool stock_may_ru
       invites_zero_copy(shared.percent(15)) {
   const bool local = collective.is("reduce_local");
   if (local) form = Form::blocking;
-  const bool libnbc_may_run_it = stock_may_run_it && form != Form::blocking;
   const bool one_group = local || collective.is("scan") || collective.is("exscan");
   if (collective.is_neighborhood()) {
-    comm = draw_topology(shared, !libnbc_may_run_it);
+    comm = draw_topology(shared);
   } else {
     comm = !one_group && shared.percent(4) ? draw_intercommunicator(shared)
                                            : draw_intracommunicator(shared);
   }
-  // coll/self wrongly counts Alltoallw's displacements in elements.
-  if (collective.is("alltoallw") && comm.size == 1 && !comm.inter && stock_may_run_it)
-    comm.handle.reset();
   if (!comm.handle) return;
 
   draw_root(shared);
   const Flow flow = collective.flow;
-  // With MPI_IN_PLACE, coll/libnbc's tags get out of step on a rank that has nothing to exchange.
-  const bool libnbc_bug = flow == Flow::alltoall && collective.listing != even && libnbc_may_run_it;
-  if (shared.percent(30) && !comm.inter && !local && !collective.is_neighborhood() && !libnbc_bug) {
+  if (shared.percent(30) && !comm.inter && !local && !collective.is_neighborhood()) {
     const bool rooted = flow == Flow::gather || collective.is("reduce");
     recv_in_place = flow == Flow::scatter && is_root;
     send_in_place = flow != Flow::scatter && flow != Flow::bcast && (is_root || !rooted);

@@ -29,11 +29,10 @@ std::vector<int> first_ranks(int count) {
   return ranks;
 }
 
-void make_cartesian(Draw& draw, bool degenerate, Communicator& c) {
+void make_cartesian(Draw& draw, Communicator& c) {
   const int rows = draw_divisor(draw, c.size);
   const std::array sizes = {c.size / rows, rows};
-  std::array<int, 2> periodic{};
-  for (int d = 0; d < 2; ++d) periodic.at(d) = draw.percent(50) && (degenerate || sizes.at(d) > 2);
+  const std::array<int, 2> periodic = {draw.percent(50), draw.percent(50)};
   const int dimensions = rows == 1 && draw.percent(50) ? 1 : 2;
   MPI_Comm comm = MPI_COMM_NULL;
   MPI_Cart_create(*c.handle, dimensions, sizes.data(), periodic.data(), 0, &comm);
@@ -136,13 +135,13 @@ Communicator draw_intercommunicator(Draw& draw) {
   return c;
 }
 
-Communicator draw_topology(Draw& draw, bool degenerate) {
+Communicator draw_topology(Draw& draw) {
   Communicator c = draw_intracommunicator(draw);
   if (!c.handle) return c;
   c.sources.clear();
   const int kind = draw.between(0, 2);
   c.name += std::array{" on a grid", " on a graph", " on a distributed graph"}.at(kind);
-  kind == 0 ? make_cartesian(draw, degenerate, c) : make_graph(draw, kind == 2, c);
+  kind == 0 ? make_cartesian(draw, c) : make_graph(draw, kind == 2, c);
   return c;
 }
 

@@ -26,8 +26,8 @@ struct Communicator {
 /// A random subset of the ranks, in a random order. Equal draws reuse the communicator.
 Communicator draw_intracommunicator(Draw& draw);
 Communicator draw_intercommunicator(Draw& draw);
-/// Cartesian, graph or distributed graph. `degenerate` allows a periodic dimension below three.
-Communicator draw_topology(Draw& draw, bool degenerate);
+/// Cartesian, graph or distributed graph.
+Communicator draw_topology(Draw& draw);
 
 /// Replaces an intracommunicator by a duplicate. The previous communicator with the duplicate's
 /// context id had a call that only one rank made, and that failed on that rank.

@@ -24,8 +24,11 @@ std::string repeat_command(const Series& options, const char* program, uint64_t 
     const char* value = std::getenv(fmt::format("OMPI_MCA_coll_gpucoll_{}", name).c_str());
     if (value != nullptr) command += fmt::format(" --mca coll_gpucoll_{} {}", name, value);
   }
-  return fmt::format("{} {} --seed {} --most-bytes {} --first {} --cases 1", command, program,
-                     options.seed, options.max_bytes, number);
+  if (const char* transports = std::getenv("UCX_TLS"))
+    command += fmt::format(" -x UCX_TLS={}", transports);
+  return fmt::format("{} {} --seed {} --most-bytes {} --first {} --cases 1{}", command, program,
+                     options.seed, options.max_bytes, number,
+                     options.may_stage ? " --may-stage" : "");
 }
 
 }  // namespace
@@ -39,6 +42,7 @@ std::optional<int> read_options(int argc, char** argv, Series& options) {
   app.add_option("--other-kernels", options.other_kernels,
                  "The percentage of calls beside an unrelated kernel")
       ->check(CLI::Range(0, 100));
+  app.add_flag("--may-stage", options.may_stage, "Let any call be staged, as without a network");
   app.add_flag("--verbose", options.verbose, "Name each case before it runs");
   CLI11_PARSE(app, argc, argv);
   return std::nullopt;

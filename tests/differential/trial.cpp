@@ -215,7 +215,7 @@ Outcome run_trial(uint64_t seed, uint64_t number, const TrialOptions& options) {
                        difference("receive", call.recv, received, expected);
     const bool has_kernel = !call.comm.inter && (!call.reduction || call.reduction->has_kernel);
     if (!mixed && call.moves_data && outcome.path != (has_kernel ? "kernels" : "staged") &&
-        !(outcome.path == "staged" && call.may_be_staged_unasked())) {
+        !(outcome.path == "staged" && (options.may_stage || call.may_be_staged_unasked()))) {
       outcome.failure += fmt::format("the path was '{}'; ", outcome.path);
     }
   }

@@ -10,6 +10,7 @@ struct TrialOptions {
   int max_bytes = 256 << 10;
   int other_kernels = 10;  ///< the percentage of a rank's calls that run beside an unrelated kernel
   int nvls = 0;            ///< the percentage of cases that force NVLS, on a machine with a switch
+  bool may_stage = false;  ///< a call may be staged although it has a kernel
   bool verbose = false;
 };
 

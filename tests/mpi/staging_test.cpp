@@ -250,5 +250,89 @@ TEST_F(StagedFailures, OneRanksBadCountReachesAllRanks) {
   }
 }
 
+/// Open MPI's own collectives get these calls wrong. Small calls on mixed buffers are staged.
+class StockFaults : public MpiTest {};
+
+TEST_F(StockFaults, APeriodicDimensionOfOneOrTwoRanksKeepsItsDirections) {
+  MPI_Comm pair = MPI_COMM_NULL;
+  MPI_Comm grid = MPI_COMM_NULL;
+  MPI_Comm_split(world, rank / 2, 0, &pair);
+  const std::array sizes = {std::min(2, ranks - rank / 2 * 2), 1};
+  const std::array periodic = {1, 1};
+  MPI_Cart_create(pair, 2, sizes.data(), periodic.data(), 0, &grid);
+  const int own = 10 * rank;
+  const int other = sizes[0] == 2 ? 10 * (rank ^ 1) : own;
+  const std::vector sent = {own, own + 1, own + 2, own + 3};
+  for (const Form form : kForms) {
+    for (const Memory kind : {Memory::host, Memory::device}) {
+      const Array<int> received(4, -1, rank % 2 == 0 ? kind : Memory::host);
+      EXPECT_EQ(complete(form,
+                         [&](MPI_Request* request) {
+                           return GPUCOLL_MPI(form, request, Neighbor_alltoall, neighbor_alltoall,
+                                              sent.data(), 1, MPI_INT, received.data(), 1, MPI_INT,
+                                              grid);
+                         }),
+                MPI_SUCCESS);
+      EXPECT_EQ(received.read(), (std::vector{other + 1, other, own + 3, own + 2}));
+    }
+  }
+  MPI_Comm_free(&grid);
+  MPI_Comm_free(&pair);
+}
+
+TEST_F(StockFaults, AlltoallwOnOneRankCountsItsDisplacementsInBytes) {
+  const std::array sent = {1, 2, 3, 4, 5};
+  const int count = 1;
+  const int displacement = sizeof(int);
+  MPI_Datatype type = MPI_INT;
+  for (const Memory kind : {Memory::host, Memory::device}) {
+    const Array<int> received(5, 0, kind);
+    MPI_Alltoallw(sent.data(), &count, &displacement, &type, received.data(), &count, &displacement,
+                  &type, MPI_COMM_SELF);
+    EXPECT_EQ(received.read(), (std::vector{0, 2, 0, 0, 0}));
+  }
+}
+
+// Ranks 0 and 1 exchange nothing. The other blocks are too large for Open MPI to send eagerly.
+TEST_F(StockFaults, AnEmptyBlockSpoilsNoOtherInAnAlltoallvInPlace) {
+  constexpr int kCount = 50'000;
+  std::vector counts(ranks, kCount);
+  if (rank < 2 && ranks > 1) counts[1 - rank] = 0;
+  std::vector<int> displacements;
+  std::vector<int> sent;
+  std::vector<int> expected;
+  for (int peer = 0; peer < ranks; ++peer) {
+    displacements.push_back(static_cast<int>(sent.size()));
+    sent.insert(sent.end(), counts[peer], 100 * rank + peer);
+    expected.insert(expected.end(), counts[peer], 100 * peer + rank);
+  }
+  for (const Form form : kForms) {
+    std::vector values = sent;
+    EXPECT_EQ(complete(form,
+                       [&](MPI_Request* request) {
+                         return GPUCOLL_MPI(form, request, Alltoallv, alltoallv, MPI_IN_PLACE,
+                                            nullptr, nullptr, MPI_DATATYPE_NULL, values.data(),
+                                            counts.data(), displacements.data(), MPI_INT, world);
+                       }),
+              MPI_SUCCESS);
+    EXPECT_TRUE(values == expected);
+  }
+}
+
+TEST_F(StockFaults, ARankWithoutDataStaysInStepAfterAnAlltoallvInPlace) {
+  std::vector counts(ranks, rank == 0 ? 0 : 1);
+  counts[0] = 0;
+  std::vector<int> displacements(ranks);
+  std::iota(displacements.begin(), displacements.end(), 0);
+  std::vector values(ranks, rank);
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Ialltoallv(MPI_IN_PLACE, nullptr, nullptr, MPI_DATATYPE_NULL, values.data(), counts.data(),
+                 displacements.data(), MPI_INT, world, &request);
+  wait(request);
+  MPI_Iallreduce(MPI_IN_PLACE, &values.back(), 1, MPI_INT, MPI_SUM, world, &request);
+  wait(request);
+  EXPECT_EQ(values.back(), (ranks - 1) * (ranks - 1));
+}
+
 }  // namespace
 }  // namespace gpucoll::test

@@ -14,6 +14,7 @@ mca_coll_gpucoll_la_SOURCES = \
   %D%/coll_gpucoll_comm.c \
   %D%/coll_gpucoll_component.c \
   %D%/coll_gpucoll_datatype.c \
+  %D%/coll_gpucoll_exchange.c \
   %D%/coll_gpucoll_files.c \
   %D%/coll_gpucoll_info.c \
   %D%/coll_gpucoll_log.c \
@@ -23,6 +24,7 @@ mca_coll_gpucoll_la_SOURCES = \
   %D%/coll_gpucoll_pvars.c \
   %D%/coll_gpucoll_request.c \
   %D%/coll_gpucoll_selection.c \
+  %D%/coll_gpucoll_workarounds.c \
   %D%/compat.h \
   %D%/fallback/ompi/mpi/fortran/base/fint_2_int.h \
   %D%/fallback/opal/mca/threads/pthreads/threads_pthreads_mutex.h \

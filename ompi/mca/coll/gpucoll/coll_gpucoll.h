@@ -30,6 +30,26 @@ static inline bool gpucoll_add_new(char*** names, const char* name) {
   return opal_argv_count(*names) > before;
 }
 
+struct gpucoll_block {
+  char* data;
+  size_t count;
+  ompi_datatype_t* type;
+};
+
+/* Returns one block of a side of Alltoall(v, w) or Neighbor_alltoall(v, w). */
+static inline struct gpucoll_block gpucoll_block_of(const struct gpucoll_side* side, int index) {
+  size_t count = side->counts != NULL ? (size_t)side->counts[index] : side->count;
+  if (side->wide_counts != NULL) count = side->wide_counts[index];
+  ptrdiff_t offset =
+      side->displacements != NULL ? side->displacements[index] : index * (ptrdiff_t)count;
+  if (side->wide_displacements != NULL) offset = side->wide_displacements[index];
+  if (side->types != NULL)
+    return (struct gpucoll_block){(char*)side->buffer + offset, count, side->types[index]};
+  ptrdiff_t extent = 0;
+  ompi_datatype_type_extent(side->type, &extent);
+  return (struct gpucoll_block){(char*)side->buffer + offset * extent, count, side->type};
+}
+
 /* coll_gpucoll_abi.c */
 bool mca_coll_gpucoll_fits_library(void);
 
@@ -78,6 +98,20 @@ void mca_coll_gpucoll_register_counters(const mca_base_component_t* component);
 void mca_coll_gpucoll_set_functions(mca_coll_base_module_t* module);
 int mca_coll_gpucoll_call_stock(void* handle, const struct gpucoll_args* args, void** request);
 
+/* coll_gpucoll_workarounds.c */
+int mca_coll_gpucoll_call_on_host(void* module, const struct gpucoll_args* args, void** request);
+
+/* coll_gpucoll_exchange.c. The first two functions run Neighbor_alltoall(v, w) on a Cartesian grid,
+ * and Alltoall(v, w) with MPI_IN_PLACE. */
+struct gpucoll_exchange;
+int mca_coll_gpucoll_exchange_on_grid(mca_coll_gpucoll_module_t* module,
+                                      const struct gpucoll_args* args, ompi_request_t** request);
+int mca_coll_gpucoll_exchange_in_place(mca_coll_gpucoll_module_t* module,
+                                       const struct gpucoll_args* args, ompi_request_t** request);
+int mca_coll_gpucoll_exchange_start(struct gpucoll_exchange* exchange);
+void mca_coll_gpucoll_exchange_free(struct gpucoll_exchange* exchange);
+int mca_coll_gpucoll_exchange_progress(void);
+
 /* coll_gpucoll_module.c */
 mca_coll_base_module_t* mca_coll_gpucoll_module_create(void);
 
@@ -96,5 +130,9 @@ extern const struct gpucoll_pml_services mca_coll_gpucoll_pml_services;
 extern const struct gpucoll_request_services mca_coll_gpucoll_request_services;
 int mca_coll_gpucoll_requests_open(void);
 void mca_coll_gpucoll_requests_close(void);
+/* Returns a request that owns the exchange, and has not started. */
+ompi_request_t* mca_coll_gpucoll_exchange_request(mca_coll_gpucoll_module_t* module,
+                                                  struct gpucoll_exchange* exchange,
+                                                  bool persistent);
 
 #endif

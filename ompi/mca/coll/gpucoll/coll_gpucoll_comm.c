@@ -137,6 +137,6 @@ const struct gpucoll_comm_services mca_coll_gpucoll_comm_services = {
     find_address,
     degrees,
     neighbors,
-    mca_coll_gpucoll_call_stock,
+    mca_coll_gpucoll_call_on_host,
     call_stock_on_rail,
 };

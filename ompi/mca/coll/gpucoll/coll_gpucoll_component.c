@@ -46,6 +46,7 @@ static int open_core(void) {
   if (gpucoll_open(&services, &settings, &job, &address, &bytes) != 0) end_job();
   core_open = true;
   opal_progress_register(gpucoll_progress);
+  opal_progress_register(mca_coll_gpucoll_exchange_progress);
   mca_coll_gpucoll_watch_aborts(gpucoll_reports());
   const int status = mca_coll_gpucoll_requests_open();
   return status != OMPI_SUCCESS
@@ -64,6 +65,7 @@ static int open_component(void) {
 static int close_component(void) {
   if (core_open) {
     opal_progress_unregister(gpucoll_progress);
+    opal_progress_unregister(mca_coll_gpucoll_exchange_progress);
     mca_coll_gpucoll_watch_aborts(false);
     gpucoll_close();
     mca_coll_gpucoll_requests_close();

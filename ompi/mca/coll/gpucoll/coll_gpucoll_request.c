@@ -6,7 +6,9 @@
  * just after the request is freed, so requests come from a free list, whose memory stays valid. */
 typedef struct {
   ompi_coll_base_nbc_request_t super;
-  struct gpucoll_request* core; /* null if there is nothing to do */
+  /* At most one of these is set. With neither, there is nothing to do. */
+  struct gpucoll_request* core;
+  struct gpucoll_exchange* exchange;
 } mca_coll_gpucoll_request_t;
 
 static OBJ_CLASS_INSTANCE(mca_coll_gpucoll_request_t, ompi_coll_base_nbc_request_t, NULL, NULL);
@@ -23,10 +25,6 @@ int mca_coll_gpucoll_requests_open(void) {
 
 void mca_coll_gpucoll_requests_close(void) { OBJ_DESTRUCT(&requests); }
 
-static struct gpucoll_request* core_of(ompi_request_t* request) {
-  return ((mca_coll_gpucoll_request_t*)request)->core;
-}
-
 static void complete(void* handle, int error) {
   ompi_request_t* request = handle;
   request->req_status.MPI_ERROR = error > 0 ? error : ompi_errcode_get_mpi_code(error);
@@ -36,10 +34,12 @@ static void complete(void* handle, int error) {
 static int start_own(size_t count, ompi_request_t** list) {
   for (size_t i = 0; i < count; ++i) {
     ompi_request_t* request = list[i];
+    const mca_coll_gpucoll_request_t* own = (mca_coll_gpucoll_request_t*)request;
     request->req_state = OMPI_REQUEST_ACTIVE;
-    if (core_of(request) == NULL) continue;
+    if (own->core == NULL && own->exchange == NULL) continue;
     request->req_complete = REQUEST_PENDING;
-    const int error = gpucoll_request_start(core_of(request));
+    const int error = own->core != NULL ? gpucoll_request_start(own->core)
+                                        : mca_coll_gpucoll_exchange_start(own->exchange);
     if (error != MPI_SUCCESS) complete(request, error);
   }
   return OMPI_SUCCESS;
@@ -47,8 +47,10 @@ static int start_own(size_t count, ompi_request_t** list) {
 
 static int free_own(ompi_request_t** handle) {
   ompi_request_t* request = *handle;
+  const mca_coll_gpucoll_request_t* own = (mca_coll_gpucoll_request_t*)request;
   if (!REQUEST_COMPLETE(request)) return MPI_ERR_REQUEST;
-  if (core_of(request) != NULL) gpucoll_request_destroy(core_of(request));
+  if (own->core != NULL) gpucoll_request_destroy(own->core);
+  if (own->exchange != NULL) mca_coll_gpucoll_exchange_free(own->exchange);
   OMPI_REQUEST_FINI(request);
   opal_free_list_return(&requests, &request->super);
   *handle = MPI_REQUEST_NULL;
@@ -64,6 +66,7 @@ static int refuse_cancel(ompi_request_t* request, int flag) {
 static void* create(void* module, struct gpucoll_request* core, bool persistent) {
   mca_coll_gpucoll_request_t* own = (mca_coll_gpucoll_request_t*)opal_free_list_wait(&requests);
   own->core = core;
+  own->exchange = NULL;
   ompi_request_t* request = &own->super.super;
   OMPI_REQUEST_INIT(request, persistent);
   request->req_type = OMPI_REQUEST_COLL;
@@ -75,6 +78,14 @@ static void* create(void* module, struct gpucoll_request* core, bool persistent)
   if (!persistent) request->req_state = OMPI_REQUEST_ACTIVE;
   if (core == NULL) request->req_complete = REQUEST_COMPLETED;
   return request;
+}
+
+ompi_request_t* mca_coll_gpucoll_exchange_request(mca_coll_gpucoll_module_t* module,
+                                                  struct gpucoll_exchange* exchange,
+                                                  bool persistent) {
+  mca_coll_gpucoll_request_t* own = create(module, NULL, persistent);
+  own->exchange = exchange;
+  return &own->super.super;
 }
 
 static int start_stock(void* handle) {
