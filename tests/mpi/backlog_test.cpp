@@ -12,8 +12,8 @@ class Backlog : public MpiTest {
   /// Rank 0 starts all calls before the others start any. `start` makes a call on four integers.
   /// Returns the CPU time that rank 0 spends starting the calls, and waiting for them.
   template <class Start>
-  std::array<double, 2> time_calls(int calls, Start start) {
-    const Array<int> values(4 * calls, rank == 0 ? 1 : 0);
+  std::array<double, 2> time_calls(const Array<int>& values, int calls, Start start) {
+    values.fill(rank == 0 ? 1 : 0);
     std::vector<MPI_Request> requests(calls);
     if (rank > 0) MPI_Barrier(MPI_COMM_WORLD);
     const double begun = thread_seconds();
@@ -30,9 +30,11 @@ class Backlog : public MpiTest {
   /// Ten times as many calls would take a hundred times as long if each looked at all the others.
   template <class Start>
   void expect_linear_time(int calls, Start start) {
-    time_calls(10, start);
-    const std::array few = time_calls(calls / 10, start);
-    const std::array many = time_calls(calls, start);
+    // One buffer keeps all rounds on one route. A freed buffer's mapping can delay its successor's.
+    const Array<int> values(4 * calls, 0);
+    time_calls(values, 10, start);
+    const std::array few = time_calls(values, calls / 10, start);
+    const std::array many = time_calls(values, calls, start);
     for (int phase = 0; phase < 2; ++phase) EXPECT_LT(many[phase], 30 * few[phase] + 1) << phase;
     if (rank == 0)
       std::cout << "# " << calls << " calls: " << many[0] << " s to start, " << many[1]
