@@ -24,8 +24,7 @@ static bool self_misplaces_block(ompi_communicator_t* comm, const struct gpucoll
 }
 
 /* After a block of zero bytes, coll/libnbc reuses its scratch buffer while a send still reads it.
- * In Open MPI 4.1, a rank that has no data at all also gets its tags out of step with its peers'.
- */
+ * In Open MPI 4.1, the tags of a rank that has no data at all also get out of step. */
 static bool libnbc_corrupts_in_place(const struct gpucoll_args* args) {
   return args->form != GPUCOLL_BLOCKING && args->send.buffer == MPI_IN_PLACE &&
          (args->collective == coll_alltoallv || args->collective == coll_alltoallw);
