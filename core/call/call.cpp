@@ -39,17 +39,14 @@ bool Call::any_piece(const Side& side, Visit visit) const {
   Piece piece;
   uint64_t elements_before = 0;
   for (int i = 0; i < side.pieces; ++i) {
-    piece.count = given.counts != nullptr ? given.counts[i] : given.count;
-    if (given.wide_counts != nullptr) piece.count = given.wide_counts[i];
+    piece.count = gpucoll_count_at(&given, i);
     void* type = given.types != nullptr ? given.types[i] : given.type;
     // The type of an empty piece may be MPI_DATATYPE_NULL, or not a type at all.
     if (piece.count != 0 && type != piece.type) {
       piece.type = type;
       services_.type.layout(type, &piece.layout);
     }
-    auto offset = static_cast<int64_t>(elements_before);
-    if (given.displacements != nullptr) offset = given.displacements[i];
-    if (given.wide_displacements != nullptr) offset = given.wide_displacements[i];
+    int64_t offset = gpucoll_displacement_at(&given, i, static_cast<int64_t>(elements_before));
     if (given.types == nullptr) offset *= piece.layout.extent;
     piece.origin = reinterpret_cast<uintptr_t>(given.buffer) + offset;
     if (visit(i, piece)) return true;

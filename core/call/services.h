@@ -31,6 +31,18 @@ struct gpucoll_side {
   const size_t* wide_counts;
 };
 
+static inline size_t gpucoll_count_at(const struct gpucoll_side* side, int block) {
+  if (side->wide_counts) return side->wide_counts[block];
+  return side->counts ? (size_t)side->counts[block] : side->count;
+}
+
+/* Returns `otherwise` if the side has no displacements. */
+static inline ptrdiff_t gpucoll_displacement_at(const struct gpucoll_side* side, int block,
+                                                ptrdiff_t otherwise) {
+  if (side->wide_displacements) return side->wide_displacements[block];
+  return side->displacements ? side->displacements[block] : otherwise;
+}
+
 struct gpucoll_args {
   enum gpucoll_collective collective;
   enum gpucoll_form form;

@@ -24,8 +24,7 @@ class PackedTypes {
     int64_t bytes = 0;
     int64_t elements = 0;
     for (int i = 0; i < pieces; ++i) {
-      uint64_t count = side.counts != nullptr ? side.counts[i] : side.count;
-      if (side.wide_counts != nullptr) count = side.wide_counts[i];
+      const uint64_t count = gpucoll_count_at(&side, i);
       wide_displacements_.push_back(elements);
       if (own_types) {
         const uint64_t size = count > 0 ? size_of(side.types[i]) : 0;

@@ -38,11 +38,8 @@ struct gpucoll_block {
 
 /* Returns one block of a side of Alltoall(v, w) or Neighbor_alltoall(v, w). */
 static inline struct gpucoll_block gpucoll_block_of(const struct gpucoll_side* side, int index) {
-  size_t count = side->counts != NULL ? (size_t)side->counts[index] : side->count;
-  if (side->wide_counts != NULL) count = side->wide_counts[index];
-  ptrdiff_t offset =
-      side->displacements != NULL ? side->displacements[index] : index * (ptrdiff_t)count;
-  if (side->wide_displacements != NULL) offset = side->wide_displacements[index];
+  const size_t count = gpucoll_count_at(side, index);
+  const ptrdiff_t offset = gpucoll_displacement_at(side, index, index * (ptrdiff_t)count);
   if (side->types != NULL)
     return (struct gpucoll_block){(char*)side->buffer + offset, count, side->types[index]};
   ptrdiff_t extent = 0;
@@ -102,7 +99,7 @@ int mca_coll_gpucoll_call_stock(void* handle, const struct gpucoll_args* args, v
 int mca_coll_gpucoll_call_on_host(void* module, const struct gpucoll_args* args, void** request);
 
 /* coll_gpucoll_exchange.c. The first two functions run Neighbor_alltoall(v, w) on a Cartesian grid,
- * and Alltoall(v, w) with MPI_IN_PLACE. */
+ * and Alltoallv or Alltoallw with MPI_IN_PLACE. */
 struct gpucoll_exchange;
 int mca_coll_gpucoll_exchange_on_grid(mca_coll_gpucoll_module_t* module,
                                       const struct gpucoll_args* args, ompi_request_t** request);
